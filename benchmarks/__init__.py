@@ -1,0 +1,1 @@
+"""Speed, accuracy and coverage studies. Run one with ``python -m benchmarks.<name>``."""

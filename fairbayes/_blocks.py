@@ -1,0 +1,171 @@
+"""What a stack of draws does to a table, a block of rows at a time.
+
+Nothing here holds an array of rows by draws. A decision is the sign of the score summed in column
+order, so it is the same for a row whatever rows come with it: matrix products, whose rounding
+depends on their shape, only decide the signs that rounding cannot change.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import numpy as np
+
+from fairbayes.losses import Loss
+
+_BLOCK_SCORES = 1 << 17  # One megabyte of scores stays in the processor's cache.
+_SCREENED_ROWS = 1 << 13
+_EPSILON = float(np.finfo(np.float64).eps)
+
+
+@dataclass(frozen=True, eq=False)
+class Tally:
+    """Positive decisions, added up both ways.
+
+    Attributes
+    ----------
+    votes : ndarray of shape (rows,)
+        How many draws call each row positive.
+    counts : ndarray of shape (draws, cells)
+        The weight of the rows of each cell that each draw calls positive.
+    """
+
+    votes: np.ndarray
+    counts: np.ndarray
+
+
+def vote_share(X: np.ndarray, theta: np.ndarray, offset: np.ndarray | None = None) -> np.ndarray:
+    """The share of the draws ``theta`` (draws, d) whose score for each row is above 0."""
+    return tally(X, theta, offset=offset).votes / len(theta)
+
+
+def tally(
+    X: np.ndarray,
+    theta: np.ndarray,
+    *,
+    cells: np.ndarray | None = None,
+    n_cells: int = 0,
+    weights: np.ndarray | None = None,
+    offset: np.ndarray | None = None,
+) -> Tally:
+    """Count the scores above 0 for each row and, given each row's cell, for each draw and cell."""
+    n_rows, n_draws = len(X), len(theta)
+    weights = np.ones(n_rows) if weights is None else weights
+    side = _unanimous_side(X, theta, offset)
+    votes = np.where(side > 0, n_draws, 0)
+    counts = np.zeros((n_cells, n_draws))
+    contested = np.flatnonzero(side == 0)
+    by_cell = [contested]
+    if cells is not None:
+        counts += np.bincount(cells, weights * (side > 0), n_cells)[:, None]
+        contested = contested[np.argsort(cells[contested], kind="stable")]
+        by_cell = np.split(contested, np.searchsorted(cells[contested], np.arange(1, n_cells)))
+
+    columns = np.ascontiguousarray(theta.T)
+    largest = np.abs(theta).max(axis=0)
+    step = _rows_per_block(n_draws)
+    for cell, members in enumerate(by_cell):
+        for start in range(0, len(members), step):
+            index = members[start : start + step]
+            shift = None if offset is None else offset[index]
+            positive = _decide(X[index], columns, largest, shift)
+            votes[index] = np.bitwise_count(np.packbits(positive, axis=1)).sum(axis=1)
+            if cells is not None:
+                counts[cell] += weights[index] @ positive.astype(np.float64)
+    return Tally(votes, counts.T)
+
+
+def decide_paired(X: np.ndarray, theta: np.ndarray, offset: np.ndarray | None = None) -> np.ndarray:
+    """Whether each row is positive under its own draw: ``theta`` has a row for each row of X."""
+    scores = np.zeros(len(X))
+    for column in range(X.shape[1]):
+        scores += X[:, column] * theta[:, column]
+    return (scores if offset is None else scores + offset) > 0
+
+
+def score_blocks(
+    X: np.ndarray, theta: np.ndarray, offset: np.ndarray | None = None
+) -> Iterator[tuple[slice, np.ndarray]]:
+    """Each block's rows, with their scores of shape (draws, rows of the block)."""
+    step = _rows_per_block(len(theta))
+    columns = np.ascontiguousarray(theta.T)
+    for start in range(0, len(X), step):
+        block = slice(start, start + step)
+        scores = X[block] @ columns
+        if offset is not None:
+            scores += offset[block, None]
+        yield block, scores.T
+
+
+def mean_prediction(
+    X: np.ndarray, theta: np.ndarray, loss: Loss, offset: np.ndarray | None = None
+) -> np.ndarray:
+    """Each row's regression prediction, averaged over the draws."""
+    if type(loss).prediction is Loss.prediction:
+        scores = X @ theta.mean(axis=0)
+        return scores if offset is None else scores + offset
+    means = np.empty(len(X))
+    for block, scores in score_blocks(X, theta, offset):
+        means[block] = loss.prediction(scores).mean(axis=0)
+    return means
+
+
+def _rows_per_block(n_draws: int) -> int:
+    return max(16, _BLOCK_SCORES // n_draws)
+
+
+def _rounding(X: np.ndarray, largest: np.ndarray, offset: np.ndarray | None) -> np.ndarray:
+    """For each row, more than any two orders of summing one of its scores can differ by."""
+    size = np.abs(X) @ largest
+    return 4 * (X.shape[1] + 2) * _EPSILON * (size if offset is None else size + np.abs(offset))
+
+
+def _decide(
+    X: np.ndarray, columns: np.ndarray, largest: np.ndarray, offset: np.ndarray | None
+) -> np.ndarray:
+    """The decisions for a block, of shape (rows, draws)."""
+    scores = X @ columns
+    if offset is not None:
+        scores += offset[:, None]
+    doubt = _rounding(X, largest, offset).max()
+    positive = scores > doubt
+    possible = scores >= -doubt
+    if np.count_nonzero(possible) != np.count_nonzero(positive):
+        row, draw = np.nonzero(possible & ~positive)
+        shift = None if offset is None else offset[row]
+        positive[row, draw] = decide_paired(X[row], columns.T[draw], shift)
+    return positive
+
+
+def _unanimous_side(X: np.ndarray, theta: np.ndarray, offset: np.ndarray | None) -> np.ndarray:
+    """1 or -1 for a row that provably every draw puts on that side, and otherwise 0.
+
+    The draws lie in an ellipsoid centre + z A with |z| <= 1, so by Cauchy-Schwarz a row's scores
+    are within |A x| of its score at the centre. Most rows are farther than that from 0.
+    """
+    n_draws, d = theta.shape
+    side = np.zeros(len(X), dtype=np.int8)
+    if n_draws < 4 * d or len(X) < 4 * d:
+        return side
+    if offset is None:
+        # Only directions matter, and those of a scale-free posterior are far tighter than its draws.
+        norms = np.linalg.norm(theta, axis=1, keepdims=True)
+        theta = theta / np.where(norms > 0, norms, 1)
+    centre = theta.mean(axis=0)
+    spread = np.abs(theta - centre).max(axis=0)
+    unit = (theta - centre) / np.where(spread > 0, spread, 1)
+    variances, axes = np.linalg.eigh(unit.T @ unit / n_draws)
+    lengths = np.sqrt(np.maximum(variances, 1e-10))
+    radius = np.linalg.norm(unit @ axes / lengths, axis=1).max()
+    ellipsoid = 1.001 * radius * spread[:, None] * axes * lengths
+    largest = np.abs(theta).max(axis=0)
+    for start in range(0, len(X), _SCREENED_ROWS):
+        block = slice(start, start + _SCREENED_ROWS)
+        shift = None if offset is None else offset[block]
+        scores = X[block] @ centre + (0 if shift is None else shift)
+        stretched = X[block] @ ellipsoid
+        reach = np.sqrt(np.einsum("ij,ij->i", stretched, stretched))
+        reach += 4 * _rounding(X[block], largest, shift)
+        side[block] = np.sign(scores) * (np.abs(scores) > reach)
+    return side

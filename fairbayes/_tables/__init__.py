@@ -1,0 +1,1 @@
+"""From tables, as people keep them, to checked arrays."""

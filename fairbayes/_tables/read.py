@@ -2,18 +2,186 @@
 
 from __future__ import annotations
 
+import bz2
+import gzip
+import io
+import lzma
 import os
+import zlib
+from collections.abc import Collection, Mapping
+from pathlib import Path
 from typing import Any
 
+import numpy as np
 import pandas as pd
 
+from fairbayes import _checks
+from fairbayes._tables.read_layout import Grid
+from fairbayes._tables.read_text import read_delimited
+from fairbayes._tables.read_values import typed_table
+from fairbayes._tables.read_workbook import read_workbook
+from fairbayes.errors import DataError
 
-def read_table(source: Any) -> pd.DataFrame:
-    """``source`` as a DataFrame."""
+_COMPRESSED = {b"\x1f\x8b": gzip.open, b"BZh91AY": bz2.open, b"\xfd7zXZ\x00": lzma.open}
+_NOT_TABLES = {
+    b"\xd0\xcf\x11\xe0": "an old .xls or a password-protected workbook",
+    b"\x89HDF": "an HDF5 or netCDF file, such as a saved fit",
+    b"%PDF": "a PDF",
+    b"ARROW1": "an Arrow file",
+}
+
+
+def read_table(
+    source: Any,
+    *,
+    text_columns: Collection[str] = (),
+    decimal: str | None = None,
+    encoding: str | None = None,
+    sheet: str | None = None,
+) -> pd.DataFrame:
+    """``source`` as a DataFrame.
+
+    Parameters
+    ----------
+    source
+        A pandas frame, which is returned as it is; a polars or Arrow table; a dict of columns; an
+        array, whose columns are named x0, x1, ...; or a CSV, TSV, Parquet or xlsx file, as a path
+        or a binary stream. A file's kind is told from its content.
+    text_columns
+        Columns of a text file or a workbook that stay text even where they look like numbers.
+    decimal, encoding, sheet
+        The decimal mark, the text encoding and the worksheet, where the file does not settle them.
+
+    Returns
+    -------
+    pandas.DataFrame
+        Rows from a text file are indexed by their ``line``, and from a workbook by their ``row``,
+        so that a message can say where a cell is.
+    """
+    if not isinstance(source, str | os.PathLike | io.IOBase):
+        return _from_memory(source)
+    if decimal is not None:
+        _checks.choice("decimal", decimal, (".", ","))
+    content = read_file(source, encoding=encoding, sheet=sheet)
+    if isinstance(content, pd.DataFrame):
+        return content
+    return typed_table(content, text_columns=text_columns, decimal=decimal)
+
+
+def read_file(
+    source: Any, *, encoding: str | None = None, sheet: str | None = None
+) -> Grid | pd.DataFrame:
+    """A file's cells as they were written; a frame for Parquet, whose columns have types."""
+    if isinstance(source, io.IOBase):
+        name, content = str(getattr(source, "name", "the stream")), source.read()
+        if isinstance(content, str):
+            content, encoding = content.encode(), "utf-8"
+    else:
+        name, path = os.fspath(source), Path(source).expanduser()
+        if os.path.isdir(path) and any(path.glob("**/*.parquet")):
+            return _read_parquet(path, name)
+        content = _read_bytes(path, name)
+    content = _decompress(content, name)
+    if not content.strip():
+        raise DataError(f"{name} is empty. Export the table again.")
+    if content.startswith(b"PAR1") and b"\x00" in content[:4096]:
+        return _read_parquet(io.BytesIO(content), name)
+    if content.startswith(b"PK\x03\x04"):
+        return read_workbook(content, name, sheet)
+    for signature, kind in _NOT_TABLES.items():
+        if content.startswith(signature):
+            raise DataError(f"{name} is {kind}. Pass a table saved as CSV, TSV, Parquet or xlsx.")
+    return read_delimited(content, name, encoding)
+
+
+def _read_bytes(path: Path, name: str) -> bytes:
+    try:
+        return path.read_bytes()
+    except FileNotFoundError:
+        remedy = "Download it first." if "://" in name else "Check the path."
+        raise DataError(f"There is no file {name}. {remedy}") from None
+    except (OSError, ValueError) as error:
+        cause = getattr(error, "strerror", None) or error
+        raise DataError(f"Cannot read {name[:200]}: {cause}. Check the path.") from None
+
+
+def _decompress(content: bytes, name: str) -> bytes:
+    for signature, opener in _COMPRESSED.items():
+        if content.startswith(signature):
+            try:
+                with opener(io.BytesIO(content)) as stream:  # type: ignore[operator]
+                    return stream.read()
+            except (OSError, EOFError, zlib.error, lzma.LZMAError) as error:
+                raise DataError(f"{name} is a damaged archive ({error}). Copy it again.") from None
+    return content
+
+
+def _read_parquet(source: Any, name: str) -> pd.DataFrame:
+    try:
+        table = pd.read_parquet(source)
+    except ImportError:
+        raise DataError(f"Reading {name} needs pyarrow. Run: pip install pyarrow") from None
+    except (OSError, ValueError, TypeError, NotImplementedError) as error:
+        raise DataError(f"{name} is not readable as Parquet ({error}). Export it again.") from None
+    named = [level for level in table.index.names if level and level not in table.columns]
+    named = [level for level in named if not str(level).startswith("__")]
+    return table.reset_index(named) if named else table
+
+
+def _from_memory(source: Any) -> pd.DataFrame:
     if isinstance(source, pd.DataFrame):
         return source
-    if isinstance(source, str | os.PathLike):
-        return pd.read_csv(source, sep=None, engine="python")
-    if type(source).__module__.startswith("polars"):
+    library = type(source).__module__.partition(".")[0]
+    if library == "polars" and hasattr(source, "collect_schema"):
+        return _from_polars(source.lazy().collect())
+    if library == "pyarrow" and hasattr(source, "schema"):
         return source.to_pandas()
-    return pd.DataFrame(source)
+    if library.startswith("dask"):
+        raise DataError("This step needs the whole table in memory. Pass table.compute().")
+    if isinstance(source, Mapping):
+        return _from_columns(source)
+    if isinstance(source, np.ndarray | list | tuple | pd.Series):
+        return _from_rows(source)
+    raise DataError(
+        f"Cannot use a {type(source).__name__} as a table. Pass a pandas or polars frame, a dict "
+        "of columns, an array, or the path of a CSV, TSV, Parquet or xlsx file."
+    )
+
+
+def _from_polars(frame: Any) -> pd.DataFrame:
+    """Column by column, since polars' own conversion needs pyarrow."""
+    columns = {}
+    for column in frame.get_columns():
+        kind = type(column.dtype).__name__
+        if kind == "Enum":
+            columns[column.name] = pd.Categorical(column.to_list(), list(column.dtype.categories))
+        else:
+            columns[column.name] = (column.cast(float) if kind == "Decimal" else column).to_numpy()
+    return pd.DataFrame(columns)
+
+
+def _from_columns(columns: Mapping[Any, Any]) -> pd.DataFrame:
+    # pandas would align Series on their indexes, and pair arrays with them by position.
+    series = [(name, values) for name, values in columns.items() if isinstance(values, pd.Series)]
+    for name, values in series[1:]:
+        if not values.index.equals(series[0][1].index):
+            raise DataError(
+                f"Columns {series[0][0]!r} and {name!r} have different indexes. Align them, or "
+                "pass arrays to pair their rows by position."
+            )
+    try:
+        return pd.DataFrame(dict(columns))
+    except (ValueError, TypeError) as error:
+        raise DataError(
+            f"These columns do not make a table ({error}). Pass vectors of one length."
+        ) from None
+
+
+def _from_rows(rows: Any) -> pd.DataFrame:
+    try:
+        table = pd.DataFrame(rows).infer_objects()
+    except (ValueError, TypeError) as error:
+        raise DataError(f"The array is not a table ({error}). Pass rows by columns.") from None
+    if isinstance(table.columns, pd.RangeIndex):
+        table.columns = [f"x{position}" for position in table.columns]
+    return table

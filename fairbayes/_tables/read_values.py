@@ -1,0 +1,205 @@
+"""From a file's cells to typed columns, with one decimal mark settled for each."""
+
+from __future__ import annotations
+
+import re
+import warnings
+from collections.abc import Collection
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from fairbayes._tables.read_layout import Grid
+from fairbayes._tables.read_numbers import Reading, read_number
+from fairbayes._tables.read_spelling import spelling_key, tidy
+from fairbayes.errors import DataError, DataWarning
+
+_MISSING = frozenset({"", "#N/A", "<NA>", "NaN", "nan"})
+# Among words these may be levels: NA is also North America, and Namibia.
+_MISSING_NUMBER = frozenset({"na", "n/a", "n.a.", "nan", "null", "\\n"})
+_SPREADSHEET_ERROR = re.compile(r"#(DIV/0!|VALUE!|REF!|NAME\?|NUM!|NULL!)")
+_PLAIN_CHARACTERS = re.compile(r"[-+0-9.eE\n]*")
+_CODE = re.compile(r"^(0[0-9]+|[0-9]{19,})$", re.MULTILINE)
+_COULD_BE_THOUSANDS = re.compile(r"[-+]?[1-9][0-9]{0,2}\.[0-9]{3}")
+
+
+@dataclass(eq=False)
+class _Column:
+    """A column as its distinct cells, None for a missing one, and each row's index into them."""
+
+    name: str
+    codes: np.ndarray
+    cells: list[Any]
+    readings: list[Reading | None]
+
+    def votes(self, mark: str) -> list[int]:
+        """The cells that are numbers only with this decimal mark."""
+        other = "," if mark == "." else "."
+        return [i for i, read in enumerate(self.readings) if read and read.under(other) is None]
+
+    def doubtful(self) -> list[int]:
+        """The cells that are different numbers under the two marks."""
+        return [
+            i
+            for i, read in enumerate(self.readings)
+            if read and read.point and read.comma and read.point != read.comma
+        ]
+
+    def quote(self, cell: int, grid: Grid) -> str:
+        return f"{self.cells[cell]!r} in {grid.unit} {grid.lines[np.argmax(self.codes == cell)]}"
+
+
+def typed_table(
+    grid: Grid, *, text_columns: Collection[str] = (), decimal: str | None = None
+) -> pd.DataFrame:
+    """The grid with numbers, booleans and tidy text, indexed by position in the file.
+
+    A column of numbers with some other text stays text, its numbers in Python's notation, so that
+    whatever uses it can name the stray cell, and an unused column does no harm.
+    """
+    as_text = {spelling_key(str(name)) for name in text_columns}
+    columns: dict[str, Any] = {}
+    marks: set[str] = set()
+    for position, name in enumerate(grid.names):
+        if not name:
+            _warn(f"Column {position + 1} of {grid.source} has no name, and was left out.")
+            continue
+        codes, distinct = pd.factorize(grid.cells[:, position].astype(object))
+        is_text = spelling_key(name) in as_text
+        plain = None if is_text or decimal == "," else _plain_numbers(distinct)
+        if plain is not None:
+            columns[name] = plain[codes]
+            if any(isinstance(cell, str) and "." in cell for cell in distinct):
+                marks.add(".")
+            continue
+        columns[name] = column = _classify(name, codes, distinct, is_text)
+        marks.update(mark for mark in ".," if column.votes(mark))
+    for name, column in columns.items():
+        if isinstance(column, _Column):
+            columns[name] = _values(column, grid, decimal or _decimal_mark(column, grid, marks))
+    table = pd.DataFrame(columns, index=pd.Index(grid.lines, name=grid.unit), copy=False)
+    table.attrs["source"] = grid.source
+    return table
+
+
+def _warn(message: str) -> None:
+    warnings.warn(message, DataWarning, stacklevel=3)
+
+
+def _plain_numbers(distinct: np.ndarray) -> np.ndarray | None:
+    """The common case, quickly: cells in Python's notation that can be read in only one way."""
+    cells = [str(cell) for cell in distinct]
+    joined = "\n".join(cells)
+    if not _PLAIN_CHARACTERS.fullmatch(joined) or _CODE.search(joined):
+        return None
+    pointed = (cell for cell in distinct if isinstance(cell, str) and "." in cell)
+    first = next(pointed, "")
+    if _COULD_BE_THOUSANDS.fullmatch(first) and all(map(_COULD_BE_THOUSANDS.fullmatch, pointed)):
+        return None
+    try:
+        return _as_numbers([cell or None for cell in cells])
+    except ValueError:
+        return None
+
+
+def _as_numbers(cells: list[str | None]) -> np.ndarray:
+    try:
+        return np.array([int(cell or "") for cell in cells], dtype=np.int64)
+    except (ValueError, OverflowError):
+        return np.array([float(cell or "nan") for cell in cells])
+
+
+def _classify(name: str, codes: np.ndarray, distinct: np.ndarray, is_text: bool) -> _Column:
+    """The column, with readings only if it mostly holds numbers."""
+    cells = [tidy(cell) if isinstance(cell, str) else cell for cell in distinct]
+    cells = [None if cell in _MISSING else cell for cell in cells]
+    text = _Column(name, codes, cells, [])
+    if is_text:
+        return _Column(name, codes, [cell if cell is None else str(cell) for cell in cells], [])
+    if any(isinstance(cell, str) and _CODE.fullmatch(cell) for cell in cells):
+        return text
+    kept = [None if str(cell).lower() in _MISSING_NUMBER else cell for cell in cells]
+    readings = [None if cell is None else read_number(cell) for cell in kept]
+    counts = np.bincount(codes)
+    filled = counts[[cell is not None for cell in kept]].sum()
+    units = {reading.unit for reading in readings if reading}
+    if len(units) > 1:
+        # Only a currency sign may be left off some cells. Anything else makes the cell stray.
+        rows = dict.fromkeys(sorted(units), 0)
+        for reading, count in zip(readings, counts, strict=True):
+            if reading:
+                rows[reading.unit] += count
+        usual = max(rows, key=lambda unit: rows[unit])
+        allowed = {usual, ""} if _is_currency(usual) else {usual}
+        readings = [read if read and read.unit in allowed else None for read in readings]
+    numbers = counts[[reading is not None for reading in readings]].sum()
+    if numbers < filled and any(read and read.unit.isalpha() for read in readings):
+        return text  # levels such as "1 year", "2 years" and "10+ years"
+    return _Column(name, codes, kept, readings) if numbers > filled / 2 else text
+
+
+def _is_currency(unit: str) -> bool:
+    return len(unit) == 1 and unit != "%" and not unit.isalpha()
+
+
+def _decimal_mark(column: _Column, grid: Grid, marks: set[str]) -> str:
+    """The mark that the column shows, or else the one that the rest of the file shows."""
+    points, commas, doubtful = column.votes("."), column.votes(","), column.doubtful()
+    if points or commas:
+        # Cells that need the rarer mark stay text, and are named as stray if the column is used.
+        return "." if len(points) >= len(commas) else ","
+    if not doubtful:
+        return "."
+    if len(marks) == 1:
+        return next(iter(marks))
+    if all("," not in column.cells[i] for i in doubtful) and "," not in marks:
+        has_whole_numbers = len(doubtful) < sum(map(bool, column.readings))
+        if grid.separator == "," or (grid.separator != ";" and not has_whole_numbers):
+            return "."
+    reading = column.readings[doubtful[0]]
+    assert reading is not None
+    raise DataError(
+        f"Column {column.name!r} of {grid.source} has {column.quote(doubtful[0], grid)}, which "
+        f"may mean {reading.point} or {reading.comma}. Save it without thousands separators and "
+        "with a decimal point, or give the decimal mark (--decimal on the command line; in "
+        "Python, pass a frame from pandas.read_csv with decimal= and thousands=)."
+    )
+
+
+def _values(column: _Column, grid: Grid, mark: str) -> Any:
+    if not column.readings:
+        return _words(column, grid)
+    numbers = [reading and reading.under(mark) for reading in column.readings]
+    pairs = list(zip(numbers, column.cells, strict=True))
+    stray = [i for i, (number, cell) in enumerate(pairs) if number is None and cell is not None]
+    for i in stray:
+        if column.readings[i] is not None and column.readings[i].point:  # type: ignore[union-attr]
+            # Left as text, such a cell would pass for a number in Python's notation.
+            raise DataError(
+                f"Column {column.name!r} of {grid.source} is read with a decimal comma, but has "
+                f"{column.quote(i, grid)}. Use one decimal mark throughout."
+            )
+    if stray:
+        return np.array([number or cell for number, cell in pairs], dtype=object)[column.codes]
+    unit = max(reading.unit for reading in column.readings if reading)
+    if unit and unit != "%" and not _is_currency(unit):
+        _warn(f"Column {column.name!r} of {grid.source} was read as numbers, without {unit!r}.")
+    return _as_numbers(numbers)[column.codes]
+
+
+def _words(column: _Column, grid: Grid) -> Any:
+    cells = [cell if cell is None else str(cell) for cell in column.cells]
+    words = {cell.lower() for cell in cells if cell is not None}
+    if words and words <= {"true", "false"}:
+        return np.array([cell and cell.lower() == "true" for cell in cells])[column.codes]
+    for i, cell in enumerate(cells):
+        if cell is not None and _SPREADSHEET_ERROR.fullmatch(cell):
+            cells[i] = None
+        elif cell is not None and cell.lower() in _MISSING_NUMBER:
+            _warn(
+                f"Column {column.name!r} of {grid.source} has {column.quote(i, grid)}, which was "
+                "kept as text. If it means a missing value, empty those cells."
+            )
+    return np.array(cells, dtype=object)[column.codes]

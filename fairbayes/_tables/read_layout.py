@@ -102,16 +102,15 @@ def _find_header(sample: list[Record], source: str, unit: str) -> int:
         mostly_numbers = len(_numeric(cells) & numeric) > len(numeric) / 2
         return mostly_numbers and len(_filled(cells) & used) > len(used) / 2
 
-    def distinct_names(position: int) -> int:
+    def merit(position: int) -> tuple[int, bool]:
         cells = rows[position]
-        return len({cells[column] for column in (_filled(cells) - _numeric(cells)) & used})
+        names = {cells[column] for column in (_filled(cells) - _numeric(cells)) & used}
+        return len(names), not str(cells[0]).startswith("#")
 
     start = next((i for i, cells in enumerate(rows) if is_data(cells)), len(rows) - 1)
-    best = max(range(start), key=distinct_names, default=None)
-    if best is not None and (distinct_names(best) > 1 or len(used) <= 2):
-        # Where the first row of data has more distinct text than a header with repeated names.
-        first = next(i for i in range(best + 1) if _filled(rows[best]) <= _filled(rows[i]))
-        return first if _numeric(rows[best]) else best
+    best = max(range(start), key=merit, default=None)
+    if best is not None and (merit(best)[0] > 1 or len(used) <= 2):
+        return best
     if _counts_up([str(rows[start][column]) for column in sorted(_numeric(rows[start]))]):
         return start
     raise DataError(

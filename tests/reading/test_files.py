@@ -212,7 +212,7 @@ def test_paths(tmp_path, monkeypatch):
     path = tmp_path / "données (2).CSV"
     path.write_bytes(CLEAN.encode())
     assert read_table(path).equals(read_table(str(path)))
-    with pytest.raises(DataError, match="no file .*absent.csv"):
+    with pytest.raises(DataError, match=r"no file .*absent.csv"):
         read_table(tmp_path / "absent.csv")
     with pytest.raises(DataError, match="Cannot read"):
         read_table(tmp_path)

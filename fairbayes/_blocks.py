@@ -149,7 +149,7 @@ def _unanimous_side(X: np.ndarray, theta: np.ndarray, offset: np.ndarray | None)
     if n_draws < 4 * d or len(X) < 4 * d:
         return side
     if offset is None:
-        # Only directions matter, and those of a scale-free posterior are far tighter than its draws.
+        # Only directions matter, and a scale-free posterior is far tighter in those.
         norms = np.linalg.norm(theta, axis=1, keepdims=True)
         theta = theta / np.where(norms > 0, norms, 1)
     centre = theta.mean(axis=0)

@@ -1,0 +1,204 @@
+"""A classifier's decisions counted by group and outcome, and the rates that follow.
+
+Every rate is hits / (hits + misses), each a set of cells of the confusion table. Its draws are a
+Bayesian bootstrap of the rows with one more hit and one more miss of Gamma(1/2) weight. For
+decisions of 0 and 1 that is exactly Beta(hits + 1/2, misses + 1/2).
+"""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field, replace
+
+import numpy as np
+import pandas as pd
+
+from fairbayes import _blocks
+from fairbayes._audit.intervals import Metric, number_of_draws
+from fairbayes._notions import Rate
+from fairbayes._rows import Groups, Rows
+
+# A cell's number is 2 * outcome + decision.
+_TN, _FP, _FN, _TP = range(4)
+Cells = tuple[int, ...]
+_METRICS: dict[str, tuple[Cells, Cells]] = {
+    "selection_rate": ((_FP, _TP), (_TN, _FN)),
+    "false_positive_rate": ((_FP,), (_TN,)),
+    "true_positive_rate": ((_TP,), (_FN,)),
+    "false_negative_rate": ((_FN,), (_TP,)),
+    "true_negative_rate": ((_TN,), (_FP,)),
+    "precision": ((_TP,), (_FP,)),
+    "accuracy": ((_TN, _TP), (_FP, _FN)),
+    "error_rate": ((_FP, _FN), (_TN, _TP)),
+}
+_LACKING: dict[Cells, str] = {
+    (_TN, _FP): "no rows whose outcome is negative",
+    (_FN, _TP): "no rows whose outcome is positive",
+    (_FP, _TP): "no rows predicted positive",
+}
+_SHARE_BINS = 18
+
+
+def builtin_name(rate: Rate) -> str:
+    """The built-in metric that counts what ``rate`` counts, or "rejection_rate"."""
+    outcome, decision = np.divmod(np.arange(4), 2)
+    counted, hit = rate.mask(outcome), rate.value(decision, outcome) > 0
+    cells = tuple(np.flatnonzero(counted & hit)), tuple(np.flatnonzero(counted & ~hit))
+    return next(name for name, known in _EVERY_METRIC.items() if known == cells)
+
+
+_EVERY_METRIC = {**_METRICS, "rejection_rate": _METRICS["selection_rate"][::-1]}
+
+
+@dataclass(frozen=True, eq=False)
+class Counts:
+    """All that an audit needs of the rows. Counts of separate rows add up.
+
+    Attributes
+    ----------
+    rows : ndarray of shape (groups, 2)
+        The weight of the rows in each group with each outcome.
+    positive : ndarray of shape (classifiers, groups, 2)
+        The part of it that each classifier calls positive.
+    votes : ndarray of shape (3, bins, groups, 2), optional
+        For the randomised rule: the rows' weights times their votes to the powers 0, 1 and 2, in
+        bins of the vote share. ``voters`` is the number of draws that voted.
+    labelled : bool
+        Whether outcomes are known. If not, every row is counted under the outcome 0.
+    """
+
+    names: tuple[str, ...]
+    rows: np.ndarray
+    positive: np.ndarray
+    votes: np.ndarray | None = None
+    voters: int = 1
+    labelled: bool = True
+    _masses: dict[int, np.ndarray] = field(default_factory=dict, init=False)
+
+    @property
+    def metrics(self) -> tuple[str, ...]:
+        return tuple(_METRICS) if self.labelled else ("selection_rate",)
+
+    @property
+    def sizes(self) -> np.ndarray:
+        return self.rows.sum(axis=1)
+
+    def __add__(self, other: Counts) -> Counts:
+        rows = self.rows + other.rows
+        if self.votes is None or other.votes is None:
+            return replace(self, rows=rows, positive=self.positive + other.positive)
+        votes = self.votes + other.votes
+        return replace(self, rows=rows, positive=_expected(votes, self.voters), votes=votes)
+
+    def scaled(self, factor: float) -> Counts:
+        """The counts of a table with the same proportions and ``factor`` times the rows."""
+        votes = None if self.votes is None else self.votes * factor
+        return replace(self, rows=self.rows * factor, positive=self.positive * factor, votes=votes)
+
+    def table(self) -> pd.DataFrame:
+        """Rows by group and outcome."""
+        columns = {"n": self.sizes}
+        if self.labelled:
+            columns |= {"negatives": self.rows[:, 0], "positives": self.rows[:, 1]}
+        return pd.DataFrame(columns, index=pd.Index(self.names, name="group"))
+
+    def arrays(self) -> list[np.ndarray]:
+        return [self.rows, self.positive]
+
+    def lacking(self, metric: str, group: int) -> str:
+        """What a group lacks when ``metric`` is undefined in it."""
+        hits, misses = _EVERY_METRIC[metric]
+        return _LACKING[tuple(sorted(hits + misses))] if self.sizes[group] else "no rows"
+
+    def observed(self, metric: str) -> tuple[np.ndarray, np.ndarray]:
+        """Each group's hits and the rows counted, averaged over the classifiers."""
+        hits, misses = _EVERY_METRIC[metric]
+        table = _confusion(self.rows, self.positive.mean(axis=0))
+        found = table[:, hits].sum(axis=1)
+        if metric == "precision":
+            return found, found + table[:, misses].sum(axis=1)
+        outcomes = sorted({cell // 2 for cell in hits + misses})
+        n = self.rows[:, outcomes].sum(axis=1)
+        return np.minimum(found, n), n
+
+    def measure(self, metric: str, seed: int) -> Metric:
+        """``metric`` in every group. Its draws do not depend on what else was asked before."""
+        hits, n = self.observed(metric)
+        estimate = hits / np.where(n > 0, n, np.nan)
+        if seed not in self._masses:
+            self._masses[seed] = self._bootstrap(np.random.default_rng([seed, 0]))
+        masses, sides = self._masses[seed], []
+        for cells in _EVERY_METRIC[metric]:
+            # Seeded by the cells, so that a rate and its complement sum to 1 in every draw.
+            rng = np.random.default_rng([seed, sum(1 << cell for cell in cells)])
+            half_a_row = rng.standard_normal(masses.shape[:2]) ** 2 / 2
+            sides.append(sum(masses[..., cell] for cell in cells) + half_a_row)
+        draws = np.where(n > 0, sides[0] / (sides[0] + sides[1]), np.nan)
+        is_beta = self.votes is None and len(self.positive) == 1
+        return Metric(n, estimate, draws, is_share=True, is_beta=is_beta)
+
+    def _bootstrap(self, rng: np.random.Generator) -> np.ndarray:
+        """Draws of the weight in each cell, of shape (draws, groups, 4)."""
+        n_draws = number_of_draws(len(self.names), len(self.positive))
+        if self.votes is None:
+            table = _confusion(self.rows, self.positive)
+            repeats = n_draws // len(table)
+            return rng.standard_gamma(table, (repeats, *table.shape)).reshape(n_draws, -1, 4)
+        # The rows of a bin share one Gamma weight. How it divides among them is independent of
+        # its size and matters little, so a normal term with the right variance stands in for that.
+        total, positive, variance = np.zeros((3, n_draws, *self.rows.shape))
+        for weight, first, second in self.votes.swapaxes(0, 1):
+            divisor = np.where(weight > 0, weight, 1)
+            share = first / divisor / self.voters
+            within = np.maximum(second / divisor / self.voters**2 - share**2, 0)
+            mass = rng.standard_gamma(weight, total.shape)
+            total += mass
+            positive += mass * share
+            variance += mass**2 * within / (weight + 1)
+        positive += np.sqrt(variance) * rng.standard_normal(total.shape)
+        return _confusion(total, positive)
+
+
+def count_decisions(
+    groups: Groups, y: np.ndarray | None, decisions: np.ndarray, weights: np.ndarray
+) -> Counts:
+    """The counts of one classifier, from its decisions 0 and 1."""
+    cells, size = _cells(groups, y)
+    rows = np.bincount(cells, weights, size).reshape(-1, 2)
+    positive = np.bincount(cells, weights * decisions, size).reshape(1, -1, 2)
+    return Counts(groups.names, rows, positive, labelled=y is not None)
+
+
+def count_draws(rows: Rows, groups: Groups, theta: np.ndarray, rule: str) -> Counts:
+    """The counts of the predictor that ``rule`` makes of the draws ``theta``."""
+    cells, size = _cells(groups, rows.y)
+    totals = np.bincount(cells, rows.weights, size).reshape(-1, 2)
+    if rule == "posterior":
+        tally = _blocks.tally(
+            rows.X, theta, cells=cells, n_cells=size, weights=rows.weights, offset=rows.offset
+        )
+        return Counts(groups.names, totals, tally.counts.reshape(len(theta), -1, 2))
+    votes, voters = _blocks.tally(rows.X, theta, offset=rows.offset).votes, len(theta)
+    if rule == "vote":
+        return count_decisions(groups, rows.y, 2 * votes > voters, rows.weights)
+    # Unanimous rows have the first and last bins to themselves.
+    bins = np.where(votes == 0, 0, 1 + votes * (_SHARE_BINS - 2) // voters)
+    powers = [
+        np.bincount(bins * size + cells, rows.weights * votes**power, _SHARE_BINS * size)
+        for power in range(3)
+    ]
+    binned = np.reshape(powers, (3, _SHARE_BINS, -1, 2))
+    return Counts(groups.names, totals, _expected(binned, voters), binned, voters)
+
+
+def _expected(votes: np.ndarray, voters: int) -> np.ndarray:
+    return votes[1].sum(axis=0, keepdims=True) / voters
+
+
+def _cells(groups: Groups, y: np.ndarray | None) -> tuple[np.ndarray, int]:
+    return 2 * groups.codes.astype(np.intp) + (0 if y is None else y > 0), 2 * len(groups.names)
+
+
+def _confusion(rows: np.ndarray, positive: np.ndarray) -> np.ndarray:
+    """Weights by outcome, and their positive parts, as the four cells along the last axis."""
+    positive = np.clip(positive, 0, rows)
+    return np.stack([rows - positive, positive], axis=-1).reshape(*positive.shape[:-1], 4)

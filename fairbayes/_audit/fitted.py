@@ -1,0 +1,95 @@
+"""The audit of a posterior's draws."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from fairbayes import _checks
+from fairbayes._audit.counts import count_draws
+from fairbayes._audit.moments import sum_draws
+from fairbayes._audit.partitions import Partitions, reduce_partitions
+from fairbayes._audit.result import Audit, as_seed
+from fairbayes._rows import Rows
+from fairbayes.errors import DataError
+from fairbayes.losses import Loss
+
+RULES = ("posterior", "vote", "randomized")
+
+
+@dataclass(frozen=True, eq=False)
+class _Part:
+    """The totals of some rows: ``Counts`` or ``Moments``."""
+
+    totals: Any
+    weighted: bool
+    dropped: int = 0
+
+
+def audit_draws(
+    theta: np.ndarray,
+    rows: Rows | Partitions,
+    *,
+    loss: Loss,
+    rule: str = "posterior",
+    prob: float = 0.95,
+    random_seed: Any = 0,
+    training: bool = False,
+    constraints: Sequence[Any] = (),
+    dropped: int = 0,
+    positive: Any = None,
+) -> Audit:
+    """Audit the predictor that ``rule`` makes of ``theta``, of shape (chain, draw, d)."""
+    _checks.choice("rule", rule, RULES)
+    prob, seed = _checks.fraction("prob", prob), as_seed(random_seed)
+    summarise = partial(_summarise, theta.reshape(-1, theta.shape[-1]), loss, rule)
+    if isinstance(rows, Partitions):
+        each = partial(_summarise_frame, summarise, rows.to_rows)
+        part = reduce_partitions([rows.frame], each, _merge)
+    else:
+        part = summarise(rows)
+    if not part.totals.sizes.any():
+        raise DataError("There are no rows to audit. Pass some, with weights above 0.")
+    return Audit(
+        part.totals,
+        rule,
+        prob,
+        seed,
+        training=training,
+        constraints=tuple(constraints),
+        dropped=dropped + part.dropped,
+        positive=positive,
+        _shape=(theta.shape[0], theta.shape[1]) if rule == "posterior" else None,
+        _weighted=part.weighted,
+    )
+
+
+def _summarise(theta: np.ndarray, loss: Loss, rule: str, rows: Rows, dropped: int = 0) -> _Part:
+    if rows.groups is None or len(rows.groups.names) < 2:
+        raise DataError("An audit compares groups. Pass a sensitive column with two or more.")
+    totals: Any
+    if loss.task == "classification":
+        totals = count_draws(rows, rows.groups, theta, rule)
+    else:
+        totals = sum_draws(rows, rows.groups, theta, loss, rule)
+    return _Part(totals, bool((rows.weights != 1).any()), dropped)
+
+
+def _summarise_frame(
+    summarise: Callable[..., _Part], to_rows: Callable[[pd.DataFrame], Rows], frame: pd.DataFrame
+) -> _Part:
+    rows = to_rows(frame)
+    return summarise(rows, len(frame) - len(rows))
+
+
+def _merge(parts: list[_Part]) -> _Part:
+    return _Part(
+        sum((part.totals for part in parts[1:]), parts[0].totals),
+        any(part.weighted for part in parts),
+        sum(part.dropped for part in parts),
+    )

@@ -1,0 +1,183 @@
+"""The audit of anyone's predictions."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+from functools import partial
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from fairbayes import _checks
+from fairbayes._audit.counts import count_decisions
+from fairbayes._audit.partitions import is_dask, reduce_partitions
+from fairbayes._audit.result import Audit, as_seed
+from fairbayes._tables import columns
+from fairbayes.errors import DataError
+
+
+def audit(
+    y_true: Any,
+    y_pred: Any,
+    *,
+    sensitive_features: Any,
+    positive: Any = None,
+    weights: Any = None,
+    prob: float = 0.95,
+    random_seed: Any = 0,
+) -> Audit:
+    """Compare any classifier's decisions between groups, with intervals.
+
+    A rate of x in m rows gets the Jeffreys interval, from Beta(x + 1/2, m - x + 1/2). The intervals
+    describe the population that the rows were sampled from, provided that the classifier was not
+    fitted to them.
+
+    Parameters
+    ----------
+    y_true : array-like or None
+        The outcomes, with two labels. Without them there are only selection rates.
+    y_pred : array-like
+        The decisions: the same labels, or booleans with True for the positive label.
+    sensitive_features : array-like, DataFrame or list of array-like
+        Each row's group. Several columns mean their intersections.
+    positive : optional
+        The label that counts as positive. Optional for booleans and 0/1.
+    weights : array-like, optional
+        Frequency weights: 2 means the row twice.
+    prob : float
+        The probability of each interval.
+    random_seed : int, Generator or None
+        Fixed by default, so that the same data give the same report.
+
+    Returns
+    -------
+    Audit
+
+    Notes
+    -----
+    The columns may all come from one Dask DataFrame, and are then counted partition by partition.
+
+    Examples
+    --------
+    >>> y_true = [0] * 200
+    >>> y_pred = [1] * 40 + [0] * 60 + [1] * 10 + [0] * 90
+    >>> result = audit(y_true, y_pred, sensitive_features=["a"] * 100 + ["b"] * 100)
+    >>> [round(value, 1) for value in result.gap("false_positive_rate")]
+    [0.3, 0.2, 0.4]
+    """
+    prob, seed = _checks.fraction("prob", prob), as_seed(random_seed)
+    if y_pred is None or sensitive_features is None:
+        absent = "y_pred" if y_pred is None else "sensitive_features"
+        raise DataError(f"{absent} is None. Pass one value for each row.")
+    named = _by_name(y_true, y_pred, sensitive_features, weights)
+    if not any(is_dask(values) for values in named.values()):
+        return _audit(y_true, y_pred, sensitive_features, weights, positive, prob, seed)
+    in_memory = [name for name, values in named.items() if not is_dask(values)]
+    if in_memory:
+        raise DataError(
+            f"Some columns are Dask collections, but {in_memory[0]} is not, so their rows cannot "
+            "be paired. Take them all from one Dask DataFrame."
+        )
+    table = reduce_partitions(list(named.values()), partial(_distinct_rows, list(named)), pd.concat)
+    table = table.reset_index(drop=True)
+    result = _audit(
+        table.get("y_true"), table["y_pred"], table["group"], table["weight"], positive, prob, seed
+    )
+    return replace(result, _weighted=bool(table["weighted"].any()))
+
+
+def _by_name(y_true: Any, y_pred: Any, features: Any, weights: Any) -> dict[str, Any]:
+    named = {"y_true": y_true, "y_pred": y_pred, "weights": weights}
+    if isinstance(features, dict):
+        features = list(features.values())
+    # A list that starts with a plain value is one column, and may be long.
+    if isinstance(features, list | tuple) and features and not np.isscalar(features[0]):
+        named |= {f"sensitive_features[{i}]": one for i, one in enumerate(features)}
+    else:
+        named["sensitive_features"] = features
+    return {name: values for name, values in named.items() if values is not None}
+
+
+def _audit(
+    y_true: Any, y_pred: Any, features: Any, weights: Any, positive: Any, prob: float, seed: int
+) -> Audit:
+    columns.check_aligned(
+        y_true=y_true, y_pred=y_pred, sensitive_features=features, weights=weights
+    )
+    outcomes, decisions, positive = _encode(y_true, y_pred, positive)
+    groups = columns.as_groups(features, "sensitive_features")
+    if len(groups.names) < 2:
+        raise DataError(
+            f"sensitive_features has one group: every row is {groups.names[0]!r}. An audit "
+            "compares groups, so pass rows of two or more."
+        )
+    frequencies = columns.as_weights(weights, len(decisions), "weights")
+    counts = count_decisions(groups, outcomes, decisions, frequencies)
+    weighted = bool((frequencies != 1).any())
+    return Audit(counts, "given", prob, seed, positive=positive, _weighted=weighted)
+
+
+def _two_values(values: Any, name: str) -> tuple[np.ndarray, list[Any]]:
+    """Each row's index into the column's distinct values, of which there are at most two."""
+    series = columns.as_series(values, name)
+    codes, distinct = columns.factorize(series, name)
+    columns.refuse_missing(series, codes < 0, name)
+    if len({columns.text_of(value) for value in distinct[:100]}) > 2:
+        remedy = (
+            "If they are scores, cut them first, as in scores >= 0.5."
+            if name == "y_pred" and not isinstance(distinct[0], str)
+            else "Recode it to two."
+        )
+        raise DataError(
+            f"{name} has {len(distinct):,} different values ({columns.listed(distinct)}), but an "
+            f"audit needs two labels. {remedy}"
+        )
+    return codes, distinct
+
+
+def _encode(y_true: Any, y_pred: Any, positive: Any) -> tuple[np.ndarray | None, np.ndarray, Any]:
+    """Outcomes and decisions as 0 and 1, and the positive label."""
+    codes, predicted = _two_values(y_pred, "y_pred")
+    are_flags = all(isinstance(value, bool) for value in predicted)
+    if y_true is None:
+        labels = columns.find_labels(y_pred, positive, "y_pred", require_both=False)
+        return None, labels.encode(y_pred, "y_pred"), labels.positive
+    _two_values(y_true, "y_true")
+    labels = columns.find_labels(y_true, positive, "y_true", require_both=False)
+    outcomes = labels.encode(y_true, "y_true")
+    if not are_flags or isinstance(labels.positive, bool):
+        return outcomes, labels.encode(y_pred, "y_pred"), labels.positive
+    if labels.positive == 0 and labels.negative in (1, None):
+        raise DataError(
+            "y_pred holds booleans and the positive label is 0, so True could mean the label 1 or "
+            "a positive decision. Pass y_pred in the labels of y_true."
+        )
+    return outcomes, np.array(predicted, dtype=float)[codes], labels.positive
+
+
+def _distinct_rows(names: list[str], *parts: Any) -> pd.DataFrame:
+    """One partition as its distinct rows, with how often each occurs."""
+    named = dict(zip(names, parts, strict=True))
+    columns.check_aligned(**named)
+    features = [part for name, part in named.items() if name.startswith("sensitive_features")]
+    groups = columns.as_groups(features if features[1:] else features[0], "sensitive_features")
+    coded = {"group": (groups.codes, list(groups.names))}
+    coded |= {key: _two_values(named[key], key) for key in ("y_true", "y_pred") if key in named}
+    weights = np.ones(len(groups.codes))
+    if "weights" in named:
+        # One partition may weigh nothing, though the whole table may not.
+        weights = columns.as_numbers(named["weights"], "weights")
+        if weights.any():
+            columns.as_weights(named["weights"], len(weights), "weights")
+    shape = [len(distinct) for _, distinct in coded.values()]
+    cells = np.ravel_multi_index([codes for codes, _ in coded.values()], shape)
+    present = np.flatnonzero(np.bincount(cells))
+    table = {
+        name: [distinct[i] for i in index]
+        for (name, (_, distinct)), index in zip(
+            coded.items(), np.unravel_index(present, shape), strict=True
+        )
+    }
+    totals = np.bincount(cells, weights)[present]
+    return pd.DataFrame({**table, "weight": totals, "weighted": (weights != 1).any()})

@@ -1,0 +1,199 @@
+"""Intervals for one metric: each group's value, pairs of groups, and the spread over all."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+from typing import NamedTuple
+
+import numpy as np
+from scipy.special import betaincinv, ndtri
+
+MEASURES = ("range", "mean_deviation", "ratio")
+_DRAWS_IN_A_TAIL = 25
+
+
+class Interval(NamedTuple):
+    """An estimate with the ends of its interval. All three are NaN where it is undefined.
+
+    Examples
+    --------
+    >>> estimate, lower, upper = Interval(0.02, 0.01, 0.04)
+    >>> print(Interval(estimate, lower, upper))
+    0.02 [0.01, 0.04]
+    """
+
+    estimate: float
+    lower: float
+    upper: float
+
+    def __str__(self) -> str:
+        return f"{self.estimate:.4g} [{self.lower:.4g}, {self.upper:.4g}]"
+
+
+UNDEFINED = Interval(np.nan, np.nan, np.nan)
+
+
+def around(estimate: float, lower: float, upper: float) -> Interval:
+    """The interval, stretched if need be to hold its estimate."""
+    return Interval(float(estimate), float(min(lower, estimate)), float(max(upper, estimate)))
+
+
+def number_of_draws(n_groups: int, n_theta: int) -> int:
+    """How many draws describe a metric: a whole number for each draw of theta."""
+    return n_theta * -(-(10_000 if n_groups <= 50 else 4000) // n_theta)
+
+
+@dataclass(frozen=True, eq=False)
+class Metric:
+    """One metric in every group.
+
+    Attributes
+    ----------
+    n, estimate : ndarray of shape (groups,)
+        The rows counted, and the value on them; NaN if there are none.
+    draws : ndarray of shape (draws, groups)
+        Draws of the population value. NaN in a group whose rows say nothing about their spread.
+    is_share : bool
+        Whether the values lie in [0, 1].
+    is_beta : bool
+        Whether the draws come from Jeffreys' Beta posterior, whose quantiles are known.
+    """
+
+    n: np.ndarray
+    estimate: np.ndarray
+    draws: np.ndarray
+    is_share: bool = False
+    is_beta: bool = False
+
+    def take(self, index: np.ndarray) -> Metric:
+        """The metric in some of the groups."""
+        return replace(
+            self, n=self.n[index], estimate=self.estimate[index], draws=self.draws[:, index]
+        )
+
+    def ends(self, alpha: float) -> tuple[np.ndarray, np.ndarray]:
+        """Each group's equal-tailed interval, which leaves out the probability ``alpha``."""
+        if self.is_beta:
+            hits = self.n * self.estimate
+            lower, upper = _beta_ends(hits + 0.5, self.n - hits + 0.5, alpha)
+        else:
+            lower, upper = _quantiles(self.draws, alpha, is_share=self.is_share)
+        return np.minimum(lower, self.estimate), np.maximum(upper, self.estimate)
+
+    def difference(self, a: int, b: int, alpha: float) -> Interval:
+        """Group ``a`` minus group ``b``."""
+        estimate = self.estimate[a] - self.estimate[b]
+        if np.isnan(estimate):
+            return UNDEFINED
+        lower, upper = _quantiles(self.draws[:, a] - self.draws[:, b], alpha)
+        limit = 1.0 if self.is_share else np.inf
+        return around(estimate, max(float(lower), -limit), min(float(upper), limit))
+
+    def ratio(self, a: int, b: int, alpha: float) -> Interval:
+        """Group ``a`` over group ``b``."""
+        top, bottom = self.estimate[a], self.estimate[b]
+        if np.isnan(top) or np.isnan(bottom):
+            return UNDEFINED
+        with np.errstate(divide="ignore", invalid="ignore"):
+            estimate, draws = top / bottom, self.draws[:, a] / self.draws[:, b]
+            if self.is_share:
+                lower, upper = np.exp(_quantiles(np.log(draws), alpha))
+            else:
+                lower, upper = _quantiles(draws, alpha)
+        if np.isnan(estimate):
+            return Interval(np.nan, 0.0 if self.is_share else -np.inf, np.inf)
+        if not self.is_share:
+            least, most = _quantiles(self.draws[:, b], alpha)
+            if least <= 0 <= most:
+                lower, upper = -np.inf, np.inf
+        return around(estimate, lower, upper)
+
+    def spread(self, measure: str, alpha: float) -> Interval:
+        """The gap over all the groups.
+
+        The largest of several noisy values minus the smallest is biased upwards, so its draws are
+        never used. Two groups fold their signed interval; more use simultaneous intervals.
+        """
+        if len(self.n) < 2 or np.isnan(self.estimate).any():
+            return UNDEFINED
+        if measure == "ratio" and (self.estimate < 0).any():
+            return UNDEFINED
+        if len(self.n) > 2:
+            return spread_within(self.estimate, *self.ends(alpha / len(self.n)), measure)
+        estimate = spread_of(self.estimate, measure)
+        if measure == "ratio":
+            _, lower, upper = self.ratio(0, 1, alpha)
+            inverses = [1 / end if end > 0 else np.inf for end in (upper, lower)]
+            least = max(0.0, min(lower, inverses[0]))
+            return around(estimate, least, min(1.0, upper, inverses[1]))
+        _, lower, upper = self.difference(0, 1, alpha)
+        scale = 1.0 if measure == "range" else 0.5
+        return around(estimate, scale * max(0.0, lower, -upper), scale * max(-lower, upper))
+
+
+def spread_of(values: np.ndarray, measure: str) -> float:
+    """Largest minus smallest, mean absolute deviation, or smallest over largest."""
+    if measure == "range":
+        return float(np.ptp(values))
+    if measure == "mean_deviation":
+        return float(np.abs(values - values.mean()).mean())
+    return float(values.min() / values.max()) if np.ptp(values) else 1.0
+
+
+def spread_within(
+    estimate: np.ndarray, lower: np.ndarray, upper: np.ndarray, measure: str
+) -> Interval:
+    """Bounds on the spread of any values that all lie between their ``lower`` and ``upper``."""
+    other = ~np.eye(len(lower), dtype=bool)
+    if measure == "range":
+        least = max(0.0, lower.max() - upper.min())
+        most = (upper[:, None] - lower)[other].max()
+    elif measure == "ratio":
+        least = 0.0 if lower.min() <= 0 else (lower[:, None] / upper)[other].min()
+        most = min(1.0, upper.min() / lower.max()) if lower.max() > 0 else 1.0
+    elif np.isfinite([lower, upper]).all():
+        least, most = _mean_deviation_within(lower, upper)
+    else:
+        least, most = 0.0, np.inf
+    return around(spread_of(estimate, measure), least, most)
+
+
+def _mean_deviation_within(lower: np.ndarray, upper: np.ndarray) -> tuple[float, float]:
+    k = len(lower)
+    # Wherever the mean is, each value is at least as far from it as that value's interval.
+    means = np.concatenate([lower, upper])[:, None]
+    least = np.abs(np.clip(means, lower, upper) - means).mean(axis=1).min()
+    # The deviation is 2 / k times the largest total excess of some j values over the mean, and
+    # that is greatest with those j at their upper ends and the rest at their lower ends.
+    excess = (
+        np.sort((1 - j / k) * upper + j / k * lower)[-j:].sum() - j / k * lower.sum()
+        for j in range(1, k)
+    )
+    return float(least), 2 / k * max(excess)
+
+
+def combine(parts: list[Interval], how: str) -> Interval:
+    """The "max", "min" or "mean" of quantities whose intervals hold simultaneously."""
+    return Interval(*map(float, getattr(np, how)(parts, axis=0)))
+
+
+def _beta_ends(a: np.ndarray, b: np.ndarray, alpha: float) -> tuple[np.ndarray, np.ndarray]:
+    return betaincinv(a, b, alpha / 2), betaincinv(a, b, 1 - alpha / 2)
+
+
+def _quantiles(
+    draws: np.ndarray, alpha: float, *, is_share: bool = False
+) -> tuple[np.ndarray, np.ndarray]:
+    lower, upper = np.quantile(draws, [alpha / 2, 1 - alpha / 2], axis=0)
+    if len(draws) * alpha / 2 < _DRAWS_IN_A_TAIL:
+        # So few draws lie this far out that their quantile tends to fall short. Take the wider of
+        # it and the quantile of a curve with the same mean and variance.
+        mean, variance = draws.mean(axis=0), draws.var(axis=0)
+        if is_share:
+            size = mean * (1 - mean) / variance - 1
+            least, most = _beta_ends(mean * size, (1 - mean) * size, alpha)
+        else:
+            reach = -ndtri(alpha / 2) * np.sqrt(variance)
+            least, most = mean - reach, mean + reach
+        lower, upper = np.minimum(lower, least), np.maximum(upper, most)
+    return np.where(np.isnan(lower), -np.inf, lower), np.where(np.isnan(upper), np.inf, upper)

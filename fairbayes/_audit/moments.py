@@ -1,0 +1,182 @@
+"""A regression's predictions and losses summed by group, and the means that follow.
+
+A group's mean is sum(w a) / sum(w e), where e is the exposure for a mean prediction and otherwise
+1. The rows' noise is Student's t under Hall's (1992) transformation, which corrects for skewness:
+losses are skewed enough that a symmetric interval falls short in groups of hundreds of rows.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from math import comb
+
+import numpy as np
+import pandas as pd
+
+from fairbayes import _blocks
+from fairbayes._audit.intervals import Metric, number_of_draws
+from fairbayes._rows import Groups, Rows
+from fairbayes.errors import DataError
+from fairbayes.losses import Loss, Poisson
+
+_METRICS = ("mean_prediction", "mean_loss", "mean_score")
+_POWERS = [(i, j) for i in range(4) for j in range(4 - i)]
+
+
+@dataclass(frozen=True, eq=False)
+class _Sums:
+    """``power[i, j]`` is sum(w b^i e^j) for b = a - centre * e, of shape (predictors, groups).
+
+    Summing about a centre keeps the precision that raw powers of a large mean would lose.
+    """
+
+    centre: np.ndarray
+    power: dict[tuple[int, int], np.ndarray]
+
+    @property
+    def mean(self) -> np.ndarray:
+        exposure = self.power[0, 1]
+        return self.centre + self.power[1, 0] / np.where(exposure > 0, exposure, 1)
+
+    def about(self, centre: np.ndarray) -> _Sums:
+        move = self.centre - centre
+        power = dict(self.power)
+        for i, j in _POWERS:
+            for k in range(1, i + 1):
+                power[i, j] = power[i, j] + comb(i, k) * move**k * self.power[i - k, j + k]
+        return _Sums(centre, power)
+
+    def __add__(self, other: _Sums) -> _Sums:
+        centre = np.where(self.power[0, 0] > 0, self.centre, other.centre)
+        first, second = self.about(centre).power, other.about(centre).power
+        return _Sums(centre, {key: first[key] + second[key] for key in _POWERS})
+
+
+@dataclass(frozen=True, eq=False)
+class Moments:
+    """All that an audit needs of the rows. Moments of separate rows add up."""
+
+    names: tuple[str, ...]
+    sums: dict[str, _Sums]
+
+    @property
+    def metrics(self) -> tuple[str, ...]:
+        return _METRICS
+
+    @property
+    def sizes(self) -> np.ndarray:
+        return self.sums["mean_loss"].power[0, 0][0]
+
+    def __add__(self, other: Moments) -> Moments:
+        return replace(self, sums={key: self.sums[key] + other.sums[key] for key in _METRICS})
+
+    def scaled(self, factor: float) -> Moments:
+        """The moments of a table with the same proportions and ``factor`` times the rows."""
+        sums = {
+            metric: _Sums(old.centre, {key: factor * old.power[key] for key in _POWERS})
+            for metric, old in self.sums.items()
+        }
+        return replace(self, sums=sums)
+
+    def table(self) -> pd.DataFrame:
+        """Rows by group."""
+        return pd.DataFrame({"n": self.sizes}, index=pd.Index(self.names, name="group"))
+
+    def arrays(self) -> list[np.ndarray]:
+        return [self.sizes, *(sums.mean for sums in self.sums.values())]
+
+    def lacking(self, metric: str, group: int) -> str:
+        return "no rows"
+
+    def measure(self, metric: str, seed: int) -> Metric:
+        """``metric`` in every group."""
+        n, mean = self.sizes, self.sums[metric].mean
+        power = self.sums[metric].about(mean).power
+        squares = np.maximum(power[2, 0], 0)
+        usable = np.where(n >= 2, n, np.nan)
+        error = np.sqrt(squares * usable / (usable - 1)) / power[0, 1]
+        skew = np.clip(power[3, 0] / np.where(squares > 0, squares**1.5, np.inf), -1, 1)
+
+        rng = np.random.default_rng([seed, _METRICS.index(metric)])
+        n_draws = number_of_draws(len(n), len(mean))
+        z = rng.standard_t(np.maximum(n - 1, 1), (n_draws // len(mean), *mean.shape)) - skew / 6
+        root = np.cbrt(1 + skew * z)
+        draws = mean - error * 3 * z / (root**2 + root + 1)
+        return Metric(n, np.where(n > 0, mean.mean(axis=0), np.nan), draws.reshape(n_draws, -1))
+
+
+def sum_draws(rows: Rows, groups: Groups, theta: np.ndarray, loss: Loss, rule: str) -> Moments:
+    """The moments of the predictor that ``rule`` makes of the draws ``theta``."""
+    shape = (len(theta) if rule == "posterior" else 1, len(groups.names))
+    is_plain = rows.offset is None and type(loss).prediction is Loss.prediction
+    sums = {
+        metric: _Sums(
+            np.zeros(shape), {(i, j): np.zeros(shape if i else (1, shape[1])) for i, j in _POWERS}
+        )
+        for metric in _METRICS[: 2 if is_plain else 3]
+    }
+    codes = np.where(rows.weights > 0, groups.codes, -1)
+    order = np.argsort(codes, kind="stable")
+    starts = np.searchsorted(codes[order], np.arange(shape[1]))
+    for group, members in enumerate(np.split(order, starts)[1:]):
+        for block, values in row_values(rows.take(members), theta, loss, rule):
+            ones = np.ones(len(block))
+            exposure = ones if block.offset is None else np.exp(block.offset)
+            for metric, target in sums.items():
+                e = exposure if metric == "mean_prediction" else ones
+                _accumulate(target, group, values[metric], e, block.weights)
+    if not all(np.isfinite(one.power[3, 0]).all() for one in sums.values()):
+        raise DataError(
+            "Some predictions or losses on these rows are too large to sum. Look for a predictor "
+            "far outside its training range, or in other units."
+        )
+    return Moments(groups.names, {"mean_score": sums["mean_prediction"], **sums})
+
+
+def _accumulate(sums: _Sums, group: int, a: np.ndarray, e: np.ndarray, w: np.ndarray) -> None:
+    if not sums.power[0, 0][0, group]:
+        sums.centre[:, group] = a @ w / (e @ w)
+    factors = (w * e ** np.arange(4)[:, None]).T
+    b = a.T - (sums.centre[:, group] if (e == 1).all() else np.outer(e, sums.centre[:, group]))
+    raised = np.ones((len(w), 1))
+    for i in range(4):
+        for j, total in enumerate(factors[:, : 4 - i].T @ raised):
+            sums.power[i, j][:, group] += total
+        if i < 3:
+            raised = raised * b if i else b
+
+
+def row_values(
+    rows: Rows, theta: np.ndarray, loss: Loss, rule: str
+) -> Iterator[tuple[Rows, dict[str, np.ndarray]]]:
+    """Blocks of rows, with each one's part in each metric, of shape (predictors, rows)."""
+    for index, scores in _blocks.score_blocks(rows.X, theta, rows.offset):
+        block = rows.take(index)
+        values = {
+            "mean_prediction": loss.prediction(scores),
+            "mean_score": scores if block.offset is None else scores - block.offset,
+        }
+        if rule != "vote":
+            values["mean_loss"] = loss(scores, block.y)
+        if rule != "posterior":
+            values = {key: one.mean(axis=0, keepdims=True) for key, one in values.items()}
+        if rule == "vote":
+            score = _score_that_predicts(values["mean_prediction"], scores, loss)
+            values["mean_loss"] = loss(score, block.y)
+        yield block, values
+
+
+def _score_that_predicts(prediction: np.ndarray, scores: np.ndarray, loss: Loss) -> np.ndarray:
+    """Invert a monotone ``loss.prediction`` at a mean over ``scores``: a loss takes a score."""
+    if type(loss).prediction is Loss.prediction:
+        return prediction
+    if type(loss).prediction is Poisson.prediction:
+        return np.log(prediction)
+    low, high = scores.min(axis=0), scores.max(axis=0)
+    rising = loss.prediction(high) > loss.prediction(low)
+    for _ in range(60):
+        middle = (low + high) / 2
+        short = (loss.prediction(middle) < prediction) == rising
+        low, high = np.where(short, middle, low), np.where(short, high, middle)
+    return low

@@ -1,0 +1,244 @@
+"""Whether the rows show that a tolerance is kept, show that it is broken, or show neither."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from fairbayes._audit.comparison import Comparison, included
+from fairbayes._audit.intervals import Interval
+from fairbayes._audit.moments import Moments
+from fairbayes._display import Description, Displayed
+from fairbayes._notions import MeanPredictionParity, MeanScoreParity, RateParity, has_tolerance
+from fairbayes.errors import ParameterError
+
+_MOST_TIMES_THE_ROWS = 10_000
+
+
+@dataclass(frozen=True, eq=False)
+class _Claim:
+    """That one metric's range is at most ``tolerance``, or its ratio at least that."""
+
+    label: str
+    metric: str
+    measure: str
+    tolerance: float
+    groups: np.ndarray
+
+
+@dataclass(frozen=True, eq=False)
+class _Finding:
+    """A claim's interval over the groups where it is defined, and what that shows."""
+
+    claim: _Claim
+    interval: Interval
+    undefined: list[str]
+
+    @property
+    def outcome(self) -> str:
+        _, lower, upper = self.interval
+        tolerance = self.claim.tolerance
+        if self.claim.measure == "ratio":
+            kept, broken = lower >= tolerance, upper < tolerance
+        else:
+            kept, broken = upper <= tolerance, lower > tolerance
+        return "violated" if broken else "met" if kept and not self.undefined else "inconclusive"
+
+    def sentence(self, prob: float) -> str:
+        claim, (estimate, lower, upper) = self.claim, self.interval
+        metric = claim.label.replace("_", " ")
+        lacking = ""
+        if self.undefined:
+            lacking = f"The {metric} is undefined in some groups: {'; '.join(self.undefined)}. "
+        if np.isnan(estimate):
+            return lacking.strip() or f"A {metric} is below 0, so the groups have no ratio."
+        if claim.measure == "ratio":
+            said, allowed = f"The smallest {metric} over the largest", "at least"
+        else:
+            said, allowed = f"The gap in {metric}", "at most"
+        return (
+            f"{lacking}{said}{' among the others' if lacking else ''} is {estimate:.3g} "
+            f"({prob * 100:g}% interval {lower:.3g} to {upper:.3g}), and must be {allowed} "
+            f"{claim.tolerance:.3g}."
+        )
+
+
+class Verdict(Displayed, str):
+    """Equal to ``"met"``, ``"violated"`` or ``"inconclusive"``. It refuses to be a bool.
+
+    It is a statistical finding about one tolerance, and not a legal one.
+
+    Attributes
+    ----------
+    reason : str
+        The finding in plain words.
+    more_rows : int or None
+        For an inconclusive verdict, roughly how many more rows like these would settle it if the
+        estimates stayed as they are. None if it is settled, or if no number would.
+    table : DataFrame
+        Each gap that was judged, with its interval. The intervals hold simultaneously.
+    """
+
+    _comparison: Comparison
+    _findings: list[_Finding]
+    _prob: float
+    _training: bool
+    _subject: list[tuple[str, str]]
+
+    def __bool__(self) -> bool:
+        raise TypeError(
+            "A verdict is 'met', 'violated' or 'inconclusive', so it is neither true nor false. "
+            "Compare it: verdict == 'met'."
+        )
+
+    @cached_property
+    def more_rows(self) -> int | None:
+        undefined = any(finding.undefined for finding in self._findings)
+        if self != "inconclusive" or self._training or undefined:
+            return None
+        totals, claims = self._comparison.totals, [finding.claim for finding in self._findings]
+
+        def settles(log_factor: float) -> bool:
+            larger = Comparison(totals.scaled(math.exp(log_factor)), self._comparison.seed)
+            return _overall(_find(larger, claims, self._prob)) != "inconclusive"
+
+        low, high = 0.0, math.log(_MOST_TIMES_THE_ROWS)
+        if not settles(high):
+            return None
+        for _ in range(8):
+            middle = (low + high) / 2
+            low, high = (low, middle) if settles(middle) else (middle, high)
+        return int(float(f"{math.ceil(math.expm1(high) * totals.sizes.sum()):.2g}"))
+
+    @property
+    def reason(self) -> str:
+        found = " ".join(finding.sentence(self._prob) for finding in self._findings)
+        return f"{found} {self._conclusion()}"
+
+    def _conclusion(self) -> str:
+        if self == "met":
+            return "These rows show that the tolerance is kept."
+        if self == "violated":
+            return "These rows show that the tolerance is exceeded."
+        if self._training:
+            return (
+                "The model was fitted to these rows, so they cannot show that the tolerance is "
+                "kept. Audit held-out rows."
+            )
+        if any(finding.undefined for finding in self._findings):
+            return "Add such rows, or leave those groups out with exclude=."
+        if any(np.isnan(finding.interval.estimate) for finding in self._findings):
+            return "Judge a difference instead, with max_gap=."
+        if self.more_rows is None:
+            return (
+                "These rows cannot tell, and more are unlikely to: the estimate is at the "
+                "tolerance, or the posterior's own draws lie on both sides of it."
+            )
+        return (
+            f"These rows cannot tell. About {self.more_rows:,} more like them would settle it, if "
+            "the estimates stayed as they are."
+        )
+
+    @property
+    def table(self) -> pd.DataFrame:
+        records = [
+            {
+                "metric": finding.claim.label,
+                "measure": "min_ratio" if finding.claim.measure == "ratio" else "gap",
+                "tolerance": finding.claim.tolerance,
+                **finding.interval._asdict(),
+                "verdict": _withhold(finding.outcome, self._training),
+            }
+            for finding in self._findings
+        ]
+        return pd.DataFrame(records)
+
+    def _describe(self) -> Description:
+        return Description(f"Verdict: {self!s}", self._subject, self.table, [self.reason])
+
+
+def judge(
+    comparison: Comparison,
+    constraint: Any,
+    *,
+    prob: float,
+    training: bool,
+    subject: list[tuple[str, str]],
+) -> Verdict:
+    """The verdict on a notion, or on all of a list at once."""
+    notions = list(constraint) if isinstance(constraint, list | tuple) else [constraint]
+    if not notions:
+        raise ParameterError("The list of constraints is empty. Pass a notion with a tolerance.")
+    claims = [claim for notion in notions for claim in _claims(notion, comparison)]
+    findings = _find(comparison, claims, prob)
+    verdict = Verdict(_withhold(_overall(findings), training))
+    verdict._comparison, verdict._findings = comparison, findings
+    verdict._prob, verdict._training = prob, training
+    verdict._subject = [("constraint", ", ".join(map(repr, notions))), *subject]
+    return verdict
+
+
+def _withhold(outcome: str, training: bool) -> str:
+    return "inconclusive" if training and outcome == "met" else outcome
+
+
+def _overall(findings: list[_Finding]) -> str:
+    outcomes = {finding.outcome for finding in findings}
+    return next(worst for worst in ("violated", "inconclusive", "met") if worst in outcomes)
+
+
+def _find(comparison: Comparison, claims: list[_Claim], prob: float) -> list[_Finding]:
+    findings = []
+    for claim in claims:
+        metric, names = comparison[claim.metric], comparison.totals.names
+        reasons = comparison.undefined(claim.metric)
+        defined = np.array([names[group] not in reasons for group in claim.groups])
+        # The groups in which it is defined can still show that the tolerance is broken.
+        interval = metric.take(claim.groups[defined]).spread(
+            claim.measure, (1 - prob) / len(claims)
+        )
+        undefined = [reasons[names[group]] for group in claim.groups[~defined]]
+        findings.append(_Finding(claim, interval, undefined))
+    return findings
+
+
+def _claims(notion: Any, comparison: Comparison) -> list[_Claim]:
+    if not isinstance(notion, RateParity | MeanPredictionParity | MeanScoreParity):
+        raise ParameterError(
+            f"A verdict needs a fairness notion, not {notion!r}. Pass one such as "
+            "fb.FalsePositiveRateParity(max_gap=0.05)."
+        )
+    if not has_tolerance(notion):
+        example = "c" if isinstance(notion, MeanScoreParity) else "max_gap or min_ratio"
+        raise ParameterError(f"{notion!r} has no tolerance to judge. Give it {example}.")
+    is_regression = isinstance(comparison.totals, Moments)
+    if is_regression and isinstance(notion, RateParity):
+        raise ParameterError(
+            f"{notion!r} compares a classifier's rates, but this audit is of a regression. "
+            "Pass fb.MeanPredictionParity(min_ratio=...)."
+        )
+    if not is_regression and not isinstance(notion, RateParity):
+        raise ParameterError(
+            f"{notion!r} compares means, but this audit is of a classifier's decisions. Pass a "
+            "notion of rates, such as fb.FalsePositiveRateParity(max_gap=0.05)."
+        )
+    groups = included(comparison.totals.names, notion.exclude)
+    if isinstance(notion, MeanScoreParity):
+        if notion.among not in (None, "all"):
+            raise ParameterError(f"A regression has no {notion.among}. Pass among='all'.")
+        return [_Claim("mean_score", "mean_score", "range", math.sqrt(notion.c or 0), groups)]
+    if notion.min_ratio is None:
+        measure, tolerance = "range", notion.max_gap or 0.0
+    else:
+        measure, tolerance = "ratio", notion.min_ratio
+    if isinstance(notion, MeanPredictionParity):
+        return [_Claim("mean_prediction", "mean_prediction", measure, tolerance, groups)]
+    return [
+        _Claim(rate.name, comparison.name_of(rate), measure, tolerance, groups)
+        for rate in notion.rates
+    ]

@@ -1,0 +1,67 @@
+"""What a certificate must know about a fit, above all what depends on which rows."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from fairbayes._notions import Penalty
+from fairbayes._rows import Rows
+from fairbayes.losses import Loss
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Subject:
+    """A fit, as a certificate sees it.
+
+    Attributes
+    ----------
+    theta : ndarray of shape (chain, draw, d)
+        The draws that predict: the projected ones, if the fit is projected.
+    fitted : Rows or None
+        The rows in the posterior's loss. None for a loaded fit without its data, which can still
+        be certified on held-out rows.
+    certified : Rows or None
+        The rows on which a bound without held-out data is evaluated: those of ``fitted`` that the
+        split did not set aside. None means all of ``fitted``.
+    set_aside : Rows or None
+        The split's other part, which built the features and the set.
+    rate_tuned : bool
+        Whether the learning rate depends on the rows through more than their number.
+    constraints : tuple
+        What the fit was projected onto; empty if it was not.
+    learned_features : tuple of str
+        What the design learned from the certified rows, such as "the scaling of 'age'".
+    learned_map : bool
+        Whether the projection's set or its norm depends on the certified rows. The posterior norm
+        does, unless it comes from a fit on the rows set aside.
+    own_prior, proper_prior : bool
+        Whether the user gave the prior, and whether it integrates to 1.
+    log_evidence : ndarray of shape (chain,) or None
+        Each particle run's estimate of ln Z. None for a Markov chain.
+    energy : ndarray of shape (chain, draw) or None
+        Mean loss plus penalty of each stored particle on ``fitted``, before any projection.
+    """
+
+    theta: np.ndarray
+    loss: Loss
+    learning_rate: float
+    fitted: Rows | None
+    certified: Rows | None = None
+    set_aside: Rows | None = None
+    rate_tuned: bool = False
+    penalty: Penalty | None = None
+    constraints: tuple[object, ...] = ()
+    learned_features: tuple[str, ...] = ()
+    learned_map: bool = False
+    own_prior: bool = False
+    proper_prior: bool = True
+    converged: bool = True
+    log_evidence: np.ndarray | None = None
+    energy: np.ndarray | None = None
+
+    @property
+    def draws(self) -> np.ndarray:
+        """``theta`` with its chains laid end to end."""
+        return self.theta.reshape(-1, self.theta.shape[-1])

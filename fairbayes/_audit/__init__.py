@@ -3,7 +3,6 @@
 from fairbayes._audit.fitted import RULES, audit_draws
 from fairbayes._audit.given import audit
 from fairbayes._audit.intervals import Interval
-from fairbayes._audit.overlap import reuses_rows
 from fairbayes._audit.partitions import Partitions, is_dask
 from fairbayes._audit.result import Audit
 from fairbayes._audit.verdict import Verdict
@@ -17,5 +16,4 @@ __all__ = [
     "audit",
     "audit_draws",
     "is_dask",
-    "reuses_rows",
 ]

@@ -13,7 +13,7 @@ from fairbayes import _checks
 from fairbayes._audit.counts import count_decisions
 from fairbayes._audit.partitions import is_dask, reduce_partitions
 from fairbayes._audit.result import Audit, as_seed
-from fairbayes._tables import columns
+from fairbayes._tables import cells, columns
 from fairbayes.errors import DataError
 
 
@@ -79,10 +79,13 @@ def audit(
             f"Some columns are Dask collections, but {in_memory[0]} is not, so their rows cannot "
             "be paired. Take them all from one Dask DataFrame."
         )
-    table = reduce_partitions(list(named.values()), partial(_distinct_rows, list(named)), pd.concat)
-    table = table.reset_index(drop=True)
+    parts = reduce_partitions(list(named.values()), partial(_distinct_rows, list(named)), _join)
+    table = pd.concat(parts, ignore_index=True)
+    # Partitions with different categories would be joined as text, whose spellings get merged.
+    table = table.astype(dict.fromkeys(parts[0].select_dtypes("category"), "category"))
+    features = table.filter(like="sensitive_features")
     result = _audit(
-        table.get("y_true"), table["y_pred"], table["group"], table["weight"], positive, prob, seed
+        table.get("y_true"), table["y_pred"], features, table["weights"], positive, prob, seed
     )
     return replace(result, _weighted=bool(table["weighted"].any()))
 
@@ -105,6 +108,8 @@ def _audit(
     columns.check_aligned(
         y_true=y_true, y_pred=y_pred, sensitive_features=features, weights=weights
     )
+    if not len(y_pred):
+        raise DataError("y_pred has no rows. Pass the decisions to audit.")
     outcomes, decisions, positive = _encode(y_true, y_pred, positive)
     groups = columns.as_groups(features, "sensitive_features")
     if len(groups.names) < 2:
@@ -118,66 +123,74 @@ def _audit(
     return Audit(counts, "given", prob, seed, positive=positive, _weighted=weighted)
 
 
-def _two_values(values: Any, name: str) -> tuple[np.ndarray, list[Any]]:
-    """Each row's index into the column's distinct values, of which there are at most two."""
-    series = columns.as_series(values, name)
-    codes, distinct = columns.factorize(series, name)
-    columns.refuse_missing(series, codes < 0, name)
-    if len({columns.text_of(value) for value in distinct[:100]}) > 2:
+def _two_values(values: Any, name: str) -> pd.Series:
+    """The column, complete and with at most two labels, each in one spelling."""
+    series = cells.as_series(values, name)
+    codes, distinct = cells.distinct_values(series, name)
+    if len(distinct) > 2:
         remedy = (
             "If they are scores, cut them first, as in scores >= 0.5."
             if name == "y_pred" and not isinstance(distinct[0], str)
             else "Recode it to two."
         )
         raise DataError(
-            f"{name} has {len(distinct):,} different values ({columns.listed(distinct)}), but an "
+            f"{name} has {len(distinct):,} different values ({cells.listed(distinct)}), but an "
             f"audit needs two labels. {remedy}"
         )
-    return codes, distinct
+    return pd.Series(pd.Categorical.from_codes(codes, distinct), series.index)
 
 
 def _encode(y_true: Any, y_pred: Any, positive: Any) -> tuple[np.ndarray | None, np.ndarray, Any]:
     """Outcomes and decisions as 0 and 1, and the positive label."""
-    codes, predicted = _two_values(y_pred, "y_pred")
-    are_flags = all(isinstance(value, bool) for value in predicted)
+    y_pred = _two_values(y_pred, "y_pred")
     if y_true is None:
         labels = columns.find_labels(y_pred, positive, "y_pred", require_both=False)
         return None, labels.encode(y_pred, "y_pred"), labels.positive
-    _two_values(y_true, "y_true")
+    y_true = _two_values(y_true, "y_true")
     labels = columns.find_labels(y_true, positive, "y_true", require_both=False)
     outcomes = labels.encode(y_true, "y_true")
-    if not are_flags or isinstance(labels.positive, bool):
+    if y_pred.cat.categories.dtype.kind != "b" or isinstance(labels.positive, bool):
         return outcomes, labels.encode(y_pred, "y_pred"), labels.positive
     if labels.positive == 0 and labels.negative in (1, None):
         raise DataError(
             "y_pred holds booleans and the positive label is 0, so True could mean the label 1 or "
             "a positive decision. Pass y_pred in the labels of y_true."
         )
-    return outcomes, np.array(predicted, dtype=float)[codes], labels.positive
+    return outcomes, y_pred.to_numpy(dtype=bool).astype(float), labels.positive
 
 
-def _distinct_rows(names: list[str], *parts: Any) -> pd.DataFrame:
-    """One partition as its distinct rows, with how often each occurs."""
+def _distinct_rows(names: list[str], *parts: Any) -> list[pd.DataFrame]:
+    """One partition as its distinct rows, each with its total weight."""
     named = dict(zip(names, parts, strict=True))
     columns.check_aligned(**named)
-    features = [part for name, part in named.items() if name.startswith("sensitive_features")]
-    groups = columns.as_groups(features if features[1:] else features[0], "sensitive_features")
-    coded = {"group": (groups.codes, list(groups.names))}
-    coded |= {key: _two_values(named[key], key) for key in ("y_true", "y_pred") if key in named}
-    weights = np.ones(len(groups.codes))
-    if "weights" in named:
-        # One partition may weigh nothing, though the whole table may not.
-        weights = columns.as_numbers(named["weights"], "weights")
-        if weights.any():
-            columns.as_weights(named["weights"], len(weights), "weights")
-    shape = [len(distinct) for _, distinct in coded.values()]
-    cells = np.ravel_multi_index([codes for codes, _ in coded.values()], shape)
-    present = np.flatnonzero(np.bincount(cells))
-    table = {
-        name: [distinct[i] for i in index]
-        for (name, (_, distinct)), index in zip(
-            coded.items(), np.unravel_index(present, shape), strict=True
-        )
-    }
-    totals = np.bincount(cells, weights)[present]
-    return pd.DataFrame({**table, "weight": totals, "weighted": (weights != 1).any()})
+    weights = np.ones(len(parts[0]))
+    if (given := named.pop("weights", None)) is not None:
+        weights = columns.as_numbers(given, "weights")
+        if weights.any():  # One partition may weigh nothing, though the whole table may not.
+            columns.as_weights(given, len(weights), "weights")
+    table: dict[str, pd.Series] = {}
+    for name, part in named.items():
+        if name in ("y_true", "y_pred") or part.ndim == 1:
+            table[name] = cells.as_series(part, name)
+        else:
+            table |= {f"{name}[{key!r}]": column for key, column in part.items()}
+    patterns: Any = 0
+    for name, column in table.items():
+        codes, distinct = cells.factorize(column, name)
+        cells.refuse_missing(column, codes < 0, name)
+        if name in ("y_true", "y_pred") and len(distinct) > 2:
+            _two_values(column, name)
+        patterns = pd.factorize(patterns * len(distinct) + codes)[0]
+        if name.startswith("sensitive_features") and patterns.max() > 4 * columns.MAX_GROUPS:
+            raise DataError(
+                f"sensitive_features makes more than {columns.MAX_GROUPS:,} groups. If it is a "
+                "measurement, cut it into bands; otherwise merge the small groups."
+            )
+    example = np.empty(patterns.max() + 1, dtype=np.intp)
+    example[patterns] = np.arange(len(patterns))
+    frame = pd.DataFrame({name: column.array[example] for name, column in table.items()})
+    return [frame.assign(weights=np.bincount(patterns, weights), weighted=(weights != 1).any())]
+
+
+def _join(lists: list[list[pd.DataFrame]]) -> list[pd.DataFrame]:
+    return [frame for frames in lists for frame in frames]

@@ -1,0 +1,85 @@
+"""The certificate as the user holds it."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Any
+
+import pandas as pd
+
+from fairbayes._audit import Interval
+from fairbayes._display import Description, Displayed
+
+
+@dataclass(frozen=True, eq=False, repr=False, kw_only=True)
+class Certificate(Displayed):
+    """Bounds on one predictor's risk and gap in the population, made by ``Fit.certify``.
+
+    Under its assumptions, the probability that any of its bounds is wrong is at most ``delta``.
+
+    Attributes
+    ----------
+    risk : Interval
+        For a classifier, the share of wrong decisions, each weighed by its cost, whichever loss
+        was fitted. For a regression, the mean loss.
+    gap : Interval
+        The largest rate minus the smallest; the worst such gap, if the notion has several rates.
+        If a ``Penalty`` was passed as the notion, the gap that it charges. NaN for a regression.
+    rates : DataFrame
+        The bounds on each group's rates, from which ``gap`` follows.
+    delta : float
+        The total probability of failure, over every claim and every candidate fit.
+    method : {"holdout", "particles", "boltzmann"}
+    rule : {"vote", "randomized"}
+    vacuous : bool
+        Whether the bound on the risk or on the gap is too weak to be of use. ``notes`` says why.
+    covers : str
+        The predictor that the bounds are about.
+    assumptions, notes : tuple of str
+    notion : RateParity, Penalty or None
+    n : float
+        The number of rows on which the bounds were evaluated.
+    kl, gamma : float or None
+        The divergence term, and the learning rate times the rows fitted. None for held-out rows.
+    learning_rate : float
+    n_candidates : int
+        How many fits ``delta`` was divided among.
+    """
+
+    risk: Interval
+    gap: Interval
+    rates: pd.DataFrame
+    delta: float
+    method: str
+    rule: str
+    vacuous: bool
+    covers: str
+    assumptions: tuple[str, ...]
+    notes: tuple[str, ...]
+    notion: Any
+    n: float
+    kl: float | None
+    gamma: float | None
+    learning_rate: float
+    n_candidates: int
+
+    def _describe(self) -> Description:
+        rows = "held-out" if self.method == "holdout" else "training"
+        among = f", among {self.n_candidates:,} candidate fits" if self.n_candidates > 1 else ""
+        facts = [
+            ("covers", self.covers),
+            ("method", f"{self.method}, on {self.n:,.0f} {rows} rows"),
+            ("rule", self.rule),
+            ("delta", f"{self.delta:g} in total, for all the bounds below{among}"),
+        ]
+        if self.kl is not None:
+            facts.append(("KL term", f"{self.kl:,.2f} at gamma = {self.gamma:,.6g}"))
+        bounds = [("risk", "", self.n, *self.risk)]
+        if self.notion is not None:
+            facts.append(("gap", repr(self.notion)))
+            bounds.append(("gap", "", self.rates["n"].sum(), *self.gap))
+            bounds += self.rates.itertuples(index=False, name=None)
+        table = pd.DataFrame(bounds, columns=["bound on", *self.rates.columns[1:]])
+        notes = [*self.notes, *(f"Assumes: {text}" for text in self.assumptions)]
+        title = "Certificate (vacuous)" if self.vacuous else "Certificate"
+        return Description(title, facts, table, notes)

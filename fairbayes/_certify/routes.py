@@ -1,0 +1,167 @@
+"""From a fit to a certificate: divide delta, bound each mean, and combine the cells into a gap."""
+
+from __future__ import annotations
+
+import math
+import warnings
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from scipy.special import betainccinv, betaincinv
+
+from fairbayes import _checks, bounds
+from fairbayes._audit.intervals import UNDEFINED, Interval, around, combine, spread_within
+from fairbayes._certify import divergence, samples, statements, validity
+from fairbayes._certify.certificate import Certificate
+from fairbayes._certify.samples import Cell, Risk
+from fairbayes._certify.subject import Subject
+from fairbayes._notions import Penalty
+from fairbayes._rows import Rows
+from fairbayes.errors import ConvergenceWarning
+from fairbayes.losses import ZeroOne
+
+# From a mean in [0, 1] and its number of rows, to the ends of its interval.
+Ends = Callable[[float, float], tuple[float, float]]
+
+
+def certify(
+    subject: Subject,
+    held_out: Rows | None = None,
+    notion: Any = None,
+    *,
+    delta: float = 0.05,
+    rule: str | None = None,
+    method: str | None = None,
+    n_candidates: int = 1,
+) -> Certificate:
+    """Bound the risk and the gap of a fit. The caller vouches that ``held_out`` is new to it."""
+    delta = _checks.fraction("delta", delta)
+    n_candidates = _checks.count("n_candidates", n_candidates)
+    method = validity.choose_method(subject, held_out is not None, method)
+    rule = validity.choose_rule(method, rule)
+    notion = validity.choose_notion(subject, notion)
+    validity.check_loss(subject, method)
+    if held_out is None:
+        fitted, rows = validity.training_rows(subject, method, n_candidates)
+    else:
+        rows = held_out
+    validity.check_rows(rows)
+    risk, cells, penalised = _observe(subject, rows, notion, rule, method)
+
+    share = delta / n_candidates
+    kl = gamma = None
+    if method == "holdout":
+        tail = share / (2 * (1 + len(_events(cells))))
+        cell_ends: Ends = partial(_clopper_pearson if rule == "vote" else _chernoff, tail)
+        risk_ends: Ends = cell_ends if risk.is_count else partial(_chernoff, tail)
+    else:
+        gamma = subject.learning_rate * fitted.n
+        if method == "particles":
+            kl = divergence.particle_kl(subject, fitted.n)
+            per_event = share / (1 + len(_events(cells)))
+        else:
+            gamma *= validity.loss_bound(subject.loss) or 1.0
+            share /= _boltzmann_events(subject, cells, penalised)
+            kl, per_event = divergence.boltzmann_kl(subject, rows.n, penalised, share)
+            _warn_unless_converged(subject)
+        risk_ends = cell_ends = partial(_pac_bayes, kl, per_event)
+
+    lower, upper = risk_ends(risk.mean / risk.bound, risk.n)
+    risk_bounds = around(risk.mean, lower * risk.bound, upper * risk.bound)
+    rates = _bound_cells(cells, cell_ends)
+    gap = _bound_gap(rates, notion)
+    weaknesses = statements.weaknesses(risk, risk_bounds, gap, notion, kl)
+    return Certificate(
+        risk=risk_bounds,
+        gap=gap,
+        rates=rates,
+        delta=delta,
+        method=method,
+        rule=rule,
+        vacuous=bool(weaknesses),
+        covers=statements.covers(subject, method, rule),
+        assumptions=statements.assumptions(subject, rows, method, n_candidates),
+        notes=(*weaknesses, *statements.remarks(subject, risk, risk_bounds, cells, rule, method)),
+        notion=notion,
+        n=rows.n,
+        kl=kl,
+        gamma=gamma,
+        learning_rate=subject.learning_rate,
+        n_candidates=n_candidates,
+    )
+
+
+def _observe(
+    subject: Subject, rows: Rows, notion: Any, rule: str, method: str
+) -> tuple[Risk, list[Cell], list[Cell]]:
+    """The empirical risk, the notion's cells, and the cells in Theorem 4's penalty."""
+    theta, loss, penalty = subject.draws, subject.loss, subject.penalty
+    if notion is None:
+        return samples.own_risk(rows, theta, loss, rule), [], []
+    counts = samples.count(rows, theta, rule)
+    cells = samples.cells_of(counts, notion.notion if isinstance(notion, Penalty) else notion)
+    penalised = []
+    if method == "boltzmann":
+        if type(loss) is not ZeroOne:
+            samples.own_risk(rows, theta, loss, rule)  # Raises if it breaks its declared bound.
+        if penalty is not None and penalty.strength:
+            penalised = samples.cells_of(counts, penalty.notion)
+    return samples.classification_risk(counts, loss), cells, penalised
+
+
+def _events(cells: list[Cell]) -> set[tuple[str, str]]:
+    return {cell.event for cell in cells if cell.n}
+
+
+def _boltzmann_events(subject: Subject, cells: list[Cell], penalised: list[Cell]) -> int:
+    """Events that bound K, and events that bound what is certified; those in both count once."""
+    if subject.constraints:
+        # A projected draw's losses are other functions of theta than the ones in the posterior.
+        return 2 + len(_events(penalised)) + len(_events(cells))
+    same_loss = type(subject.loss) is ZeroOne or subject.loss.task == "regression"
+    return (1 if same_loss else 2) + len(_events(penalised) | _events(cells))
+
+
+def _warn_unless_converged(subject: Subject) -> None:
+    if not subject.converged:
+        warnings.warn(statements.NOT_CONVERGED, ConvergenceWarning, stacklevel=4)
+
+
+def _clopper_pearson(tail: float, mean: float, n: float) -> tuple[float, float]:
+    hits = round(mean * n)
+    lower = betaincinv(hits, n - hits + 1, tail) if hits else 0.0
+    upper = betainccinv(hits + 1, n - hits, tail) if hits < n else 1.0
+    return float(lower), float(upper)
+
+
+def _chernoff(tail: float, mean: float, n: float) -> tuple[float, float]:
+    """Hoeffding's kl form, which holds for the mean of any independent values in [0, 1]."""
+    return bounds._invert_kl(mean, -math.log(tail) / n)
+
+
+def _pac_bayes(kl: float, delta: float, mean: float, n: float) -> tuple[float, float]:
+    return bounds.kl_interval(mean, kl, n, delta)
+
+
+def _bound_cells(cells: list[Cell], ends: Ends) -> pd.DataFrame:
+    records = [
+        (cell.metric, cell.group, int(cell.n), cell.mean)
+        + (ends(cell.mean, cell.n) if cell.n else (0.0, 1.0))
+        for cell in cells
+    ]
+    return pd.DataFrame(records, columns=["metric", "group", "n", "estimate", "lower", "upper"])
+
+
+def _bound_gap(rates: pd.DataFrame, notion: Any) -> Interval:
+    """Every gap that the cells' intervals allow. Theorem 3's bound follows, and is wider."""
+    if notion is None:
+        return UNDEFINED
+    measure, how = (notion.measure, "mean") if isinstance(notion, Penalty) else ("range", "max")
+    gaps = [
+        spread_within(*np.transpose(one[["estimate", "lower", "upper"]].to_numpy()), measure)
+        for _, one in rates.groupby("metric")
+    ]
+    return combine(gaps, how)

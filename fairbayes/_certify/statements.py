@@ -1,0 +1,109 @@
+"""What a certificate says in words: what it covers, what it assumes, and where it is weak."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from fairbayes._audit import Interval
+from fairbayes._certify.samples import Cell, Risk
+from fairbayes._certify.subject import Subject
+from fairbayes._rows import Rows
+
+NOT_CONVERGED = (
+    "The sampler did not converge, so the draws may not stand for the exact posterior that "
+    "Theorems 2 and 4 are about, and the bounds may be wrong. Sample for longer, or refit with "
+    'model.sample(method="particles"), whose certificate assumes no convergence.'
+)
+
+
+def covers(subject: Subject, method: str, rule: str) -> str:
+    """The predictor that the bounds are about."""
+    projected = "projected " if subject.constraints else ""
+    kind = "particles" if method == "particles" else "draws"
+    stored = f"the {len(subject.draws):,} stored {projected}{kind}"
+    is_classifier = subject.loss.task == "classification"
+    if rule == "vote":
+        return f"the {'majority vote' if is_classifier else 'mean prediction'} of {stored}"
+    source = f"the exact {projected}posterior" if method == "boltzmann" else stored
+    predictor = "classifier" if is_classifier else "predictor"
+    return f"the randomised {predictor} that takes a new draw from {source} for each row"
+
+
+def assumptions(subject: Subject, rows: Rows, method: str, n_candidates: int) -> tuple[str, ...]:
+    """What must be true, and cannot be checked, for the bounds to hold."""
+    said = ["the rows are independent, and from the population on which the model will be used."]
+    if (rows.weights > 1).any():
+        said.append("a weight of k stands for k independent rows, not for a survey's weight.")
+    if method == "holdout":
+        said.append("the held-out rows played no part in fitting or tuning the model.")
+    else:
+        prior = "your prior" if subject.own_prior else "the prior"
+        parts = "the formula, any fixed scaling" + (", any set of your own" * _own_set(subject))
+        said.append(f"{parts} and {prior} were chosen without seeing the certified rows.")
+    if method == "boltzmann":
+        if not subject.rate_tuned:
+            said.append("the learning rate was fixed before the rows were seen.")
+        if subject.penalty is not None:
+            said.append("the penalty was fixed before the rows were seen.")
+        said.append(
+            "the draws stand for the exact posterior. The empirical terms are MCMC or particle "
+            "averages, and their Monte Carlo error is not in the bounds."
+        )
+    if n_candidates == 1:
+        said.append("this certificate was not picked from several; n_candidates= pays for that.")
+    else:
+        said.append(f"it was picked from at most {n_candidates:,} candidates, listed in advance.")
+    return tuple(said)
+
+
+def _own_set(subject: Subject) -> bool:
+    return any(not hasattr(constraint, "exclude") for constraint in subject.constraints)
+
+
+def weaknesses(
+    risk: Risk, risk_bounds: Interval, gap: Interval, notion: Any, kl: float | None
+) -> list[str]:
+    """Each reason for which the certificate is vacuous."""
+    found = []
+    if kl is not None and kl >= risk.n / 2 * (1 - 1e-9):
+        found.append(
+            "Vacuous: the KL term is over half the number of rows, so Theorem 1 lets the risk "
+            "move by over half of its range. Lower the learning rate, or certify held-out rows."
+        )
+    elif risk_bounds.upper - risk_bounds.lower >= risk.bound / 2:
+        found.append("Vacuous: the bounds on the risk span over half of its range.")
+    elif risk.coin is not None and risk_bounds.upper >= risk.coin:
+        found.append(f"Vacuous: the risk is not shown to be below a coin toss's {risk.coin:.3g}.")
+    largest_gap = 0.5 if getattr(notion, "measure", "range") == "mean_deviation" else 1.0
+    if gap.upper - gap.lower >= largest_gap / 2:
+        found.append("Vacuous: the bounds on the gap span over half of its range.")
+    return found
+
+
+def remarks(
+    subject: Subject, risk: Risk, risk_bounds: Interval, cells: list[Cell], rule: str, method: str
+) -> list[str]:
+    """What else a reader needs in order not to misread the bounds."""
+    said = [NOT_CONVERGED] if method == "boltzmann" and not subject.converged else []
+    said += [
+        f"The {cell.metric} of {cell.group!r} has no rows to count, so it may be anything. Leave "
+        "the group out with exclude= to bound the others' gap."
+        for cell in cells
+        if not cell.n
+    ]
+    if risk.constant is None:
+        return [*said, f"The risk is the mean of {subject.loss!r}."]
+    if risk.is_count and risk.bound == 1:
+        said.append("The risk is the share of wrong decisions.")
+    else:
+        said.append("The risk is the mean cost of wrong decisions, at the costs of the loss.")
+    if risk_bounds.upper >= risk.constant:
+        said.append(f"It is not shown to be below a constant decision's {risk.constant:.3g}.")
+    if rule == "randomized":
+        said.append("The bounds say nothing about the vote's gap, or about one draw's.")
+    if subject.constraints and subject.set_aside is not None and method != "holdout":
+        said.append(
+            "The set was built on the rows set aside, so its tolerance was promised there only. "
+            "The gap's estimate is what was reached on the certified rows."
+        )
+    return said

@@ -1,0 +1,156 @@
+"""Which route a request means, and the refusal of every request whose bound would not hold."""
+
+from __future__ import annotations
+
+import math
+from typing import Any
+
+import numpy as np
+
+from fairbayes import _checks
+from fairbayes._certify.subject import Subject
+from fairbayes._notions import FalsePositiveRateParity, Penalty, RateParity
+from fairbayes._rows import Rows
+from fairbayes._tables.cells import listed
+from fairbayes.errors import CertificateError, TrainingDataError
+from fairbayes.losses import Loss
+
+_HOLD_OUT = "pass held-out rows, as in fit.certify(test)"
+_PARTICLES = 'refit with model.sample(method="particles")'
+
+
+def choose_method(subject: Subject, has_held_out: bool, method: Any) -> str:
+    """The route that was asked for, or the one that the fit allows."""
+    if method is None:
+        if has_held_out:
+            return "holdout"
+        return "boltzmann" if subject.log_evidence is None else "particles"
+    _checks.choice("method", method, ("holdout", "particles", "boltzmann"))
+    if method == "holdout" and not has_held_out:
+        raise CertificateError(f'method="holdout" needs rows that the fit never saw: {_HOLD_OUT}.')
+    if method != "holdout" and has_held_out:
+        raise CertificateError(
+            f"method={method!r} is evaluated on the training rows, and takes no data. Leave the "
+            'data out, or pass method="holdout".'
+        )
+    return method
+
+
+def choose_rule(method: str, rule: Any) -> str:
+    """The predictor that was asked for, if the route can cover it."""
+    if rule is None:
+        return "vote" if method == "holdout" else "randomized"
+    if _checks.choice("rule", rule, ("vote", "randomized", "posterior")) == "posterior":
+        raise CertificateError(
+            'No certificate covers one unknown draw. Pass rule="randomized", or "vote" with '
+            'held-out rows; fit.audit(test, rule="posterior") gives credible intervals.'
+        )
+    if rule == "vote" and method != "holdout":
+        raise CertificateError(
+            "A PAC-Bayes bound covers the randomised classifier, and says nothing about the "
+            f'vote\'s gap. Pass rule="randomized"; or, for the vote, {_HOLD_OUT}.'
+        )
+    return rule
+
+
+def choose_notion(subject: Subject, notion: Any) -> RateParity | Penalty | None:
+    """Whose gap is bounded: by default the fit's own notion, or else the false positive rate."""
+    if subject.loss.task == "regression":
+        if notion is not None:
+            raise CertificateError(
+                f"A regression's certificate bounds its risk, and cannot bound {notion!r}. Leave "
+                "the notion out; fit.audit(test) gives credible intervals for the groups' means."
+            )
+        return None
+    if notion is None:
+        own = [one for one in subject.constraints if isinstance(one, RateParity)]
+        penalised = [] if subject.penalty is None else [subject.penalty.notion]
+        return [*own, *penalised, FalsePositiveRateParity()][0]
+    if not isinstance(notion, RateParity | Penalty):
+        raise CertificateError(
+            f"A certificate bounds the gap in a classifier's rates, which {notion!r} does not "
+            "name. Pass one notion, such as fb.FalsePositiveRateParity()."
+        )
+    return notion
+
+
+def loss_bound(loss: Loss) -> float | None:
+    """B, for a loss that declares that it lies in [0, B]."""
+    bound = loss.upper_bound
+    if bound is None or bound == math.inf:
+        return None
+    return _checks.positive(f"{type(loss).__name__}.upper_bound", bound)
+
+
+def check_loss(subject: Subject, method: str) -> None:
+    """Refuse a loss that the route needs bounded."""
+    if loss_bound(subject.loss) is not None:
+        return
+    if subject.loss.task == "regression":
+        raise CertificateError(
+            f"A certificate needs a bounded loss, and {subject.loss!r} has no upper bound. Use "
+            "fit.audit(test) for credible intervals, or fit a clipped loss of your own that "
+            "declares its upper_bound."
+        )
+    if method == "boltzmann":
+        raise CertificateError(
+            f"Theorems 2 and 4 need a bounded training loss, and {subject.loss!r} has no upper "
+            f"bound. To bound this model's 0-1 error, {_HOLD_OUT}, or {_PARTICLES}; or fit "
+            'loss="zero_one".'
+        )
+
+
+def check_rows(rows: Rows) -> None:
+    """Refuse rows that are not a sample."""
+    if (rows.weights % 1).any():
+        raise CertificateError(
+            "A certificate counts independent rows, so its weights must be whole numbers, each "
+            f"the times that its row occurs; one is {rows.weights[np.argmax(rows.weights % 1)]:g}. "
+            "Certify held-out rows that need no weights."
+        )
+    if not rows.n:
+        raise CertificateError("There are no rows to certify on. Pass some, with weights above 0.")
+
+
+def training_rows(subject: Subject, method: str, n_candidates: int) -> tuple[Rows, Rows]:
+    """The rows fitted and the rows certified, if a bound without held-out rows holds on them."""
+    if method == "particles" and (subject.log_evidence is None or subject.energy is None):
+        raise CertificateError(
+            "The particle certificate needs an unbiased estimate of the normalising constant, "
+            f"which Markov chains do not give. To get one, {_PARTICLES}; or {_HOLD_OUT}."
+        )
+    if subject.learned_map:
+        raise CertificateError(
+            "The projection's set or norm was built on the rows that would be certified, so no "
+            f"PAC-Bayes bound holds on them. Either {_HOLD_OUT}, or refit with Model(..., "
+            "split=0.2), which builds both on rows set aside."
+        )
+    if subject.learned_features:
+        raise CertificateError(
+            "A PAC-Bayes prior may not depend on the certified rows, but the design learned from "
+            f"them: {listed(subject.learned_features)}. Refit with Model(..., split=0.2), or with "
+            f"fixed standardize={{column: (centre, scale)}}, knots and levels; or {_HOLD_OUT}."
+        )
+    if not subject.proper_prior:
+        raise CertificateError(
+            f"A PAC-Bayes bound needs a prior that integrates to 1. Refit with one, or {_HOLD_OUT}."
+        )
+    if subject.fitted is None:
+        raise TrainingDataError(
+            f"method={method!r} is evaluated on the training rows, which a saved fit does not "
+            f"hold. Load it with fb.load(path, data=train), or {_HOLD_OUT}."
+        )
+    fitted = subject.fitted
+    certified = fitted if subject.certified is None else subject.certified
+    if method == "boltzmann" and certified.n != fitted.n:
+        raise CertificateError(
+            "Theorems 2 and 4 need a posterior fitted on the certified rows alone, and this one "
+            'also used the rows set aside. Pass method="particles", or refit with method="mcmc".'
+        )
+    if method == "boltzmann" and subject.rate_tuned and n_candidates == 1:
+        raise CertificateError(
+            "Theorems 2 and 4 need gamma fixed in advance, but this learning rate was tuned on the "
+            "training rows. Pass n_candidates=, the number of rates tried, to pay for the choice "
+            f"with a union bound; or {_PARTICLES}, which allows any rate; or {_HOLD_OUT}."
+        )
+    return fitted, certified

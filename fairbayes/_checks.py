@@ -7,6 +7,8 @@ from collections.abc import Collection
 from numbers import Integral, Real
 from typing import Any
 
+import numpy as np
+
 from fairbayes.errors import ParameterError
 
 
@@ -42,3 +44,18 @@ def choice(name: str, value: Any, options: Collection[str]) -> str:
         listed = ", ".join(repr(option) for option in options)
         raise ParameterError(f"{name} is {value!r}. Pass one of {listed}.")
     return value
+
+
+def generator(random_seed: Any) -> np.random.Generator:
+    """A generator that can spawn others, from a seed, a generator or None."""
+    if isinstance(random_seed, np.random.RandomState):
+        random_seed = random_seed.randint(2**31, size=4)
+    elif isinstance(random_seed, np.random.Generator):
+        random_seed = random_seed.integers(2**63, size=4)
+    try:
+        return np.random.default_rng(random_seed)
+    except (TypeError, ValueError):
+        raise ParameterError(
+            f"random_seed is {random_seed!r}. Pass a whole number of 0 or more, a "
+            "numpy.random.Generator, or None."
+        ) from None

@@ -30,3 +30,21 @@ def groups_of(idata: Any) -> dict[str, xr.Dataset]:
     if hasattr(idata, "children"):
         return {name: node.to_dataset() for name, node in idata.children.items()}
     return {name: idata[name] for name in idata.groups()}
+
+
+def reports_tuning() -> bool:
+    """Whether a step must say in its statistics that it is tuning, as PyMC 5 expects."""
+    return version("pymc").startswith("5.")
+
+
+class ChainHooks:
+    """Routes both stacks' per-chain hook of a step method to ``begin_chain``."""
+
+    def begin_chain(self, rng: Any) -> None:
+        raise NotImplementedError
+
+    def set_rng(self, rng: Any) -> None:
+        self.begin_chain(rng)
+
+    def setup_chain(self, rng: Any, tune: int, draws: int) -> None:
+        self.begin_chain(rng)

@@ -1,0 +1,1 @@
+"""Compiled sampling kernels: arrays in, arrays out, the random generator passed in."""

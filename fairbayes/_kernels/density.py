@@ -1,0 +1,141 @@
+"""The density base(z) * exp(-rate * energy(z)) that every move targets, in one of three charts.
+
+FLAT    theta = lift @ (1, z). The built-in base is N(0, I) in z.
+SPHERE  theta = lift @ unit(z), the stereographic map. A scale-free loss leaves the radius of a
+        centred Gaussian prior independent of the direction, so the radius is drawn afterwards.
+POLAR   as SPHERE, with ln radius as a last coordinate, for a scale-free loss under another prior.
+
+A hook is a Python function that the kernels call for whatever they cannot compute themselves.
+It supplies any base but the built-in one, and any energy beyond the table's.
+"""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+import numpy as np
+
+from fairbayes._kernels import scratch as places
+from fairbayes._kernels.gap import Gap, gap_energy
+from fairbayes._kernels.jit import call_address, kernel, multiply, part, squared_norm
+from fairbayes._kernels.scratch import Scratch
+from fairbayes._kernels.screen import Screen, screen_energy, screen_prefix
+from fairbayes._kernels.table import Table, table_energy, table_gradient
+
+FLAT, SPHERE, POLAR = range(3)
+VALUE, GRADIENT = range(2)  # what a hook is asked for
+
+
+class Density(NamedTuple):
+    chart: int
+    lift: np.ndarray
+    table: Table
+    screen: Screen
+    gap: Gap
+    hook_cost: float  # modelled nanoseconds a call; 0 without a hook
+    gaussian: bool  # whether the base is the built-in one
+
+
+@part
+def _place(density: Density, z: np.ndarray, scratch: Scratch) -> float:
+    """Set ``scratch.theta`` (at radius 1 on a sphere), and return the chart's own log density."""
+    lifted, m = scratch.lifted, density.lift.shape[1] - 1
+    square = squared_norm(z, m)
+    if density.chart == FLAT:
+        lifted[0], stretch = 1.0, 1.0
+        log_base = -0.5 * square if density.gaussian else 0.0
+    else:
+        stretch = 2.0 / (1.0 + square)
+        lifted[0] = stretch - 1.0
+        log_base = m * np.log(stretch)
+    for j in range(m):
+        lifted[j + 1] = stretch * z[j]
+    multiply(density.lift, lifted, scratch.theta)
+    scratch.message[places.RADIUS] = 1.0
+    if density.chart == POLAR:
+        scratch.message[places.RADIUS] = np.exp(z[m])
+        log_base += (m + 1) * z[m]
+    return log_base
+
+
+@part
+def _ask_hook(density: Density, question: int, scratch: Scratch) -> None:
+    scratch.message[places.ANSWERED] = 0.0
+    if not scratch.status[places.STOP]:
+        call_address(scratch.status[places.HOOK], question)
+    if not scratch.message[places.ANSWERED]:  # it raised; the caller raises that again
+        scratch.status[places.STOP] = 1
+    scratch.work[0] += density.hook_cost * (1.0 + question)
+
+
+@part
+def evaluate(density: Density, z: np.ndarray, scratch: Scratch) -> tuple[float, float]:
+    """ln base(z) and energy(z)."""
+    log_base, energy = _place(density, z, scratch), 0.0
+    scratch.work[0] += 250.0 + 1.5 * density.lift.size
+    if density.hook_cost:
+        _ask_hook(density, VALUE, scratch)
+        log_base += scratch.message[places.LOG_BASE]
+        energy = scratch.message[places.ENERGY]
+    if not log_base > -np.inf:
+        return -np.inf, 0.0
+    if len(density.table.y) == 0:
+        return log_base, energy
+    prefix = screen_prefix(density.screen, scratch) if density.screen.cost else -1
+    if prefix >= 0 and prefix * density.screen.cost < density.table.cost:
+        energy += screen_energy(density.screen, prefix, scratch)
+    else:
+        energy += table_energy(density.table, scratch)
+    if density.gap.scale:
+        energy += gap_energy(density.gap, scratch.positives, scratch.rates)
+    return log_base, energy
+
+
+@part
+def force(
+    density: Density, z: np.ndarray, rate: float, width: float, scratch: Scratch, out: np.ndarray
+) -> None:
+    """The gradient in z of a smooth stand-in for the log density. It only steers proposals."""
+    _place(density, z, scratch)
+    d, m = density.lift.shape[0], density.lift.shape[1] - 1
+    gradient, lifted = scratch.gradient, scratch.lifted
+    scratch.work[0] += 250.0 + 3.0 * density.lift.size
+    table_gradient(density.table, width, scratch)
+    for i in range(d):
+        gradient[i] *= -rate
+    if density.hook_cost:
+        scratch.message[places.RATE] = rate
+        scratch.message[places.ENERGY] = width
+        _ask_hook(density, GRADIENT, scratch)
+        outward = 0.0
+        for i in range(d):
+            pull = scratch.message[places.RADIUS] * scratch.hook_gradient[i]
+            gradient[i] += pull
+            outward += pull * scratch.theta[i]
+        if density.chart == POLAR:
+            out[m] = outward + m + 1
+    for j in range(m + 1):
+        lifted[j] = 0.0
+    for i in range(d):
+        for j in range(m + 1):
+            lifted[j] += density.lift[i, j] * gradient[i]
+    if density.chart == FLAT:
+        for j in range(m):
+            out[j] = lifted[j + 1] - (z[j] if density.gaussian else 0.0)
+        return
+    stretch = 2.0 / (1.0 + squared_norm(z, m))
+    along = lifted[0]
+    for j in range(m):
+        along += lifted[j + 1] * z[j]
+    for j in range(m):
+        out[j] = stretch * (lifted[j + 1] - (stretch * along + m) * z[j])
+
+
+@kernel
+def evaluate_states(density: Density, states: np.ndarray, scratch: Scratch) -> None:
+    """Fill in states. A state is a row: the point z, then ln base, then the energy."""
+    m = states.shape[1] - 2
+    for i in range(len(states)):
+        if scratch.status[places.STOP]:
+            return
+        states[i, m], states[i, m + 1] = evaluate(density, states[i], scratch)

@@ -1,0 +1,117 @@
+"""How kernels are compiled and cached, and the few machine-level operations that they need."""
+
+from __future__ import annotations
+
+import hashlib
+import math
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import numba
+import numpy as np
+from llvmlite import ir
+from numba import types
+from numba.extending import intrinsic
+
+# Sums may be reordered, so that they vectorise; infinities and NaN keep their meaning.
+_OPTIONS = {"fastmath": {"reassoc", "contract", "nsz"}, "error_model": "numpy"}
+_DIGEST = hashlib.sha256(
+    b"".join(path.read_bytes() for path in sorted(Path(__file__).parent.glob("*.py")))
+).hexdigest()[:10]
+
+# A part allocates nothing, so it can skip reference counts, which would cost more than its work.
+part: Callable[[Any], Any] = numba.njit(
+    _nrt=False, no_cpython_wrapper=True, no_cfunc_wrapper=True, **_OPTIONS
+)
+inline: Callable[[Any], Any] = numba.njit(inline="always", **_OPTIONS)
+
+
+def kernel(function: Any) -> Any:
+    """Compile an entry point that releases the GIL and is cached between processes."""
+    # numba's cache only watches the entry point's own file. The name makes it watch them all.
+    function.__qualname__ += f"_{_DIGEST}"
+    try:
+        return numba.njit(nogil=True, cache=True, **_OPTIONS)(function)
+    except RuntimeError:  # neither the package nor the user's cache folder can be written
+        return numba.njit(nogil=True, **_OPTIONS)(function)
+
+
+@intrinsic
+def call_address(context: Any, address: Any, argument: Any) -> Any:
+    """Call ``void f(int64)`` at an address. Unlike a function argument, this can be cached."""
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        pointer = ir.FunctionType(ir.VoidType(), [ir.IntType(64)]).as_pointer()
+        builder.call(builder.inttoptr(arguments[0], pointer), [arguments[1]])
+        return context.get_dummy_value()
+
+    return types.void(types.int64, types.int64), generate
+
+
+@intrinsic
+def _power_of_two(context: Any, exponent: Any) -> Any:
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        wide = ir.IntType(64)
+        whole = builder.sext(builder.fptosi(arguments[0], ir.IntType(32)), wide)
+        return builder.bitcast(
+            builder.shl(builder.add(whole, wide(1023)), wide(52)), ir.DoubleType()
+        )
+
+    return types.float64(types.float64), generate
+
+
+def _polynomial(coefficients: list[float]) -> Any:
+    """A compiled polynomial, lowest power first, as straight-line code that vectorises."""
+
+    @intrinsic
+    def evaluate(context: Any, x: Any) -> Any:
+        def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+            double = ir.DoubleType()
+            total = double(coefficients[-1])
+            for coefficient in coefficients[-2::-1]:
+                product = builder.fmul(total, arguments[0], flags=("contract",))
+                total = builder.fadd(product, double(coefficient), flags=("contract",))
+            return total
+
+        return types.float64(types.float64), generate
+
+    return evaluate
+
+
+_exp_series = _polynomial([1 / math.factorial(k) for k in range(13)])
+_atanh_series = _polynomial([1 / (2 * k + 1) for k in range(15)])
+
+
+@inline
+def exp(x: float) -> float:
+    """exp(x) to about 1e-14 for |x| <= 700, and its value there beyond; libm's is not vectorised."""
+    x = x if x > -700.0 else -700.0
+    x = x if x < 700.0 else 700.0
+    k = np.rint(x * 1.4426950408889634)
+    return _exp_series(x - k * 0.6931471805599453) * _power_of_two(k)
+
+
+@inline
+def log1p(x: float) -> float:
+    """ln(1 + x) to about 1e-15, for x in [0, 1]."""
+    s = x / (2.0 + x)
+    return 2.0 * s * _atanh_series(s * s)
+
+
+@inline
+def multiply(matrix: Any, vector: Any, out: Any) -> None:
+    """out = matrix @ vector, without the call into BLAS that small sizes cannot repay."""
+    for i in range(matrix.shape[0]):
+        total = 0.0
+        for j in range(matrix.shape[1]):
+            total += matrix[i, j] * vector[j]
+        out[i] = total
+
+
+@inline
+def squared_norm(vector: Any, size: int) -> float:
+    total = 0.0
+    for j in range(size):
+        total += vector[j] * vector[j]
+    return total

@@ -1,0 +1,161 @@
+"""Metropolis-Hastings moves. Each leaves the density exactly invariant, however it is tuned.
+
+A rung carries a Gaussian that roughly fits its density; moves work in that Gaussian's whitened
+coordinates x. A rotation turns x towards fresh noise, which is exact Hamiltonian flow for the
+Gaussian. Kicks along the way add the force that the Gaussian misses (split Hamiltonian Monte Carlo).
+"""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+import numpy as np
+
+from fairbayes._kernels.density import Density, evaluate, force
+from fairbayes._kernels.jit import multiply, part, squared_norm
+from fairbayes._kernels.scratch import Scratch
+
+WALK, COORDINATE, HEAVY, ROTATE = range(4)
+_QUARTER = np.pi / 2
+# kind, size (a step or an angle), kicks
+MENU = np.array(
+    [
+        (WALK, 1.0, 0),
+        (WALK, 0.3, 0),
+        (WALK, 0.07, 0),
+        (COORDINATE, 1.0, 0),
+        (HEAVY, _QUARTER, 0),
+        (HEAVY, 0.5, 0),
+        (ROTATE, _QUARTER, 0),
+        (ROTATE, 0.6, 0),
+        (ROTATE, _QUARTER, 1),
+        (ROTATE, _QUARTER, 2),
+        (ROTATE, _QUARTER, 4),
+        (ROTATE, _QUARTER, 8),
+        (ROTATE, _QUARTER, 20),
+        (ROTATE, 0.2, 8),
+    ]
+)
+TRIES, WORK, JUMP, ACCEPTED = range(4)  # what a tally holds for each move
+_DEGREES = 5.0  # of the Student t behind heavy-tailed rotations
+
+
+class Ladder(NamedTuple):
+    """The tuning of each rung; the first axis is the rung."""
+
+    rates: np.ndarray
+    means: np.ndarray
+    roots: np.ndarray  # z = mean + root @ x
+    inverses: np.ndarray
+    widths: np.ndarray  # how far a 0-1 step is blurred for the force
+    cumulative: np.ndarray  # the moves' probabilities, summed along the menu
+
+
+@part
+def move(
+    density: Density,
+    ladder: Ladder,
+    rung: int,
+    state: np.ndarray,
+    rng: np.random.Generator,
+    scratch: Scratch,
+    tally: np.ndarray,
+) -> None:
+    """Update ``state`` in place by one move, picked at random, and add it to ``tally``."""
+    m = len(state) - 2
+    z, x, start, noise = (
+        scratch.vectors[0],
+        scratch.vectors[1],
+        scratch.vectors[2],
+        scratch.vectors[3],
+    )
+    mean, root = ladder.means[rung], ladder.roots[rung]
+    pick, choice, work = rng.random(), 0, scratch.work[0]
+    while choice < len(MENU) - 1 and pick >= ladder.cumulative[rung, choice]:
+        choice += 1
+    kind, size, kicks = int(MENU[choice, 0]), MENU[choice, 1], int(MENU[choice, 2])
+
+    # 1. Propose x, with ln q(back) - ln q(forth) in `correction`.
+    for j in range(m):
+        z[j] = state[j] - mean[j]
+        noise[j] = rng.standard_normal()
+    multiply(ladder.inverses[rung], z, start)
+    correction = 0.0
+    if kind == WALK:
+        step = size * (0.5 + rng.random()) * 2.4 / np.sqrt(m)
+        for j in range(m):
+            x[j] = start[j] + step * noise[j]
+    elif kind == COORDINATE:
+        along = int(rng.random() * m)
+        step = 3.0 * noise[0] * np.exp(-2.0 * rng.random())
+        length = np.sqrt(squared_norm(ladder.inverses[rung, :, along], m))
+        for j in range(m):
+            x[j] = start[j] + step * ladder.inverses[rung, j, along] / length
+    elif kind == HEAVY:
+        # The t is a Gaussian of random variance: draw that variance given x, then rotate.
+        before = _DEGREES + squared_norm(start, m)
+        spread = np.sqrt(0.5 * before / rng.standard_gamma(0.5 * (_DEGREES + m)))
+        keep, fresh = np.cos(size), np.sin(size) * spread
+        for j in range(m):
+            x[j] = keep * start[j] + fresh * noise[j]
+        correction = 0.5 * (_DEGREES + m) * np.log((_DEGREES + squared_norm(x, m)) / before)
+    else:
+        for j in range(m):
+            x[j] = start[j]
+        correction = 0.5 * squared_norm(noise, m)
+        if kicks:
+            _trajectory(density, ladder, rung, size * (0.85 + 0.3 * rng.random()), kicks, scratch)
+        else:
+            _rotate(x, noise, size)
+        correction -= 0.5 * squared_norm(noise, m)
+
+    # 2. Accept or reject on the real density. NaN fails the comparison, and so is rejected.
+    multiply(root, x, z)
+    jump = 0.0
+    for j in range(m):
+        z[j] += mean[j]
+        jump += (x[j] - start[j]) ** 2
+    if jump < np.inf:
+        log_base, energy = evaluate(density, z, scratch)
+        gain = log_base - state[m] - ladder.rates[rung] * (energy - state[m + 1]) + correction
+        if gain > -rng.standard_exponential():
+            for j in range(m):
+                state[j] = z[j]
+            state[m], state[m + 1] = log_base, energy
+            tally[choice, JUMP] += min(jump / (2 * m), 2.0)
+            tally[choice, ACCEPTED] += 1.0
+    tally[choice, TRIES] += 1.0
+    tally[choice, WORK] += scratch.work[0] - work
+
+
+@part
+def _rotate(x: np.ndarray, momentum: np.ndarray, angle: float) -> None:
+    cos, sin = np.cos(angle), np.sin(angle)
+    for j in range(len(x)):
+        x[j], momentum[j] = cos * x[j] + sin * momentum[j], cos * momentum[j] - sin * x[j]
+
+
+@part
+def _trajectory(
+    density: Density, ladder: Ladder, rung: int, angle: float, kicks: int, scratch: Scratch
+) -> None:
+    """Half a rotation, a kick, half a rotation, repeated: reversible and volume-preserving."""
+    z, x, momentum, pull = (
+        scratch.vectors[0],
+        scratch.vectors[1],
+        scratch.vectors[3],
+        scratch.vectors[4],
+    )
+    root, step = ladder.roots[rung], angle / kicks
+    for _ in range(kicks):
+        _rotate(x, momentum, 0.5 * step)
+        multiply(root, x, z)
+        for j in range(len(z)):
+            z[j] += ladder.means[rung, j]
+        force(density, z, ladder.rates[rung], ladder.widths[rung], scratch, pull)
+        for j in range(len(z)):
+            momentum[j] += step * x[j]
+        for i in range(len(z)):
+            for j in range(len(z)):
+                momentum[j] += step * root[i, j] * pull[i]
+        _rotate(x, momentum, 0.5 * step)

@@ -1,0 +1,59 @@
+"""The working memory of one thread, so that kernels allocate nothing."""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+import numpy as np
+
+BLOCK = 512  # rows at a time: their scores stay in the first-level cache
+STOP, DONE, HOOK = range(3)  # places in Scratch.status
+LOG_BASE, ENERGY, RATE, RADIUS, ANSWERED = range(5)  # places in Scratch.message
+
+
+class Scratch(NamedTuple):
+    theta: np.ndarray  # the coefficients, then a 1 for the offset
+    gradient: np.ndarray
+    lifted: np.ndarray
+    scores: np.ndarray
+    pattern_scores: np.ndarray
+    pattern_slopes: np.ndarray
+    positives: np.ndarray
+    rates: np.ndarray
+    local: np.ndarray
+    local32: np.ndarray
+    scores32: np.ndarray
+    vectors: np.ndarray  # five points, for the moves
+    work: np.ndarray  # modelled nanoseconds so far, and rows read by the screen
+    status: np.ndarray  # how other threads stop a kernel and follow it, and the hook's address
+    message: np.ndarray  # to and from the hook
+    hook_gradient: np.ndarray
+
+
+def make_scratch(d: int, size: int, patterns: int, cells: int) -> Scratch:
+    """Scratch space for ``d`` coefficients, in a chart with ``size`` coordinates."""
+
+    def zeros(length: int, dtype: type = np.float64) -> np.ndarray:
+        # The margins keep two threads' small arrays off each other's cache lines.
+        return np.zeros(length + 64, dtype)[32 : 32 + length]
+
+    theta = zeros(d + 1)
+    theta[d] = 1.0
+    return Scratch(
+        theta=theta,
+        gradient=zeros(d + 1),
+        lifted=zeros(d + 1),
+        scores=zeros(BLOCK),
+        pattern_scores=zeros(patterns),
+        pattern_slopes=zeros(patterns),
+        positives=zeros(cells),
+        rates=zeros(cells),
+        local=zeros(d + 1),
+        local32=zeros(d + 5, np.float32),
+        scores32=zeros(BLOCK, np.float32),
+        vectors=zeros(5 * size).reshape(5, size),
+        work=zeros(2),
+        status=zeros(3, np.int64),
+        message=zeros(5),
+        hook_gradient=zeros(d),
+    )

@@ -1,0 +1,222 @@
+"""Count 0-1 errors exactly while reading only the rows whose decision could have changed.
+
+Write theta = a * centre + basis @ u. Up to a positive factor and a fixed sign, a row's score is
+a * distance + normal @ u, with a unit normal and distance >= 0. The row keeps the decision that it
+has at the centre unless distance <= |u| / a, so rows are sorted by distance and a prefix is read.
+That is done in float32; a sign that rounding could change is settled in float64 from the design.
+"""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+import numpy as np
+
+from fairbayes._kernels.distinct import distinct_rows, readonly
+from fairbayes._kernels.gap import cells_of
+from fairbayes._kernels.jit import multiply, part
+from fairbayes._kernels.scratch import BLOCK, Scratch
+from fairbayes._rows import Rows
+
+_STRIDE = 32  # a prefix is a whole number of strides, so vector loops have no remainder
+_FAR = 1e30
+
+
+class Screen(NamedTuple):
+    to_local: np.ndarray  # theta to (a, u); no rows when there is no screen
+    distances: np.ndarray  # float32, ascending
+    milestones: np.ndarray  # the first distance of each stride
+    normals: np.ndarray  # float32 (a multiple of 4, rows)
+    changes: np.ndarray  # what a flip adds to the errors
+    errors: float  # at the centre
+    cell_changes: np.ndarray  # what a flip adds to its cell's positives; empty without a penalty
+    cells: np.ndarray
+    positives: np.ndarray  # by cell, at the centre
+    source: np.ndarray  # each row's place in X; -1 for padding
+    at_centre: np.ndarray  # each row's decision there
+    X: np.ndarray
+    offset: np.ndarray
+    cost: float  # modelled nanoseconds a row
+
+
+class Merged(NamedTuple):
+    """The distinct rows whose decision matters, with what a positive decision adds."""
+
+    source: np.ndarray
+    changes: np.ndarray
+    errors: float  # if every decision is negative
+    counts: np.ndarray
+    cells: np.ndarray
+    n_cells: int
+
+
+def merge_rows(rows: Rows, costs: np.ndarray, n_cells: int) -> Merged:
+    cells = cells_of(rows) if n_cells else None
+    labels = np.column_stack([rows.X[:, :0], *(v for v in (rows.offset, cells) if v is not None)])
+    first, merged = distinct_rows(rows.X, np.arange(rows.X.shape[1]), labels)
+    charged = rows.weights * costs
+    changes = np.bincount(merged, charged * (1 - 2 * rows.y))
+    errors = float(charged @ rows.y)
+    if cells is None:  # equal rows with opposite labels cancel
+        keep = changes != 0
+        return Merged(first[keep], changes[keep], errors, np.zeros(0), np.zeros(0, np.uint32), 0)
+    counts = np.bincount(merged, rows.weights)
+    return Merged(first, changes, errors, counts, cells[first].astype(np.uint32), n_cells)
+
+
+def no_screen() -> Screen:
+    single, double = np.zeros(0, np.float32), np.zeros(0)
+    return Screen(
+        *(np.zeros((0, 0)), single, single, np.zeros((0, 0), np.float32), double, 0.0, double),
+        *(np.zeros(0, np.uint32), double, np.zeros(0, np.int32), np.zeros(0, np.bool_)),
+        *(readonly(np.zeros((0, 0))), readonly(double), 0.0),
+    )
+
+
+def build_screen(rows: Rows, merged: Merged, points: np.ndarray) -> Screen:
+    """A screen that is quick near ``points``, a stack of thetas, and exact everywhere."""
+    if rows.offset is not None:
+        points = np.column_stack([points, np.ones(len(points))])
+    frame = _frame(points)
+    m, n = len(frame) - 1, len(merged.source)
+
+    def design(index: np.ndarray) -> np.ndarray:
+        block = rows.X[index]
+        return block if rows.offset is None else np.column_stack([block, rows.offset[index]])
+
+    def geometry(index: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        local = frame.T @ design(index).T
+        lengths = np.sqrt(np.einsum("ij,ij->j", local[1:], local[1:]))
+        # A row along the centre gets a finite distance, and a normal shorter than 1.
+        lengths = np.maximum(lengths, np.maximum(1e-12 * np.abs(local[0]), 1e-300))
+        return local[0] / lengths, local[1:] / lengths
+
+    chunks = [slice(start, min(start + 16384, n)) for start in range(0, n, 16384)]
+    signed, unsorted = np.empty(n), np.empty((m, n), np.float32)
+    for chunk in chunks:
+        signed[chunk], unsorted[:, chunk] = geometry(merged.source[chunk])
+    order = np.argsort(np.abs(signed).astype(np.float32), kind="stable")
+    positive = signed[order] > 0
+    sign = np.where(positive, np.float32(1), np.float32(-1))
+    padded = -(-n // _STRIDE) * _STRIDE
+    normals = np.zeros((max(4, -(-m // 4) * 4), padded), np.float32)
+    for j in range(m):
+        np.multiply(unsorted[j][order], sign, out=normals[j, :n])
+
+    def pad(values: np.ndarray, fill: float = 0) -> np.ndarray:
+        return np.concatenate([values, np.full(padded - n, fill, values.dtype)])
+
+    distances = pad(np.abs(signed[order]).astype(np.float32), _FAR)
+    changes, by_cell = merged.changes[order], merged.n_cells > 0
+    return Screen(
+        np.linalg.inv(frame),
+        distances,
+        distances[::_STRIDE].copy(),
+        normals,
+        pad(-sign * changes),
+        merged.errors + float(changes @ positive),
+        pad(-sign * merged.counts[order]) if by_cell else merged.counts,
+        pad(merged.cells[order]) if by_cell else merged.cells,
+        np.bincount(merged.cells, merged.counts * (signed > 0), merged.n_cells)
+        if by_cell
+        else np.zeros(0),
+        pad(merged.source[order], -1),
+        pad(positive),
+        readonly(rows.X),
+        readonly(np.zeros(0) if rows.offset is None else rows.offset),
+        0.2 + (0.06 if normals.nbytes < 1e6 else 0.25) * len(normals) + 1.5 * by_cell,
+    )
+
+
+def _frame(points: np.ndarray) -> np.ndarray:
+    """Columns: the points' central direction, then a basis of their spread around it."""
+    units = points / np.maximum(np.linalg.norm(points, axis=1, keepdims=True), 1e-300)
+    axes = np.linalg.qr(units.mean(axis=0)[:, None], mode="complete")[0]
+    if axes[:, 0] @ units.mean(axis=0) < 0:
+        axes = -axes
+    across = units @ axes[:, 1:]
+    variances, directions = np.linalg.eigh(across.T @ across / len(units))
+    # The floor bounds the frame's condition number, and so the float64 error of (a, u).
+    spreads = np.sqrt(np.maximum(variances, 1e-10))
+    return np.column_stack([axes[:, 0], axes[:, 1:] @ directions * spreads])
+
+
+@part
+def screen_prefix(screen: Screen, scratch: Scratch) -> int:
+    """How many rows could flip at ``scratch.theta``. Leaves (a, u) / |u| in ``scratch.local32``."""
+    local, size = scratch.local, screen.to_local.shape[0]
+    multiply(screen.to_local, scratch.theta, local)
+    length = 0.0
+    for j in range(1, size):
+        length += local[j] * local[j]
+    scale = 1.0 / max(np.sqrt(length), 1e-6 * abs(local[0]), 1e-300)
+    for j in range(size):
+        scratch.local32[j] = local[j] * scale
+    if not local[0] > 0.0:
+        return len(screen.distances)
+    reach = 1.001 / (local[0] * scale)
+    low, count = 0, len(screen.milestones)
+    while count > 1:
+        half = count // 2
+        low += half * (screen.milestones[low + half] <= reach)
+        count -= half
+    return min((low + 1) * _STRIDE, len(screen.distances))
+
+
+@part
+def screen_energy(screen: Screen, prefix: int, scratch: Scratch) -> float:
+    """The summed 0-1 loss. With a penalty it also fills ``scratch.positives``."""
+    u, normals, m = scratch.local32, screen.normals, screen.normals.shape[0]
+    # Near a sign change every term is at most 1, so this bounds the float32 error with room to spare.
+    doubt = np.float32(4e-7 * (m + 4))
+    for cell in range(len(screen.positives)):
+        scratch.positives[cell] = screen.positives[cell]
+    total = screen.errors
+    for start in range(0, prefix, BLOCK):
+        stop = min(start + BLOCK, prefix)
+        scores, changes = scratch.scores32[: stop - start], screen.changes[start:stop]
+        earlier, factor = screen.distances[start:stop], u[0]
+        for j in range(0, m, 4):
+            a, b = normals[j, start:stop], normals[j + 1, start:stop]
+            c, d = normals[j + 2, start:stop], normals[j + 3, start:stop]
+            ua, ub, uc, ud = u[j + 1], u[j + 2], u[j + 3], u[j + 4]
+            if j == 0:
+                for i in range(len(scores)):
+                    scores[i] = earlier[i] * factor + a[i] * ua + b[i] * ub + c[i] * uc + d[i] * ud
+            else:
+                for i in range(len(scores)):
+                    scores[i] += a[i] * ua + b[i] * ub + c[i] * uc + d[i] * ud
+        added, doubtful = _sum_flips(scores, changes, doubt)
+        if doubtful:
+            _settle(screen, scratch.theta, start, scores, doubt)
+            added, doubtful = _sum_flips(scores, changes, doubt)
+        total += added
+        cells, cell_changes = screen.cells[start:stop], screen.cell_changes[start:stop]
+        for i in range(len(cells)):
+            scratch.positives[cells[i]] += cell_changes[i] * (scores[i] < 0.0)
+    scratch.work[0] += 40.0 + screen.cost * prefix
+    scratch.work[1] += prefix
+    return total
+
+
+@part
+def _sum_flips(scores: np.ndarray, changes: np.ndarray, doubt: np.float32) -> tuple[float, bool]:
+    added, doubtful = 0.0, False
+    for i in range(len(scores)):
+        change = changes[i]
+        added += change if scores[i] < np.float32(0.0) else 0.0
+        doubtful |= abs(scores[i]) <= doubt
+    return added, doubtful
+
+
+@part
+def _settle(
+    screen: Screen, theta: np.ndarray, start: int, scores: np.ndarray, doubt: np.float32
+) -> None:
+    for i in range(len(scores)):
+        row = screen.source[start + i]
+        if abs(scores[i]) <= doubt and row >= 0:
+            score = screen.offset[row] if len(screen.offset) else 0.0
+            for j in range(screen.X.shape[1]):
+                score += screen.X[row, j] * theta[j]
+            scores[i] = 1.0 if (score > 0.0) == screen.at_centre[start + i] else -1.0

@@ -1,0 +1,287 @@
+"""The sum of a built-in loss over all rows, and its gradient, in float64.
+
+Equal rows are merged. Columns with two values (the intercept, and the dummies of categories) take
+few joint patterns, so each pattern is scored once and only the other columns are read row by row.
+"""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+import numpy as np
+from scipy.special import xlogy
+
+from fairbayes import losses
+from fairbayes._kernels.distinct import distinct_rows
+from fairbayes._kernels.gap import cells_of
+from fairbayes._kernels.jit import exp, log1p, part
+from fairbayes._kernels.scratch import BLOCK, Scratch
+from fairbayes._rows import Rows
+
+ZERO_ONE, LOGISTIC, HINGE, PINBALL, HUBER, POISSON = range(6)
+
+
+class Table(NamedTuple):
+    kind: int
+    shape: float  # the pinball's quantile, or Huber's delta
+    constant: float  # the part of the summed loss that no coefficient changes
+    columns: np.ndarray  # which coefficient each row of `dense` multiplies
+    dense: np.ndarray  # (columns, rows)
+    usual: np.ndarray  # the commoner value of each two-valued column; 0 for a dense one
+    pattern: np.ndarray  # each row's pattern
+    starts: np.ndarray  # the patterns' departures from `usual`, as a CSR matrix
+    indices: np.ndarray
+    values: np.ndarray
+    y: np.ndarray
+    weights: np.ndarray  # frequency times cost
+    counts: np.ndarray  # frequency; with `cells`, empty unless there is a penalty
+    cells: np.ndarray
+    cost: float  # rough nanoseconds a pass. Modelled, since a timing would break seeding.
+
+
+def no_table() -> Table:
+    floats, indices = np.zeros(0), np.zeros(0, np.uint32)
+    return Table(
+        *(ZERO_ONE, 0.0, 0.0, np.zeros(0, np.int64), np.zeros((0, 0)), floats, indices),
+        *(np.zeros(1, np.uint32), indices, floats, floats, floats, floats, indices, 0.0),
+    )
+
+
+def build_table(rows: Rows, loss: losses.Loss, by_cell: bool) -> Table:
+    """An offset is one more dense column, whose coefficient is the 1 that follows theta."""
+    X, d = rows.X, rows.X.shape[1]
+    cells = cells_of(rows) if by_cell else None
+    labels = np.column_stack([v for v in (rows.y, rows.offset, cells) if v is not None])
+    first, merged = distinct_rows(X, np.arange(d), labels)
+    counts = np.bincount(merged, rows.weights)
+    first, counts = first[counts > 0], counts[counts > 0]
+
+    paired, usual, pattern, departures = _patterns(X)
+    columns = np.setdiff1d(np.arange(d), paired)
+    dense = np.empty((len(columns) + (rows.offset is not None), len(first)))
+    for start in range(0, len(first), 4096):
+        dense[: len(columns), start : start + 4096] = X[first[start : start + 4096]].T[columns]
+    if rows.offset is not None:
+        dense[-1], columns = rows.offset[first], np.append(columns, d)
+    owners, places = np.nonzero(departures)
+
+    y = rows.y[first].astype(np.float64)
+    kind, shape, factor = _describe(loss, y)
+    weights = counts * factor
+    per_row = 0.4 * len(dense) + (4.0 if kind in (LOGISTIC, POISSON) else 1.5) + 2.0 * by_cell
+    return Table(
+        kind,
+        shape,
+        float(weights @ (xlogy(y, y) - y)) if kind == POISSON else 0.0,
+        columns.astype(np.int64),
+        dense,
+        usual,
+        pattern[first].astype(np.uint32),
+        np.searchsorted(owners, np.arange(len(departures) + 1)).astype(np.uint32),
+        paired[places].astype(np.uint32),
+        departures[owners, places],
+        y,
+        weights,
+        counts if by_cell else np.zeros(0),
+        np.zeros(0, np.uint32) if cells is None else cells[first].astype(np.uint32),
+        60.0 + per_row * len(first) + 1.5 * len(owners) + 3.0 * len(departures),
+    )
+
+
+def _patterns(X: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]:
+    # A sample picks the columns. A wrong pick costs time, never accuracy.
+    sample = np.sort(X[:: max(1, len(X) // 512)], axis=0)
+    paired = np.flatnonzero(((sample == sample[0]) | (sample == sample[-1])).all(axis=0))
+    first, pattern = distinct_rows(X, paired, np.zeros((len(X), 0)))
+    middle = sample[len(sample) // 2]
+    if (
+        len(first) * (2 + (sample != middle)[:, paired].sum(axis=1).mean())
+        > len(X) * len(paired) / 3
+    ):
+        paired, first, pattern = paired[:0], first[:1], np.zeros_like(pattern)
+    usual = np.zeros(X.shape[1])
+    usual[paired] = middle[paired]
+    return paired, usual, pattern, X[np.ix_(first, paired)] - usual[paired]
+
+
+def _describe(loss: losses.Loss, y: np.ndarray) -> tuple[int, float, np.ndarray | float]:
+    """The loss as one of the kernel's kinds, its shape parameter, and a factor for each row."""
+    match loss:
+        case losses.ZeroOne():
+            return ZERO_ONE, 0.0, loss._cost(y)
+        case losses.Logistic():
+            return LOGISTIC, 0.0, loss._cost(y)
+        case losses.Hinge():
+            return HINGE, 0.0, loss._cost(y)
+        case losses.Absolute():
+            return PINBALL, 0.5, 2.0
+        case losses.Pinball():
+            return PINBALL, loss.quantile, 1.0
+        case losses.Squared():
+            return HUBER, np.inf, 2.0
+        case losses.Huber():
+            return HUBER, loss.delta, 1.0
+        case losses.Poisson():
+            return POISSON, 0.0, 2.0
+    raise TypeError(f"{loss!r} has no compiled kernel.")
+
+
+@part
+def table_energy(table: Table, scratch: Scratch) -> float:
+    """The summed loss at ``scratch.theta``. With a penalty it also fills ``scratch.positives``."""
+    _score_patterns(table, scratch)
+    for cell in range(len(scratch.positives)):
+        scratch.positives[cell] = 0.0
+    total = table.constant
+    for start in range(0, len(table.y), BLOCK):
+        stop = min(start + BLOCK, len(table.y))
+        scores = scratch.scores[: stop - start]
+        _score_rows(table, scratch, start, scores)
+        total += _sum_losses(
+            table.kind, table.shape, scores, table.y[start:stop], table.weights[start:stop]
+        )
+        cells, counts = table.cells[start:stop], table.counts[start:stop]
+        for i in range(len(cells)):
+            scratch.positives[cells[i]] += counts[i] * (scores[i] > 0.0)
+    scratch.work[0] += table.cost
+    return total
+
+
+@part
+def table_gradient(table: Table, width: float, scratch: Scratch) -> None:
+    """Put the summed loss's gradient in ``scratch.gradient``; a 0-1 step is blurred by ``width``."""
+    gradient, sums = scratch.gradient, scratch.pattern_slopes
+    _score_patterns(table, scratch)
+    for j in range(len(gradient)):
+        gradient[j] = 0.0
+    for p in range(len(sums)):
+        sums[p] = 0.0
+    for start in range(0, len(table.y), BLOCK):
+        stop = min(start + BLOCK, len(table.y))
+        slopes = scratch.scores[: stop - start]
+        _score_rows(table, scratch, start, slopes)
+        shape = 1.0 / width if table.kind == ZERO_ONE else table.shape
+        _turn_to_slopes(table.kind, shape, slopes, table.y[start:stop], table.weights[start:stop])
+        for j in range(len(table.columns)):
+            gradient[table.columns[j]] += _dot(table.dense[j, start:stop], slopes)
+        if len(sums) == 1:
+            total = 0.0
+            for i in range(len(slopes)):
+                total += slopes[i]
+            sums[0] += total
+        else:
+            pattern = table.pattern[start:stop]
+            for i in range(len(slopes)):
+                sums[pattern[i]] += slopes[i]
+    total = 0.0
+    for p in range(len(sums)):
+        total += sums[p]
+        for k in range(table.starts[p], table.starts[p + 1]):
+            gradient[table.indices[k]] += table.values[k] * sums[p]
+    for j in range(len(table.usual)):
+        gradient[j] += table.usual[j] * total
+    scratch.work[0] += 1.6 * table.cost
+
+
+@part
+def _dot(a: np.ndarray, b: np.ndarray) -> float:
+    total = 0.0
+    for i in range(len(a)):
+        total += a[i] * b[i]
+    return total
+
+
+@part
+def _score_patterns(table: Table, scratch: Scratch) -> None:
+    theta = scratch.theta
+    base = _dot(table.usual, theta)
+    for p in range(len(scratch.pattern_scores)):
+        score = base
+        # A while loop: vectorising a handful of gathers would only slow it down.
+        k, stop = np.uint64(table.starts[p]), np.uint64(table.starts[p + 1])
+        while k != stop:
+            score += table.values[k] * theta[table.indices[k]]
+            k += np.uint64(1)
+        scratch.pattern_scores[p] = score
+
+
+@part
+def _score_rows(table: Table, scratch: Scratch, start: int, out: np.ndarray) -> None:
+    stop, theta, columns = start + len(out), scratch.theta, table.columns
+    pattern, pattern_scores = table.pattern[start:stop], scratch.pattern_scores
+    if len(pattern_scores) == 1:
+        score = pattern_scores[0]
+        for i in range(len(out)):
+            out[i] = score
+    else:
+        for i in range(len(out)):
+            out[i] = pattern_scores[pattern[i]]
+    fours = len(columns) // 4 * 4
+    for j in range(0, fours, 4):
+        a, b = table.dense[j, start:stop], table.dense[j + 1, start:stop]
+        c, d = table.dense[j + 2, start:stop], table.dense[j + 3, start:stop]
+        ta, tb = theta[columns[j]], theta[columns[j + 1]]
+        tc, td = theta[columns[j + 2]], theta[columns[j + 3]]
+        for i in range(len(out)):
+            out[i] += a[i] * ta + b[i] * tb + c[i] * tc + d[i] * td
+    for j in range(fours, len(columns)):
+        a, ta = table.dense[j, start:stop], theta[columns[j]]
+        for i in range(len(out)):
+            out[i] += a[i] * ta
+
+
+@part
+def _sum_losses(kind: int, shape: float, s: np.ndarray, y: np.ndarray, w: np.ndarray) -> float:
+    total = 0.0
+    if kind == ZERO_ONE:
+        for i in range(len(s)):
+            total += w[i] * (1.0 - y[i] if s[i] > 0.0 else y[i])
+    elif kind == LOGISTIC:
+        for i in range(len(s)):
+            against = (1.0 - 2.0 * y[i]) * s[i]
+            total += w[i] * ((against if against > 0.0 else 0.0) + log1p(exp(-abs(against))))
+    elif kind == HINGE:
+        for i in range(len(s)):
+            short = 1.0 + (1.0 - 2.0 * y[i]) * s[i]
+            total += w[i] * (short if short > 0.0 else 0.0)
+    elif kind == PINBALL:
+        for i in range(len(s)):
+            residual = y[i] - s[i]
+            total += w[i] * residual * (shape if residual > 0.0 else shape - 1.0)
+    elif kind == HUBER:
+        for i in range(len(s)):
+            size = abs(y[i] - s[i])
+            inner = size if size < shape else shape
+            total += w[i] * inner * (size - 0.5 * inner)
+    else:
+        for i in range(len(s)):
+            total += w[i] * (exp(s[i]) - y[i] * s[i])
+    return total
+
+
+@part
+def _turn_to_slopes(kind: int, shape: float, s: np.ndarray, y: np.ndarray, w: np.ndarray) -> None:
+    if kind == ZERO_ONE:
+        for i in range(len(s)):
+            # A triweight kernel with the standard deviation `width` stands in for the step's slope.
+            t = s[i] * shape / 3.0
+            bump = 1.0 - t * t if t * t < 1.0 else 0.0
+            s[i] = w[i] * (1.0 - 2.0 * y[i]) * bump * bump * bump * shape * (35.0 / 96.0)
+    elif kind == LOGISTIC:
+        for i in range(len(s)):
+            s[i] = w[i] * (1.0 / (1.0 + exp(-s[i])) - y[i])
+    elif kind == HINGE:
+        for i in range(len(s)):
+            sign = 1.0 - 2.0 * y[i]
+            s[i] = w[i] * sign if sign * s[i] > -1.0 else 0.0
+    elif kind == PINBALL:
+        for i in range(len(s)):
+            s[i] = w[i] * (1.0 - shape if s[i] > y[i] else -shape)
+    elif kind == HUBER:
+        for i in range(len(s)):
+            miss = s[i] - y[i]
+            miss = miss if miss < shape else shape
+            s[i] = w[i] * (miss if miss > -shape else -shape)
+    else:
+        for i in range(len(s)):
+            s[i] = w[i] * (exp(s[i]) - y[i])

@@ -1,0 +1,126 @@
+"""Any PyMC model as a density for the kernels, through compiled PyTensor functions."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+import pymc as pm
+import pytensor.tensor as pt
+from pytensor.gradient import NullTypeGradError
+from pytensor.graph.replace import graph_replace
+
+from fairbayes._pymc.structure import Layout, find_terms
+from fairbayes._sampling.energy import root_mean_square
+
+
+class GeneralModel:
+    """The base is every term but the Gibbs losses, whose rates are part of the energy.
+
+    With ``with_energy=False`` the Gibbs losses are left to a compiled kernel.
+    """
+
+    is_theta = True
+
+    def __init__(self, model: Any, *, with_energy: bool) -> None:
+        self._start = model.initial_point(0)
+        self.layout = layout = Layout(model, self._start)
+        self.size = layout.size
+        found = find_terms(model)
+        tempered = [potential for _, potential, _ in found]
+        others = [p for p in model.potentials if not any(p is t for t in tempered)]
+        log_base = model.logp(vars=[*model.free_RVs, *model.observed_RVs, *others])
+        found = found if with_energy else []
+        self.terms = [term for term, _, _ in found]
+        scores = model.replace_rvs_by_values([score for _, _, score in found])
+
+        x = pt.dvector("x")
+        replacements = dict(zip(model.value_vars, layout.split(x), strict=True))
+        self._x, self._replacements = x, replacements
+        log_base, *scores = self._of_x([log_base, *scores])
+        self._value = _compile([x], [log_base, *scores])
+        self._support = None
+        if layout.discrete.any():  # checked first, since a discrete value may serve as an index
+            discrete = [rv for rv in model.free_RVs if not rv.dtype.startswith("float")]
+            self._support = _compile([x], self._of_x([model.logp(vars=discrete)]))
+        self._gradient = self._compile_gradient(x, log_base, scores)
+        self.has_gradient = self._gradient is not None
+        self._draw = _compile_draws(model)
+        self.cost = 20_000.0 + sum(
+            term.energy.cost + 0.5 * len(term.energy.rows) * min(self.size, 50)
+            for term in self.terms
+        )
+
+    def _of_x(self, graphs: list[Any]) -> list[Any]:
+        return list(graph_replace(graphs, self._replacements, strict=False))
+
+    def _compile_gradient(self, x: Any, log_base: Any, scores: list[Any]) -> Any:
+        rough = any(
+            t.energy.gap.cells or (t.energy.loss.scale_free and not t.energy.is_step)
+            for t in self.terms
+        )
+        if rough or self.layout.discrete.any():
+            return None
+        slopes = [pt.dvector() for _ in scores]
+        total = log_base + sum((s * slope).sum() for s, slope in zip(scores, slopes, strict=True))
+        try:
+            gradient = pt.grad(total, x, disconnected_inputs="ignore")
+        except (NotImplementedError, NullTypeGradError):
+            return None
+        return _compile([x, *slopes], gradient)
+
+    def value(self, x: np.ndarray) -> tuple[float, float]:
+        if self._support is not None and not self._support(x)[0] > -np.inf:
+            return -np.inf, 0.0
+        log_base, *scores = self._value(x)
+        pairs = zip(self.terms, scores, strict=True)
+        if not all(np.isfinite(score).all() for score in scores):
+            return -np.inf, 0.0
+        return float(log_base), sum(t.learning_rate * t.energy.value(s) for t, s in pairs)
+
+    def gradient(self, x: np.ndarray, rate: float, width: float) -> np.ndarray:
+        pairs = zip(self.terms, self._value(x)[1:] if self.terms else (), strict=True)
+        slopes = [-rate * t.learning_rate * t.energy.slopes(s, width) for t, s in pairs]
+        return np.asarray(self._gradient(x, *slopes))
+
+    def step_scores(self, points: np.ndarray) -> np.ndarray | None:
+        for index, term in enumerate(self.terms):
+            if term.energy.is_step:
+                scores = np.array([np.array(self._value(x.copy())[1 + index]) for x in points])
+                return (scores / root_mean_square(scores))[:, :: max(1, scores.shape[1] // 1000)]
+        return None
+
+    def draw(self, rng: np.random.Generator, count: int) -> tuple[np.ndarray, bool]:
+        if self._draw is not None:
+            function, sources = self._draw
+            pm.pytensorf.reseed_rngs(sources, int(rng.integers(2**31)))
+            try:
+                with np.errstate(all="ignore"):
+                    return np.array([self.layout.join(function(), rng) for _ in range(count)]), True
+            except NotImplementedError:  # an improper prior
+                pass
+        centre = self.layout.join([self._start[name] for name in self.layout.names], rng)
+        return centre + rng.uniform(-1, 1, (count, self.size)), False
+
+    def coefficients(self, points: np.ndarray) -> np.ndarray:
+        return points
+
+
+def _compile(inputs: list[Any], outputs: Any, **options: Any) -> Any:
+    function = pm.pytensorf.compile(inputs, outputs, on_unused_input="ignore", **options)
+    function.trust_input = True
+    return function
+
+
+def _compile_draws(model: Any) -> tuple[Any, list[Any]] | None:
+    """A function that draws the value variables from their priors, and its random sources."""
+    values = []
+    for rv in model.free_RVs:
+        transform = model.rvs_to_transforms.get(rv)
+        values.append(rv if transform is None else transform.forward(rv, *rv.owner.inputs))
+    try:
+        function = _compile([], values, mode="FAST_COMPILE", random_seed=0)
+    except NotImplementedError:
+        return None
+    sources = [v for v in function.get_shared() if isinstance(v.get_value(), np.random.Generator)]
+    return function, sources

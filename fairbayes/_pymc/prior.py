@@ -1,0 +1,97 @@
+"""The prior of a formula model, and that model as a ``pm.Model``."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import pymc as pm
+import pytensor
+import pytensor.tensor as pt
+from pymc.distributions.shape_utils import change_dist_size
+from pytensor.graph.basic import Variable
+from pytensor.tensor.random.op import RandomVariable
+from pytensor.tensor.random.type import RandomType
+
+from fairbayes._pymc.general import GeneralModel
+from fairbayes._pymc.structure import Term, as_gaussian, is_fixed, value_of
+from fairbayes._pymc.term import add_term
+from fairbayes._sampling.energy import RowEnergy
+from fairbayes._sampling.target import Gaussian, Target
+from fairbayes.errors import ParameterError
+
+
+class GeneralPrior(GeneralModel):
+    """Any other continuous PyMC distribution on theta."""
+
+    def __init__(self, distribution: Any) -> None:
+        self.distribution = distribution
+        # A prior on a subspace, such as a simplex, can only be explored through its transform.
+        with pm.Model(model=None) as model:
+            theta = model.register_rv(_copy(distribution), "theta")
+        value = model.rvs_to_values[theta]
+        point = model.initial_point(0)[value.name]
+        self.is_theta = point.size == value_of(distribution.shape)[0]
+        if self.is_theta:
+            with pm.Model(model=None) as model:
+                model.register_rv(_copy(distribution), "theta", default_transform=None)
+        else:
+            self._to_theta = pytensor.function([value], model.replace_rvs_by_values([theta])[0])
+        super().__init__(model, with_energy=False)
+
+    def coefficients(self, points: np.ndarray) -> np.ndarray:
+        return points if self.is_theta else np.apply_along_axis(self._to_theta, -1, points)
+
+
+def _copy(distribution: Any) -> Any:
+    return change_dist_size(distribution, (), expand=True)
+
+
+def as_prior(prior: Any, d: int) -> Gaussian | GeneralPrior:
+    """Check a user's distribution, and give it one entry for each of ``d`` coefficients."""
+    if prior is None:
+        return Gaussian.standard(d)
+    op = prior.owner.op if isinstance(prior, Variable) and prior.owner else None
+    if not isinstance(op, RandomVariable | pm.SymbolicRandomVariable):
+        raise ParameterError(
+            f"prior is {prior!r}. Pass a PyMC distribution made with .dist(), "
+            "such as pm.Laplace.dist(0, 1)."
+        )
+    if not prior.dtype.startswith("float"):
+        raise ParameterError("prior is discrete. Pass a continuous distribution.")
+    if prior.ndim == 0:
+        prior = change_dist_size(prior, (d,))
+    shape = tuple(value_of(prior.shape).tolist())
+    if shape != (d,):
+        raise ParameterError(
+            f"prior has the shape {shape}, but the design has {d} coefficients. "
+            f"Pass a scalar distribution, or one of the shape ({d},)."
+        )
+    parameters = [v for v in prior.owner.inputs if not isinstance(v.type, RandomType)]
+    if isinstance(op, RandomVariable) and not all(map(is_fixed, parameters)):
+        raise ParameterError(
+            "prior has a random parameter. For a hierarchy, write the PyMC model yourself and "
+            "add fb.GibbsLoss to it."
+        )
+    return as_gaussian(prior) or GeneralPrior(prior)
+
+
+def build_model(
+    target: Target, prior: Gaussian | GeneralPrior | None, coef_names: Sequence[str]
+) -> Any:
+    rows = target.rows
+    prior = prior or Gaussian.standard(len(coef_names))
+    with pm.Model(coords={"coef": list(coef_names)}, model=None) as model:
+        if isinstance(prior, GeneralPrior):
+            theta = model.register_rv(_copy(prior.distribution), "theta", dims="coef")
+        elif np.count_nonzero(prior.root) == len(prior.mean):
+            theta = pm.Normal("theta", prior.mean, np.diag(prior.root), dims="coef")
+        else:
+            theta = pm.MvNormal("theta", prior.mean, chol=prior.root, dims="coef")
+        score = pt.as_tensor(rows.X) @ theta
+        energy = RowEnergy(replace(rows, X=rows.X[:, :0]), target.loss, target.penalty)
+        term = Term(energy, target.learning_rate, target.penalty)
+        add_term(model, "risk", score if rows.offset is None else score + rows.offset, term)
+    return model

@@ -1,0 +1,114 @@
+"""The PyMC step method for models with a ``GibbsLoss``."""
+
+from __future__ import annotations
+
+import logging
+from dataclasses import replace
+from typing import Any, ClassVar
+
+import numpy as np
+import pymc as pm
+from pymc.step_methods.compound import BlockedStep, Competence
+
+from fairbayes import _checks, _compat
+from fairbayes._executors import count_cores
+from fairbayes._pymc.general import GeneralModel
+from fairbayes._pymc.structure import Layout, find_terms, gaussian_prior, is_fast, read_affine
+from fairbayes._pymc.term import check_score
+from fairbayes._sampling.chains import choose_sweeps
+from fairbayes._sampling.crew import Crew, Worker
+from fairbayes._sampling.pilot import make_plan
+from fairbayes._sampling.problem import Problem
+from fairbayes._sampling.target import Target
+
+_log = logging.getLogger("pymc")
+
+
+def problem_of(model: Any, layout: Layout) -> Problem:
+    """The quickest layout that leaves out no term of the model."""
+    found = find_terms(model)
+    for term, _, score in found:
+        check_score(model, score, len(term.energy.rows))  # pm.set_data may have changed it
+    affine = read_affine(model, found[0][2], layout) if len(found) == 1 else None
+    if affine is None:
+        return Problem(None, GeneralModel(model, with_energy=True))
+    term = found[0][0]
+    rows = replace(term.energy.rows, X=affine[0], offset=affine[1])
+    target = Target(rows, term.energy.loss, term.learning_rate, term.penalty)
+    return Problem(target, gaussian_prior(model) or GeneralModel(model, with_energy=False))
+
+
+class GibbsLossStep(_compat.ChainHooks, BlockedStep):
+    """Updates every variable of the model together, with kernels tuned once by a pilot.
+
+    A chain starts from one of the pilot's end points, not from ``initvals``. Set the work for
+    each draw with ``pm.sample(gibbs_loss={"sweeps": 500})``.
+    """
+
+    name = "gibbs_loss"
+    default_blocked = True
+    default_tune_steps = 500
+    stats_dtypes_shapes: ClassVar[dict[str, Any]] = {
+        "gibbs_energy": (np.float64, []),
+        "sweeps": (np.int64, []),
+        "scale_free": (np.int64, []),
+        **({"tune": (bool, [])} if _compat.reports_tuning() else {}),
+    }
+
+    def __init__(
+        self, vars: Any = None, *, sweeps: int | None = None, model: Any = None, **ignored: Any
+    ) -> None:
+        model = pm.modelcontext(model)
+        self.vars = model.value_vars if vars is None else list(vars)
+        self.var_names = [variable.name for variable in self.vars]
+        fixed = None if sweeps is None else _checks.count("sweeps", sweeps)
+        self.layout = Layout(model, model.initial_point(0))
+        self.problem = problem_of(model, self.layout)
+        _log.info("Tuning the sampler for the Gibbs loss...")
+        # PyMC gives a step no seed until its chain begins. The pilot only tunes, so one will do.
+        with Crew(self.problem, count_cores(None)) as crew:
+            self.plan = make_plan(crew, np.random.default_rng(0), chains=8)
+        self.sweeps = fixed or choose_sweeps(self.plan, self.problem, 4000, wanted=3000)
+        self.begin_chain(np.random.default_rng())
+
+    def begin_chain(self, rng: Any) -> None:
+        self.rng = pm.util.get_random_generator(rng, copy=False)
+        self.tune = True
+        self._worker: Worker | None = None
+
+    def step(self, point: dict[str, np.ndarray]) -> tuple[dict[str, np.ndarray], list[dict]]:
+        problem, layout = self.problem, self.layout
+        given = [point[name] for name in layout.names]
+        if self._worker is None:
+            self._worker = Worker(problem)
+            self._states = self.plan.starts[self.rng.integers(len(self.plan.starts))][None].copy()
+        elif not all(map(np.array_equal, given, self._values)):  # another step has moved it
+            z = problem.to_chart(layout.join(given, self.rng)[None])
+            self._states[0, -1] = self._worker.evaluate(z)[0]
+        sweeps = -(-self.sweeps // 5) if self.tune else self.sweeps
+        self._worker.advance(self.plan.ladder, self._states, self.rng, sweeps)
+        state = self._states[0, -1]
+        self._values = layout.split(problem.to_theta(state[:-2], self.rng))
+        stats = {
+            "gibbs_energy": problem.rate * state[-1],
+            "sweeps": sweeps,
+            "scale_free": int(problem.scale_free),
+        }
+        if "tune" in self.stats_dtypes_shapes:
+            stats["tune"] = self.tune
+        moved = {name: value.copy() for name, value in zip(layout.names, self._values, strict=True)}
+        return {**point, **moved}, [stats]
+
+    @staticmethod
+    def competence(var: Any, has_grad: bool) -> Competence:
+        wish = getattr(var.tag, "fairbayes_step", None)
+        if wish == "if fast":  # a smooth loss in any other model suits NUTS
+            model = pm.Model.get_context(error_if_none=False)
+            if model is None or var not in model.free_RVs:
+                wish = "needed" if var.tag.fairbayes_was_fast else None
+            elif is_fast(model):
+                wish = "needed"
+        return Competence.IDEAL if wish == "needed" else Competence.INCOMPATIBLE
+
+
+pm.step_methods.STEP_METHODS.append(GibbsLossStep)

@@ -1,0 +1,177 @@
+"""``GibbsLoss``: a loss in place of a likelihood, inside any PyMC model."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import pymc as pm
+import pytensor.tensor as pt
+from pytensor.graph.basic import Variable
+from pytensor.graph.traversal import ancestors
+
+from fairbayes import _checks, losses
+from fairbayes._notions import Penalty
+from fairbayes._pymc.expressions import energy_expression
+from fairbayes._pymc.structure import Layout, Term, is_fast, is_fixed, read_affine
+from fairbayes._rows import Rows
+from fairbayes._sampling.auto_rate import auto_rate
+from fairbayes._sampling.energy import RowEnergy
+from fairbayes._tables import columns
+from fairbayes.errors import DataError, ParameterError
+
+
+def GibbsLoss(
+    name: str,
+    score: Any,
+    *,
+    observed: Any,
+    loss: str | losses.Loss = "logistic",
+    learning_rate: float | str = "auto",
+    positive: Any = None,
+    weights: Any = None,
+    penalty: Penalty | None = None,
+    sensitive_features: Any = None,
+    model: Any = None,
+) -> Any:
+    """Add -omega * n * R_n to the model's log density (Bissiri, Holmes and Walker, 2016).
+
+    R_n is the mean loss of ``score`` against ``observed``. A plain ``pm.sample()`` then picks a
+    step that suits the loss.
+
+    Parameters
+    ----------
+    name : str
+        The name of the potential.
+    score : tensor
+        One score for each row. In classification a score above 0 predicts the positive label.
+    observed : array-like
+        The outcomes.
+    loss : str or fairbayes.losses.Loss
+    learning_rate : float or "auto"
+        omega. "auto" needs the 0-1 loss, or a score that is affine in the model's variables.
+    positive : optional
+        The label that counts as positive; not needed for booleans or 0 and 1.
+    weights : array-like, optional
+        Frequency weights: 2 means the row twice.
+    penalty : Penalty, optional
+        Adds its strength times the real 0-1 gap between ``sensitive_features`` to R_n.
+    sensitive_features : array-like, optional
+        Each row's group; several columns give their intersections.
+    model : pymc.Model, optional
+        By default, the model of the enclosing ``with`` block.
+
+    Returns
+    -------
+    tensor
+        The potential.
+
+    Examples
+    --------
+    >>> X = np.array([[1.0, -1.0], [1.0, 0.5], [1.0, 2.0]])
+    >>> with pm.Model():
+    ...     theta = pm.Normal("theta", shape=2)
+    ...     GibbsLoss("risk", X @ theta, observed=[0, 1, 1], loss="zero_one", learning_rate=1.0)
+    risk
+    """
+    model, loss = pm.modelcontext(model), losses._resolve(loss)
+    rows = _read_rows(observed, loss, positive, weights, penalty, sensitive_features)
+    score = pt.as_tensor(score)
+    check_score(model, score, len(rows))
+    if isinstance(learning_rate, str):
+        _checks.choice("learning_rate", learning_rate, ("auto",))
+        learning_rate = _auto(model, score, rows, loss)
+    rate = _checks.positive("learning_rate", learning_rate)
+    return add_term(model, name, score, Term(RowEnergy(rows, loss, penalty), rate, penalty))
+
+
+def add_term(model: Any, name: str, score: Any, term: Term) -> Any:
+    # The notes travel with the graph, so they still hold in a copy of the model.
+    score = pt.specify_shape(score.astype("float64"), len(term.energy.rows)).copy()
+    score.tag.fairbayes_score_of = term
+    potential = -term.learning_rate * energy_expression(term.energy, score)
+    potential.tag.fairbayes_term = term
+    potential = pm.Potential(name, potential, model=model)
+    energy, fast = term.energy, is_fast(model)
+    nuts_works = losses._builtin_name(energy.loss) and not (energy.is_step or energy.gap.cells)
+    for rv in model.free_RVs:
+        rv.tag.fairbayes_was_fast = fast  # for when PyMC asks with no model at hand
+        if getattr(rv.tag, "fairbayes_step", None) != "needed":
+            rv.tag.fairbayes_step = "if fast" if nuts_works else "needed"
+    return potential
+
+
+def _read_rows(
+    observed: Any, loss: losses.Loss, positive: Any, weights: Any, penalty: Any, groups: Any
+) -> Rows:
+    given = {"observed": observed, "weights": weights, "sensitive_features": groups}
+    for argument, values in given.items():
+        if isinstance(values, Variable):
+            raise ParameterError(
+                f"{argument} is a PyTensor variable, whose later changes GibbsLoss would not see. "
+                "Pass its values as an array."
+            )
+    columns.check_aligned(**given)
+    if loss.task == "classification":
+        y = columns.find_labels(observed, positive, "observed").encode(observed, "observed")
+    elif positive is not None or penalty is not None:
+        raise ParameterError(f"positive and penalty need a classification loss, not {loss!r}.")
+    else:
+        y = columns.as_numbers(observed, "observed")
+    loss._check_outcome(y)
+    if penalty is not None and not isinstance(penalty, Penalty):
+        raise ParameterError(f"penalty is {penalty!r}. Pass fb.Penalty(notion, strength).")
+    if (penalty is None) != (groups is None):
+        raise ParameterError(
+            "penalty and sensitive_features go together. Pass both for a penalised posterior, or "
+            "neither, and project the draws with fb.project."
+        )
+    return Rows(
+        np.zeros((len(y), 0)),
+        y,
+        columns.as_weights(weights, len(y), "weights"),
+        None if groups is None else columns.as_groups(groups, "sensitive_features"),
+    )
+
+
+def check_score(model: Any, score: Any, n: int) -> None:
+    """Refuse a score that is not one finite number for each row."""
+    if not set(ancestors([score])) & set(model.free_RVs):
+        raise ParameterError(
+            "score depends on none of the model's variables. Build it from them, as in X @ theta."
+        )
+    [graph] = model.replace_rvs_by_values([score])
+    if not is_fixed(graph):
+        raise ParameterError(
+            "score depends on a random quantity that is not a variable of the model, such as a "
+            "minibatch. Give it all the rows, and register every distribution in the model."
+        )
+    function = model.compile_fn(
+        graph, inputs=model.value_vars, on_unused_input="ignore", mode="FAST_COMPILE"
+    )
+    with np.errstate(all="ignore"):
+        values = np.asarray(function(model.initial_point(0)))
+    if values.shape != (n,):
+        raise DataError(
+            f"score has the shape {values.shape}, but observed has {n} rows. "
+            "Give one score for each row."
+        )
+    if not np.isfinite(values).all():
+        raise DataError(
+            f"score is missing or infinite in row {np.argmin(np.isfinite(values))} at the model's "
+            "initial point. Fill or drop the rows whose predictors are missing or infinite."
+        )
+
+
+def _auto(model: Any, score: Any, rows: Rows, loss: losses.Loss) -> float:
+    if loss.scale_free:
+        return auto_rate(rows, loss)
+    affine = read_affine(model, score, Layout(model, model.initial_point(0)))
+    if affine is None:
+        raise ParameterError(
+            'learning_rate="auto" needs a score that is affine in the model\'s variables. Pass a '
+            "number: with the logistic loss, 1 gives the ordinary Bayesian posterior."
+        )
+    X, offset = affine
+    return auto_rate(replace(rows, X=X[:, X.any(axis=0)], offset=offset), loss)

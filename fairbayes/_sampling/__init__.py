@@ -1,0 +1,7 @@
+"""From a target to draws: a pilot tunes the kernels, and frozen chains or particles follow."""
+
+from fairbayes._sampling.chains import sample
+from fairbayes._sampling.particles import sample_particles
+from fairbayes._sampling.target import Draws, Gaussian, Target
+
+__all__ = ["Draws", "Gaussian", "Target", "sample", "sample_particles"]

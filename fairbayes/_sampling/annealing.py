@@ -1,0 +1,88 @@
+"""Carry a population from an easy rate to the real one, tuning a rung at each stage."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from fairbayes._kernels.moves import WORK
+from fairbayes._sampling.crew import Crew
+from fairbayes._sampling.rung import Rung, stack
+
+
+@dataclass(frozen=True, eq=False)
+class Stage:
+    rung: Rung
+    states: np.ndarray
+    memory: float  # the moves in which the slowest coordinate's correlation falls by a factor e
+
+
+def normalised(log_weights: np.ndarray) -> np.ndarray:
+    weights = np.exp(log_weights - log_weights.max())
+    return weights / weights.sum()
+
+
+def resample(weights: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+    """Systematic resampling: each index is taken len(weights) * its weight times on average."""
+    points = (rng.random() + np.arange(len(weights))) / len(weights)
+    return np.minimum(np.searchsorted(np.cumsum(weights), points, "right"), len(weights) - 1)
+
+
+def _next_step(energies: np.ndarray, most: float, kept: float) -> float:
+    """The rise in rate, up to ``most``, that leaves the share ``kept`` of the sample effective."""
+    steps = (
+        most * 2.0 ** -np.r_[0:16:0.125, 16 : 1000 : 0.5 if np.ptp(energies) * most > 1e4 else 1e3]
+    )
+    weights = np.exp(-np.outer(steps, energies - energies.min()))
+    enough = weights.mean(axis=1) ** 2 >= kept * (weights**2).mean(axis=1)
+    return float(steps[np.argmax(enough)] if enough.any() else steps[-1])
+
+
+def anneal(
+    crew: Crew, rung: Rung, states: np.ndarray, rng: np.random.Generator, kept: float = 0.5
+) -> list[Stage]:
+    problem = crew.problem
+    stages = [_mix(crew, rung, states, rng)]
+    focused, hurry = np.inf, 0
+    while stages[-1].rung.rate < problem.rate:
+        rung, states = stages[-1].rung, stages[-1].states
+        left = problem.rate - rung.rate
+        step = _next_step(states[:, -1], left, kept)
+        # A population that no longer mixes, or a path that never ends, gains nothing by patience.
+        hurry += stages[-1].memory > 400 + 20 * problem.size or len(stages) > 150
+        step = max(step, 0.1 * hurry * rung.rate)
+        rate = problem.rate if 1.15 * step >= left else rung.rate + step
+        weights = normalised(-(rate - rung.rate) * states[:, -1])
+        rung = rung.refit(states[:, :-2], 1 / (weights @ weights), weights)
+        states = states[resample(weights, rng)]
+        size = np.linalg.slogdet(rung.root)[1] / problem.size
+        if size < focused - 1.0:  # the spread has fallen by a factor e
+            problem.focus(states[:, :-2])
+            focused = size
+        rung = replace(rung, rate=rate, width=problem.blur_width(states[:, :-2]))
+        stages.append(_mix(crew, rung, states, rng))
+    return stages
+
+
+def _mix(crew: Crew, rung: Rung, states: np.ndarray, rng: np.random.Generator) -> Stage:
+    """Move the population until it has half forgotten where it was, or the budget is spent."""
+    before = rung.whiten(states[:, :-2])
+    states = states[:, None].copy()
+    budget = (10 + crew.problem.size / 2) * crew.problem.cost * len(states)
+    moves, spent, sweeps = 0, 0.0, 3
+    while True:
+        tally = crew.advance(stack([rung]), states, rng, sweeps)[1][0]
+        moves, spent = moves + sweeps, spent + tally[:, WORK].sum()
+        after = rung.whiten(states[:, 0, :-2])
+        # tanh keeps a few far points from deciding a correlation.
+        a, b = (np.tanh((x - x.mean(axis=0)) / 2) for x in (before, after))
+        moved = (((a - b) ** 2).mean(axis=0) / (a.var(axis=0) + b.var(axis=0) + 1e-300)).min()
+        rung = rung.scored(tally)
+        if moved > 0.5 or spent > budget or moves > 60 + 4 * crew.problem.size:
+            break
+        sweeps = moves
+    memory = moves / -np.log1p(-np.clip(moved, 1e-6, 0.9))
+    return Stage(
+        rung.refit(states[:, 0, :-2], len(states) * min(1, 0.2 + moved)), states[:, 0], memory
+    )

@@ -1,0 +1,211 @@
+"""Markov chains with the pilot's frozen kernels."""
+
+from __future__ import annotations
+
+import time
+import warnings
+from copy import deepcopy
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from fairbayes import _checks
+from fairbayes._executors import Remote, check_executor, count_cores
+from fairbayes._kernels.moves import Ladder
+from fairbayes._sampling.crew import Crew, Worker, one_blas_thread
+from fairbayes._sampling.diagnostics import worst_diagnostics
+from fairbayes._sampling.pilot import Plan, make_plan, patience
+from fairbayes._sampling.problem import Problem
+from fairbayes._sampling.progress import Bar
+from fairbayes._sampling.target import Draws, Gaussian, General, Target
+from fairbayes.errors import ConvergenceWarning
+
+MOST_R_HAT, LEAST_ESS = 1.01, 400
+
+
+@dataclass(frozen=True, eq=False)
+class _Leg:
+    """A stretch of one chain: all that a worker, here or elsewhere, needs to run it."""
+
+    states: np.ndarray
+    rng: np.random.Generator
+    sweeps: int
+    tune: int
+    draws: int
+
+
+def _run_leg(ladder: Ladder, worker: Worker, leg: _Leg) -> tuple[np.ndarray, np.ndarray]:
+    """The draws, which are fewer if the worker was stopped, and the states that they end in."""
+    states = leg.states[None].copy()
+    out = worker.advance(ladder, states, leg.rng, leg.sweeps, leg.tune + leg.draws)[0]
+    return out[0, leg.tune : worker.done, 0], states[0]
+
+
+def _run_leg_remotely(shared: tuple[Problem, Ladder], leg: _Leg) -> tuple[np.ndarray, np.ndarray]:
+    # The copy lets a task that is run again start from the same random state.
+    with one_blas_thread():
+        return _run_leg(shared[1], Worker(shared[0]), deepcopy(leg))
+
+
+def choose_sweeps(plan: Plan, problem: Problem, total: int, wanted: float = 1500) -> int:
+    """Sweeps a stored draw, for about ``wanted`` effective draws, or more where that is cheap."""
+    needed = plan.memory * min(wanted / total, 2.0)
+    cheap = min(0.3e9 / (total * plan.cost), 2.0 * plan.memory)
+    return max(1, round(min(max(needed, cheap), patience(problem) / (total * plan.cost))))
+
+
+def sample(
+    target: Target,
+    *,
+    draws: int = 1000,
+    tune: int | None = None,
+    chains: int = 4,
+    cores: int | None = None,
+    sweeps: int | None = None,
+    random_seed: Any = None,
+    progressbar: bool = True,
+    executor: Any = None,
+    prior: Gaussian | General | None = None,
+) -> Draws:
+    """Sample the target. Unless ``sweeps`` is given, chains that have not converged run on."""
+    draws, chains = _checks.count("draws", draws), _checks.count("chains", chains)
+    tune = 100 if tune is None else _checks.count("tune", tune, least=0)
+    fixed = None if sweeps is None else _checks.count("sweeps", sweeps)
+    check_executor(executor)
+    rng, began = _checks.generator(random_seed), time.perf_counter()
+    with Bar(progressbar) as bar, one_blas_thread():
+        bar.phase("Tuning")
+        problem = Problem(target, prior or Gaussian.standard(target.rows.X.shape[1]))
+        with Crew(problem, count_cores(cores)) as crew:
+            plan = make_plan(crew, rng, chains)
+            run = _Run(crew, plan, chains, executor, bar, rng)
+            run.begin(fixed or choose_sweeps(plan, problem, chains * draws), tune, draws)
+            while fixed is None and run.should_extend():
+                run.extend()
+    r_hat, ess = run.diagnostics
+    converged = r_hat <= MOST_R_HAT and ess >= LEAST_ESS
+    if run.interrupted or not converged:
+        warnings.warn(run.complaint(), ConvergenceWarning, stacklevel=3)
+    attrs = {
+        "sampler": "parallel tempering" if len(plan.ladder.rates) > 1 else "preconditioned HMC",
+        "rungs": len(plan.ladder.rates),
+        "sweeps": run.sweeps,
+        "tuning_steps": tune,
+        "r_hat": r_hat,
+        "ess_bulk": ess,
+        "converged": int(converged),
+        "sampling_time": time.perf_counter() - began,
+    }
+    return Draws(run.theta, {"energy": run.kept[..., -1] / target.rows.n}, attrs)
+
+
+class _Run:
+    """The chains so far. Extending doubles their length and thins them to the same draws."""
+
+    def __init__(
+        self,
+        crew: Crew,
+        plan: Plan,
+        chains: int,
+        executor: Any,
+        bar: Bar,
+        rng: np.random.Generator,
+    ) -> None:
+        self.crew, self.plan, self.bar, self.rng = crew, plan, bar, rng
+        self.problem = crew.problem
+        self.remote = None if executor is None else Remote(executor, (self.problem, plan.ladder))
+        self.states = list(plan.starts[:chains])
+        self.interrupted, self.extensions = False, 0
+
+    def begin(self, sweeps: int, tune: int, draws: int) -> None:
+        self.sweeps = sweeps
+        try:
+            self._keep(self._advance(f"Sampling {len(self.states)} chains", tune, draws))
+        except KeyboardInterrupt:
+            # As PyMC does, keep the longest rectangle of chains and draws.
+            futures = [] if self.remote else self.crew.futures
+            pieces = sorted((future.result()[0] for future in futures), key=len, reverse=True)
+            areas = [(index + 1) * len(piece) for index, piece in enumerate(pieces)]
+            if not any(areas):
+                raise
+            pieces = pieces[: np.argmax(areas) + 1]
+            self._keep(np.array([piece[: len(pieces[-1])] for piece in pieces]))
+            self.interrupted = True
+
+    def should_extend(self) -> bool:
+        r_hat, ess = self.diagnostics
+        total = self.kept.shape[0] * self.kept.shape[1]
+        if self.interrupted or (r_hat <= MOST_R_HAT and ess >= LEAST_ESS) or np.isnan(ess):
+            return False
+        # Thinning cannot help draws that are already independent, only too few.
+        helps = ess < 0.5 * total or (total >= 2 * LEAST_ESS and self.extensions < 3)
+        affordable = self.sweeps * total * self.plan.cost < 0.7 * patience(self.problem)
+        return helps and affordable and self.extensions < 8
+
+    def extend(self) -> None:
+        try:
+            more = self._advance("Not converged yet, so running on", 0, self.kept.shape[1])
+        except KeyboardInterrupt:
+            self.interrupted = True
+            return
+        self._keep(np.concatenate([self.kept, more], axis=1)[:, 1::2])
+        self.sweeps, self.extensions = 2 * self.sweeps, self.extensions + 1
+
+    def _advance(self, description: str, tune: int, draws: int) -> np.ndarray:
+        self.crew.futures = []
+        rngs = self.rng.spawn(len(self.states))
+        legs = [
+            _Leg(states, rng, self.sweeps, tune, draws)
+            for states, rng in zip(self.states, rngs, strict=True)
+        ]
+        self.bar.phase(description, len(legs) * (tune + draws))
+        if self.remote is None:
+            self.crew.watch = lambda: self.bar.reach(sum(w.done for w in self.crew.workers))
+            results = self.crew.map(partial(_run_leg, self.plan.ladder), legs)
+        else:
+            advance = partial(self.bar.advance, tune + draws)
+            results = self.remote.map(_run_leg_remotely, legs, advance)
+        self.states = [states for _, states in results]
+        return np.array([out for out, _ in results])
+
+    def _keep(self, kept: np.ndarray) -> None:
+        theta = to_coefficients(self.problem, kept[..., :-2], self.rng)
+        self.diagnostics = diagnose(self.problem, theta)
+        self.kept, self.theta = kept, theta
+
+    def complaint(self) -> str:
+        (r_hat, ess), (chains, draws) = self.diagnostics, self.kept.shape[:2]
+        of = "theta's direction" if self.problem.scale_free else "theta"
+        figures = (
+            f"on {of}, R-hat reaches {r_hat:.3f} (at most {MOST_R_HAT} is wanted) and the bulk "
+            f"ESS falls to {ess:.0f} (at least {LEAST_ESS} is wanted)"
+        )
+        if self.interrupted:
+            return (
+                f"Sampling was interrupted, and {chains} chains of {draws} draws are kept: "
+                f"{figures}. Sample again for a full fit."
+            )
+        remedy = f"Sample with sweeps={4 * self.sweeps}, which runs four times as long"
+        if not ess < 0.4 * chains * draws:
+            remedy = f"Ask for more than {draws} draws a chain"
+        elif self.problem.scale_free:
+            remedy += (
+                ". A lower learning_rate, fewer predictors or the logistic loss each make the "
+                "posterior easier to explore"
+            )
+        return f"The chains have not converged: {figures}. {remedy}."
+
+
+def to_coefficients(problem: Problem, z: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+    theta = problem.to_theta(z, rng)
+    return theta if problem.general is None else problem.general.coefficients(theta)
+
+
+def diagnose(problem: Problem, theta: np.ndarray) -> tuple[float, float]:
+    """The worst R-hat and ESS. A well-mixed radius would hide a stuck direction."""
+    if problem.scale_free and theta.shape[-1] > 1:
+        radius = np.linalg.norm(theta, axis=-1, keepdims=True)
+        theta = np.concatenate([theta / radius, radius], axis=-1)
+    return worst_diagnostics(theta)

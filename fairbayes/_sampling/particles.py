@@ -1,0 +1,125 @@
+"""Sequential Monte Carlo with an unbiased estimate of the evidence, for the particle certificate.
+
+A separate pilot fixes the rates, the kernels and the number of moves. Each run then starts from
+fresh prior draws and adapts nothing, which is what makes its estimate unbiased.
+"""
+
+from __future__ import annotations
+
+import time
+import warnings
+from copy import deepcopy
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+import numpy as np
+from scipy.special import logsumexp
+
+from fairbayes import _checks
+from fairbayes._executors import Remote, check_executor, count_cores
+from fairbayes._kernels.moves import Ladder
+from fairbayes._sampling import start
+from fairbayes._sampling.annealing import anneal, normalised, resample
+from fairbayes._sampling.chains import diagnose, to_coefficients
+from fairbayes._sampling.crew import Crew, Worker, one_blas_thread
+from fairbayes._sampling.pilot import patience
+from fairbayes._sampling.problem import Problem
+from fairbayes._sampling.progress import Bar
+from fairbayes._sampling.rung import stack
+from fairbayes._sampling.target import Draws, Gaussian, General, Target
+from fairbayes.errors import ConvergenceWarning, SamplingError
+
+_Schedule = list[tuple[Ladder, int]]
+
+
+@dataclass(frozen=True, eq=False)
+class _Start:
+    points: np.ndarray
+    rng: np.random.Generator
+
+
+def _run(schedule: _Schedule, worker: Worker, begin: _Start) -> tuple[np.ndarray, float]:
+    rng = deepcopy(begin.rng)
+    states, rate, log_evidence = worker.evaluate(begin.points), 0.0, 0.0
+    for ladder, moves in schedule:
+        log_weights = -(ladder.rates[0] - rate) * states[:, -1]
+        log_evidence += logsumexp(log_weights) - np.log(len(states))
+        states, rate = states[resample(normalised(log_weights), rng)], ladder.rates[0]
+        worker.advance(ladder, states[:, None], rng, moves)
+    return rng.permutation(states), float(log_evidence)
+
+
+def _run_remotely(shared: tuple[Problem, _Schedule], begin: _Start) -> tuple[np.ndarray, float]:
+    with one_blas_thread():
+        return _run(shared[1], Worker(shared[0]), begin)
+
+
+def sample_particles(
+    target: Target,
+    *,
+    draws: int = 1000,
+    chains: int = 4,
+    cores: int | None = None,
+    sweeps: int | None = None,
+    random_seed: Any = None,
+    progressbar: bool = True,
+    executor: Any = None,
+    prior: Gaussian | General | None = None,
+) -> Draws:
+    """``chains`` independent runs of ``draws`` equally weighted particles each."""
+    draws, chains = _checks.count("draws", draws), _checks.count("chains", chains)
+    fixed = None if sweeps is None else _checks.count("sweeps", sweeps)
+    check_executor(executor)
+    rng, began = _checks.generator(random_seed), time.perf_counter()
+    with Bar(progressbar) as bar, one_blas_thread():
+        bar.phase("Tuning")
+        problem = Problem(target, prior or Gaussian.standard(target.rows.X.shape[1]))
+        starts = [_draw_start(problem, own, draws) for own in rng.spawn(chains)]
+        with Crew(problem, count_cores(cores)) as crew:
+            first = start.from_prior(crew, rng, 2 * start.population_size(problem))
+            stages = anneal(crew, *first, rng, kept=0.6)[1:]
+            wishes = np.array([np.ceil(2 * stage.memory) for stage in stages])
+            work = chains * draws * wishes @ [stage.rung.cost for stage in stages]
+            moves = np.ceil(wishes * min(1, patience(problem) / 2 / work)).astype(int).tolist()
+            schedule = [(stack([s.rung]), fixed or k) for s, k in zip(stages, moves, strict=True)]
+            bar.phase(f"Moving {chains} sets of particles", chains * draws * len(stages))
+            if executor is None:
+                crew.watch = lambda: bar.reach(sum(worker.done for worker in crew.workers))
+                results = crew.map(partial(_run, schedule), starts)
+            else:
+                advance = partial(bar.advance, draws * len(stages))
+                results = Remote(executor, (problem, schedule)).map(_run_remotely, starts, advance)
+    states = np.array([states for states, _ in results])
+    theta = to_coefficients(problem, states[..., :-2], rng)
+    r_hat, ess = diagnose(problem, theta)
+    # Shuffled particles have no order, so R-hat and ESS measure how far the runs agree.
+    disagree = r_hat > 1.01 + 8 / draws
+    if disagree:
+        warnings.warn(
+            f"The particle runs disagree (R-hat {r_hat:.3f}), so they describe the posterior "
+            "poorly. A particle certificate stays valid. For better particles, raise draws or "
+            f"sweeps (now up to {max(k for _, k in schedule)}), or lower the learning_rate.",
+            ConvergenceWarning,
+            stacklevel=3,
+        )
+    attrs = {
+        "sampler": "particles",
+        "stages": len(stages),
+        "r_hat": r_hat,
+        "ess_bulk": ess,
+        "converged": int(not disagree and np.isfinite(r_hat)),
+        "sampling_time": time.perf_counter() - began,
+    }
+    log_evidence = np.array([log_evidence for _, log_evidence in results])
+    return Draws(theta, {"energy": states[..., -1] / target.rows.n}, attrs, log_evidence)
+
+
+def _draw_start(problem: Problem, rng: np.random.Generator, count: int) -> _Start:
+    points, exact = problem.draw_base(rng, count)
+    if not exact:
+        raise SamplingError(
+            "Particles start from draws of the prior, and this prior cannot be drawn from. "
+            'Use a proper prior, or method="mcmc".'
+        )
+    return _Start(points, rng)

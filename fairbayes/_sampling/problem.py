@@ -1,0 +1,151 @@
+"""A target and its prior, laid out for the kernels."""
+
+from __future__ import annotations
+
+from functools import cached_property
+
+import numpy as np
+
+from fairbayes import losses
+from fairbayes._kernels.density import FLAT, POLAR, SPHERE, Density
+from fairbayes._kernels.gap import build_gap, no_gap
+from fairbayes._kernels.newton import Optimum, minimise
+from fairbayes._kernels.screen import build_screen, merge_rows, no_screen
+from fairbayes._kernels.table import build_table, no_table
+from fairbayes._rows import Rows
+from fairbayes._sampling.energy import RowEnergy, is_scale_free
+from fairbayes._sampling.target import Gaussian, General, Target
+
+
+class Problem:
+    """Holds the kernels' :class:`Density`, and maps between its chart and theta.
+
+    Without a target, ``base`` is a whole :class:`General` model and the rate to reach is 1.
+    """
+
+    def __init__(self, target: Target | None, base: Gaussian | General) -> None:
+        self.target, self.base = target, base
+        self.gaussian = base if isinstance(base, Gaussian) else None
+        self.general = None if isinstance(base, Gaussian) else base
+        self.d = d = len(base.mean) if isinstance(base, Gaussian) else base.size
+        self.rate = 1.0 if target is None else target.learning_rate
+        self.name, self.scale_free = None, False
+        direct = self.general is None or self.general.is_theta
+        if target is not None and direct:
+            self.name = losses._builtin_name(target.loss)
+            self.scale_free = is_scale_free(target.loss, target.rows)
+        self.python_energy = None if target is None or self.name else RowEnergy.of(target)
+
+        table, gap, self._merged = no_table(), no_gap(), None
+        if target is not None and self.name:
+            rows, loss = target.rows, target.loss
+            gap = build_gap(rows, target.penalty)
+            table = build_table(rows, loss, gap.cells > 0)
+            if isinstance(loss, losses.ZeroOne):
+                self._merged = merge_rows(rows, loss._cost(rows.y), gap.cells)
+        hook_cost = sum(part.cost for part in (self.general, self.python_energy) if part)
+        chart, lift = self._choose_chart()
+        self.density = Density(
+            chart, lift, table, no_screen(), gap, float(hook_cost), self.general is None
+        )
+        self.size = d - (chart == SPHERE)
+        self.has_gradient = not (target is not None and target.penalised) and (
+            self.general is None or self.general.has_gradient
+        )
+        if self.python_energy is not None and (self.scale_free or not direct):
+            self.has_gradient = False
+
+    @property
+    def cost(self) -> float:
+        """Modelled nanoseconds for one evaluation that reads every row."""
+        density = self.density
+        return 250 + 1.5 * density.lift.size + density.table.cost + density.hook_cost
+
+    def _choose_chart(self) -> tuple[int, np.ndarray]:
+        prior = self.gaussian or Gaussian.standard(self.d)
+        flat = FLAT, np.column_stack([prior.mean, prior.root])
+        if self.target is None or not self.scale_free or self.d == 1 or prior.mean.any():
+            return flat
+        if self.general is not None and not self.target.rows.X.any(axis=0).all():
+            return flat  # some variables, such as hyperparameters, are no part of the direction
+        # The chart is best near its pole, so the pole goes where a logistic fit points.
+        pole = np.linalg.solve(prior.root, self.guide.theta)
+        axes = np.linalg.qr(pole[:, None], mode="complete")[0]
+        lift = np.ascontiguousarray(prior.root @ (axes if axes[:, 0] @ pole >= 0 else -axes))
+        return SPHERE if self.general is None else POLAR, lift
+
+    @cached_property
+    def guide(self) -> Optimum:
+        """A smooth fit that lies near a scale-free loss's best direction."""
+        assert self.target is not None
+        rows, loss = self.target.rows, self.target.loss
+        stride = -(-len(rows) // max(4000, 700 * self.d))
+        some = rows.take(slice(None, None, stride))
+        some = Rows(np.ascontiguousarray(some.X), some.y, some.weights * rows.n / (some.n or 1))
+        smooth: losses.Loss = losses.Squared()
+        if isinstance(loss, losses.ZeroOne):
+            costs = loss.false_positive_cost, loss.false_negative_cost
+            smooth = losses.Logistic(false_positive_cost=costs[0], false_negative_cost=costs[1])
+        elif loss.task == "classification":
+            smooth = losses.Logistic()
+        precision = (self.gaussian or Gaussian.standard(self.d)).precision
+        return minimise(some, smooth, 1.0, np.zeros(self.d), precision)
+
+    def focus(self, points: np.ndarray) -> None:
+        """Make the 0-1 count quick near these points of the chart. Its values do not change."""
+        if self.target is not None and self._merged is not None and len(self._merged.source):
+            self.density = self.density._replace(screen=no_screen())  # frees the old one first
+            screen = build_screen(self.target.rows, self._merged, self.lifted(points))
+            self.density = self.density._replace(screen=screen)
+
+    def lifted(self, z: np.ndarray) -> np.ndarray:
+        """theta for points of the chart, at radius 1 on a sphere."""
+        lift = self.density.lift
+        if self.density.chart == FLAT:
+            return lift[:, 0] + z @ lift[:, 1:].T
+        z = z[..., : self.d - 1]
+        stretch = 2 / (1 + (z**2).sum(axis=-1, keepdims=True))
+        return np.concatenate([stretch - 1, stretch * z], axis=-1) @ lift.T
+
+    def to_theta(self, z: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+        """theta for points of the chart, with an exact draw of the radius where it was left out."""
+        if self.density.chart == SPHERE:
+            return self.lifted(z) * np.sqrt(rng.chisquare(self.d, (*z.shape[:-1], 1)))
+        return self.lifted(z) * (np.exp(z[..., -1:]) if self.density.chart == POLAR else 1)
+
+    def to_chart(self, theta: np.ndarray) -> np.ndarray:
+        """The points of the chart for a stack of thetas."""
+        lift = self.density.lift
+        if self.density.chart == FLAT:
+            return np.linalg.solve(lift[:, 1:], (theta - lift[:, 0]).T).T
+        white = np.linalg.solve(lift, theta.T).T
+        radius = np.linalg.norm(white, axis=1, keepdims=True)
+        z = white[:, 1:] / (radius + white[:, :1])
+        return z if self.density.chart == SPHERE else np.column_stack([z, np.log(radius)])
+
+    def draw_base(self, rng: np.random.Generator, count: int) -> tuple[np.ndarray, bool]:
+        """Points of the chart, and whether they are exact draws from the base."""
+        if isinstance(self.base, Gaussian):
+            theta = self.base.mean + rng.standard_normal((count, self.d)) @ self.base.root.T
+            return self.to_chart(theta), True
+        theta, exact = self.base.draw(rng, count)
+        return self.to_chart(theta), exact
+
+    def blur_width(self, z: np.ndarray) -> float:
+        """How far to blur a 0-1 step for the force: by the score's spread near the boundary."""
+        z = z[:: max(1, len(z) // 48)]
+        if not self.has_gradient:
+            return 1.0
+        if self.target is None:
+            assert self.general is not None
+            scores = self.general.step_scores(z[::2])
+        elif self.name == "zero_one":
+            rows = self.target.rows
+            scores = rows.take(slice(None, None, max(1, len(rows) // 1000))).scores(self.lifted(z))
+        else:
+            scores = None
+        if scores is None:
+            return 1.0
+        spread = scores.std(axis=0) + 1e-300
+        nearest = np.argsort(np.abs(scores.mean(axis=0)) / spread)[: max(5, len(spread) // 20)]
+        return float(0.5 * np.median(spread[nearest]))

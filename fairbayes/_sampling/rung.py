@@ -1,0 +1,96 @@
+"""The tuning of the moves at one rate."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from fairbayes._kernels.moves import JUMP, MENU, TRIES, WORK, Ladder
+from fairbayes._sampling.problem import Problem
+
+_KICKS = MENU[:, 2]
+_EXPLORING = 0.2  # the share of time spread over every move, which also frees a stuck chain
+
+
+@dataclass(frozen=True, eq=False)
+class Rung:
+    """A Gaussian that fits the density at ``rate``, and how well each move has done there."""
+
+    rate: float
+    mean: np.ndarray
+    root: np.ndarray
+    width: float
+    tally: np.ndarray
+
+    @classmethod
+    def first(
+        cls, problem: Problem, rate: float, z: np.ndarray, mean: np.ndarray, root: np.ndarray
+    ) -> Rung:
+        """A rung whose tally holds one imagined try of each move that the problem allows."""
+        tally = np.zeros((len(MENU), 4))
+        tally[:, TRIES] = problem.has_gradient | (_KICKS == 0)
+        tally[:, WORK] = tally[:, TRIES] * problem.cost * (1 + 1.6 * _KICKS)
+        tally[:, JUMP] = 1e-3 * tally[:, WORK] / problem.cost
+        return cls(rate, mean, root, problem.blur_width(z), tally)
+
+    def whiten(self, z: np.ndarray) -> np.ndarray:
+        return (z - self.mean) @ np.linalg.inv(self.root).T
+
+    def refit(self, z: np.ndarray, effective: float, weights: np.ndarray | None = None) -> Rung:
+        """Move the Gaussian towards some points, as far as ``effective`` draws can justify."""
+        x, m = self.whiten(z), len(self.mean)
+        weights = np.full(len(x), 1 / len(x)) if weights is None else weights
+        # The chart of a sphere has heavy tails, so far points count for less.
+        squares = ((x - weights @ x) ** 2).sum(axis=1)
+        weights = weights / np.maximum(1, squares / ((3 + 20 / m) * np.median(squares) + 1e-300))
+        weights = weights / weights.sum()
+        shift = weights @ x
+        covariance = (x - shift).T * weights @ (x - shift)
+        size = max(np.trace(covariance) / m, 1e-4)
+        # James-Stein and Ledoit-Wolf shrinkage: what sampling noise could explain is ignored.
+        excess = covariance - size * np.eye(m)
+        noise = size**2 * m * (m + 1) / effective
+        trust = np.clip(1 - noise / ((excess**2).sum() + 1e-300), 0, 0.97)
+        shift *= max(0, 1 - size * m / effective / (shift @ shift + 1e-300))
+        root = self.root @ np.linalg.cholesky(size * np.eye(m) + trust * excess)
+        return replace(self, mean=self.mean + self.root @ shift, root=root)
+
+    def scored(self, tally: np.ndarray) -> Rung:
+        """The rung with new evidence on its moves. A move's past fades as it is tried again."""
+        fading = 1 / (1 + tally[:, TRIES, None] / 30)
+        return replace(self, tally=fading * self.tally + tally)
+
+    @property
+    def costs(self) -> np.ndarray:
+        return self.tally[:, WORK] / np.maximum(self.tally[:, TRIES], 1e-300)
+
+    @property
+    def probabilities(self) -> np.ndarray:
+        """Time goes to the moves that travel furthest for their cost."""
+        allowed = self.tally[:, TRIES] > 0
+        costs = np.where(allowed, self.costs, np.inf)
+        # The added tries keep one lucky jump from taking all the time.
+        speed = self.tally[:, JUMP] / (self.tally[:, TRIES] + 3) / costs
+        merit = (speed / (speed.max() + 1e-300)) ** 4 + 1e-300 * allowed
+        shares = (1 - _EXPLORING) * merit / merit.sum() + _EXPLORING * allowed / allowed.sum()
+        return shares / costs / (shares / costs).sum()
+
+    @property
+    def cost(self) -> float:
+        """Modelled nanoseconds a move."""
+        return float(self.probabilities @ self.costs)
+
+
+def stack(rungs: Sequence[Rung]) -> Ladder:
+    cumulative = np.cumsum([rung.probabilities for rung in rungs], axis=1)
+    roots = np.array([rung.root for rung in rungs])
+    return Ladder(
+        np.array([rung.rate for rung in rungs], np.float64),
+        np.array([rung.mean for rung in rungs]),
+        roots,
+        np.linalg.inv(roots),
+        np.array([rung.width for rung in rungs], np.float64),
+        cumulative / cumulative[:, -1:],
+    )

@@ -1,0 +1,123 @@
+"""Where the pilot begins: at the prior, or at a Gaussian approximation of the posterior."""
+
+from __future__ import annotations
+
+import numpy as np
+from scipy.optimize import minimize
+from scipy.special import gammaln, logsumexp
+
+from fairbayes._kernels.density import FLAT, SPHERE
+from fairbayes._kernels.newton import minimise
+from fairbayes._sampling.crew import Crew
+from fairbayes._sampling.problem import Problem
+from fairbayes._sampling.rung import Rung
+from fairbayes._sampling.target import Gaussian
+from fairbayes.errors import SamplingError
+
+
+def population_size(problem: Problem) -> int:
+    return 4 * min(max(40, 2 * problem.size), 128)
+
+
+def from_prior(crew: Crew, rng: np.random.Generator, count: int) -> tuple[Rung, np.ndarray]:
+    z = crew.problem.draw_base(rng, count)[0]
+    states = usable(crew.evaluate(z), rng)
+    z = states[:, :-2]
+    low, middle, high = np.quantile(z, [0.16, 0.5, 0.84], axis=0)
+    spread = np.where(high > low, (high - low) / 2, 1.0)
+    rung = Rung.first(crew.problem, 0.0, z, middle, np.diag(spread))
+    return rung.refit(z, count), states
+
+
+def usable(states: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+    """The states, with those of zero or undefined density replaced by others."""
+    good = np.isfinite(states).all(axis=1)
+    if not good.any():
+        raise SamplingError(
+            "The density is zero or undefined at every starting point. Check that the loss is "
+            "finite for any score, and run model.debug() on a PyMC model."
+        )
+    states[~good] = states[rng.choice(np.flatnonzero(good), (~good).sum())]
+    return states
+
+
+def from_optimum(crew: Crew, rng: np.random.Generator) -> tuple[Rung, np.ndarray] | None:
+    """A start near the mode, where one can be trusted or annealing would take too long."""
+    problem, target = crew.problem, crew.problem.target
+    if target is None or problem.name is None or target.penalised:
+        return None
+    if problem.name != "zero_one" and problem.gaussian is not None:  # log-concave: one mode
+        return _laplace(crew, problem.gaussian, rng)
+    stages = 6 + 4 * np.sqrt(problem.size)
+    if stages * population_size(problem) * (8 + problem.size) * problem.cost < 8e9:
+        return None
+    if problem.name != "zero_one":
+        z = problem.draw_base(rng, 200)[0]
+        low, middle, high = np.quantile(z, [0.16, 0.5, 0.84], axis=0)
+        return _laplace(crew, Gaussian(middle, np.diag((high - low) / 2 + 1e-12)), rng)
+    return _smoothed_step(crew, rng) if problem.density.chart == SPHERE else None
+
+
+def _laplace(crew: Crew, prior: Gaussian, rng: np.random.Generator) -> tuple[Rung, np.ndarray]:
+    problem, target = crew.problem, crew.problem.target
+    assert target is not None and problem.density.chart == FLAT
+    theta, hessian = minimise(target.rows, target.loss, problem.rate, prior.mean, prior.precision)
+    lift = problem.density.lift[:, 1:]
+    root = _inverse_root(lift.T @ (problem.rate * hessian + prior.precision) @ lift)
+    return _around(crew, problem.rate, problem.to_chart(theta[None])[0], root, rng, 16)
+
+
+def _inverse_root(precision: np.ndarray) -> np.ndarray:
+    scale = 1 / np.sqrt(np.diag(precision))
+    values, vectors = np.linalg.eigh(precision * np.outer(scale, scale))
+    return scale[:, None] * vectors / np.sqrt(np.maximum(values, 1e-15))
+
+
+def _around(
+    crew: Crew,
+    rate: float,
+    mean: np.ndarray,
+    root: np.ndarray,
+    rng: np.random.Generator,
+    count: int,
+) -> tuple[Rung, np.ndarray]:
+    z = mean + rng.standard_normal((max(count, 200), len(mean))) @ root.T
+    crew.problem.focus(z)
+    rung = Rung.first(crew.problem, rate, z, mean, root)
+    return rung, usable(crew.evaluate(z[:count]), rng)
+
+
+def _smoothed_step(crew: Crew, rng: np.random.Generator) -> tuple[Rung, np.ndarray] | None:
+    """The mode of the blurred 0-1 posterior, at a rate where the real one is not yet rough."""
+    problem, target = crew.problem, crew.problem.target
+    assert target is not None and target.loss.upper_bound is not None
+    rows, lift, m = target.rows, problem.density.lift, problem.size
+    rate = min(problem.rate, rows.n ** (-1 / 3))
+    # Near the boundary, the 0-1 risk curves half as much as the logistic one. The guide lies on
+    # the chart's pole, where theta is about radius * lift @ (1, 2z).
+    radius = np.linalg.norm(np.linalg.solve(lift, problem.guide.theta))
+    across = 2 * radius * lift[:, 1:]
+    root = _inverse_root(rate / 2 * across.T @ problem.guide.hessian @ across + 2 * m * np.eye(m))
+    width = 2 * problem.blur_width(rng.standard_normal((48, m)) @ root.T)
+    rise = rows.weights * (target.loss(np.ones(1), rows.y) - target.loss(np.zeros(1), rows.y))
+
+    def objective(x: np.ndarray) -> tuple[float, np.ndarray]:
+        z = root @ x
+        stretch = 2 / (1 + z @ z)
+        step = np.tanh(rows.X @ (problem.lifted(z) / width))
+        pull = rate / (2 * width) * (rise * (1 - step**2)) @ rows.X @ lift
+        gradient = stretch * (pull[1:] - (stretch * (pull[0] + pull[1:] @ z) - m) * z)
+        return rate / 2 * rise @ step - m * np.log(stretch), gradient @ root
+
+    options = {"maxiter": 60, "gtol": 0.05}
+    mean = root @ minimize(objective, np.zeros(m), jac=True, method="L-BFGS-B", options=options).x
+    count = 16 if rate == problem.rate else population_size(problem)
+    rung, states = _around(crew, rate, mean, root, rng, count)
+
+    # A constant classifier is worse, but owns much of the prior. If that could outweigh the
+    # mode, only annealing from the prior finds the balance.
+    area = np.log(2) + (m + 1) / 2 * np.log(np.pi) - gammaln((m + 1) / 2)
+    entropy = np.linalg.slogdet(root)[1] + m / 2 * np.log(2 * np.pi * np.e)
+    near = np.median(states[:, -2] - problem.rate * states[:, -1]) + entropy - area
+    far = logsumexp(-problem.rate * crew.evaluate(problem.draw_base(rng, 32)[0])[:, -1], b=1 / 32)
+    return (rung, states) if near > far + 3 else None

@@ -2,8 +2,7 @@
 
 from __future__ import annotations
 
-import warnings
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -11,94 +10,38 @@ import numpy as np
 import pandas as pd
 
 from fairbayes._rows import Groups
-from fairbayes.errors import DataError, DataWarning
+from fairbayes._tables.cells import (
+    as_series,
+    counted,
+    distinct_values,
+    factorize,
+    first_row,
+    is_missing,
+    listed,
+    parse_numbers,
+    plain,
+    positions,
+    refuse_missing,
+    text_of,
+)
+from fairbayes.errors import DataError
+
+__all__ = [
+    "MAX_GROUPS",
+    "Labels",
+    "as_groups",
+    "as_numbers",
+    "as_series",
+    "as_weights",
+    "check_aligned",
+    "counted",
+    "find_labels",
+    "is_missing",
+    "listed",
+    "text_of",
+]
 
 MAX_GROUPS = 1000
-
-
-def listed(values: Iterable[Any], most: int = 6) -> str:
-    """The first few values, quoted, for a message."""
-    values = list(values)
-    shown = ", ".join(repr(plain(value)) for value in values[:most])
-    return shown if len(values) <= most else f"{shown} and {len(values) - most:,} more"
-
-
-def counted(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'' if count == 1 else 's'}"
-
-
-def plain(value: Any) -> Any:
-    """A cell as a Python bool, int, float or str."""
-    if isinstance(value, np.generic) and value.dtype.kind not in "mM":
-        value = value.item()
-    return value if type(value) in (bool, int, float, str) else str(value)
-
-
-def text_of(value: Any) -> str:
-    """A cell's name as a level or group, the same whether 1 was stored as an integer or a float."""
-    value = plain(value)
-    if isinstance(value, float) and value.is_integer():
-        return str(int(value))
-    return str(value)
-
-
-def first_row(series: pd.Series, mask: np.ndarray) -> str:
-    """The first row under ``mask``, by its index label, for a message."""
-    return f"row {plain(series.index[int(np.argmax(mask))])!r}"
-
-
-def as_series(values: Any, name: str) -> pd.Series:
-    """Any one-dimensional container as a Series. A single column counts as one."""
-    if isinstance(values, pd.Series):
-        return values
-    if isinstance(values, pd.DataFrame) and values.shape[1] == 1:
-        return values.iloc[:, 0]
-    if isinstance(values, pd.Index | pd.api.extensions.ExtensionArray):
-        return pd.Series(values)
-    if isinstance(values, np.ma.MaskedArray):
-        values = np.where(np.ma.getmaskarray(values), None, values.data.astype(object))
-    # Without dtype=object, NumPy would turn the NaN in ["a", nan] into the text "nan".
-    array = np.asarray(values, dtype=object if isinstance(values, list | tuple) else None)
-    if array.ndim == 2 and array.shape[1] == 1:
-        array = array[:, 0]
-    if array.ndim != 1:
-        got = f"has shape {array.shape}" if array.ndim else f"is a {type(values).__name__}"
-        raise DataError(f"{name} {got}. Pass one value for each row.")
-    return pd.Series(array, copy=False).infer_objects()
-
-
-def factorize(series: pd.Series, name: str) -> tuple[np.ndarray, list[Any]]:
-    """Each row's index into the distinct values; -1 where it is missing or blank text."""
-    try:
-        codes, uniques = pd.factorize(series)
-    except TypeError as error:
-        raise DataError(
-            f"{name} holds lists or other containers. Give it one number or label a row."
-        ) from error
-    values = [plain(value) for value in uniques]
-    kept = [i for i, value in enumerate(values) if not isinstance(value, str) or value.strip()]
-    if len(kept) == len(values):
-        return codes, values
-    renumbered = np.full(len(values) + 1, -1)
-    renumbered[kept] = np.arange(len(kept))
-    return renumbered[codes], [values[i] for i in kept]
-
-
-def is_missing(series: pd.Series, name: str) -> np.ndarray:
-    """Where a column holds None, NaN, pd.NA or blank text."""
-    if pd.api.types.is_numeric_dtype(series.dtype):
-        return series.isna().to_numpy()
-    return factorize(series, name)[0] < 0
-
-
-def refuse_missing(
-    series: pd.Series, mask: np.ndarray, name: str, remedy: str = "or remove those rows"
-) -> None:
-    if mask.any():
-        raise DataError(
-            f"{name} has {counted(int(mask.sum()), 'missing value')} "
-            f"(first in {first_row(series, mask)}). Fill them, {remedy}."
-        )
 
 
 def check_aligned(**named_vectors: Any) -> None:
@@ -169,18 +112,6 @@ def as_numbers(values: Any, name: str) -> np.ndarray:
     return numbers
 
 
-def parse_numbers(values: Sequence[Any]) -> np.ndarray:
-    """Each value as a float, or NaN if it is not a number."""
-    numbers = np.full(len(values), np.nan)
-    for i, value in enumerate(values):
-        try:
-            # Python reads "18_25" as 1825, which no table means.
-            numbers[i] = np.nan if isinstance(value, str) and "_" in value else float(value)
-        except ValueError:
-            continue
-    return numbers
-
-
 def as_weights(values: Any, n: int, name: str) -> np.ndarray:
     """Frequency weights for ``n`` rows; ones for None."""
     if values is None:
@@ -200,7 +131,7 @@ def as_weights(values: Any, n: int, name: str) -> np.ndarray:
 
 
 def _same(a: Any, b: Any) -> bool:
-    return bool(a == b) or text_of(a) == text_of(b)
+    return bool(positions([a], [text_of(b)])[0] == 0)
 
 
 @dataclass(frozen=True)
@@ -213,18 +144,19 @@ class Labels:
     def encode(self, values: Any, name: str) -> np.ndarray:
         """1.0 for the positive label and 0.0 for the negative one."""
         series = as_series(values, name)
-        codes, distinct = factorize(series, name)
-        refuse_missing(series, codes < 0, name)
-        others = [value for value in distinct if not _same(value, self.positive)]
-        negative = others[0] if self.negative is None and others else self.negative
-        for value in others:
-            if not _same(value, negative):
-                raise DataError(
-                    f"{name} holds {value!r} (first in "
-                    f"{first_row(series, codes == distinct.index(value))}), but the labels are "
-                    f"{negative!r} and {self.positive!r}. Recode it to one of them."
-                )
-        return np.array([_same(value, self.positive) for value in distinct], dtype=float)[codes]
+        codes, distinct = distinct_values(series, name)
+        negative = self.negative
+        if negative is None:
+            negative = next((value for value in distinct if not _same(value, self.positive)), "")
+        found = positions(distinct, [text_of(negative), text_of(self.positive)])
+        if (found < 0).any():
+            unknown = int(np.argmin(found))
+            raise DataError(
+                f"{name} holds {distinct[unknown]!r} (first in "
+                f"{first_row(series, codes == unknown)}), but the labels are "
+                f"{negative!r} and {self.positive!r}. Recode it to one of them."
+            )
+        return found.astype(np.float64)[codes]
 
     def decode(self, positive: np.ndarray) -> np.ndarray:
         """Decisions in the user's own labels."""
@@ -236,10 +168,7 @@ class Labels:
 
 def find_labels(values: Any, positive: Any, name: str, *, require_both: bool = True) -> Labels:
     """The two labels of a column. ``positive`` may be None only for booleans and 0/1."""
-    series = as_series(values, name)
-    codes, distinct = factorize(series, name)
-    refuse_missing(series, codes < 0, name)
-    distinct = sorted({text_of(value): value for value in distinct}.values(), key=text_of)
+    distinct = sorted(distinct_values(as_series(values, name), name)[1], key=text_of)
     if not distinct:
         raise DataError(f"{name} has no rows.")
     if len(distinct) > 2:
@@ -260,33 +189,14 @@ def find_labels(values: Any, positive: Any, name: str, *, require_both: bool = T
             f"{name} has the labels {listed(distinct)}. Say which counts as positive, "
             f"for example positive={distinct[-1]!r}."
         )
-    matches = [value for value in distinct if _same(value, positive)]
-    others = [value for value in distinct if not _same(value, positive)]
-    if not matches and (len(others) == 2 or _folded(others[0]) == _folded(positive)):
+    found = int(positions([positive], [text_of(value) for value in distinct])[0])
+    if found < 0 and len(distinct) == 2:
         raise DataError(
             f"positive is {plain(positive)!r}, but {name} holds {listed(distinct)}. "
             "Pass one of those."
         )
-    return Labels(others[0] if others else None, matches[0] if matches else plain(positive))
-
-
-def _folded(value: Any) -> str:
-    return " ".join(text_of(value).casefold().split())
-
-
-def warn_of_lookalikes(names: Iterable[str], name: str) -> None:
-    """Warn if two names differ only in case or spaces, since they are counted apart."""
-    seen: dict[str, str] = {}
-    for text in names:
-        other = seen.setdefault(_folded(text), text)
-        if other != text:
-            warnings.warn(
-                f"{name} holds both {other!r} and {text!r}, which are counted apart. "
-                "If they mean the same, clean the column with .str.strip().str.lower().",
-                DataWarning,
-                stacklevel=3,
-            )
-            return
+    positive = distinct.pop(found) if found >= 0 else plain(positive)
+    return Labels(distinct[0] if distinct else None, positive)
 
 
 def _group_columns(values: Any, name: str) -> list[tuple[str, pd.Series]]:
@@ -326,11 +236,9 @@ def as_groups(values: Any, name: str, *, known: Sequence[str] | None = None) -> 
     codes: Any = 0
     keys: list[tuple[str, ...]] = [()]
     for label, series in _group_columns(values, name):
-        part, distinct = factorize(series, label)
-        refuse_missing(series, part < 0, label)
+        part, distinct = distinct_values(series, label)
         _refuse_many_groups(len(distinct), label)
         texts = [text_of(value) for value in distinct]
-        warn_of_lookalikes(texts, label)
         if keys == [()]:
             codes, keys = part, [(text,) for text in texts]
             continue
@@ -344,11 +252,11 @@ def as_groups(values: Any, name: str, *, known: Sequence[str] | None = None) -> 
             "Rename that label."
         )
     names = tuple(sorted(set(found)) if known is None else known)
-    position = {text: i for i, text in enumerate(names)}
-    unseen = sorted(set(found) - set(names))
+    position = positions(found, names)
+    unseen = sorted(text for text, i in zip(found, position, strict=True) if i < 0)
     if unseen:
         raise DataError(
             f"{name} holds groups that were not seen in training: {listed(unseen)}. "
             f"The known groups are {listed(names)}. Recode or remove those rows."
         )
-    return Groups(np.array([position[text] for text in found], dtype=np.intp)[codes], names)
+    return Groups(position[codes], names)

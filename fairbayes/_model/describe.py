@@ -1,0 +1,116 @@
+"""What a model and a fit say about themselves."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from fairbayes._display import Description
+from fairbayes._model.state import Projection, Recipe, Sample, flat
+from fairbayes._tables.cells import listed
+
+
+def _rate(recipe: Recipe) -> str:
+    source = recipe.rate_source
+    if source == "auto" and recipe.loss.scale_free:
+        source = "auto, uncalibrated"
+    return f"{recipe.learning_rate:.4g} ({source})"
+
+
+def _rows(recipe: Recipe) -> str:
+    parts = [f"{recipe.n_rows:,}"]
+    if recipe.schema.weights:
+        parts.append(f"weights add up to {recipe.n + recipe.n_aside:,.10g}")
+    if recipe.split:
+        parts.append(f"{recipe.n_aside:,.10g} set aside for features and sets")
+    if recipe.dropped:
+        parts.append(f"{recipe.dropped:,} more dropped for missing values")
+    return "; ".join(parts)
+
+
+def _model_facts(recipe: Recipe) -> list[tuple[str, str]]:
+    schema = recipe.schema
+    facts = [("formula", recipe.formula), ("rows", _rows(recipe))]
+    if schema.labels is not None:
+        facts.append(
+            ("positive", f"{schema.labels.positive!r}, against {schema.labels.negative!r}")
+        )
+    if schema.exposure:
+        facts.append(("exposure", schema.exposure))
+    if schema.sensitive:
+        facts.append(("groups", f"{' & '.join(schema.sensitive)}: {listed(schema.group_names)}"))
+    facts += [("loss", repr(recipe.loss)), ("learning rate", _rate(recipe))]
+    facts.append(("prior", recipe.prior or "N(0, I)"))
+    if recipe.penalty is not None:
+        penalty = recipe.penalty
+        facts.append(
+            ("penalty", f"{penalty.strength:g} * the {penalty.measure} of {penalty.notion!r}")
+        )
+    return facts
+
+
+def describe_model(recipe: Recipe) -> Description:
+    names = recipe.schema.design.names
+    facts = [*_model_facts(recipe), ("coefficients", f"{len(names)}: {listed(names, 12)}")]
+    return Description("Gibbs model", facts)
+
+
+def _reached(record: dict[str, Any], classifies: bool) -> str:
+    values = f"{record['vote']:.4f} for the posterior mean"
+    if classifies and record["metric"] != "mean_score":
+        values = f"{record['vote']:.4f} for the vote, {record['gibbs']:.4f} randomized"
+    where = "training rows" if record["rows"] == "training" else "rows set aside (their own fit)"
+    return (
+        f"{record['metric']} {record['measure']} on the {where}: {values}; "
+        f"{record['share_of_draws']:.1%} of draws meet {record['tolerance']:.4g}"
+    )
+
+
+def describe_fit(
+    recipe: Recipe, sample: Sample, projection: Projection | None, has_rows: bool
+) -> Description:
+    chains, draws, _ = sample.theta.shape
+    unit = "chains" if sample.method == "mcmc" else "particle runs"
+    facts = [
+        *_model_facts(recipe),
+        ("draws", f"{chains} {unit} of {draws:,}; seed {sample.random_seed}"),
+    ]
+    notes = []
+    if "r_hat" in sample.attrs and "ess_bulk" in sample.attrs:
+        worst = f"R-hat {sample.attrs['r_hat']:.3f}, bulk ESS {sample.attrs['ess_bulk']:,.0f}"
+        facts.append(
+            ("convergence", f"{worst} at worst{', before projection' if projection else ''}")
+        )
+    if not sample.attrs.get("converged", 1):
+        notes.append("NOT CONVERGED: do not rely on these draws. Sample again with more draws.")
+    if projection is not None:
+        moved = f"{projection.norm} norm; {projection.moved.mean():.1%} of draws moved"
+        facts.append(("projected", f"onto {projection.convex_set.description} ({moved})"))
+        classifies = recipe.schema.labels is not None
+        facts += [("achieved", _reached(record, classifies)) for record in projection.achieved]
+        kept = min((record.get("spread_kept", 1.0) for record in projection.achieved), default=1.0)
+        if kept < 0.5:
+            notes.append(f"The set confines the draws to {kept:.0%} of their former spread.")
+        if projection.achieved:
+            notes.append("Achieved values promise nothing about new rows: audit held-out data.")
+        if projection.achieved and recipe.split:
+            notes.append("The set was built on the rows set aside, so the others may miss it.")
+    theta = flat((projection or sample).theta)
+    if recipe.loss.scale_free:
+        theta = theta / np.linalg.norm(theta, axis=1, keepdims=True)
+        notes.append("The table shows the direction of theta: this loss ignores its length.")
+    else:
+        theta = theta @ recipe.schema.design.transform().T
+        notes.append("The table shows the coefficients in the predictors' own units.")
+    if not has_rows:
+        notes.append("Loaded without its training rows; fb.load(path, data=...) gives them back.")
+    lower, upper = np.quantile(theta, [0.025, 0.975], axis=0)
+    table = pd.DataFrame(
+        {"mean": theta.mean(axis=0), "sd": theta.std(axis=0), "2.5%": lower, "97.5%": upper},
+        index=pd.Index(recipe.schema.design.names, name="coef"),
+    )
+    return Description(
+        "Projected Gibbs posterior" if projection else "Gibbs posterior", facts, table, notes
+    )

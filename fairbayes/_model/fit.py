@@ -1,0 +1,362 @@
+"""A sampled posterior, with everything that can be asked of it."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import pandas as pd
+
+from fairbayes import _checks
+from fairbayes._audit import Audit, audit_draws
+from fairbayes._compat import make_idata
+from fairbayes._display import Description, Displayed
+from fairbayes._model import containers
+from fairbayes._model.certifying import certify_fit
+from fairbayes._model.describe import describe_fit
+from fairbayes._model.offered import offer
+from fairbayes._model.predicting import Predictor
+from fairbayes._model.projecting import other_constraints, project_sample
+from fairbayes._model.saving import save_fit
+from fairbayes._model.state import Projection, Recipe, Sample, as_seed, flat
+from fairbayes._tables.design import refuse_beyond_memory
+from fairbayes._tables.training import Training
+from fairbayes.errors import ParameterError, TrainingDataError
+from fairbayes.losses import Loss
+
+if TYPE_CHECKING:
+    import xarray as xr
+
+    from fairbayes._certify import Certificate
+    from fairbayes._constraints import ConvexSet
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Fit(Displayed):
+    """Draws from a model's posterior, perhaps projected. It never changes.
+
+    :meth:`Model.sample` and :func:`load` make one. ``rule`` says which predictor is meant:
+    ``"vote"``, the majority of the draws (a tie is negative); ``"randomized"``, a new draw for each
+    row; or, in audits, ``"posterior"``, the classifier of one unknown theta.
+    """
+
+    _recipe: Recipe
+    _sample: Sample
+    _projection: Projection | None
+    _training: Training | None
+
+    @property
+    def idata(self) -> Any:
+        """The draws in a new container of the installed ArviZ, over read-only arrays.
+
+        ``posterior`` holds ``theta`` on the design's scale, ``coefficients`` in your own units and,
+        for a scale-free loss, ``direction``. A projected fit also has ``unprojected_posterior``,
+        and ``projection`` with each draw's ``distance`` and whether it ``moved``.
+        """
+        return make_idata(containers.datasets(self._recipe, self._sample, self._projection))
+
+    @property
+    def loss(self) -> Loss:
+        """The model's loss."""
+        return self._recipe.loss
+
+    @property
+    def learning_rate(self) -> float:
+        """The learning rate that the draws were made with."""
+        return self._recipe.learning_rate
+
+    @property
+    def converged(self) -> bool:
+        """Whether the sampler's diagnostics passed, before any projection."""
+        return bool(self._sample.attrs.get("converged", 1))
+
+    @property
+    def convex_set(self) -> ConvexSet | None:
+        """The one set, in terms of theta, that every draw was mapped onto; None if unprojected."""
+        return None if self._projection is None else self._projection.convex_set
+
+    @property
+    def achieved(self) -> pd.DataFrame:
+        """The real gaps or ratios that projection reached, with a row for each notion's metric."""
+        columns = ["notion", "metric", "measure", "tolerance", "vote", "gibbs", "share_of_draws"]
+        records = [] if self._projection is None else self._projection.achieved
+        table = pd.DataFrame(records, columns=[*columns, "spread_kept", "rows"])
+        return table.rename(columns={"gibbs": "randomized"})
+
+    def design(self, data: Any) -> pd.DataFrame:
+        """The design matrix of ``data``, on the scale of ``theta``."""
+        schema = self._recipe.schema
+        X, _, index = schema.features(data, offset=False)
+        return pd.DataFrame(X, index=index, columns=schema.design.names, copy=False)
+
+    def scores(self, data: Any) -> xr.DataArray:
+        """``design @ theta`` with the dimensions (chain, draw, row), without any exposure."""
+        import xarray as xr
+
+        design = self.design(data)
+        chains, draws, _ = self._theta.shape
+        refuse_beyond_memory(chains * draws * len(design), "Every draw's score for every row")
+        rows = design.index.to_flat_index().to_numpy()
+        coords = {"chain": np.arange(chains), "draw": np.arange(draws), "row": rows}
+        return xr.DataArray(self._theta @ design.to_numpy().T, coords, list(coords), name="score")
+
+    def predict(self, data: Any, *, rule: str = "vote", random_seed: Any = None) -> Any:
+        """Decisions in your own labels; for regression, the posterior mean prediction.
+
+        Parameters
+        ----------
+        data : table, path or Dask DataFrame
+            It needs the predictors and any exposure, and neither the outcome nor the groups.
+        rule : {"vote", "randomized"}
+            Under the vote, a row's decision does not depend on which rows come with it.
+        random_seed : int or numpy.random.Generator, optional
+            For the randomized rule.
+
+        Returns
+        -------
+        numpy.ndarray
+            One value for each row; for a Dask DataFrame, a lazy Dask Series.
+        """
+        if _checks.choice("rule", rule, ("vote", "randomized")) == "vote":
+            return self._predictor(rule)(data)
+        self._require_classifier('rule="randomized"')
+        return self._predictor(rule, as_seed(random_seed))(data)
+
+    def vote_share(self, data: Any) -> Any:
+        """The share of draws that predict positive. It is not the probability of the class."""
+        self._require_classifier("vote_share")
+        return self._predictor("vote_share")(data)
+
+    def project(
+        self,
+        constraint: Any,
+        *,
+        norm: Any = "posterior",
+        var_name: str | None = None,
+        solver: str = "auto",
+    ) -> Fit:
+        """A new fit, whose draws are the nearest points of one convex set.
+
+        Projecting again starts from the original draws, with the constraints accumulated. For a
+        notion of 0-1 rates, the vote, the randomized classifier and 95% of the draws meet the
+        tolerance on the training rows; with ``split``, on the rows set aside, for their own fit.
+
+        Parameters
+        ----------
+        constraint : notion, ConvexSet, or a list of them
+        norm : {"posterior", "euclidean"} or matrix
+            The distance between values of theta; a matrix M gives v'Mv.
+        var_name : {"theta", "coefficients"}, optional
+            The units of any ``ConvexSet`` in this call, for which it is required.
+        solver : {"auto", "cvxpy"}
+
+        Raises
+        ------
+        fairbayes.errors.UnreachableToleranceError
+            If no set keeps the tolerance. It holds the best gap found.
+        """
+
+        def training() -> Training:
+            self._require_groups("A fairness notion")
+            return self._rows_for("Projecting onto a fairness notion")
+
+        options = {"norm": norm, "var_name": var_name, "solver": solver}
+        projection = project_sample(
+            self._recipe, self._sample, self._projection, constraint, training, **options
+        )
+        return replace(self, _projection=projection)
+
+    def audit(
+        self, data: Any = None, *, rule: str = "posterior", prob: float = 0.95, random_seed: Any = 0
+    ) -> Audit:
+        """Each group's rates, and their gaps, with intervals that include the rows' noise.
+
+        Parameters
+        ----------
+        data : table, path or Dask DataFrame, optional
+            Held-out rows. Without them, or if they prove to be training rows, the audit says that
+            it used training rows, and no verdict is "met".
+        rule : {"posterior", "vote", "randomized"}
+        prob : float
+            The intervals' probability.
+        random_seed : int
+        """
+        self._require_groups("An audit")
+        if data is None:
+            training = self._rows_for("An audit without data")
+            rows, dropped, is_training = training.rows, training.dropped, True
+        else:
+            offered = offer(data, self._recipe, self._training, lazy=True)
+            offered.warn_if_mixed()
+            rows, dropped, is_training = offered.rows, offered.dropped, offered.is_training
+        labels = self._recipe.schema.labels
+        return audit_draws(
+            self._theta,
+            rows,
+            loss=self.loss,
+            rule=rule,
+            prob=prob,
+            random_seed=random_seed,
+            training=is_training,
+            constraints=() if self._projection is None else self._projection.notions,
+            dropped=dropped,
+            positive=None if labels is None else labels.positive,
+        )
+
+    def certify(
+        self,
+        data: Any = None,
+        notion: Any = None,
+        *,
+        delta: float = 0.05,
+        rule: str | None = None,
+        method: str | None = None,
+        n_candidates: int = 1,
+    ) -> Certificate:
+        """Bounds on the population's risk and gap that hold together with probability 1 - delta.
+
+        Parameters
+        ----------
+        data : table or path, optional
+            Held-out rows, for ``method="holdout"``. Training rows are refused.
+        notion : fairness notion, optional
+            Whose gap is bounded.
+        delta : float
+        rule : {"vote", "randomized"}, optional
+            By default the vote with held-out rows, and the randomized rule without.
+        method : {"holdout", "particles", "boltzmann"}, optional
+            By default whichever the data and the fit allow.
+        n_candidates : int
+            How many fits you chose this one from, using the same rows.
+
+        Raises
+        ------
+        fairbayes.errors.CertificateError
+            If the certificate would not be valid. The message gives one that would.
+        """
+        self._require_groups("A certificate")
+        options = {"delta": delta, "rule": rule, "method": method, "n_candidates": n_candidates}
+        return certify_fit(self, data, notion, options)
+
+    def frontier(
+        self,
+        notion: Any,
+        max_gaps: Sequence[float],
+        data: Any = None,
+        *,
+        norm: Any = "posterior",
+        rule: str = "posterior",
+        prob: float = 0.95,
+        random_seed: Any = 0,
+    ) -> pd.DataFrame:
+        """Loss against gap, with intervals and each group's rates, from these draws alone.
+
+        Each set is built on the rows of the posterior's loss, from the unprojected draws. A
+        projected fit keeps its other constraints, and leaves out any on the same notion.
+
+        Parameters
+        ----------
+        notion : fairness notion
+        max_gaps : sequence of float
+        data : table or path, optional
+            Held-out rows on which each point is measured; by default the training rows.
+        norm, rule, prob, random_seed
+            As for :meth:`project` and :meth:`audit`.
+
+        Returns
+        -------
+        pandas.DataFrame
+            A row for each tolerance, metric and group.
+        """
+        from fairbayes._frontier import frontier
+
+        self._require_groups("A frontier")
+        training = self._rows_for("A frontier")
+        offered = None if data is None else offer(data, self._recipe, training)
+        table = frontier(
+            self._sample.theta,
+            notion,
+            max_gaps,
+            rows=training.rows,
+            held_out=None if offered is None else offered.rows,
+            loss=self.loss,
+            constraints=other_constraints(self._projection, notion),
+            norm=norm,
+            scale_free=self.loss.scale_free,
+            rule=rule,
+            prob=prob,
+            random_seed=random_seed,
+        )
+        table.attrs["dropped"] = (offered or training).dropped
+        if offered is not None and offered.is_training:
+            offered.warn_if_mixed()
+            table["rows"] = "training"
+        return table
+
+    def loo_risk(self) -> Any:
+        """The leave-one-out risk, with its standard error and a diagnostic of its reliability."""
+        from fairbayes._rates import loo_risk
+        from fairbayes._sampling import Target
+
+        if self._projection is not None:
+            raise ParameterError(
+                "Leave-one-out weights are valid for unprojected draws only. Call loo_risk() on "
+                "the fit before projection, and audit this one on held-out rows."
+            )
+        rows = self._rows_for("The leave-one-out risk").rows
+        target = Target(rows, self.loss, self.learning_rate, self._recipe.penalty)
+        return loo_risk(self._sample.theta, target)
+
+    def report(self, path: str | os.PathLike[str], data: Any = None) -> Path:
+        """Write a self-contained report: HTML or JSON, by the suffix of ``path``."""
+        from fairbayes._report import write_fit_report
+
+        return write_fit_report(self, path, data)
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Write one netCDF file, atomically, which ArviZ opens and :func:`load` reads back.
+
+        It holds no training rows and no pickle. Your own loss, prior or curved set is stored as a
+        description.
+        """
+        save_fit(path, self._recipe, self._sample, self._projection)
+
+    @property
+    def _theta(self) -> np.ndarray:
+        return (self._projection or self._sample).theta
+
+    def _unprojected(self) -> Fit:
+        return replace(self, _projection=None)
+
+    def _predictor(self, output: str, seed: int = 0) -> Predictor:
+        return Predictor(self._recipe.schema, self.loss, flat(self._theta), output, seed)
+
+    def _rows_for(self, purpose: str) -> Training:
+        if self._training is None:
+            raise TrainingDataError(
+                f"{purpose} needs the training rows, which a saved fit does not hold. Give them "
+                "back with fb.load(path, data=train)."
+            )
+        return self._training
+
+    def _require_classifier(self, what: str) -> None:
+        if self._recipe.schema.labels is None:
+            raise ParameterError(
+                f"{what} is for classification, but the loss is {self.loss!r}. Use predict() for "
+                "the posterior mean, or scores() for the draws."
+            )
+
+    def _require_groups(self, what: str) -> None:
+        if not self._recipe.schema.sensitive:
+            raise ParameterError(
+                f"{what} compares groups, and this model has none. Name their column in "
+                "Model(sensitive=...)."
+            )
+
+    def _describe(self) -> Description:
+        has_rows = self._training is not None
+        return describe_fit(self._recipe, self._sample, self._projection, has_rows)

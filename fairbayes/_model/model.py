@@ -1,0 +1,359 @@
+"""A Gibbs posterior over the coefficients of a formula."""
+
+from __future__ import annotations
+
+import copy
+from dataclasses import replace
+from importlib.metadata import version
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from fairbayes import _checks, losses
+from fairbayes._display import Description, Displayed
+from fairbayes._model.describe import describe_model
+from fairbayes._model.fit import Fit
+from fairbayes._model.scales import warn_of_raw_predictors, warn_of_shrunk_outcome
+from fairbayes._model.state import Recipe, Sample, as_seed
+from fairbayes._notions import Penalty
+from fairbayes._rows import Rows
+from fairbayes._tables.cells import listed
+from fairbayes._tables.fingerprints import checksum
+from fairbayes._tables.training import read_training
+from fairbayes._version import __version__
+from fairbayes.errors import ConstraintError, ParameterError
+
+if TYPE_CHECKING:
+    from fairbayes._sampling import Target
+
+
+class Model(Displayed):
+    """The Gibbs posterior prior(theta) * exp(-learning_rate * sum of losses), from a table.
+
+    Parameters
+    ----------
+    formula : str
+        Such as ``"y ~ age + job + bs(income, df=5)"``. A dot stands for every column but the
+        outcome, ``sensitive``, ``weights`` and ``exposure``.
+    data : table or path
+        A pandas or polars frame, a dict of columns, an array, or a CSV, TSV, Parquet or xlsx file.
+    sensitive : str, list of str or None
+        The groups' column, or several for their intersections. It is a predictor only if the
+        formula names it. With None there are no audits and no fairness notions.
+    positive : optional
+        The label that counts as positive; required unless the outcome is boolean or 0/1.
+    loss : str or fairbayes.losses.Loss
+    learning_rate : float or "auto"
+    prior : PyMC distribution, optional
+        Such as ``pm.StudentT.dist(nu=3)``, for the design's coefficients. By default N(0, I).
+    weights : str or array, optional
+        Frequency weights: 2 means the row twice. Held-out tables need a column named here too.
+    exposure : str, optional
+        For the Poisson loss: the column whose logarithm is added to the score.
+    penalty : Penalty, optional
+        Adds the real 0-1 gap to the risk.
+    standardize : bool or dict
+        Whether numeric predictors get mean 0 and standard deviation 1; or fixed constants,
+        ``{column: (centre, scale)}``, which leave the other columns as they are.
+    split : float, optional
+        The share of rows set aside to build the features and the constraint sets. The posterior
+        uses the others, which lets them certify it.
+    missing : {"raise", "drop"}
+        What to do with incomplete rows, here and in audits. Dropped rows are counted.
+
+    Examples
+    --------
+    >>> import fairbayes as fb
+    >>> train, test = fb.datasets.load_adult()
+    >>> model = fb.Model("income ~ age + education_num", train, sensitive="sex", positive=">50K")
+    >>> fit = model.sample(random_seed=1, progressbar=False)
+    >>> fit.predict(test.head(2)).tolist()
+    ['<=50K', '<=50K']
+    """
+
+    def __init__(
+        self,
+        formula: str,
+        data: Any,
+        *,
+        sensitive: Any,
+        positive: Any = None,
+        loss: str | losses.Loss = "logistic",
+        learning_rate: float | str = "auto",
+        prior: Any = None,
+        weights: Any = None,
+        exposure: str | None = None,
+        penalty: Penalty | None = None,
+        standardize: Any = True,
+        split: float | None = None,
+        missing: str = "raise",
+    ) -> None:
+        loss = losses._resolve(loss)
+        _check_options(loss, sensitive, positive, exposure, penalty)
+        if isinstance(learning_rate, str):
+            _checks.choice("learning_rate", learning_rate, ("auto",))
+            self._given_rate = None
+        else:
+            self._given_rate = _checks.positive("learning_rate", learning_rate)
+        split = None if split is None else _checks.fraction("split", split)
+        schema, self._training = read_training(
+            formula,
+            data,
+            classify=loss.task == "classification",
+            sensitive=sensitive,
+            positive=positive,
+            weights=weights,
+            exposure=exposure,
+            standardize=standardize,
+            split=split,
+            missing=missing,
+        )
+        rows, aside = self._training.rows, self._training.aside
+        for part in [rows] if aside is None else [rows, aside]:
+            loss._check_outcome(part.y)
+            if penalty is not None:
+                _check_penalised_cells(penalty, part, split)
+        self._prior = None
+        if prior is not None:
+            from fairbayes._pymc import as_prior
+
+            self._prior = as_prior(prior, rows.X.shape[1])
+        self._pymc_model: Any = None
+        self._calibration: Any = None
+        self._recipe = Recipe(
+            formula=formula,
+            schema=schema,
+            loss=loss,
+            learning_rate=self._rate_for(rows, loss),
+            rate_source="auto" if self._given_rate is None else "given",
+            penalty=penalty,
+            prior=None if prior is None else _prior_in_words(prior),
+            proper_prior=prior is None or "flat" not in str(prior.owner.op.name).lower(),
+            split=split,
+            n=rows.n,
+            n_aside=0.0 if aside is None else aside.n,
+            n_rows=len(self._training.memory.hashes),
+            dropped=self._training.dropped,
+            data_hash=self._training.digest,
+            checksum=checksum(self._training.memory.hashes),
+        )
+        if prior is None:
+            if standardize is not True:
+                warn_of_raw_predictors(schema.design, rows, loss)
+            warn_of_shrunk_outcome(schema.outcome.name, rows, loss, self.learning_rate)
+
+    @property
+    def learning_rate(self) -> float:
+        """The learning rate in use, as a number."""
+        return self._recipe.learning_rate
+
+    @property
+    def dropped(self) -> int:
+        """How many rows ``missing="drop"`` left out."""
+        return self._recipe.dropped
+
+    @property
+    def calibration(self) -> Any:
+        """After :meth:`calibrate`: ``learning_rate``, ``converged`` and the ``path``. Else None."""
+        return self._calibration
+
+    @property
+    def pymc_model(self) -> Any:
+        """The same posterior as a ``pm.Model``, with the variable ``theta``."""
+        if self._pymc_model is None:
+            from fairbayes._pymc import build_model
+
+            names = self._recipe.schema.design.names
+            self._pymc_model = build_model(self._target(), self._prior, names)
+        return self._pymc_model
+
+    def sample(
+        self,
+        draws: int = 1000,
+        *,
+        method: str = "mcmc",
+        tune: int | None = None,
+        chains: int = 4,
+        cores: int | None = None,
+        sweeps: int | None = None,
+        executor: Any = None,
+        random_seed: Any = None,
+        progressbar: bool = True,
+    ) -> Fit:
+        """Draw from the posterior. A fit that has not converged warns, with the remedy.
+
+        Parameters
+        ----------
+        draws, chains : int
+            Stored draws in each chain, and chains; for particles, independent runs.
+        method : {"mcmc", "particles"}
+            Particles make the fit that can be certified without held-out rows.
+        tune, sweeps : int, optional
+            Tuning draws, and updates between stored draws; chosen from the data by default.
+        cores : int, optional
+            By default all of them.
+        executor : concurrent.futures.Executor or Dask client, optional
+            Where the chains run. The draws do not depend on it.
+        random_seed : int or numpy.random.Generator, optional
+            The fit records the seed, also one that it drew itself.
+        progressbar : bool
+        """
+        from fairbayes import _sampling
+
+        options: dict[str, Any] = {
+            "draws": _checks.count("draws", draws),
+            "chains": _checks.count("chains", chains),
+            "cores": None if cores is None else _checks.count("cores", cores),
+            "executor": executor,
+            "progressbar": progressbar,
+            "prior": self._prior,
+        }
+        run: Any = _sampling.sample_particles
+        if _checks.choice("method", method, ("mcmc", "particles")) == "mcmc":
+            run = _sampling.sample
+            options["tune"] = None if tune is None else _checks.count("tune", tune, least=0)
+            options["sweeps"] = None if sweeps is None else _checks.count("sweeps", sweeps)
+        elif tune is not None or sweeps is not None:
+            raise ParameterError('tune and sweeps are for method="mcmc". Leave them out.')
+        seed = as_seed(random_seed)
+        result = run(self._target(), random_seed=seed, **options)
+        aside = None
+        if self._training.aside is not None:
+            # Nothing about this fit, not even its rate, may depend on the rows that certify.
+            rows = self._training.aside
+            rate = self._rate_for(rows, self._recipe.loss)
+            target = replace(self._target(), rows=rows, learning_rate=rate)
+            other_seed = int(np.random.SeedSequence([seed, 1]).generate_state(1)[0])
+            aside = run(target, random_seed=other_seed, **options).theta
+        libraries = {name: version(name) for name in ("pymc", "arviz", "numpy", "numba")}
+        sample = Sample(
+            theta=result.theta,
+            stats=dict(result.stats),
+            attrs=dict(result.attrs),
+            log_evidence=result.log_evidence,
+            aside=aside,
+            method=method,
+            random_seed=seed,
+            versions={"fairbayes": __version__, **libraries},
+        )
+        return Fit(self._recipe, sample, None, self._training)
+
+    def calibrate(
+        self,
+        prob: float = 0.95,
+        *,
+        region: str = "marginal",
+        n_bootstrap: int = 200,
+        executor: Any = None,
+        random_seed: Any = None,
+        progressbar: bool = True,
+    ) -> Model:
+        """A model whose credible regions cover as often as they claim (Syring and Martin).
+
+        Parameters
+        ----------
+        prob : float
+            The regions' nominal probability.
+        region : {"marginal", "joint"}
+            Intervals for single coefficients, or one region for all. For a scale-free loss they
+            are regions for the direction.
+        n_bootstrap : int
+            The bootstrap samples whose posteriors are checked.
+        executor : concurrent.futures.Executor or Dask client, optional
+            By default the local cores. The result does not depend on it.
+        random_seed, progressbar
+            As for :meth:`sample`.
+
+        Returns
+        -------
+        Model
+            A new model with the chosen rate; its ``calibration`` holds the search's path.
+        """
+        from fairbayes._rates import calibrate
+
+        calibration = calibrate(
+            self._target(),
+            prob=_checks.fraction("prob", prob),
+            region=_checks.choice("region", region, ("marginal", "joint")),
+            n_bootstrap=_checks.count("n_bootstrap", n_bootstrap),
+            prior=self._prior,
+            executor=executor,
+            random_seed=as_seed(random_seed),
+            progressbar=progressbar,
+        )
+        model = copy.copy(self)
+        model._calibration, model._pymc_model = calibration, None
+        model._recipe = replace(
+            self._recipe,
+            learning_rate=float(calibration.learning_rate),
+            rate_source="calibrated" if calibration.converged else "calibration not converged",
+        )
+        return model
+
+    def _rate_for(self, rows: Rows, loss: losses.Loss) -> float:
+        if self._given_rate is not None:
+            return self._given_rate
+        from fairbayes._rates import auto_rate
+
+        return float(auto_rate(rows, loss))
+
+    def _target(self) -> Target:
+        from fairbayes._sampling import Target
+
+        recipe = self._recipe
+        return Target(self._training.rows, recipe.loss, recipe.learning_rate, recipe.penalty)
+
+    def _describe(self) -> Description:
+        return describe_model(self._recipe)
+
+
+def _prior_in_words(prior: Any) -> str:
+    from pymc.printing import str_for_dist
+
+    return str(str_for_dist(prior)).rpartition(" ~ ")[2]
+
+
+def _check_options(
+    loss: losses.Loss, sensitive: Any, positive: Any, exposure: Any, penalty: Any
+) -> None:
+    if penalty is not None and not isinstance(penalty, Penalty):
+        raise ParameterError(
+            f"penalty is {penalty!r}. Pass fb.Penalty(notion, strength), or project the fit onto "
+            "a notion with a tolerance."
+        )
+    if penalty is not None and sensitive is None:
+        raise ParameterError("A penalty compares groups. Name their column in sensitive=.")
+    if loss.task == "regression" and (positive is not None or penalty is not None):
+        raise ParameterError(
+            f"{'positive' if penalty is None else 'penalty'} is for classification, but {loss!r} "
+            'is a regression loss. Leave it out, or pass loss="logistic" or "zero_one".'
+        )
+    has_link = type(loss).prediction is not losses.Loss.prediction
+    if exposure is not None and not (loss.task == "regression" and has_link):
+        raise ParameterError(
+            f"exposure multiplies a predicted rate, which {loss!r} does not have. Pass "
+            'loss="poisson", or leave exposure out.'
+        )
+
+
+def _check_penalised_cells(penalty: Penalty, rows: Rows, split: float | None) -> None:
+    assert rows.groups is not None
+    names, exclude = rows.groups.names, penalty.notion.exclude
+    if unknown := [name for name in exclude if name not in names]:
+        raise ConstraintError(
+            f"exclude names {listed(unknown)}, but the groups are {listed(names)}."
+        )
+    if len(names) - len(exclude) < 2:
+        raise ConstraintError("The penalty excludes all groups but one. Keep two or more.")
+    for rate in penalty.notion.rates:
+        counts = np.bincount(rows.groups.codes[rate.mask(rows.y)], minlength=len(names))
+        empty = [
+            n for n, count in zip(names, counts, strict=True) if not count and n not in exclude
+        ]
+        if empty:
+            raise ConstraintError(
+                f"The penalty needs each group's {rate.name}, but there are no "
+                f"{'rows' if rate.among == 'all' else rate.among} in {listed(empty)}"
+                f"{' in a part of the split' if split else ''}. Merge such groups with others, or "
+                "give the notion exclude=[...]."
+            )

@@ -1,0 +1,119 @@
+"""Writing a fit as one netCDF file. docs/file-format.md defines the format."""
+
+from __future__ import annotations
+
+import hashlib
+import json
+import os
+import secrets
+import shutil
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from fairbayes._model import containers
+from fairbayes._model.manifest import write_recipe
+from fairbayes._model.state import Projection, Recipe, Sample
+from fairbayes._notions import Notion, notion_to_dict
+from fairbayes.errors import FileFormatError, ParameterError
+
+FORMAT_VERSION = 1
+VERSION_KEY, MANIFEST_KEY, SEAL_KEY = "fairbayes_format", "fairbayes_manifest", "fairbayes_sha256"
+
+
+def seal(manifest: str, arrays: Mapping[str, np.ndarray]) -> str:
+    """SHA-256 of the manifest and the arrays, so that damage never becomes a wrong number."""
+    state = hashlib.sha256(manifest.encode("ascii"))
+    for name in sorted(arrays):
+        state.update(f"{name}:{','.join(map(str, arrays[name].shape))};".encode())
+        state.update(np.ascontiguousarray(arrays[name], dtype="<f8").tobytes())
+    return state.hexdigest()
+
+
+def as_path(path: Any) -> Path:
+    if not isinstance(path, str | os.PathLike):
+        raise ParameterError(f'path is a {type(path).__name__}. Pass a name such as "fit.nc".')
+    return Path(path).expanduser()
+
+
+def save_fit(path: Any, recipe: Recipe, sample: Sample, projection: Projection | None) -> None:
+    import xarray as xr
+
+    target = as_path(path).resolve()
+    if target.exists() and not target.is_file():
+        raise ParameterError(f"{path} is not a regular file. Pass a file's name.")
+    if not target.parent.is_dir():
+        raise ParameterError(f"There is no folder {target.parent}. Create it first.")
+    groups = containers.datasets(recipe, sample, projection)
+    stored = write_recipe(recipe)
+    stored["sample"] = {
+        "method": sample.method,
+        "random_seed": str(sample.random_seed),
+        "diagnostics": sample.attrs,
+        "versions": sample.versions,
+    }
+    stored["projection"] = None
+    if projection is not None:
+        stored["projection"], faces = _write_projection(projection)
+        groups["convex_sets"] = xr.Dataset(faces, coords={"coef": recipe.schema.design.names})
+    arrays = {
+        f"{group}/{name}": values.to_numpy()
+        for group, dataset in groups.items()
+        for name, values in dataset.data_vars.items()
+    }
+    stored["arrays"] = sorted(arrays)
+    manifest = json.dumps(stored, default=lambda value: value.item())
+    attrs = {VERSION_KEY: FORMAT_VERSION, MANIFEST_KEY: manifest, SEAL_KEY: seal(manifest, arrays)}
+
+    draft = target.with_name(f".fairbayes-{secrets.token_hex(8)}.tmp")
+    try:
+        draft.touch(exist_ok=False)
+        if target.exists():
+            shutil.copymode(target, draft)
+        xr.Dataset(attrs=attrs).to_netcdf(draft, mode="w", engine="h5netcdf")
+        for name, dataset in groups.items():
+            dataset.to_netcdf(draft, mode="a", group=name, engine="h5netcdf")
+        with draft.open("rb+") as stream:
+            os.fsync(stream.fileno())
+        draft.replace(target)
+    except (OSError, ValueError, RuntimeError) as error:
+        raise FileFormatError(
+            f"Cannot write {path}: {getattr(error, 'strerror', None) or error}. Any earlier file "
+            "there is unchanged; check the folder's permissions and free space."
+        ) from error
+    finally:
+        if draft.exists():
+            draft.unlink()
+
+
+def _write_projection(projection: Projection) -> tuple[dict[str, Any], dict[str, Any]]:
+    from fairbayes._constraints import set_to_arrays
+
+    faces = {}
+
+    def write_set(convex_set: Any, suffix: str) -> dict[str, Any]:
+        arrays = set_to_arrays(convex_set)
+        about = json.loads(arrays["about"])
+        if len(arrays["b"]):  # netCDF has no empty dimensions.
+            faces[f"A{suffix}"] = ((f"face{suffix}", "coef"), arrays["A"])
+            faces[f"b{suffix}"] = ((f"face{suffix}",), arrays["b"])
+        return {
+            "kind": "ConvexSet",
+            "description": about["description"],
+            "curved": about["curved"],
+            "faces": suffix if len(arrays["b"]) else None,
+        }
+
+    stored = {
+        "constraints": [
+            notion_to_dict(one) if isinstance(one, Notion) else write_set(one, f"_{i}")
+            for i, one in enumerate(projection.constraints)
+        ],
+        "convex_set": write_set(projection.convex_set, ""),
+        "norm": projection.norm,
+        "achieved": projection.achieved,
+        "reuses_set": projection.reuses_set,
+    }
+    return stored, faces

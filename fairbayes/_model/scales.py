@@ -1,0 +1,87 @@
+"""Warnings for units in which the N(0, I) prior is far from weak."""
+
+from __future__ import annotations
+
+import warnings
+
+import numpy as np
+
+from fairbayes._rows import Rows
+from fairbayes._tables.cells import listed
+from fairbayes._tables.design import Design
+from fairbayes._tables.expressions import moments
+from fairbayes.errors import DataWarning
+from fairbayes.losses import Loss
+
+_FAR = 50.0
+
+
+def warn_of_raw_predictors(design: Design, rows: Rows, loss: Loss) -> None:
+    """Name predictors whose units call for coefficients that the prior rules out."""
+    raw = []
+    sample = rows.take(slice(None, None, max(1, len(rows) // 100_000)))
+    has_intercept = any(not column.parts for column in design.columns)
+    for j, column in enumerate(design.columns):
+        if len(column.parts) != 1 or not design.factors[column.parts[0].factor].scalable:
+            continue
+        values = sample.X[:, j]
+        mean, sd = moments(values, sample.weights)
+        if sd == 0 or np.isin(values, (0, 1)).all():
+            continue
+        # A wide predictor needs a small coefficient. The prior allows that, unless only the
+        # direction counts: then nearly every direction is that predictor alone.
+        wide = loss.scale_free and sd > _FAR and len(design.columns) > 1
+        if wide or sd < 1 / _FAR or (has_intercept and abs(mean) > _FAR / 5 * sd):
+            raw.append(column.name)
+    if raw:
+        warnings.warn(
+            f"The N(0, 1) prior on each coefficient suits predictors with a mean near 0 and a "
+            f"spread near 1, and will distort the fit for {listed(raw)}. Pass standardize=True, "
+            "fixed {column: (centre, scale)}, or a prior in these units.",
+            DataWarning,
+            stacklevel=3,
+        )
+
+
+def warn_of_shrunk_outcome(name: str, rows: Rows, loss: Loss, learning_rate: float) -> None:
+    """Warn if the prior would pull a regression's fitted values well beyond their noise.
+
+    Least squares stands in for the loss's minimiser, and a quadratic for the loss around it.
+    """
+    if loss.task != "regression" or type(loss).prediction is not Loss.prediction:
+        return
+    n, d = rows.n, rows.X.shape[1]
+    rows = rows.take(slice(None, None, max(1, len(rows) // max(100_000, 50 * d))))
+    share = rows.weights / rows.n
+    target = rows.y if rows.offset is None else rows.y - rows.offset
+    weighted = rows.X.T * share
+    spreads, axes = np.linalg.eigh(weighted @ rows.X)
+    informed = spreads > 1e-12 * spreads[-1]
+    spreads, axes = spreads[informed], axes[:, informed]
+    along = axes.T @ (weighted @ target) / spreads
+    fitted = rows.scores(axes @ along)
+    noise = np.sqrt(share @ (rows.y - fitted) ** 2 * n / max(n - len(spreads), 1))
+    if n < 2 * len(spreads):
+        return  # Least squares is too noisy to judge by, and the prior is meant to matter.
+    step = max(noise, 1e-3 * np.abs(target).mean(), 1e-12)
+    slopes = loss.derivative(fitted + step, rows.y) - loss.derivative(fitted - step, rows.y)
+    precision = learning_rate * n * max(share @ slopes / (2 * step), 0) * spreads
+    shift = float(spreads @ (along / (1 + precision)) ** 2)
+    mean, sd = moments(rows.y, rows.weights)
+    # Noise alone moves the fitted values by a mean square of noise^2 * coefficients / n.
+    if shift <= max(noise**2 * (2 * len(spreads) + 4) / n, (0.05 * sd) ** 2):
+        return
+    unit = float(f"{np.hypot(mean, sd):.0e}")
+    if unit > 2:
+        remedy = (
+            f'Rescale it in the formula, as in "I({name} / {unit:g}) ~ ...", or pass a wider '
+            f"prior, such as prior=pm.Normal.dist(0, {unit:g})."
+        )
+    else:
+        remedy = "If that is not meant, raise learning_rate or pass a wider prior."
+    warnings.warn(
+        f"The N(0, 1) prior will shrink predictions of {name!r} (mean {mean:.4g}, standard "
+        f"deviation {sd:.4g}) by about {np.sqrt(shift):.3g}. {remedy}",
+        DataWarning,
+        stacklevel=3,
+    )

@@ -1,0 +1,147 @@
+"""Hashes of rows: to recognise the training rows when they come back, and to split them.
+
+Saved fits hold digests made here, so these functions can never change their results.
+"""
+
+from __future__ import annotations
+
+import hashlib
+import math
+from collections.abc import Iterable
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+import pandas as pd
+
+from fairbayes._tables.cells import factorize, parse_numbers, spelling_key
+
+_BLOCK = 2**15
+_FALSE_ALARM = 1e-7
+
+
+def mix(z: np.ndarray) -> np.ndarray:
+    """One step of SplitMix64 on each element."""
+    z = z + np.uint64(0x9E3779B97F4A7C15)
+    z = (z ^ (z >> np.uint64(30))) * np.uint64(0xBF58476D1CE4E5B9)
+    z = (z ^ (z >> np.uint64(27))) * np.uint64(0x94D049BB133111EB)
+    return z ^ (z >> np.uint64(31))
+
+
+def _cell_bits(series: pd.Series) -> np.ndarray:
+    """64 bits for each cell, the same whichever type or spelling holds the value."""
+    if pd.api.types.is_numeric_dtype(series.dtype):
+        return (series.to_numpy(dtype=np.float64) + 0.0).view(np.uint64)
+    codes, distinct = factorize(series, "A column")
+    numbers = parse_numbers(distinct) + 0.0
+    bits = numbers.view(np.uint64).copy()
+    for i in np.flatnonzero(np.isnan(numbers)):
+        text = spelling_key(distinct[i]).encode("utf-8", "replace")
+        bits[i] = int.from_bytes(hashlib.sha256(text).digest()[:8], "little")
+    return bits[codes]
+
+
+def hash_rows(columns: Iterable[pd.Series], n: int) -> np.ndarray:
+    """A 64-bit hash of each row of ``columns``."""
+    hashes = np.zeros(n, dtype=np.uint64)
+    for series in columns:
+        bits = _cell_bits(series)
+        for start in range(0, n, _BLOCK):
+            rows = slice(start, start + _BLOCK)
+            hashes[rows] = mix(hashes[rows] ^ bits[rows])
+    return hashes
+
+
+def digest(hashes: np.ndarray, weights: np.ndarray) -> str:
+    """SHA-256 of the rows in their order, and then of their weights."""
+    state = hashlib.sha256(np.ascontiguousarray(hashes, dtype="<u8").data)
+    state.update(np.ascontiguousarray(weights, dtype="<f8").data)
+    return state.hexdigest()
+
+
+def checksum(hashes: np.ndarray) -> int:
+    """A sum modulo 2^64, which neither the rows' order nor their partitions affect."""
+    return int(hashes.sum(dtype=np.uint64))
+
+
+def label_hashes(hashes: np.ndarray, index: pd.Index) -> np.ndarray:
+    """Hashes of each row together with its index label."""
+    return mix(hashes ^ pd.util.hash_pandas_object(index, index=False).to_numpy())
+
+
+def _contains(ordered: np.ndarray, values: np.ndarray) -> np.ndarray:
+    return ordered[np.minimum(np.searchsorted(ordered, values), len(ordered) - 1)] == values
+
+
+@dataclass(frozen=True)
+class Overlap:
+    """How offered rows compare with the training rows. Partitions' overlaps add up."""
+
+    rows: int = 0
+    checksum: int = 0
+    matching: int = 0
+    matching_with_label: int = 0
+
+    def __add__(self, other: Overlap) -> Overlap:
+        return Overlap(
+            self.rows + other.rows,
+            (self.checksum + other.checksum) % 2**64,
+            self.matching + other.matching,
+            self.matching_with_label + other.matching_with_label,
+        )
+
+
+@dataclass(frozen=True, eq=False)
+class RowMemory:
+    """The training rows' hashes, held in memory only: a hash of one row could be inverted.
+
+    ``least_twins`` is the share of rows whose weights stand for twins that the table lacks.
+    """
+
+    hashes: np.ndarray
+    index: pd.Index
+    least_twins: float = 0.0
+
+    @cached_property
+    def _sorted(self) -> tuple[np.ndarray, np.ndarray]:
+        return np.sort(self.hashes), np.sort(label_hashes(self.hashes, self.index))
+
+    def compare(self, hashes: np.ndarray, index: pd.Index) -> Overlap:
+        # Sorted queries walk memory in order, which is several times faster on millions of rows.
+        matching = int(_contains(self._sorted[0], np.sort(hashes)).sum())
+        labelled = 0
+        if matching == len(hashes):
+            labelled = int(_contains(self._sorted[1], np.sort(label_hashes(hashes, index))).sum())
+        return Overlap(len(hashes), checksum(hashes), matching, labelled)
+
+    def recognises(self, overlap: Overlap) -> bool:
+        """Whether more rows match than fresh rows from the same population would."""
+        if not overlap.matching:
+            return False
+        from scipy.stats import hypergeom
+
+        n = len(self.hashes)
+        counts = np.unique(self._sorted[0], return_counts=True)[1]
+        # Rows that each equal the training row with the same index label did not do so by chance.
+        chance = max(counts.max() / n, 0.5) ** overlap.rows
+        if overlap.matching_with_label == overlap.rows and chance < _FALSE_ALARM**2:
+            return True
+        # Good and Turing: a fresh row matches about as often as a training row has a twin. Fisher's
+        # test compares the two shares. Twins come in pairs, so training rows count a quarter each.
+        twins = max(counts[counts > 1].sum(), self.least_twins * n)
+        matched, lone = overlap.matching + math.ceil(twins / 4), int((n - twins) / 4)
+        total = overlap.rows + math.ceil(twins / 4) + lone
+        return bool(hypergeom.sf(overlap.matching - 1, total, matched, overlap.rows) < _FALSE_ALARM)
+
+
+def split_weights(weights: np.ndarray, share: float) -> np.ndarray:
+    """The part of each row's weight that is set aside. It depends on positions, not on values."""
+    noise = mix(np.arange(len(weights), dtype=np.uint64))
+    if (weights % 1 == 0).all() and (weights > 1).any():
+        from scipy.stats import binom
+
+        # Each of the copies that a weight stands for goes its own way.
+        return binom.ppf(((noise >> np.uint64(12)) + 0.5) / 2**52, weights, share)
+    aside = np.zeros(len(weights), dtype=bool)
+    aside[np.argsort(noise)[: round(share * len(weights))]] = True
+    return np.where(aside, weights, 0.0)

@@ -24,6 +24,8 @@ _MARKS = (
     (codecs.BOM_UTF16_BE, "utf-16"),
     (codecs.BOM_UTF8, "utf-8-sig"),
 )
+# An apostrophe before = + - or @ only tells a spreadsheet that the cell is no formula.
+_GUARDED = re.compile(r"'+\s*[=+\-@]")
 _ENCODING_REMEDY = "Save it as UTF-8, or give its encoding (--encoding on the command line)."
 
 
@@ -96,9 +98,11 @@ def _records(text: str, separator: str, name: str) -> Iterator[Record]:
     """Each record that is not blank, with the line on which it starts."""
     lines = io.TextIOWrapper(io.BytesIO(text.encode()), encoding="utf-8", newline="")
     reader = csv.reader(lines, delimiter=separator, skipinitialspace=True, strict=True)
-    line = 1
+    line, guarded = 1, _GUARDED.search(text)
     try:
         for cells in reader:
+            if guarded:
+                cells = [cell[1:] if _GUARDED.match(cell) else cell for cell in cells]
             if reader.line_num > line and _swallows_rows(cells, separator):
                 raise csv.Error("a quoted cell runs over whole rows")
             if "".join(cells).strip() and not (len(cells) == 1 and cells[0].startswith("```")):

@@ -1,0 +1,145 @@
+"""``fairbayes audit``."""
+
+from __future__ import annotations
+
+import hashlib
+from argparse import Namespace
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from fairbayes import _report
+from fairbayes._audit import audit
+from fairbayes._cli import shared
+from fairbayes._report.content import judgeable
+from fairbayes._tables import cells, columns
+from fairbayes._tables.formula import find_column, missing_column
+from fairbayes.errors import DataError, ParameterError
+
+_KNOWN_TO_A_FIT = ("outcome", "threshold", "sensitive", "positive", "weights", "missing")
+
+
+def run(options: Namespace) -> int:
+    shared.refuse_overwriting([options.report], [options.file, options.fit])
+    notions = shared.tolerances(options)
+    content = _of_fit(options, notions) if options.fit else _of_column(options, notions)
+    return shared.deliver(content, options)
+
+
+def _of_fit(options: Namespace, notions: list[Any]) -> _report.Content:
+    from fairbayes._model import load
+
+    for name in _KNOWN_TO_A_FIT:
+        if getattr(options, name) is not None:
+            raise ParameterError(f"--{name} does not go with --fit, which knows it. Remove it.")
+    fit = load(options.fit)
+    table = shared.read(options.file, options, fit._recipe.schema.text_columns)
+    settings = {"rule": options.rule or "posterior", "prob": options.prob}
+    result = fit.audit(table, random_seed=options.seed, **settings)
+    shared.check_results(options, has_tolerance=bool(notions or judgeable(result)))
+    return _report.fit_content(
+        fit, table, audit=result, constraint=notions or None, reference=options.reference
+    )
+
+
+def _of_column(options: Namespace, notions: list[Any]) -> _report.Content:
+    if not options.sensitive:
+        raise ParameterError("Say which column holds each row's group, with --sensitive COL.")
+    if options.rule:
+        raise ParameterError("--rule chooses among a fit's predictors. Remove it, or pass --fit.")
+    if options.outcome is None and set(options.notion or ()) - {"demographic-parity"}:
+        raise ParameterError("This notion needs the true labels. Add --outcome COL.")
+    shared.check_results(options, has_tolerance=bool(notions))
+    table = shared.read(options.file, options).rename(columns=str)
+    roles = {
+        role: [
+            _column(name, table, role) for name in ([given] if isinstance(given, str) else given)
+        ]
+        for role in ("outcome", "prediction", "sensitive", "weights")
+        if (given := getattr(options, role)) is not None
+    }
+    used = table[list(dict.fromkeys(name for names in roles.values() for name in names))]
+    kept = _complete_rows(used, drop=options.missing == "drop")
+    outcomes, decisions, positive = _encode(kept, roles, options)
+    weights = None
+    for name in roles.get("weights", ()):
+        weights = columns.as_weights(kept[name], len(kept), f"Column {name!r}")
+    sensitive = list(dict.fromkeys(roles["sensitive"]))
+    subject = f"Column {sensitive[0]!r}" if len(sensitive) == 1 else "--sensitive"
+    groups = columns.as_groups(kept[sensitive], subject)
+    if len(groups.names) < 2:
+        raise DataError(
+            f"{subject} has one group, {groups.names[0]!r}. An audit needs two or more."
+        )
+    result = audit(
+        outcomes,
+        decisions,
+        sensitive_features=pd.Categorical.from_codes(groups.codes, pd.Index(groups.names)),
+        weights=weights,
+        prob=options.prob,
+        random_seed=options.seed,
+    )
+    result = replace(result, dropped=len(used) - len(kept), positive=positive)
+    content = _report.audit_content(result, notions or None, options.reference)
+    content["data"].update(columns=roles, threshold=options.threshold)
+    content["provenance"]["hashes"]["audited_rows"] = _hash(
+        outcomes, decisions, groups.codes, weights
+    )
+    return content
+
+
+def _column(name: str, table: pd.DataFrame, role: str) -> str:
+    found = find_column(name, list(table.columns))
+    if found is None:
+        raise missing_column(name, list(table.columns), f"--{role}")
+    return found
+
+
+def _complete_rows(table: pd.DataFrame, *, drop: bool) -> pd.DataFrame:
+    incomplete = np.zeros(len(table), dtype=bool)
+    for name, column in table.items():
+        missing = cells.is_missing(column, f"Column {name!r}")
+        if not drop:
+            cells.refuse_missing(column, missing, f"Column {name!r}", "or pass --missing drop")
+        incomplete |= missing
+    if incomplete.all():
+        raise DataError(f"No row has a value in each of {cells.listed(table)}. Check the columns.")
+    return table[~incomplete]
+
+
+def _encode(
+    table: pd.DataFrame, roles: dict[str, list[str]], options: Namespace
+) -> tuple[np.ndarray | None, np.ndarray, Any]:
+    """Outcomes and decisions as booleans, and the positive label."""
+    predictions = table[roles["prediction"][0]]
+    name = f"Column {predictions.name!r}"
+    labels, outcomes = None, None
+    for column in roles.get("outcome", ()):
+        subject = f"Column {column!r}"
+        labels = columns.find_labels(table[column], options.positive, subject, require_both=False)
+        outcomes = labels.encode(table[column], subject) > 0
+    if options.threshold is not None:
+        decisions = columns.as_numbers(predictions, name) >= options.threshold
+        return outcomes, decisions, labels and labels.positive
+    numeric = predictions.dtype.kind in "biuf"
+    try:
+        labels = labels or columns.find_labels(
+            predictions, options.positive, name, require_both=False
+        )
+        return outcomes, labels.encode(predictions, name) > 0, labels.positive
+    except DataError:
+        if not numeric or (labels is None and predictions.nunique() <= 2):
+            raise
+        raise DataError(
+            f"{name} holds {cells.listed(sorted(predictions.unique()))}, which are not the two "
+            "labels. If they are scores or flags, pass --threshold T: T or more is then positive."
+        ) from None
+
+
+def _hash(*arrays: np.ndarray | None) -> str:
+    digest = hashlib.sha256()
+    for array in arrays:
+        digest.update(b"" if array is None else array.astype("<f8").tobytes())
+    return digest.hexdigest()

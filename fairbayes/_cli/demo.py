@@ -1,0 +1,129 @@
+"""``fairbayes demo``: Ng's example and a larger one, on the Adult data."""
+
+from __future__ import annotations
+
+import io
+import sys
+import warnings
+from argparse import Namespace
+from dataclasses import dataclass
+from typing import Any
+
+import pandas as pd
+from scipy.special import betaincinv
+
+import fairbayes as fb
+from fairbayes._cli.messages import tell
+from fairbayes._display import Description, as_text
+from fairbayes._report.files import check_destination, write_whole
+
+_METRIC = "false_positive_rate"
+_NG_PREDICTORS = ("age", "capital_gain", "education_num", "hours_per_week")
+
+
+@dataclass(frozen=True)
+class _Example:
+    title: str
+    formula: str
+    loss: str
+    learning_rate: float | str
+    max_gap: float
+
+
+_EXAMPLES = (
+    _Example(
+        "Adult-4: Ng's four predictors, 0-1 loss",
+        f"income ~ {' + '.join(_NG_PREDICTORS)}",
+        "zero_one",
+        1.0,
+        0.005,
+    ),
+    _Example(
+        "Adult-43: 43 coefficients, logistic loss",
+        "income ~ . - fnlwgt - education - native_country",
+        "logistic",
+        "auto",
+        0.02,
+    ),
+)
+
+
+def run(options: Namespace) -> int:
+    target = check_destination(options.figure, (".png", ".svg", ".pdf"))
+    train, test = fb.datasets.load_adult()
+    print(
+        f"Who earns over $50,000? Fitted to {len(train):,} rows and tested on {len(test):,}.\n"
+        "Each posterior is projected so that the sexes' false positive rates stay close.\n"
+        "Brackets hold 95% credible intervals, which include the test rows' sampling noise.\n",
+        flush=True,
+    )
+    # Adult's occupation is unknown just where its workclass is, which the prior copes with.
+    warnings.filterwarnings("ignore", "Some predictors are collinear")
+    projected = []
+    for example in _EXAMPLES:
+        tell(f"sampling {example.title.partition(':')[0]} (a first run also compiles the sampler)")
+        model = fb.Model(
+            example.formula,
+            train,
+            sensitive="sex",
+            positive=">50K",
+            loss=example.loss,
+            learning_rate=example.learning_rate,
+        )
+        fit = model.sample(random_seed=options.seed, progressbar=sys.stderr.isatty())
+        notion = fb.FalsePositiveRateParity(max_gap=example.max_gap)
+        projected.append(fit.project(notion))
+        print(as_text(_describe(example, fit, projected[-1], notion, test)), end="\n\n", flush=True)
+    write_whole(target, _figure(projected[0], _EXAMPLES[0], target.suffix[1:].lower()))
+    print(f"Adult-4's coefficients, before and after projection: {options.figure}")
+    return 0
+
+
+def _with_interval(estimate: float, lower: float, upper: float) -> str:
+    return f"{estimate:.4f} [{lower:.4f}, {upper:.4f}]"
+
+
+def _results(fit: Any, audit: Any, test: pd.DataFrame) -> dict[str, str]:
+    right = int((fit.predict(test) == test["income"].to_numpy()).sum())
+    jeffreys = betaincinv(right + 0.5, len(test) - right + 0.5, [0.025, 0.975])
+    results = {"test accuracy (vote)": _with_interval(right / len(test), *jeffreys)}
+    for group, (_, *rate) in audit.rate(_METRIC).iterrows():
+        results[f"test false positive rate, {group}"] = _with_interval(*rate)
+    results["test gap"] = _with_interval(*audit.gap(_METRIC))
+    results["training gap (vote)"] = f"{fit.audit(rule='vote').gap(_METRIC).estimate:.4f}"
+    return results
+
+
+def _describe(example: _Example, fit: Any, fair: Any, notion: Any, test: Any) -> Description:
+    audit = fair.audit(test)
+    table = pd.DataFrame(
+        {
+            "unprojected": _results(fit, fit.audit(test), test),
+            "projected": _results(fair, audit, test),
+        }
+    )
+    known = dict(fair._describe().facts)
+    facts = [(label, known[label]) for label in ("formula", "learning rate", "convergence")]
+    facts += [("tolerance", repr(notion)), ("test rule", dict(audit._facts)["rule"])]
+    verdict = audit.verdict(notion)
+    note = f"Verdict on the test rows: {verdict!s}. {verdict.reason}"
+    return Description(example.title, facts, table, [note])
+
+
+def _figure(fair: Any, example: _Example, kind: str) -> bytes:
+    # A bare Figure needs no display, and leaves pyplot's backend alone.
+    from matplotlib.figure import Figure
+
+    figure = Figure(figsize=(9, 5.6), layout="constrained")
+    axes = fb.plot_projection(fair, coefs=_NG_PREDICTORS, ax=figure.subplots(2, 2))
+    legend = axes[0].get_legend()
+    labels = [text.get_text() for text in legend.get_texts()]
+    figure.legend(legend.legend_handles, labels, loc="outside lower center", ncols=3, frameon=False)
+    legend.remove()
+    figure.suptitle(
+        "Gibbs posterior on Adult, projected to a false-positive-rate gap of at most "
+        f"{example.max_gap:g}"
+    )
+    stream = io.BytesIO()
+    figure.savefig(stream, format=kind, dpi=130)
+    return stream.getvalue()

@@ -1,0 +1,91 @@
+"""``fairbayes fit``."""
+
+from __future__ import annotations
+
+import sys
+from argparse import Namespace
+from typing import Any
+
+from fairbayes import _report, losses
+from fairbayes._cli import shared
+from fairbayes._cli.messages import tell
+from fairbayes._model import Model
+from fairbayes._notions import RateParity
+from fairbayes._report.files import check_destination
+from fairbayes._tables.cells import listed
+from fairbayes.errors import FairbayesError, ParameterError
+
+_CLASSIFIERS = {"logistic": losses.Logistic, "zero_one": losses.ZeroOne, "hinge": losses.Hinge}
+
+
+def run(options: Namespace) -> int:
+    notions = shared.tolerances(options)
+    _check_options(options, notions)
+    model = Model(
+        options.formula or f"`{options.outcome}` ~ .",
+        shared.read(options.file, options),
+        sensitive=options.sensitive,
+        positive=options.positive,
+        loss=_loss(options),
+        learning_rate=options.learning_rate,
+        weights=options.weights,
+        exposure=options.exposure,
+        missing=options.missing or "raise",
+    )
+    schema = model._recipe.schema
+    if unknown := sorted(set(options.exclude or ()) - set(schema.group_names)):
+        raise ParameterError(
+            f"--exclude names {listed(unknown)}. Pass one of {listed(schema.group_names, 12)}."
+        )
+    test = None
+    if options.test:
+        test = shared.read(options.test, options, schema.text_columns)
+        try:
+            # A mistake in the held-out rows should not cost a whole fit.
+            schema.rows(*schema.labelled(test))
+        except FairbayesError as error:
+            raise type(error)(f"In {options.test}: {error}") from None
+    tell(f"sampling {len(schema.design.names)} coefficients on {model._recipe.n_rows:,} rows")
+    fit = model.sample(
+        options.draws,
+        tune=options.tune,
+        chains=options.chains,
+        cores=options.cores,
+        sweeps=options.sweeps,
+        random_seed=options.seed,
+        progressbar=sys.stderr.isatty(),
+    )
+    if notions:
+        tell(f"projecting onto {', '.join(map(repr, notions))}")
+        fit = fit.project(notions)
+    if options.output:
+        fit.save(options.output)
+        tell(f"wrote {options.output}")
+    else:
+        tell("the fit is not saved; pass --output FIT.nc to keep it")
+    return shared.deliver(_report.fit_content(fit, test), options)
+
+
+def _check_options(options: Namespace, notions: list[Any]) -> None:
+    shared.refuse_overwriting([options.output, options.report], [options.file, options.test])
+    shared.check_results(options, has_tolerance=bool(notions))
+    if options.output:
+        check_destination(options.output)
+    if options.check and not options.test:
+        raise ParameterError("--check needs --test: training rows never show that it is met.")
+    classifies = options.loss in _CLASSIFIERS
+    if any(isinstance(notion, RateParity) != classifies for notion in notions):
+        suited = "a notion of rates" if classifies else "--notion mean-prediction"
+        raise ParameterError(f"This notion does not suit the {options.loss} loss. Pass {suited}.")
+
+
+def _loss(options: Namespace) -> Any:
+    if (options.quantile is None) == (options.loss == "pinball"):
+        raise ParameterError("--quantile and --loss pinball go together. Pass both, or neither.")
+    if options.false_negative_cost is None:
+        return (
+            options.loss if options.quantile is None else losses.Pinball(quantile=options.quantile)
+        )
+    if options.loss not in _CLASSIFIERS:
+        raise ParameterError("--false-negative-cost is for classification. Remove it.")
+    return _CLASSIFIERS[options.loss](false_negative_cost=options.false_negative_cost)

@@ -1,0 +1,210 @@
+"""The commands and their options. It imports nothing heavy, so that --help is quick."""
+
+from __future__ import annotations
+
+import argparse
+import math
+from typing import Any
+
+from fairbayes._version import __version__
+
+NOTIONS = {
+    "false-positive-rate": "FalsePositiveRateParity",
+    "true-positive-rate": "TruePositiveRateParity",
+    "equalized-odds": "EqualizedOdds",
+    "demographic-parity": "DemographicParity",
+    "error-rate": "ErrorRateParity",
+    "mean-prediction": "MeanPredictionParity",
+}
+_LOSSES = ("logistic", "zero_one", "hinge", "squared", "absolute", "pinball", "huber", "poisson")
+_TABLE = "a CSV, TSV, Parquet or xlsx table; - reads standard input"
+_STATUS = """\
+exit status:
+  0  done; with --check, the tolerance is met
+  2  a mistake in the command or its files
+  3  with --check, the tolerance is violated
+  4  with --check, the rows do not settle it"""
+
+
+def _finite(text: str) -> float:
+    try:
+        if math.isfinite(float(text)):
+            return float(text)
+    except ValueError:
+        pass
+    raise argparse.ArgumentTypeError(f"{text!r} is not a number such as 0.05")
+
+
+def _seed(text: str) -> int:
+    if not text.isdecimal():
+        raise argparse.ArgumentTypeError(f"{text!r} is not a whole number of 0 or more")
+    return int(text)
+
+
+def _rate(text: str) -> float | str:
+    return text if text == "auto" else _finite(text)
+
+
+def build_parser() -> argparse.ArgumentParser:
+    """The parser of every command."""
+    parser = argparse.ArgumentParser(
+        prog="fairbayes",
+        description="Fit models that keep a fairness tolerance, and audit anyone's predictions.",
+        epilog="Run 'fairbayes COMMAND --help' for a command's options and an example.",
+        allow_abbrev=False,
+    )
+    parser.add_argument("--version", action="version", version=f"fairbayes {__version__}")
+    commands = parser.add_subparsers(dest="command", metavar="COMMAND")
+    for add in (_add_demo, _add_fit, _add_predict, _add_audit):
+        add(commands)
+    return parser
+
+
+def _command(commands: Any, name: str, summary: str, epilog: str) -> argparse.ArgumentParser:
+    return commands.add_parser(
+        name,
+        help=summary,
+        description=f"{summary[0].upper()}{summary[1:]}.",
+        epilog=epilog,
+        formatter_class=argparse.RawDescriptionHelpFormatter,
+        allow_abbrev=False,
+    )
+
+
+def _add_demo(commands: Any) -> None:
+    summary = "fit, project and audit two models of the Adult data"
+    parser = _command(commands, "demo", summary, "example:\n  fairbayes demo")
+    add = parser.add_argument
+    add("--figure", default="fairbayes-demo.png", metavar="FILE", help="default: %(default)s")
+    add("--seed", type=_seed, default=1, metavar="N", help="default: %(default)s")
+
+
+def _add_fit(commands: Any) -> None:
+    example = """\
+example:
+  fairbayes fit loans.csv --formula "repaid ~ age + income + region" --positive yes \\
+      --sensitive sex --notion equalized-odds --max-gap 0.05 \\
+      --test new.csv --output fit.nc --report report.html"""
+    summary = "fit a Gibbs posterior, and project it onto a tolerance"
+    parser = _command(commands, "fit", summary, f"{example}\n\n{_STATUS}")
+    parser.add_argument("file", metavar="FILE", help=f"the training rows: {_TABLE}")
+    parser.add_argument("-o", "--output", metavar="FIT.nc", help="save the fit here")
+    parser.add_argument("--test", metavar="FILE", help="held-out rows, to audit and certify on")
+
+    group = parser.add_argument_group("model")
+    add = group.add_mutually_exclusive_group(required=True).add_argument
+    add("--formula", help="such as 'y ~ x + C(code) + bs(age, df=4)'")
+    add("--outcome", metavar="COL", help="predict this from the other columns, as 'COL ~ .' does")
+    _add_columns(group, sensitive_required=True)
+    add = group.add_argument
+    add("--loss", choices=_LOSSES, default="logistic", metavar="NAME", help=_one_of(_LOSSES))
+    add("--false-negative-cost", type=_finite, metavar="C", help="in false positives (default: 1)")
+    add("--quantile", type=_finite, metavar="Q", help="for the pinball loss")
+    add("--exposure", metavar="COL", help="for the Poisson loss")
+    add("--learning-rate", type=_rate, default="auto", metavar="RATE", help="default: auto")
+
+    add = parser.add_argument_group("sampling").add_argument
+    add("--draws", type=int, default=1000, metavar="N", help="for each chain (default: 1000)")
+    add("--chains", type=int, default=4, metavar="N", help="default: 4")
+    add("--tune", type=int, metavar="N", help="tuning draws (default: chosen by the sampler)")
+    add("--sweeps", type=int, metavar="N", help="updates between stored draws (default: likewise)")
+    add("--cores", type=int, metavar="N", help="default: all")
+    add("--seed", type=_seed, default=0, metavar="N", help="default: 0")
+    _add_tolerance(parser)
+    _add_results(parser)
+    _add_reading(parser)
+
+
+def _add_predict(commands: Any) -> None:
+    example = "example:\n  fairbayes predict fit.nc applicants.xlsx --output decisions.xlsx"
+    parser = _command(commands, "predict", "add a saved fit's predictions to a table", example)
+    add = parser.add_argument
+    add("fit", metavar="FIT.nc", help="a saved fit")
+    add("file", metavar="FILE", help=_TABLE)
+    add("-o", "--output", metavar="OUT", help=".csv, .tsv, .parquet or .xlsx (default: stdout)")
+    add("--column", default="prediction", metavar="NAME", help="default: %(default)s")
+    add(
+        "--rule",
+        choices=("vote", "randomized"),
+        default="vote",
+        help="the majority of the draws (default), or a new draw for each row",
+    )
+    add("--seed", type=_seed, default=0, metavar="N", help="for the randomized rule (default: 0)")
+    _add_reading(parser)
+
+
+def _add_audit(commands: Any) -> None:
+    example = """\
+examples:
+  fairbayes audit scores.csv --outcome rearrested --prediction decile --threshold 5 \\
+      --sensitive race --notion false-positive-rate --max-gap 0.05 --report audit.html
+  fairbayes audit new.csv --fit fit.nc --check"""
+    summary = "compare groups' rates under any predictions, or under a saved fit"
+    parser = _command(commands, "audit", summary, f"{example}\n\n{_STATUS}")
+    parser.add_argument("file", metavar="FILE", help=_TABLE)
+    group = parser.add_argument_group("what to audit")
+    add = group.add_mutually_exclusive_group(required=True).add_argument
+    add("--prediction", metavar="COL", help="decisions; or scores, with --threshold")
+    add("--fit", metavar="FIT.nc", help="a saved fit, which knows its columns and its tolerance")
+    add = group.add_argument
+    add("--outcome", metavar="COL", help="true labels; without them, only selection rates")
+    add("--threshold", type=_finite, metavar="T", help="a score of T or more is positive")
+    _add_columns(group, sensitive_required=False)
+    add(
+        "--rule",
+        choices=("posterior", "vote", "randomized"),
+        help="with --fit: the predictor to audit (default: posterior)",
+    )
+    add("--reference", metavar="GROUP", help="for differences and ratios (default: the largest)")
+    add("--prob", type=_finite, default=0.95, metavar="P", help="of the intervals (default: 0.95)")
+    add("--seed", type=_seed, default=0, metavar="N", help="default: 0")
+    _add_tolerance(parser)
+    _add_results(parser)
+    _add_reading(parser)
+
+
+def _one_of(names: Any) -> str:
+    return "one of " + ", ".join(names)
+
+
+def _add_columns(group: Any, *, sensitive_required: bool) -> None:
+    add = group.add_argument
+    add(
+        "--sensitive",
+        action="append",
+        required=sensitive_required,
+        metavar="COL",
+        help="each row's group; repeat it for intersections",
+    )
+    add("--positive", metavar="LABEL", help="needed unless the labels are 0/1 or true/false")
+    add("--weights", metavar="COL", help="how many times each row occurs")
+    add("--missing", choices=("raise", "drop"), help="stop (default), or drop and count such rows")
+
+
+def _add_tolerance(parser: argparse.ArgumentParser) -> None:
+    group = parser.add_argument_group("tolerance")
+    add = group.add_argument
+    add(
+        "--notion",
+        action="append",
+        choices=NOTIONS,
+        metavar="NAME",
+        help=f"{_one_of(NOTIONS)}; may be repeated",
+    )
+    add("--max-gap", type=_finite, metavar="G", help="the most that two groups' rates may differ")
+    add("--min-ratio", type=_finite, metavar="R", help="or the least for smallest over largest")
+    add("--exclude", action="append", metavar="GROUP", help="leave a group out; may be repeated")
+
+
+def _add_results(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument_group("results").add_argument
+    add("--json", action="store_true", help="print the whole report as JSON")
+    add("--report", metavar="OUT.html", help="write the report, as .html or .json")
+    add("--check", action="store_true", help="turn the verdict into the exit status")
+
+
+def _add_reading(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument_group("reading, where the file does not settle it").add_argument
+    add("--decimal", choices=(".", ","), metavar="MARK", help="the decimal mark: . or ,")
+    add("--encoding", metavar="NAME", help="such as cp1251 or shift_jis")
+    add("--sheet", metavar="NAME", help="the worksheet")

@@ -1,0 +1,87 @@
+"""What the commands share: reading files, tolerances, and handing over results."""
+
+from __future__ import annotations
+
+import io
+import os
+import sys
+from argparse import Namespace
+from collections.abc import Collection
+from typing import Any
+
+import pandas as pd
+
+from fairbayes import _notions, _report
+from fairbayes._cli.messages import tell
+from fairbayes._cli.parser import NOTIONS
+from fairbayes._report.files import check_destination
+from fairbayes._report.terminal import as_summary
+from fairbayes._tables.read import read_table
+from fairbayes.errors import ParameterError
+
+_STATUS = {"met": 0, "violated": 3, "inconclusive": 4}
+
+
+def source_of(path: str) -> Any:
+    """The path, or standard input for ``-``."""
+    if path != "-":
+        return path
+    stream = io.BytesIO(sys.stdin.buffer.read())
+    stream.name = "standard input"
+    return stream
+
+
+def read(path: str, options: Namespace, text_columns: Collection[str] = ()) -> pd.DataFrame:
+    """A table, read under the options for reading."""
+    return read_table(
+        source_of(path),
+        text_columns=text_columns,
+        decimal=options.decimal,
+        encoding=options.encoding,
+        sheet=options.sheet,
+    )
+
+
+def refuse_overwriting(outputs: list[str | None], inputs: list[str | None]) -> None:
+    """Refuse an output that is also an input, or another output."""
+    taken = [os.path.realpath(os.path.expanduser(path)) for path in inputs if path]
+    for path in filter(None, outputs):
+        real = os.path.realpath(os.path.expanduser(path))
+        exists = os.path.exists(real)
+        if real in taken or any(
+            exists and os.path.exists(other) and os.path.samefile(real, other) for other in taken
+        ):
+            raise ParameterError(f"{path} is in use by this command. Write to another file.")
+        taken.append(real)
+
+
+def tolerances(options: Namespace) -> list[Any]:
+    """The notions that the options describe."""
+    limits = {"max_gap": options.max_gap, "min_ratio": options.min_ratio}
+    given = {name: value for name, value in limits.items() if value is not None}
+    if options.notion and not given:
+        raise ParameterError("--notion needs a tolerance. Add --max-gap or --min-ratio.")
+    if not options.notion and (given or options.exclude):
+        raise ParameterError(f"Say what to compare with --notion: one of {', '.join(NOTIONS)}.")
+    return [
+        getattr(_notions, NOTIONS[name])(exclude=options.exclude, **{limit: value})
+        for name in dict.fromkeys(options.notion or ())
+        for limit, value in given.items()
+    ]
+
+
+def check_results(options: Namespace, *, has_tolerance: bool) -> None:
+    """Refuse options for results that cannot be honoured, before any slow work."""
+    if options.report:
+        check_destination(options.report, _report.SUFFIXES)
+    if options.check and not has_tolerance:
+        raise ParameterError("--check needs a verdict. Add --notion with --max-gap or --min-ratio.")
+
+
+def deliver(content: _report.Content, options: Namespace) -> int:
+    """Write and print a report, and return the exit status."""
+    if options.report:
+        _report.write_report(content, options.report)
+        tell(f"wrote {options.report}")
+    sys.stdout.write(_report.as_json(content) if options.json else as_summary(content) + "\n")
+    return _STATUS[content["verdict"]["outcome"]] if options.check else 0

@@ -1,0 +1,204 @@
+"""An audit's rates, and its gaps against a tolerance."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from matplotlib.axes import Axes
+
+from fairbayes._audit import Audit, Interval
+from fairbayes._notions import MeanPredictionParity, Rate, RateParity
+from fairbayes._plots import style
+from fairbayes._plots.style import GREEN, GREY, literal, words
+from fairbayes.errors import ParameterError
+
+
+def _labelled(audits: Any) -> dict[str, Audit]:
+    named = dict(audits) if isinstance(audits, Mapping) else {"": audits}
+    if not named or not all(isinstance(audit, Audit) for audit in named.values()):
+        raise ParameterError(
+            "Pass an Audit, from fb.audit or Fit.audit, or a dict of them by label."
+        )
+    return {str(label): audit for label, audit in named.items()}
+
+
+def _constraint_of(audits: dict[str, Audit]) -> Any:
+    """The first notion of rates or predictions that an audited fit was projected onto."""
+    notions = (notion for audit in audits.values() for notion in audit.constraints)
+    return next(
+        (one for one in notions if isinstance(one, RateParity | MeanPredictionParity)), None
+    )
+
+
+def _metrics_of(notion: Any) -> tuple[Any, ...]:
+    return notion.rates if isinstance(notion, RateParity) else ("mean_prediction",)
+
+
+def _name(metric: str | Rate) -> str:
+    return words(metric.name if isinstance(metric, Rate) else metric)
+
+
+def _basis(audits: dict[str, Audit]) -> str:
+    """Which intervals, rows and predictor these are."""
+    described = []
+    for audit in audits.values():
+        rows = f", {audit._attrs['rows']} rows, {audit.rule} rule" if audit.rule != "given" else ""
+        described.append(f"{100 * audit.prob:g}% intervals{rows}")
+    return f"({'; '.join(dict.fromkeys(described))})".replace("; ", ";\n")
+
+
+def plot_rates(
+    audit: Audit | Mapping[str, Audit], metric: str | Rate | None = None, *, ax: Any = None
+) -> Axes:
+    """Plot one metric in each group, with its credible interval.
+
+    Parameters
+    ----------
+    audit : Audit or dict of Audit
+        A dict, such as ``{"before": ..., "after": ...}``, puts several side by side.
+    metric : str or Rate, optional
+        By default the rate that the fit was projected onto, or else the audit's first metric.
+    ax : Axes, optional
+
+    Returns
+    -------
+    matplotlib.axes.Axes
+    """
+    audits = _labelled(audit)
+    if metric is None:
+        notion = _constraint_of(audits)
+        metric = _metrics_of(notion)[0] if notion else next(iter(audits.values())).metrics[0]
+    tables = [one.rate(metric) for one in audits.values()]
+    groups = list(dict.fromkeys(group for table in tables for group in table.index))
+    ax = style.one_axes(ax, 7, 1.4 + len(groups) * (0.24 + 0.12 * len(tables)))
+    handles = []
+    for index, table in enumerate(tables):
+        look = style.series_style(index, len(tables))
+        y = np.array([groups.index(group) for group in table.index], dtype=float)
+        y += 0.7 * ((index + 0.5) / len(tables) - 0.5)
+        ax.hlines(y, table["lower"], table["upper"], color=look["color"], linewidth=2)
+        handles += ax.plot(table["estimate"].to_numpy(), y, linestyle="", markersize=5, **look)
+        for row in y[table["estimate"].isna()]:
+            place = {"transform": ax.get_yaxis_transform(), "va": "center"}
+            ax.text(0.01, row, "undefined", color=look["color"], fontsize="small", **place)
+    labels = []
+    for group in groups:
+        sizes = {table.loc[group, "n"] for table in tables if group in table.index}
+        labels.append(
+            literal(group, 36) + (f" (n = {sizes.pop():,.0f})" if len(sizes) == 1 else "")
+        )
+    style.label_rows(ax, labels)
+    ax.set_xlabel(f"{_name(metric)}\n{_basis(audits)}")
+    if isinstance(audit, Mapping):
+        style.legend_above(ax, handles, [literal(label) for label in audits])
+    return ax
+
+
+@dataclass(frozen=True, eq=False)
+class _Ridge:
+    label: str
+    draws: np.ndarray
+    interval: Interval
+    colour: str
+    many_groups: bool
+
+
+def plot_gap(audit: Audit | Mapping[str, Audit], constraint: Any = None, *, ax: Any = None) -> Axes:
+    """Plot the posterior of a gap against its tolerance.
+
+    With two groups the histogram is their signed difference, or their ratio for a ``min_ratio``.
+    With more it is that of the two whose estimates lie furthest apart, and the bar is the interval
+    of ``Audit.gap``, which holds over all groups at once.
+
+    Parameters
+    ----------
+    audit : Audit or dict of Audit
+        A dict, such as ``{"before": ..., "after": ...}``, gives a row to each.
+    constraint : notion or str, optional
+        A notion, whose tolerance is shaded, or a metric's name. By default, the notion that the
+        fit was projected onto.
+    ax : Axes, optional
+
+    Returns
+    -------
+    matplotlib.axes.Axes
+    """
+    audits = _labelled(audit)
+    constraint = _constraint_of(audits) if constraint is None else constraint
+    if not isinstance(constraint, str | Rate | RateParity | MeanPredictionParity):
+        raise ParameterError(
+            "Say which gap to plot: a metric's name, or a notion such as "
+            "fb.FalsePositiveRateParity(max_gap=0.05)."
+        )
+    metrics = (constraint,) if isinstance(constraint, str | Rate) else _metrics_of(constraint)
+    max_gap, min_ratio = (getattr(constraint, name, None) for name in ("max_gap", "min_ratio"))
+    ridges = []
+    for metric in metrics:
+        for index, (label, one) in enumerate(audits.items()):
+            heading = [literal(label)] * bool(label) + [_name(metric)] * (len(metrics) > 1)
+            colour = style.series_style(index, len(audits))["color"]
+            first = next(iter(audits.values()))
+            ridges.append(_ridge(one, first, metric, constraint, ", ".join(heading), colour))
+    ax = style.one_axes(ax, 7.5, 1.7 + 0.9 * len(ridges))
+    for row, ridge in enumerate(ridges):
+        _draw_ridge(ax, row, ridge)
+    many = any(ridge.many_groups for ridge in ridges)
+    ax.axvline(0 if min_ratio is None else 1, color=GREY, linewidth=0.8, zorder=1)
+    if max_gap is not None or min_ratio is not None:
+        ends = (-max_gap, max_gap) if max_gap is not None else (min_ratio, 1 / min_ratio)  # type: ignore[operator]
+        band = ax.axvspan(*ends, color=GREEN, alpha=0.15, linewidth=0, zorder=0)
+        for end in ends:
+            ax.axvline(end, color=GREEN, linestyle="--", linewidth=1, zorder=1)
+        tolerance = f"max_gap {max_gap:g}" if min_ratio is None else f"min_ratio {min_ratio:g}"
+        style.legend_above(ax, [band], [f"within the tolerance ({tolerance})"])
+    ax.use_sticky_edges = False
+    style.label_rows(ax, [ridge.label for ridge in ridges])
+    quantity = "difference in" if min_ratio is None else "ratio of"
+    bars = "; bars hold over all groups" if many else ""
+    rates = _name(metrics[0]) if len(metrics) == 1 else "rates"
+    ax.set_xlabel(f"{quantity} {rates}{bars}\n{_basis(audits)}")
+    return ax
+
+
+def _ridge(
+    audit: Audit, first: Audit, metric: str | Rate, constraint: Any, heading: str, colour: str
+) -> _Ridge:
+    exclude = getattr(constraint, "exclude", ())
+    as_ratio = getattr(constraint, "min_ratio", None) is not None
+    interval = audit.gap(metric, measure="ratio" if as_ratio else "range", exclude=exclude)
+    kept = [group for group in audit.groups if group not in exclude]
+    # With two groups every audit takes the first one's order, so that the signs can be compared.
+    ranking = first if len(kept) == 2 and first.groups == audit.groups else audit
+    order = ranking.rate(metric).loc[kept, "estimate"].sort_values(kind="stable").index
+    pair = (order[0], order[-1]) if as_ratio else (order[-1], order[0])
+    a, b = (audit._draws(metric)[:, audit.groups.index(group)] for group in pair)
+    if len(kept) == 2:
+        interval = (audit.ratio if as_ratio else audit.difference)(metric, *pair)
+    sign = " / " if as_ratio else " \u2212 "
+    label = literal(sign.join(pair), 34)
+    if reasons := [why for group, why in audit.undefined(metric).items() if group in kept]:
+        label = literal(reasons[0], 34)
+    draws = a / b if as_ratio else a - b
+    return _Ridge(f"{heading}\n{label}".strip(), draws, interval, colour, len(kept) > 2)
+
+
+def _draw_ridge(ax: Axes, row: int, ridge: _Ridge) -> None:
+    estimate, lower, upper = ridge.interval
+    if np.isnan(estimate):
+        ax.text(0.01, row, "undefined", transform=ax.get_yaxis_transform(), va="center")
+        return
+    # A ratio's tail can be long enough to flatten everything else.
+    low, high = np.quantile(ridge.draws, [0.002, 0.998 if np.isfinite(upper) else 0.95])
+    base = row + 0.25
+    if high > low:
+        heights, edges = np.histogram(ridge.draws, bins=40, range=(low, high))
+        tops = base - 0.65 * heights / heights.max()
+        ax.stairs(tops, edges, baseline=base, fill=True, color=ridge.colour, alpha=0.6, linewidth=0)
+    if not np.isfinite(upper):
+        upper = max(high, lower)
+        ax.plot(upper, base + 0.1, ">", color=ridge.colour)
+    ax.hlines(base + 0.1, lower, upper, color=ridge.colour, linewidth=2)
+    ax.plot(estimate, base + 0.1, "o", color=ridge.colour, markersize=5)

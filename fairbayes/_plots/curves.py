@@ -1,0 +1,179 @@
+"""Trade-offs along one setting: the tolerance, gamma, or the learning rate."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from matplotlib.axes import Axes
+from matplotlib.ticker import FuncFormatter, LogLocator, NullFormatter
+
+from fairbayes import _checks
+from fairbayes._plots import style
+from fairbayes._plots.style import BLUE, GREY, VERMILION, literal, words
+from fairbayes.errors import ParameterError
+
+
+def plot_frontier(
+    frontier: pd.DataFrame, *, kind: str = "loss", metric: str | None = None, ax: Any = None
+) -> Axes:
+    """Plot what a tolerance costs, or who pays.
+
+    Parameters
+    ----------
+    frontier : pandas.DataFrame
+        The result of ``Fit.frontier``. Tolerances that could not be reached are counted in a note.
+    kind : {"loss", "rates", "group_loss"}
+        The loss against the gap, each with its interval; each group's rate against the tolerance;
+        or each group's loss against the tolerance.
+    metric : str, optional
+        For ``"rates"``, which of the notion's rates. By default, the first.
+    ax : Axes, optional
+
+    Returns
+    -------
+    matplotlib.axes.Axes
+    """
+    _checks.choice("kind", kind, ("loss", "rates", "group_loss"))
+    if not isinstance(frontier, pd.DataFrame) or not {"max_gap", "status"} <= set(frontier):
+        raise ParameterError("This is not a frontier. Pass the table that Fit.frontier returns.")
+    reached = frontier[frontier["status"] != "unreachable"].sort_values("max_gap", kind="stable")
+    if reached.empty:
+        raise ParameterError("No tolerance on this frontier was reached. Try larger ones.")
+    metrics = list(reached["metric"].unique())
+    metric = _checks.choice("metric", metrics[0] if metric is None else metric, metrics)
+    ax = style.one_axes(ax)
+    loss = words(frontier.attrs.get("loss_name", "loss"))
+    if kind == "loss":
+        _loss_against_gap(ax, reached.drop_duplicates("max_gap"))
+        ax.set(xlabel=f"gap in {' or '.join(map(words, metrics))}", ylabel=loss)
+    else:
+        _groups_against_tolerance(ax, reached[reached["metric"] == metric], kind)
+        ax.set(xlabel="tolerance (max_gap)", ylabel=words(metric) if kind == "rates" else loss)
+    missed = frontier["max_gap"].nunique() - reached["max_gap"].nunique()
+    note = f"{reached['rows'].iloc[0]} rows, {reached['rule'].iloc[0]} rule"
+    note += f"; {missed} of the tolerances could not be reached" if missed else ""
+    ax.set_xlabel(f"{ax.get_xlabel()}\n({note})")
+    return ax
+
+
+def _loss_against_gap(ax: Axes, points: pd.DataFrame) -> None:
+    gap, loss = points["gap"], points["loss"]
+    ax.hlines(loss, points["gap_lower"], points["gap_upper"], color=BLUE, alpha=0.3)
+    ax.vlines(gap, points["loss_lower"], points["loss_upper"], color=BLUE, alpha=0.3)
+    ax.plot(gap, loss, color=BLUE, linewidth=1)
+    looks = {"projected": (BLUE, "o"), "already met": (VERMILION, "s")}
+    for status, part in points.groupby("status", sort=False):
+        colour, marker = looks.get(str(status), ("black", "X"))
+        ax.plot(part["gap"], part["loss"], marker, color=colour, label=status)
+    style.legend_above(ax, *ax.get_legend_handles_labels())
+
+
+def _groups_against_tolerance(ax: Axes, table: pd.DataFrame, kind: str) -> None:
+    groups = list(table.groupby("group"))
+    handles = []
+    for index, (_, part) in enumerate(groups):
+        look = style.series_style(index, len(groups))
+        values = part["rate" if kind == "rates" else "group_loss"]
+        handles += ax.plot(part["max_gap"], values, markersize=4, linewidth=1.2, **look)
+        if kind == "rates":
+            bounds = part["rate_lower"], part["rate_upper"]
+            shade = min(0.18, 0.5 / len(groups))
+            ax.fill_between(part["max_gap"], *bounds, color=look["color"], alpha=shade, lw=0)
+    labels = [literal(name, 28) for name, _ in groups]
+    if len(groups) <= 3:
+        style.legend_above(ax, handles, labels)
+    else:
+        place = {"loc": "center left", "bbox_to_anchor": (1, 0.5)}
+        ax.legend(handles, labels, frameon=False, fontsize="small", **place)  # type: ignore[call-overload]
+
+
+def plot_certificate(certificates: Iterable[Any], *, ax: Any = None) -> Axes:
+    """Plot certified bounds on the risk and the gap against gamma, the learning rate times n.
+
+    Parameters
+    ----------
+    certificates : sequence of Certificate
+        From fits at several learning rates, certified without held-out rows. Certificates of
+        different methods get their own lines. To choose a fit from the plot, certify each with
+        ``n_candidates`` set to their number.
+    ax : Axes, optional
+
+    Returns
+    -------
+    matplotlib.axes.Axes
+    """
+    given = list(certificates) if isinstance(certificates, Iterable) else [certificates]
+    if not given or any(getattr(one, "gamma", None) is None for one in given):
+        raise ParameterError(
+            "Pass certificates that have a gamma: those from Fit.certify without held-out rows."
+        )
+    given.sort(key=lambda one: one.gamma)
+    methods = list(dict.fromkeys(one.method for one in given))
+    ax = style.one_axes(ax)
+    for quantity, colour, marker in (("risk", BLUE, "o"), ("gap", VERMILION, "s")):
+        for method, dashes in zip(methods, ("-", "--", "-."), strict=False):
+            part = [one for one in given if one.method == method]
+            gamma = [one.gamma for one in part]
+            estimate, _, upper = np.array([getattr(one, quantity) for one in part]).T
+            if np.isnan(upper).all():
+                continue
+            name = f"{quantity} ({method})" if len(methods) > 1 else quantity
+            look: dict[str, Any] = {"color": colour, "marker": marker, "markersize": 5}
+            ax.plot(gamma, upper, linestyle=dashes, label=f"{name}: upper bound", **look)
+            ax.plot(gamma, estimate, linestyle=":", mfc="white", label=f"{name}: observed", **look)
+    if vacuous := [(one.gamma, one.risk.upper) for one in given if one.vacuous]:
+        ax.plot(*np.transpose(vacuous), "x", color="black", markersize=11, label="vacuous")
+    _log_axis(ax)
+    deltas = ", ".join(f"{delta:g}" for delta in sorted({one.delta for one in given}))
+    rules = ", ".join(sorted({one.rule for one in given}))
+    ax.set_xlabel(f"gamma = learning rate \u00d7 rows\n({rules} rule, delta = {deltas} for each)")
+    ax.set(ylabel="risk and gap", ylim=(0, None))
+    style.legend_above(ax, *ax.get_legend_handles_labels())
+    return ax
+
+
+def plot_calibration(model: Any, *, ax: Any = None) -> Axes:
+    """Plot bootstrap coverage against the learning rate, numbered in the order tried.
+
+    Parameters
+    ----------
+    model : Model
+        The result of ``Model.calibrate``, or its ``calibration``.
+    ax : Axes, optional
+
+    Returns
+    -------
+    matplotlib.axes.Axes
+    """
+    calibration = getattr(model, "calibration", model)
+    if not isinstance(getattr(calibration, "path", None), pd.DataFrame):
+        raise ParameterError("This model is not calibrated. Pass the result of Model.calibrate.")
+    path = calibration.path
+    ax = style.one_axes(ax)
+    ordered = path.sort_values("learning_rate")
+    rate, coverage, se = ordered["learning_rate"], ordered["coverage"], ordered["se"]
+    ax.plot(rate, coverage, "o-", color=BLUE, linewidth=1, label="coverage ± 1 s.e.")
+    ax.vlines(rate, coverage - se, coverage + se, color=BLUE, linewidth=1)
+    for step, point in enumerate(zip(path["learning_rate"], path["coverage"], strict=True), 1):
+        ax.annotate(str(step), point, xytext=(5, 5), textcoords="offset points", fontsize="small")
+    ax.axhline(calibration.prob, color=GREY, linestyle="--", label=f"nominal {calibration.prob:g}")
+    outcome = "chosen" if calibration.converged else "not converged"
+    chosen = calibration.learning_rate
+    ax.axvline(chosen, color=VERMILION, label=f"{outcome}: {chosen:.3g}", zorder=1)
+    _log_axis(ax)
+    ax.set(xlabel="learning rate", ylabel=f"bootstrap coverage, {calibration.region} region")
+    style.legend_above(ax, *ax.get_legend_handles_labels())
+    return ax
+
+
+def _log_axis(ax: Axes) -> None:
+    """A logarithmic x axis with plain labels, over a span however short."""
+    ax.set_xscale("log")
+    low, high = ax.get_xlim()
+    if high / low < 300:
+        ax.xaxis.set_major_locator(LogLocator(subs=(1, 2, 5) if high / low > 8 else "all"))
+    ax.xaxis.set_major_formatter(FuncFormatter(lambda value, _: f"{value:,.8g}"))
+    ax.xaxis.set_minor_formatter(NullFormatter())

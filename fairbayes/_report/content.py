@@ -1,0 +1,140 @@
+"""What a report says about an audit, as plain values."""
+
+from __future__ import annotations
+
+import math
+import platform
+from collections.abc import Iterable, Mapping
+from importlib.metadata import PackageNotFoundError, version
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from fairbayes._audit import Audit
+from fairbayes._notions import MeanPredictionParity, MeanScoreParity, RateParity, has_tolerance
+from fairbayes._version import __version__
+
+Content = dict[str, Any]
+
+_HEADLINES = {
+    "met": "The tolerance is met",
+    "violated": "The tolerance is violated",
+    "inconclusive": "These rows do not settle whether the tolerance is met",
+    None: "No tolerance was judged",
+}
+_LEADING = (
+    "selection_rate",
+    "false_positive_rate",
+    "true_positive_rate",
+    "accuracy",
+    "mean_prediction",
+    "mean_loss",
+)
+_SCOPE = (
+    "This is a statistical finding about the groups and the population that these rows were drawn "
+    "from. It is not a legal assessment."
+)
+
+
+def jsonable(value: Any) -> Any:
+    """``value`` in JSON's types. A table becomes its rows, and a number that is not finite None."""
+    if isinstance(value, pd.DataFrame):
+        value = value.to_dict("records")
+    if hasattr(value, "_asdict"):
+        value = value._asdict()
+    if isinstance(value, Mapping):
+        return {str(key): jsonable(item) for key, item in value.items()}
+    if isinstance(value, list | tuple | np.ndarray):
+        return [jsonable(item) for item in value]
+    if isinstance(value, np.generic):
+        value = value.item()
+    if isinstance(value, float):
+        return value if math.isfinite(value) else None
+    return value if value is None or isinstance(value, int) else str(value)
+
+
+def versions(packages: Iterable[str]) -> dict[str, str]:
+    """The installed versions, read without importing anything."""
+    found = {"fairbayes": __version__, "python": platform.python_version()}
+    for package in packages:
+        try:
+            found[package] = version(package)
+        except PackageNotFoundError:
+            continue
+    return found
+
+
+def judgeable(audit: Audit) -> list[Any]:
+    """The audited fit's constraints on which an audit can give a verdict."""
+    regression = "mean_loss" in audit.metrics
+    kinds = (MeanPredictionParity, MeanScoreParity) if regression else (RateParity,)
+    return [one for one in audit.constraints if isinstance(one, kinds) and has_tolerance(one)]
+
+
+def audit_content(audit: Audit, constraint: Any = None, reference: Any = None) -> Content:
+    """The report of an audit, with its verdict on ``constraint`` or else on its own."""
+    if constraint is None:
+        constraint = judgeable(audit) or None
+    verdict = _verdict(audit, constraint)
+    notions = constraint if isinstance(constraint, list | tuple) else [constraint]
+    excluded = (group for notion in notions for group in getattr(notion, "exclude", ()))
+    judged = [gap["metric"] for gap in verdict["gaps"] if gap["metric"] in audit.metrics]
+    leading = [*judged, *(metric for metric in _LEADING if metric in audit.metrics)]
+    facts = dict(audit._facts)
+    content = {
+        "format": "fairbayes-report",
+        "format_version": 1,
+        "verdict": verdict,
+        "notes": audit.notes,
+        "data": {
+            "rows": audit._attrs["rows"],
+            "n": audit.n,
+            "dropped": audit.dropped,
+            "excluded_groups": list(dict.fromkeys(excluded)),
+            "positive": audit.positive,
+            "groups": audit._counts().reset_index(),
+        },
+        "audit": {
+            "rule": audit.rule,
+            "predictor": facts["rule"],
+            "prob": audit.prob,
+            "intervals": facts["intervals"],
+            "leading_metrics": list(dict.fromkeys(leading)),
+            "summary": audit.summary(reference=reference).drop(columns=["rule", "rows"]),
+        },
+        "cost": None,
+        "model": None,
+        "convergence": None,
+        "certificate": None,
+        "provenance": {
+            "hashes": {"audited_totals": audit._fingerprint},
+            "seeds": {"audit": audit.random_seed},
+            "versions": versions(("numpy", "scipy", "pandas")),
+        },
+    }
+    return jsonable(content)
+
+
+def _verdict(audit: Audit, constraint: Any) -> Content:
+    if constraint is None:
+        outcome, notions, more_rows, gaps = None, [], None, []
+        reason = (
+            "The rates and gaps below describe the groups. For a verdict, give a notion of "
+            "fairness with the largest gap that you accept."
+        )
+    else:
+        verdict = audit.verdict(constraint)
+        notions = list(constraint) if isinstance(constraint, list | tuple) else [constraint]
+        outcome, reason, more_rows = str(verdict), verdict.reason, verdict.more_rows
+        gaps = jsonable(verdict.table)
+    return {
+        "outcome": outcome,
+        "headline": _HEADLINES[outcome],
+        "reason": reason,
+        "scope": _SCOPE,
+        "constraints": [repr(notion) for notion in notions],
+        "gaps": gaps,
+        "more_rows": more_rows,
+        "other_rules": [],
+    }

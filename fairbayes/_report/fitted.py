@@ -1,0 +1,171 @@
+"""What a report adds for a fit: the constraint's cost, convergence and a certificate."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import pandas as pd
+
+from fairbayes._audit import Audit
+from fairbayes._notions import RateParity
+from fairbayes._report.content import Content, audit_content, jsonable, judgeable, versions
+from fairbayes._tables.read import read_table
+from fairbayes.errors import CertificateError, TrainingDataError
+
+if TYPE_CHECKING:
+    from fairbayes._model import Fit
+
+
+def fit_content(
+    fit: Fit,
+    data: Any = None,
+    *,
+    audit: Audit | None = None,
+    constraint: Any = None,
+    reference: Any = None,
+) -> Content:
+    """The report of a fit on ``data``, or on its training rows.
+
+    ``audit`` is the fit's audit of those rows, if it was made with other than the default options.
+    """
+    recipe, sample = fit._recipe, fit._sample
+    if data is not None and not hasattr(data, "map_partitions"):
+        data = read_table(data, text_columns=recipe.schema.text_columns)
+    audit = fit.audit(data) if audit is None else audit
+    options: dict[str, Any] = {"prob": audit.prob, "random_seed": audit.random_seed}
+    notions = judgeable(audit) if constraint is None else list(constraint)
+    content = audit_content(audit, notions or None, reference)
+    if notions and "accuracy" in audit.metrics:
+        for rule in (rule for rule in ("vote", "randomized") if rule != audit.rule):
+            verdict = fit.audit(data, rule=rule, **options).verdict(notions)
+            judged = {"rule": rule, "outcome": str(verdict), "gaps": verdict.table}
+            content["verdict"]["other_rules"].append(judged)
+    if fit._projection is not None:
+        before = fit._unprojected().audit(data, rule=audit.rule, **options)
+        content["cost"] = _cost(before, audit, content["audit"]["leading_metrics"])
+    content["data"]["columns"] = {
+        "outcome": [recipe.schema.outcome.name],
+        "sensitive": recipe.schema.sensitive,
+    }
+    content["model"] = _model(fit)
+    content["convergence"] = _convergence(fit)
+    content["certificate"] = _certificate(fit, data, notions)
+    provenance = content["provenance"]
+    provenance["hashes"]["training_rows"] = recipe.data_hash
+    provenance["seeds"]["sampler"] = sample.random_seed
+    provenance["versions"] |= versions(("cvxpy",))
+    provenance["versions_at_sampling"] = sample.versions
+    return jsonable(content)
+
+
+def _model(fit: Fit) -> Content:
+    recipe, projection = fit._recipe, fit._projection
+    shown_apart = ("achieved", "convergence", "draws")
+    return {
+        "facts": {label: text for label, text in fit._describe().facts if label not in shown_apart},
+        "formula": recipe.formula,
+        "loss": repr(recipe.loss),
+        "learning_rate": recipe.learning_rate,
+        "learning_rate_source": recipe.rate_source,
+        "training_rows": recipe.n_rows,
+        "training_rows_dropped": recipe.dropped,
+        "achieved": [] if projection is None else projection.achieved,
+    }
+
+
+def _convergence(fit: Fit) -> Content:
+    attrs, (chains, draws, _) = fit._sample.attrs, fit._sample.theta.shape
+    r_hat, ess = (float(attrs.get(name, np.nan)) for name in ("r_hat", "ess_bulk"))
+    converged = bool(attrs.get("converged", False))
+    summary = "The sampler passed its checks"
+    if not converged:
+        summary = "The sampler has not converged, so do not rely on this report"
+    if np.isfinite([r_hat, ess]).all():
+        summary += (
+            f": R-hat is at most {r_hat:.3f}, and the effective draws are at least {ess:,.0f}"
+        )
+    return {
+        "summary": summary + ("." if converged else ". Sample again with more draws."),
+        "converged": converged,
+        "r_hat": r_hat,
+        "ess_bulk": ess,
+        "sampler": attrs.get("sampler", fit._sample.method),
+        "chains": chains,
+        "draws": draws,
+    }
+
+
+def _certificate(fit: Fit, data: Any, notions: list[Any]) -> Content:
+    if hasattr(data, "map_partitions"):
+        return {"issued": False, "summary": "A certificate needs held-out rows that are in memory."}
+    notion = next((one for one in notions if isinstance(one, RateParity)), None)
+    try:
+        certificate = fit.certify(data, notion)
+    except (CertificateError, TrainingDataError) as refusal:
+        return {"issued": False, "summary": str(refusal)}
+    summary = (
+        f"With probability at least {1 - certificate.delta:g}, the {certificate.rule} rule's risk "
+        f"in the population is at most {_round_up(certificate.risk.upper)}"
+    )
+    if certificate.notion is not None:
+        rates = " and ".join(certificate.rates["metric"].unique()).replace("_", " ")
+        summary += f", and its gap in {rates} at most {_round_up(certificate.gap.upper)}"
+    fields = ("risk", "gap", "delta", "method", "rule", "vacuous", "n", "kl", "gamma", "rates")
+    return {
+        "issued": True,
+        "summary": summary + (". It is vacuous: too weak to use." if certificate.vacuous else "."),
+        "notion": None if certificate.notion is None else repr(certificate.notion),
+        **{
+            name: getattr(certificate, name) for name in (*fields, "covers", "assumptions", "notes")
+        },
+    }
+
+
+def _round_up(bound: float) -> str:
+    return f"{np.ceil(bound * 1e4) / 1e4:.4f}"
+
+
+def _cost(before: Audit, after: Audit, metrics: list[str]) -> Content:
+    """Each leading metric before and after projection: by group, over all rows, and its gap."""
+    records = []
+    for metric in metrics:
+        old, new = before.rate(metric), after.rate(metric)
+        by_group = zip(new.index, old["estimate"], new["estimate"], strict=True)
+        records += [(metric, "rate", *row) for row in by_group]
+        if metric in ("accuracy", "mean_loss"):
+            records.append((metric, "all rows", "", _overall(old), _overall(new)))
+        else:
+            gaps = (audit.gap(metric).estimate for audit in (before, after))
+            records.append((metric, "gap", "", *gaps))
+    changes = pd.DataFrame(records, columns=["metric", "quantity", "group", "before", "after"])
+    changes["change"] = changes["after"] - changes["before"]
+
+    classifies = "accuracy" in metrics
+    quality, share = (
+        ("accuracy", "selection_rate") if classifies else ("mean_loss", "mean_prediction")
+    )
+    indexed = changes.set_index(["metric", "quantity", "group"]).sort_index()
+    overall, by_quality = indexed.loc[quality, "all rows", ""], indexed.loc[quality, "rate"]
+    harm = by_quality["change"] * (-1 if classifies else 1)
+    bearer = str(harm.idxmax()) if harm.max() > 0 else None
+    name = quality.replace("_", " ")
+    sentences = [f"Over all rows, {name} went {_move(overall)}."]
+    if bearer is None:
+        sentences.append(f"No group's {name} got worse.")
+    else:
+        sentences.append(f"It worsened most for {bearer!r}, {_move(by_quality.loc[bearer])}.")
+    shifts, name = indexed.loc[share, "rate"], share.replace("_", " ")
+    for verb, group in (("fell", shifts["change"].idxmin()), ("rose", shifts["change"].idxmax())):
+        if shifts.loc[group, "change"] * (1 if verb == "rose" else -1) > 0:
+            sentences.append(f"The {name} {verb} most for {group!r}, {_move(shifts.loc[group])}.")
+    return {"summary": " ".join(sentences), "borne_most_by": bearer, "changes": changes}
+
+
+def _overall(rates: pd.DataFrame) -> float:
+    present = rates[rates["n"] > 0]
+    return float(np.average(present["estimate"], weights=present["n"]))
+
+
+def _move(row: pd.Series) -> str:
+    return f"from {row['before']:.4g} to {row['after']:.4g}"

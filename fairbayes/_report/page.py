@@ -1,0 +1,108 @@
+"""The report as one HTML page, with no scripts and nothing to fetch."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+from functools import cached_property
+from importlib.resources import files
+from typing import Any
+
+import jinja2
+
+from fairbayes._display import format_value, printable
+from fairbayes._report.content import Content
+
+_MEANINGS = {
+    "selection_rate": "The share of all rows that are predicted positive.",
+    "false_positive_rate": "Of the rows whose outcome is negative, the share predicted positive.",
+    "true_positive_rate": "Of the rows whose outcome is positive, the share predicted positive.",
+    "false_negative_rate": "Of the rows whose outcome is positive, the share predicted negative.",
+    "true_negative_rate": "Of the rows whose outcome is negative, the share predicted negative.",
+    "precision": "Of the rows predicted positive, the share whose outcome is positive.",
+    "accuracy": "The share of all rows that are predicted correctly.",
+    "error_rate": "The share of all rows that are predicted wrongly.",
+    "equalized_odds": "The false and the true positive rate, taken together.",
+    "mean_prediction": "The mean prediction; with an exposure, per unit of it.",
+    "mean_loss": "The mean of the model's loss.",
+    "mean_score": "The mean of the linear score.",
+}
+_SPREADS = {
+    "gap": "Gap: largest minus smallest",
+    "min_ratio": "Smallest over largest",
+    "DEOp+": "Mean deviation (DEOp+)",
+    "DEOp-": "Mean deviation (DEOp\u2212)",
+    "DEOd": "Mean deviation (DEOd)",
+}
+
+
+@dataclass
+class _Metric:
+    """One metric's part of the summary, arranged for its table."""
+
+    name: str
+    rates: list[Content] = field(default_factory=list)
+    spreads: list[Content] = field(default_factory=list)
+    comparisons: dict[tuple[str, str], Content] = field(default_factory=dict)
+    reference: str = ""
+
+    @cached_property
+    def scale(self) -> tuple[float, float]:
+        """The span of the bars: every interval, and zero."""
+        ends = [row[end] for row in self.rates for end in ("lower", "upper", "estimate")]
+        ends = [0.0, *(end for end in ends if end is not None)]
+        return min(ends), max(ends)
+
+    def place(self, value: float) -> str:
+        low, high = self.scale
+        return f"{3 + 94 * (value - low) / ((high - low) or 1):.2f}%"
+
+
+def _metrics(summary: list[Content]) -> dict[str, _Metric]:
+    metrics: dict[str, _Metric] = {}
+    for row in summary:
+        metric = metrics.setdefault(row["metric"], _Metric(row["metric"]))
+        if row["quantity"] == "rate":
+            metric.rates.append(row)
+        elif row["quantity"] in ("difference", "ratio"):
+            metric.comparisons[row["quantity"], row["group"]] = row
+            metric.reference = row["reference"]
+        else:
+            metric.spreads.append(row)
+    return metrics
+
+
+def _number(value: Any, signed: bool = False) -> str:
+    if value is None:
+        return "undefined"
+    sign = "+" if signed and value > 0 else ""
+    return sign + format_value(value).replace("-", "\u2212")
+
+
+def _count(value: float) -> str:
+    return f"{value:,.0f}" if value == int(value) else f"{value:,.1f}"
+
+
+def _as_text(value: Any) -> Any:
+    """Applied to everything that the template prints, before it is escaped."""
+    return value if hasattr(value, "__html__") else printable(value)
+
+
+def as_page(content: Content) -> str:
+    """The page for ``content``."""
+    environment = jinja2.Environment(
+        autoescape=True,
+        undefined=jinja2.StrictUndefined,
+        finalize=_as_text,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    environment.filters.update(
+        number=_number, count=_count, words=lambda name: name.replace("_", " ")
+    )
+    source = (files("fairbayes._report") / "page.html.jinja").read_text(encoding="utf-8")
+    return environment.from_string(source).render(
+        **content,
+        metrics=_metrics(content["audit"]["summary"]),
+        meanings=_MEANINGS,
+        spreads=_SPREADS,
+    )

@@ -1,0 +1,47 @@
+"""The report in short, for a terminal."""
+
+from __future__ import annotations
+
+import pandas as pd
+
+from fairbayes._display import Description, as_text, wrap
+from fairbayes._report.content import Content
+
+
+def as_summary(content: Content) -> str:
+    """The verdict, the leading metrics, and one paragraph for each of a fit's sections."""
+    verdict, data, audit = content["verdict"], content["data"], content["audit"]
+    kind = "" if data["rows"] == "given" else f" {data['rows']}"
+    facts = [
+        ("rows", f"{data['n']:,}{kind} rows in {len(data['groups'])} groups"),
+        ("rule", audit["predictor"]),
+        ("intervals", audit["intervals"]),
+    ]
+    if data["positive"] is not None:
+        facts.append(("positive", repr(data["positive"])))
+    if data["excluded_groups"]:
+        facts.append(("not judged", ", ".join(data["excluded_groups"])))
+    parts = []
+    if verdict["outcome"] is not None:
+        parts.append(f"Verdict: {verdict['outcome']}\n{wrap(verdict['reason'], '  ')}")
+    if content["model"]:
+        parts.append(as_text(Description("Model", list(content["model"]["facts"].items()))))
+    rates = Description("Audit", facts, _rates(audit), content["notes"])
+    parts.append(as_text(rates, max_rows=None))
+    for section in ("cost", "convergence", "certificate"):
+        if content[section]:
+            parts.append(f"{section.capitalize()}\n{wrap(content[section]['summary'], '  ')}")
+    return "\n\n".join(parts)
+
+
+def _rates(audit: Content) -> pd.DataFrame:
+    records = []
+    for metric in audit["leading_metrics"]:
+        rows = [row for row in audit["summary"] if row["metric"] == metric]
+        shown = [row for row in rows if row["quantity"] in ("rate", "gap")]
+        for index, row in enumerate(shown):
+            group = row["group"] if row["quantity"] == "rate" else "(gap)"
+            records.append({**row, "metric": "" if index else metric, "group": group})
+    numbers = ["n", "estimate", "lower", "upper"]
+    table = pd.DataFrame(records, columns=["metric", "group", *numbers])
+    return table.astype(dict.fromkeys(numbers, float))

@@ -14,6 +14,8 @@ from fairbayes._sampling.rung import Rung
 from fairbayes._sampling.target import Gaussian
 from fairbayes.errors import SamplingError
 
+_ANNEALING_BUDGET = 8e9  # modelled nanoseconds
+
 
 def population_size(problem: Problem) -> int:
     return 4 * min(max(40, 2 * problem.size), 128)
@@ -49,7 +51,7 @@ def from_optimum(crew: Crew, rng: np.random.Generator) -> tuple[Rung, np.ndarray
     if problem.name != "zero_one" and problem.gaussian is not None:  # log-concave: one mode
         return _laplace(crew, problem.gaussian, rng)
     stages = 6 + 4 * np.sqrt(problem.size)
-    if stages * population_size(problem) * (8 + problem.size) * problem.cost < 8e9:
+    if stages * population_size(problem) * (8 + problem.size) * problem.cost < _ANNEALING_BUDGET:
         return None
     if problem.name != "zero_one":
         z = problem.draw_base(rng, 200)[0]
@@ -119,5 +121,7 @@ def _smoothed_step(crew: Crew, rng: np.random.Generator) -> tuple[Rung, np.ndarr
     area = np.log(2) + (m + 1) / 2 * np.log(np.pi) - gammaln((m + 1) / 2)
     entropy = np.linalg.slogdet(root)[1] + m / 2 * np.log(2 * np.pi * np.e)
     near = np.median(states[:, -2] - problem.rate * states[:, -1]) + entropy - area
-    far = logsumexp(-problem.rate * crew.evaluate(problem.draw_base(rng, 32)[0])[:, -1], b=1 / 32)
+    elsewhere = problem.rate * crew.evaluate(problem.draw_base(rng, 32)[0])[:, -1]
+    elsewhere[elsewhere < problem.rate * np.median(states[:, -1]) + m + 5] = np.inf  # in the mode
+    far = logsumexp(-elsewhere, b=1 / 32)
     return (rung, states) if near > far + 3 else None

@@ -72,6 +72,10 @@ class Cells:
         cost = getattr(self.loss, "_cost", np.ones_like)(self.labels)
         return cost * self.labels, cost * (1 - self.labels)
 
+    @property
+    def mean_cost(self) -> float:
+        return float(np.mean([cost.max() for cost in self.costs]))
+
     def risk(self, totals: np.ndarray) -> np.ndarray:
         """The mean cost of the wrong decisions, for totals whose last axis is cells."""
         negative, positive = self.costs
@@ -116,11 +120,11 @@ class Smoothed:
         variance = max(float(pulled[:-1] @ theta + pulled[-1]), 1e-300)
         return variance**0.5, pulled[:-1] / variance
 
-    def widths(self, theta: np.ndarray, draws: np.ndarray, least: float) -> np.ndarray:
-        """Each row's width at ``theta``: how far ``draws`` scatter its score, and ``least`` more."""
+    def scatter(self, theta: np.ndarray, draws: np.ndarray) -> np.ndarray:
+        """Each row's standard deviation of score over ``draws``, over the spread at ``theta``."""
         centred = draws - draws.mean(axis=0)
         variances = np.einsum("ij,ij->i", self.X @ (centred.T @ centred / len(draws)), self.X)
-        return np.sqrt(np.maximum(variances, 0) / self.spread(theta)[0] ** 2 + least**2)
+        return np.sqrt(np.maximum(variances, 0)) / self.spread(theta)[0]
 
     def steps(self, theta: np.ndarray, widths: np.ndarray | float) -> tuple[np.ndarray, ...]:
         """Each row's score, smoothed decision or prediction, and its slope in the score."""

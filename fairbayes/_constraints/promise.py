@@ -50,6 +50,12 @@ class Outcome:
     def kept(self) -> bool:
         return self.binding(self.shortfalls.max(axis=0)) <= 0
 
+    @property
+    def risk(self) -> float:
+        """The Gibbs classifier's 0-1 loss; 0 in regression."""
+        parts = (c.risk(totals.draws).mean() for c, totals in self.totals.items() if c.classifies)
+        return float(next(parts, 0.0))
+
     def record(self, need: Requirement) -> dict[str, Any]:
         """What was reached for one requirement, in JSON's types."""
         values = self.values(need)

@@ -71,6 +71,12 @@ class Requirement:
         missed = measure - self.gap if self.notion.min_ratio is None else self.ratio - measure
         return np.where(np.isfinite(missed), missed, np.inf)
 
+    def excess(self, values: np.ndarray) -> np.ndarray:
+        """How far the groups are from the farthest others, beyond the tolerance, added up."""
+        low, high = values.min(axis=-1, keepdims=True), values.max(axis=-1, keepdims=True)
+        sides = np.stack([self.ratio * values - low, self.ratio * high - values]) - self.gap
+        return np.maximum(sides, 0).sum(axis=(0, -1))
+
     def room(self, values: np.ndarray) -> float:
         """The most that every group can keep clear of the tolerance, at the level of ``values``."""
         return (self.gap + (1 - self.ratio) * abs(float(np.median(values)))) / (1 + self.ratio)

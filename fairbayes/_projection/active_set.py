@@ -2,10 +2,9 @@
 
 from __future__ import annotations
 
-import numba
 import numpy as np
 
-kernel = numba.njit(cache=True, nogil=True)
+from fairbayes._kernels.jit import kernel
 
 # A unit normal whose squared distance from the active normals' span is below this lies in it.
 _DEPENDENT = 1e-13
@@ -92,6 +91,8 @@ def solve_duals(
                     step, blocking = multiplier[active[row]] / shares[row], row
             if step == np.inf:
                 # No step helps: the set is empty, or the face repeats others up to rounding.
+                if excess[face] > 1e6 * rounding[point, face] + 1e-6 * excesses[point].max():
+                    break
                 excess[face], face = -np.inf, -1
                 continue
             multiplier[face] += step

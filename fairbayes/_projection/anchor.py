@@ -14,9 +14,13 @@ from fairbayes._constraints.requirements import Requirement
 from fairbayes._projection.nearest import nearest
 from fairbayes._projection.norms import Norm
 
-RISK_WIDTH = 0.2
-RISK_WEIGHT = 3.0
-BREGMAN = 1.0
+Widths = dict[Cells, np.ndarray]
+
+_RISK_WIDTH = 0.1
+_RISK_WEIGHT = 8.0
+# With far fewer rows of the rarer label for each coefficient, minimising the 0-1 risk fits noise.
+_ROWS_PER_COEFFICIENT = 50
+_MOST_DETOUR = 2.0
 _MOST_CUTS = 8
 
 
@@ -28,9 +32,7 @@ class Linearised:
     slopes: np.ndarray
 
 
-def linearise(
-    needs: list[Requirement], theta: np.ndarray, widths: dict[Cells, np.ndarray]
-) -> list[Linearised]:
+def linearise(needs: list[Requirement], theta: np.ndarray, widths: Widths) -> list[Linearised]:
     totals = {cells: cells.smoothed.totals(theta, width) for cells, width in widths.items()}
     return [
         Linearised(need.values(totals[need.cells][0]), need.slopes(totals[need.cells][1]))
@@ -38,52 +40,81 @@ def linearise(
     ]
 
 
+class _Risk:
+    """The smoothed cost of the wrong decisions, up to a constant, in rows."""
+
+    def __init__(self, cells: Cells, centre: np.ndarray, draws: np.ndarray) -> None:
+        self.smoothed = smoothed = cells.smoothed
+        self.widths = np.hypot(smoothed.scatter(centre, draws), _RISK_WIDTH)
+        labels = cells.labels[smoothed.codes]
+        missed, false = (cost.max() for cost in cells.costs)
+        # Where the posterior cuts reveals the costs that it was fitted under. They take over when
+        # the stated ones are far off, as they may be for a posterior made elsewhere.
+        near = smoothed.weights * smoothed.steps(centre, 2 * self.widths)[2]
+        positives, negatives = near @ labels, near @ (1 - labels)
+        if min(positives, negatives) > 0 and not 0.5 < missed * positives / (false * negatives) < 2:
+            missed, false = negatives, positives
+        self.costs = smoothed.weights * np.where(labels > 0, -missed, false) * 2 / (missed + false)
+
+    def __call__(self, theta: np.ndarray) -> tuple[float, np.ndarray]:
+        scores, decisions, slopes = self.smoothed.steps(theta, self.widths)
+        pulls = self.costs * slopes
+        gradient = pulls @ self.smoothed.X - (pulls @ scores) * self.smoothed.spread(theta)[1]
+        return float(self.costs @ decisions), gradient
+
+
 class Anchors:
+    """Minimises |theta - centre|^2 / 2 + weight * smoothed 0-1 risk, subject to the requirements.
+
+    The nearest fair point is seldom the most accurate one, since a norm knows nothing of where the
+    scores are cut. The risk counts only under the posterior norm: a user who names another norm
+    has said what near means.
+    """
+
     def __init__(
         self, needs: list[Requirement], draws: np.ndarray, norm: Norm, fixed: ConvexSet
     ) -> None:
         self.needs, self.draws, self.norm, self.fixed = needs, draws, norm, fixed
         self.centre = draws.mean(axis=0)
-        size = len(self.centre)
-        unit = np.sqrt(np.mean(norm(draws - self.centre) ** 2) / size)
-        self.unit = unit if unit > 1e-9 * norm(self.centre) else 1e-2 * norm(self.centre) or 1.0
+        # The unknowns are z in theta = centre + root @ z, which the draws scatter by about 1.
+        length = float(norm(self.centre))
+        unit = float(np.sqrt(np.mean(norm(draws - self.centre) ** 2) / len(self.centre)))
+        self.unit = unit if unit > 1e-9 * length else 0.01 * length or 1.0
         self.root = self.unit * norm.root
         self.A, self.b = fixed._flat()
-        self.table = next((need.cells for need in needs if need.cells.classifies), None)
-        self.weight, self.tilt = 0.0, np.zeros(size)
-        if self.table is not None and norm.name == "posterior" and RISK_WEIGHT:
-            risk, tilt = self._risk(self.centre)
-            steps = draws[:: max(1, len(draws) // 12)] - self.centre
-            rise = np.mean([(self._risk(self.centre + s)[1] - tilt) @ s for s in (*steps, *-steps)])
-            self.weight = RISK_WEIGHT * self.table.sizes.sum()
-            self.rise = rise * self.table.sizes.sum() / size
-            self.tilt = BREGMAN * tilt
+        self.risk: _Risk | None = None
+        self.weight = 0.0
 
-    def _risk(self, theta: np.ndarray) -> tuple[float, np.ndarray]:
-        table = self.table
-        assert table is not None
-        totals, jacobian = table.smoothed.totals(theta, RISK_WIDTH)
-        negative, positive = table.costs
-        return float(table.risk(totals)), (positive - negative) @ jacobian / table.sizes.sum()
+    def first(self, widths: Widths) -> np.ndarray:
+        """The first anchor. It also settles the risk's weight, for all later ones.
 
-    def _objective(self, z: np.ndarray) -> tuple[float, np.ndarray]:
-        value, gradient = z @ z / 2, z
-        if self.weight:
-            risk, slope = self._risk(self.centre + self.root @ z)
-            value += self.weight * (risk - self.tilt @ self.root @ z)
-            gradient = gradient + self.weight * (slope - self.tilt) @ self.root
-        return value, gradient
+        The risk may take the anchor at most twice as far as fairness alone does, so that a
+        tolerance that barely binds barely moves the posterior.
+        """
+        zeros = [np.zeros(len(need.groups)) for need in self.needs]
+        plain = self.solve(self.centre, widths, zeros, zeros)
+        cells = next((cells for cells in widths if cells.classifies), None)
+        allowed = _MOST_DETOUR * self.norm(plain - self.centre)
+        if cells is None or self.norm.name != "posterior" or allowed < self.unit:
+            return plain
+        positives = cells.sizes @ cells.labels
+        rarer = min(positives, cells.sizes.sum() - positives) / len(self.centre)
+        self.weight = _RISK_WEIGHT * rarer**2 / (rarer**2 + _ROWS_PER_COEFFICIENT**2)
+        self.risk = _Risk(cells, self.centre, self.draws)
+        for _ in range(3):
+            steered = self.solve(self.centre, widths, zeros, zeros)
+            if self.norm(steered - self.centre) <= allowed:
+                return steered
+            self.weight /= 5
+        self.risk, self.weight = None, 0.0
+        return plain
 
     def solve(
-        self,
-        start: np.ndarray,
-        widths: dict[Cells, np.ndarray],
-        biases: list[np.ndarray],
-        margins: list[np.ndarray],
+        self, start: np.ndarray, widths: Widths, biases: list[np.ndarray], margins: list[np.ndarray]
     ) -> np.ndarray:
         """The anchor from ``start``, with each group's value plus its bias inside by its margin."""
         for _ in range(_MOST_CUTS):
-            found = self._descend(start, widths, biases, margins)
+            found = self._descend(_Slack(self, start, widths, biases, margins))
             start = nearest(found[None], self.fixed, self.norm, typical=self.draws)[0]
             if not self.fixed._curved or self.norm(found - start) < 0.05 * self.unit:
                 break
@@ -92,71 +123,83 @@ class Anchors:
             self.A, self.b = np.vstack([self.A, normal]), np.append(self.b, normal @ start)
         return start
 
-    def _descend(
-        self,
-        start: np.ndarray,
-        widths: dict[Cells, np.ndarray],
-        biases: list[np.ndarray],
-        margins: list[np.ndarray],
-    ) -> np.ndarray:
-        needs, size = self.needs, len(start)
-        first = linearise(needs, start, widths)
-        # One unit of each constraint is about one unit of distance.
-        units = [
-            max(
-                float(np.linalg.norm(one.slopes @ self.root, axis=1).mean()),
-                1e-5 * np.abs(one.values).max(),
-                1e-12,
-            )
-            for one in first
-        ]
-        lengths = np.linalg.norm(self.A @ self.root, axis=1)
-        A, b = (
-            (self.A / np.maximum(lengths, 1e-300)[:, None])[lengths > 0],
-            (self.b / np.maximum(lengths, 1e-300))[lengths > 0],
-        )
-        last: dict[bytes, tuple[np.ndarray, np.ndarray]] = {}
+    def _objective(self, x: np.ndarray) -> tuple[float, np.ndarray]:
+        z = x[: len(self.centre)]
+        value, gradient = z @ z / 2, z
+        if self.risk is not None:
+            risk, slope = self.risk(self.centre + self.root @ z)
+            value, gradient = value + self.weight * risk, z + self.weight * slope @ self.root
+        # The optimiser starts by assuming a curvature of 1.
+        curvature = 1 + self.weight / 2
+        return value / curvature, np.append(gradient, np.zeros(len(self.needs))) / curvature
 
-        def slack(x: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-            # Each requirement has a free floor: floor <= value and ratio * value <= floor + gap.
-            if x.tobytes() not in last:
-                theta = self.centre + self.root @ x[:size]
-                values = [b - A @ theta]
-                slopes = [np.hstack([-A @ self.root, np.zeros((len(b), len(needs)))])]
-                for j, one in enumerate(linearise(needs, theta, widths)):
-                    need, unit, floor = needs[j], units[j], x[size + j]
-                    value, slope = one.values + biases[j], one.slopes @ self.root / unit
-                    own = np.tile(np.eye(len(needs))[j], (len(value), 1))
-                    values += [(value - margins[j]) / unit - floor]
-                    values += [floor + (need.gap - need.ratio * (value + margins[j])) / unit]
-                    slopes += [np.hstack([slope, -own]), np.hstack([-need.ratio * slope, own])]
-                last.clear()
-                last[x.tobytes()] = np.concatenate(values), np.vstack(slopes)
-            return last[x.tobytes()]
-
-        def objective(x: np.ndarray) -> tuple[float, np.ndarray]:
-            value, gradient = self._objective(x[:size])
-            return value / stiffness, np.append(gradient, np.zeros(len(needs))) / stiffness
-
-        stiffness = 1 + RISK_WEIGHT * 0.5 * bool(self.weight)
-        floors = [np.median(one.values) / unit for one, unit in zip(first, units, strict=True)]
-        begin = np.append(self.norm.inverse @ (start - self.centre) / self.unit, floors)
-        seen = [begin]
+    def _descend(self, slack: _Slack) -> np.ndarray:
+        seen = [slack.start]
         with np.errstate(all="ignore"), warnings.catch_warnings():
             warnings.simplefilter("ignore", RuntimeWarning)
             result = minimize(
-                objective,
-                begin,
+                self._objective,
+                slack.start,
                 jac=True,
                 method="SLSQP",
                 constraints=dict(type="ineq", fun=lambda x: slack(x)[0], jac=lambda x: slack(x)[1]),
-                options=dict(maxiter=50, ftol=0.01),
+                options=dict(maxiter=40, ftol=0.02),
                 callback=lambda x: seen.append(x.copy()),
             )
             best = result.x
-            if not (result.success and np.isfinite(best).all()):
-                best = max(
-                    seen[::-1],
-                    key=lambda x: np.nan_to_num(min(slack(x)[0].min(), -0.05), nan=-np.inf),
-                )
-        return self.centre + self.root @ best[:size]
+            # An inconsistent step can throw the optimiser out to where every kernel is flat.
+            reach = 10 * (np.linalg.norm(slack.start) + self.norm(self.centre) / self.unit + 1)
+            if not (result.success and np.linalg.norm(best) < reach):
+                seen = [x for x in seen if np.linalg.norm(x) < reach]
+                # The latest of the iterates that were feasible, or else the closest to being so.
+                worst = [min(slack(x)[0].min(), -0.05) for x in seen[::-1]]
+                best = seen[::-1][int(np.nan_to_num(worst, nan=-np.inf).argmax())]
+        return self.centre + self.root @ best[: len(self.centre)]
+
+
+class _Slack:
+    """The optimiser's constraints and their Jacobian, each in units of distance.
+
+    Besides z, each requirement has an unknown floor, with floor <= value and
+    ratio * value <= floor + gap for every group: two constraints a group, not two a pair.
+    """
+
+    def __init__(
+        self,
+        anchors: Anchors,
+        start: np.ndarray,
+        widths: Widths,
+        biases: list[np.ndarray],
+        margins: list[np.ndarray],
+    ) -> None:
+        self.anchors, self.widths, self.biases, self.margins = anchors, widths, biases, margins
+        lengths = np.linalg.norm(anchors.A @ anchors.root, axis=1)
+        real = lengths > 0
+        self.A, self.b = anchors.A[real] / lengths[real, None], anchors.b[real] / lengths[real]
+        self.units, floors = [], []
+        for line in linearise(anchors.needs, start, widths):
+            steepness = np.linalg.norm(line.slopes @ anchors.root, axis=1).mean()
+            self.units.append(max(steepness, 1e-5 * np.abs(line.values).max(), 1e-12))
+            floors.append(np.median(line.values) / self.units[-1])
+        z = anchors.norm.inverse @ (start - anchors.centre) / anchors.unit
+        self.start = np.append(z, floors)
+        self._last: tuple[np.ndarray, tuple[np.ndarray, np.ndarray]] | None = None
+
+    def __call__(self, x: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        if self._last is None or not np.array_equal(x, self._last[0]):
+            self._last = x.copy(), self._evaluate(x)
+        return self._last[1]
+
+    def _evaluate(self, x: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        needs, root = self.anchors.needs, self.anchors.root
+        theta = self.anchors.centre + root @ x[: len(root)]
+        slack = [self.b - self.A @ theta]
+        slopes = [np.hstack([-self.A @ root, np.zeros((len(self.b), len(needs)))])]
+        for j, line in enumerate(linearise(needs, theta, self.widths)):
+            need, unit, margin, floor = needs[j], self.units[j], self.margins[j], x[len(root) + j]
+            value, slope = line.values + self.biases[j], line.slopes @ root / unit
+            own = np.tile(np.eye(len(needs))[j], (len(value), 1))
+            slack += [(value - margin) / unit - floor]
+            slack += [floor + (need.gap - need.ratio * (value + margin)) / unit]
+            slopes += [np.hstack([slope, -own]), np.hstack([-need.ratio * slope, own])]
+        return np.concatenate(slack), np.vstack(slopes)

@@ -1,66 +1,98 @@
-"""The best single classifiers seen in a search: its last resort, and what its error reports."""
+"""The best single classifiers of a search: its yardstick, its last resort, and its error's figure."""
 
 from __future__ import annotations
 
 import numpy as np
 
-from fairbayes._constraints import ConvexSet
 from fairbayes._constraints.promise import Outcome
-from fairbayes._constraints.requirements import Requirement, small_cells
+from fairbayes._constraints.requirements import small_cells
+from fairbayes._projection.anchor import Anchors
+from fairbayes._projection.nearest import nearest
+from fairbayes._projection.norms import Norm
 from fairbayes.errors import UnreachableToleranceError
+
+# The sizes of a random search's steps, in posterior standard deviations.
+_STEPS = np.geomspace(0.6, 0.015, 24)
 
 
 class Candidates:
-    """Remembers the fair point of least risk, and the point that came closest to being fair."""
+    """Remembers the best point that was really fair, and the point that came closest to being so.
 
-    def __init__(self, needs: list[Requirement], fixed: ConvexSet) -> None:
-        self.needs, self.fixed = needs, fixed
-        self.table = next((need.cells for need in needs if need.cells.classifies), None)
+    Best is by the anchors' own objective, with the real 0-1 risk for the smoothed one.
+    """
+
+    def __init__(self, anchors: Anchors, scale_free: bool) -> None:
+        self.anchors, self.needs, self.scale_free = anchors, anchors.needs, scale_free
+        self.table = next((need.cells for need in self.needs if need.cells.classifies), None)
         self.best: np.ndarray | None = None
-        self._risk = np.inf
-        self._closest = np.full(len(needs), np.inf)
+        self.best_risk = self._best_cost = np.inf
+        self.closest = anchors.centre
+        self._shortfalls = np.full(len(self.needs), np.inf)
 
-    def add(self, theta: np.ndarray, outcome: Outcome) -> None:
-        """Consider points of the fixed set, whose real values ``outcome`` holds."""
+    def add(self, theta: np.ndarray, outcome: Outcome, usable: np.ndarray) -> np.ndarray:
+        """Consider the usable points, which lie in the fixed set. Returns each one's objective."""
+        anchors = self.anchors
         shortfalls = outcome.shortfalls[:, :-2]
-        worst = shortfalls.max(axis=0)
-        if worst.min() < self._closest.max():
-            self._closest = shortfalls[:, worst.argmin()]
-        risks = worst if self.table is None else self.table.risk(outcome.totals[self.table].draws)
-        risks = np.where(worst <= 0, risks, np.inf)
-        if risks.min() < self._risk:
-            self.best, self._risk = theta[risks.argmin()], risks.min()
+        worst = np.where(usable, shortfalls.max(axis=0), np.inf)
+        if self.scale_free and not anchors.fixed.description:
+            lengths = np.linalg.norm(theta, axis=1, keepdims=True)
+            theta = theta * np.linalg.norm(anchors.centre) / np.where(lengths > 0, lengths, 1)
+        if worst.min() < self._shortfalls.max():
+            self.closest, self._shortfalls = theta[worst.argmin()], shortfalls[:, worst.argmin()]
+        costs, risks = (anchors.norm(theta - anchors.centre) / anchors.unit) ** 2 / 2, 0 * worst
+        if self.table is not None:
+            risks = self.table.risk(outcome.totals[self.table].draws)
+            # At least a tenth of the weight of a likelihood, or scores near 0 would always win.
+            weight = max(anchors.weight, 0.1) / self.table.mean_cost
+            costs += weight * self.table.sizes.sum() * risks
+        fair = np.where(worst <= 0, costs, np.inf)
+        if fair.min() < self._best_cost:
+            self.best, self._best_cost = theta[fair.argmin()], fair.min()
+            self.best_risk = risks[fair.argmin()]
+        return costs
 
-    def add_shifts(self, *points: np.ndarray) -> None:
+    def search(self, start: np.ndarray, spread: Norm) -> None:
+        """An evolution strategy on the real rates, for when they are too rough for any gradient."""
+        anchors, generator = self.anchors, np.random.default_rng(0)
+        count = 20 if anchors.fixed._curved else max(200, 4 * len(start))
+        for step in _STEPS:
+            theta = start + step * generator.standard_normal((count, len(start))) @ spread.root.T
+            theta = nearest(theta, anchors.fixed, anchors.norm, typical=anchors.draws)
+            outcome = Outcome.of(self.needs, theta)
+            costs = self.add(theta, outcome, theta.any(axis=1))
+            excess = sum(need.excess(outcome.values(need)[:-2]) for need in self.needs)
+            # Fair points come first, by their objective, and then the least unfair.
+            start = theta[np.lexsort([costs, excess])[: count // 10]].mean(axis=0)
+
+    def add_thresholds(self, *points: np.ndarray) -> None:
         """Consider each point with every threshold, out to the two constant classifiers."""
         if self.table is None:
             return
-        smoothed = self.table.smoothed
-        lengths = np.linalg.norm(smoothed.X, axis=0)
+        X = self.table.smoothed.X
+        lengths = np.linalg.norm(X, axis=0)
         lengths[lengths == 0] = 1.0
-        lift = np.linalg.lstsq(smoothed.X / lengths, np.ones(len(smoothed.X)))[0] / lengths
+        lift = np.linalg.lstsq(X / lengths, np.ones(len(X)))[0] / lengths
         tails = 0.01 * 0.6 ** np.arange(1, 9)
         shares = np.concatenate([np.linspace(0, 1, 101), tails, 1 - tails])
         for point in points:
             scores = self.table.rows.scores(point)
-            cuts = np.quantile(scores, shares)
-            # Off any row's own score, so that a candidate has room around it.
-            nudge = np.ptp(scores) or 1.0
-            cuts = np.append(
-                cuts + 1e-4 * nudge, [scores.min() - nudge / 10, scores.max() + nudge / 10]
+            # A cut is kept off any row's own score, so that the candidate has room around it.
+            span = np.ptp(scores) or 1.0
+            ends = [scores.min() - span / 10, scores.max() + span / 10]
+            theta = point - np.outer(
+                np.append(np.quantile(scores, shares) + span / 1e4, ends), lift
             )
-            theta = point - np.outer(cuts, lift)
-            theta = theta[self.fixed.contains(theta)]
+            theta = theta[self.anchors.fixed.contains(theta)]
             if len(theta):
-                self.add(theta, Outcome.of(self.needs, theta))
+                self.add(theta, Outcome.of(self.needs, theta), theta.any(axis=1))
 
     def unreachable(self) -> UnreachableToleranceError:
-        worst = int(self._closest.argmax())
-        need, missed = self.needs[worst], float(self._closest[worst])
+        worst = int(self._shortfalls.argmax())
+        need, missed = self.needs[worst], float(self._shortfalls[worst])
         by_gap = need.notion.min_ratio is None
         best = need.gap + missed if by_gap else need.ratio - missed
         word, option = ("gap", "max_gap") if by_gap else ("ratio", "min_ratio")
-        others = len({need.notion for need in self.needs}) > 1 or self.fixed.description
+        others = len({need.notion for need in self.needs}) > 1 or self.anchors.fixed.description
         return UnreachableToleranceError(
             f"No set was found that keeps {need.notion!r}"
             f"{' together with the other constraints' if others else ''}. The best {word} in "

@@ -7,9 +7,9 @@ from dataclasses import dataclass
 import numpy as np
 from scipy.optimize import nnls
 
-from fairbayes._constraints.cells import Cells
+from fairbayes._constraints.promise import Outcome
 from fairbayes._constraints.requirements import MOST_PAIRED_GROUPS, Requirement, pairs
-from fairbayes._projection.anchor import Linearised
+from fairbayes._projection.anchor import Linearised, Widths
 from fairbayes._projection.norms import Norm
 
 Faces = tuple[np.ndarray, np.ndarray]
@@ -53,7 +53,7 @@ class Chart:
         return A - np.outer(b, self.level), np.zeros(len(b))
 
 
-def gap_faces(need: Requirement, line: Linearised, bias: np.ndarray, margin: np.ndarray) -> Faces:
+def _gap_faces(need: Requirement, line: Linearised, bias: np.ndarray, margin: np.ndarray) -> Faces:
     """Where the linearised values meet the requirement, each with its margin to spare."""
     values, slopes, ratio = line.values + bias, line.slopes, need.ratio
     upper, lower = ratio * (values + margin), values - margin
@@ -63,6 +63,84 @@ def gap_faces(need: Requirement, line: Linearised, bias: np.ndarray, margin: np.
     # Many groups share one band, which takes two faces a group instead of two a pair.
     floor = (lower.min() + upper.max() - need.gap) / 2
     return np.vstack([ratio * slopes, -slopes]), np.append(floor + need.gap - upper, lower - floor)
+
+
+@dataclass(frozen=True, eq=False)
+class Residuals:
+    """How each group's real value sits around its linearised one, over the projected draws.
+
+    A depth says how many of its own noises each group keeps clear of the tolerance.
+    """
+
+    needs: list[Requirement]
+    biases: list[np.ndarray]
+    noises: list[np.ndarray]
+    rooms: list[float]
+
+    @classmethod
+    def unknown(cls, needs: list[Requirement]) -> Residuals:
+        zeros = [np.zeros(len(need.groups)) for need in needs]
+        return cls(needs, zeros, zeros, [0.0] * len(needs))
+
+    def margins(self, depth: float) -> list[np.ndarray]:
+        parts = zip(self.noises, self.rooms, strict=True)
+        return [np.minimum(depth * noise, 0.999 * room) for noise, room in parts]
+
+    @property
+    def deepest(self) -> float:
+        """The depth beyond which no face can move."""
+        return max(room / noise.min() for noise, room in zip(self.noises, self.rooms, strict=True))
+
+    @property
+    def crowding(self) -> float:
+        """The noisiest pair's noise over its room. Above about 1, too many draws stray."""
+        parts = zip(self.noises, self.rooms, strict=True)
+        return max(np.hypot(*np.sort(noise)[-2:]) / (room or 1e-300) for noise, room in parts)
+
+    def deeper(self, outcome: Outcome) -> float:
+        """About how much deeper the faces must go; below 0, how far they can come back."""
+        misses = []
+        for need, noise in zip(self.needs, self.noises, strict=True):
+            values = np.nan_to_num(outcome.values(need), posinf=1e100, neginf=-1e100)
+            excess = need.ratio * values.max(axis=1) - values.min(axis=1) - need.gap
+            misses.append(
+                excess / (need.ratio * noise[values.argmax(axis=1)] + noise[values.argmin(axis=1)])
+            )
+        return outcome.binding(np.max(misses, axis=0))
+
+
+@dataclass(frozen=True, eq=False)
+class Placement:
+    """An anchor with its linearised requirements, and the ``others`` faces that stay put."""
+
+    chart: Chart
+    lines: list[Linearised]
+    known: Residuals
+    others: Faces
+    depth: float
+
+    def _gap_faces(self, depth: float) -> Faces:
+        known = self.known
+        parts = zip(known.needs, self.lines, known.biases, known.margins(depth), strict=True)
+        return joined(*(_gap_faces(*part) for part in parts))
+
+    def faces(self, depth: float) -> Faces:
+        """The faces at a depth. At the placement's own, they hold the anchor even if it fell short."""
+        A, room = self._gap_faces(depth)
+        return joined((A, room - np.minimum(self._gap_faces(self.depth)[1], 0)), self.others)
+
+    def residuals(self, theta: np.ndarray, outcome: Outcome) -> Residuals:
+        """What the projected draws ``theta`` and their real values show."""
+        offsets = self.chart.offsets(theta)
+        found = Residuals(self.known.needs, [], [], [])
+        for need, line in zip(found.needs, self.lines, strict=True):
+            real = outcome.values(need)[:-2]
+            real = np.where(np.isfinite(real), real, line.values)
+            residuals = real - line.values - offsets @ line.slopes.T
+            found.biases.append(residuals.mean(axis=0))
+            found.rooms.append(need.room(np.median(real, axis=0)))
+            found.noises.append(np.maximum(residuals.std(axis=0), 0.002 * found.rooms[-1] + 1e-12))
+        return found
 
 
 def steering_face(
@@ -96,7 +174,7 @@ class Confinement:
         self,
         needs: list[Requirement],
         anchor: np.ndarray,
-        widths: dict[Cells, np.ndarray],
+        widths: Widths,
         spread: Norm,
     ) -> None:
         influence = np.zeros((len(anchor), len(anchor)))

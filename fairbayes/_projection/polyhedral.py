@@ -36,7 +36,9 @@ class Polyhedron:
         step = max(1, _BLOCK // max(1, len(self.b)))
         for start in range(0, 0 if self.empty else len(outside), step):
             index = outside[start : start + step]
-            projected[index], verified[index] = self._block(points[index])
+            # On an empty set the multipliers run off to infinity, and fail the check.
+            with np.errstate(over="ignore", invalid="ignore"):
+                projected[index], verified[index] = self._block(points[index])
         return projected, verified
 
     def _block(self, points: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -47,7 +49,7 @@ class Polyhedron:
         distance = np.linalg.norm(multipliers @ self.normals, axis=1, keepdims=True)
         allowed = _TOLERANCE * distance + 1e-12 * (np.abs(points) @ np.abs(self.A).T)
         optimal = ((multipliers == 0) | ((multipliers > 0) & (-excess <= allowed))).all(axis=1)
-        optimal &= (excess <= allowed).all(axis=1)
+        optimal &= (excess <= allowed).all(axis=1) & np.isfinite(distance[:, 0])
         projected[optimal], inside = self.settle(projected[optimal])
         optimal[optimal] = inside
         return projected, optimal

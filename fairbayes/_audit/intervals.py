@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, replace
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
-from scipy.special import betaincinv, ndtri
+from scipy.special import betainccinv, betaincinv, ndtri
 
 MEASURES = ("range", "mean_deviation", "ratio")
 _DRAWS_IN_A_TAIL = 25
@@ -74,8 +74,7 @@ class Metric:
     def ends(self, alpha: float) -> tuple[np.ndarray, np.ndarray]:
         """Each group's equal-tailed interval, which leaves out the probability ``alpha``."""
         if self.is_beta:
-            hits = self.n * self.estimate
-            lower, upper = _beta_ends(hits + 0.5, self.n - hits + 0.5, alpha)
+            lower, upper = _binomial_ends(self.n * self.estimate, self.n, alpha)
         else:
             lower, upper = _quantiles(self.draws, alpha, is_share=self.is_share)
         return np.minimum(lower, self.estimate), np.maximum(upper, self.estimate)
@@ -175,6 +174,21 @@ def _mean_deviation_within(lower: np.ndarray, upper: np.ndarray) -> tuple[float,
 def combine(parts: list[Interval], how: str) -> Interval:
     """The "max", "min" or "mean" of quantities whose intervals hold simultaneously."""
     return Interval(*map(float, getattr(np, how)(parts, axis=0)))
+
+
+def clopper_pearson(hits: Any, n: Any, alpha: float) -> tuple[np.ndarray, np.ndarray]:
+    """The binomial interval that misses on each side with probability at most alpha / 2."""
+    lower = np.where(hits == 0, 0.0, betaincinv(hits, n - hits + 1, alpha / 2))
+    upper = np.where(hits == n, 1.0, betainccinv(hits + 1, n - hits, alpha / 2))
+    return lower, upper
+
+
+def _binomial_ends(hits: np.ndarray, n: np.ndarray, alpha: float) -> tuple[np.ndarray, np.ndarray]:
+    """Jeffreys' interval; or, where that falls well short, at 0 or 1 hits or misses, the exact."""
+    jeffreys = _beta_ends(hits + 0.5, n - hits + 0.5, alpha)
+    at_an_end = np.minimum(hits, n - hits) < 1.5
+    lower, upper = np.where(at_an_end, clopper_pearson(hits, n, alpha), jeffreys)
+    return lower, upper
 
 
 def _beta_ends(a: np.ndarray, b: np.ndarray, alpha: float) -> tuple[np.ndarray, np.ndarray]:

@@ -13,7 +13,7 @@ from fairbayes._certify.validity import loss_bound
 from fairbayes.errors import CertificateError
 
 
-def particle_kl(subject: Subject, n_fitted: float) -> float:
+def particle_kl(subject: Subject, n: float) -> float:
     """K-hat = -gamma * (the particles' mean energy) - ln Z-hat, averaged over the runs.
 
     For a run whose Z-hat is unbiased, E[Z-hat * mean psi(particle)] is the prior's integral of
@@ -22,7 +22,7 @@ def particle_kl(subject: Subject, n_fitted: float) -> float:
     particles and runs, give the kl inequality with K-hat for K.
     """
     assert subject.energy is not None and subject.log_evidence is not None
-    gamma = subject.learning_rate * n_fitted
+    gamma = subject.learning_rate * n
     estimate = -gamma * float(np.mean(subject.energy)) - float(np.mean(subject.log_evidence))
     if not math.isfinite(estimate):
         raise CertificateError(

@@ -8,12 +8,17 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any
 
-import numpy as np
 import pandas as pd
-from scipy.special import betainccinv, betaincinv
 
 from fairbayes import _checks, bounds
-from fairbayes._audit.intervals import UNDEFINED, Interval, around, combine, spread_within
+from fairbayes._audit.intervals import (
+    UNDEFINED,
+    Interval,
+    around,
+    clopper_pearson,
+    combine,
+    spread_within,
+)
 from fairbayes._certify import divergence, samples, statements, validity
 from fairbayes._certify.certificate import Certificate
 from fairbayes._certify.samples import Cell, Risk
@@ -44,10 +49,7 @@ def certify(
     rule = validity.choose_rule(method, rule)
     notion = validity.choose_notion(subject, notion)
     validity.check_loss(subject, method)
-    if held_out is None:
-        fitted, rows = validity.training_rows(subject, method, n_candidates)
-    else:
-        rows = held_out
+    rows = validity.training_rows(subject, method, n_candidates) if held_out is None else held_out
     validity.check_rows(rows)
     risk, cells, penalised = _observe(subject, rows, notion, rule, method)
 
@@ -58,9 +60,9 @@ def certify(
         cell_ends: Ends = partial(_clopper_pearson if rule == "vote" else _chernoff, tail)
         risk_ends: Ends = cell_ends if risk.is_count else partial(_chernoff, tail)
     else:
-        gamma = subject.learning_rate * fitted.n
+        gamma = subject.learning_rate * rows.n
         if method == "particles":
-            kl = divergence.particle_kl(subject, fitted.n)
+            kl = divergence.particle_kl(subject, rows.n)
             per_event = share / (1 + len(_events(cells)))
         else:
             gamma *= validity.loss_bound(subject.loss) or 1.0
@@ -131,9 +133,7 @@ def _warn_unless_converged(subject: Subject) -> None:
 
 
 def _clopper_pearson(tail: float, mean: float, n: float) -> tuple[float, float]:
-    hits = round(mean * n)
-    lower = betaincinv(hits, n - hits + 1, tail) if hits else 0.0
-    upper = betainccinv(hits + 1, n - hits, tail) if hits < n else 1.0
+    lower, upper = clopper_pearson(round(mean * n), n, 2 * tail)
     return float(lower), float(upper)
 
 
@@ -160,8 +160,8 @@ def _bound_gap(rates: pd.DataFrame, notion: Any) -> Interval:
     if notion is None:
         return UNDEFINED
     measure, how = (notion.measure, "mean") if isinstance(notion, Penalty) else ("range", "max")
-    gaps = [
-        spread_within(*np.transpose(one[["estimate", "lower", "upper"]].to_numpy()), measure)
-        for _, one in rates.groupby("metric")
-    ]
+    gaps = []
+    for _, cells in rates.groupby("metric"):
+        estimate, lower, upper = cells[["estimate", "lower", "upper"]].to_numpy().T
+        gaps.append(spread_within(estimate, lower, upper, measure))
     return combine(gaps, how)

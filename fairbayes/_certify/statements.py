@@ -65,7 +65,7 @@ def weaknesses(
 ) -> list[str]:
     """Each reason for which the certificate is vacuous."""
     found = []
-    if kl is not None and kl >= risk.n / 2 * (1 - 1e-9):
+    if kl is not None and kl >= risk.n / 2:
         found.append(
             "Vacuous: the KL term is over half the number of rows, so Theorem 1 lets the risk "
             "move by over half of its range. Lower the learning rate, or certify held-out rows."

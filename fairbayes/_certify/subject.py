@@ -20,11 +20,8 @@ class Subject:
     theta : ndarray of shape (chain, draw, d)
         The draws that predict: the projected ones, if the fit is projected.
     fitted : Rows or None
-        The rows in the posterior's loss. None for a loaded fit without its data, which can still
-        be certified on held-out rows.
-    certified : Rows or None
-        The rows on which a bound without held-out data is evaluated: those of ``fitted`` that the
-        split did not set aside. None means all of ``fitted``.
+        The rows in the posterior's loss, which are those certified when none are held out. None
+        for a loaded fit without its data.
     set_aside : Rows or None
         The split's other part, which built the features and the set.
     rate_tuned : bool
@@ -48,7 +45,6 @@ class Subject:
     loss: Loss
     learning_rate: float
     fitted: Rows | None
-    certified: Rows | None = None
     set_aside: Rows | None = None
     rate_tuned: bool = False
     penalty: Penalty | None = None

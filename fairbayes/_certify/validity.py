@@ -112,8 +112,8 @@ def check_rows(rows: Rows) -> None:
         raise CertificateError("There are no rows to certify on. Pass some, with weights above 0.")
 
 
-def training_rows(subject: Subject, method: str, n_candidates: int) -> tuple[Rows, Rows]:
-    """The rows fitted and the rows certified, if a bound without held-out rows holds on them."""
+def training_rows(subject: Subject, method: str, n_candidates: int) -> Rows:
+    """The rows fitted, if a bound without held-out rows holds on them."""
     if method == "particles" and (subject.log_evidence is None or subject.energy is None):
         raise CertificateError(
             "The particle certificate needs an unbiased estimate of the normalising constant, "
@@ -140,17 +140,10 @@ def training_rows(subject: Subject, method: str, n_candidates: int) -> tuple[Row
             f"method={method!r} is evaluated on the training rows, which a saved fit does not "
             f"hold. Load it with fb.load(path, data=train), or {_HOLD_OUT}."
         )
-    fitted = subject.fitted
-    certified = fitted if subject.certified is None else subject.certified
-    if method == "boltzmann" and certified.n != fitted.n:
-        raise CertificateError(
-            "Theorems 2 and 4 need a posterior fitted on the certified rows alone, and this one "
-            'also used the rows set aside. Pass method="particles", or refit with method="mcmc".'
-        )
     if method == "boltzmann" and subject.rate_tuned and n_candidates == 1:
         raise CertificateError(
             "Theorems 2 and 4 need gamma fixed in advance, but this learning rate was tuned on the "
             "training rows. Pass n_candidates=, the number of rates tried, to pay for the choice "
             f"with a union bound; or {_PARTICLES}, which allows any rate; or {_HOLD_OUT}."
         )
-    return fitted, certified
+    return subject.fitted

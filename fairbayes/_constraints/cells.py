@@ -103,16 +103,28 @@ class Smoothed:
             )
             rows, codes = rows.take(kept), codes[kept]
             weights = rows.weights * cells.sizes[codes] / np.bincount(codes, rows.weights)[codes]
-        self.cells, self.X, self.codes, self.weights = cells, rows.X, codes, weights
+        self.cells, self.X, self.codes, self.weights = (
+            cells,
+            np.ascontiguousarray(rows.X),
+            codes,
+            weights,
+        )
         self.offset = np.zeros(len(rows)) if rows.offset is None else rows.offset
         self._by_cell = sparse.csr_array(
             (np.ones(len(rows)), (codes, np.arange(len(rows)))), shape=(cells.count, len(rows))
         )
+        self._last = np.empty(0), np.empty(0)
         terms, shares = np.column_stack([rows.X, self.offset]), weights / weights.sum()
         mean = shares @ terms
         terms -= mean
         # A little of the mean keeps the spread above 0 as the scores become constant.
         self._moments = (terms.T * shares) @ terms + 0.01 * np.outer(mean, mean)
+
+    def scores(self, theta: np.ndarray) -> np.ndarray:
+        """The rows' scores. The last are kept, since the risk and the rates ask in turn."""
+        if not np.array_equal(theta, self._last[0]):
+            self._last = theta.copy(), self.X @ theta + self.offset
+        return self._last[1]
 
     def spread(self, theta: np.ndarray) -> tuple[float, np.ndarray]:
         """About the scores' standard deviation, and the gradient of its logarithm."""
@@ -128,7 +140,7 @@ class Smoothed:
 
     def steps(self, theta: np.ndarray, widths: np.ndarray | float) -> tuple[np.ndarray, ...]:
         """Each row's score, smoothed decision or prediction, and its slope in the score."""
-        scores = self.X @ theta + self.offset
+        scores = self.scores(theta)
         if not self.cells.classifies:
             predict, step = self.cells.loss.prediction, 1e-5
             with np.errstate(over="ignore", invalid="ignore"):

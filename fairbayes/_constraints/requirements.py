@@ -2,29 +2,23 @@
 
 from __future__ import annotations
 
-import warnings
 from dataclasses import dataclass
 
 import numpy as np
 
 from fairbayes._constraints.cells import Cells
-from fairbayes._constraints.convex_set import ConvexSet
 from fairbayes._notions import (
-    MeanPredictionParity,
-    MeanScoreParity,
     Notion,
     Parity,
     RateParity,
-    rows_among,
 )
 from fairbayes._tables.columns import listed
-from fairbayes.errors import ConstraintError, DataWarning
-from fairbayes.losses import Loss, Poisson
+from fairbayes.errors import ConstraintError
+from fairbayes.losses import Poisson
 
 SMALL_CELL = 30
 # Beyond this many groups, faces for every pair would swamp the solver.
 MOST_PAIRED_GROUPS = 16
-_MOST_EXACT_GROUPS = 64
 _ROWS = {"all": "rows", "negatives": "negatives", "positives": "positives"}
 
 
@@ -82,7 +76,7 @@ class Requirement:
         return (self.gap + (1 - self.ratio) * abs(float(np.median(values)))) / (1 + self.ratio)
 
 
-def _kept_groups(notion: Notion, cells: Cells, sizes: np.ndarray, among: str) -> np.ndarray:
+def kept_groups(notion: Notion, cells: Cells, sizes: np.ndarray, among: str) -> np.ndarray:
     """The groups that the notion compares. Each must have some of the rows that it counts."""
     unknown = [name for name in notion.exclude if name not in cells.names]
     if unknown:
@@ -105,7 +99,8 @@ def _kept_groups(notion: Notion, cells: Cells, sizes: np.ndarray, among: str) ->
     return kept
 
 
-def _need_task(notion: Notion, cells: Cells, classifies: bool) -> None:
+def need_task(notion: Notion, cells: Cells, classifies: bool) -> None:
+    """Raise unless the loss is of the kind that the notion needs."""
     if cells.classifies != classifies:
         instead = "MeanPredictionParity" if classifies else "DemographicParity"
         raise ConstraintError(
@@ -116,21 +111,21 @@ def _need_task(notion: Notion, cells: Cells, classifies: bool) -> None:
 
 def requirements(notion: Parity, cells: Cells) -> list[Requirement]:
     """One requirement for each rate of the notion, or one for the mean prediction."""
-    _need_task(notion, cells, isinstance(notion, RateParity))
+    need_task(notion, cells, isinstance(notion, RateParity))
     if not isinstance(notion, RateParity):
         rows = cells.rows
         exposure = rows.weights
         if rows.offset is not None and isinstance(cells.loss, Poisson):
             exposure = exposure * np.exp(rows.offset)
         sizes = np.bincount(cells.codes, exposure, cells.count)
-        kept = _kept_groups(notion, cells, sizes, "all")
+        kept = kept_groups(notion, cells, sizes, "all")
         names, picks = tuple(cells.names[g] for g in kept), np.eye(cells.count)[kept]
         zeros = np.zeros(len(kept))
         return [Requirement(notion, "mean_prediction", names, cells, picks, zeros, sizes[kept])]
     made = []
     for rate in notion.rates:
         counted = np.repeat(np.eye(len(cells.names)), 2, axis=1) * rate.mask(cells.labels)
-        kept = _kept_groups(notion, cells, counted @ cells.sizes, rate.among)
+        kept = kept_groups(notion, cells, counted @ cells.sizes, rate.among)
         counted, names = counted[kept], tuple(cells.names[g] for g in kept)
         at_0, at_1 = (rate.value(np.full(cells.count, side), cells.labels) for side in (0, 1))
         constant, sizes = counted @ (at_0 * cells.sizes), counted @ cells.sizes
@@ -159,63 +154,7 @@ def small_cells(needs: list[Requirement]) -> str:
     )
 
 
-def warn_of_small_cells(needs: list[Requirement]) -> None:
-    if sentence := small_cells(needs):
-        warnings.warn(sentence, DataWarning, stacklevel=4)
-
-
 def pairs(count: int) -> tuple[np.ndarray, np.ndarray]:
     """Every ordered pair of different groups."""
     high, low = np.nonzero(~np.eye(count, dtype=bool))
     return high, low
-
-
-@dataclass(frozen=True, eq=False)
-class MeanScores:
-    """The groups' mean scores, ``design @ theta + offset``, which need no calibration."""
-
-    groups: tuple[str, ...]
-    design: np.ndarray
-    offset: np.ndarray
-
-    @classmethod
-    def of(cls, notion: Notion, cells: Cells) -> MeanScores:
-        rows, count = cells.rows, len(cells.names)
-        among = getattr(notion, "among", "all") or ("negatives" if cells.classifies else "all")
-        if among != "all" or isinstance(notion, MeanPredictionParity):
-            _need_task(notion, cells, among != "all")
-        codes = cells.codes // 2 if cells.classifies else cells.codes
-        weights = rows.weights * rows_among(among, rows.y)
-        sizes = np.bincount(codes, weights, count)
-        kept = _kept_groups(notion, cells, sizes, among)
-
-        def mean(column: np.ndarray) -> np.ndarray:
-            return np.bincount(codes, weights * column, count)[kept] / sizes[kept]
-
-        # An exposure says how long a row was observed, and is no part of its predicted rate.
-        exposed = rows.offset is None or isinstance(cells.loss, Poisson)
-        offset = np.zeros(len(kept)) if exposed else mean(np.asarray(rows.offset))
-        design = np.column_stack([mean(column) for column in rows.X.T])
-        return cls(tuple(cells.names[g] for g in kept), design, offset)
-
-    def values(self, theta: np.ndarray) -> np.ndarray:
-        return theta @ self.design.T + self.offset
-
-    def within(self, gap: float, ratio: float, description: str) -> ConvexSet:
-        """The polyhedron on which ``ratio * largest - smallest <= gap``."""
-        if len(self.groups) > _MOST_EXACT_GROUPS:
-            raise ConstraintError(
-                f"{description} would compare {len(self.groups)} groups in pairs, and the limit "
-                f"is {_MOST_EXACT_GROUPS}. Merge groups, or leave some out with exclude=."
-            )
-        high, low = pairs(len(self.groups))
-        A = ratio * self.design[high] - self.design[low]
-        # Means that differ only by rounding, as in a balanced design, are equal.
-        A[np.abs(A) <= 1e-13 * np.abs(self.design).max(axis=0)] = 0.0
-        return ConvexSet._of(A, gap - ratio * self.offset[high] + self.offset[low], description)
-
-
-def is_linear(notion: Notion, loss: Loss) -> bool:
-    """Whether the notion's values are mean scores, so that its own set is a polyhedron."""
-    plain = isinstance(notion, MeanPredictionParity) and type(loss).prediction is Loss.prediction
-    return plain or isinstance(notion, MeanScoreParity)

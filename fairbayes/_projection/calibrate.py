@@ -40,9 +40,12 @@ _MOST_UNVERIFIED = 20
 # For each stage: how near the anchor the draws are confined, and the kernel's least width.
 _STAGES = ((np.inf, 0.07), (0.25, 0.04), (0.07, 0.02))
 _ROUNDS = 4
+# The 0-1 loss that a wider set may cost, beyond what the posterior's own width does.
 _WASTE = 0.001
 # The 95th percentile of a difference of two noises, in units of the sum of their sizes.
 _USUAL_DEPTH = 1.2
+# Faces within this depth of the shallowest that keeps the promise have moved no further than needed.
+_SLACK = 0.25
 
 
 @dataclass(frozen=True, eq=False)
@@ -151,7 +154,7 @@ class Calibration:
     def _stage(self, anchor: np.ndarray, radius: float, widths: Widths) -> Trial | None:
         """A trial of all the draws that keeps the promise at this radius, if one is found."""
         known, depth = Residuals.unknown(self.needs), _USUAL_DEPTH
-        tried: list[tuple[tuple[float, float], Placement]] = []
+        tried: list[tuple[tuple[float, float], Placement, float]] = []
         for number in range(_ROUNDS):
             placement = self._place(anchor, radius, widths, known, depth)
             anchor = placement.chart.anchor
@@ -163,19 +166,25 @@ class Calibration:
             step = known.deeper(trial.outcome)
             if number:
                 rank = (0.0, trial.outcome.risk) if trial.kept else (1.0, step)
-                tried.append((rank, placement))
+                tried.append((rank, placement, step))
                 # Unconfined draws follow the faces when they move; confined ones need a new anchor.
-                if -0.3 < step <= 0 or (abs(step) < 0.5 and not np.isfinite(radius)):
+                if -_SLACK < step <= 0 or (abs(step) < 0.5 and not np.isfinite(radius)):
                     break
                 depth = float(np.clip(depth + step / 2, 0, 3))
             if known.crowding > (1.3 if number else 2.5):
                 break
         if not tried:
             return None
-        placement = min(tried, key=lambda one: one[0])[1]
-        found = self._move(placement, self.pilot, placement.depth)
-        if found is not None and len(self.pilot) < len(self.theta):
-            found = self._move(placement, self.theta, found[0])
+        _, placement, step = min(tried, key=lambda one: one[0])
+        depth = placement.depth + np.clip(step, -0.5, 0.5) + _SLACK / 2
+        if step <= 0 and np.isfinite(radius):
+            depth = placement.depth
+        if abs(step) > 0.5 or np.isfinite(radius) or self.fixed._curved:
+            found = self._move(placement, self.pilot, depth)
+            if found is None or len(self.pilot) == len(self.theta):
+                return None if found is None else found[1]
+            depth = found[0]
+        found = self._move(placement, self.theta, depth)
         return None if found is None else found[1]
 
     def _move(
@@ -195,7 +204,7 @@ class Calibration:
             step = placement.known.deeper(trial.outcome)
             if trial.kept:
                 # Faces that the draws have stopped following have come back far enough.
-                if step > -0.1 or (step == previous and found):
+                if step > -_SLACK or (step == previous and found):
                     return depth, trial
                 enough, found = depth, (depth, trial)
             else:
@@ -206,7 +215,7 @@ class Calibration:
             if short >= deepest or enough - short < 0.1:
                 break
             previous = step
-            depth += step * 1.5**number + (0.03 if trial.kept else 0.07 * 1.5**number)
+            depth += step * 1.5**number + _SLACK / 2
             if not short < depth < enough:
                 depth = (short + enough) / 2 if np.isfinite(short + enough) else short + 0.1
         return found

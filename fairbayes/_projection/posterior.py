@@ -87,7 +87,8 @@ def _unflatten(posterior: xr.Dataset, names: list[str], theta: np.ndarray) -> xr
     return result
 
 
-def _is_scale_free(constraints: Sequence[Any], posterior: xr.Dataset) -> bool:
+def _is_scale_free(constraints: Sequence[Any], groups: dict[str, xr.Dataset]) -> bool:
+    """What the notions say, or else the mark that a scale-free Gibbs loss leaves."""
     bound = [one for one in constraints if isinstance(one, BoundNotion)]
     stated = {one.scale_free for one in bound} - {None}
     if len(stated) > 1:
@@ -98,7 +99,12 @@ def _is_scale_free(constraints: Sequence[Any], posterior: xr.Dataset) -> bool:
             "With an offset, decisions depend on the scale of the coefficients. Pass "
             "scale_free=False, or leave the offset out."
         )
-    return bool(stated.pop() if stated else posterior.attrs.get("scale_free", 0) and not shifted)
+    if stated:
+        return bool(stated.pop())
+    marks = [groups["posterior"].attrs.get("scale_free", 0)]
+    if "scale_free" in groups.get("sample_stats", ()):
+        marks.append(groups["sample_stats"]["scale_free"].values.all())
+    return any(marks) and not shifted
 
 
 def _model(model: Any, names: list[str]) -> Any:
@@ -178,7 +184,7 @@ def project(
         raise ParameterError("var_names is empty. Name the variables to project.")
     constraints = list(constraint) if isinstance(constraint, list | tuple) else [constraint]
     model, theta = _model(model, names), _flatten(posterior, names)
-    scale_free = _is_scale_free(constraints, posterior)
+    scale_free = _is_scale_free(constraints, groups)
     # Projected draws lie flat on a boundary, so the norm always comes from the original ones.
     norm = resolve_norm(
         norm, theta if original is posterior else _flatten(original, names), scale_free

@@ -1,0 +1,211 @@
+"""Loss against gap: one posterior projected onto a range of tolerances, with no resampling."""
+
+from __future__ import annotations
+
+import copy
+import warnings
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import replace
+from functools import partial
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from fairbayes import _checks
+from fairbayes._audit import RULES, Audit, Interval, audit_draws
+from fairbayes._audit.counts import Counts
+from fairbayes._audit.intervals import around, combine
+from fairbayes._notions import MeanScoreParity, Notion, Parity, RateParity
+from fairbayes._projection import Projected, Projector
+from fairbayes._rows import Groups, Rows
+from fairbayes.errors import (
+    DataWarning,
+    ParameterError,
+    TrivialClassifierWarning,
+    UnreachableToleranceError,
+)
+from fairbayes.losses import Loss
+
+_COLUMNS = (
+    "max_gap status loss loss_lower loss_upper gap gap_lower gap_upper training_gap spread_kept "
+    "metric group n rate rate_lower rate_upper group_loss"
+)
+
+
+def _at(notion: Any, gap: float) -> Notion:
+    """The notion with the tolerance ``gap`` in place of its own."""
+    # A copy, not replace(), since a user's subclass may have a constructor of its own.
+    changed = copy.copy(notion)
+    values = (
+        {"c": gap**2}
+        if isinstance(notion, MeanScoreParity)
+        else {"max_gap": gap, "min_ratio": None}
+    )
+    for name, value in values.items():
+        object.__setattr__(changed, name, value)
+    if isinstance(notion, RateParity):
+        RateParity.__post_init__(changed)
+    return changed
+
+
+def _metrics(notion: Any, loss: Loss) -> dict[str, Any]:
+    """What an audit calls each value that the notion compares."""
+    if isinstance(notion, RateParity):
+        return {rate.name: rate for rate in notion.rates}
+    if isinstance(notion, Parity):
+        return {"mean_prediction": "mean_prediction"}
+    if isinstance(notion, MeanScoreParity) and loss.task == "regression":
+        return {"mean_score": "mean_score"}
+    raise ParameterError(
+        f"A frontier of {notion!r} has no real gap to show. Pass a notion such as "
+        "fb.FalsePositiveRateParity(), or in regression fb.MeanPredictionParity()."
+    )
+
+
+def _tolerances(max_gaps: Any) -> list[float]:
+    given = (
+        list(max_gaps)
+        if isinstance(max_gaps, Iterable) and not isinstance(max_gaps, str)
+        else [max_gaps]
+    )
+    if not given:
+        raise ParameterError("max_gaps is empty. Pass tolerances, such as [0.01, 0.02, 0.05].")
+    return list(dict.fromkeys(_checks.positive("A max_gap", g, allow_zero=True) for g in given))
+
+
+def _decision_loss(audit: Audit, loss: Loss) -> tuple[Interval, np.ndarray]:
+    """The mean cost of wrong decisions, over all rows and in each group."""
+    counts = audit._totals
+    assert isinstance(counts, Counts)
+    costs = getattr(loss, "_cost", np.ones_like)(np.array([0.0, 1.0]))
+    called = counts.positive.mean(axis=0)
+    wrong = costs[0] * called[:, 0] + costs[1] * (counts.rows[:, 1] - called[:, 1])
+    pooled = Counts(
+        ("all",),
+        counts.rows.sum(axis=0, keepdims=True),
+        counts.positive.sum(axis=1, keepdims=True),
+        None if counts.votes is None else counts.votes.sum(axis=2, keepdims=True),
+        counts.voters,
+    )
+    false, missed = (
+        np.nan_to_num(pooled.measure(metric, audit.random_seed).draws[:, 0])
+        for metric in ("false_positive_rate", "false_negative_rate")
+    )
+    shares = np.random.default_rng(audit.random_seed).standard_gamma(
+        pooled.rows[0], (len(false), 2)
+    )
+    draws = (costs * shares * np.column_stack([false, missed])).sum(axis=1) / shares.sum(axis=1)
+    ends = np.quantile(draws, [(1 - audit.prob) / 2, (1 + audit.prob) / 2])
+    by_group = wrong / np.where(counts.sizes > 0, counts.sizes, np.nan)
+    return around(wrong.sum() / counts.sizes.sum(), *ends), by_group
+
+
+def _measured(
+    audit_on: Callable[[Rows], Audit], rows: Rows, loss: Loss, notion: Any
+) -> pd.DataFrame:
+    """One point of the frontier, a row for each metric and group."""
+    audit, metrics = audit_on(rows), _metrics(notion, loss)
+    if loss.task == "classification":
+        overall, by_group = _decision_loss(audit, loss)
+    else:
+        together = replace(rows, groups=Groups(np.zeros(len(rows), dtype=int), ("all", "none")))
+        overall = Interval(
+            *audit_on(together).rate("mean_loss").iloc[0][["estimate", "lower", "upper"]]
+        )
+        by_group = audit.rate("mean_loss")["estimate"].to_numpy()
+    # Several rates share the error allowed, so that the interval holds for the largest gap.
+    shared = (
+        audit if len(metrics) == 1 else replace(audit, prob=1 - (1 - audit.prob) / len(metrics))
+    )
+    gap = combine([shared.gap(one, exclude=notion.exclude) for one in metrics.values()], "max")
+    names = {"estimate": "rate", "lower": "rate_lower", "upper": "rate_upper"}
+    table = pd.concat(
+        audit.rate(one).rename(columns=names).reset_index().assign(metric=name, group_loss=by_group)
+        for name, one in metrics.items()
+    )
+    for name, interval in (("loss", overall), ("gap", gap)):
+        table[[name, f"{name}_lower", f"{name}_upper"]] = tuple(interval)
+    return table
+
+
+def _status(projected: Projected, notion: Notion) -> str:
+    if any(isinstance(one, TrivialClassifierWarning) for one in projected.cautions):
+        return "near-constant"
+    bound = projected.calibrated or (not isinstance(notion, RateParity) and projected.moved.any())
+    return "projected" if bound else "already met"
+
+
+def frontier(
+    theta: np.ndarray,
+    notion: Any,
+    max_gaps: Iterable[float],
+    *,
+    rows: Rows,
+    held_out: Rows | None = None,
+    loss: Loss,
+    constraints: Sequence[Any] = (),
+    norm: Any = "posterior",
+    transform: np.ndarray | None = None,
+    scale_free: bool = False,
+    rule: str = "posterior",
+    prob: float = 0.95,
+    random_seed: Any = 0,
+) -> pd.DataFrame:
+    """Project ``theta`` (chain, draw, d) onto each tolerance, and audit each result.
+
+    Returns
+    -------
+    pandas.DataFrame
+        A row for each ``max_gap``, ``metric`` and ``group``. In classification ``loss`` is the mean
+        cost of wrong decisions. ``training_gap`` is the vote's under that rule, and otherwise the
+        Gibbs classifier's. An unreachable tolerance has only that figure: the best gap found.
+    """
+    metrics, gaps = _metrics(notion, loss), _tolerances(max_gaps)
+    _checks.choice("rule", rule, RULES)
+    prob = _checks.fraction("prob", prob)
+    notions = [_at(notion, gap) for gap in gaps]
+    draws = theta.reshape(-1, theta.shape[-1])
+    projector = Projector(
+        draws, rows=rows, loss=loss, norm=norm, transform=transform, scale_free=scale_free
+    )
+    shown = rows if held_out is None else held_out
+    audit = partial(audit_draws, loss=loss, rule=rule, prob=prob, random_seed=random_seed)
+    points, cautions = [], {}
+    last: tuple[np.ndarray, pd.DataFrame] | None = None
+    for gap, one in zip(gaps, notions, strict=True):
+        try:
+            projected = projector.project([*constraints, one])
+        except UnreachableToleranceError as error:
+            assert rows.groups is not None
+            cells = pd.MultiIndex.from_product(
+                [list(metrics), rows.groups.names], names=["metric", "group"]
+            )
+            table = cells.to_frame(index=False)
+            points.append(
+                table.assign(max_gap=gap, status="unreachable", training_gap=error.best_gap)
+            )
+            continue
+        cautions |= {str(c): c for c in projected.cautions if isinstance(c, DataWarning)}
+        if last is None or not np.array_equal(last[0], projected.theta):
+            audit_on = partial(audit, projected.theta.reshape(theta.shape))
+            last = projected.theta, _measured(audit_on, shown, loss, notion)
+        own = [record for record in projected.achieved if record["notion"] == repr(one)]
+        points.append(
+            last[1].assign(
+                max_gap=gap,
+                status=_status(projected, notion),
+                training_gap=max(record["vote" if rule == "vote" else "gibbs"] for record in own),
+                spread_kept=own[0]["spread_kept"],
+            )
+        )
+    for caution in cautions.values():
+        warnings.warn(caution, stacklevel=3)
+    table = pd.concat(points, ignore_index=True).reindex(columns=_COLUMNS.split())
+    table = table.assign(rule=rule, rows="training" if held_out is None else "held-out")
+    loss_name = "mean_loss"
+    if loss.task == "classification":
+        plain = (getattr(loss, "_cost", np.ones_like)(np.array([0.0, 1.0])) == 1).all()
+        loss_name = "error_rate" if plain else "mean_cost"
+    table.attrs = {"notion": repr(notion), "prob": prob, "loss_name": loss_name}
+    return table

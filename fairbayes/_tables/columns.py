@@ -126,7 +126,7 @@ def as_weights(values: Any, n: int, name: str) -> np.ndarray:
             "A weight says how many times its row occurs: make it 0 or more."
         )
     if n and not weights.any():
-        raise DataError(f"{name} is 0 in every row. Give some rows a weight above 0.")
+        raise DataError(f"{name} is zero in every row. Give some rows a weight above zero.")
     return weights
 
 

@@ -219,11 +219,11 @@ def _codings(terms: Sequence[tuple[int, ...]], factors: Sequence[Factor]) -> lis
 
 def _absorb(block: dict[int, bool], blocks: list[dict[int, bool]]) -> dict[int, bool]:
     """Merge a reduced factor's block with the same block without it, giving the full coding."""
-    for i, reduced in block.items():
-        without = {k: value for k, value in block.items() if k != i}
-        if reduced and without in blocks:
-            blocks.remove(without)
-            return _absorb({**block, i: False}, blocks)
+    for other in blocks:
+        extra = [i for i in block if i not in other]
+        if len(extra) == 1 and block == {**other, extra[0]: True}:
+            blocks.remove(other)
+            return _absorb({**block, extra[0]: False}, blocks)
     return block
 
 

@@ -78,7 +78,7 @@ def parse_formula(formula: Any, columns: Sequence[str], reserved: Collection[str
         outcome = _outcome(left, names)
         taken = {*reserved, *columns_in(outcome.tree)}
         rest = [names.alias(column) for column in columns if column not in taken]
-        terms = _expand(right, rest)
+        terms = _expand(right, names, rest)
         texts = list(dict.fromkeys(text for term in terms for text in term))
         factors = tuple(_factor(text, names) for text in texts)
     except DataError:
@@ -128,10 +128,8 @@ class _Names:
 
 
 def _outcome(text: str, names: _Names) -> FactorSpec:
-    terms = _expand(text, [], intercept=False) if text.strip() else []
+    terms = _expand(text, names, [], intercept=False) if text.strip() else []
     if len(terms) != 1 or len(terms[0]) != 1:
-        for name in re.findall(r"[^\W\d][\w.]*+(?!\s*\()", text):
-            names.column(name)
         raise DataError('The formula needs one outcome before the ~, as in "y ~ x1 + x2".')
     outcome = _factor(terms[0][0], names)
     if outcome.basis == "C" and not outcome.args and not outcome.options:
@@ -144,23 +142,38 @@ def _outcome(text: str, names: _Names) -> FactorSpec:
     return outcome
 
 
-def _expand(text: str, rest: list[str], *, intercept: bool = True) -> list[tuple[str, ...]]:
+def _expand(
+    text: str, names: _Names, rest: list[str], *, intercept: bool = True
+) -> list[tuple[str, ...]]:
     """The terms of one side, by degree, each as the texts of its factors."""
     from formulaic.parser import DefaultFormulaParser
 
     parser = DefaultFormulaParser(include_intercept=intercept, feature_flags=set())
     context = {"__formulaic_variables_available__": rest, "__formulaic_variables_used_lhs__": []}
-    _count_products(parser.get_ast(text, context=dict(context)), len(rest))
-    terms = []
-    for term in parser.get_terms(text, context=context).root:
-        numbers = [f.expr for f in term.factors if f.eval_method.value == "literal"]
-        if set(numbers) - {"1"}:
-            raise DataError(
-                f"The formula multiplies a term by {numbers[0]}. Write arithmetic inside I(), "
-                "as in I(2 * x)."
-            )
-        terms.append(tuple(f.expr for f in term.factors if f.eval_method.value != "literal"))
+    tree = parser.get_ast(text, context=dict(context))
+    _check_leaves(tree, names)
+    _count_products(tree, len(rest))
+    terms = [
+        tuple(factor.expr for factor in term.factors if factor.expr != "1")
+        for term in parser.get_terms(text, context=context).root
+    ]
     return sorted(terms, key=len)
+
+
+def _check_leaves(tree: Any, names: _Names) -> None:
+    """Refuse unknown names even where they are subtracted: ". - rcae" must not keep race."""
+    pending = [tree]
+    while pending:
+        node = pending.pop()
+        if hasattr(node, "operator"):
+            pending += node.args[:1] if node.operator.symbol in ("**", "^") else node.args
+        elif node.kind.value == "name":
+            names.column(node.token)
+        elif node.kind.value == "value" and node.token != "1":
+            raise DataError(
+                f"The formula has the bare value {node.token}. Write a column's name between "
+                "backticks, and arithmetic inside I(), as in I(2 * x)."
+            )
 
 
 def _count_products(node: Any, dot: int) -> int:

@@ -58,7 +58,7 @@ class Training:
         twins = 0.0
         if (weights % 1 == 0).all() and weights.max() > 1:
             loose = schema.weights == LOOSE_WEIGHTS
-            twins = float(np.mean(weights > 1)) if loose else _RECURRING_COUNT
+            twins = weights[weights > 1].sum() / weights.sum() if loose else _RECURRING_COUNT
         hashes = schema.hashes(selection)
         memory = fingerprints.RowMemory(hashes, selection.index, twins)
         return cls(rows, aside, memory, fingerprints.digest(hashes, weights), selection.dropped)

@@ -17,6 +17,7 @@ import nbformat
 from ipykernel.kernelspec import write_kernel_spec
 from nbclient import NotebookClient
 from nbclient.exceptions import CellExecutionError
+from traitlets.config import Config
 
 HERE = Path(__file__).resolve().parent
 KERNEL = "fairbayes-notebooks"
@@ -30,8 +31,11 @@ def execute(path: Path) -> nbformat.NotebookNode:
         # The user's own backend would take the figures out of the notebook.
         environment = {name: value for name, value in os.environ.items() if name != "MPLBACKEND"}
         os.environ["JUPYTER_PATH"] = scratch
+        # A local socket, where there are such, keeps the kernel off the network.
+        local = {"transport": "ipc", "ip": str(Path(scratch, "kernel"))}
         client = NotebookClient(
             notebook,
+            config=Config({"KernelManager": local if os.name == "posix" else {}}),
             kernel_name=KERNEL,
             timeout=3600,
             record_timing=False,

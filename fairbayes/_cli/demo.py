@@ -115,7 +115,8 @@ def _figure(fair: Any, example: _Example, kind: str) -> bytes:
     from matplotlib.figure import Figure
 
     figure = Figure(figsize=(9, 5.6), layout="constrained")
-    axes = fb.plot_projection(fair, coefs=_NG_PREDICTORS, ax=figure.subplots(2, 2))
+    panels = figure.subplots(2, 2, gridspec_kw={"wspace": 0.06, "hspace": 0.06})
+    axes = fb.plot_projection(fair, coefs=_NG_PREDICTORS, ax=panels)
     legend = axes[0].get_legend()
     labels = [text.get_text() for text in legend.get_texts()]
     figure.legend(legend.legend_handles, labels, loc="outside lower center", ncols=3, frameon=False)

@@ -20,6 +20,7 @@ from fairbayes.errors import ParameterError
 
 _MOST_PANELS = 9
 _LEAST_MASS = 0.01
+_BINS = 56
 
 
 @dataclass(frozen=True, eq=False)
@@ -166,11 +167,11 @@ def _histogram(ax: Axes, marginal: _Marginal, var_name: str) -> None:
         spread &= ~mask
     tallest = 0.0
     if np.ptp(marginal.before) > 0:
-        heights, edges = np.histogram(marginal.before, bins=36, density=True)
+        heights, edges = np.histogram(marginal.before, bins=_BINS, density=True)
         ax.stairs(heights, edges, color=VERMILION, linewidth=1.5, zorder=3)
         tallest = heights.max()
     if spread.any() and np.ptp(marginal.after[spread]) > 0:
-        edges = np.histogram_bin_edges(marginal.after[spread], bins=36)
+        edges = np.histogram_bin_edges(marginal.after[spread], bins=_BINS)
         # Both shades are shares of all draws, so that with the spikes they add up to one.
         kept, total = (
             np.histogram(marginal.after[mask], edges)[0] / (len(spread) * np.diff(edges))

@@ -1,15 +1,16 @@
-"""What a report adds for a fit: the constraint's cost, convergence and a certificate."""
+"""What a report adds for a fit: its model, its convergence and a certificate."""
 
 from __future__ import annotations
 
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
-import pandas as pd
 
 from fairbayes._audit import Audit
 from fairbayes._notions import RateParity
 from fairbayes._report.content import Content, audit_content, jsonable, judgeable, versions
+from fairbayes._report.cost import cost
+from fairbayes._tables.cells import listed
 from fairbayes._tables.read import read_table
 from fairbayes.errors import CertificateError, TrainingDataError
 
@@ -43,7 +44,7 @@ def fit_content(
             content["verdict"]["other_rules"].append(judged)
     if fit._projection is not None:
         before = fit._unprojected().audit(data, rule=audit.rule, **options)
-        content["cost"] = _cost(before, audit, content["audit"]["leading_metrics"])
+        content["cost"] = cost(before, audit, content["audit"]["leading_metrics"], notions)
     content["data"]["columns"] = {
         "outcome": [recipe.schema.outcome.name],
         "sensitive": recipe.schema.sensitive,
@@ -61,9 +62,13 @@ def fit_content(
 
 def _model(fit: Fit) -> Content:
     recipe, projection = fit._recipe, fit._projection
+    described = fit._describe().facts
     shown_apart = ("achieved", "convergence", "draws")
+    facts = [(label, text) for label, text in described if label not in shown_apart]
+    facts.insert(1, ("predictors", ", ".join(recipe.schema.design.sources) or "none"))
     return {
-        "facts": {label: text for label, text in fit._describe().facts if label not in shown_apart},
+        "facts": dict(facts),
+        "achieved_in_words": [text for label, text in described if label == "achieved"],
         "formula": recipe.formula,
         "loss": repr(recipe.loss),
         "learning_rate": recipe.learning_rate,
@@ -98,12 +103,16 @@ def _convergence(fit: Fit) -> Content:
 
 def _certificate(fit: Fit, data: Any, notions: list[Any]) -> Content:
     if hasattr(data, "map_partitions"):
-        return {"issued": False, "summary": "A certificate needs held-out rows that are in memory."}
+        summary = "No certificate was issued: it needs held-out rows that are in memory."
+        return {"issued": False, "summary": summary, "refusal": summary}
     notion = next((one for one in notions if isinstance(one, RateParity)), None)
     try:
         certificate = fit.certify(data, notion)
     except (CertificateError, TrainingDataError) as refusal:
-        return {"issued": False, "summary": str(refusal)}
+        summary = "No certificate was issued: this fit needs held-out rows for one."
+        if data is not None:
+            summary = f"No certificate was issued. {refusal}"
+        return {"issued": False, "summary": summary, "refusal": str(refusal)}
     summary = (
         f"With probability at least {1 - certificate.delta:g}, the {certificate.rule} rule's risk "
         f"in the population is at most {_round_up(certificate.risk.upper)}"
@@ -111,6 +120,8 @@ def _certificate(fit: Fit, data: Any, notions: list[Any]) -> Content:
     if certificate.notion is not None:
         rates = " and ".join(certificate.rates["metric"].unique()).replace("_", " ")
         summary += f", and its gap in {rates} at most {_round_up(certificate.gap.upper)}"
+        if exclude := getattr(certificate.notion, "exclude", ()):
+            summary += f", leaving out {listed(exclude)}"
     fields = ("risk", "gap", "delta", "method", "rule", "vacuous", "n", "kl", "gamma", "rates")
     return {
         "issued": True,
@@ -124,48 +135,3 @@ def _certificate(fit: Fit, data: Any, notions: list[Any]) -> Content:
 
 def _round_up(bound: float) -> str:
     return f"{np.ceil(bound * 1e4) / 1e4:.4f}"
-
-
-def _cost(before: Audit, after: Audit, metrics: list[str]) -> Content:
-    """Each leading metric before and after projection: by group, over all rows, and its gap."""
-    records = []
-    for metric in metrics:
-        old, new = before.rate(metric), after.rate(metric)
-        by_group = zip(new.index, old["estimate"], new["estimate"], strict=True)
-        records += [(metric, "rate", *row) for row in by_group]
-        if metric in ("accuracy", "mean_loss"):
-            records.append((metric, "all rows", "", _overall(old), _overall(new)))
-        else:
-            gaps = (audit.gap(metric).estimate for audit in (before, after))
-            records.append((metric, "gap", "", *gaps))
-    changes = pd.DataFrame(records, columns=["metric", "quantity", "group", "before", "after"])
-    changes["change"] = changes["after"] - changes["before"]
-
-    classifies = "accuracy" in metrics
-    quality, share = (
-        ("accuracy", "selection_rate") if classifies else ("mean_loss", "mean_prediction")
-    )
-    indexed = changes.set_index(["metric", "quantity", "group"]).sort_index()
-    overall, by_quality = indexed.loc[quality, "all rows", ""], indexed.loc[quality, "rate"]
-    harm = by_quality["change"] * (-1 if classifies else 1)
-    bearer = str(harm.idxmax()) if harm.max() > 0 else None
-    name = quality.replace("_", " ")
-    sentences = [f"Over all rows, {name} went {_move(overall)}."]
-    if bearer is None:
-        sentences.append(f"No group's {name} got worse.")
-    else:
-        sentences.append(f"It worsened most for {bearer!r}, {_move(by_quality.loc[bearer])}.")
-    shifts, name = indexed.loc[share, "rate"], share.replace("_", " ")
-    for verb, group in (("fell", shifts["change"].idxmin()), ("rose", shifts["change"].idxmax())):
-        if shifts.loc[group, "change"] * (1 if verb == "rose" else -1) > 0:
-            sentences.append(f"The {name} {verb} most for {group!r}, {_move(shifts.loc[group])}.")
-    return {"summary": " ".join(sentences), "borne_most_by": bearer, "changes": changes}
-
-
-def _overall(rates: pd.DataFrame) -> float:
-    present = rates[rates["n"] > 0]
-    return float(np.average(present["estimate"], weights=present["n"]))
-
-
-def _move(row: pd.Series) -> str:
-    return f"from {row['before']:.4g} to {row['after']:.4g}"

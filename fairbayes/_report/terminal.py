@@ -24,8 +24,9 @@ def as_summary(content: Content) -> str:
     parts = []
     if verdict["outcome"] is not None:
         parts.append(f"Verdict: {verdict['outcome']}\n{wrap(verdict['reason'], '  ')}")
-    if content["model"]:
-        parts.append(as_text(Description("Model", list(content["model"]["facts"].items()))))
+    if model := content["model"]:
+        achieved = [("achieved", text) for text in model["achieved_in_words"]]
+        parts.append(as_text(Description("Model", [*model["facts"].items(), *achieved])))
     rates = Description("Audit", facts, _rates(audit), content["notes"])
     parts.append(as_text(rates, max_rows=None))
     for section in ("cost", "convergence", "certificate"):

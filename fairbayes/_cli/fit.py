@@ -15,7 +15,11 @@ from fairbayes._report.files import check_destination
 from fairbayes._tables.cells import listed
 from fairbayes.errors import FairbayesError, ParameterError
 
-_CLASSIFIERS = {"logistic": losses.Logistic, "zero_one": losses.ZeroOne, "hinge": losses.Hinge}
+_CLASSIFIERS: dict[str, Any] = {
+    "logistic": losses.Logistic,
+    "zero_one": losses.ZeroOne,
+    "hinge": losses.Hinge,
+}
 
 
 def run(options: Namespace) -> int:

@@ -120,8 +120,8 @@ def _marginals(
         raise ParameterError("coefs is empty. Name at least one coefficient, or pass None.")
     columns = [names.index(_checks.choice("A name in coefs", name, names)) for name in chosen]
     moved = groups["projection"]["moved"].transpose("chain", "draw").values.ravel().astype(bool)
-    old, new = (draws.values.reshape(len(moved), -1) for draws in (old, new))
-    return var_name, [_Marginal(names[j], old[:, j], new[:, j], moved) for j in columns]
+    was, now = (draws.values.reshape(len(moved), -1) for draws in (old, new))
+    return var_name, [_Marginal(names[j], was[:, j], now[:, j], moved) for j in columns]
 
 
 def _share(mask: np.ndarray) -> str:

@@ -53,7 +53,7 @@ def _changes(before: Audit, after: Audit, metrics: list[str], notions: list[Any]
     judged = {
         rate.name: notion.exclude for notion in notions for rate in getattr(notion, "rates", ())
     }
-    records = []
+    records: list[tuple[Any, ...]] = []
     for metric in metrics:
         old, new = before.rate(metric), after.rate(metric)
         by_group = zip(new.index, old["estimate"], new["estimate"], strict=True)

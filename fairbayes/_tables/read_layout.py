@@ -19,7 +19,7 @@ from fairbayes.errors import DataError, DataWarning
 Record = tuple[int, list[Any]]
 
 _SAMPLE = 200
-_BLOCK = 20_000
+_BLOCK = 500
 _TOTAL = re.compile(r"(grand |sub)?totals?:?|(sum|summe|gesamt|totaal|totale):?", re.IGNORECASE)
 
 

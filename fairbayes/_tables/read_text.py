@@ -25,7 +25,7 @@ _MARKS = (
     (codecs.BOM_UTF8, "utf-8-sig"),
 )
 # An apostrophe before = + - or @ only tells a spreadsheet that the cell is no formula.
-_GUARDED = re.compile(r"'+\s*[=+\-@]")
+_GUARDED = re.compile(r"''*\s*[=+\-@]")
 _ENCODING_REMEDY = "Save it as UTF-8, or give its encoding (--encoding on the command line)."
 
 

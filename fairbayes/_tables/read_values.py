@@ -16,11 +16,13 @@ from fairbayes._tables.read_numbers import Reading, read_number
 from fairbayes._tables.read_spelling import spelling_key, tidy
 from fairbayes.errors import DataError, DataWarning
 
+_MOST_LEVELS_WITH_UNITS = 15
 _MISSING = frozenset({"", "#N/A", "<NA>", "NaN", "nan"})
 # Among words these may be levels: NA is also North America, and Namibia.
 _MISSING_NUMBER = frozenset({"na", "n/a", "n.a.", "nan", "null", "\\n"})
 _SPREADSHEET_ERROR = re.compile(r"#(DIV/0!|VALUE!|REF!|NAME\?|NUM!|NULL!)")
 _PLAIN_CHARACTERS = re.compile(r"[-+0-9.eE\n]*")
+_FRACTION = re.compile(r"[0-9][.,][0-9]")
 _CODE = re.compile(r"^(0[0-9]+|[0-9]{19,})$", re.MULTILINE)
 _COULD_BE_THOUSANDS = re.compile(r"[-+]?[1-9][0-9]{0,2}\.[0-9]{3}")
 
@@ -118,7 +120,8 @@ def _classify(name: str, codes: np.ndarray, distinct: np.ndarray, is_text: bool)
     text = _Column(name, codes, cells, [])
     if is_text:
         return _Column(name, codes, [cell if cell is None else str(cell) for cell in cells], [])
-    if any(isinstance(cell, str) and _CODE.fullmatch(cell) for cell in cells):
+    written = [cell for cell in cells if isinstance(cell, str)]
+    if any(map(_CODE.fullmatch, written)) and not any(map(_FRACTION.search, written)):
         return text
     kept = [None if str(cell).lower() in _MISSING_NUMBER else cell for cell in cells]
     readings = [None if cell is None else read_number(cell) for cell in kept]
@@ -135,7 +138,8 @@ def _classify(name: str, codes: np.ndarray, distinct: np.ndarray, is_text: bool)
         allowed = {usual, ""} if _is_currency(usual) else {usual}
         readings = [read if read and read.unit in allowed else None for read in readings]
     numbers = counts[[reading is not None for reading in readings]].sum()
-    if numbers < filled and any(read and read.unit.isalpha() for read in readings):
+    has_words = any(read and read.unit.isalpha() for read in readings)
+    if has_words and numbers < filled and len(cells) <= _MOST_LEVELS_WITH_UNITS:
         return text  # levels such as "1 year", "2 years" and "10+ years"
     return _Column(name, codes, kept, readings) if numbers > filled / 2 else text
 
@@ -152,7 +156,8 @@ def _decimal_mark(column: _Column, grid: Grid, marks: set[str]) -> str:
         return "." if len(points) >= len(commas) else ","
     if not doubtful:
         return "."
-    if len(marks) == 1:
+    # Between commas, a cell such as "1,2" may be a list, and says little about other columns.
+    if len(marks) == 1 and (grid.separator, marks) != (",", {","}):
         return next(iter(marks))
     if all("," not in column.cells[i] for i in doubtful) and "," not in marks:
         has_whole_numbers = len(doubtful) < sum(map(bool, column.readings))

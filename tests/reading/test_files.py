@@ -115,6 +115,7 @@ REFUSED = {
     "damaged archive": gzip.compress(CLEAN.encode())[:-12],
     "'1.234' in line 2, which may mean 1.234 or 1234": "x;g\n1.234;a\n950;b\n",
     "'1,234' in line 2, which may mean 1234 or 1.234": 'x,g\n"1,234",a\n950,b\n',
+    "'2.125' in line 2, which may mean": 'x,choices\n2.125,"1,2"\n3.250,"2,3"\n',
     "decimal comma, but has '2.5' in line 4": "x;g\n1,5;a\n3,5;a\n2.5;b\n",
 }
 
@@ -182,6 +183,8 @@ def test_codes_and_levels_stay_text(cells):
 
 def test_a_stray_cell_is_kept_for_the_message_that_names_it():
     assert column("1,5", "2,5", "about 3") == ["1.5", "2.5", "about 3"]
+    assert column("05", "1,5") == [5, 1.5]
+    assert column(*(f"{i} kg" for i in range(20)), "heavy")[-2:] == ["19", "heavy"]
     assert column("$5", "$6", "€7") == ["5", "6", "€7"]
 
 

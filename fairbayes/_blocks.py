@@ -62,25 +62,22 @@ def tally(
         contested = contested[np.argsort(cells[contested], kind="stable")]
         by_cell = np.split(contested, np.searchsorted(cells[contested], np.arange(1, n_cells)))
 
-    columns = np.ascontiguousarray(theta.T)
-    largest = np.abs(theta).max(axis=0)
-    step = _rows_per_block(n_draws)
+    decide = _Decider(theta, shifted=offset is not None)
+    step = 4 * _rows_per_block(n_draws)
     for cell, members in enumerate(by_cell):
         for start in range(0, len(members), step):
             index = members[start : start + step]
-            shift = None if offset is None else offset[index]
-            positive = _decide(X[index], columns, largest, shift)
+            positive = decide(X[index], None if offset is None else offset[index])
             votes[index] = np.bitwise_count(np.packbits(positive, axis=1)).sum(axis=1)
             if cells is not None:
-                counts[cell] += weights[index] @ positive.astype(np.float64)
+                counts[cell] += _weighted_sum(positive, weights[index])
     return Tally(votes, counts.T)
 
 
 def decide_paired(X: np.ndarray, theta: np.ndarray, offset: np.ndarray | None = None) -> np.ndarray:
     """Whether each row is positive under its own draw: ``theta`` has a row for each row of X."""
-    scores = np.zeros(len(X))
-    for column in range(X.shape[1]):
-        scores += X[:, column] * theta[:, column]
+    # Unlike a sum, a running sum has one order.
+    scores = np.cumsum(X * theta, axis=1)[:, -1]
     return (scores if offset is None else scores + offset) > 0
 
 
@@ -121,21 +118,42 @@ def _rounding(X: np.ndarray, largest: np.ndarray, offset: np.ndarray | None) -> 
     return 4 * (X.shape[1] + 2) * _EPSILON * (size if offset is None else size + np.abs(offset))
 
 
-def _decide(
-    X: np.ndarray, columns: np.ndarray, largest: np.ndarray, offset: np.ndarray | None
-) -> np.ndarray:
-    """The decisions for a block, of shape (rows, draws)."""
-    scores = X @ columns
-    if offset is not None:
-        scores += offset[:, None]
-    doubt = _rounding(X, largest, offset).max()
-    positive = scores > doubt
-    possible = scores >= -doubt
-    if np.count_nonzero(possible) != np.count_nonzero(positive):
-        row, draw = np.nonzero(possible & ~positive)
-        shift = None if offset is None else offset[row]
-        positive[row, draw] = decide_paired(X[row], columns.T[draw], shift)
-    return positive
+class _Decider:
+    """The decisions for a block of rows, of shape (rows, draws), mostly in single precision.
+
+    Coefficients and rows are rescaled so that a score's terms sum to at most 1 in size. Nothing can
+    then overflow, and one margin covers the rounding of every score.
+    """
+
+    def __init__(self, theta: np.ndarray, *, shifted: bool) -> None:
+        self._theta = theta
+        full = np.column_stack([theta, np.ones(len(theta))]) if shifted else theta
+        self._largest = np.abs(full).max(axis=0)
+        scaled = full / np.where(self._largest > 0, self._largest, 1)
+        self._columns = np.ascontiguousarray(scaled.T, dtype=np.float32)
+        self._doubt = np.float32(0.6 * (full.shape[1] + 4) * np.finfo(np.float32).eps)
+
+    def __call__(self, X: np.ndarray, offset: np.ndarray | None) -> np.ndarray:
+        terms = (X if offset is None else np.column_stack([X, offset])) * self._largest
+        size = np.abs(terms).sum(axis=1, keepdims=True)
+        scores = (terms / np.where(size > 0, size, 1)).astype(np.float32) @ self._columns
+        positive = scores > self._doubt
+        doubtful = np.flatnonzero((scores >= -self._doubt) ^ positive)
+        for start in range(0, len(doubtful), _SCREENED_ROWS):
+            row, draw = np.divmod(doubtful[start : start + _SCREENED_ROWS], len(self._theta))
+            shift = None if offset is None else offset[row]
+            positive[row, draw] = decide_paired(X[row], self._theta[draw], shift)
+        return positive
+
+
+def _weighted_sum(positive: np.ndarray, weights: np.ndarray) -> np.ndarray:
+    if (weights != 1).any():
+        return weights @ positive.astype(np.float64)
+    total = np.zeros(positive.shape[1])
+    # Adding bytes is several times faster than widening them first, and 255 cannot overflow.
+    for start in range(0, len(positive), 255):
+        total += positive[start : start + 255].view(np.uint8).sum(axis=0, dtype=np.uint8)
+    return total
 
 
 def _unanimous_side(X: np.ndarray, theta: np.ndarray, offset: np.ndarray | None) -> np.ndarray:

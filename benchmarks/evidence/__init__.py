@@ -23,7 +23,11 @@ ALLOWED = {"interval": 0.07, "verdict": 0.05, "certificate": certificates.DELTA}
 
 
 def study(
-    settings: Iterable[str] = SETTINGS, *, repeats: int | None = None, executor: Any = None
+    settings: Iterable[str] = SETTINGS,
+    *,
+    repeats: int | None = None,
+    executor: Any = None,
+    workers: int | None = None,
 ) -> pd.DataFrame:
     """A row for each setting and statement, with the share of repeats in which it was wrong.
 
@@ -33,7 +37,7 @@ def study(
     records = []
     for name in settings:
         function, usual_repeats = SETTINGS[name]
-        for findings in run_repeats(function, range(repeats or usual_repeats), executor):
+        for findings in run_repeats(function, range(repeats or usual_repeats), executor, workers):
             records += [{"setting": name, **finding._asdict()} for finding in findings]
     keys = ["setting", "kind", "statement", "is_control"]
     table = (

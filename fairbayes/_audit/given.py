@@ -29,9 +29,9 @@ def audit(
 ) -> Audit:
     """Compare any classifier's decisions between groups, with intervals.
 
-    A rate of x in m rows gets the Jeffreys interval, from Beta(x + 1/2, m - x + 1/2), or Clopper and
-    Pearson's if x or m - x is under 2. The intervals describe the population that the rows were
-    sampled from, provided that the classifier was not fitted to them.
+    A rate of x in m rows gets the Jeffreys interval, from Beta(x + 1/2, m - x + 1/2), or Clopper
+    and Pearson's if x or m - x is under 2. The intervals describe the population that the rows
+    were sampled from, provided that the classifier was not fitted to them.
 
     Parameters
     ----------

@@ -11,7 +11,6 @@ from fairbayes import _checks
 from fairbayes._certify.subject import Subject
 from fairbayes._notions import FalsePositiveRateParity, Penalty, RateParity
 from fairbayes._rows import Rows
-from fairbayes._tables.cells import listed
 from fairbayes.errors import CertificateError, TrainingDataError
 from fairbayes.losses import Loss
 
@@ -128,8 +127,9 @@ def training_rows(subject: Subject, method: str, n_candidates: int) -> Rows:
     if subject.learned_features:
         raise CertificateError(
             "A PAC-Bayes prior may not depend on the certified rows, but the design learned from "
-            f"them: {listed(subject.learned_features)}. Refit with Model(..., split=0.2), or with "
-            f"fixed standardize={{column: (centre, scale)}}, knots and levels; or {_HOLD_OUT}."
+            f"them: {'; '.join(subject.learned_features)}. Refit with Model(..., split=0.2), or "
+            f"with fixed standardize={{column: (centre, scale)}}, knots and levels; or "
+            f"{_HOLD_OUT}."
         )
     if not subject.proper_prior:
         raise CertificateError(

@@ -19,7 +19,7 @@ from fairbayes._tables.factors import Factor, Table, fit_factor
 from fairbayes._tables.formula import MAX_COEFFICIENTS, ParsedFormula, find_column
 from fairbayes.errors import DataError, ParameterError
 
-_BLOCK_CELLS = 2**19
+_BLOCK_CELLS = 2**17
 Atom = tuple[int, int]
 
 

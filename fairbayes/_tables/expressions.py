@@ -20,6 +20,7 @@ from fairbayes.errors import DataError
 
 Tree = dict[str, Any]
 
+_BLOCK = 2**13
 _UNARY = (
     *("abs", "sign", "sqrt", "cbrt", "square", "negative", "floor", "ceil"),
     *("log", "log2", "log10", "log1p", "exp", "exp2", "expm1"),
@@ -141,14 +142,16 @@ def learns(tree: Tree) -> bool:
 
 def moments(values: np.ndarray, weights: np.ndarray) -> tuple[float, float]:
     """The mean and standard deviation of rows repeated by their weights; 0 for a constant."""
-    if values.min() == values.max():
-        return float(values[0]), 0.0
-    total = weights.sum()
+    least, most = float(values.min()), float(values.max())
+    if least == most:
+        return least, 0.0
+    total, size, squares = weights.sum(), most - least, 0.0
     mean = float(weights @ values / total)
-    deviations = values - mean
-    size = float(np.abs(deviations).max())  # Squares of very large or small units overflow.
-    deviations /= size
-    return mean, size * math.sqrt(weights @ np.square(deviations, out=deviations) / total)
+    for start in range(0, len(values), _BLOCK):
+        rows = slice(start, start + _BLOCK)
+        # Relative to the range, so that no unit is too large or too small to square.
+        squares += weights[rows] @ np.square((values[rows] - mean) / size)
+    return mean, size * math.sqrt(squares / total)
 
 
 def freeze(tree: Tree, table: Mapping[str, pd.Series], weights: np.ndarray, shown: str) -> Tree:

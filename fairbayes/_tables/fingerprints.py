@@ -16,16 +16,18 @@ import pandas as pd
 
 from fairbayes._tables.cells import factorize, parse_numbers, spelling_key
 
-_BLOCK = 2**15
+_BLOCK = 2**13
 _FALSE_ALARM = 1e-7
 
 
 def mix(z: np.ndarray) -> np.ndarray:
     """One step of SplitMix64 on each element."""
     z = z + np.uint64(0x9E3779B97F4A7C15)
-    z = (z ^ (z >> np.uint64(30))) * np.uint64(0xBF58476D1CE4E5B9)
-    z = (z ^ (z >> np.uint64(27))) * np.uint64(0x94D049BB133111EB)
-    return z ^ (z >> np.uint64(31))
+    for shift, factor in ((30, 0xBF58476D1CE4E5B9), (27, 0x94D049BB133111EB)):
+        z ^= z >> np.uint64(shift)
+        z *= np.uint64(factor)
+    z ^= z >> np.uint64(31)
+    return z
 
 
 def _cell_bits(series: pd.Series) -> np.ndarray:

@@ -1,0 +1,136 @@
+"""Which rows a fit has seen: recognising them, and setting some aside."""
+
+import numpy as np
+import pandas as pd
+import pytest
+
+import fairbayes as fb
+from fairbayes._model.offered import offer
+from fairbayes._tables.fingerprints import split_weights
+from fairbayes.errors import CertificateError, DataWarning
+from tests.model.tables import QUICK, draws_of, fit_of, model_of, people
+
+TRAIN, NEW = people(), people(seed=1)
+FIXED = {"x": (40, 10)}
+NOTION = fb.FalsePositiveRateParity(max_gap=0.1)
+
+
+def recognised(model, data):
+    return offer(data, model._recipe, model._training).is_training
+
+
+@pytest.mark.parametrize(
+    "data",
+    [
+        TRAIN,
+        TRAIN.sample(frac=1, random_state=0).reset_index(drop=True),
+        TRAIN.sample(5, random_state=0).reset_index(drop=True),
+        TRAIN.sample(2000, replace=True, random_state=0),
+        TRAIN.assign(size=1, job=TRAIN.job.str.upper()),
+    ],
+)
+def test_training_rows_are_recognised_however_they_come(fair, data):
+    audit = fair.audit(data)
+    assert audit.training and audit.verdict(fb.FalsePositiveRateParity(max_gap=1)) != "met"
+    with pytest.raises(CertificateError, match="training rows"):
+        fair.certify(data)
+
+
+def test_a_mixture_is_not_held_out(fair):
+    mixed = pd.concat([NEW, TRAIN[:200]])
+    with pytest.warns(DataWarning, match="200 of these 1,400 rows"):
+        assert fair.audit(mixed).training
+    with pytest.raises(CertificateError, match="200 of these"):
+        fair.certify(mixed)
+    assert fair.certify(NEW).method == "holdout"
+
+
+def discrete(n, levels, seed):
+    rng = np.random.default_rng(seed)
+    x = rng.geometric(1 / levels, n).clip(0, 3 * levels)
+    return pd.DataFrame(
+        {"y": rng.choice(["yes", "no"], n), "x": x, "group": rng.choice(["f", "m"], n)}
+    )
+
+
+def counted(table):
+    return table.value_counts().rename("w").reset_index()
+
+
+@pytest.mark.parametrize("levels", [2, 10, 100, 3000])
+@pytest.mark.parametrize("n", [60, 2000])
+def test_new_discrete_rows_raise_no_false_alarm(levels, n):
+    for seed in range(3):
+        train = discrete(n, levels, seed)
+        plain, weighted = model_of("y ~ x", train), model_of("y ~ x", counted(train), weights="w")
+        loose = model_of("y ~ x", counted(train), weights=counted(train)["w"])
+        for size in (n // 10, n, 10 * n):
+            new = discrete(size, levels, seed + 100)
+            assert not recognised(plain, new) and not recognised(loose, new)
+            assert not recognised(weighted, counted(new))
+        assert recognised(plain, train[::-1].reset_index(drop=True))
+        assert recognised(weighted, counted(train)[::-1])
+
+
+def test_a_subset_of_discrete_rows_is_recognised_by_its_index():
+    train = discrete(2000, 2, 0)
+    assert recognised(model_of("y ~ x", train), train.sample(100, random_state=0))
+
+
+def test_a_split_thins_each_weight_without_looking_at_it():
+    assert split_weights(np.ones(1000), 0.2).sum() == 200
+    apart = split_weights(np.full(4000, 10.0), 0.2)
+    assert abs(apart.mean() - 2) < 4 * np.sqrt(1.6 / 4000)
+    assert apart.var() == pytest.approx(1.6, rel=0.1)
+
+
+def test_features_and_set_do_not_depend_on_the_certified_rows():
+    aside = split_weights(np.ones(len(TRAIN)), 0.4) > 0
+    other = pd.concat([TRAIN[aside], NEW[~aside]]).sort_index()
+    first, second = (
+        fit_of("y ~ x + bs(z, df=4) + job", data, split=0.4, learning_rate="auto").project(NOTION)
+        for data in (TRAIN, other)
+    )
+    pd.testing.assert_frame_equal(first.design(NEW), second.design(NEW))
+    assert len(first.convex_set.faces[1])
+    for ours, theirs in zip(first.convex_set.faces, second.convex_set.faces, strict=True):
+        np.testing.assert_array_equal(ours, theirs)
+    assert not np.allclose(draws_of(first), draws_of(second))
+    assert first.achieved["rows"].tolist() == ["training", "set aside"]
+    rates = first.audit(rule="vote").rate("false_positive_rate")
+    assert rates["n"].sum() == (TRAIN.y[~aside] == "no").sum()
+    assert first.achieved["vote"][0] == pytest.approx(np.ptp(rates["estimate"]))
+
+
+def test_a_level_that_the_split_missed_gets_no_coefficient():
+    row = np.flatnonzero(split_weights(np.ones(len(TRAIN)), 0.3) == 0)[0]
+    data = TRAIN.assign(job=TRAIN.job.where(TRAIN.index != row, "actor"))
+    with pytest.warns(DataWarning, match="lack 'actor'"):
+        fit = fit_of(data=data, split=0.3)
+    assert fit.design(data).loc[row].filter(like="job").to_dict() == {
+        "job[T.nurse]": 0,
+        "job[T.smith]": 0,
+    }
+
+
+def particles(formula="y ~ x + z", **options):
+    model = model_of(formula, loss="zero_one", learning_rate=0.1, **options)
+    return model.sample(method="particles", random_seed=1, **QUICK)
+
+
+def test_only_what_did_not_see_the_certified_rows_is_certified_on_them():
+    fixed = particles(standardize=FIXED)
+    assert fixed.certify().method == "particles"
+    box = fb.ConvexSet(lambda t: [t[2] >= 0])
+    assert fixed.project(box, var_name="theta", norm="euclidean").certify().n == len(TRAIN)
+    fair = fixed.project(NOTION)
+    for invalid in (
+        particles(),
+        particles("y ~ x + job", standardize=FIXED),
+        fair,
+        fixed.project(box, var_name="theta"),
+        fixed.project(fair.convex_set, var_name="theta", norm="euclidean"),
+    ):
+        with pytest.raises(CertificateError, match="split=0.2"):
+            invalid.certify()
+    assert particles(split=0.25).project(NOTION).certify().n == 900

@@ -1,0 +1,229 @@
+"""Model: the posterior that it defines, and the input that it refuses."""
+
+import warnings
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+import pandas as pd
+import polars as pl
+import pymc as pm
+import pytest
+from scipy import optimize, stats
+
+import fairbayes as fb
+from fairbayes.errors import ConstraintError, DataError, DataWarning, ParameterError
+from tests.model.tables import QUICK, draws_of, fit_of, model_of, people, policies
+
+DATA = people()
+
+
+def assert_mean_is(fit, expected, name="theta"):
+    import arviz as az
+
+    error = az.mcse(fit.idata, var_names=[name])[name].to_numpy()
+    assert (np.abs(draws_of(fit, name).mean(axis=0) - expected) < 4.5 * error).all()
+
+
+@pytest.mark.parametrize("prior_sd", [None, 0.05])
+def test_weighted_squared_loss_gives_the_conjugate_posterior(prior_sd):
+    data = people(200).assign(w=np.tile([0, 1, 2, 3], 50))
+    prior = None if prior_sd is None else pm.Normal.dist(0, prior_sd)
+    options = dict(positive=None, loss="squared", learning_rate=0.3, weights="w", prior=prior)
+    fit = fit_of("z ~ x + job", data, **options)
+    repeated = data.loc[data.index.repeat(data.w)]
+    X = fit.design(repeated).to_numpy()
+    precision = 0.6 * X.T @ X + np.eye(4) / (prior_sd or 1) ** 2
+    assert_mean_is(fit, np.linalg.solve(precision, 0.6 * X.T @ repeated.z))
+
+
+def test_poisson_coefficients_recover_the_likelihoods_maximum_with_exposure():
+    data = policies()
+    options = dict(positive=None, loss="poisson", learning_rate=0.5, exposure="years")
+    fit = fit_of("claims ~ x + z", data, **options)
+    raw = np.c_[np.ones(len(data)), data.x, data.z]
+    best = optimize.root(
+        lambda b: raw.T @ (data.years * np.exp(raw @ b) - data.claims), [-2, 0.04, 0.3]
+    ).x
+    draws = draws_of(fit, "coefficients")
+    assert (np.abs(draws.mean(axis=0) - best) < 0.25 * draws.std(axis=0)).all()
+    expected = np.exp(draws @ raw.T).mean(axis=0) * data.years
+    np.testing.assert_allclose(fit.predict(data), expected, rtol=1e-9)
+    with pytest.raises(DataError, match="no column 'years'.*set it to 1"):
+        fit.predict(data.drop(columns="years"))
+
+
+def test_the_pymc_model_has_the_same_density():
+    model = model_of("y ~ x + z", learning_rate=0.7)
+    theta = np.array([0.2, -0.4, 1.0])
+    score = np.c_[np.ones(len(DATA)), stats.zscore(DATA[["x", "z"]])] @ theta
+    losses = np.logaddexp(0, np.where(DATA.y == "yes", -score, score))
+    expected = stats.norm.logpdf(theta).sum() - 0.7 * losses.sum()
+    assert isinstance(model.pymc_model, pm.Model)
+    assert model.pymc_model.compile_logp()({"theta": theta}) == pytest.approx(expected)
+
+
+def test_every_kind_of_table_gives_the_same_draws(fit, tmp_path):
+    DATA.to_parquet(tmp_path / "people.parquet")
+    columns = {name: DATA[name].tolist() for name in DATA}
+    for data in (pl.DataFrame(columns), columns, tmp_path / "people.parquet"):
+        np.testing.assert_array_equal(draws_of(fit_of(data=data)), draws_of(fit))
+
+
+def test_a_seed_fixes_the_draws_on_any_executor_and_a_drawn_seed_is_shown(fit):
+    with ThreadPoolExecutor(2) as pool:
+        again = model_of().sample(random_seed=1, executor=pool, **QUICK)
+    np.testing.assert_array_equal(draws_of(again), draws_of(fit))
+    first = model_of().sample(random_seed=np.random.default_rng(0), **QUICK)
+    seed = int(repr(first).split("seed ")[1].split()[0])
+    np.testing.assert_array_equal(
+        draws_of(model_of().sample(random_seed=seed, **QUICK)), draws_of(first)
+    )
+
+
+def test_changing_the_table_afterwards_changes_nothing():
+    data = people(200).assign(w=2.0)
+    options = dict(positive=None, loss="squared", weights="w")
+    before = fit_of("z ~ x", data.copy(), **options)
+    model = model_of("z ~ x", data, **options)
+    data.loc[:, ["z", "x", "w"]] = 1.0
+    np.testing.assert_array_equal(draws_of(model.sample(random_seed=1, **QUICK)), draws_of(before))
+
+
+def cell(column, value):
+    data = DATA.astype({column: object if isinstance(value, str) else DATA[column].dtype})
+    data.loc[17, column] = value
+    return data
+
+
+NO_NEGATIVES = DATA.assign(y=DATA.y.where(DATA.group == "m", "yes"))
+PENALTY = fb.Penalty(fb.FalsePositiveRateParity(), 1.0)
+REGRESSION = dict(formula="size ~ x", positive=None, loss="poisson")
+
+
+@pytest.mark.parametrize(
+    ("options", "error", "words"),
+    [
+        (dict(formula="y ~ age"), DataError, "no column 'age'"),
+        (dict(sensitive="sex"), DataError, "no column 'sex'"),
+        (dict(weights="w"), DataError, "no column 'w'"),
+        (dict(data=cell("x", np.nan)), DataError, "'x' has 1 missing value .first in row 17.*drop"),
+        (dict(data=cell("y", None)), DataError, "'y' has 1 missing"),
+        (dict(data=cell("z", np.inf)), DataError, "'z' has 1 infinite value .first in row 17"),
+        (dict(data=cell("z", np.inf), missing="drop"), DataError, "infinite"),
+        (dict(data=cell("y", "maybe")), DataError, "3 different values"),
+        (dict(data=DATA.assign(y="yes")), DataError, "one class"),
+        (dict(data=DATA.assign(group="f")), DataError, "one group"),
+        (dict(data=DATA[:0]), DataError, "no rows"),
+        (dict(data=DATA.assign(z=np.nan), missing="drop"), DataError, "most often in 'z'"),
+        (dict(data=DATA.assign(w=0), weights="w"), DataError, "0 in every row"),
+        (dict(data=DATA.assign(w=DATA.z), weights="w"), DataError, "negative weight"),
+        (dict(weights=DATA["size"][::-1]), DataError, "different indexes"),
+        (dict(sensitive="y"), DataError, "both the outcome and sensitive"),
+        (dict(sensitive=DATA.group), ParameterError, "column's name"),
+        (dict(positive="oui"), DataError, "'oui'"),
+        (dict(learning_rate=0), ParameterError, "learning_rate"),
+        (dict(learning_rate=-1.0), ParameterError, "learning_rate"),
+        (dict(learning_rate=np.nan), ParameterError, "learning_rate"),
+        (dict(learning_rate="fast"), ParameterError, "'auto'"),
+        (dict(loss="log"), ParameterError, "'logistic'"),
+        (dict(missing="fill"), ParameterError, "'drop'"),
+        (dict(split=1), ParameterError, "between 0 and 1"),
+        (dict(split=1e-4), DataError, "almost empty"),
+        (dict(prior="normal"), ParameterError, "PyMC distribution"),
+        (dict(penalty=0.5), ParameterError, "fb.Penalty"),
+        (dict(penalty=PENALTY, sensitive=None), ParameterError, "sensitive="),
+        (dict(exposure="size"), ParameterError, "poisson"),
+        (dict(loss="squared"), ParameterError, "positive is for classification"),
+        (dict(loss="squared", positive=None), DataError, "'y' must hold numbers"),
+        (dict(REGRESSION, exposure="z"), DataError, "above 0"),
+        (dict(REGRESSION, data=cell("size", -1.0)), DataError, "row 17"),
+    ],
+)
+def test_bad_input_is_named_before_sampling(options, error, words):
+    with pytest.raises(error, match=words):
+        model_of(**options)
+
+
+def test_a_group_with_no_negatives_is_named_before_sampling():
+    with pytest.warns(DataWarning, match="no negatives.*'f'"):
+        model_of(data=NO_NEGATIVES)
+        with pytest.raises(ConstraintError, match="no negatives in 'f'"):
+            model_of(data=NO_NEGATIVES, penalty=PENALTY)
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        dict(draws=0),
+        dict(chains=0),
+        dict(method="nuts"),
+        dict(random_seed=-1),
+        dict(method="particles", tune=9),
+    ],
+)
+def test_bad_sampling_options(options):
+    with pytest.raises(ParameterError, match=list(options)[-1]):
+        model_of().sample(**options)
+
+
+def test_dropped_rows_are_counted_and_only_needed_columns_drop_them(fit):
+    extra = DATA[:3].assign(x=[np.nan, 1, 1], group=["f", None, "f"], job=["clerk", "clerk", " "])
+    data = pd.concat([DATA, extra]).assign(size=np.nan)
+    model = model_of(data=data, missing="drop")
+    assert model.dropped == 3 and "3 more dropped" in repr(model)
+    dropping = model.sample(random_seed=1, **QUICK)
+    np.testing.assert_array_equal(draws_of(dropping), draws_of(fit))
+    assert dropping.audit().dropped == 3
+    assert dropping.audit(pd.concat([people(seed=5), extra[:2]])).dropped == 2
+    with pytest.raises(DataError, match="missing"):
+        dropping.predict(extra)
+
+
+@pytest.mark.parametrize("loss", ["squared", "absolute", "huber", fb.losses.Pinball(quantile=0.9)])
+@pytest.mark.parametrize("unit", [30, 5000, 1e7])
+def test_an_outcome_that_the_prior_would_shrink_warns(loss, unit):
+    data = people(300).assign(pay=lambda t: unit * (5 + t.z + np.log(t["size"])))
+    options = dict(data=data, positive=None, loss=loss, learning_rate="auto")
+    with pytest.warns(DataWarning, match=r"shrink predictions of 'pay'.*I\(pay / "):
+        model_of("pay ~ z", **options)
+
+
+def test_the_remedies_for_a_large_outcome_work():
+    data = people(300).assign(pay=lambda t: 1000 * (5 + t.z + np.log(t["size"])))
+    options = dict(data=data, positive=None, loss="squared", learning_rate="auto")
+    least_squares = np.polyval(np.polyfit(data.z, data.pay, 1), data.z)
+    rescaled = fit_of("I(pay / 5000) ~ z", **options).predict(data) * 5000
+    widened = fit_of("pay ~ z", prior=pm.Normal.dist(0, 5000), **options).predict(data)
+    standard_error = 1000 / np.sqrt(300)
+    assert np.abs(np.r_[rescaled, widened] - np.tile(least_squares, 2)).mean() < standard_error / 4
+
+
+def test_raw_predictors_that_the_prior_does_not_suit_warn():
+    data = DATA.assign(tiny=DATA.z / 1000, year=2000 + DATA.x / 10, wide=DATA["size"] * 1e4)
+    with pytest.warns(DataWarning, match="for 'tiny', 'year'\\."):
+        model_of("y ~ tiny + year + wide", data, standardize=False)
+    with pytest.warns(DataWarning, match="for 'wide'"):
+        model_of("y ~ z + wide", data, standardize=False, loss="zero_one")
+    with warnings.catch_warnings():
+        warnings.simplefilter("error")
+        model_of("y ~ tiny + year", data, standardize={"tiny": (0, 0.001), "year": (2004, 1)})
+
+
+def test_a_penalty_narrows_the_gap():
+    def gap(strength):
+        penalty = fb.Penalty(fb.FalsePositiveRateParity(), strength)
+        fit = fit_of("y ~ x + z", people(400), loss="zero_one", learning_rate=0.2, penalty=penalty)
+        return fit.audit().gap("false_positive_rate").estimate
+
+    assert gap(1.0) < gap(0.0) / 2
+
+
+def test_calibration_returns_a_new_model_near_the_likelihoods_rate():
+    data = people(300)
+    model = model_of("z ~ x", data, positive=None, loss="squared", learning_rate=9.0)
+    calibrated = model.calibrate(prob=0.9, random_seed=0, progressbar=False)
+    assert (model.learning_rate, model.calibration) == (9.0, None)
+    assert calibrated.learning_rate == calibrated.calibration.learning_rate
+    # 200 bootstrap samples fix a 90% interval's width to about 5%, and so the rate to about 10%.
+    assert calibrated.learning_rate == pytest.approx(0.5 / data.z.var(), rel=0.4)
+    assert "(calibrated)" in repr(calibrated.sample(random_seed=1, **QUICK))

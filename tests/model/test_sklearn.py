@@ -1,0 +1,74 @@
+import numpy as np
+import pytest
+import sklearn
+from fairlearn.metrics import demographic_parity_difference, false_positive_rate_difference
+from sklearn.compose import make_column_transformer
+from sklearn.linear_model import LogisticRegression
+from sklearn.model_selection import cross_validate
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import OneHotEncoder, StandardScaler
+from sklearn.utils.estimator_checks import parametrize_with_checks
+
+import fairbayes as fb
+from fairbayes.errors import DataError, ParameterError
+from tests.model.tables import people
+
+DATA = people()
+X, Y = DATA[["x", "z"]], DATA.y == "yes"
+QUICK = {"draws": 400, "cores": 1, "random_state": 0}
+
+
+# The checks' tables are tiny and degenerate, and the chains are short: both rightly warn.
+@pytest.mark.filterwarnings("ignore::fairbayes.errors.FairbayesWarning")
+@parametrize_with_checks([fb.FairGibbsClassifier(draws=50, chains=2, cores=1, random_state=0)])
+def test_scikit_learns_checks(estimator, check):
+    check(estimator)
+
+
+def test_unconstrained_it_is_logistic_regression():
+    ours = fb.FairGibbsClassifier(learning_rate=1.0, **QUICK).fit(X, DATA.y)
+    theirs = LogisticRegression().fit(X, DATA.y)
+    np.testing.assert_allclose(ours.coef_, theirs.coef_, rtol=0.03)
+    np.testing.assert_allclose(ours.intercept_, theirs.intercept_, rtol=0.03)
+    np.testing.assert_allclose(ours.decision_function(X), theirs.decision_function(X), atol=0.1)
+    assert not hasattr(ours, "predict_proba")
+
+
+def test_groups_are_routed_through_a_pipeline_in_cross_validation():
+    encode = make_column_transformer(
+        (OneHotEncoder(drop="first"), ["job"]), (StandardScaler(), ["x", "z"])
+    )
+    pipeline = make_pipeline(
+        encode, fb.FairGibbsClassifier(fb.DemographicParity(max_gap=0.05), **QUICK)
+    )
+    with sklearn.config_context(enable_metadata_routing=True):
+        params = {"sensitive_features": DATA.group}
+        folds = cross_validate(
+            pipeline, DATA, Y, params=params, cv=2, return_estimator=True, return_indices=True
+        )
+    assert folds["test_score"].min() > 0.6
+    for fitted, rows in zip(folds["estimator"], folds["indices"]["train"], strict=True):
+        part = DATA.iloc[rows]
+        gap = demographic_parity_difference(
+            Y[rows], fitted.predict(part), sensitive_features=part.group
+        )
+        assert gap <= 0.05
+
+
+def test_the_positive_class_is_never_guessed_for_a_notion():
+    classifier = fb.FairGibbsClassifier(fb.FalsePositiveRateParity(max_gap=0.04), **QUICK)
+    with pytest.raises(ParameterError, match="pos_label"):
+        classifier.fit(X, DATA.y, sensitive_features=DATA.group)
+    classifier.set_params(pos_label="no").fit(X, DATA.y, sensitive_features=DATA.group)
+    said_no = classifier.predict(X) == "no"
+    assert false_positive_rate_difference(~Y, said_no, sensitive_features=DATA.group) <= 0.04
+    np.testing.assert_array_equal(classifier.decision_function(X) > 0, ~said_no)
+    assert classifier.coef_[0, 1] > 0
+
+
+def test_groups_are_required_and_must_line_up():
+    classifier = fb.FairGibbsClassifier(fb.DemographicParity(max_gap=0.05))
+    with pytest.raises(ParameterError, match="sensitive_features"):
+        classifier.fit(X, Y)
+    with pytest.raises(DataError, match="different indexes"):
+        classifier.fit(X, Y, sensitive_features=DATA.group[::-1])

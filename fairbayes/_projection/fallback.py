@@ -39,7 +39,10 @@ class Candidates:
             theta = theta * np.linalg.norm(anchors.centre) / np.where(lengths > 0, lengths, 1)
         if worst.min() < self._shortfalls.max():
             self.closest, self._shortfalls = theta[worst.argmin()], shortfalls[:, worst.argmin()]
-        costs, risks = (anchors.norm(theta - anchors.centre) / anchors.unit) ** 2 / 2, 0 * worst
+        costs, risks = (
+            (anchors.norm(theta - anchors.centre) / anchors.unit) ** 2 / 2,
+            np.zeros(len(theta)),
+        )
         if self.table is not None:
             risks = self.table.risk(outcome.totals[self.table].draws)
             # At least a tenth of the weight of a likelihood, or scores near 0 would always win.

@@ -90,9 +90,6 @@ def describe_fit(
         facts.append(("projected", f"onto {projection.convex_set.description} ({moved})"))
         classifies = recipe.schema.labels is not None
         facts += [("achieved", _reached(record, classifies)) for record in projection.achieved]
-        kept = min((record.get("spread_kept", 1.0) for record in projection.achieved), default=1.0)
-        if kept < 0.5:
-            notes.append(f"The set confines the draws to {kept:.0%} of their former spread.")
         if projection.achieved:
             notes.append("Achieved values promise nothing about new rows: audit held-out data.")
         if projection.achieved and recipe.split:

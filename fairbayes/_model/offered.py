@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import warnings
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
@@ -14,10 +13,12 @@ from fairbayes._audit.partitions import reduce_partitions
 from fairbayes._model.predicting import needed_columns
 from fairbayes._model.state import Recipe
 from fairbayes._rows import Rows
+from fairbayes._tables.cells import warn
 from fairbayes._tables.fingerprints import Overlap, RowMemory, checksum
 from fairbayes._tables.schema import Schema, Selection
 from fairbayes._tables.training import Training
-from fairbayes.errors import DataError, DataWarning
+from fairbayes.errors import DataError
+from fairbayes.losses import Loss
 
 
 @dataclass(frozen=True, eq=False)
@@ -41,11 +42,9 @@ class Offered:
 
     def warn_if_mixed(self) -> None:
         if self.is_training and 0 < self.overlap.matching < self.overlap.rows:
-            warnings.warn(
+            warn(
                 f"The results are labelled as from training rows, because {self.shared}. Pass "
-                "only rows that the model has not seen.",
-                DataWarning,
-                stacklevel=3,
+                "only rows that the model has not seen."
             )
 
 
@@ -60,8 +59,10 @@ def _partition_overlap(schema: Schema, memory: RowMemory | None, frame: pd.DataF
     return _overlap(schema, schema.labelled(frame)[0], memory)
 
 
-def _partition_rows(schema: Schema, frame: pd.DataFrame) -> Rows:
-    return schema.rows(*schema.labelled(frame))
+def _partition_rows(schema: Schema, loss: Loss, frame: pd.DataFrame) -> Rows:
+    rows = schema.rows(*schema.labelled(frame))
+    loss._check_outcome(rows.y)
+    return rows
 
 
 def offer(data: Any, recipe: Recipe, training: Training | None, *, lazy: bool = False) -> Offered:
@@ -72,7 +73,7 @@ def offer(data: Any, recipe: Recipe, training: Training | None, *, lazy: bool = 
         table = needed_columns(data, schema.roles)
         compare = partial(_partition_overlap, schema, memory)
         overlap = reduce_partitions([table], compare, partial(sum, start=Overlap()))
-        rows, dropped = Partitions(table, partial(_partition_rows, schema)), 0
+        rows, dropped = Partitions(table, partial(_partition_rows, schema, recipe.loss)), 0
     else:
         selection, weights = schema.labelled(data)
         rows, dropped = schema.rows(selection, weights), selection.dropped

@@ -2,15 +2,12 @@
 
 from __future__ import annotations
 
-import warnings
-
 import numpy as np
 
 from fairbayes._rows import Rows
-from fairbayes._tables.cells import listed
+from fairbayes._tables.cells import listed, warn
 from fairbayes._tables.design import Design
 from fairbayes._tables.expressions import moments
-from fairbayes.errors import DataWarning
 from fairbayes.losses import Loss
 
 _FAR = 50.0
@@ -34,12 +31,10 @@ def warn_of_raw_predictors(design: Design, rows: Rows, loss: Loss) -> None:
         if wide or sd < 1 / _FAR or (has_intercept and abs(mean) > _FAR / 5 * sd):
             raw.append(column.name)
     if raw:
-        warnings.warn(
+        warn(
             f"The N(0, 1) prior on each coefficient suits predictors with a mean near 0 and a "
             f"spread near 1, and will distort the fit for {listed(raw)}. Pass standardize=True, "
-            "fixed {column: (centre, scale)}, or a prior in these units.",
-            DataWarning,
-            stacklevel=3,
+            "fixed {column: (centre, scale)}, or a prior in these units."
         )
 
 
@@ -79,9 +74,7 @@ def warn_of_shrunk_outcome(name: str, rows: Rows, loss: Loss, learning_rate: flo
         )
     else:
         remedy = "If that is not meant, raise learning_rate or pass a wider prior."
-    warnings.warn(
+    warn(
         f"The N(0, 1) prior will shrink predictions of {name!r} (mean {mean:.4g}, standard "
-        f"deviation {sd:.4g}) by about {np.sqrt(shift):.3g}. {remedy}",
-        DataWarning,
-        stacklevel=3,
+        f"deviation {sd:.4g}) by about {np.sqrt(shift):.3g}. {remedy}"
     )

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import sys
 import warnings
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
@@ -12,6 +13,14 @@ import pandas as pd
 
 from fairbayes._tables import read_spelling
 from fairbayes.errors import DataError, DataWarning
+
+
+def warn(message: str) -> None:
+    """A ``DataWarning`` that points at the user's own line, however deep it arises."""
+    frame, level = sys._getframe(), 1
+    while frame.f_back and frame.f_globals.get("__name__", "").startswith("fairbayes."):
+        frame, level = frame.f_back, level + 1
+    warnings.warn(message, DataWarning, stacklevel=level)
 
 
 def listed(values: Iterable[Any], most: int = 6) -> str:
@@ -140,11 +149,9 @@ def distinct_values(series: pd.Series, name: str) -> tuple[np.ndarray, list[Any]
         if len({text_of(values[i]) for i in members}) > 1:
             respelled.append(f"{listed((values[i] for i in members), 4)} as {merged[-1]!r}")
     if respelled:
-        warnings.warn(
+        warn(
             f"{name} spells a value in several ways: reading {'; '.join(respelled[:3])}. Clean "
-            'the column, or give it .astype("category") to keep them apart.',
-            DataWarning,
-            stacklevel=2,
+            'the column, or give it .astype("category") to keep them apart.'
         )
     return renumbered[codes], merged
 

@@ -187,7 +187,7 @@ def find_labels(values: Any, positive: Any, name: str, *, require_both: bool = T
     if positive is None:
         raise DataError(
             f"{name} has the labels {listed(distinct)}. Say which counts as positive, "
-            f"for example positive={distinct[-1]!r}."
+            f"with {' or '.join(f'positive={label!r}' for label in distinct)}."
         )
     found = int(positions([positive], [text_of(value) for value in distinct])[0])
     if found < 0 and len(distinct) == 2:

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import re
-import warnings
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any
@@ -21,10 +20,11 @@ from fairbayes._tables.cells import (
     parse_numbers,
     positions,
     text_of,
+    warn,
 )
 from fairbayes._tables.expressions import Tree, evaluate, freeze, learns, numbers_of
 from fairbayes._tables.formula import FactorSpec
-from fairbayes.errors import DataError, DataWarning
+from fairbayes.errors import DataError
 
 MAX_LEVELS = 1000
 KINDS = ("number", "indicator", "category", *bases.FITTERS)
@@ -220,7 +220,7 @@ def _learn_levels(
         )
         if not asked or len(distinct) > MAX_LEVELS:
             raise DataError(message)
-        warnings.warn(message, DataWarning, stacklevel=2)
+        warn(message)
     if isinstance(whole.dtype, pd.CategoricalDtype):
         order = {text_of(level): i for i, level in enumerate(whole.dtype.categories)}
         distinct.sort(key=lambda value: order[text_of(value)])
@@ -233,10 +233,8 @@ def _learn_levels(
     pooled = [level for i, level in enumerate(levels) if i not in seen]
     levels = [level for i, level in enumerate(levels) if i in seen]
     if pooled:
-        warnings.warn(
+        warn(
             f"The rows set aside by split= lack {listed(pooled)} in {factor.name}, so these are "
-            f"coded like its first level. To keep them apart, write C(column, levels=[...]).",
-            DataWarning,
-            stacklevel=2,
+            f"coded like its first level. To keep them apart, write C(column, levels=[...])."
         )
     return replace(factor, state={"levels": levels, "pooled": pooled})

@@ -2,14 +2,11 @@
 
 from __future__ import annotations
 
-import warnings
-
 import numpy as np
 
 from fairbayes._rows import Rows
-from fairbayes._tables.cells import listed
+from fairbayes._tables.cells import listed, warn
 from fairbayes._tables.design import Design
-from fairbayes.errors import DataWarning
 
 _UNEXPLAINED = 1e-11
 
@@ -45,16 +42,12 @@ def warn_of_redundant_columns(design: Design, rows: Rows) -> None:
         else:
             collinear[4:] = ["and more"]
     if constant:
-        warnings.warn(
+        warn(
             f"These predictors are constant in the training rows: {listed(constant)}. The data "
-            "says nothing about their coefficients; remove them from the formula.",
-            DataWarning,
-            stacklevel=4,
+            "says nothing about their coefficients; remove them from the formula."
         )
     if collinear:
-        warnings.warn(
+        warn(
             f"Some predictors are collinear: {'; '.join(collinear)}. Only the prior tells their "
-            "coefficients apart; remove one of each from the formula.",
-            DataWarning,
-            stacklevel=4,
+            "coefficients apart; remove one of each from the formula."
         )

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import warnings
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -12,7 +11,7 @@ import pandas as pd
 from fairbayes import _checks
 from fairbayes._rows import Rows
 from fairbayes._tables import fingerprints
-from fairbayes._tables.cells import as_series, is_missing, listed
+from fairbayes._tables.cells import as_series, is_missing, listed, warn
 from fairbayes._tables.columns import check_aligned, find_labels
 from fairbayes._tables.design import fit_design
 from fairbayes._tables.expressions import columns_in, evaluate
@@ -30,10 +29,11 @@ from fairbayes._tables.schema import (
     select,
     without_zero_weights,
 )
-from fairbayes.errors import DataError, DataWarning, ParameterError
+from fairbayes.errors import DataError, ParameterError
 
 # A cell of a table of counts recurs, with the same count, in at most about this share of tables.
 _RECURRING_COUNT = 0.35
+_MOST_CODES = 20
 
 
 @dataclass(frozen=True, eq=False)
@@ -114,6 +114,13 @@ def read_training(
             f"sensitive={listed(sensitive)} has one group, {group_names[0]!r}, so there is nothing "
             "to compare. Pass rows of two or more groups."
         )
+    for name in sensitive:
+        if table[name].dtype.kind in "iuf" and table[name].nunique() > _MOST_CODES:
+            warn(
+                f"Column {name!r} makes a group of each of its {table[name].nunique():,} numbers. "
+                "If it is a measurement, cut it into bands with pd.cut; if these are codes, give "
+                'it .astype("category").'
+            )
     part, part_counts = selection, counts
     if split is not None:
         apart = fingerprints.split_weights(counts, split)
@@ -173,9 +180,7 @@ def _check_classes(schema: Schema, training: Training) -> None:
         )
         empty = [schema.group_names[i] for i in np.flatnonzero(counts == 0)]
         if empty:
-            warnings.warn(
+            warn(
                 f"These groups have no {kind}, so their {rate} positive rate is undefined: "
-                f"{listed(empty)}. Merge them with others, or give the notion exclude=[...].",
-                DataWarning,
-                stacklevel=4,
+                f"{listed(empty)}. Merge them with others, or give the notion exclude=[...]."
             )

@@ -131,6 +131,6 @@ def test_only_what_did_not_see_the_certified_rows_is_certified_on_them():
         fixed.project(box, var_name="theta"),
         fixed.project(fair.convex_set, var_name="theta", norm="euclidean"),
     ):
-        with pytest.raises(CertificateError, match="split=0.2"):
+        with pytest.raises(CertificateError, match=r"split=0.2"):
             invalid.certify()
     assert particles(split=0.25).project(NOTION).certify().n == 900

@@ -48,7 +48,7 @@ def test_poisson_coefficients_recover_the_likelihoods_maximum_with_exposure():
     assert (np.abs(draws.mean(axis=0) - best) < 0.25 * draws.std(axis=0)).all()
     expected = np.exp(draws @ raw.T).mean(axis=0) * data.years
     np.testing.assert_allclose(fit.predict(data), expected, rtol=1e-9)
-    with pytest.raises(DataError, match="no column 'years'.*set it to 1"):
+    with pytest.raises(DataError, match=r"no column 'years'.*set it to 1"):
         fit.predict(data.drop(columns="years"))
 
 
@@ -145,7 +145,7 @@ def test_bad_input_is_named_before_sampling(options, error, words):
 
 
 def test_a_group_with_no_negatives_is_named_before_sampling():
-    with pytest.warns(DataWarning, match="no negatives.*'f'"):
+    with pytest.warns(DataWarning, match=r"no negatives.*'f'"):
         model_of(data=NO_NEGATIVES)
         with pytest.raises(ConstraintError, match="no negatives in 'f'"):
             model_of(data=NO_NEGATIVES, penalty=PENALTY)
@@ -207,6 +207,12 @@ def test_raw_predictors_that_the_prior_does_not_suit_warn():
     with warnings.catch_warnings():
         warnings.simplefilter("error")
         model_of("y ~ tiny + year", data, standardize={"tiny": (0, 0.001), "year": (2004, 1)})
+
+
+def test_a_measurement_offered_as_groups_warns_at_the_users_line():
+    with pytest.warns(DataWarning, match="pd.cut") as caught:
+        model_of("z ~ size", DATA.round({"x": 0}), sensitive="x", positive=None, loss="squared")
+    assert caught[0].filename.endswith("tables.py")
 
 
 def test_a_penalty_narrows_the_gap():

@@ -172,7 +172,7 @@ def test_truncated_foreign_and_newer_files(path, tmp_path):
             fb.load(other)
     with h5py.File(path, "r+") as file:
         file.attrs["fairbayes_format"] = 2
-    with pytest.raises(FileFormatError, match="version 2.*Upgrade"):
+    with pytest.raises(FileFormatError, match=r"version 2.*Upgrade"):
         fb.load(path)
 
 

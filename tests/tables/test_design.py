@@ -257,11 +257,11 @@ def test_a_categorical_column_keeps_its_order_and_loses_unused_levels():
 
 
 def test_constant_collinear_and_identifier_columns_are_named():
-    with pytest.warns(DataWarning, match="constant.*'kind', 'one'"):
+    with pytest.warns(DataWarning, match=r"constant.*'kind', 'one'"):
         build("y ~ x + one + kind", DATA.assign(one=0.1, kind="a"))
     with pytest.warns(DataWarning, match="'total' is a combination of 'x', 'z'"):
         build("y ~ x + z + size + total", DATA.assign(total=DATA.x - 3 * DATA.z + 1))
-    with pytest.raises(DataError, match="'name' has 300 different values.*identifier"):
+    with pytest.raises(DataError, match=r"'name' has 300 different values.*identifier"):
         build("y ~ .", DATA.assign(name=[f"p{i}" for i in range(300)]))
     with pytest.raises(DataError, match="'day' holds dates"):
         build("y ~ .", DATA.assign(day=pd.Timestamp("2020-01-01")))

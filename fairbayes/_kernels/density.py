@@ -17,7 +17,7 @@ import numpy as np
 
 from fairbayes._kernels import scratch as places
 from fairbayes._kernels.gap import Gap, gap_energy
-from fairbayes._kernels.jit import call_address, kernel, multiply, part, squared_norm
+from fairbayes._kernels.jit import call_address, hot, kernel, multiply, part, squared_norm
 from fairbayes._kernels.scratch import Scratch
 from fairbayes._kernels.screen import Screen, screen_energy, screen_prefix
 from fairbayes._kernels.table import Table, table_energy, table_gradient
@@ -36,7 +36,7 @@ class Density(NamedTuple):
     gaussian: bool  # whether the base is the built-in one
 
 
-@part
+@hot
 def _place(density: Density, z: np.ndarray, scratch: Scratch) -> float:
     """Set ``scratch.theta`` (at radius 1 on a sphere), and return the chart's own log density."""
     lifted, m = scratch.lifted, density.lift.shape[1] - 1
@@ -58,7 +58,7 @@ def _place(density: Density, z: np.ndarray, scratch: Scratch) -> float:
     return log_base
 
 
-@part
+@hot
 def _ask_hook(density: Density, question: int, scratch: Scratch) -> None:
     scratch.message[places.ANSWERED] = 0.0
     if not scratch.status[places.STOP]:
@@ -68,7 +68,7 @@ def _ask_hook(density: Density, question: int, scratch: Scratch) -> None:
     scratch.work[0] += density.hook_cost * (1.0 + question)
 
 
-@part
+@hot
 def evaluate(density: Density, z: np.ndarray, scratch: Scratch) -> tuple[float, float]:
     """ln base(z) and energy(z)."""
     log_base, energy = _place(density, z, scratch), 0.0

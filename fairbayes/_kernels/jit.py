@@ -21,9 +21,10 @@ _DIGEST = hashlib.sha256(
 ).hexdigest()[:10]
 
 # A part allocates nothing, so it can skip reference counts, which would cost more than its work.
-part: Callable[[Any], Any] = numba.njit(
-    _nrt=False, no_cpython_wrapper=True, no_cfunc_wrapper=True, **_OPTIONS
-)
+_PART = {"_nrt": False, "no_cpython_wrapper": True, "no_cfunc_wrapper": True, **_OPTIONS}
+part: Callable[[Any], Any] = numba.njit(**_PART)
+# Tuples of arrays are passed field by field, so the path of a quick move makes no calls at all.
+hot: Callable[[Any], Any] = numba.njit(forceinline=True, **_PART)
 inline: Callable[[Any], Any] = numba.njit(inline="always", **_OPTIONS)
 
 

@@ -12,7 +12,7 @@ from typing import NamedTuple
 import numpy as np
 
 from fairbayes._kernels.density import Density, evaluate, force
-from fairbayes._kernels.jit import multiply, part, squared_norm
+from fairbayes._kernels.jit import hot, multiply, part, squared_norm
 from fairbayes._kernels.scratch import Scratch
 
 WALK, COORDINATE, HEAVY, ROTATE = range(4)
@@ -51,7 +51,7 @@ class Ladder(NamedTuple):
     cumulative: np.ndarray  # the moves' probabilities, summed along the menu
 
 
-@part
+@hot
 def move(
     density: Density,
     ladder: Ladder,

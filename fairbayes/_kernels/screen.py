@@ -14,7 +14,7 @@ import numpy as np
 
 from fairbayes._kernels.distinct import distinct_rows, readonly
 from fairbayes._kernels.gap import cells_of
-from fairbayes._kernels.jit import multiply, part
+from fairbayes._kernels.jit import hot, multiply, part
 from fairbayes._kernels.scratch import BLOCK, Scratch
 from fairbayes._rows import Rows
 
@@ -50,9 +50,10 @@ class Merged(NamedTuple):
     n_cells: int
 
 
-def merge_rows(rows: Rows, costs: np.ndarray, n_cells: int) -> Merged:
+def merge_rows(rows: Rows, costs: np.ndarray, n_cells: int, by_label: bool) -> Merged:
     cells = cells_of(rows) if n_cells else None
-    labels = np.column_stack([rows.X[:, :0], *(v for v in (rows.offset, cells) if v is not None)])
+    apart = (rows.offset, cells, rows.y if by_label else None)
+    labels = np.column_stack([rows.X[:, :0], *(v for v in apart if v is not None)])
     first, merged = distinct_rows(rows.X, np.arange(rows.X.shape[1]), labels)
     charged = rows.weights * costs
     changes = np.bincount(merged, charged * (1 - 2 * rows.y))
@@ -141,7 +142,7 @@ def _frame(points: np.ndarray) -> np.ndarray:
     return np.column_stack([axes[:, 0], axes[:, 1:] @ directions * spreads])
 
 
-@part
+@hot
 def screen_prefix(screen: Screen, scratch: Scratch) -> int:
     """How many rows could flip at ``scratch.theta``. Leaves (a, u) / |u| in ``scratch.local32``."""
     local, size = scratch.local, screen.to_local.shape[0]
@@ -163,7 +164,7 @@ def screen_prefix(screen: Screen, scratch: Scratch) -> int:
     return min((low + 1) * _STRIDE, len(screen.distances))
 
 
-@part
+@hot
 def screen_energy(screen: Screen, prefix: int, scratch: Scratch) -> float:
     """The summed 0-1 loss. With a penalty it also fills ``scratch.positives``."""
     u, normals, m = scratch.local32, screen.normals, screen.normals.shape[0]

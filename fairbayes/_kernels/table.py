@@ -32,6 +32,7 @@ class Table(NamedTuple):
     starts: np.ndarray  # the patterns' departures from `usual`, as a CSR matrix
     indices: np.ndarray
     values: np.ndarray
+    source: np.ndarray  # each row's place in the design
     y: np.ndarray
     weights: np.ndarray  # frequency times cost
     counts: np.ndarray  # frequency; with `cells`, empty unless there is a penalty
@@ -43,7 +44,8 @@ def no_table() -> Table:
     floats, indices = np.zeros(0), np.zeros(0, np.uint32)
     return Table(
         *(ZERO_ONE, 0.0, 0.0, np.zeros(0, np.int64), np.zeros((0, 0)), floats, indices),
-        *(np.zeros(1, np.uint32), indices, floats, floats, floats, floats, indices, 0.0),
+        *(np.zeros(1, np.uint32), indices, floats, np.zeros(0, np.int32)),
+        *(floats, floats, floats, indices, 0.0),
     )
 
 
@@ -54,7 +56,11 @@ def build_table(rows: Rows, loss: losses.Loss, by_cell: bool) -> Table:
     labels = np.column_stack([v for v in (rows.y, rows.offset, cells) if v is not None])
     first, merged = distinct_rows(X, np.arange(d), labels)
     counts = np.bincount(merged, rows.weights)
-    first, counts = first[counts > 0], counts[counts > 0]
+    kind, shape, factor = _describe(loss, rows.y[first])
+    weights = counts * factor
+    # Rows go in order of weight, so that most blocks have a single one.
+    order = np.argsort(weights, kind="stable")[np.count_nonzero(weights == 0) :]
+    first, counts, weights = first[order], counts[order], weights[order]
 
     paired, usual, pattern, departures = _patterns(X)
     columns = np.setdiff1d(np.arange(d), paired)
@@ -66,9 +72,7 @@ def build_table(rows: Rows, loss: losses.Loss, by_cell: bool) -> Table:
     owners, places = np.nonzero(departures)
 
     y = rows.y[first].astype(np.float64)
-    kind, shape, factor = _describe(loss, y)
-    weights = counts * factor
-    per_row = 0.4 * len(dense) + (4.0 if kind in (LOGISTIC, POISSON) else 1.5) + 2.0 * by_cell
+    per_row = 0.4 * len(dense) + (3.0 if kind in (LOGISTIC, POISSON) else 1.5) + 2.0 * by_cell
     return Table(
         kind,
         shape,
@@ -80,6 +84,7 @@ def build_table(rows: Rows, loss: losses.Loss, by_cell: bool) -> Table:
         np.searchsorted(owners, np.arange(len(departures) + 1)).astype(np.uint32),
         paired[places].astype(np.uint32),
         departures[owners, places],
+        first,
         y,
         weights,
         counts if by_cell else np.zeros(0),
@@ -231,11 +236,26 @@ def _score_rows(table: Table, scratch: Scratch, start: int, out: np.ndarray) -> 
 
 
 @part
+def _all_equal(values: np.ndarray) -> bool:
+    first, differ = values[0], False
+    for i in range(len(values)):
+        differ |= values[i] != first
+    return not differ
+
+
+@part
 def _sum_losses(kind: int, shape: float, s: np.ndarray, y: np.ndarray, w: np.ndarray) -> float:
     total = 0.0
     if kind == ZERO_ONE:
         for i in range(len(s)):
             total += w[i] * (1.0 - y[i] if s[i] > 0.0 else y[i])
+    elif kind == LOGISTIC and _all_equal(w):
+        product = 1.0  # of at most BLOCK factors in (1, 2], so one logarithm serves them all
+        for i in range(len(s)):
+            against = (1.0 - 2.0 * y[i]) * s[i]
+            total += against if against > 0.0 else 0.0
+            product *= 1.0 + exp(-abs(against))
+        total = w[0] * (total + np.log(product))
     elif kind == LOGISTIC:
         for i in range(len(s)):
             against = (1.0 - 2.0 * y[i]) * s[i]

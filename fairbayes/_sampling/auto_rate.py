@@ -7,20 +7,23 @@ import numpy as np
 from fairbayes._kernels.newton import is_smooth, minimise, weighted_gram
 from fairbayes._rows import Rows
 from fairbayes.errors import DataError
-from fairbayes.losses import Loss
+from fairbayes.losses import Loss, Poisson
 
 
 def auto_rate(rows: Rows, loss: Loss) -> float:
     """d / tr(A^-1 V), or n^(-1/3) for a scale-free loss.
 
     A is the mean Hessian and V the covariance of the rows' gradients, at the minimiser under the
-    N(0, I) prior. This rate matches the posterior's spread to the minimiser's, on average over
-    directions.
+    N(0, I) prior, widened to the size of a large outcome. This rate matches the posterior's spread
+    to the minimiser's, on average over directions.
     """
     if loss.scale_free:
         return rows.n ** (-1 / 3)
     d = rows.X.shape[1]
-    theta, hessian = minimise(rows, loss, 1.0, np.zeros(d), np.eye(d))
+    variance = 1.0
+    if loss.task == "regression" and not isinstance(loss, Poisson):
+        variance = max(1.0, float(rows.weights @ rows.y**2) / rows.n)
+    theta, hessian = minimise(rows, loss, 1.0, np.zeros(d), np.eye(d) / variance)
     slopes = loss.derivative(rows.scores(theta), rows.y)
     total = (rows.weights * slopes) @ rows.X
     spread = weighted_gram(rows.X, rows.weights * slopes**2) - np.outer(total, total) / rows.n

@@ -61,6 +61,10 @@ class Worker:
     def done(self) -> int:
         return int(self.scratch.status[places.DONE])
 
+    @property
+    def stopped(self) -> bool:
+        return bool(self.scratch.status[places.STOP])
+
     def stop(self) -> None:
         self.scratch.status[places.STOP] = 2
 
@@ -121,7 +125,7 @@ class Crew(ExitStack):
 
     def __init__(self, problem: Problem, cores: int) -> None:
         super().__init__()
-        self.problem = problem
+        self.problem, self.cores = problem, cores
         if problem.density.hook_cost > problem.cost / 4:
             cores = 1  # the threads would only queue for the interpreter
         self.enter_context(one_blas_thread())

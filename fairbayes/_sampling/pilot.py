@@ -19,6 +19,7 @@ _MOST_RUNGS = 24
 
 @dataclass(frozen=True, eq=False)
 class Plan:
+    rungs: list[Rung]
     ladder: Ladder
     starts: np.ndarray  # (replica sets, rungs, state)
     memory: float  # sweeps for one effective draw of the slowest coordinate
@@ -94,6 +95,6 @@ def _polish(crew: Crew, rungs: list[Rung], states: np.ndarray, rng: np.random.Ge
         least = float(np.quantile(sizes[-1], 0.1))
         memory = tally[..., WORK].sum() / least / cost
         if least > wanted or spent > patience(problem) / 12:
-            return Plan(stack(rungs), states, memory, cost)
+            return Plan(rungs, stack(rungs), states, memory, cost)
         wish = np.clip(1.3 * wanted / least, 1.5, 4) * tally[..., WORK].sum()
         sweeps = max(16, int(wish / cost / len(states)))

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from copy import copy
+from dataclasses import replace
 from functools import cached_property
 
 import numpy as np
@@ -23,7 +25,9 @@ class Problem:
     Without a target, ``base`` is a whole :class:`General` model and the rate to reach is 1.
     """
 
-    def __init__(self, target: Target | None, base: Gaussian | General) -> None:
+    def __init__(
+        self, target: Target | None, base: Gaussian | General, *, reweightable: bool = False
+    ) -> None:
         self.target, self.base = target, base
         self.gaussian = base if isinstance(base, Gaussian) else None
         self.general = None if isinstance(base, Gaussian) else base
@@ -42,7 +46,7 @@ class Problem:
             gap = build_gap(rows, target.penalty)
             table = build_table(rows, loss, gap.cells > 0)
             if isinstance(loss, losses.ZeroOne):
-                self._merged = merge_rows(rows, loss._cost(rows.y), gap.cells)
+                self._merged = merge_rows(rows, loss._cost(rows.y), gap.cells, reweightable)
         hook_cost = sum(part.cost for part in (self.general, self.python_energy) if part)
         chart, lift = self._choose_chart()
         self.density = Density(
@@ -98,6 +102,25 @@ class Problem:
             screen = build_screen(self.target.rows, self._merged, self.lifted(points))
             self.density = self.density._replace(screen=screen)
 
+    def reweighted(self, weights: np.ndarray) -> Problem:
+        """The problem with other frequency weights, up to a constant in the energy.
+
+        It must be ``reweightable``, with distinct rows of positive weight and no penalty.
+        """
+        assert self.target is not None
+        other, density, ratios = copy(self), self.density, weights / self.target.rows.weights
+        table, screen = density.table, density.screen
+        table = table._replace(weights=table.weights * ratios[table.source])
+        if screen.cost:
+            changes = screen.changes * ratios[screen.source]
+            # A row is wrong at the centre exactly when flipping it would lower the errors.
+            screen = screen._replace(changes=changes, errors=-float(changes[changes < 0].sum()))
+        other.density = density._replace(table=table, screen=screen)
+        if self.python_energy is not None:
+            other.python_energy = copy(self.python_energy)
+            other.python_energy.rows = replace(self.target.rows, weights=weights)
+        return other
+
     def lifted(self, z: np.ndarray) -> np.ndarray:
         """theta for points of the chart, at radius 1 on a sphere."""
         lift = self.density.lift
@@ -148,4 +171,4 @@ class Problem:
             return 1.0
         spread = scores.std(axis=0) + 1e-300
         nearest = np.argsort(np.abs(scores.mean(axis=0)) / spread)[: max(5, len(spread) // 20)]
-        return float(0.5 * np.median(spread[nearest]))
+        return float(0.2 * np.median(spread[nearest]))

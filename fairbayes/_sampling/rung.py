@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from fairbayes._kernels.moves import JUMP, MENU, TRIES, WORK, Ladder
+from fairbayes._kernels.moves import ACCEPTED, JUMP, MENU, TRIES, WORK, Ladder
 from fairbayes._sampling.problem import Problem
 
 _KICKS = MENU[:, 2]
@@ -73,6 +73,8 @@ class Rung:
         costs = np.where(allowed, self.costs, np.inf)
         # The added tries keep one lucky jump from taking all the time.
         speed = self.tally[:, JUMP] / (self.tally[:, TRIES] + 3) / costs
+        # A move that is seldom accepted sticks for longer than its average jump suggests.
+        speed *= np.sqrt((self.tally[:, ACCEPTED] + 1) / (self.tally[:, TRIES] + 3))
         merit = (speed / (speed.max() + 1e-300)) ** 4 + 1e-300 * allowed
         shares = (1 - _EXPLORING) * merit / merit.sum() + _EXPLORING * allowed / allowed.sum()
         return shares / costs / (shares / costs).sum()

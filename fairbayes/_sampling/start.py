@@ -100,7 +100,7 @@ def _smoothed_step(crew: Crew, rng: np.random.Generator) -> tuple[Rung, np.ndarr
     radius = np.linalg.norm(np.linalg.solve(lift, problem.guide.theta))
     across = 2 * radius * lift[:, 1:]
     root = _inverse_root(rate / 2 * across.T @ problem.guide.hessian @ across + 2 * m * np.eye(m))
-    width = 2 * problem.blur_width(rng.standard_normal((48, m)) @ root.T)
+    width = 3 * problem.blur_width(rng.standard_normal((48, m)) @ root.T)
     rise = rows.weights * (target.loss(np.ones(1), rows.y) - target.loss(np.zeros(1), rows.y))
 
     def objective(x: np.ndarray) -> tuple[float, np.ndarray]:

@@ -4,13 +4,13 @@ from __future__ import annotations
 
 import numpy as np
 
-from fairbayes._kernels.jit import kernel
+from fairbayes._kernels.jit import kernel, part
 
 # A unit normal whose squared distance from the active normals' span is below this lies in it.
 _DEPENDENT = 1e-13
 
 
-@kernel
+@part
 def _drop(lower: np.ndarray, active: np.ndarray, count: int, position: int) -> None:
     """Remove an active face, and restore the Cholesky factor by Givens rotations."""
     for row in range(position, count - 1):
@@ -18,7 +18,7 @@ def _drop(lower: np.ndarray, active: np.ndarray, count: int, position: int) -> N
         for column in range(row + 2):
             lower[row, column] = lower[row + 1, column]
     for column in range(position, count - 1):
-        length = np.hypot(lower[column, column], lower[column, column + 1])
+        length = np.sqrt(lower[column, column] ** 2 + lower[column, column + 1] ** 2)
         cosine, sine = lower[column, column] / length, lower[column, column + 1] / length
         for row in range(column, count - 1):
             left, right = lower[row, column], lower[row, column + 1]
@@ -26,7 +26,7 @@ def _drop(lower: np.ndarray, active: np.ndarray, count: int, position: int) -> N
             lower[row, column + 1] = cosine * right - sine * left
 
 
-@kernel
+@part
 def _decompose(
     gram: np.ndarray,
     lower: np.ndarray,
@@ -56,23 +56,21 @@ def _decompose(
 
 
 @kernel
-def solve_duals(
-    gram: np.ndarray, excesses: np.ndarray, rounding: np.ndarray, size: int
-) -> np.ndarray:
-    """Each point's multipliers, from the normals' Gram matrix and its excess over each face.
-
-    A point that finds no solution keeps the multipliers reached, which the caller's check rejects.
-    """
+def _solve(
+    gram: np.ndarray,
+    excesses: np.ndarray,
+    rounding: np.ndarray,
+    multipliers: np.ndarray,
+    lower: np.ndarray,
+    active: np.ndarray,
+    shares: np.ndarray,
+) -> None:
     points, faces = excesses.shape
-    most = min(faces, size)
-    multipliers = np.zeros((points, faces))
-    lower = np.zeros((most + 1, most + 1))
-    active = np.zeros(most + 1, dtype=np.int64)
-    shares = np.zeros(most + 1)
+    most = len(active) - 1
     for point in range(points):
-        excess, multiplier = excesses[point].copy(), multipliers[point]
-        count, face = 0, -1
-        for _ in range(10 * (faces + size)):
+        excess, multiplier = excesses[point], multipliers[point]
+        count, face, first = 0, -1, 0.0
+        for _ in range(10 * (faces + most)):
             # 1. Take the most violated face, unless one is only partly added.
             if face < 0:
                 worst = 0.0
@@ -82,6 +80,7 @@ def solve_duals(
                         face, worst = other, value
                 if face < 0:
                     break
+                first = first or worst
             # 2. Step until it is met, or until an active face's multiplier reaches 0.
             rest = _decompose(gram, lower, active, count, face, shares)
             step = excess[face] / rest if rest > _DEPENDENT and count < most else np.inf
@@ -91,7 +90,7 @@ def solve_duals(
                     step, blocking = multiplier[active[row]] / shares[row], row
             if step == np.inf:
                 # No step helps: the set is empty, or the face repeats others up to rounding.
-                if excess[face] > 1e6 * rounding[point, face] + 1e-6 * excesses[point].max():
+                if excess[face] > 1e6 * rounding[point, face] + 1e-6 * first:
                     break
                 excess[face], face = -np.inf, -1
                 continue
@@ -112,4 +111,16 @@ def solve_duals(
                 multiplier[active[blocking]] = 0.0
                 _drop(lower, active, count, blocking)
                 count -= 1
+
+
+def solve_duals(
+    gram: np.ndarray, excesses: np.ndarray, rounding: np.ndarray, size: int
+) -> np.ndarray:
+    """Each point's multipliers, from the normals' Gram matrix and its excess over each face.
+
+    A point that finds no solution keeps the multipliers reached, which the caller's check rejects.
+    """
+    multipliers, room = np.zeros(excesses.shape), min(len(gram), size) + 1
+    scratch = np.zeros((room, room)), np.zeros(room, dtype=np.int64), np.zeros(room)
+    _solve(gram, excesses.copy(), np.ascontiguousarray(rounding), multipliers, *scratch)
     return multipliers

@@ -1,0 +1,59 @@
+"""A 20-point frontier on Adult, beside one ExponentiatedGradient fit for each point."""
+
+from __future__ import annotations
+
+import time
+
+import numpy as np
+from fairlearn import reductions
+from sklearn.linear_model import LogisticRegression
+
+import fairbayes as fb
+from benchmarks import _fairness_tables as tables
+
+# The unprojected gap is 0.075, so every one of these binds.
+MAX_GAPS = np.linspace(0.005, 0.07, 20)
+
+
+def run(quick: bool = False) -> list[dict]:
+    task, max_gaps = tables.adult(), MAX_GAPS
+    if quick:
+        small = ["y", "group", "age", "education_num", "relationship"]
+        task, max_gaps = (
+            tables.Task(task.train[small][:3000], task.test[small][:1000]),
+            max_gaps[-2:],
+        )
+    start = time.perf_counter()
+    fit = task.fit()
+    sampling = time.perf_counter() - start
+    fit.project(fb.FalsePositiveRateParity(max_gap=0.02))  # loads the compiled kernel
+
+    start = time.perf_counter()
+    fit.frontier(fb.FalsePositiveRateParity(), max_gaps, task.test)
+    ours = time.perf_counter() - start
+
+    X, timed = fit.design(task.train).to_numpy()[:, 1:], []
+    for gap in max_gaps[1::6]:
+        # fairlearn bounds a group's distance from the overall rate: 0.6 of the gap, for women here.
+        moment = reductions.FalsePositiveRateParity(difference_bound=0.6 * gap)
+        peer = reductions.ExponentiatedGradient(LogisticRegression(max_iter=1000), moment)
+        start = time.perf_counter()
+        peer.fit(X, task.train.y.astype(int), sensitive_features=task.train.group)
+        timed.append(time.perf_counter() - start)
+    theirs = float(np.mean(timed)) * len(max_gaps)
+    return [
+        {
+            "job": f"a {len(max_gaps)}-point frontier on Adult-43, with held-out intervals",
+            "peer": "ExponentiatedGradient once for each point",
+            "ours": f"{ours:.1f} s",
+            "theirs": f"{theirs:.0f} s",
+            "ratio": theirs / ours,
+            "target": "10 times",
+            "met": bool(theirs / ours >= 10),
+            "note": (
+                f"the peer's time is scaled from {len(timed)} fits; ours starts from a posterior, "
+                f"and with its {sampling:.1f} s of sampling the ratio is "
+                f"{theirs / (ours + sampling):.1f}"
+            ),
+        }
+    ]

@@ -58,7 +58,7 @@ def _is_control(char: str) -> bool:
 
 
 def format_value(value: Any) -> str:
-    """A cell's text. Numbers get four decimals, and a small one is never rounded to zero."""
+    """A cell's text. Numbers get four decimals, and a small one keeps two digits."""
     if value is None:
         return ""
     if isinstance(value, bool) or not isinstance(value, Real):
@@ -68,7 +68,7 @@ def format_value(value: Any) -> str:
     number = float(value)
     if math.isnan(number):
         return "NaN"
-    if 0 < abs(number) < 5e-5 or abs(number) >= 1e12:
+    if 0 < abs(number) < 1e-3 or abs(number) >= 1e12:
         return f"{number:.2g}"
     return f"{number:,.4f}" if abs(number) < 1000 else f"{number:,.1f}"
 
@@ -132,7 +132,7 @@ def as_text(description: Description, *, max_rows: int | None = _MAX_ROWS) -> st
 def _element(tag: str, text: str, style: str = "text-align:left") -> str:
     # Notebooks typeset whatever lies between dollar signs, unless an element divides them.
     safe = escape(printable(text)).replace("$", "<span>$</span>")
-    return f'<{tag} style="{style}">{safe}</{tag}>'
+    return f'<{tag} style="{style};padding:2px 8px">{safe}</{tag}>'
 
 
 def as_html(description: Description) -> str:

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
-from matplotlib.ticker import FuncFormatter, LogLocator, NullFormatter
+from matplotlib.ticker import FuncFormatter, LogLocator, MaxNLocator, NullFormatter, NullLocator
 
 from fairbayes import _checks
 from fairbayes._plots import style
@@ -124,8 +124,9 @@ def plot_certificate(certificates: Iterable[Any], *, ax: Any = None) -> Axes:
             look: dict[str, Any] = {"color": colour, "marker": marker, "markersize": 5}
             ax.plot(gamma, upper, linestyle=dashes, label=f"{name}: upper bound", **look)
             ax.plot(gamma, estimate, linestyle=":", mfc="white", label=f"{name}: observed", **look)
-    if vacuous := [(one.gamma, one.risk.upper) for one in given if one.vacuous]:
-        ax.plot(*np.transpose(vacuous), "x", color="black", markersize=11, label="vacuous")
+    if vacuous := [one.gamma for one in given if one.vacuous]:
+        band: dict[str, Any] = {"color": GREY, "alpha": 0.18, "linewidth": 10, "zorder": 0}
+        ax.vlines(vacuous, 0, 1, transform=ax.get_xaxis_transform(), label="vacuous", **band)
     _log_axis(ax)
     deltas = ", ".join(f"{delta:g}" for delta in sorted({one.delta for one in given}))
     rules = ", ".join(sorted({one.rule for one in given}))
@@ -173,7 +174,10 @@ def _log_axis(ax: Axes) -> None:
     """A logarithmic x axis with plain labels, over a span however short."""
     ax.set_xscale("log")
     low, high = ax.get_xlim()
-    if high / low < 300:
+    if high / low < 3:
+        ax.xaxis.set_major_locator(MaxNLocator(6))
+        ax.xaxis.set_minor_locator(NullLocator())
+    elif high / low < 300:
         ax.xaxis.set_major_locator(LogLocator(subs=(1, 2, 5) if high / low > 8 else "all"))
     ax.xaxis.set_major_formatter(FuncFormatter(lambda value, _: f"{value:,.8g}"))
     ax.xaxis.set_minor_formatter(NullFormatter())

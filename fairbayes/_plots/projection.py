@@ -20,7 +20,6 @@ from fairbayes.errors import ParameterError
 
 _MOST_PANELS = 9
 _LEAST_MASS = 0.01
-_BINS = 56
 
 
 @dataclass(frozen=True, eq=False)
@@ -124,6 +123,10 @@ def _marginals(
     return var_name, [_Marginal(names[j], was[:, j], now[:, j], moved) for j in columns]
 
 
+def _bins(draws: int) -> int:
+    return min(math.isqrt(draws), 56)
+
+
 def _share(mask: np.ndarray) -> str:
     share = mask.mean()
     return f"{share:.0%}" if 0.01 <= share <= 0.99 or share in (0, 1) else f"{share:.2%}"
@@ -167,11 +170,11 @@ def _histogram(ax: Axes, marginal: _Marginal, var_name: str) -> None:
         spread &= ~mask
     tallest = 0.0
     if np.ptp(marginal.before) > 0:
-        heights, edges = np.histogram(marginal.before, bins=_BINS, density=True)
+        heights, edges = np.histogram(marginal.before, bins=_bins(len(spread)), density=True)
         ax.stairs(heights, edges, color=VERMILION, linewidth=1.5, zorder=3)
         tallest = heights.max()
     if spread.any() and np.ptp(marginal.after[spread]) > 0:
-        edges = np.histogram_bin_edges(marginal.after[spread], bins=_BINS)
+        edges = np.histogram_bin_edges(marginal.after[spread], bins=_bins(spread.sum()))
         # Both shades are shares of all draws, so that with the spikes they add up to one.
         kept, total = (
             np.histogram(marginal.after[mask], edges)[0] / (len(spread) * np.diff(edges))

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from dataclasses import dataclass, field
 from functools import cached_property
 from importlib.resources import files
@@ -78,6 +79,12 @@ def _number(value: Any, signed: bool = False) -> str:
     return sign + format_value(value).replace("-", "\u2212")
 
 
+def _outwards(bounds: Content) -> str:
+    """Certified bounds, rounded so that they still hold."""
+    lower, upper = math.floor(bounds["lower"] * 1e4), math.ceil(bounds["upper"] * 1e4)
+    return f"{lower / 1e4:.4f} to {upper / 1e4:.4f}"
+
+
 def _count(value: float) -> str:
     return f"{value:,.0f}" if value == int(value) else f"{value:,.1f}"
 
@@ -97,7 +104,7 @@ def as_page(content: Content) -> str:
         lstrip_blocks=True,
     )
     environment.filters.update(
-        number=_number, count=_count, words=lambda name: name.replace("_", " ")
+        number=_number, count=_count, outwards=_outwards, words=lambda name: name.replace("_", " ")
     )
     source = (files("fairbayes._report") / "page.html.jinja").read_text(encoding="utf-8")
     return environment.from_string(source).render(

@@ -116,6 +116,20 @@ def test_fit_then_predict_then_audit(run, tmp_path):
     assert "--column" in run("predict f.nc p.csv")[2]
 
 
+def test_a_poisson_fit_holds_a_ratio_of_rates(run):
+    rng = np.random.default_rng(0)
+    table = pd.read_csv("t.csv").assign(years=rng.uniform(0.5, 2, 1200))
+    table["claims"] = rng.poisson(table["years"] * np.exp(0.3 * table["proxy"]))
+    table.to_csv("t.csv", index=False)
+    command = "fit t.csv --formula 'claims ~ proxy + skill' --sensitive g --loss poisson"
+    options = "--exposure years --notion mean-prediction --min-ratio 0.9 --cores 1 -o f.nc"
+    assert run(f"{command} {options}")[0] == 0
+    predicted = pd.read_csv(io.StringIO(run("predict f.nc t.csv")[1]))
+    totals = predicted.groupby("g")[["prediction", "years"]].sum()
+    per_year = totals["prediction"] / totals["years"]
+    assert 0.9 - 1e-9 <= per_year.min() / per_year.max() < 0.95
+
+
 def test_predictions_keep_text_as_text(run, tmp_path):
     examples.fair().save("f.nc")
     notes = ["=1+1", "@SUM(A1)", "-2+3", "#N/A", "a,b"]

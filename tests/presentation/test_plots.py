@@ -131,14 +131,15 @@ def test_certificates_are_ordered_by_gamma():
         examples.model(loss="zero_one", learning_rate=rate, standardize=False)
         .sample(500, cores=1, random_seed=0, progressbar=False)
         .certify()
-        for rate in (0.1, 0.02)
+        for rate in (1, 0.02)
     ]
     ax = fb.plot_certificate(certificates)
     lines = {line.get_label(): line.get_xydata() for line in ax.lines}
     for quantity in ("risk", "gap"):
         expected = [(one.gamma, getattr(one, quantity).upper) for one in certificates[::-1]]
         np.testing.assert_array_equal(lines[f"{quantity}: upper bound"], expected)
-    assert len(lines.get("vacuous", ())) == sum(one.vacuous for one in certificates)
+    (band,) = ax.collections
+    assert list(bars(band)[:, 0]) == [one.gamma for one in certificates if one.vacuous] == [1200]
     with pytest.raises(ParameterError, match="gamma"):
         fb.plot_certificate([examples.fit().certify(people(1))])
 

@@ -4,10 +4,12 @@ import json
 from dataclasses import replace
 from html.parser import HTMLParser
 
+import dask.dataframe
 import numpy as np
 import pytest
 
 import fairbayes as fb
+from fairbayes._display import format_value
 from fairbayes.errors import ParameterError
 from tests.presentation import examples
 from tests.presentation.examples import GROUP, MONEY, NOTION, SCRIPT, audit_of, people
@@ -65,7 +67,7 @@ def test_the_page_shows_every_figure_of_the_json(held_out):
     content, page = held_out
     text = page.text.replace("\u2212", "-")
     for row in content["audit"]["summary"]:
-        assert f"{row['lower']:.4f} to {row['upper']:.4f}" in text or 0 < abs(row["lower"]) < 5e-5
+        assert f"{format_value(row['lower'])} to {format_value(row['upper'])}" in text
     provenance = content["provenance"]
     assert all(digest in text for digest in provenance["hashes"].values())
     assert provenance["seeds"] == {"audit": 0, "sampler": 0}
@@ -85,6 +87,13 @@ def test_the_cost_agrees_with_the_draws_own_errors(held_out):
         assert overall[stage] == pytest.approx(right[stage].mean())
     change = test.assign(change=right["after"] - right["before"]).groupby(GROUP)["change"].mean()
     assert cost["borne_most_by"] == change.idxmin()
+
+
+def test_a_dask_table_gives_the_same_rates(held_out, tmp_path):
+    table = dask.dataframe.from_pandas(people(1), npartitions=2)
+    content = json.loads(examples.fair().report(tmp_path / "r.json", table).read_text())
+    assert content["verdict"] == held_out[0]["verdict"]
+    assert not content["certificate"]["issued"]
 
 
 def test_training_rows_are_labelled_and_never_met(tmp_path):

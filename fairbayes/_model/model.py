@@ -189,7 +189,8 @@ class Model(Displayed):
         method : {"mcmc", "particles"}
             Particles make the fit that can be certified without held-out rows.
         tune, sweeps : int, optional
-            Tuning draws, and updates between stored draws; chosen from the data by default.
+            Tuning draws, and updates between stored draws (for particles, at each stage). By
+            default both are chosen from the data.
         cores : int, optional
             By default all of them.
         executor : concurrent.futures.Executor or Dask client, optional
@@ -204,6 +205,7 @@ class Model(Displayed):
             "draws": _checks.count("draws", draws),
             "chains": _checks.count("chains", chains),
             "cores": None if cores is None else _checks.count("cores", cores),
+            "sweeps": None if sweeps is None else _checks.count("sweeps", sweeps),
             "executor": executor,
             "progressbar": progressbar,
             "prior": self._prior,
@@ -212,9 +214,8 @@ class Model(Displayed):
         if _checks.choice("method", method, ("mcmc", "particles")) == "mcmc":
             run = _sampling.sample
             options["tune"] = None if tune is None else _checks.count("tune", tune, least=0)
-            options["sweeps"] = None if sweeps is None else _checks.count("sweeps", sweeps)
-        elif tune is not None or sweeps is not None:
-            raise ParameterError('tune and sweeps are for method="mcmc". Leave them out.')
+        elif tune is not None:
+            raise ParameterError('tune is for method="mcmc". Leave it out.')
         seed = as_seed(random_seed)
         result = run(self._target(), random_seed=seed, **options)
         aside = None

@@ -91,7 +91,7 @@ def save_fit(path: Any, recipe: Recipe, sample: Sample, projection: Projection |
 def _write_projection(projection: Projection) -> tuple[dict[str, Any], dict[str, Any]]:
     from fairbayes._constraints import set_to_arrays
 
-    faces = {}
+    faces: dict[str, Any] = {}
 
     def write_set(convex_set: Any, suffix: str) -> dict[str, Any]:
         arrays = set_to_arrays(convex_set)

@@ -100,7 +100,11 @@ def as_seed(random_seed: Any) -> int:
         return int(np.random.default_rng(random_seed).integers(2**32))
     if isinstance(random_seed, np.random.RandomState):
         return int(random_seed.randint(2**32, dtype=np.int64))
-    if isinstance(random_seed, Integral) and not isinstance(random_seed, bool) and random_seed >= 0:
+    if (
+        isinstance(random_seed, Integral)
+        and not isinstance(random_seed, bool)
+        and int(random_seed) >= 0
+    ):
         return int(random_seed)
     raise ParameterError(
         f"random_seed is {random_seed!r}. Pass a whole number of 0 or more, or a NumPy Generator."

@@ -64,7 +64,7 @@ def as_series(values: Any, name: str) -> pd.Series:
     if isinstance(values, pd.Index | pd.api.extensions.ExtensionArray):
         return pd.Series(values)
     if isinstance(values, np.ma.MaskedArray):
-        values = np.where(np.ma.getmaskarray(values), None, values.data.astype(object))
+        values = values.tolist()  # A masked cell becomes None.
     # Without dtype=object, NumPy would turn the NaN in ["a", nan] into the text "nan".
     array = np.asarray(values, dtype=object if isinstance(values, list | tuple) else None)
     if array.ndim == 2 and array.shape[1] == 1:
@@ -166,7 +166,7 @@ def positions(values: Sequence[Any], known: Sequence[str]) -> np.ndarray:
         loose: dict[Any, int] = {}
         for i, text in enumerate(known):
             loose[key(text)] = -1 if key(text) in loose else i
-        for i in np.flatnonzero(found < 0):
+        for i in np.flatnonzero(found < 0).tolist():
             found[i] = loose.get(key(values[i]), -1)
     return found
 

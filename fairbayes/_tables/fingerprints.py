@@ -130,7 +130,7 @@ class RowMemory:
             return True
         # Good and Turing: a fresh row matches about as often as a training row has a twin. Fisher's
         # test compares the two shares. Twins come in pairs, so training rows count a quarter each.
-        twins = max(counts[counts > 1].sum(), self.least_twins * n)
+        twins = max(float(counts[counts > 1].sum()), self.least_twins * n)
         matched, lone = overlap.matching + math.ceil(twins / 4), int((n - twins) / 4)
         total = overlap.rows + math.ceil(twins / 4) + lone
         return bool(hypergeom.sf(overlap.matching - 1, total, matched, overlap.rows) < _FALSE_ALARM)

@@ -21,7 +21,7 @@ def warn_of_redundant_columns(design: Design, rows: Rows) -> None:
     unit = np.where(lengths > 0, lengths, 1)
     gram = gram / np.outer(unit, unit)
     constant = [f.name for f in design.factors if f.kind == "category" and f.width == 1]
-    collinear = []
+    collinear: list[str] = []
     # A Cholesky factorisation in the formula's order, which blames the later of two columns.
     root = np.zeros_like(gram)
     kept: list[int] = []

@@ -8,12 +8,16 @@ from typing import Any
 import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
+from matplotlib.lines import Line2D
+from matplotlib.patches import Patch
 from matplotlib.ticker import FuncFormatter, LogLocator, MaxNLocator, NullFormatter, NullLocator
 
 from fairbayes import _checks
 from fairbayes._plots import style
 from fairbayes._plots.style import BLUE, GREY, VERMILION, literal, words
 from fairbayes.errors import ParameterError
+
+_DASHES: tuple[Any, ...] = ("-", "--")
 
 
 def plot_frontier(
@@ -114,7 +118,7 @@ def plot_certificate(certificates: Iterable[Any], *, ax: Any = None) -> Axes:
     methods = list(dict.fromkeys(one.method for one in given))
     ax = style.one_axes(ax)
     for quantity, colour, marker in (("risk", BLUE, "o"), ("gap", VERMILION, "s")):
-        for method, dashes in zip(methods, ("-", "--", "-."), strict=False):
+        for method, dashes in zip(methods, _DASHES, strict=False):
             part = [one for one in given if one.method == method]
             gamma = [one.gamma for one in part]
             estimate, _, upper = np.array([getattr(one, quantity) for one in part]).T
@@ -124,15 +128,25 @@ def plot_certificate(certificates: Iterable[Any], *, ax: Any = None) -> Axes:
             look: dict[str, Any] = {"color": colour, "marker": marker, "markersize": 5}
             ax.plot(gamma, upper, linestyle=dashes, label=f"{name}: upper bound", **look)
             ax.plot(gamma, estimate, linestyle=":", mfc="white", label=f"{name}: observed", **look)
-    if vacuous := [one.gamma for one in given if one.vacuous]:
-        band: dict[str, Any] = {"color": GREY, "alpha": 0.18, "linewidth": 10, "zorder": 0}
-        ax.vlines(vacuous, 0, 1, transform=ax.get_xaxis_transform(), label="vacuous", **band)
+    # The band ends at the certificate's larger bound, which tells two methods apart.
+    if vacuous := [one for one in given if one.vacuous]:
+        gammas = [one.gamma for one in vacuous]
+        tops = [np.nanmax([one.risk.upper, one.gap.upper]) for one in vacuous]
+        ax.vlines(gammas, 0, tops, color=GREY, alpha=0.18, linewidth=10, zorder=0)
     _log_axis(ax)
     deltas = ", ".join(f"{delta:g}" for delta in sorted({one.delta for one in given}))
     rules = ", ".join(sorted({one.rule for one in given}))
     ax.set_xlabel(f"gamma = learning rate \u00d7 rows\n({rules} rule, delta = {deltas} for each)")
     ax.set(ylabel="risk and gap", ylim=(0, None))
-    style.legend_above(ax, *ax.get_legend_handles_labels())
+    key: dict[str, Any] = {"risk": Line2D([], [], color=BLUE, marker="o", linestyle="")}
+    if any(one.notion is not None for one in given):
+        key["gap"] = Line2D([], [], color=VERMILION, marker="s", linestyle="")
+    for method, dashes in zip(methods, _DASHES, strict=False):
+        key[f"{method} bound"] = Line2D([], [], color="black", linestyle=dashes)
+    key["observed"] = Line2D([], [], color="black", linestyle=":")
+    if vacuous:
+        key["vacuous"] = Patch(color=GREY, alpha=0.18, linewidth=0)
+    style.legend_above(ax, list(key.values()), list(key))
     return ax
 
 

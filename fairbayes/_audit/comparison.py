@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 import numpy as np
@@ -27,8 +27,9 @@ def position(group: Any, names: Sequence[str]) -> int:
 
 def included(names: Sequence[str], exclude: Any) -> np.ndarray:
     """The positions of the groups that ``exclude`` leaves in; there must be two."""
-    several = isinstance(exclude, list | tuple | set | frozenset)
-    left_out = [position(group, names) for group in (exclude if several else [exclude])]
+    if isinstance(exclude, str) or not isinstance(exclude, Iterable):
+        exclude = [] if exclude is None else [exclude]
+    left_out = [position(group, names) for group in exclude]
     kept = np.setdiff1d(np.arange(len(names)), left_out)
     if len(kept) < 2:
         raise ParameterError(

@@ -46,7 +46,7 @@ def adult() -> Task:
 
 
 def _split(table: pd.DataFrame, seed: int) -> Task:
-    """70% and 30%. A test row with a level that training lacks cannot be scored, and is left out."""
+    """70% and 30%. A test row with a level that training lacks is left out."""
     order = np.random.default_rng(seed).permutation(len(table))
     train, test = (table.iloc[part] for part in np.split(order, [int(0.7 * len(table))]))
     for column in table.select_dtypes(exclude=["number", "bool"]):

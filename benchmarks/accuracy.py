@@ -56,7 +56,7 @@ def _peer_shares(notion: str, task: tables.Task, designs: list[np.ndarray]) -> d
 
 
 def _matched(fit: Any, notion: str, target: float) -> Any:
-    """Of a few tolerances, the projection whose training gap is closest to ``target`` from below."""
+    """Of a few projections, the one whose training gap is closest to ``target`` from below."""
     low, high, tolerance, best = target, np.inf, target, (-1.0, None)
     for _ in range(3):
         fair = fit.project(tables.NOTIONS[notion](max_gap=tolerance))
@@ -125,7 +125,7 @@ def _accuracies(splits: list[dict], method: str) -> np.ndarray:
 
 
 def summarise(name: str, notion: str, splits: list[dict]) -> tuple[dict, dict, float, float]:
-    """A row of the accuracy table, one of the gap table, and the paired difference with its error."""
+    """A row of each table, and the paired difference in accuracy with its error."""
     ours, peer, vote, thresholds = (
         _accuracies(splits, method) for method in ("ours", "reduction", "vote", "thresholds")
     )

@@ -10,6 +10,7 @@ from __future__ import annotations
 
 import argparse
 import json
+import sys
 import warnings
 from collections.abc import Iterator
 from pathlib import Path
@@ -75,10 +76,13 @@ def main() -> None:
     tables.add_folder_option(parser)
     parser.add_argument("--loss", action="append", choices=["logistic", "zero_one"])
     parser.add_argument("--keep-small", action="store_true", help="leave no group out")
+    parser.add_argument("--table", help="only this one: Adult, COMPAS, German or bank")
     options = parser.parse_args()
     for loss in options.loss or ["logistic", "zero_one"]:
         rows = []
         for task, groupings in _settings(options.data):
+            if not next(iter(groupings)).startswith(options.table or ""):
+                continue
             fit = task.fit(loss)
             accuracy = np.mean(fit.predict(task.test) == task.test.y)
             for name, groups in groupings.items():
@@ -90,6 +94,7 @@ def main() -> None:
                     "unprojected": f"{accuracy:.3f}{'' if fit.converged else ' (not converged)'}",
                 }
                 rows.append(row | {n: _cell(fit, task, groups, n, small) for n in tables.NOTIONS})
+                print(f"{loss}, {name}: done", file=sys.stderr)
         print(f"Loss: {loss}; max_gap = {MAX_GAP}\n\n{tables.markdown(rows)}\n", flush=True)
 
 

@@ -129,11 +129,10 @@ def _measured(
     return table
 
 
-def _status(projected: Projected, notion: Notion) -> str:
+def _status(projected: Projected, before: np.ndarray) -> str:
     if any(isinstance(one, TrivialClassifierWarning) for one in projected.cautions):
         return "near-constant"
-    bound = projected.calibrated or (not isinstance(notion, RateParity) and projected.moved.any())
-    return "projected" if bound else "already met"
+    return "already met" if np.array_equal(projected.theta, before) else "projected"
 
 
 def frontier(
@@ -169,9 +168,11 @@ def frontier(
     projector = Projector(
         draws, rows=rows, loss=loss, norm=norm, transform=transform, scale_free=scale_free
     )
+    before = projector.project(constraints).theta if constraints else draws
     shown = rows if held_out is None else held_out
     audit = partial(audit_draws, loss=loss, rule=rule, prob=prob, random_seed=random_seed)
-    points, cautions = [], {}
+    points = []
+    cautions: dict[str, DataWarning] = {}
     last: tuple[np.ndarray, pd.DataFrame] | None = None
     for gap, one in zip(gaps, notions, strict=True):
         try:
@@ -194,7 +195,7 @@ def frontier(
         points.append(
             last[1].assign(
                 max_gap=gap,
-                status=_status(projected, notion),
+                status=_status(projected, before),
                 training_gap=max(record["vote" if rule == "vote" else "gibbs"] for record in own),
                 spread_kept=own[0]["spread_kept"],
             )

@@ -70,13 +70,18 @@ class Rate:
         return predicted if self.event == "positive" else 1 - predicted
 
 
+def _group_name(group: Any) -> str:
+    if isinstance(group, tuple):
+        return " & ".join(map(_group_name, group))
+    return str(int(group) if isinstance(group, float) and group.is_integer() else group)
+
+
 def _group_names(exclude: Any) -> tuple[str, ...]:
     if exclude is None:
         return ()
     if isinstance(exclude, str) or not isinstance(exclude, Iterable):
         exclude = [exclude]
-    names = (" & ".join(map(str, one)) if isinstance(one, tuple) else str(one) for one in exclude)
-    return tuple(dict.fromkeys(names))
+    return tuple(dict.fromkeys(_group_name(one) for one in exclude))
 
 
 class Notion:
@@ -354,10 +359,13 @@ def has_tolerance(notion: Notion) -> bool:
     return any(getattr(notion, name, None) is not None for name in ("max_gap", "min_ratio", "c"))
 
 
-_KINDS: dict[str, Any] = {
-    kind.__name__: kind
-    for kind in (RateParity, *RateParity.__subclasses__(), MeanPredictionParity, MeanScoreParity)
-}
+_STORED: list[Any] = [
+    RateParity,
+    *RateParity.__subclasses__(),
+    MeanPredictionParity,
+    MeanScoreParity,
+]
+_KINDS = {kind.__name__: kind for kind in _STORED}
 
 
 def notion_to_dict(notion: Notion | Penalty) -> dict[str, Any]:

@@ -52,7 +52,7 @@ def build(function: Callable[[Any], Any], argument: Any) -> list[Any]:
 
 
 def _upper_bounded(constraint: Any) -> list[Any] | None:
-    """Affine expressions that are all at most 0 just when ``constraint`` holds, if there are any."""
+    """Affine expressions that are all at most 0 just when ``constraint`` holds, or None."""
     import cvxpy as cp
 
     kinds = cp.constraints
@@ -118,6 +118,17 @@ class Curved:
         return [made[position] for position in self.positions]
 
 
+def _bound(constraint: Any) -> np.ndarray:
+    """The size of an inequality's constant side: the best scale, however far the draws are."""
+    import cvxpy as cp
+
+    if isinstance(constraint, cp.constraints.Inequality):
+        for side in constraint.args:
+            if side.is_constant() and not hasattr(side.value, "toarray"):
+                return np.abs(side.value)
+    return np.zeros(())
+
+
 class Violations:
     """Evaluates constraints at points, against a tolerance set by the size of their own terms.
 
@@ -135,6 +146,7 @@ class Violations:
         domains = [one for made in constraints for arg in made.args for one in arg.domain]
         self.constraints = [*constraints, *domains]
         self.lifted = any(v is not variable for one in constraints for v in one.variables())
+        self.bounds = [_bound(constraint) for constraint in self.constraints]
         probes = typical[:: max(1, len(typical) // 4)]
         sizes = np.array([self._sizes(point) for point in (*probes, *(1.5 * probes))])
         self.sizes = np.quantile(sizes, 0.75, axis=0)
@@ -157,7 +169,7 @@ class Violations:
         self.variable.save_value(point)
         with np.errstate(all="ignore"):
             for number, constraint in enumerate(self.constraints):
-                excess = np.max(constraint.violation())
-                if not excess <= slack * _RELATIVE_TOLERANCE * sizes[number]:
+                size = np.where(self.bounds[number] > 0, self.bounds[number], sizes[number])
+                if not np.all(constraint.residual <= slack * _RELATIVE_TOLERANCE * size):
                     return False
         return True

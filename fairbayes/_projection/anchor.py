@@ -1,4 +1,4 @@
-"""Where the projected posterior should land: the best point that meets the smoothed requirements."""
+"""Where the projected posterior should land: the best point that is fair in smoothed rates."""
 
 from __future__ import annotations
 
@@ -98,7 +98,7 @@ class Anchors:
         if cells is None or self.norm.name != "posterior" or allowed < self.unit:
             return plain
         positives = cells.sizes @ cells.labels
-        rarer = min(positives, cells.sizes.sum() - positives) / len(self.centre)
+        rarer = float(min(positives, cells.sizes.sum() - positives)) / len(self.centre)
         self.weight = _RISK_WEIGHT * rarer**2 / (rarer**2 + _ROWS_PER_COEFFICIENT**2)
         self.risk = _Risk(cells, self.centre, self.draws)
         for _ in range(3):

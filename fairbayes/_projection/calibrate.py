@@ -44,7 +44,7 @@ _ROUNDS = 4
 _WASTE = 0.001
 # The 95th percentile of a difference of two noises, in units of the sum of their sizes.
 _USUAL_DEPTH = 1.2
-# Faces within this depth of the shallowest that keeps the promise have moved no further than needed.
+# Faces within this depth of the shallowest that would do have moved no further than needed.
 _SLACK = 0.25
 
 

@@ -14,11 +14,16 @@ from fairbayes._projection.norms import Norm
 from fairbayes._projection.polyhedral import Polyhedron
 from fairbayes.errors import ConstraintError, ProjectionError
 
+# Clarabel aims high, and calls a result inaccurate only if it still meets the reduced tolerances.
 _ATTEMPTS: tuple[dict[str, Any], ...] = (
-    dict(solver=cp.CLARABEL, tol_gap_abs=1e-12, tol_gap_rel=1e-12, tol_feas=1e-10),
-    dict(solver=cp.CLARABEL, tol_gap_abs=1e-8, tol_gap_rel=1e-8, tol_feas=1e-8),
+    dict(solver=cp.CLARABEL, tol_gap_abs=1e-12, tol_gap_rel=1e-12, tol_feas=1e-10)
+    | dict(reduced_tol_gap_abs=1e-8, reduced_tol_gap_rel=1e-8, reduced_tol_feas=1e-4),
+    dict(solver=cp.CLARABEL, tol_gap_abs=1e-10, tol_gap_rel=1e-10),
+    dict(solver=cp.CLARABEL),
     dict(solver=cp.SCS, eps_abs=1e-9, eps_rel=1e-9, max_iters=20_000),
 )
+# A problem is accurate for moves within this factor of its unit of distance.
+_RANGE = 100.0
 
 
 def _face_constraints(A: np.ndarray, b: np.ndarray, t: Any) -> list[Any]:
@@ -31,12 +36,12 @@ def _face_constraints(A: np.ndarray, b: np.ndarray, t: Any) -> list[Any]:
     return constraints + ([A[equal] @ t == b[equal]] if equal.any() else [])
 
 
-class ConicProjector:
-    """Solves min |move|^2 with point + root @ move in the set, for one point after another."""
+class Problem:
+    """min |move|^2 with point + unit * root @ move in the set, for one point after another."""
 
-    def __init__(self, convex_set: ConvexSet, norm: Norm, typical: np.ndarray) -> None:
+    def __init__(self, convex_set: ConvexSet, norm: Norm, typical: np.ndarray, unit: float) -> None:
         size = typical.shape[1]
-        self.description, self.norm = convex_set.description, norm
+        self.norm, self.unit = norm, unit
         self.faces = Polyhedron(*convex_set._flat(), norm)
         self.violations = None
         if convex_set._curved:
@@ -45,47 +50,34 @@ class ConicProjector:
             self.violations = Violations(curved, t, typical)
 
         # Both unknowns are scaled to be near 1, where the solvers' tolerances mean what they say.
-        spread = float(norm(typical - typical.mean(axis=0)).mean())
-        self.unit = spread or float(norm(typical).mean()) or 1.0
-        self.scale = np.abs(typical).mean(axis=0) + self.unit * np.abs(norm.root).max(axis=1)
-        self.point, self.move = cp.Parameter(size), cp.Variable(size)
-        self.scaled = cp.Variable(size)
+        self.scale = np.abs(typical).mean(axis=0) + unit * np.abs(norm.root).max(axis=1)
+        self.point, self.scaled, move = cp.Parameter(size), cp.Variable(size), cp.Variable(size)
         t = cp.multiply(self.scale, self.scaled)
         constraints = [
-            self.scaled == self.point + (self.unit * norm.root / self.scale[:, None]) @ self.move,
-            *_face_constraints(self.faces.A / self.unit, self.faces.b / self.unit, t),
+            self.scaled == self.point + (unit * norm.root / self.scale[:, None]) @ move,
+            *_face_constraints(self.faces.A / unit, self.faces.b / unit, t),
         ]
         if self.violations is not None and self.violations.lifted:
             # The recheck reads the user's own variables, so it shares them with the problem.
             constraints += [self.violations.variable == t, *curved]
         else:
             constraints += [one for piece in convex_set._curved for one in piece.constraints(t)]
-        self.problem = cp.Problem(cp.Minimize(cp.sum_squares(self.move)), constraints)
+        self.problem = cp.Problem(cp.Minimize(cp.sum_squares(move)), constraints)
 
-    def project(self, point: np.ndarray, number: int) -> np.ndarray:
-        """The projection of draw ``number``. Feasibility is rechecked, whatever the status."""
+    def project(self, point: np.ndarray) -> tuple[np.ndarray | None, str]:
+        """The projection, if it passes a recheck of its feasibility, and the solver's status."""
         self.point.value = point / self.scale
         status = cp.INFEASIBLE
         for options in () if self.faces.empty else _ATTEMPTS:
             status = self._solve(options)
-            if status == cp.INFEASIBLE and options is not _ATTEMPTS[0]:
+            if status == cp.INFEASIBLE:
                 break
-            if status in (cp.OPTIMAL, cp.OPTIMAL_INACCURATE):
-                # Only the first attempt asks for so much that falling short is still accurate.
-                accurate = status == cp.OPTIMAL or options is _ATTEMPTS[0]
-                found = self._rechecked(self.scaled.value * self.scale) if accurate else None
+            accurate = status == cp.OPTIMAL_INACCURATE and options is _ATTEMPTS[0]
+            if status == cp.OPTIMAL or accurate:
+                found = self._rechecked(self.scaled.value * self.scale)
                 if found is not None:
-                    return found
-        if status in (cp.INFEASIBLE, cp.INFEASIBLE_INACCURATE):
-            raise ConstraintError(
-                f"The set is empty ({self.description}): no point meets all of its constraints. "
-                "Loosen or remove one."
-            )
-        raise ProjectionError(
-            f"Draw {number} has no projection that passes the feasibility check (the solver's "
-            f"last status was {status!r}). Rescale the variables or the constraints so that "
-            "their numbers are near 1."
-        )
+                    return found, status
+        return None, status
 
     def _solve(self, options: dict[str, Any]) -> str:
         with warnings.catch_warnings():
@@ -104,3 +96,49 @@ class ConicProjector:
         if self.violations is not None and not self.violations.met(settled[0], slack=0.5):
             return None
         return settled[0]
+
+
+class ConicProjector:
+    """Keeps a compiled problem for each scale of distance that the draws turn out to need."""
+
+    def __init__(self, convex_set: ConvexSet, norm: Norm, typical: np.ndarray) -> None:
+        self.convex_set, self.norm, self.typical = convex_set, norm, typical
+        length = float(norm(typical).mean())
+        spread = float(norm(typical - typical.mean(axis=0)).mean())
+        self.least_unit = spread if spread > 1e-10 * length else length or 1.0
+        self.problems: dict[int, Problem] = {}
+        self.level = 0
+
+    def _at(self, level: int) -> Problem:
+        if level not in self.problems:
+            unit = self.least_unit * _RANGE**level
+            self.problems[level] = Problem(self.convex_set, self.norm, self.typical, unit)
+        return self.problems[level]
+
+    def project(self, point: np.ndarray, number: int) -> np.ndarray:
+        """The projection of draw ``number``."""
+        # A set that is far off, in units of the draws' spread, looks empty to a solver.
+        levels = [self.level, 0, 1, 2, 3, 4]
+        statuses: dict[int, str] = {}
+        while levels:
+            level = levels.pop(0)
+            if level in statuses:
+                continue
+            found, statuses[level] = self._at(level).project(point)
+            if found is not None:
+                distance = max(float(self.norm(found - point)) / self.least_unit, 1.0)
+                suited = np.log(distance) / np.log(_RANGE)
+                if abs(suited - level) <= 0.75 or round(suited) in statuses:
+                    self.level = level
+                    return found
+                levels.insert(0, round(suited))
+        if statuses[0] in (cp.INFEASIBLE, cp.INFEASIBLE_INACCURATE):
+            raise ConstraintError(
+                f"The set is empty ({self.convex_set.description}): no point meets all of its "
+                "constraints. Loosen or remove one."
+            )
+        raise ProjectionError(
+            f"Draw {number} has no projection that passes the feasibility check (the solver's "
+            f"status was {statuses[0]!r}). Rescale the variables or the constraints so that their "
+            "numbers are near 1."
+        )

@@ -1,4 +1,4 @@
-"""Quantities computed from projected variables: recomputed from the model, or known to be unsafe."""
+"""Quantities computed from projected variables: recomputed from the model, or dropped."""
 
 from __future__ import annotations
 
@@ -124,7 +124,7 @@ def refresh(
             if new is not None:
                 data[name] = new
             elif not (group == "posterior" and name in keep):
-                data = data.drop_vars(name)
+                data = data.drop_vars([name])
                 dropped.append(f"{group}.{name}")
         if data.data_vars:
             result[group] = data

@@ -48,8 +48,7 @@ class Projected:
         regression both are the posterior mean's), the ``share_of_draws`` within the tolerance, and
         ``spread_kept``, the projected draws' spread over the original ones'.
     cautions : tuple of warnings
-    calibrated : bool
-        Whether a notion needed faces of its own to keep its promise.
+        Of small cells, and of a classifier that is all but constant.
     """
 
     theta: np.ndarray
@@ -60,7 +59,6 @@ class Projected:
     norm: Norm
     scale_free: bool
     cautions: tuple[FairbayesWarning, ...] = ()
-    calibrated: bool = False
 
 
 @dataclass(frozen=True)
@@ -212,7 +210,6 @@ class Projector:
             convex_set=ConvexSet._of(*convex_set._flat(), description, convex_set._curved),
             achieved=[outcome.record(need) for need in needs],
             cautions=_cautions(notions, start, outcome),
-            calibrated=not start.kept,
         )
         return result, projected
 

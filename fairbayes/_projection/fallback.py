@@ -1,4 +1,4 @@
-"""The best single classifiers of a search: its yardstick, its last resort, and its error's figure."""
+"""A search's best single classifiers: its yardstick, its last resort, and its error's figure."""
 
 from __future__ import annotations
 
@@ -62,8 +62,8 @@ class Candidates:
             theta = start + step * generator.standard_normal((count, len(start))) @ spread.root.T
             theta = nearest(theta, anchors.fixed, anchors.norm, typical=anchors.draws)
             outcome = Outcome.of(self.needs, theta)
-            costs = self.add(theta, outcome, theta.any(axis=1))
-            excess = sum(need.excess(outcome.values(need)[:-2]) for need in self.needs)
+            costs = self.add(theta, outcome, np.count_nonzero(theta, axis=1) > 0)
+            excess = np.sum([need.excess(outcome.values(need)[:-2]) for need in self.needs], axis=0)
             # Fair points come first, by their objective, and then the least unfair.
             start = theta[np.lexsort([costs, excess])[: count // 10]].mean(axis=0)
 
@@ -87,7 +87,7 @@ class Candidates:
             )
             theta = theta[self.anchors.fixed.contains(theta)]
             if len(theta):
-                self.add(theta, Outcome.of(self.needs, theta), theta.any(axis=1))
+                self.add(theta, Outcome.of(self.needs, theta), np.count_nonzero(theta, axis=1) > 0)
 
     def unreachable(self) -> UnreachableToleranceError:
         worst = int(self._shortfalls.argmax())

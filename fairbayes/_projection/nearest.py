@@ -34,6 +34,6 @@ def nearest(
         from fairbayes._projection.conic import ConicProjector
 
         projector = ConicProjector(convex_set, norm, typical)
-        for number in np.flatnonzero(~done):
+        for number in np.flatnonzero(~done).tolist():
             projected[number] = projector.project(points[number], number)
     return projected

@@ -11,7 +11,7 @@ from scipy.linalg import solve_triangular
 from fairbayes import _checks
 from fairbayes.errors import ParameterError, ProjectionError
 
-# Draws that never vary along some direction, as on a simplex, make moving along it dear but possible.
+# A direction along which no draw varies, as off a simplex, is dear to move along but possible.
 _LEAST_VARIANCE = 1e-10
 
 

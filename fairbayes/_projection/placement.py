@@ -125,7 +125,7 @@ class Placement:
         return joined(*(_gap_faces(*part) for part in parts))
 
     def faces(self, depth: float) -> Faces:
-        """The faces at a depth. At the placement's own, they hold the anchor even if it fell short."""
+        """The faces at a depth. At their own, they hold the anchor even if it fell short."""
         A, room = self._gap_faces(depth)
         return joined((A, room - np.minimum(self._gap_faces(self.depth)[1], 0)), self.others)
 

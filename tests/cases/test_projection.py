@@ -7,7 +7,7 @@ import pandas as pd
 import pytest
 
 import fairbayes as fb
-from fairbayes._projection.conic import ConicProjector
+from fairbayes._projection.conic import Problem
 from fairbayes.errors import ConstraintError, ProjectionError, TrivialClassifierWarning
 from tests.projection.helpers import assert_promise, laplace, project, table
 
@@ -73,7 +73,7 @@ def test_feasibility_is_rechecked_whatever_the_solver_says(monkeypatch):
         self.scaled.value = self.point.value
         return cp.OPTIMAL
 
-    monkeypatch.setattr(ConicProjector, "_solve", lying)
+    monkeypatch.setattr(Problem, "_solve", lying)
     for constraints in (lambda t: [cp.norm(t) <= 0.1], lambda t: [t <= 0]):
         with pytest.raises(ProjectionError, match="feasibility check"):
             project(laplace(X, Y), fb.ConvexSet(constraints), solver="cvxpy")

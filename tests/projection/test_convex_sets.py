@@ -171,6 +171,14 @@ def test_the_posterior_norm_does_not_depend_on_units(name, units, solver):
     np.testing.assert_allclose(found / units, project(theta, fb.ConvexSet(constraints)), atol=1e-5)
 
 
+@pytest.mark.parametrize(("centre", "spread"), [(2, 1e-7), (0, 1e5), (1e4, 1)])
+@pytest.mark.parametrize("name", ["ball", "squares"])
+def test_a_set_far_from_the_draws_is_reached_accurately(name, centre, spread):
+    theta, (constraints, exact) = centre + spread * points(6), KNOWN[name]
+    found = project(theta, fb.ConvexSet(constraints), norm="euclidean")
+    np.testing.assert_allclose(found, [exact(point) for point in theta], atol=1e-5)
+
+
 def test_the_posterior_norm_keeps_draws_on_their_simplex():
     theta = np.random.default_rng(0).dirichlet([3, 2, 4], 50)
     found = project(theta, fb.ConvexSet(lambda t: [cp.diff(t) >= 0]))

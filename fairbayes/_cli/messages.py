@@ -13,7 +13,7 @@ from fairbayes.errors import FairbayesWarning
 
 _KEYWORD = re.compile(
     r"\b(positive|missing|exclude|draws|tune|chains|sweeps|learning_rate|max_gap|min_ratio|loss"
-    r"|exposure|weights|rule|random_seed)="
+    r"|exposure|weights|sensitive|rule|random_seed)="
     r"""(\[[^\]]*\]|"[^"]*"|'[^']*'|-?\w+(?:\.\d+)?)?"""
 )
 _SUBJECT = re.compile(

@@ -86,7 +86,7 @@ _atanh_series = _polynomial([1 / (2 * k + 1) for k in range(15)])
 
 @inline
 def exp(x: float) -> float:
-    """exp(x) to about 1e-14 for |x| <= 700, and its value there beyond; libm's is not vectorised."""
+    """exp(x) to about 1e-14 for |x| <= 700, and constant beyond. Unlike libm's, it vectorises."""
     x = x if x > -700.0 else -700.0
     x = x if x < 700.0 else 700.0
     k = np.rint(x * 1.4426950408889634)

@@ -2,7 +2,7 @@
 
 A rung carries a Gaussian that roughly fits its density; moves work in that Gaussian's whitened
 coordinates x. A rotation turns x towards fresh noise, which is exact Hamiltonian flow for the
-Gaussian. Kicks along the way add the force that the Gaussian misses (split Hamiltonian Monte Carlo).
+Gaussian. Kicks on the way add the force that the Gaussian misses (split Hamiltonian Monte Carlo).
 """
 
 from __future__ import annotations
@@ -12,10 +12,10 @@ from typing import NamedTuple
 import numpy as np
 
 from fairbayes._kernels.density import Density, evaluate, force
-from fairbayes._kernels.jit import hot, multiply, part, squared_norm
+from fairbayes._kernels.jit import exp, hot, multiply, part, squared_norm
 from fairbayes._kernels.scratch import Scratch
 
-WALK, COORDINATE, HEAVY, ROTATE = range(4)
+WALK, COORDINATE, HEAVY, ROTATE, MIXTURE = range(5)
 _QUARTER = np.pi / 2
 # kind, size (a step or an angle), kicks
 MENU = np.array(
@@ -34,8 +34,10 @@ MENU = np.array(
         (ROTATE, _QUARTER, 8),
         (ROTATE, _QUARTER, 20),
         (ROTATE, 0.2, 8),
+        (MIXTURE, 0.0, 0),
     ]
 )
+_COS, _SIN = np.cos(MENU[:, 1]), np.sin(MENU[:, 1])
 TRIES, WORK, JUMP, ACCEPTED = range(4)  # what a tally holds for each move
 _DEGREES = 5.0  # of the Student t behind heavy-tailed rotations
 
@@ -49,6 +51,11 @@ class Ladder(NamedTuple):
     inverses: np.ndarray
     widths: np.ndarray  # how far a 0-1 step is blurred for the force
     cumulative: np.ndarray  # the moves' probabilities, summed along the menu
+    # A Gaussian mixture in x, for independent proposals; empty if no rung has one.
+    mixture_cumulative: np.ndarray
+    mixture_means: np.ndarray
+    mixture_roots: np.ndarray
+    mixture_quadratics: np.ndarray
 
 
 @hot
@@ -95,10 +102,21 @@ def move(
         # The t is a Gaussian of random variance: draw that variance given x, then rotate.
         before = _DEGREES + squared_norm(start, m)
         spread = np.sqrt(0.5 * before / rng.standard_gamma(0.5 * (_DEGREES + m)))
-        keep, fresh = np.cos(size), np.sin(size) * spread
+        keep, fresh = _COS[choice], _SIN[choice] * spread
         for j in range(m):
             x[j] = keep * start[j] + fresh * noise[j]
         correction = 0.5 * (_DEGREES + m) * np.log((_DEGREES + squared_norm(x, m)) / before)
+    elif kind == MIXTURE:
+        pick, k = rng.random(), 0
+        while pick >= ladder.mixture_cumulative[rung, k]:
+            k += 1
+        multiply(ladder.mixture_roots[rung, k], noise, x)
+        for j in range(m):
+            x[j] += ladder.mixture_means[rung, k, j]
+        quadratics = ladder.mixture_quadratics[rung]
+        logits = scratch.scores[: quadratics.shape[2]]
+        correction = _log_mixture(quadratics, start, logits) - _log_mixture(quadratics, x, logits)
+        scratch.work[0] += 100.0 + 0.5 * quadratics.size
     else:
         for j in range(m):
             x[j] = start[j]
@@ -106,7 +124,7 @@ def move(
         if kicks:
             _trajectory(density, ladder, rung, size * (0.85 + 0.3 * rng.random()), kicks, scratch)
         else:
-            _rotate(x, noise, size)
+            _rotate(x, noise, _COS[choice], _SIN[choice])
         correction -= 0.5 * squared_norm(noise, m)
 
     # 2. Accept or reject on the real density. NaN fails the comparison, and so is rejected.
@@ -129,8 +147,24 @@ def move(
 
 
 @part
-def _rotate(x: np.ndarray, momentum: np.ndarray, angle: float) -> None:
-    cos, sin = np.cos(angle), np.sin(angle)
+def _log_mixture(quadratics: np.ndarray, x: np.ndarray, logits: np.ndarray) -> float:
+    for k in range(len(logits)):
+        logits[k] = quadratics[0, 0, k]
+    for i in range(len(x)):
+        for j in range(i + 2):
+            factor = x[i] * (2.0 if j == 0 else x[i] if j == i + 1 else 2.0 * x[j - 1])
+            for k in range(len(logits)):
+                logits[k] += factor * quadratics[i + 1, j, k]
+    top, total = logits[0], 0.0
+    for k in range(len(logits)):
+        top = logits[k] if logits[k] > top else top
+    for k in range(len(logits)):
+        total += exp(logits[k] - top)
+    return top + np.log(total)
+
+
+@part
+def _rotate(x: np.ndarray, momentum: np.ndarray, cos: float, sin: float) -> None:
     for j in range(len(x)):
         x[j], momentum[j] = cos * x[j] + sin * momentum[j], cos * momentum[j] - sin * x[j]
 
@@ -147,8 +181,9 @@ def _trajectory(
         scratch.vectors[4],
     )
     root, step = ladder.roots[rung], angle / kicks
+    cos, sin = np.cos(0.5 * step), np.sin(0.5 * step)
     for _ in range(kicks):
-        _rotate(x, momentum, 0.5 * step)
+        _rotate(x, momentum, cos, sin)
         multiply(root, x, z)
         for j in range(len(z)):
             z[j] += ladder.means[rung, j]
@@ -158,4 +193,4 @@ def _trajectory(
         for i in range(len(z)):
             for j in range(len(z)):
                 momentum[j] += step * root[i, j] * pull[i]
-        _rotate(x, momentum, 0.5 * step)
+        _rotate(x, momentum, cos, sin)

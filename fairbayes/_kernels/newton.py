@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
@@ -28,6 +29,12 @@ def weighted_gram(X: np.ndarray, weights: np.ndarray) -> np.ndarray:
     return gram
 
 
+def thinned(rows: Rows, count: int) -> Rows:
+    """About ``count`` evenly spaced rows, weighted to stand for them all."""
+    some = rows.take(np.arange(0, len(rows), -(-len(rows) // count)))
+    return replace(some, weights=some.weights * rows.n / some.n) if some.n else rows
+
+
 def bandwidth(rows: Rows, loss: losses.Loss, scores: np.ndarray) -> float:
     """Half the width of a box kernel for the density of scores at the loss's kink."""
     values = scores if loss.task == "classification" else rows.y - scores
@@ -48,26 +55,48 @@ def minimise(
     rate: float,
     mean: np.ndarray,
     precision: np.ndarray,
-    start: np.ndarray | None = None,
 ) -> Optimum:
     """Minimise rate * summed loss + the Gaussian prior's quadratic, by Newton's method.
 
     A loss that may have kinks is averaged over a box around each score, and the box is narrowed
     in steps. The Hessian comes from the wider box that estimates a density best.
     """
-    theta = mean.copy() if start is None else start.copy()
+    theta = mean
+    if len(rows) > max(400 * len(theta), 4000):  # most steps can be taken on fewer rows
+        some = thinned(rows, max(100 * len(theta), len(rows) // 30))
+        start = minimise(some, loss, rate, mean, precision).theta if some is not rows else mean
+        with np.errstate(over="ignore"):
+            totals = [rows.weights @ loss(rows.scores(t), rows.y) for t in (start, mean)]
+        theta = start if totals[0] < totals[1] else mean
     if is_smooth(loss):
         return _newton(rows, loss, rate, mean, precision, theta, 0.0)
     width = np.inf
     for _ in range(30):  # the bandwidth shrinks with the residuals
         previous, width = width, bandwidth(rows, loss, rows.scores(theta))
-        theta, hessian = _newton(rows, loss, rate, mean, precision, theta, width)
+        theta = _newton(rows, loss, rate, mean, precision, theta, width).theta
         if 0.8 < width / previous < 1.25:
             break
     for share in (0.25, 0.05):
         theta = _newton(rows, loss, rate, mean, precision, theta, share * width).theta
     curvature = _curvature(loss, rows.scores(theta), rows.y, width)
     return Optimum(theta, weighted_gram(rows.X, rows.weights * curvature))
+
+
+def skew_shift(
+    rows: Rows, loss: losses.Loss, rate: float, theta: np.ndarray, root: np.ndarray
+) -> np.ndarray:
+    """From the mode towards the mean, in the whitened coordinates of N(theta, root @ root').
+
+    It is a Newton step on the loss averaged over that Gaussian. Rare levels make it matter.
+    """
+    pull = np.zeros(len(theta))
+    for start in range(0, len(rows), 2048):
+        block = rows.take(slice(start, start + 2048))
+        scores, across = block.scores(theta), block.X @ root
+        spread = np.sqrt(np.einsum("ij,ij->i", across, across))
+        low, middle, high = (loss.derivative(scores + k * spread, block.y) for k in (-1, 0, 1))
+        pull += (block.weights * ((low + high) / 2 - middle)) @ block.X
+    return np.clip(np.nan_to_num(-rate * pull @ root), -1, 1)
 
 
 def _curvature(loss: losses.Loss, scores: np.ndarray, y: np.ndarray, width: float) -> np.ndarray:

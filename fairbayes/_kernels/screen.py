@@ -168,7 +168,7 @@ def screen_prefix(screen: Screen, scratch: Scratch) -> int:
 def screen_energy(screen: Screen, prefix: int, scratch: Scratch) -> float:
     """The summed 0-1 loss. With a penalty it also fills ``scratch.positives``."""
     u, normals, m = scratch.local32, screen.normals, screen.normals.shape[0]
-    # Near a sign change every term is at most 1, so this bounds the float32 error with room to spare.
+    # Near a sign change every term is at most 1, so this amply bounds the float32 error.
     doubt = np.float32(4e-7 * (m + 4))
     for cell in range(len(screen.positives)):
         scratch.positives[cell] = screen.positives[cell]

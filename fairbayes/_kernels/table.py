@@ -154,7 +154,7 @@ def table_energy(table: Table, scratch: Scratch) -> float:
 
 @part
 def table_gradient(table: Table, width: float, scratch: Scratch) -> None:
-    """Put the summed loss's gradient in ``scratch.gradient``; a 0-1 step is blurred by ``width``."""
+    """Fill ``scratch.gradient`` for the summed loss. A 0-1 step is blurred by ``width``."""
     gradient, sums = scratch.gradient, scratch.pattern_slopes
     _score_patterns(table, scratch)
     for j in range(len(gradient)):

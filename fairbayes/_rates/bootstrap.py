@@ -76,7 +76,7 @@ class Study:
 def prepare(crew: Crew, prob: float, joint: bool, rng: np.random.Generator) -> Study:
     problem, target = crew.problem, crew.problem.target
     assert target is not None
-    rung = make_plan(crew, rng, 4).rungs[-1]
+    rung = make_plan(crew, rng, 4).rungs[-1].without_mixture()
     # A regression on opposite pairs of points finds each row's slope, whatever the loss.
     x = rng.standard_normal((50 + 3 * problem.size, problem.size))
     ahead, behind = (

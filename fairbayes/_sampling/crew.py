@@ -50,7 +50,7 @@ class Worker:
         draws: int = 1,
         kept: int = 1,
     ) -> tuple[np.ndarray, np.ndarray]:
-        """Move ``states`` in place. Returns the last ``kept`` rungs' draws, and the moves' tally."""
+        """Move ``states`` in place. Returns the last ``kept`` rungs' draws, and a tally."""
         out = np.empty((len(states), draws, kept, states.shape[2]))
         tally = np.zeros((len(ladder.rates), len(MENU), 4))
         density = self.problem.density

@@ -11,6 +11,7 @@ from fairbayes._sampling import start
 from fairbayes._sampling.annealing import Stage, anneal
 from fairbayes._sampling.crew import LANES, Crew
 from fairbayes._sampling.diagnostics import effective_size
+from fairbayes._sampling.mixture import MOST_DIMENSIONS
 from fairbayes._sampling.problem import Problem
 from fairbayes._sampling.rung import Rung, stack
 
@@ -77,8 +78,9 @@ def _add_guide(crew: Crew, last: Stage, starts: np.ndarray) -> None:
 def _polish(crew: Crew, rungs: list[Rung], states: np.ndarray, rng: np.random.Generator) -> Plan:
     """Run the ladder for longer and longer, retuning every rung from its own draws."""
     problem = crew.problem
-    wanted = 150 + 4 * problem.size
-    sweeps, spent, memory = 16, 0.0, 1.0
+    # Several rungs mean a rough posterior, whose ridges take more draws to find.
+    wanted = (150 + 4 * problem.size) * (2 if len(rungs) > 1 else 1)
+    sweeps, spent = 32, 0.0
     while True:
         thin = -(-sweeps // 256)
         out, tally = crew.advance(stack(rungs), states, rng, thin, sweeps // thin, len(rungs))
@@ -90,11 +92,16 @@ def _polish(crew: Crew, rungs: list[Rung], states: np.ndarray, rng: np.random.Ge
         for k, rung in enumerate(rungs):
             z = points[:, :, k].reshape(-1, problem.size)
             rung = rung.scored(tally[k]).refit(z, float(np.median(sizes[k])))
+            is_slow = np.median(sizes[k]) < len(states) * sweeps / 15
+            if problem.size <= MOST_DIMENSIONS and sweeps >= 256 and (is_slow or rung.mixture):
+                rung = rung.with_mixture(z, rng)
             rungs[k] = replace(rung, width=problem.blur_width(z))
         cost = sum(rung.cost for rung in rungs)
         least = float(np.quantile(sizes[-1], 0.1))
         memory = tally[..., WORK].sum() / least / cost
-        if least > wanted or spent > patience(problem) / 12:
+        # Once half of the sweeps give a fresh draw, more tuning costs more than it can save.
+        is_easy = least > 40 and least > len(states) * sweeps / 2.5
+        if least > wanted or is_easy or spent > patience(problem) / 12:
             return Plan(rungs, stack(rungs), states, memory, cost)
         wish = np.clip(1.3 * wanted / least, 1.5, 4) * tally[..., WORK].sum()
         sweeps = max(16, int(wish / cost / len(states)))

@@ -11,10 +11,9 @@ import numpy as np
 from fairbayes import losses
 from fairbayes._kernels.density import FLAT, POLAR, SPHERE, Density
 from fairbayes._kernels.gap import build_gap, no_gap
-from fairbayes._kernels.newton import Optimum, minimise
+from fairbayes._kernels.newton import Optimum, minimise, thinned
 from fairbayes._kernels.screen import build_screen, merge_rows, no_screen
 from fairbayes._kernels.table import build_table, no_table
-from fairbayes._rows import Rows
 from fairbayes._sampling.energy import RowEnergy, is_scale_free
 from fairbayes._sampling.target import Gaussian, General, Target
 
@@ -83,9 +82,7 @@ class Problem:
         """A smooth fit that lies near a scale-free loss's best direction."""
         assert self.target is not None
         rows, loss = self.target.rows, self.target.loss
-        stride = -(-len(rows) // max(4000, 700 * self.d))
-        some = rows.take(slice(None, None, stride))
-        some = Rows(np.ascontiguousarray(some.X), some.y, some.weights * rows.n / (some.n or 1))
+        some = replace(thinned(rows, max(4000, 700 * self.d)), offset=None)
         smooth: losses.Loss = losses.Squared()
         if isinstance(loss, losses.ZeroOne):
             costs = loss.false_positive_cost, loss.false_negative_cost

@@ -7,10 +7,12 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from fairbayes._kernels.moves import ACCEPTED, JUMP, MENU, TRIES, WORK, Ladder
+from fairbayes._kernels.moves import ACCEPTED, JUMP, MENU, MIXTURE, TRIES, WORK, Ladder
+from fairbayes._sampling.mixture import COMPONENTS, Mixture, fit_mixture
 from fairbayes._sampling.problem import Problem
 
 _KICKS = MENU[:, 2]
+_MIXED = MENU[:, 0] == MIXTURE
 _EXPLORING = 0.2  # the share of time spread over every move, which also frees a stuck chain
 
 
@@ -23,6 +25,7 @@ class Rung:
     root: np.ndarray
     width: float
     tally: np.ndarray
+    mixture: Mixture | None = None  # in the chart's coordinates
 
     @classmethod
     def first(
@@ -30,7 +33,7 @@ class Rung:
     ) -> Rung:
         """A rung whose tally holds one imagined try of each move that the problem allows."""
         tally = np.zeros((len(MENU), 4))
-        tally[:, TRIES] = problem.has_gradient | (_KICKS == 0)
+        tally[:, TRIES] = (problem.has_gradient | (_KICKS == 0)) & ~_MIXED
         tally[:, WORK] = tally[:, TRIES] * problem.cost * (1 + 1.6 * _KICKS)
         tally[:, JUMP] = 1e-3 * tally[:, WORK] / problem.cost
         return cls(rate, mean, root, problem.blur_width(z), tally)
@@ -56,6 +59,16 @@ class Rung:
         shift *= max(0, 1 - size * m / effective / (shift @ shift + 1e-300))
         root = self.root @ np.linalg.cholesky(size * np.eye(m) + trust * excess)
         return replace(self, mean=self.mean + self.root @ shift, root=root)
+
+    def with_mixture(self, z: np.ndarray, rng: np.random.Generator) -> Rung:
+        tally = self.tally.copy()
+        if self.mixture is None:  # it starts as the equal of the most used move
+            tally[_MIXED] = tally[np.argmax(self.probabilities)]
+        mixture = fit_mixture(self.whiten(z), rng).mapped(self.root, self.mean)
+        return replace(self, tally=tally, mixture=mixture)
+
+    def without_mixture(self) -> Rung:
+        return replace(self, tally=self.tally * ~_MIXED[:, None], mixture=None)
 
     def scored(self, tally: np.ndarray) -> Rung:
         """The rung with new evidence on its moves. A move's past fades as it is tried again."""
@@ -88,11 +101,26 @@ class Rung:
 def stack(rungs: Sequence[Rung]) -> Ladder:
     cumulative = np.cumsum([rung.probabilities for rung in rungs], axis=1)
     roots = np.array([rung.root for rung in rungs])
+    inverses = np.linalg.inv(roots)
+    m = roots.shape[1] * any(rung.mixture is not None for rung in rungs)
+    shape = (len(rungs), COMPONENTS)
+    shares, quadratics = np.ones(shape), np.zeros((len(rungs), m + 1, m + 1, COMPONENTS))
+    centres, spreads = np.zeros((*shape, m)), np.zeros((*shape, m, m))
+    for k, rung in enumerate(rungs):
+        if rung.mixture is not None:
+            white = rung.mixture.mapped(inverses[k], -inverses[k] @ rung.mean)
+            shares[k], centres[k], spreads[k] = white
+            quadratics[k] = white.quadratics()
+    shares = np.cumsum(shares, axis=1)
     return Ladder(
         np.array([rung.rate for rung in rungs], np.float64),
         np.array([rung.mean for rung in rungs]),
         roots,
-        np.linalg.inv(roots),
+        inverses,
         np.array([rung.width for rung in rungs], np.float64),
         cumulative / cumulative[:, -1:],
+        shares / shares[:, -1:],
+        centres,
+        spreads,
+        quadratics,
     )

@@ -7,7 +7,7 @@ from scipy.optimize import minimize
 from scipy.special import gammaln, logsumexp
 
 from fairbayes._kernels.density import FLAT, SPHERE
-from fairbayes._kernels.newton import minimise
+from fairbayes._kernels.newton import is_smooth, minimise, skew_shift
 from fairbayes._sampling.crew import Crew
 from fairbayes._sampling.problem import Problem
 from fairbayes._sampling.rung import Rung
@@ -66,7 +66,10 @@ def _laplace(crew: Crew, prior: Gaussian, rng: np.random.Generator) -> tuple[Run
     theta, hessian = minimise(target.rows, target.loss, problem.rate, prior.mean, prior.precision)
     lift = problem.density.lift[:, 1:]
     root = _inverse_root(lift.T @ (problem.rate * hessian + prior.precision) @ lift)
-    return _around(crew, problem.rate, problem.to_chart(theta[None])[0], root, rng, 16)
+    mean = problem.to_chart(theta[None])[0]
+    if is_smooth(target.loss) and len(target.rows) < 10_000 * problem.size:
+        mean += root @ skew_shift(target.rows, target.loss, problem.rate, theta, lift @ root)
+    return _around(crew, problem.rate, mean, root, rng, 16)
 
 
 def _inverse_root(precision: np.ndarray) -> np.ndarray:

@@ -220,12 +220,8 @@ class Model(Displayed):
         result = run(self._target(), random_seed=seed, **options)
         aside = None
         if self._training.aside is not None:
-            # Nothing about this fit, not even its rate, may depend on the rows that certify.
-            rows = self._training.aside
-            rate = self._rate_for(rows, self._recipe.loss)
-            target = replace(self._target(), rows=rows, learning_rate=rate)
             other_seed = int(np.random.SeedSequence([seed, 1]).generate_state(1)[0])
-            aside = run(target, random_seed=other_seed, **options).theta
+            aside = run(self._aside_target(), random_seed=other_seed, **options).theta
         libraries = {name: version(name) for name in ("pymc", "arviz", "numpy", "numba")}
         sample = Sample(
             theta=result.theta,
@@ -303,6 +299,16 @@ class Model(Displayed):
 
         recipe = self._recipe
         return Target(self._training.rows, recipe.loss, recipe.learning_rate, recipe.penalty)
+
+    def _aside_target(self) -> Target:
+        """The fit that builds sets. Of the rows that certify, it may use only their number.
+
+        Its rate is raised to make it as narrow as the posterior that the sets are meant for.
+        """
+        rows, aside, loss = self._training.rows, self._training.aside, self._recipe.loss
+        assert aside is not None
+        rate = self._rate_for(rows if loss.scale_free else aside, loss)
+        return replace(self._target(), rows=aside, learning_rate=rate * rows.n / aside.n)
 
     def _describe(self) -> Description:
         return describe_model(self._recipe)

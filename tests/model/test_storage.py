@@ -3,6 +3,7 @@
 import json
 import subprocess
 import sys
+from pathlib import Path
 
 import arviz as az
 import cvxpy as cp
@@ -231,3 +232,28 @@ def test_every_kind_of_term_survives_in_a_weighted_poisson_model(tmp_path):
     loaded = reloaded(fit, tmp_path, data)
     np.testing.assert_array_equal(loaded.predict(new), fit.predict(new))
     pd.testing.assert_frame_equal(loaded.audit(new).summary(), fit.audit(new).summary())
+
+
+# Written by release 0.1.0, the classifier under PyMC 5 and the regression under PyMC 6. Every later
+# release must read them as they are: never write them again.
+VERSION_1 = Path(__file__).parent / "version_1"
+
+
+def test_version_1_files_from_both_stacks_still_give_their_results():
+    train, expected = (pd.read_csv(VERSION_1 / name) for name in ("train.csv", "expected.csv"))
+    classifier, regression = (
+        fb.load(VERSION_1 / name, train) for name in ("classifier.nc", "regression.nc")
+    )
+    np.testing.assert_array_equal(classifier.vote_share(train[:12]), expected["vote_share"])
+    np.testing.assert_allclose(regression.predict(train[:12]), expected["claims"], rtol=1e-10)
+    assert classifier.convex_set.contains(draws_of(classifier)).all()
+    # The gap stored in the file comes back only if the rows are split as they were then.
+    rates = classifier.audit(rule="randomized").rate("selection_rate")["estimate"]
+    assert np.ptp(rates) == pytest.approx(classifier.achieved["randomized"][0])
+    assert fb.load(VERSION_1 / "regression.nc").audit(train[::-1]).training
+    for name in ("classifier.nc", "regression.nc"):
+        assert az.from_netcdf(VERSION_1 / name)["posterior"]["theta"].dims == (
+            "chain",
+            "draw",
+            "coef",
+        )

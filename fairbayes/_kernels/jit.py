@@ -63,24 +63,29 @@ def _power_of_two(context: Any, exponent: Any) -> Any:
 
 
 def _polynomial(coefficients: list[float]) -> Any:
-    """A compiled polynomial, lowest power first, as straight-line code that vectorises."""
+    """A compiled polynomial, lowest power first, as straight-line code that vectorises.
+
+    Estrin's scheme pairs the terms, so that few operations wait on each other.
+    """
 
     @intrinsic
     def evaluate(context: Any, x: Any) -> Any:
         def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-            double = ir.DoubleType()
-            total = double(coefficients[-1])
-            for coefficient in coefficients[-2::-1]:
-                product = builder.fmul(total, arguments[0], flags=("contract",))
-                total = builder.fadd(product, double(coefficient), flags=("contract",))
-            return total
+            power, terms = arguments[0], [ir.DoubleType()(value) for value in coefficients]
+            while len(terms) > 1:
+                products = [builder.fmul(term, power, flags=("contract",)) for term in terms[1::2]]
+                pairs = zip(terms[::2], products, strict=False)
+                odd = terms[-1:] * (len(terms) % 2)
+                terms = [builder.fadd(a, b, flags=("contract",)) for a, b in pairs] + odd
+                power = builder.fmul(power, power)
+            return terms[0]
 
         return types.float64(types.float64), generate
 
     return evaluate
 
 
-_exp_series = _polynomial([1 / math.factorial(k) for k in range(13)])
+_exp_series = _polynomial([1 / math.factorial(k) for k in range(12)])
 _atanh_series = _polynomial([1 / (2 * k + 1) for k in range(15)])
 
 

@@ -35,6 +35,7 @@ class Table(NamedTuple):
     source: np.ndarray  # each row's place in the design
     y: np.ndarray
     weights: np.ndarray  # frequency times cost
+    levels: np.ndarray  # for a logistic block whose rows are alike, weight * (1 - 2y); else 0
     counts: np.ndarray  # frequency; with `cells`, empty unless there is a penalty
     cells: np.ndarray
     cost: float  # rough nanoseconds a pass. Modelled, since a timing would break seeding.
@@ -45,7 +46,7 @@ def no_table() -> Table:
     return Table(
         *(ZERO_ONE, 0.0, 0.0, np.zeros(0, np.int64), np.zeros((0, 0)), floats, indices),
         *(np.zeros(1, np.uint32), indices, floats, np.zeros(0, np.int32)),
-        *(floats, floats, floats, indices, 0.0),
+        *(floats, floats, floats, floats, indices, 0.0),
     )
 
 
@@ -58,8 +59,14 @@ def build_table(rows: Rows, loss: losses.Loss, by_cell: bool) -> Table:
     counts = np.bincount(merged, rows.weights)
     kind, shape, factor = _describe(loss, rows.y[first])
     weights = counts * factor
-    # Rows go in order of weight, so that most blocks have a single one.
-    order = np.argsort(weights, kind="stable")[np.count_nonzero(weights == 0) :]
+    order = np.flatnonzero(weights)
+    levels = np.zeros(-(-len(order) // BLOCK))
+    if kind == LOGISTIC:  # sorted, the rows of most blocks share their label and weight
+        signed = (weights * (1 - 2 * rows.y[first]))[order]
+        ranks = np.argsort(signed, kind="stable")
+        order, signed = order[ranks], signed[ranks]
+        lasts = signed[np.minimum(np.arange(1, len(levels) + 1) * BLOCK, len(order)) - 1]
+        levels = np.where(signed[::BLOCK] == lasts, lasts, 0.0)
     first, counts, weights = first[order], counts[order], weights[order]
 
     paired, usual, pattern, departures = _patterns(X)
@@ -87,6 +94,7 @@ def build_table(rows: Rows, loss: losses.Loss, by_cell: bool) -> Table:
         first,
         y,
         weights,
+        levels,
         counts if by_cell else np.zeros(0),
         np.zeros(0, np.uint32) if cells is None else cells[first].astype(np.uint32),
         60.0 + per_row * len(first) + 1.5 * len(owners) + 3.0 * len(departures),
@@ -106,7 +114,10 @@ def _patterns(X: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.nda
         paired, first, pattern = paired[:0], first[:1], np.zeros_like(pattern)
     usual = np.zeros(X.shape[1])
     usual[paired] = middle[paired]
-    return paired, usual, pattern, X[np.ix_(first, paired)] - usual[paired]
+    departures = X[np.ix_(first, paired)] - usual[paired]
+    # In order of length, the loop over a pattern's entries is a branch that can be predicted.
+    order = np.argsort(np.count_nonzero(departures, axis=1), kind="stable")
+    return paired, usual, np.argsort(order)[pattern], departures[order]
 
 
 def _describe(loss: losses.Loss, y: np.ndarray) -> tuple[int, float, np.ndarray | float]:
@@ -142,9 +153,12 @@ def table_energy(table: Table, scratch: Scratch) -> float:
         stop = min(start + BLOCK, len(table.y))
         scores = scratch.scores[: stop - start]
         _score_rows(table, scratch, start, scores)
-        total += _sum_losses(
-            table.kind, table.shape, scores, table.y[start:stop], table.weights[start:stop]
-        )
+        level = table.levels[start // BLOCK]
+        if level != 0.0:
+            total += _sum_alike(scores, level)
+        else:
+            y, weights = table.y[start:stop], table.weights[start:stop]
+            total += _sum_losses(table.kind, table.shape, scores, y, weights)
         cells, counts = table.cells[start:stop], table.counts[start:stop]
         for i in range(len(cells)):
             scratch.positives[cells[i]] += counts[i] * (scores[i] > 0.0)
@@ -236,11 +250,14 @@ def _score_rows(table: Table, scratch: Scratch, start: int, out: np.ndarray) -> 
 
 
 @part
-def _all_equal(values: np.ndarray) -> bool:
-    first, differ = values[0], False
-    for i in range(len(values)):
-        differ |= values[i] != first
-    return not differ
+def _sum_alike(scores: np.ndarray, level: float) -> float:
+    """The logistic loss of rows with one label and one weight, for a single logarithm."""
+    sign, total, product = np.sign(level), 0.0, 1.0
+    for i in range(len(scores)):
+        against = sign * scores[i]
+        total += against if against > 0.0 else 0.0
+        product *= 1.0 + exp(-abs(against))  # at most 2 ** BLOCK, which is finite
+    return abs(level) * (total + np.log(product))
 
 
 @part
@@ -249,13 +266,6 @@ def _sum_losses(kind: int, shape: float, s: np.ndarray, y: np.ndarray, w: np.nda
     if kind == ZERO_ONE:
         for i in range(len(s)):
             total += w[i] * (1.0 - y[i] if s[i] > 0.0 else y[i])
-    elif kind == LOGISTIC and _all_equal(w):
-        product = 1.0  # of at most BLOCK factors in (1, 2], so one logarithm serves them all
-        for i in range(len(s)):
-            against = (1.0 - 2.0 * y[i]) * s[i]
-            total += against if against > 0.0 else 0.0
-            product *= 1.0 + exp(-abs(against))
-        total = w[0] * (total + np.log(product))
     elif kind == LOGISTIC:
         for i in range(len(s)):
             against = (1.0 - 2.0 * y[i]) * s[i]

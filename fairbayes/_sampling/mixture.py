@@ -23,7 +23,7 @@ class Mixture(NamedTuple):
         return Mixture(self.weights, self.means @ matrix.T + shift, matrix @ self.roots)
 
     def quadratics(self) -> np.ndarray:
-        """Q with ln(weight * density of component k) = v' Q[:, :, k] v + constant, for v = (1, x)."""
+        """Q with ln(weight * density of part k) = v' Q[:, :, k] v + constant, for v = (1, x)."""
         inverses = np.linalg.inv(self.roots)
         whiten = np.concatenate([-inverses @ self.means[..., None], inverses], axis=2)
         forms = -0.5 * whiten.transpose(0, 2, 1) @ whiten

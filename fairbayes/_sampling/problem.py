@@ -107,7 +107,9 @@ class Problem:
         assert self.target is not None
         other, density, ratios = copy(self), self.density, weights / self.target.rows.weights
         table, screen = density.table, density.screen
-        table = table._replace(weights=table.weights * ratios[table.source])
+        table = table._replace(
+            weights=table.weights * ratios[table.source], levels=0 * table.levels
+        )
         if screen.cost:
             changes = screen.changes * ratios[screen.source]
             # A row is wrong at the centre exactly when flipping it would lower the errors.

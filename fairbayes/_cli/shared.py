@@ -12,7 +12,7 @@ from typing import Any
 import pandas as pd
 
 from fairbayes import _notions, _report
-from fairbayes._cli.messages import tell
+from fairbayes._cli.messages import in_options, tell
 from fairbayes._cli.parser import NOTIONS
 from fairbayes._report.files import check_destination
 from fairbayes._report.terminal import as_summary
@@ -83,5 +83,9 @@ def deliver(content: _report.Content, options: Namespace) -> int:
     if options.report:
         _report.write_report(content, options.report)
         tell(f"wrote {options.report}")
-    sys.stdout.write(_report.as_json(content) if options.json else as_summary(content) + "\n")
+    if options.json:
+        sys.stdout.write(_report.as_json(content))
+    else:
+        verdict = {**content["verdict"], "reason": in_options(content["verdict"]["reason"])}
+        print(as_summary({**content, "verdict": verdict}))
     return _STATUS[content["verdict"]["outcome"]] if options.check else 0

@@ -39,7 +39,8 @@ def read_delimited(content: bytes, name: str, encoding: str | None) -> Grid:
     else:
         separator = _find_separator(text)
     # Spaces after a closing quote are stray, but the strict parser would refuse them.
-    text = re.sub(rf'" +(?=[{re.escape(separator)}\r\n]|$)', '"', text)
+    if '" ' in text:
+        text = re.sub(rf'((?:^|[{re.escape(separator)}\r\n]) *"(?:[^"]++|"")*+") *', r"\1", text)
     return find_table(_records(text, separator, name), name, separator)
 
 

@@ -181,6 +181,10 @@ def test_codes_and_levels_stay_text(cells):
     assert column(*cells) == list(cells)
 
 
+def test_spaces_inside_a_quoted_cell_are_kept():
+    assert read('x,g\n1,"a"" ,b" \n2,c')["g"].tolist() == ['a" ,b', "c"]
+
+
 def test_a_stray_cell_is_kept_for_the_message_that_names_it():
     assert column("1,5", "2,5", "about 3") == ["1.5", "2.5", "about 3"]
     assert column("05", "1,5") == [5, 1.5]

@@ -106,6 +106,10 @@ class ConvexSet:
         faces = "" if self.faces is None else f", {len(self.faces[1])} faces"
         return f"<ConvexSet: {self._description}{faces}>"
 
+    @property
+    def _restricts(self) -> bool:
+        return bool(len(self._flat()[1]) or self._curved)
+
     def _flat(self) -> tuple[np.ndarray, np.ndarray]:
         assert self._faces is not None
         return self._faces

@@ -34,7 +34,7 @@ class Candidates:
         anchors = self.anchors
         shortfalls = outcome.shortfalls[:, :-2]
         worst = np.where(usable, shortfalls.max(axis=0), np.inf)
-        if self.scale_free and not anchors.fixed.description:
+        if self.scale_free and not anchors.fixed._restricts:
             lengths = np.linalg.norm(theta, axis=1, keepdims=True)
             theta = theta * np.linalg.norm(anchors.centre) / np.where(lengths > 0, lengths, 1)
         if worst.min() < self._shortfalls.max():
@@ -95,7 +95,7 @@ class Candidates:
         by_gap = need.notion.min_ratio is None
         best = need.gap + missed if by_gap else need.ratio - missed
         word, option = ("gap", "max_gap") if by_gap else ("ratio", "min_ratio")
-        others = len({need.notion for need in self.needs}) > 1 or self.anchors.fixed.description
+        others = len({need.notion for need in self.needs}) > 1 or self.anchors.fixed._restricts
         return UnreachableToleranceError(
             f"No set was found that keeps {need.notion!r}"
             f"{' together with the other constraints' if others else ''}. The best {word} in "

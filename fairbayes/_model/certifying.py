@@ -5,7 +5,8 @@ from __future__ import annotations
 from typing import TYPE_CHECKING, Any
 
 from fairbayes._model.offered import offer
-from fairbayes.errors import CertificateError
+from fairbayes._notions import Notion, Penalty
+from fairbayes.errors import CertificateError, ParameterError
 
 if TYPE_CHECKING:
     from fairbayes._certify import Certificate
@@ -16,6 +17,8 @@ def certify_fit(fit: Fit, data: Any, notion: Any, options: dict[str, Any]) -> Ce
     from fairbayes._certify import Subject, certify
 
     recipe, sample, projection, training = fit._recipe, fit._sample, fit._projection, fit._training
+    if isinstance(data, Notion | Penalty):
+        raise ParameterError(f"The first argument is held-out data. Pass notion={data!r}.")
     held_out = None
     if data is not None:
         offered = offer(data, recipe, training)

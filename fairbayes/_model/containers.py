@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from fairbayes._display import printable
 from fairbayes._model.state import Projection, Recipe, Sample
 
 if TYPE_CHECKING:
@@ -24,7 +25,7 @@ def _dataset(arrays: dict[str, np.ndarray], names: list[str], attrs: dict[str, A
     shape = max((array.shape for array in arrays.values()), key=len)
     coords: dict[str, Any] = {"chain": np.arange(shape[0]), "draw": np.arange(shape[1])}
     if len(shape) == 3:
-        coords["coef"] = names
+        coords["coef"] = [printable(name) for name in names]
     dims = ("chain", "draw", "coef")
     variables = {name: (dims[: a.ndim], _read_only(a)) for name, a in arrays.items()}
     return xr.Dataset(variables, coords=coords, attrs=attrs)

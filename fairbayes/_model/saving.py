@@ -57,7 +57,7 @@ def save_fit(path: Any, recipe: Recipe, sample: Sample, projection: Projection |
     stored["projection"] = None
     if projection is not None:
         stored["projection"], faces = _write_projection(projection)
-        groups["convex_sets"] = xr.Dataset(faces, coords={"coef": recipe.schema.design.names})
+        groups["convex_sets"] = xr.Dataset(faces, coords={"coef": groups["posterior"]["coef"]})
     arrays = {
         f"{group}/{name}": values.to_numpy()
         for group, dataset in groups.items()

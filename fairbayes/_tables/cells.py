@@ -126,14 +126,17 @@ def spelling_key(value: Any) -> str:
     return read_spelling.spelling_key(text_of(value))
 
 
-def distinct_values(series: pd.Series, name: str) -> tuple[np.ndarray, list[Any]]:
+def distinct_values(
+    series: pd.Series, name: str, *, merge: bool = True
+) -> tuple[np.ndarray, list[Any]]:
     """Each row's index into the distinct values, none missing, with spelling variants merged.
 
     A categorical column is taken at its word, which is how a user keeps "a" and "A" apart.
+    Values that will be matched to known ones need no merging: ``positions`` does it.
     """
     codes, values = factorize(series, name)
     refuse_missing(series, codes < 0, name)
-    if series.dtype.kind in "biuf":
+    if not merge or series.dtype.kind in "biuf":
         return codes, values
     key = text_of if isinstance(series.dtype, pd.CategoricalDtype) else spelling_key
     variants = defaultdict(list)
@@ -167,7 +170,9 @@ def positions(values: Sequence[Any], known: Sequence[str]) -> np.ndarray:
         for i, text in enumerate(known):
             loose[key(text)] = -1 if key(text) in loose else i
         for i in np.flatnonzero(found < 0).tolist():
-            found[i] = loose.get(key(values[i]), -1)
+            # The text "1.10" is a code, and not the number 1.1.
+            if key is spelling_key or not isinstance(values[i], str):
+                found[i] = loose.get(key(values[i]), -1)
     return found
 
 

@@ -144,7 +144,7 @@ class Labels:
     def encode(self, values: Any, name: str) -> np.ndarray:
         """1.0 for the positive label and 0.0 for the negative one."""
         series = as_series(values, name)
-        codes, distinct = distinct_values(series, name)
+        codes, distinct = distinct_values(series, name, merge=False)
         negative = self.negative
         if negative is None:
             negative = next((value for value in distinct if not _same(value, self.positive)), "")
@@ -168,6 +168,10 @@ class Labels:
 
 def find_labels(values: Any, positive: Any, name: str, *, require_both: bool = True) -> Labels:
     """The two labels of a column. ``positive`` may be None only for booleans and 0/1."""
+    if np.ndim(positive):
+        raise DataError(
+            f"positive is {positive!r}. Pass one label; recode the column if it has more."
+        )
     distinct = sorted(distinct_values(as_series(values, name), name)[1], key=text_of)
     if not distinct:
         raise DataError(f"{name} has no rows.")
@@ -236,7 +240,7 @@ def as_groups(values: Any, name: str, *, known: Sequence[str] | None = None) -> 
     codes: Any = 0
     keys: list[tuple[str, ...]] = [()]
     for label, series in _group_columns(values, name):
-        part, distinct = distinct_values(series, label)
+        part, distinct = distinct_values(series, label, merge=known is None)
         _refuse_many_groups(len(distinct), label)
         texts = [text_of(value) for value in distinct]
         if keys == [()]:

@@ -97,7 +97,7 @@ class Factor:
 
     def _codes(self, table: Table) -> np.ndarray:
         series = evaluate(self.tree, table)
-        codes, distinct = distinct_values(series, _subject(self.name, self.tree))
+        codes, distinct = distinct_values(series, _subject(self.name, self.tree), merge=False)
         levels = self.state["levels"]
         found = positions(distinct, [*levels, *self.state["pooled"]])
         if (found < 0).any():
@@ -200,8 +200,8 @@ def _kind_of(series: pd.Series, name: str) -> str:
             "Correct them, or leave them empty to mark them as missing"
         )
     else:
-        cause = f"holds numbers as text ({listed(distinct, 3)}). Convert it with pd.to_numeric"
-    raise DataError(f"Column {name!r} {cause}; if these are categories, write C(`{name}`).")
+        cause = f"holds numbers as text ({listed(distinct, 3)}). For numbers, write I(`{name}` * 1)"
+    raise DataError(f"Column {name!r} {cause}; for categories, write C(`{name}`).")
 
 
 def _learn_levels(

@@ -58,7 +58,7 @@ def find_column(name: str, columns: Collection[str]) -> str | None:
 
 
 def missing_column(name: str, columns: Collection[str], role: str) -> DataError:
-    close = [column for column in columns if re.split(r"[^\w.]", column)[0] == name][:1]
+    close = [column for column in columns if name in re.split(r"[^\w.]", column)][:1]
     if close and role == "the formula":
         hint = f"Write a name with spaces or symbols between backticks: `{close[0]}`."
     elif close := difflib.get_close_matches(name, list(columns), n=1, cutoff=0.75):
@@ -68,10 +68,15 @@ def missing_column(name: str, columns: Collection[str], role: str) -> DataError:
     return DataError(f"The table has no column {name!r}, which {role} needs. {hint}")
 
 
-def parse_formula(formula: Any, columns: Sequence[str], reserved: Collection[str]) -> ParsedFormula:
+def check_formula(formula: Any) -> None:
+    """Refuse what is plainly no formula, before any table is read."""
+    if not isinstance(formula, str) or not formula.partition("~")[2].strip():
+        shown = repr(formula) if isinstance(formula, str) else f"a {type(formula).__name__}"
+        raise DataError(f'The formula is {shown}. Write it as "outcome ~ x1 + x2".')
+
+
+def parse_formula(formula: str, columns: Sequence[str], reserved: Collection[str]) -> ParsedFormula:
     """Parse ``formula``. A dot stands for every column but the outcome's and the ``reserved``."""
-    if not isinstance(formula, str) or "~" not in formula:
-        raise DataError(f'The formula is {formula!r}. Write it as "outcome ~ x1 + x2".')
     names = _Names(columns)
     left, _, right = _TOKEN.sub(names.substitute, formula).partition("~")
     try:
@@ -92,7 +97,7 @@ def parse_formula(formula: Any, columns: Sequence[str], reserved: Collection[str
     if not terms:
         raise DataError(f"The formula {formula!r} has no terms. Name a predictor after the ~.")
     for factor in factors:
-        if factor.tree == outcome.tree or factor.tree == {"column": outcome.name}:
+        if factor.tree == outcome.tree:
             raise DataError(f"The outcome {outcome.name!r} is also a predictor. Remove it there.")
     place = {text: i for i, text in enumerate(texts)}
     return ParsedFormula(outcome, factors, tuple(tuple(place[t] for t in term) for term in terms))

@@ -49,7 +49,8 @@ def select(frame: pd.DataFrame, roles: Mapping[str, str], missing: str | None) -
     names = column_names(frame)
     table = {}
     for name, role in roles.items():
-        found = find_column(name, set(names))
+        # A column that the model knows by its own name never stands in for a lookalike.
+        found = name if name in names else find_column(name, set(names) - set(roles))
         if found is None:
             raise missing_column(name, names, role)
         if names.count(found) > 1:
@@ -155,6 +156,11 @@ class Schema:
         table = selection.table
         if self.labels is None:
             y = numbers_of(self.outcome.tree, table, self.outcome.name).copy()
+            if (too_large := np.abs(y) > 1e150).any():
+                raise DataError(
+                    f"{self.outcome_subject} is too large to compute with in "
+                    f"{first_row(evaluate(self.outcome.tree, table), too_large)}. Correct it, or rescale it."
+                )
         else:
             y = self.labels.encode(evaluate(self.outcome.tree, table), self.outcome_subject)
         groups = read_groups(table, self.sensitive, self.group_names) if self.sensitive else None

@@ -16,7 +16,7 @@ from fairbayes._tables.columns import check_aligned, find_labels
 from fairbayes._tables.design import fit_design
 from fairbayes._tables.expressions import columns_in, evaluate
 from fairbayes._tables.factors import Factor
-from fairbayes._tables.formula import find_column, missing_column, parse_formula
+from fairbayes._tables.formula import check_formula, find_column, missing_column, parse_formula
 from fairbayes._tables.read import read_table
 from fairbayes._tables.redundancy import warn_of_redundant_columns
 from fairbayes._tables.schema import (
@@ -79,6 +79,7 @@ def read_training(
 ) -> tuple[Schema, Training]:
     """Check the table, freeze the formula on it (or on the part set aside), and build the rows."""
     _checks.choice("missing", missing, ("raise", "drop"))
+    check_formula(formula)
     frame = read_table(data)
     if not len(frame):
         raise DataError("The table has no rows. Check the file, or the filter that made it.")

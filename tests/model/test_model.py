@@ -120,6 +120,8 @@ REGRESSION = dict(formula="size ~ x", positive=None, loss="poisson")
         (dict(weights=DATA["size"][::-1]), DataError, "different indexes"),
         (dict(sensitive="y"), DataError, "both the outcome and sensitive"),
         (dict(sensitive=DATA.group), ParameterError, "column's name"),
+        (dict(positive=["yes"]), DataError, "one label"),
+        (dict(REGRESSION, data=cell("size", 1e200)), DataError, "too large.*row 17"),
         (dict(positive="oui"), DataError, "'oui'"),
         (dict(learning_rate=0), ParameterError, "learning_rate"),
         (dict(learning_rate=-1.0), ParameterError, "learning_rate"),

@@ -185,6 +185,7 @@ def test_comparisons_with_text():
         ("nope ~ x", "no column 'nope'"),
         ("x + z", "outcome ~"),
         ("~ x", "one outcome"),
+        ("y ~ ", "outcome ~"),
         ("y + x ~ z", "one outcome"),
         ("y ~ (x + z", "cannot be read"),
         ("y ~ x | z", "cannot be read"),
@@ -233,6 +234,7 @@ def test_numbers_as_text_are_ambiguous_until_the_user_decides():
     data = DATA.assign(code=np.tile(["01", "02", "10"], 100))
     with pytest.raises(DataError, match="numbers as text"):
         build("y ~ code", data)
+    assert build("y ~ I(`code` * 1)", data, standardize=False)[1].iloc[:3, 1].tolist() == [1, 2, 10]
     assert list(build("y ~ C(code)", data)[1])[1:] == ["C(code)[T.02]", "C(code)[T.10]"]
 
 
@@ -249,6 +251,16 @@ def test_spelling_variants_merge_unless_the_column_is_categorical():
     with pytest.warns(DataWarning, match="several ways"):
         pd.testing.assert_frame_equal(build("y ~ job", messy)[1], build("y ~ job")[1])
     assert build("y ~ job", messy.astype({"job": "category"}))[1].shape[1] == 6
+
+
+def test_lookalikes_that_the_model_keeps_apart_are_never_confused():
+    data = DATA.assign(X=DATA.z, job=np.tile(["a", "A", "1.1"], 100))
+    schema, X = build("y ~ x + X + job", data.astype({"job": "category"}))
+    np.testing.assert_array_equal(schema.features(data)[0], X)
+    with pytest.raises(DataError, match="no column 'X'"):
+        schema.features(data.drop(columns="X"))
+    with pytest.raises(DataError, match=r"does not know: '1\.10'"):
+        schema.features(data.assign(job="1.10"))
 
 
 def test_a_categorical_column_keeps_its_order_and_loses_unused_levels():

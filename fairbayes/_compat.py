@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
+from functools import cache
 from importlib.metadata import version
 from typing import TYPE_CHECKING, Any
 
@@ -10,6 +11,7 @@ if TYPE_CHECKING:
     import xarray as xr
 
 
+@cache
 def _uses_data_tree() -> bool:
     return not version("arviz").startswith("0.")
 

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import logging
 from dataclasses import replace
 from typing import Any, ClassVar
 
@@ -20,8 +19,6 @@ from fairbayes._sampling.crew import Crew, Worker
 from fairbayes._sampling.pilot import make_plan
 from fairbayes._sampling.problem import Problem
 from fairbayes._sampling.target import Target
-
-_log = logging.getLogger("pymc")
 
 
 def problem_of(model: Any, layout: Layout) -> Problem:
@@ -64,7 +61,6 @@ class GibbsLossStep(_compat.ChainHooks, BlockedStep):
         fixed = None if sweeps is None else _checks.count("sweeps", sweeps)
         self.layout = Layout(model, model.initial_point(0))
         self.problem = problem_of(model, self.layout)
-        _log.info("Tuning the sampler for the Gibbs loss...")
         # PyMC gives a step no seed until its chain begins. The pilot only tunes, so one will do.
         with Crew(self.problem, count_cores(None)) as crew:
             self.plan = make_plan(crew, np.random.default_rng(0), chains=8)

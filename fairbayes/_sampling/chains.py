@@ -7,7 +7,7 @@ import warnings
 from copy import deepcopy
 from dataclasses import dataclass
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -36,14 +36,19 @@ class _Leg:
     draws: int
 
 
-def _run_leg(ladder: Ladder, worker: Worker, leg: _Leg) -> tuple[np.ndarray, np.ndarray]:
-    """The draws, which are fewer if the worker was stopped, and the states that they end in."""
+class _Arrival(NamedTuple):
+    draws: np.ndarray  # fewer than were asked for, if the worker was stopped
+    states: np.ndarray
+    rows_screened: float
+
+
+def _run_leg(ladder: Ladder, worker: Worker, leg: _Leg) -> _Arrival:
     states = leg.states[None].copy()
     out = worker.advance(ladder, states, leg.rng, leg.sweeps, leg.tune + leg.draws)[0]
-    return out[0, leg.tune : worker.done, 0], states[0]
+    return _Arrival(out[0, leg.tune : worker.done, 0], states[0], worker.scratch.work[1])
 
 
-def _run_leg_remotely(shared: tuple[Problem, Ladder], leg: _Leg) -> tuple[np.ndarray, np.ndarray]:
+def _run_leg_remotely(shared: tuple[Problem, Ladder], leg: _Leg) -> _Arrival:
     # The copy lets a task that is run again start from the same random state.
     with one_blas_thread():
         return _run_leg(shared[1], Worker(shared[0]), deepcopy(leg))
@@ -89,10 +94,11 @@ def sample(
     if run.interrupted or not converged:
         warnings.warn(run.complaint(), ConvergenceWarning, stacklevel=3)
     attrs = {
-        "sampler": "parallel tempering" if len(plan.ladder.rates) > 1 else "preconditioned HMC",
+        "sampler": "parallel tempering" if len(plan.rungs) > 1 else "preconditioned Metropolis-HMC",
         "rungs": len(plan.ladder.rates),
         "sweeps": run.sweeps,
         "tuning_steps": tune,
+        "rows_screened": float(run.rows_screened),
         "r_hat": r_hat,
         "ess_bulk": ess,
         "converged": int(converged),
@@ -117,7 +123,7 @@ class _Run:
         self.problem = crew.problem
         self.remote = None if executor is None else Remote(executor, (self.problem, plan.ladder))
         self.states = list(plan.starts[:chains])
-        self.interrupted, self.extensions = False, 0
+        self.interrupted, self.extensions, self.rows_screened = False, 0, 0.0
 
     def begin(self, sweeps: int, tune: int, draws: int) -> None:
         self.sweeps = sweeps
@@ -126,7 +132,7 @@ class _Run:
         except KeyboardInterrupt:
             # As PyMC does, keep the longest rectangle of chains and draws.
             futures = [] if self.remote else self.crew.futures
-            pieces = sorted((future.result()[0] for future in futures), key=len, reverse=True)
+            pieces = sorted((future.result().draws for future in futures), key=len, reverse=True)
             areas = [(index + 1) * len(piece) for index, piece in enumerate(pieces)]
             if not any(areas):
                 raise
@@ -167,8 +173,9 @@ class _Run:
         else:
             advance = partial(self.bar.advance, tune + draws)
             results = self.remote.map(_run_leg_remotely, legs, advance)
-        self.states = [states for _, states in results]
-        return np.array([out for out, _ in results])
+        self.states = [result.states for result in results]
+        self.rows_screened += sum(result.rows_screened for result in results)
+        return np.array([result.draws for result in results])
 
     def _keep(self, kept: np.ndarray) -> None:
         theta = to_coefficients(self.problem, kept[..., :-2], self.rng)

@@ -1,0 +1,1 @@
+"""Speed and scale, each beside its peer in one run: ``python -m benchmarks.speed``."""

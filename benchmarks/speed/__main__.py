@@ -1,0 +1,102 @@
+"""Measure every speed figure beside its peer, and write the tables of docs/performance.md.
+
+Run it on an idle machine. Naming some parts measures those alone and keeps the others' rows.
+"""
+
+from __future__ import annotations
+
+import argparse
+import json
+import math
+import os
+import platform
+import re
+from importlib import import_module
+from importlib.metadata import PackageNotFoundError, version
+from pathlib import Path
+
+PARTS = (
+    *("zero_one", "logistic", "projection", "frontier", "audit"),
+    *("calibration", "limits", "start_up", "growth"),
+)
+RESULTS = Path(__file__).with_name("results.json")
+PAGE = Path(__file__).parents[2] / "docs" / "performance.md"
+
+
+def hardware() -> str:
+    cpu, info = platform.processor(), Path("/proc/cpuinfo")
+    if info.exists() and (found := re.search(r"model name\s*: (.*)", info.read_text())):
+        cpu = found[1]
+    libraries = []
+    for name in ("pymc", "nutpie", "numba", "cvxpy", "fairlearn"):
+        try:
+            libraries.append(f"{name} {version(name)}")
+        except PackageNotFoundError:
+            libraries.append(f"no {name}")
+    return f"{cpu}, {os.cpu_count()} cores; Python {platform.python_version()}, {', '.join(libraries)}."
+
+
+def table(header: list[str], rows: list[list[str]]) -> str:
+    return "\n".join(f"| {' | '.join(cells)} |" for cells in [header, ["---"] * len(header), *rows])
+
+
+def render(results: dict) -> dict[str, str]:
+    rows, notes = [], []
+    for row in (row for part in PARTS[:-1] for row in results.get(part, [])):
+        ratio = row["ratio"]
+        shown = "" if math.isnan(ratio) else f"{ratio:,.0f}" if ratio >= 10 else f"{ratio:.2f}"
+        met = {True: "met", False: "**missed**", None: ""}[row["met"]]
+        job = row["job"][0].upper() + row["job"][1:] if row["job"].startswith("a ") else row["job"]
+        rows.append(
+            [
+                str(len(rows) + 1),
+                job,
+                row["ours"],
+                row["peer"],
+                row["theirs"],
+                shown,
+                row["target"],
+                met,
+            ]
+        )
+        notes.append(
+            f"{len(rows)}. {row['note'][0].upper()}{row['note'][1:].rstrip('.')}.".replace(
+                "Fairbayes", "fairbayes"
+            )
+        )
+    header = ["", "job", "fairbayes", "peer", "its figure", "times faster", "target", ""]
+    growth = results.get("growth", [{}])
+    return {
+        "speed": "\n\n".join([results["hardware"], table(header, rows), "\n".join(notes)]),
+        "growth": table(list(growth[0]), [list(row.values()) for row in growth]),
+    }
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("parts", nargs="*", help=f"of {', '.join(PARTS)} (default: all)")
+    parser.add_argument("--quick", action="store_true", help="a small trial that writes nothing")
+    arguments = parser.parse_args()
+    if unknown := set(arguments.parts) - set(PARTS):
+        parser.error(f"unknown parts: {', '.join(sorted(unknown))}")
+    results = {}
+    if arguments.parts and not arguments.quick and RESULTS.exists():
+        results = json.loads(RESULTS.read_text())
+        if results["hardware"] != hardware():
+            parser.error("the stored rows come from other hardware or versions; measure all parts")
+    results["hardware"] = hardware()
+    for part in arguments.parts or PARTS:
+        results[part] = import_module(f"benchmarks.speed.{part}").run(arguments.quick)
+        if not arguments.quick:
+            RESULTS.write_text(
+                json.dumps(results, indent=1, default=lambda value: value.item()) + "\n"
+            )
+    for name, text in render(results).items():
+        print(text, end="\n\n")
+        if not arguments.quick:
+            before, _, after = PAGE.read_text().split(f"<!-- {name} -->")
+            PAGE.write_text(f"{before}<!-- {name} -->\n{text}\n<!-- {name} -->{after}")
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,68 @@
+"""The logistic loss on Adult-43, beside NUTS and nutpie; and the whole job, beside fairlearn."""
+
+from __future__ import annotations
+
+import time
+from importlib.util import find_spec
+from typing import Any
+
+import fairbayes as fb
+from benchmarks.speed import _runs
+
+
+def run(quick: bool = False) -> list[dict]:
+    formula = _runs.FOUR if quick else _runs.ALL
+    model = _runs.build(formula, _runs.adult().train, "logistic")
+    by_hand = _runs.by_hand(formula, "logistic", model.learning_rate)
+    cap = 5 if quick else 75
+    peers = [_runs.stock(by_hand, "NUTS", "logistic", cap, tune=30 if quick else 100, chains=2)]
+    if find_spec("nutpie"):
+        import nutpie
+
+        compiled = nutpie.compile_pymc_model(by_hand)
+        peers.append(_nutpie(compiled, "nutpie", cap, tune=100, chains=2))
+        peers.append(
+            _nutpie(compiled, "nutpie, low rank", 4 * cap, adaptation="low_rank", chains=4)
+        )
+    row = _runs.speed_row("Adult-43, logistic loss", _runs.ours(model, "logistic"), peers, 30)
+    if len(peers) == 1:
+        row.update(met=None, note=row["note"] + ". nutpie is not installed")
+    return [row] if quick else [row, _whole_job()]
+
+
+def _nutpie(compiled: Any, name: str, cap: float, **options: Any) -> _runs.Run:
+    import nutpie
+
+    began = time.perf_counter()
+    running = nutpie.sample(
+        compiled, cores=2, seed=1, progress_bar=False, blocking=False, **options
+    )
+    try:
+        trace = running.wait(timeout=cap)
+    except TimeoutError:
+        trace = running.abort()
+    seconds = time.perf_counter() - began
+    theta = trace.posterior["theta"].dropna("draw").values
+    return _runs.Run.judged(name, seconds, theta, "logistic")
+
+
+def _whole_job() -> dict:
+    task, times = _runs.adult(), []
+    for seed in range(4):
+        began = time.perf_counter()
+        fit = _runs.build(_runs.ALL, task.train, "logistic").sample(
+            random_seed=seed, progressbar=False
+        )
+        fit.project(fb.FalsePositiveRateParity(max_gap=0.02)).audit(task.test).summary()
+        times.append(time.perf_counter() - began if fit.converged else float("inf"))
+    mine, theirs = sorted(times[1:])[1], _runs.exponentiated_gradient()
+    return _runs.row(
+        "Adult-43, table to projected posterior to held-out audit",
+        "ExponentiatedGradient's point estimate",
+        f"{mine:.1f} s",
+        f"{theirs:.1f} s",
+        theirs / mine,
+        target="no slower",
+        met=mine <= theirs,
+        note="The median of 3 warm runs",
+    )

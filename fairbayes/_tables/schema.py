@@ -157,9 +157,9 @@ class Schema:
         if self.labels is None:
             y = numbers_of(self.outcome.tree, table, self.outcome.name).copy()
             if (too_large := np.abs(y) > 1e150).any():
+                row = first_row(evaluate(self.outcome.tree, table), too_large)
                 raise DataError(
-                    f"{self.outcome_subject} is too large to compute with in "
-                    f"{first_row(evaluate(self.outcome.tree, table), too_large)}. Correct it, or rescale it."
+                    f"{self.outcome_subject} is too large to compute with in {row}. Rescale it."
                 )
         else:
             y = self.labels.encode(evaluate(self.outcome.tree, table), self.outcome_subject)

@@ -160,6 +160,9 @@ class FairGibbsClassifier(ClassifierMixin, BaseEstimator):
             penalty=self.penalty,
             standardize=self.standardize,
         )
+        if self.constraint is not None:
+            several = isinstance(self.constraint, list | tuple)
+            model._check_notions(list(self.constraint) if several else [self.constraint])
         options: dict[str, Any] = {"chains": self.chains, "cores": self.cores, "progressbar": False}
         fit = model.sample(self.draws, random_seed=self.random_state, **options)
         self.fit_ = fit if self.constraint is None else fit.project(self.constraint, norm=self.norm)

@@ -41,6 +41,8 @@ def run(options: Namespace) -> int:
         raise ParameterError(
             f"--exclude names {listed(unknown)}. Pass one of {listed(schema.group_names, 12)}."
         )
+    if notions:
+        model._check_notions(notions)
     test = None
     if options.test:
         test = shared.read(options.test, options, schema.text_columns)

@@ -287,6 +287,13 @@ class Model(Displayed):
         )
         return model
 
+    def _check_notions(self, notions: list[Any]) -> None:
+        """Refuse now what ``Fit.project`` would refuse only after a whole fit."""
+        from fairbayes._projection import check_notions
+
+        rows = self._training.rows if self._training.aside is None else self._training.aside
+        check_notions(notions, rows, self._recipe.loss)
+
     def _rate_for(self, rows: Rows, loss: losses.Loss) -> float:
         if self._given_rate is not None:
             return self._given_rate

@@ -5,6 +5,7 @@ from fairbayes._projection.draws import (
     Projected,
     Projector,
     apply_projection,
+    check_notions,
     measure_draws,
     project_draws,
 )
@@ -15,6 +16,7 @@ __all__ = [
     "Projected",
     "Projector",
     "apply_projection",
+    "check_notions",
     "measure_draws",
     "project",
     "project_draws",

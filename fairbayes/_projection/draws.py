@@ -228,6 +228,12 @@ def _cautions(notions: str, start: Outcome, outcome: Outcome) -> tuple[Fairbayes
     return tuple(cautions)
 
 
+def check_notions(constraints: Sequence[Any], rows: Rows, loss: Loss) -> None:
+    """Raise if a notion among the constraints does not suit these rows, whatever the draws."""
+    notions = [constraint for constraint in constraints if isinstance(constraint, Notion)]
+    Projector(np.ones((1, rows.X.shape[1])), rows=rows, loss=loss, norm="euclidean").sort(notions)
+
+
 def project_draws(theta: np.ndarray, constraints: Sequence[Any], **options: Any) -> Projected:
     """Map every draw onto one set that meets all the constraints.
 

@@ -180,6 +180,12 @@ def _check_classes(schema: Schema, training: Training) -> None:
             if part.groups is not None
         )
         empty = [schema.group_names[i] for i in np.flatnonzero(counts == 0)]
+        if label == 0 and size - len(empty) < 2:
+            raise DataError(
+                f"There are no negatives in {listed(empty)}, which leaves no two groups whose "
+                "false positive rates can be compared. Check positive= and the labels, add rows, "
+                "or choose another sensitive column."
+            )
         if empty:
             warn(
                 f"These groups have no {kind}, so their {rate} positive rate is undefined: "

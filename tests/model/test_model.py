@@ -147,10 +147,17 @@ def test_bad_input_is_named_before_sampling(options, error, words):
 
 
 def test_a_group_with_no_negatives_is_named_before_sampling():
-    with pytest.warns(DataWarning, match=r"no negatives.*'f'"):
+    with pytest.raises(DataError, match="no negatives in 'f'"):
         model_of(data=NO_NEGATIVES)
+    # With two other groups to compare, a notion can still leave it out.
+    three = NO_NEGATIVES.assign(group=DATA.group.where((DATA.group == "f") | (DATA.z > 0), "x"))
+    with pytest.warns(DataWarning, match=r"no negatives.*'f'"):
+        model = model_of(data=three)
         with pytest.raises(ConstraintError, match="no negatives in 'f'"):
-            model_of(data=NO_NEGATIVES, penalty=PENALTY)
+            model_of(data=three, penalty=PENALTY)
+    with pytest.raises(ConstraintError, match="'f': no negatives"):
+        model._check_notions([fb.FalsePositiveRateParity(max_gap=0.1)])
+    model._check_notions([fb.FalsePositiveRateParity(max_gap=0.1, exclude=["f"])])
 
 
 @pytest.mark.parametrize(

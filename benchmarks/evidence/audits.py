@@ -103,8 +103,8 @@ SETTINGS = {
         1000,
     ),
     "projected": (partial(projected, Population(3), 500), 200),
-    "overfitted": (partial(projected, Population(50), 200), 200),
-    "pure-noise": (partial(projected, Population(50, signal=0.0, shift=0.0), 200), 200),
+    "overfitted": (partial(projected, Population(25), 100), 200),
+    "pure-noise": (partial(projected, Population(25, signal=0.0, shift=0.0), 100), 200),
     "regression-30": (partial(regression, 30), 2000),
     "regression-300": (partial(regression, 300), 2000),
 }

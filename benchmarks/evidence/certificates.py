@@ -91,7 +91,9 @@ SETTINGS = {
     "held-out-small": (partial(held_out, SIGNAL, 40), 500),
     "held-out-overfitted": (partial(held_out, Population(50), 1000), 200),
     "theorem-2": _setting("Theorem 2", SIGNAL, 1000, learning_rate=0.05),
-    "theorem-2-noise": _setting("Theorem 2", NOISE, 200, learning_rate=0.2),
+    "theorem-2-noise": _setting(
+        "Theorem 2", Population(20, signal=0.0, shift=0.0), 200, learning_rate=0.2
+    ),
     "theorem-4": _setting("Theorem 4", SIGNAL, 1000, learning_rate=0.05, penalty=_PENALTY),
     "particles": _setting(
         "particles, penalised",

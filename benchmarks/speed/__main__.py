@@ -33,7 +33,8 @@ def hardware() -> str:
             libraries.append(f"{name} {version(name)}")
         except PackageNotFoundError:
             libraries.append(f"no {name}")
-    return f"{cpu}, {os.cpu_count()} cores; Python {platform.python_version()}, {', '.join(libraries)}."
+    software = ", ".join([f"Python {platform.python_version()}", *libraries])
+    return f"{cpu}, {os.cpu_count()} cores; {software}."
 
 
 def table(header: list[str], rows: list[list[str]]) -> str:

@@ -101,7 +101,7 @@ _PRODUCTS = {"Mul", "Dot", "BatchedDot"}
 
 
 def is_affine(score: Any, inputs: Sequence[Any]) -> bool:
-    """Whether the graph proves that ``score`` is affine in ``inputs``. Probing could miss a kink."""
+    """Whether the graph proves ``score`` affine in ``inputs``. Probing could miss a kink."""
     if any(not variable.dtype.startswith("float") for variable in inputs) or not is_fixed(score):
         return False
     varies = dict.fromkeys(inputs, True)

@@ -14,6 +14,7 @@ from fairbayes._kernels.newton import minimise
 from fairbayes._rows import Rows
 from fairbayes._sampling import start
 from fairbayes._sampling.annealing import anneal
+from fairbayes._sampling.auto_rate import weak_variance
 from fairbayes._sampling.crew import Crew, Worker, one_blas_thread
 from fairbayes._sampling.diagnostics import effective_size
 from fairbayes._sampling.pilot import make_plan
@@ -105,8 +106,12 @@ def _minimiser(crew: Crew, rung: Rung, rng: np.random.Generator) -> np.ndarray:
     problem, target = crew.problem, crew.problem.target
     assert target is not None
     if problem.name not in (None, "zero_one") and problem.gaussian is not None:
-        prior = problem.gaussian  # it keeps the minimiser finite under separation
-        return minimise(target.rows, target.loss, problem.rate, prior.mean, prior.precision).theta
+        # Not the model's own prior: regions that follow a tight one would only seem to cover.
+        widest = (problem.gaussian.root**2).sum(axis=1).max()
+        precision = np.eye(problem.d) / max(weak_variance(target.rows, target.loss), widest)
+        return minimise(
+            target.rows, target.loss, problem.rate, np.zeros(problem.d), precision
+        ).theta
     cold = copy(problem)
     cold.rate = 30 * problem.rate
     with Crew(cold, crew.cores) as cooling:

@@ -10,6 +10,13 @@ from fairbayes.errors import DataError
 from fairbayes.losses import Loss, Poisson
 
 
+def weak_variance(rows: Rows, loss: Loss) -> float:
+    """A prior variance that keeps the minimiser finite under separation, and hardly moves it."""
+    if loss.task == "regression" and not isinstance(loss, Poisson):
+        return max(1.0, float(rows.weights @ rows.y**2) / rows.n)
+    return 1.0
+
+
 def auto_rate(rows: Rows, loss: Loss) -> float:
     """d / tr(A^-1 V), or n^(-1/3) for a scale-free loss.
 
@@ -20,10 +27,7 @@ def auto_rate(rows: Rows, loss: Loss) -> float:
     if loss.scale_free:
         return rows.n ** (-1 / 3)
     d = rows.X.shape[1]
-    variance = 1.0
-    if loss.task == "regression" and not isinstance(loss, Poisson):
-        variance = max(1.0, float(rows.weights @ rows.y**2) / rows.n)
-    theta, hessian = minimise(rows, loss, 1.0, np.zeros(d), np.eye(d) / variance)
+    theta, hessian = minimise(rows, loss, 1.0, np.zeros(d), np.eye(d) / weak_variance(rows, loss))
     slopes = loss.derivative(rows.scores(theta), rows.y)
     total = (rows.weights * slopes) @ rows.X
     spread = weighted_gram(rows.X, rows.weights * slopes**2) - np.outer(total, total) / rows.n

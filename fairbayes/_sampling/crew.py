@@ -17,7 +17,7 @@ from fairbayes._kernels import scratch as places
 from fairbayes._kernels.density import VALUE, evaluate_states
 from fairbayes._kernels.moves import MENU, Ladder
 from fairbayes._kernels.tempering import advance
-from fairbayes._sampling.problem import Problem
+from fairbayes._sampling.problem import Problem, as_compiled
 
 _HOOK_TYPE = ctypes.CFUNCTYPE(None, ctypes.c_int64)
 _HOOK_LOCK = threading.Lock()  # compiled PyTensor functions are not safe across threads
@@ -54,7 +54,9 @@ class Worker:
         out = np.empty((len(states), draws, kept, states.shape[2]))
         tally = np.zeros((len(ladder.rates), len(MENU), 4))
         density = self.problem.density
-        self._call(advance, density, ladder, states, sweeps, rng, self.scratch, tally, out)
+        self._call(
+            advance, density, as_compiled(ladder), states, sweeps, rng, self.scratch, tally, out
+        )
         return out, tally
 
     @property

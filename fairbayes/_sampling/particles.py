@@ -21,7 +21,7 @@ from fairbayes._executors import Remote, check_executor, count_cores
 from fairbayes._kernels.moves import Ladder
 from fairbayes._sampling import start
 from fairbayes._sampling.annealing import anneal, normalised, resample
-from fairbayes._sampling.chains import diagnose, to_coefficients
+from fairbayes._sampling.chains import LEAST_ESS, diagnose, to_coefficients
 from fairbayes._sampling.crew import Crew, Worker, one_blas_thread
 from fairbayes._sampling.pilot import patience
 from fairbayes._sampling.problem import Problem
@@ -108,7 +108,7 @@ def sample_particles(
         "stages": len(stages),
         "r_hat": r_hat,
         "ess_bulk": ess,
-        "converged": int(not disagree and np.isfinite(r_hat)),
+        "converged": int(not disagree and ess >= LEAST_ESS),
         "sampling_time": time.perf_counter() - began,
     }
     log_evidence = np.array([log_evidence for _, log_evidence in results])

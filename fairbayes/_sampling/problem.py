@@ -5,17 +5,29 @@ from __future__ import annotations
 from copy import copy
 from dataclasses import replace
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 
 from fairbayes import losses
 from fairbayes._kernels.density import FLAT, POLAR, SPHERE, Density
+from fairbayes._kernels.distinct import readonly
 from fairbayes._kernels.gap import build_gap, no_gap
 from fairbayes._kernels.newton import Optimum, minimise, thinned
 from fairbayes._kernels.screen import build_screen, merge_rows, no_screen
 from fairbayes._kernels.table import build_table, no_table
 from fairbayes._sampling.energy import RowEnergy, is_scale_free
 from fairbayes._sampling.target import Gaussian, General, Target
+
+
+def as_compiled(value: Any) -> Any:
+    """A kernel's argument, with every array writable again.
+
+    Travel between processes can change that flag, and numba would compile anew for it.
+    """
+    if isinstance(value, tuple):
+        return type(value)(*map(as_compiled, value))
+    return np.require(value, requirements="CWA") if isinstance(value, np.ndarray) else value
 
 
 class Problem:
@@ -57,6 +69,19 @@ class Problem:
         )
         if self.python_energy is not None and (self.scale_free or not direct):
             self.has_gradient = False
+
+    def __copy__(self) -> Problem:
+        other = object.__new__(Problem)
+        other.__dict__.update(self.__dict__)
+        return other
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        self.__dict__.update(state)
+        density = as_compiled(self.density)
+        screen = density.screen._replace(
+            X=readonly(density.screen.X), offset=readonly(density.screen.offset)
+        )
+        self.density = density._replace(screen=screen)
 
     @property
     def cost(self) -> float:

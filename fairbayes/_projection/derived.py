@@ -57,6 +57,7 @@ class Derived:
     def updated(self, group: str, stored: xr.DataArray) -> xr.DataArray | None:
         """``stored`` at the projected draws, or None if that cannot be known."""
         import pytensor
+        from pytensor.graph.replace import clone_replace
 
         graph = self.graph(group, str(stored.name))
         if graph is None:
@@ -68,7 +69,7 @@ class Derived:
             return None
         used = [variable for variable in self.inputs if variable in ancestors]
         holders = [variable.type(name=variable.name) for variable in used]
-        output = pytensor.clone_replace(graph, dict(zip(used, holders, strict=True)))
+        output = clone_replace(graph, dict(zip(used, holders, strict=True)))
         function = pytensor.function(holders, output, on_unused_input="ignore")
         stored = stored.transpose("chain", "draw", ...)
         count = stored.shape[0] * stored.shape[1]

@@ -3,14 +3,17 @@
 from __future__ import annotations
 
 import copy
+import os
 import warnings
 from collections.abc import Callable, Iterable, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
-from functools import partial
+from functools import cache, partial
 from typing import Any
 
 import numpy as np
 import pandas as pd
+from threadpoolctl import threadpool_limits
 
 from fairbayes import _checks
 from fairbayes._audit import RULES, Audit, Interval, audit_draws
@@ -27,6 +30,8 @@ from fairbayes.errors import (
 )
 from fairbayes.losses import Loss
 
+_THREADED_SCORES = 10**7
+_MOST_THREADS = 4
 _COLUMNS = (
     "max_gap status loss loss_lower loss_upper gap gap_lower gap_upper training_gap spread_kept "
     "metric group n rate rate_lower rate_upper group_loss"
@@ -135,6 +140,16 @@ def _status(projected: Projected, before: np.ndarray) -> str:
     return "already met" if np.array_equal(projected.theta, before) else "projected"
 
 
+def _in_threads(function: Callable[[Any], Any], arguments: list[Any]) -> list[Any]:
+    """Points are independent, and their matrix products are too small to use several cores well."""
+    pool = ThreadPoolExecutor(min(len(arguments), os.cpu_count() or 1, _MOST_THREADS))
+    with threadpool_limits(1, "blas"):
+        try:
+            return list(pool.map(function, arguments))
+        finally:
+            pool.shutdown(cancel_futures=True)
+
+
 def frontier(
     theta: np.ndarray,
     notion: Any,
@@ -171,35 +186,34 @@ def frontier(
     before = projector.project(constraints).theta if constraints else draws
     shown = rows if held_out is None else held_out
     audit = partial(audit_draws, loss=loss, rule=rule, prob=prob, random_seed=random_seed)
-    points = []
     cautions: dict[str, DataWarning] = {}
-    last: tuple[np.ndarray, pd.DataFrame] | None = None
-    for gap, one in zip(gaps, notions, strict=True):
+
+    def measured(draws: np.ndarray) -> pd.DataFrame:
+        return _measured(partial(audit, draws.reshape(theta.shape)), shown, loss, notion)
+
+    unmoved = cache(lambda: measured(before))
+
+    def point(one: Notion) -> pd.DataFrame:
         try:
             projected = projector.project([*constraints, one])
         except UnreachableToleranceError as error:
             assert rows.groups is not None
-            cells = pd.MultiIndex.from_product(
-                [list(metrics), rows.groups.names], names=["metric", "group"]
-            )
-            table = cells.to_frame(index=False)
-            points.append(
-                table.assign(max_gap=gap, status="unreachable", training_gap=error.best_gap)
-            )
-            continue
-        cautions |= {str(c): c for c in projected.cautions if isinstance(c, DataWarning)}
-        if last is None or not np.array_equal(last[0], projected.theta):
-            audit_on = partial(audit, projected.theta.reshape(theta.shape))
-            last = projected.theta, _measured(audit_on, shown, loss, notion)
+            cells = pd.MultiIndex.from_product([list(metrics), rows.groups.names])
+            table = cells.to_frame(index=False, name=["metric", "group"])
+            return table.assign(status="unreachable", training_gap=error.best_gap)
+        cautions.update({str(c): c for c in projected.cautions if isinstance(c, DataWarning)})
+        status = _status(projected, before)
         own = [record for record in projected.achieved if record["notion"] == repr(one)]
-        points.append(
-            last[1].assign(
-                max_gap=gap,
-                status=_status(projected, before),
-                training_gap=max(record["vote" if rule == "vote" else "gibbs"] for record in own),
-                spread_kept=own[0]["spread_kept"],
-            )
+        return (unmoved() if status == "already met" else measured(projected.theta)).assign(
+            status=status,
+            training_gap=max(record["vote" if rule == "vote" else "gibbs"] for record in own),
+            spread_kept=own[0]["spread_kept"],
         )
+
+    # Other constraints may call the user's own functions, which need not be safe in threads.
+    threaded = not constraints and len(rows) * len(draws) >= _THREADED_SCORES
+    points = _in_threads(point, notions) if threaded else [point(one) for one in notions]
+    points = [table.assign(max_gap=gap) for table, gap in zip(points, gaps, strict=True)]
     for caution in cautions.values():
         warnings.warn(caution, stacklevel=3)
     table = pd.concat(points, ignore_index=True).reindex(columns=_COLUMNS.split())

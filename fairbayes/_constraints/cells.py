@@ -122,9 +122,10 @@ class Smoothed:
 
     def scores(self, theta: np.ndarray) -> np.ndarray:
         """The rows' scores. The last are kept, since the risk and the rates ask in turn."""
-        if not np.array_equal(theta, self._last[0]):
-            self._last = theta.copy(), self.X @ theta + self.offset
-        return self._last[1]
+        last = self._last  # read once, since a frontier's threads share it
+        if not np.array_equal(theta, last[0]):
+            last = self._last = theta.copy(), self.X @ theta + self.offset
+        return last[1]
 
     def spread(self, theta: np.ndarray) -> tuple[float, np.ndarray]:
         """About the scores' standard deviation, and the gradient of its logarithm."""

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import warnings
 from dataclasses import dataclass
 
 import numpy as np
@@ -135,8 +134,7 @@ class Anchors:
 
     def _descend(self, slack: _Slack) -> np.ndarray:
         seen = [slack.start]
-        with np.errstate(all="ignore"), warnings.catch_warnings():
-            warnings.simplefilter("ignore", RuntimeWarning)
+        with np.errstate(all="ignore"):
             result = minimize(
                 self._objective,
                 slack.start,

@@ -2,12 +2,17 @@
 
 from __future__ import annotations
 
+import threading
+
 import numpy as np
 
 from fairbayes._constraints import ConvexSet
 from fairbayes._constraints.convex_set import inside_faces
 from fairbayes._projection.norms import Norm
 from fairbayes._projection.polyhedral import Polyhedron
+
+# cvxpy is not safe in several threads at once.
+_CVXPY = threading.Lock()
 
 
 def nearest(
@@ -33,7 +38,8 @@ def nearest(
     if not done.all():
         from fairbayes._projection.conic import ConicProjector
 
-        projector = ConicProjector(convex_set, norm, typical)
-        for number in np.flatnonzero(~done).tolist():
-            projected[number] = projector.project(points[number], number)
+        with _CVXPY:
+            projector = ConicProjector(convex_set, norm, typical)
+            for number in np.flatnonzero(~done).tolist():
+                projected[number] = projector.project(points[number], number)
     return projected

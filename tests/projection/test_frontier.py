@@ -56,6 +56,13 @@ def test_fairness_costs_more_as_the_tolerance_tightens(fit):
     np.testing.assert_allclose(points.gap, points.training_gap)
 
 
+def test_threads_give_the_same_frontier(fit, monkeypatch):
+    arguments = fb.EqualizedOdds(), [0.03, 0.05, 0.08, 0.9], TEST
+    serial = fit.frontier(*arguments)
+    monkeypatch.setattr("fairbayes._frontier._THREADED_SCORES", 0)
+    pd.testing.assert_frame_equal(fit.frontier(*arguments), serial)
+
+
 def test_unreachable_and_constant_points_are_marked():
     fit = fb.Model(
         "y ~ a", TRAIN.assign(a=TRAIN.a + 9.0 * (TRAIN.group == "m")), sensitive="group"

@@ -45,7 +45,8 @@ def write_files(folder: Path, rows: int, per_file: int, fit: fb.Fit) -> tuple[pd
         part = simulate(min(per_file, rows - start), seed=number + 1)
         part.to_parquet(folder / f"{number:04}.parquet", compression=None, use_dictionary=["group"])
         size += int(part.memory_usage().sum())
-        part = part.assign(n=1, vote=fit.predict(part), share=np.asarray(fit.vote_share(part)))
+        share = np.asarray(fit.vote_share(part))
+        part = part.assign(n=1, vote=share > 0.5, share=share)
         sums = part.groupby(["y", "group"], observed=False)[
             ["n", "decision", "vote", "share"]
         ].sum()

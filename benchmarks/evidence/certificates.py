@@ -103,9 +103,6 @@ SETTINGS = {
         learning_rate=0.3,
         penalty=_PENALTY,
     ),
-    "particles-noise": _setting(
-        "particles that barely move", NOISE, 200, method="particles", learning_rate=1.5, sweeps=5
-    ),
     "split-particles": _setting(
         "particles, projected",
         SIGNAL,

@@ -55,14 +55,10 @@ def data_rng(seed: int) -> np.random.Generator:
     return np.random.default_rng([seed, 1000])
 
 
-def fit_small(
-    train: pd.DataFrame, seed: int, method: str = "mcmc", sweeps: int | None = None, **options: Any
-) -> fb.Fit:
+def fit_small(train: pd.DataFrame, seed: int, method: str = "mcmc", **options: Any) -> fb.Fit:
     """A fit of 200 draws on one core. Call it under ``quiet``: so few draws warn."""
     model = fb.Model("y ~ .", train, sensitive="group", **{"standardize": False, **options})
-    return model.sample(
-        100, chains=2, cores=1, method=method, sweeps=sweeps, random_seed=seed, progressbar=False
-    )
+    return model.sample(100, chains=2, cores=1, method=method, random_seed=seed, progressbar=False)
 
 
 def quiet() -> warnings.catch_warnings:

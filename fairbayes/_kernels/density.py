@@ -34,10 +34,11 @@ class Density(NamedTuple):
     gap: Gap
     hook_cost: float  # modelled nanoseconds a call; 0 without a hook
     gaussian: bool  # whether the base is the built-in one
+    pooled: bool  # whether independent proposals are evaluated ahead, several to a pass
 
 
 @hot
-def _place(density: Density, z: np.ndarray, scratch: Scratch) -> float:
+def place(density: Density, z: np.ndarray, scratch: Scratch) -> float:
     """Set ``scratch.theta`` (at radius 1 on a sphere), and return the chart's own log density."""
     lifted, m = scratch.lifted, density.lift.shape[1] - 1
     square = squared_norm(z, m)
@@ -71,7 +72,7 @@ def _ask_hook(density: Density, question: int, scratch: Scratch) -> None:
 @hot
 def evaluate(density: Density, z: np.ndarray, scratch: Scratch) -> tuple[float, float]:
     """ln base(z) and energy(z)."""
-    log_base, energy = _place(density, z, scratch), 0.0
+    log_base, energy = place(density, z, scratch), 0.0
     scratch.work[0] += 250.0 + 1.5 * density.lift.size
     if density.hook_cost:
         _ask_hook(density, VALUE, scratch)
@@ -83,9 +84,9 @@ def evaluate(density: Density, z: np.ndarray, scratch: Scratch) -> tuple[float, 
         return log_base, energy
     prefix = screen_prefix(density.screen, scratch) if density.screen.cost else -1
     if prefix >= 0 and prefix * density.screen.cost < density.table.cost:
-        energy += screen_energy(density.screen, prefix, scratch)
+        energy += screen_energy(density.screen, np.int64(0), prefix, scratch)
     else:
-        energy += table_energy(density.table, scratch)
+        energy += table_energy(density.table, np.int64(0), len(density.table.y), scratch)
     if density.gap.scale:
         energy += gap_energy(density.gap, scratch.positives, scratch.rates)
     return log_base, energy
@@ -96,7 +97,7 @@ def force(
     density: Density, z: np.ndarray, rate: float, width: float, scratch: Scratch, out: np.ndarray
 ) -> None:
     """The gradient in z of a smooth stand-in for the log density. It only steers proposals."""
-    _place(density, z, scratch)
+    place(density, z, scratch)
     d, m = density.lift.shape[0], density.lift.shape[1] - 1
     gradient, lifted = scratch.gradient, scratch.lifted
     scratch.work[0] += 250.0 + 3.0 * density.lift.size

@@ -13,7 +13,8 @@ import numpy as np
 
 from fairbayes._kernels.density import Density, evaluate, force
 from fairbayes._kernels.jit import exp, hot, multiply, part, squared_norm
-from fairbayes._kernels.scratch import Scratch
+from fairbayes._kernels.pool import fill_pool
+from fairbayes._kernels.scratch import POOLED, Scratch
 
 WALK, COORDINATE, HEAVY, ROTATE, MIXTURE = range(5)
 _QUARTER = np.pi / 2
@@ -37,6 +38,7 @@ MENU = np.array(
         (MIXTURE, 0.0, 0),
     ]
 )
+INDEPENDENT = MENU.tolist().index([ROTATE, _QUARTER, 0])  # a quarter turn forgets the start
 _COS, _SIN = np.cos(MENU[:, 1]), np.sin(MENU[:, 1])
 TRIES, WORK, JUMP, ACCEPTED = range(4)  # what a tally holds for each move
 _DEGREES = 5.0  # of the Student t behind heavy-tailed rotations
@@ -87,8 +89,17 @@ def move(
         z[j] = state[j] - mean[j]
         noise[j] = rng.standard_normal()
     multiply(ladder.inverses[rung], z, start)
-    correction = 0.0
-    if kind == WALK:
+    correction, pooled = 0.0, -1
+    if choice == INDEPENDENT and scratch.status[POOLED] >= 0:
+        if scratch.status[POOLED] == 0:
+            fill_pool(density, mean, root, rng, scratch)
+        scratch.status[POOLED] -= 1
+        pooled = scratch.status[POOLED]
+        for j in range(m):
+            x[j] = scratch.pool[pooled, j]
+        correction = 0.5 * (squared_norm(x, m) - squared_norm(start, m))
+        scratch.work[0] += scratch.pool[pooled, m + 2]
+    elif kind == WALK:
         step = size * (0.5 + rng.random()) * 2.4 / np.sqrt(m)
         for j in range(m):
             x[j] = start[j] + step * noise[j]
@@ -134,7 +145,10 @@ def move(
         z[j] += mean[j]
         jump += (x[j] - start[j]) ** 2
     if jump < np.inf:
-        log_base, energy = evaluate(density, z, scratch)
+        if pooled >= 0:
+            log_base, energy = scratch.pool[pooled, m], scratch.pool[pooled, m + 1]
+        else:
+            log_base, energy = evaluate(density, z, scratch)
         gain = log_base - state[m] - ladder.rates[rung] * (energy - state[m + 1]) + correction
         if gain > -rng.standard_exponential():
             for j in range(m):

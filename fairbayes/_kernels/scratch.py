@@ -7,7 +7,9 @@ from typing import NamedTuple
 import numpy as np
 
 BLOCK = 512  # rows at a time: their scores stay in the first-level cache
-STOP, DONE, HOOK = range(3)  # places in Scratch.status
+POOL = 16  # proposals drawn ahead
+# Places in Scratch.status. POOLED counts the proposals left, and is -1 when none are drawn ahead.
+STOP, DONE, HOOK, POOLED = range(4)
 LOG_BASE, ENERGY, RATE, RADIUS, ANSWERED = range(5)  # places in Scratch.message
 
 
@@ -28,6 +30,8 @@ class Scratch(NamedTuple):
     status: np.ndarray  # how other threads stop a kernel and follow it, and the hook's address
     message: np.ndarray  # to and from the hook
     hook_gradient: np.ndarray
+    pool: np.ndarray
+    pool_thetas: np.ndarray
 
 
 def make_scratch(d: int, size: int, patterns: int, cells: int) -> Scratch:
@@ -53,7 +57,9 @@ def make_scratch(d: int, size: int, patterns: int, cells: int) -> Scratch:
         scores32=zeros(BLOCK, np.float32),
         vectors=zeros(5 * size).reshape(5, size),
         work=zeros(2),
-        status=zeros(3, np.int64),
+        status=zeros(4, np.int64),
         message=zeros(5),
         hook_gradient=zeros(d),
+        pool=np.zeros((POOL, size + 3)),
+        pool_thetas=np.zeros((POOL, d + 1)),
     )

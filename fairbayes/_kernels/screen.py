@@ -165,16 +165,16 @@ def screen_prefix(screen: Screen, scratch: Scratch) -> int:
 
 
 @hot
-def screen_energy(screen: Screen, prefix: int, scratch: Scratch) -> float:
-    """The summed 0-1 loss. With a penalty it also fills ``scratch.positives``."""
+def screen_energy(screen: Screen, first: int, last: int, scratch: Scratch) -> float:
+    """The 0-1 loss, summed over a stretch of the prefix. It also fills ``scratch.positives``."""
     u, normals, m = scratch.local32, screen.normals, screen.normals.shape[0]
     # Near a sign change every term is at most 1, so this amply bounds the float32 error.
     doubt = np.float32(4e-7 * (m + 4))
     for cell in range(len(screen.positives)):
         scratch.positives[cell] = screen.positives[cell]
-    total = screen.errors
-    for start in range(0, prefix, BLOCK):
-        stop = min(start + BLOCK, prefix)
+    total = 0.0 if first else screen.errors
+    for start in range(first, last, BLOCK):
+        stop = min(start + BLOCK, last)
         scores, changes = scratch.scores32[: stop - start], screen.changes[start:stop]
         earlier, factor = screen.distances[start:stop], u[0]
         for j in range(0, m, 4):
@@ -195,8 +195,8 @@ def screen_energy(screen: Screen, prefix: int, scratch: Scratch) -> float:
         cells, cell_changes = screen.cells[start:stop], screen.cell_changes[start:stop]
         for i in range(len(cells)):
             scratch.positives[cells[i]] += cell_changes[i] * (scores[i] < 0.0)
-    scratch.work[0] += 40.0 + screen.cost * prefix
-    scratch.work[1] += prefix
+    scratch.work[0] += 40.0 + screen.cost * (last - first)
+    scratch.work[1] += max(last - first, 0)
     return total
 
 

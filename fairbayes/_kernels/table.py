@@ -19,6 +19,7 @@ from fairbayes._kernels.scratch import BLOCK, Scratch
 from fairbayes._rows import Rows
 
 ZERO_ONE, LOGISTIC, HINGE, PINBALL, HUBER, POISSON = range(6)
+CACHE = 3e6  # bytes beyond which a pass over the rows waits for memory
 
 
 class Table(NamedTuple):
@@ -79,7 +80,11 @@ def build_table(rows: Rows, loss: losses.Loss, by_cell: bool) -> Table:
     owners, places = np.nonzero(departures)
 
     y = rows.y[first].astype(np.float64)
-    per_row = 0.4 * len(dense) + (3.0 if kind in (LOGISTIC, POISSON) else 1.5) + 2.0 * by_cell
+    per_row = (
+        (0.4 if dense.nbytes < CACHE else 0.8) * len(dense)
+        + (3.0 if kind in (LOGISTIC, POISSON) else 1.5)
+        + 2.0 * by_cell
+    )
     return Table(
         kind,
         shape,
@@ -143,14 +148,14 @@ def _describe(loss: losses.Loss, y: np.ndarray) -> tuple[int, float, np.ndarray 
 
 
 @part
-def table_energy(table: Table, scratch: Scratch) -> float:
-    """The summed loss at ``scratch.theta``. With a penalty it also fills ``scratch.positives``."""
+def table_energy(table: Table, first: int, last: int, scratch: Scratch) -> float:
+    """The loss at ``scratch.theta``, summed over some rows. It also fills ``scratch.positives``."""
     _score_patterns(table, scratch)
     for cell in range(len(scratch.positives)):
         scratch.positives[cell] = 0.0
-    total = table.constant
-    for start in range(0, len(table.y), BLOCK):
-        stop = min(start + BLOCK, len(table.y))
+    total = 0.0 if first else table.constant
+    for start in range(first, last, BLOCK):
+        stop = min(start + BLOCK, last)
         scores = scratch.scores[: stop - start]
         _score_rows(table, scratch, start, scores)
         level = table.levels[start // BLOCK]

@@ -7,7 +7,7 @@ import numpy as np
 from fairbayes._kernels.density import Density
 from fairbayes._kernels.jit import kernel
 from fairbayes._kernels.moves import Ladder, move
-from fairbayes._kernels.scratch import DONE, STOP, Scratch
+from fairbayes._kernels.scratch import DONE, POOL, POOLED, STOP, Scratch
 
 
 @kernel
@@ -27,6 +27,8 @@ def advance(
     """
     rungs, last = states.shape[1], states.shape[2] - 1
     skipped = rungs - out.shape[2]
+    is_long = len(states) * out.shape[1] * sweeps >= POOL
+    scratch.status[POOLED] = 0 if density.pooled and rungs == 1 and is_long else -1
     for replica in range(len(states)):
         for draw in range(out.shape[1]):
             phase = int(2 * rng.random())

@@ -15,7 +15,7 @@ from fairbayes._kernels.distinct import readonly
 from fairbayes._kernels.gap import build_gap, no_gap
 from fairbayes._kernels.newton import Optimum, minimise, thinned
 from fairbayes._kernels.screen import build_screen, merge_rows, no_screen
-from fairbayes._kernels.table import build_table, no_table
+from fairbayes._kernels.table import CACHE, build_table, no_table
 from fairbayes._sampling.energy import RowEnergy, is_scale_free
 from fairbayes._sampling.target import Gaussian, General, Target
 
@@ -60,8 +60,12 @@ class Problem:
                 self._merged = merge_rows(rows, loss._cost(rows.y), gap.cells, reweightable)
         hook_cost = sum(part.cost for part in (self.general, self.python_energy) if part)
         chart, lift = self._choose_chart()
+        # A pool scores the patterns again for each chunk, and keeps no counts by cell.
+        pooled = (
+            table.dense.nbytes > CACHE and len(table.starts) < 300 and not (hook_cost or gap.cells)
+        )
         self.density = Density(
-            chart, lift, table, no_screen(), gap, float(hook_cost), self.general is None
+            chart, lift, table, no_screen(), gap, float(hook_cost), self.general is None, pooled
         )
         self.size = d - (chart == SPHERE)
         self.has_gradient = not (target is not None and target.penalised) and (

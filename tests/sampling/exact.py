@@ -88,7 +88,11 @@ class Exact:
 
 
 def summed(formula, X, y, weights=1.0, offset=0.0):
-    return lambda theta: (weights * formula(theta @ X.T + offset, y)).sum(axis=1)
+    def energy(theta):
+        parts = np.array_split(theta, 1 + len(theta) * len(X) // 1_000_000)
+        return np.concatenate([(weights * formula(p @ X.T + offset, y)).sum(axis=1) for p in parts])
+
+    return energy
 
 
 def normal_points(d, power=16):

@@ -152,7 +152,8 @@ def test_a_new_process_loads_the_kernels_from_the_cache():
         "from fairbayes._kernels.tempering import advance\n"
         "data = {'x': range(60), 'y': [0, 1, 1] * 20}\n"
         "fb.Model('y ~ x', data, sensitive=None, loss='zero_one').sample(progressbar=False)\n"
-        "print(len(advance.stats.cache_hits), len(advance.stats.cache_misses), 'pymc' in sys.modules)"
+        "stats = advance.stats\n"
+        "print(len(stats.cache_hits), len(stats.cache_misses), 'pymc' in sys.modules)"
     )
     environment = {**os.environ, "PYTHONPATH": str(Path(fb.__file__).parents[1])}
     printed = subprocess.check_output([sys.executable, "-c", code], env=environment, text=True)

@@ -96,6 +96,25 @@ def test_the_start_from_the_smoothed_mode(monkeypatch):
     on_the_circle(x, y, 0.1).check(draws.theta)
 
 
+@pytest.mark.parametrize("name", ["zero_one", "logistic"])
+def test_proposals_evaluated_ahead(name, monkeypatch):
+    """Large tables take this path. The rows span several chunks."""
+    monkeypatch.setattr("fairbayes._sampling.problem.CACHE", 0)
+    x, _, y = table(n=5000, d=2)
+    rate = 0.02 if name == "zero_one" else 0.005
+    target = Target(Rows(x, y, np.ones(5000)), fb.losses._resolve(name), rate)
+    assert Problem(target, Gaussian.standard(2)).density.pooled
+    draws = sample(target, **QUIET)
+    energy = summed(FORMULAS[name], x, y)
+    np.testing.assert_allclose(draws.stats["energy"][0], energy(draws.theta[0]) / 5000)
+    exact = (
+        on_the_circle(x, y, rate)
+        if name == "zero_one"
+        else Exact(normal_points(2, 13), energy, rate)
+    )
+    exact.check(draws.theta)
+
+
 def test_the_conjugate_posterior_with_categories():
     rng = np.random.default_rng(0)
     design = np.column_stack([table(600, 7)[0], np.eye(12)[rng.integers(0, 12, 600)][:, 1:]])

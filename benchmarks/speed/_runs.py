@@ -12,6 +12,7 @@ from typing import Any
 import arviz as az
 import numpy as np
 import pandas as pd
+from threadpoolctl import threadpool_limits
 
 import fairbayes as fb
 from benchmarks import _fairness_tables as tables
@@ -133,18 +134,19 @@ def smc(model: Any, draws: int) -> Run:
         return Run.judged("SMC", seconds[2] - min(seconds[:2]), theta, "zero_one")
 
 
-def exponentiated_gradient() -> float:
-    """Seconds for fairlearn's point estimate on Adult-43, at a training gap near 0.02."""
+def exponentiated_gradient(gap: float = 0.02) -> float:
+    """Seconds for fairlearn's point estimate on Adult-43, at about that training gap."""
     from fairlearn import reductions
     from sklearn.linear_model import LogisticRegression
 
     X, y = design(ALL)
     # fairlearn bounds a group's distance from the overall rate: 0.6 of the gap, for women here.
-    moment = reductions.FalsePositiveRateParity(difference_bound=0.012)
+    moment = reductions.FalsePositiveRateParity(difference_bound=0.6 * gap)
     peer = reductions.ExponentiatedGradient(LogisticRegression(max_iter=1000), moment)
-    began = time.perf_counter()
-    peer.fit(X[:, 1:], y.astype(int), sensitive_features=adult().train["group"])
-    return time.perf_counter() - began
+    with threadpool_limits(1):  # more BLAS threads slow it down
+        began = time.perf_counter()
+        peer.fit(X[:, 1:], y.astype(int), sensitive_features=adult().train["group"])
+        return time.perf_counter() - began
 
 
 def row(job: str, peer: str, mine: Any, theirs: Any, ratio: float, **rest: Any) -> dict[str, Any]:

@@ -9,7 +9,7 @@ from fairlearn import metrics
 
 import fairbayes as fb
 
-METRICS = ("selection_rate", "false_positive_rate", "true_positive_rate", "false_negative_rate")
+METRICS = ("false_positive_rate",)
 TARGET = 300
 
 
@@ -51,6 +51,6 @@ def run(quick: bool = False) -> list[dict]:
             "target": f"{TARGET} times",
             "met": theirs / ours >= TARGET,
             "note": "Ours is the whole summary of 8 metrics, the median of 5 warm runs; the peer "
-            "computes 4." + (f" Its time is scaled from {samples} samples." if quick else ""),
+            "computes one." + (f" Its time is scaled from {samples} samples." if quick else ""),
         }
     ]

@@ -5,11 +5,10 @@ from __future__ import annotations
 import time
 
 import numpy as np
-from fairlearn import reductions
-from sklearn.linear_model import LogisticRegression
 
 import fairbayes as fb
 from benchmarks import _fairness_tables as tables
+from benchmarks.speed._runs import exponentiated_gradient
 
 # The unprojected gap is 0.075, so every one of these binds.
 MAX_GAPS = np.linspace(0.005, 0.07, 20)
@@ -32,14 +31,7 @@ def run(quick: bool = False) -> list[dict]:
     fit.frontier(fb.FalsePositiveRateParity(), max_gaps, task.test)
     ours = time.perf_counter() - start
 
-    X, timed = fit.design(task.train).to_numpy()[:, 1:], []
-    for gap in max_gaps[1::6]:
-        # fairlearn bounds a group's distance from the overall rate: 0.6 of the gap, for women here.
-        moment = reductions.FalsePositiveRateParity(difference_bound=0.6 * gap)
-        peer = reductions.ExponentiatedGradient(LogisticRegression(max_iter=1000), moment)
-        start = time.perf_counter()
-        peer.fit(X, task.train.y.astype(int), sensitive_features=task.train.group)
-        timed.append(time.perf_counter() - start)
+    timed = [exponentiated_gradient(gap) for gap in max_gaps[1::8]]
     theirs = float(np.mean(timed)) * len(max_gaps)
     return [
         {

@@ -47,7 +47,7 @@ def _distinct(
             key = (key ^ bits[i, j] ^ (bits[i, j] >> half) ^ (key >> half)) * odd
         for j in range(labels.shape[1]):
             key = (key ^ labels[i, j] ^ (labels[i, j] >> half) ^ (key >> half)) * odd
-        slot = np.int64(key >> half) & (size - 1)
+        slot = int(np.int64(key >> half)) & (size - 1)
         while slots[slot] >= 0:
             other = first[slots[slot]]
             same = True

@@ -6,7 +6,7 @@ few joint patterns, so each pattern is scored once and only the other columns ar
 
 from __future__ import annotations
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from scipy.special import xlogy
@@ -44,10 +44,18 @@ class Table(NamedTuple):
 
 def no_table() -> Table:
     floats, indices = np.zeros(0), np.zeros(0, np.uint32)
+    fields: dict[str, Any] = {
+        **dict.fromkeys(("usual", "values", "y", "weights", "levels", "counts"), floats),
+        **dict.fromkeys(("pattern", "indices", "cells"), indices),
+        **dict.fromkeys(("shape", "constant", "cost"), 0.0),
+    }
     return Table(
-        *(ZERO_ONE, 0.0, 0.0, np.zeros(0, np.int64), np.zeros((0, 0)), floats, indices),
-        *(np.zeros(1, np.uint32), indices, floats, np.zeros(0, np.int32)),
-        *(floats, floats, floats, floats, indices, 0.0),
+        kind=ZERO_ONE,
+        columns=np.zeros(0, np.int64),
+        dense=np.zeros((0, 0)),
+        starts=np.zeros(1, np.uint32),
+        source=np.zeros(0, np.int32),
+        **fields,
     )
 
 

@@ -71,6 +71,7 @@ class GibbsLossStep(_compat.ChainHooks, BlockedStep):
         self.rng = pm.util.get_random_generator(rng, copy=False)
         self.tune = True
         self._worker: Worker | None = None
+        self._values: list[np.ndarray] = []
 
     def step(self, point: dict[str, np.ndarray]) -> tuple[dict[str, np.ndarray], list[dict]]:
         problem, layout = self.problem, self.layout

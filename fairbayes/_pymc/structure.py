@@ -31,7 +31,7 @@ class Term:
 
 def find_terms(model: Any) -> list[tuple[Term, Any, Any]]:
     """Each Gibbs term, with its potential and its score."""
-    found = []
+    found: list[tuple[Any, Any, Any]] = []
     for potential in model.potentials:
         term = getattr(potential.tag, "fairbayes_term", None)
         for variable in ancestors([potential]) if term else ():

@@ -172,7 +172,9 @@ def run(study: Study, worker: Worker, task: Task) -> Outcome:
         below = weights @ (errors < 0).astype(np.float32)
         covered = np.abs(below - 0.5) <= study.prob / 2
     ess = effective_size(errors.transpose(1, 0, 2).reshape(1, DRAWS, -1)).reshape(len(errors), -1)
-    return Outcome(covered, 1 / (weights**2).sum(axis=-1) / DRAWS, np.median(ess, 1), sum(tallies))
+    return Outcome(
+        covered, 1 / (weights**2).sum(axis=-1) / DRAWS, np.median(ess, 1), np.sum(tallies, axis=0)
+    )
 
 
 def _in_ellipsoid(study: Study, errors: np.ndarray, weights: np.ndarray) -> np.ndarray:

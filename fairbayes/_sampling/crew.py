@@ -169,6 +169,8 @@ class Crew(ExitStack):
         """As :meth:`Worker.advance`, with the replica sets shared out."""
         lanes = list(zip(np.array_split(states, LANES), rng.spawn(LANES), strict=True))
         results = self.map(
-            lambda worker, lane: worker.advance(ladder, *lane, sweeps, draws, kept), lanes
+            lambda worker, lane: worker.advance(ladder, lane[0], lane[1], sweeps, draws, kept),
+            lanes,
         )
-        return np.concatenate([out for out, _ in results]), sum(tally for _, tally in results)
+        outs, tallies = zip(*results, strict=True)
+        return np.concatenate(outs), np.sum(tallies, axis=0)

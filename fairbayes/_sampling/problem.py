@@ -27,7 +27,9 @@ def as_compiled(value: Any) -> Any:
     """
     if isinstance(value, tuple):
         return type(value)(*map(as_compiled, value))
-    return np.require(value, requirements="CWA") if isinstance(value, np.ndarray) else value
+    if isinstance(value, np.ndarray):
+        return np.require(value, requirements=["C", "W", "A"])
+    return value
 
 
 class Problem:

@@ -6,6 +6,8 @@ import time
 from importlib.util import find_spec
 from typing import Any
 
+from threadpoolctl import threadpool_limits
+
 import fairbayes as fb
 from benchmarks.speed import _runs
 
@@ -14,15 +16,15 @@ def run(quick: bool = False) -> list[dict]:
     formula = _runs.FOUR if quick else _runs.ALL
     model = _runs.build(formula, _runs.adult().train, "logistic")
     by_hand = _runs.by_hand(formula, "logistic", model.learning_rate)
-    cap = 5 if quick else 75
-    peers = [_runs.stock(by_hand, "NUTS", "logistic", cap, tune=30 if quick else 100, chains=2)]
+    cap = 5 if quick else 40
+    peers = [_runs.stock(by_hand, "NUTS", "logistic", cap, tune=30 if quick else 50, chains=2)]
     if find_spec("nutpie"):
         import nutpie
 
         compiled = nutpie.compile_pymc_model(by_hand)
         peers.append(_nutpie(compiled, "nutpie", cap, tune=100, chains=2))
         peers.append(
-            _nutpie(compiled, "nutpie, low rank", 4 * cap, adaptation="low_rank", chains=4)
+            _nutpie(compiled, "nutpie, low rank", 7 * cap, adaptation="low_rank", chains=4)
         )
     row = _runs.speed_row("Adult-43, logistic loss", _runs.ours(model, "logistic"), peers, 30)
     if len(peers) == 1:
@@ -33,14 +35,16 @@ def run(quick: bool = False) -> list[dict]:
 def _nutpie(compiled: Any, name: str, cap: float, **options: Any) -> _runs.Run:
     import nutpie
 
-    began = time.perf_counter()
-    running = nutpie.sample(
-        compiled, cores=2, seed=1, progress_bar=False, blocking=False, **options
-    )
-    try:
-        trace = running.wait(timeout=cap)
-    except TimeoutError:
-        trace = running.abort()
+    # Its chains already fill the cores, and BLAS threads on top of them slow it down.
+    with threadpool_limits(1):
+        began = time.perf_counter()
+        running = nutpie.sample(
+            compiled, cores=2, seed=1, progress_bar=False, blocking=False, **options
+        )
+        try:
+            trace = running.wait(timeout=cap)
+        except TimeoutError:
+            trace = running.abort()
     seconds = time.perf_counter() - began
     theta = trace.posterior["theta"].dropna("draw").values
     return _runs.Run.judged(name, seconds, theta, "logistic")

@@ -133,7 +133,7 @@ def _classify(name: str, codes: np.ndarray, distinct: np.ndarray, is_text: bool)
         rows = dict.fromkeys(sorted(units), 0)
         for reading, count in zip(readings, counts, strict=True):
             if reading:
-                rows[reading.unit] += count
+                rows[reading.unit] += int(count)
         usual = max(rows, key=lambda unit: rows[unit])
         allowed = {usual, ""} if _is_currency(usual) else {usual}
         readings = [read if read and read.unit in allowed else None for read in readings]

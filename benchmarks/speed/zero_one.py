@@ -11,7 +11,7 @@ def run(quick: bool = False) -> list[dict]:
     for rate, target in ((1.0, 200), (0.1, 15))[quick:]:
         model = _runs.by_hand(_runs.FOUR, "zero_one", rate)
         steps = ("Metropolis", "DEMetropolisZ", "Slice")[:: 3 if quick else 1]
-        peers = [_runs.stock(model, name, "zero_one", 30, **size) for name in steps]
+        peers = [_runs.stock(model, name, "zero_one", 20, **size) for name in steps]
         peers.append(_runs.smc(model, size["draws"] + 10 * quick))
         mine = _runs.ours(_runs.build(_runs.FOUR, train, "zero_one", rate), "zero_one")
         rows.append(_runs.speed_row(f"Adult-4, 0-1 loss, omega = {rate:g}", mine, peers, target))
@@ -24,8 +24,8 @@ def _wide() -> dict:
     slowest = max(runs, key=lambda run: run.seconds)
     by_hand = _runs.by_hand(_runs.ALL, "zero_one", model.learning_rate)
     peers = [
-        _runs.stock(by_hand, "DEMetropolisZ", "zero_one", 30),
-        _runs.stock(by_hand, "Metropolis", "zero_one", 20, tune=200, chains=2),
+        _runs.stock(by_hand, "DEMetropolisZ", "zero_one", 20),
+        _runs.stock(by_hand, "Metropolis", "zero_one", 15, tune=100, chains=2),
     ]
     theirs = _runs.exponentiated_gradient()
     return _runs.row(

@@ -33,7 +33,7 @@ _REGRESSIONS = {
     "randomized": "a new draw for each row",
     "posterior": "the predictions of one unknown theta",
 }
-_DISPLAYED = (
+LEADING_METRICS = (
     "selection_rate",
     "false_positive_rate",
     "true_positive_rate",
@@ -274,7 +274,7 @@ class Audit(Displayed):
         return facts if self.positive is None else [*facts, ("positive", repr(self.positive))]
 
     def _describe(self) -> Description:
-        shown = [metric for metric in _DISPLAYED if metric in self.metrics]
+        shown = [metric for metric in LEADING_METRICS if metric in self.metrics]
         rates = []
         for metric in shown:
             table = self.rate(metric).reset_index()

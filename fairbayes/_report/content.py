@@ -12,6 +12,7 @@ import numpy as np
 import pandas as pd
 
 from fairbayes._audit import Audit
+from fairbayes._audit.result import LEADING_METRICS
 from fairbayes._notions import MeanPredictionParity, MeanScoreParity, RateParity, has_tolerance
 from fairbayes._version import __version__
 
@@ -23,14 +24,6 @@ _HEADLINES = {
     "inconclusive": "These rows do not settle whether the tolerance is met",
     None: "No tolerance was judged",
 }
-_LEADING = (
-    "selection_rate",
-    "false_positive_rate",
-    "true_positive_rate",
-    "accuracy",
-    "mean_prediction",
-    "mean_loss",
-)
 _SCOPE = (
     "This is a statistical finding about the groups and the population that these rows were drawn "
     "from. It is not a legal assessment."
@@ -80,7 +73,7 @@ def audit_content(audit: Audit, constraint: Any = None, reference: Any = None) -
     notions = constraint if isinstance(constraint, list | tuple) else [constraint]
     excluded = (group for notion in notions for group in getattr(notion, "exclude", ()))
     judged = [gap["metric"] for gap in verdict["gaps"] if gap["metric"] in audit.metrics]
-    leading = [*judged, *(metric for metric in _LEADING if metric in audit.metrics)]
+    leading = [*judged, *(metric for metric in LEADING_METRICS if metric in audit.metrics)]
     facts = dict(audit._facts)
     content = {
         "format": "fairbayes-report",

@@ -88,8 +88,28 @@ class Calibration:
 
     def run(self) -> Trial:
         """The widest set found that keeps the promise without wasting accuracy."""
+        widths, cells = self._widths(*_STAGES[0]), self.candidates.table
+        trial = self._run_from(self.anchors.first(widths))
+        if cells is None or not self._is_trivial(trial):
+            return trial
+        # Rates near 0 are nearly equal, which can trap the anchor at a constant classifier. So
+        # try once more, from the threshold that calls half of the rows positive.
+        centre, zeros = self.anchors.centre, [np.zeros(len(need.groups)) for need in self.needs]
+        start = centre - np.median(cells.rows.scores(centre)) * self.candidates.lift()
+        try:
+            other = self._run_from(self.anchors.solve(start, widths, zeros, zeros))
+        except (ConstraintError, ProjectionError):
+            return trial
+        better = not self._is_trivial(other) and other.outcome.risk < trial.outcome.risk
+        return other if better else trial
+
+    def _is_trivial(self, trial: Trial) -> bool:
+        cells = self.candidates.table
+        assert cells is not None
+        return bool(triviality(cells, self.start.totals[cells], trial.outcome.totals[cells]))
+
+    def _run_from(self, first: np.ndarray) -> Trial:
         kept, candidates = [], self.candidates
-        first = self.anchors.first(self._widths(*_STAGES[0]))
         for radius, least in _STAGES:
             trial = self._stage(first, radius, self._widths(radius, least))
             if trial is not None:
@@ -122,7 +142,7 @@ class Calibration:
         cells = self.candidates.table
         if cells is None:
             return True
-        if triviality(cells, self.start.totals[cells], trial.outcome.totals[cells]):
+        if self._is_trivial(trial):
             return False
         risks = cells.risk(self.start.totals[cells].draws)
         allowed = risks.mean() - risks.min() + _WASTE * cells.mean_cost

@@ -67,14 +67,19 @@ class Candidates:
             # Fair points come first, by their objective, and then the least unfair.
             start = theta[np.lexsort([costs, excess])[: count // 10]].mean(axis=0)
 
+    def lift(self) -> np.ndarray:
+        """The change of coefficients that adds 1 to every score, as nearly as the design allows."""
+        assert self.table is not None
+        X = self.table.smoothed.X
+        lengths = np.linalg.norm(X, axis=0)
+        lengths[lengths == 0] = 1.0
+        return np.linalg.lstsq(X / lengths, np.ones(len(X)))[0] / lengths
+
     def add_thresholds(self, *points: np.ndarray) -> None:
         """Consider each point with every threshold, out to the two constant classifiers."""
         if self.table is None:
             return
-        X = self.table.smoothed.X
-        lengths = np.linalg.norm(X, axis=0)
-        lengths[lengths == 0] = 1.0
-        lift = np.linalg.lstsq(X / lengths, np.ones(len(X)))[0] / lengths
+        lift = self.lift()
         tails = 0.01 * 0.6 ** np.arange(1, 9)
         shares = np.concatenate([np.linspace(0, 1, 101), tails, 1 - tails])
         for point in points:

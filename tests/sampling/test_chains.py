@@ -107,13 +107,16 @@ def test_the_progress_bar_goes_to_stderr(capsys):
     assert "100%" in printed.err and not printed.out
 
 
-def test_ctrl_c_keeps_the_draws_so_far(monkeypatch):
+def test_ctrl_c_keeps_the_draws_so_far(monkeypatch, request):
     def interrupt(self, completed):
         if completed > 600:
             signal.raise_signal(signal.SIGINT)
 
     monkeypatch.setattr(Bar, "reach", interrupt)
     model = small()
+    # A process started in the background inherits a SIGINT that is ignored.
+    previous = signal.signal(signal.SIGINT, signal.default_int_handler)
+    request.addfinalizer(lambda: signal.signal(signal.SIGINT, previous))
     with pytest.warns(ConvergenceWarning, match="interrupted"):
         kept = theta(model.sample(100_000, sweeps=300, cores=2, **QUIET))
     assert 100 < kept.shape[1] < 50_000

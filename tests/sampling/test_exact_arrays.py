@@ -197,6 +197,7 @@ def test_each_move_alone_keeps_the_posterior(name, choice):
     problem.focus(z)
     low, high = np.quantile(z, [0.2, 0.9], axis=0)
     rung = Rung.first(problem, 0.4, z, (low + high) / 2, np.diag((high - low) / 1.6))
+    rung = rung.with_mixture(z[:200], rng)
     ladder = stack([rung])._replace(cumulative=1.0 * (np.arange(len(MENU)) >= choice)[None])
     worker = Worker(problem)
     states = worker.evaluate(z)

@@ -106,7 +106,7 @@ def stock(model: Any, name: str, loss: str, cap: float, **options: Any) -> Run:
         if times[-1] - times[0] > cap:
             raise KeyboardInterrupt
 
-    with model, warnings.catch_warnings():
+    with model, warnings.catch_warnings(), threadpool_limits(1):
         warnings.simplefilter("ignore")
         how = {"nuts_sampler": "pymc"} if name == "NUTS" else {"step": getattr(pm, name)()}
         options = {"chains": 4, "cores": 2, "random_seed": 1, "progressbar": False, **options}
@@ -123,7 +123,7 @@ def smc(model: Any, draws: int) -> Run:
     import pymc as pm
 
     seconds = []
-    with model, warnings.catch_warnings():
+    with model, warnings.catch_warnings(), threadpool_limits(1):
         warnings.simplefilter("ignore")
         for size in (20, 20, draws):
             began = time.perf_counter()

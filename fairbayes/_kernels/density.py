@@ -17,10 +17,24 @@ import numpy as np
 
 from fairbayes._kernels import scratch as places
 from fairbayes._kernels.gap import Gap, gap_energy
-from fairbayes._kernels.jit import call_address, hot, kernel, multiply, part, squared_norm
-from fairbayes._kernels.scratch import Scratch
-from fairbayes._kernels.screen import Screen, screen_energy, screen_prefix
-from fairbayes._kernels.table import Table, table_energy, table_gradient
+from fairbayes._kernels.jit import (
+    call_address,
+    hot,
+    kernel,
+    multiply,
+    multiply_transposed,
+    part,
+    squared_norm,
+)
+from fairbayes._kernels.scratch import OWN, Scratch
+from fairbayes._kernels.screen import (
+    Screen,
+    screen_energy,
+    screen_gradient,
+    screen_prefix,
+    screen_prepare,
+)
+from fairbayes._kernels.table import Table, table_energy, table_gradient, table_prepare
 
 FLAT, SPHERE, POLAR = range(3)
 VALUE, GRADIENT = range(2)  # what a hook is asked for
@@ -82,11 +96,21 @@ def evaluate(density: Density, z: np.ndarray, scratch: Scratch) -> tuple[float, 
         return -np.inf, 0.0
     if len(density.table.y) == 0:
         return log_base, energy
-    prefix = screen_prefix(density.screen, scratch) if density.screen.cost else -1
-    if prefix >= 0 and prefix * density.screen.cost < density.table.cost:
-        energy += screen_energy(density.screen, np.int64(0), prefix, scratch)
+    screen, table, slot, first, prefix = (
+        density.screen,
+        density.table,
+        np.int64(OWN),
+        np.int64(0),
+        -1,
+    )
+    if screen.cost:
+        screen_prepare(screen, slot, scratch)
+        prefix = screen_prefix(screen, slot, 1.0, scratch)
+    if prefix >= 0 and prefix * screen.cost < table.cost:
+        energy += screen_energy(screen, slot, scratch.theta, first, prefix, scratch)
     else:
-        energy += table_energy(density.table, np.int64(0), len(density.table.y), scratch)
+        table_prepare(table, slot, scratch)
+        energy += table_energy(table, slot, first, len(table.y), scratch)
     if density.gap.scale:
         energy += gap_energy(density.gap, scratch.positives, scratch.rates)
     return log_base, energy
@@ -101,7 +125,9 @@ def force(
     d, m = density.lift.shape[0], density.lift.shape[1] - 1
     gradient, lifted = scratch.gradient, scratch.lifted
     scratch.work[0] += 250.0 + 3.0 * density.lift.size
-    table_gradient(density.table, width, scratch)
+    screen, table = density.screen, density.table
+    if not (screen.cost and screen_gradient(screen, width, 1.6 * table.cost, scratch)):
+        table_gradient(table, width, scratch)
     for i in range(d):
         gradient[i] *= -rate
     if density.hook_cost:
@@ -115,11 +141,7 @@ def force(
             outward += pull * scratch.theta[i]
         if density.chart == POLAR:
             out[m] = outward + m + 1
-    for j in range(m + 1):
-        lifted[j] = 0.0
-    for i in range(d):
-        for j in range(m + 1):
-            lifted[j] += density.lift[i, j] * gradient[i]
+    multiply_transposed(density.lift, gradient, lifted)
     if density.chart == FLAT:
         for j in range(m):
             out[j] = lifted[j + 1] - (z[j] if density.gaussian else 0.0)

@@ -116,6 +116,25 @@ def multiply(matrix: Any, vector: Any, out: Any) -> None:
 
 
 @inline
+def multiply_transposed(matrix: Any, vector: Any, out: Any) -> None:
+    """out = matrix.T @ vector."""
+    for j in range(matrix.shape[1]):
+        out[j] = 0.0
+    for i in range(matrix.shape[0]):
+        factor = vector[i]
+        for j in range(matrix.shape[1]):
+            out[j] += matrix[i, j] * factor
+
+
+@inline
+def blurred_slope(score: float, steepness: float) -> float:
+    """The slope of a step at 0, blurred by a triweight kernel of deviation 1 / ``steepness``."""
+    t = score * steepness / 3.0
+    bump = 1.0 - t * t if t * t < 1.0 else 0.0
+    return bump * bump * bump * steepness * (35.0 / 96.0)
+
+
+@inline
 def squared_norm(vector: Any, size: int) -> float:
     total = 0.0
     for j in range(size):

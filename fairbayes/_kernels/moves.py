@@ -12,7 +12,7 @@ from typing import NamedTuple
 import numpy as np
 
 from fairbayes._kernels.density import Density, evaluate, force
-from fairbayes._kernels.jit import exp, hot, multiply, part, squared_norm
+from fairbayes._kernels.jit import exp, hot, multiply, multiply_transposed, part, squared_norm
 from fairbayes._kernels.pool import fill_pool
 from fairbayes._kernels.scratch import POOLED, Scratch
 
@@ -202,9 +202,7 @@ def _trajectory(
         for j in range(len(z)):
             z[j] += ladder.means[rung, j]
         force(density, z, ladder.rates[rung], ladder.widths[rung], scratch, pull)
+        multiply_transposed(root, pull, z)
         for j in range(len(z)):
-            momentum[j] += step * x[j]
-        for i in range(len(z)):
-            for j in range(len(z)):
-                momentum[j] += step * root[i, j] * pull[i]
+            momentum[j] += step * (x[j] + z[j])
         _rotate(x, momentum, cos, sin)

@@ -10,11 +10,11 @@ import numpy as np
 
 from fairbayes._kernels.density import Density, place
 from fairbayes._kernels.jit import multiply, part
-from fairbayes._kernels.scratch import BLOCK, POOL, POOLED, Scratch
-from fairbayes._kernels.screen import screen_energy, screen_prefix
-from fairbayes._kernels.table import table_energy
+from fairbayes._kernels.scratch import POOL, POOLED, Scratch
+from fairbayes._kernels.screen import screen_energy, screen_prefix, screen_prepare
+from fairbayes._kernels.table import table_energy, table_prepare
+from fairbayes._kernels.tiles import block_rows
 
-_CHUNK = 4 * BLOCK
 _DISCOUNT = 0.35  # what a pooled evaluation costs, beside one that waits for memory
 
 
@@ -22,9 +22,9 @@ _DISCOUNT = 0.35  # what a pooled evaluation costs, beside one that waits for me
 def fill_pool(
     density: Density, mean: np.ndarray, root: np.ndarray, rng: np.random.Generator, scratch: Scratch
 ) -> None:
-    """Each row of ``scratch.pool`` becomes x, ln base, energy, and its modelled cost."""
+    """Each row of ``scratch.pool`` becomes x, ln base, energy, its modelled cost and its rows."""
     m, pool, z, work = len(mean), scratch.pool, scratch.vectors[0], scratch.work[0]
-    screen, longest = density.screen, 0
+    screen, table, longest = density.screen, density.table, 0
     for k in range(POOL):
         for j in range(m):
             pool[k, j] = rng.standard_normal()
@@ -34,17 +34,22 @@ def fill_pool(
         pool[k, m], pool[k, m + 1] = place(density, z, scratch), 0.0
         for j in range(len(scratch.theta)):
             scratch.pool_thetas[k, j] = scratch.theta[j]
-        rows = screen_prefix(screen, scratch) if screen.cost else len(density.table.y)
-        pool[k, m + 2] = _DISCOUNT * (rows * screen.cost if screen.cost else density.table.cost)
+        if screen.cost:
+            screen_prepare(screen, 1 + k, scratch)
+            rows = screen_prefix(screen, 1 + k, 1.0, scratch)
+        else:
+            table_prepare(table, 1 + k, scratch)
+            rows = len(table.y)
+        cost = rows * screen.cost if screen.cost else table.cost
+        pool[k, m + 2], pool[k, m + 3] = 1.5 * density.lift.size + _DISCOUNT * cost, rows
         longest = max(longest, rows)
-    for first in range(0, longest, _CHUNK):
+    block = block_rows(screen.tiles) if screen.cost else block_rows(table.dense)
+    for first in range(0, longest, block):
         for k in range(POOL):
-            for j in range(len(scratch.theta)):
-                scratch.theta[j] = scratch.pool_thetas[k, j]
+            last = min(first + block, int(pool[k, m + 3]))
             if screen.cost:
-                last = min(first + _CHUNK, screen_prefix(screen, scratch))
-                pool[k, m + 1] += screen_energy(screen, first, last, scratch)
+                theta = scratch.pool_thetas[k]
+                pool[k, m + 1] += screen_energy(screen, 1 + k, theta, first, last, scratch)
             else:
-                last = min(first + _CHUNK, longest)
-                pool[k, m + 1] += table_energy(density.table, first, last, scratch)
+                pool[k, m + 1] += table_energy(table, 1 + k, first, last, scratch)
     scratch.work[0], scratch.status[POOLED] = work, POOL

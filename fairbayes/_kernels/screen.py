@@ -14,19 +14,19 @@ import numpy as np
 
 from fairbayes._kernels.distinct import distinct_rows, readonly
 from fairbayes._kernels.gap import cells_of
-from fairbayes._kernels.jit import hot, multiply, part
-from fairbayes._kernels.scratch import BLOCK, Scratch
+from fairbayes._kernels.jit import blurred_slope, hot, multiply, multiply_transposed, part
+from fairbayes._kernels.scratch import BLOCK, OWN, Scratch
+from fairbayes._kernels.tiles import add_tiles, block_rows, make_tiles, score_tiles
 from fairbayes._rows import Rows
 
-_STRIDE = 32  # a prefix is a whole number of strides, so vector loops have no remainder
 _FAR = 1e30
 
 
 class Screen(NamedTuple):
     to_local: np.ndarray  # theta to (a, u); no rows when there is no screen
-    distances: np.ndarray  # float32, ascending
-    milestones: np.ndarray  # the first distance of each stride
-    normals: np.ndarray  # float32 (a multiple of 4, rows)
+    tiles: np.ndarray  # float32: each row's distance, ascending, and then its normal
+    milestones: np.ndarray  # the first distance of each tile
+    unit: float  # the positive factor, for a typical row near the boundary
     changes: np.ndarray  # what a flip adds to the errors
     errors: float  # at the centre
     cell_changes: np.ndarray  # what a flip adds to its cell's positives; empty without a penalty
@@ -68,7 +68,7 @@ def merge_rows(rows: Rows, costs: np.ndarray, n_cells: int, by_label: bool) -> M
 def no_screen() -> Screen:
     single, double = np.zeros(0, np.float32), np.zeros(0)
     return Screen(
-        *(np.zeros((0, 0)), single, single, np.zeros((0, 0), np.float32), double, 0.0, double),
+        *(np.zeros((0, 0)), np.zeros((0, 0, 0), np.float32), single, 1.0, double, 0.0, double),
         *(np.zeros(0, np.uint32), double, np.zeros(0, np.int32), np.zeros(0, np.bool_)),
         *(readonly(np.zeros((0, 0))), readonly(double), 0.0),
     )
@@ -85,35 +85,33 @@ def build_screen(rows: Rows, merged: Merged, points: np.ndarray) -> Screen:
         block = rows.X[index]
         return block if rows.offset is None else np.column_stack([block, rows.offset[index]])
 
-    def geometry(index: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        local = frame.T @ design(index).T
-        lengths = np.sqrt(np.einsum("ij,ij->j", local[1:], local[1:]))
+    signed, lengths, unsorted = np.empty(n), np.empty(n), np.empty((n, m + 1), np.float32)
+    for start in range(0, n, 4096):
+        chunk = slice(start, start + 4096)
+        local = design(merged.source[chunk]) @ frame
+        length = np.sqrt(np.einsum("ij,ij->i", local[:, 1:], local[:, 1:]))
         # A row along the centre gets a finite distance, and a normal shorter than 1.
-        lengths = np.maximum(lengths, np.maximum(1e-12 * np.abs(local[0]), 1e-300))
-        return local[0] / lengths, local[1:] / lengths
-
-    chunks = [slice(start, min(start + 16384, n)) for start in range(0, n, 16384)]
-    signed, unsorted = np.empty(n), np.empty((m, n), np.float32)
-    for chunk in chunks:
-        signed[chunk], unsorted[:, chunk] = geometry(merged.source[chunk])
-    order = np.argsort(np.abs(signed).astype(np.float32), kind="stable")
+        lengths[chunk] = np.maximum(length, np.maximum(1e-12 * np.abs(local[:, 0]), 1e-300))
+        signed[chunk] = local[:, 0] / lengths[chunk]
+        unsorted[chunk] = (
+            local / np.where(signed[chunk] > 0, lengths[chunk], -lengths[chunk])[:, None]
+        )
+    order = np.argsort(unsorted[:, 0], kind="stable")
     positive = signed[order] > 0
     sign = np.where(positive, np.float32(1), np.float32(-1))
-    padded = -(-n // _STRIDE) * _STRIDE
-    normals = np.zeros((max(4, -(-m // 4) * 4), padded), np.float32)
-    for j in range(m):
-        np.multiply(unsorted[j][order], sign, out=normals[j, :n])
+    tiles = make_tiles(lambda stretch: unsorted[order[stretch]], n, m + 1, np.float32)
+    padding = -n % tiles.shape[2]
+    tiles[-1, 0, tiles.shape[2] - padding :] = _FAR
 
     def pad(values: np.ndarray, fill: float = 0) -> np.ndarray:
-        return np.concatenate([values, np.full(padded - n, fill, values.dtype)])
+        return np.concatenate([values, np.full(padding, fill, values.dtype)])
 
-    distances = pad(np.abs(signed[order]).astype(np.float32), _FAR)
     changes, by_cell = merged.changes[order], merged.n_cells > 0
     return Screen(
         np.linalg.inv(frame),
-        distances,
-        distances[::_STRIDE].copy(),
-        normals,
+        tiles,
+        tiles[:, 0, 0].copy(),
+        float(np.median(lengths[order[: max(5, n // 20)]])),
         pad(-sign * changes),
         merged.errors + float(changes @ positive),
         pad(-sign * merged.counts[order]) if by_cell else merged.counts,
@@ -125,7 +123,7 @@ def build_screen(rows: Rows, merged: Merged, points: np.ndarray) -> Screen:
         pad(positive),
         readonly(rows.X),
         readonly(np.zeros(0) if rows.offset is None else rows.offset),
-        0.2 + (0.06 if normals.nbytes < 1e6 else 0.25) * len(normals) + 1.5 * by_cell,
+        0.2 + (0.06 if tiles.nbytes < 1e6 else 0.12) * m + 1.5 * by_cell,
     )
 
 
@@ -143,8 +141,8 @@ def _frame(points: np.ndarray) -> np.ndarray:
 
 
 @hot
-def screen_prefix(screen: Screen, scratch: Scratch) -> int:
-    """How many rows could flip at ``scratch.theta``. Leaves (a, u) / |u| in ``scratch.local32``."""
+def screen_prepare(screen: Screen, slot: int, scratch: Scratch) -> float:
+    """Put into a slot ``scratch.theta`` as (a, u) / |u|, and return that 1 / |u|."""
     local, size = scratch.local, screen.to_local.shape[0]
     multiply(screen.to_local, scratch.theta, local)
     length = 0.0
@@ -152,44 +150,42 @@ def screen_prefix(screen: Screen, scratch: Scratch) -> int:
         length += local[j] * local[j]
     scale = 1.0 / max(np.sqrt(length), 1e-6 * abs(local[0]), 1e-300)
     for j in range(size):
-        scratch.local32[j] = local[j] * scale
-    if not local[0] > 0.0:
-        return len(screen.distances)
-    reach = 1.001 / (local[0] * scale)
+        scratch.local32[slot, j] = local[j] * scale
+    return scale
+
+
+@hot
+def screen_prefix(screen: Screen, slot: int, swing: float, scratch: Scratch) -> int:
+    """How many rows could flip at a slot's point, if none's |normal @ u| is above swing * |u|."""
+    a = scratch.local32[slot, 0]
+    if not a > 0.0:
+        return len(screen.changes)
+    reach = 1.001 * swing / a
     low, count = 0, len(screen.milestones)
     while count > 1:
         half = count // 2
         low += half * (screen.milestones[low + half] <= reach)
         count -= half
-    return min((low + 1) * _STRIDE, len(screen.distances))
+    return (low + 1) * screen.tiles.shape[2]
 
 
 @hot
-def screen_energy(screen: Screen, first: int, last: int, scratch: Scratch) -> float:
+def screen_energy(
+    screen: Screen, slot: int, theta: np.ndarray, first: int, last: int, scratch: Scratch
+) -> float:
     """The 0-1 loss, summed over a stretch of the prefix. It also fills ``scratch.positives``."""
-    u, normals, m = scratch.local32, screen.normals, screen.normals.shape[0]
     # Near a sign change every term is at most 1, so this amply bounds the float32 error.
-    doubt = np.float32(4e-7 * (m + 4))
+    doubt = np.float32(4e-7 * (screen.tiles.shape[1] + 4))
     for cell in range(len(screen.positives)):
         scratch.positives[cell] = screen.positives[cell]
     total = 0.0 if first else screen.errors
     for start in range(first, last, BLOCK):
         stop = min(start + BLOCK, last)
         scores, changes = scratch.scores32[: stop - start], screen.changes[start:stop]
-        earlier, factor = screen.distances[start:stop], u[0]
-        for j in range(0, m, 4):
-            a, b = normals[j, start:stop], normals[j + 1, start:stop]
-            c, d = normals[j + 2, start:stop], normals[j + 3, start:stop]
-            ua, ub, uc, ud = u[j + 1], u[j + 2], u[j + 3], u[j + 4]
-            if j == 0:
-                for i in range(len(scores)):
-                    scores[i] = earlier[i] * factor + a[i] * ua + b[i] * ub + c[i] * uc + d[i] * ud
-            else:
-                for i in range(len(scores)):
-                    scores[i] += a[i] * ua + b[i] * ub + c[i] * uc + d[i] * ud
+        score_tiles(screen.tiles, start, stop, scratch.local32[slot], scores)
         added, doubtful = _sum_flips(scores, changes, doubt)
         if doubtful:
-            _settle(screen, scratch.theta, start, scores, doubt)
+            _settle(screen, theta, start, scores, doubt)
             added, doubtful = _sum_flips(scores, changes, doubt)
         total += added
         cells, cell_changes = screen.cells[start:stop], screen.cell_changes[start:stop]
@@ -198,6 +194,35 @@ def screen_energy(screen: Screen, first: int, last: int, scratch: Scratch) -> fl
     scratch.work[0] += 40.0 + screen.cost * (last - first)
     scratch.work[1] += max(last - first, 0)
     return total
+
+
+@part
+def screen_gradient(screen: Screen, width: float, most: float, scratch: Scratch) -> bool:
+    """Fill ``scratch.gradient`` for the loss with blurred steps, unless it costs over ``most``.
+
+    A force need not be exact, so this reads the rows that are likely to flip. With many
+    coefficients they are far fewer than those that could.
+    """
+    slot, size = np.int64(OWN), screen.tiles.shape[1]
+    scale = screen_prepare(screen, slot, scratch)
+    steepness = screen.unit / (width * scale)
+    last = screen_prefix(screen, slot, min(1.0, 3.0 / np.sqrt(size)) + 3.0 / steepness, scratch)
+    cost = 40.0 + 1.5 * screen.to_local.size + 1.6 * screen.cost * last
+    if cost > most:
+        return False
+    for j in range(size):
+        scratch.sums[j] = 0.0
+    block = block_rows(screen.tiles)
+    for start in range(0, last, block):
+        stop = min(start + block, last)
+        slopes, changes = scratch.scores32[: stop - start], screen.changes[start:stop]
+        score_tiles(screen.tiles, start, stop, scratch.local32[slot], slopes)
+        for i in range(len(slopes)):
+            slopes[i] = -changes[i] * scale * blurred_slope(slopes[i], steepness)
+        add_tiles(screen.tiles, start, stop, slopes, scratch.sums)
+    multiply_transposed(screen.to_local, scratch.sums, scratch.gradient)
+    scratch.work[0] += cost
+    return True
 
 
 @part

@@ -14,8 +14,9 @@ from scipy.special import xlogy
 from fairbayes import losses
 from fairbayes._kernels.distinct import distinct_rows
 from fairbayes._kernels.gap import cells_of
-from fairbayes._kernels.jit import exp, log1p, part
-from fairbayes._kernels.scratch import BLOCK, Scratch
+from fairbayes._kernels.jit import blurred_slope, exp, log1p, part
+from fairbayes._kernels.scratch import BLOCK, OWN, Scratch
+from fairbayes._kernels.tiles import add_tiles, block_rows, make_tiles, score_tiles
 from fairbayes._rows import Rows
 
 ZERO_ONE, LOGISTIC, HINGE, PINBALL, HUBER, POISSON = range(6)
@@ -26,8 +27,8 @@ class Table(NamedTuple):
     kind: int
     shape: float  # the pinball's quantile, or Huber's delta
     constant: float  # the part of the summed loss that no coefficient changes
-    columns: np.ndarray  # which coefficient each row of `dense` multiplies
-    dense: np.ndarray  # (columns, rows)
+    columns: np.ndarray  # which coefficient each column of `dense` multiplies
+    dense: np.ndarray  # as tiles
     usual: np.ndarray  # the commoner value of each two-valued column; 0 for a dense one
     pattern: np.ndarray  # each row's pattern
     starts: np.ndarray  # the patterns' departures from `usual`, as a CSR matrix
@@ -52,7 +53,7 @@ def no_table() -> Table:
     return Table(
         kind=ZERO_ONE,
         columns=np.zeros(0, np.int64),
-        dense=np.zeros((0, 0)),
+        dense=np.zeros((0, 0, 0)),
         starts=np.zeros(1, np.uint32),
         source=np.zeros(0, np.int32),
         **fields,
@@ -79,17 +80,21 @@ def build_table(rows: Rows, loss: losses.Loss, by_cell: bool) -> Table:
     first, counts, weights = first[order], counts[order], weights[order]
 
     paired, usual, pattern, departures = _patterns(X)
-    columns = np.setdiff1d(np.arange(d), paired)
-    dense = np.empty((len(columns) + (rows.offset is not None), len(first)))
-    for start in range(0, len(first), 4096):
-        dense[: len(columns), start : start + 4096] = X[first[start : start + 4096]].T[columns]
-    if rows.offset is not None:
-        dense[-1], columns = rows.offset[first], np.append(columns, d)
+    unpaired = np.setdiff1d(np.arange(d), paired)
+    columns = unpaired if rows.offset is None else np.append(unpaired, d)
+
+    def read(stretch: slice) -> np.ndarray:
+        block = X[first[stretch]][:, unpaired]
+        if rows.offset is None:
+            return block
+        return np.column_stack([block, rows.offset[first[stretch]]])
+
+    dense = make_tiles(read, len(first), len(columns), np.float64)
     owners, places = np.nonzero(departures)
 
     y = rows.y[first].astype(np.float64)
     per_row = (
-        (0.4 if dense.nbytes < CACHE else 0.8) * len(dense)
+        (0.2 if dense.nbytes < CACHE else 0.4) * len(columns)
         + (3.0 if kind in (LOGISTIC, POISSON) else 1.5)
         + 2.0 * by_cell
     )
@@ -156,16 +161,33 @@ def _describe(loss: losses.Loss, y: np.ndarray) -> tuple[int, float, np.ndarray 
 
 
 @part
-def table_energy(table: Table, first: int, last: int, scratch: Scratch) -> float:
-    """The loss at ``scratch.theta``, summed over some rows. It also fills ``scratch.positives``."""
-    _score_patterns(table, scratch)
+def table_prepare(table: Table, slot: int, scratch: Scratch) -> None:
+    """Put into a slot what scoring the rows needs of ``scratch.theta``."""
+    theta, base = scratch.theta, 0.0
+    for j in range(len(table.columns)):
+        scratch.dense_thetas[slot, j] = theta[table.columns[j]]
+    for j in range(len(table.usual)):
+        base += table.usual[j] * theta[j]
+    for p in range(scratch.pattern_scores.shape[1]):
+        score = base
+        # A while loop: vectorising a handful of gathers would only slow it down.
+        k, stop = np.uint64(table.starts[p]), np.uint64(table.starts[p + 1])
+        while k != stop:
+            score += table.values[k] * theta[table.indices[k]]
+            k += np.uint64(1)
+        scratch.pattern_scores[slot, p] = score
+
+
+@part
+def table_energy(table: Table, slot: int, first: int, last: int, scratch: Scratch) -> float:
+    """The loss at a slot's point, summed over some rows. It also fills ``scratch.positives``."""
     for cell in range(len(scratch.positives)):
         scratch.positives[cell] = 0.0
     total = 0.0 if first else table.constant
     for start in range(first, last, BLOCK):
         stop = min(start + BLOCK, last)
         scores = scratch.scores[: stop - start]
-        _score_rows(table, scratch, start, scores)
+        _score_rows(table, slot, start, scores, scratch)
         level = table.levels[start // BLOCK]
         if level != 0.0:
             total += _sum_alike(scores, level)
@@ -182,20 +204,20 @@ def table_energy(table: Table, first: int, last: int, scratch: Scratch) -> float
 @part
 def table_gradient(table: Table, width: float, scratch: Scratch) -> None:
     """Fill ``scratch.gradient`` for the summed loss. A 0-1 step is blurred by ``width``."""
-    gradient, sums = scratch.gradient, scratch.pattern_slopes
-    _score_patterns(table, scratch)
+    gradient, sums, slot = scratch.gradient, scratch.pattern_slopes, np.int64(OWN)
+    table_prepare(table, slot, scratch)
     for j in range(len(gradient)):
-        gradient[j] = 0.0
+        gradient[j] = scratch.sums[j] = 0.0
     for p in range(len(sums)):
         sums[p] = 0.0
-    for start in range(0, len(table.y), BLOCK):
-        stop = min(start + BLOCK, len(table.y))
+    block = block_rows(table.dense)
+    for start in range(0, len(table.y), block):
+        stop = min(start + block, len(table.y))
         slopes = scratch.scores[: stop - start]
-        _score_rows(table, scratch, start, slopes)
+        _score_rows(table, slot, start, slopes, scratch)
         shape = 1.0 / width if table.kind == ZERO_ONE else table.shape
         _turn_to_slopes(table.kind, shape, slopes, table.y[start:stop], table.weights[start:stop])
-        for j in range(len(table.columns)):
-            gradient[table.columns[j]] += _dot(table.dense[j, start:stop], slopes)
+        add_tiles(table.dense, start, stop, slopes, scratch.sums)
         if len(sums) == 1:
             total = 0.0
             for i in range(len(slopes)):
@@ -205,6 +227,8 @@ def table_gradient(table: Table, width: float, scratch: Scratch) -> None:
             pattern = table.pattern[start:stop]
             for i in range(len(slopes)):
                 sums[pattern[i]] += slopes[i]
+    for j in range(len(table.columns)):
+        gradient[table.columns[j]] = scratch.sums[j]
     total = 0.0
     for p in range(len(sums)):
         total += sums[p]
@@ -216,50 +240,17 @@ def table_gradient(table: Table, width: float, scratch: Scratch) -> None:
 
 
 @part
-def _dot(a: np.ndarray, b: np.ndarray) -> float:
-    total = 0.0
-    for i in range(len(a)):
-        total += a[i] * b[i]
-    return total
-
-
-@part
-def _score_patterns(table: Table, scratch: Scratch) -> None:
-    theta = scratch.theta
-    base = _dot(table.usual, theta)
-    for p in range(len(scratch.pattern_scores)):
-        score = base
-        # A while loop: vectorising a handful of gathers would only slow it down.
-        k, stop = np.uint64(table.starts[p]), np.uint64(table.starts[p + 1])
-        while k != stop:
-            score += table.values[k] * theta[table.indices[k]]
-            k += np.uint64(1)
-        scratch.pattern_scores[p] = score
-
-
-@part
-def _score_rows(table: Table, scratch: Scratch, start: int, out: np.ndarray) -> None:
-    stop, theta, columns = start + len(out), scratch.theta, table.columns
-    pattern, pattern_scores = table.pattern[start:stop], scratch.pattern_scores
+def _score_rows(table: Table, slot: int, start: int, out: np.ndarray, scratch: Scratch) -> None:
+    stop, pattern_scores = start + len(out), scratch.pattern_scores[slot]
+    score_tiles(table.dense, start, stop, scratch.dense_thetas[slot], out)
     if len(pattern_scores) == 1:
         score = pattern_scores[0]
         for i in range(len(out)):
-            out[i] = score
+            out[i] += score
     else:
+        pattern = table.pattern[start:stop]
         for i in range(len(out)):
-            out[i] = pattern_scores[pattern[i]]
-    fours = len(columns) // 4 * 4
-    for j in range(0, fours, 4):
-        a, b = table.dense[j, start:stop], table.dense[j + 1, start:stop]
-        c, d = table.dense[j + 2, start:stop], table.dense[j + 3, start:stop]
-        ta, tb = theta[columns[j]], theta[columns[j + 1]]
-        tc, td = theta[columns[j + 2]], theta[columns[j + 3]]
-        for i in range(len(out)):
-            out[i] += a[i] * ta + b[i] * tb + c[i] * tc + d[i] * td
-    for j in range(fours, len(columns)):
-        a, ta = table.dense[j, start:stop], theta[columns[j]]
-        for i in range(len(out)):
-            out[i] += a[i] * ta
+            out[i] += pattern_scores[pattern[i]]
 
 
 @part
@@ -306,10 +297,7 @@ def _sum_losses(kind: int, shape: float, s: np.ndarray, y: np.ndarray, w: np.nda
 def _turn_to_slopes(kind: int, shape: float, s: np.ndarray, y: np.ndarray, w: np.ndarray) -> None:
     if kind == ZERO_ONE:
         for i in range(len(s)):
-            # A triweight kernel with the standard deviation `width` stands in for the step's slope.
-            t = s[i] * shape / 3.0
-            bump = 1.0 - t * t if t * t < 1.0 else 0.0
-            s[i] = w[i] * (1.0 - 2.0 * y[i]) * bump * bump * bump * shape * (35.0 / 96.0)
+            s[i] = w[i] * (1.0 - 2.0 * y[i]) * blurred_slope(s[i], shape)
     elif kind == LOGISTIC:
         for i in range(len(s)):
             s[i] = w[i] * (1.0 / (1.0 + exp(-s[i])) - y[i])

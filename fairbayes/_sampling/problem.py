@@ -14,7 +14,8 @@ from fairbayes._kernels.density import FLAT, POLAR, SPHERE, Density
 from fairbayes._kernels.distinct import readonly
 from fairbayes._kernels.gap import build_gap, no_gap
 from fairbayes._kernels.newton import Optimum, minimise, thinned
-from fairbayes._kernels.screen import build_screen, merge_rows, no_screen
+from fairbayes._kernels.scratch import MOST_POOLED_PATTERNS
+from fairbayes._kernels.screen import Screen, build_screen, merge_rows, no_screen
 from fairbayes._kernels.table import CACHE, build_table, no_table
 from fairbayes._sampling.energy import RowEnergy, is_scale_free
 from fairbayes._sampling.target import Gaussian, General, Target
@@ -62,13 +63,10 @@ class Problem:
                 self._merged = merge_rows(rows, loss._cost(rows.y), gap.cells, reweightable)
         hook_cost = sum(part.cost for part in (self.general, self.python_energy) if part)
         chart, lift = self._choose_chart()
-        # A pool scores the patterns again for each chunk, and keeps no counts by cell.
-        pooled = (
-            table.dense.nbytes > CACHE and len(table.starts) < 300 and not (hook_cost or gap.cells)
-        )
         self.density = Density(
-            chart, lift, table, no_screen(), gap, float(hook_cost), self.general is None, pooled
+            chart, lift, table, no_screen(), gap, float(hook_cost), self.general is None, False
         )
+        self._use(no_screen())
         self.size = d - (chart == SPHERE)
         self.has_gradient = not (target is not None and target.penalised) and (
             self.general is None or self.general.has_gradient
@@ -126,9 +124,17 @@ class Problem:
     def focus(self, points: np.ndarray) -> None:
         """Make the 0-1 count quick near these points of the chart. Its values do not change."""
         if self.target is not None and self._merged is not None and len(self._merged.source):
-            self.density = self.density._replace(screen=no_screen())  # frees the old one first
-            screen = build_screen(self.target.rows, self._merged, self.lifted(points))
-            self.density = self.density._replace(screen=screen)
+            self._use(no_screen())  # frees the old one first
+            self._use(build_screen(self.target.rows, self._merged, self.lifted(points)))
+
+    def _use(self, screen: Screen) -> None:
+        """Take this screen, and pool proposals if the rows that they read outgrow the cache."""
+        density, table = self.density, self.density.table
+        size = table.dense.nbytes * (len(table.starts) <= MOST_POOLED_PATTERNS)
+        is_large = (screen.tiles.nbytes if screen.cost else size) > CACHE
+        # A pool calls no hook, and keeps no counts by cell.
+        pooled = is_large and not (density.hook_cost or density.gap.cells)
+        self.density = density._replace(screen=screen, pooled=pooled)
 
     def reweighted(self, weights: np.ndarray) -> Problem:
         """The problem with other frequency weights, up to a constant in the energy.

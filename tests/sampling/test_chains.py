@@ -96,7 +96,10 @@ def test_few_draws_warn_with_the_remedy():
 
 def test_chains_run_on_until_they_converge(monkeypatch):
     monkeypatch.setattr(chains, "choose_sweeps", lambda *_: 1)
-    fit = small(learning_rate=2.0).sample(**QUIET)
+    model, options = small(learning_rate=2.0), QUIET | {"random_seed": 0}
+    with pytest.warns(ConvergenceWarning):
+        model.sample(sweeps=1, **options)
+    fit = model.sample(**options)
     assert fit.idata.posterior.attrs["sweeps"] > 1
     assert_converged(fit.idata.posterior["direction"].values)
 

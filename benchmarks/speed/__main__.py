@@ -15,10 +15,12 @@ from importlib import import_module
 from importlib.metadata import PackageNotFoundError, version
 from pathlib import Path
 
-PARTS = (
+COMPARED = (
     *("zero_one", "logistic", "projection", "frontier", "audit"),
-    *("calibration", "limits", "start_up", "growth"),
+    *("calibration", "limits", "start_up"),
 )
+TABLED = ("growth", "reach")  # each has a table of its own
+PARTS = COMPARED + TABLED
 RESULTS = Path(__file__).with_name("results.json")
 PAGE = Path(__file__).parents[2] / "docs" / "performance.md"
 
@@ -43,7 +45,7 @@ def table(header: list[str], rows: list[list[str]]) -> str:
 
 def render(results: dict) -> dict[str, str]:
     rows, notes = [], []
-    for row in (row for part in PARTS[:-1] for row in results.get(part, [])):
+    for row in (row for part in COMPARED for row in results.get(part, [])):
         ratio = row["ratio"]
         shown = "" if math.isnan(ratio) else f"{ratio:,.0f}" if ratio >= 10 else f"{ratio:.2f}"
         met = {True: "met", False: "**missed**", None: ""}[row["met"]]
@@ -66,11 +68,11 @@ def render(results: dict) -> dict[str, str]:
             )
         )
     header = ["", "job", "fairbayes", "peer", "its figure", "times faster", "target", ""]
-    growth = results.get("growth", [{}])
-    return {
-        "speed": "\n\n".join([results["hardware"], table(header, rows), "\n".join(notes)]),
-        "growth": table(list(growth[0]), [list(row.values()) for row in growth]),
-    }
+    blocks = {"speed": "\n\n".join([results["hardware"], table(header, rows), "\n".join(notes)])}
+    for part in TABLED:
+        if own := results.get(part):
+            blocks[part] = table(list(own[0]), [list(row.values()) for row in own])
+    return blocks
 
 
 def main() -> None:

@@ -97,8 +97,8 @@ def main() -> None:
     for name, text in render(results).items():
         print(text, end="\n\n")
         if not arguments.quick:
-            before, _, after = PAGE.read_text().split(f"<!-- {name} -->")
-            PAGE.write_text(f"{before}<!-- {name} -->\n{text}\n<!-- {name} -->{after}")
+            before, _, after = PAGE.read_text("utf-8").split(f"<!-- {name} -->")
+            PAGE.write_text(f"{before}<!-- {name} -->\n{text}\n<!-- {name} -->{after}", "utf-8")
 
 
 if __name__ == "__main__":

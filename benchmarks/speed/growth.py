@@ -14,7 +14,6 @@ import pandas as pd
 
 import fairbayes as fb
 
-HEADER = ("loss", "rows", "coefficients", "sample", "whole job", "R-hat", "ESS", "peak", "allowed")
 SIZES = [(30_000, 21), (300_000, 21), (3_000_000, 21), (30_000, 5), (30_000, 50), (30_000, 200)]
 
 
@@ -47,18 +46,18 @@ def measure(loss: str, rows: int, coefficients: int) -> dict[str, str]:
         1 if sys.platform == "darwin" else 1024
     )
     attrs = fit.idata.posterior.attrs
-    cells = (
-        loss,
-        f"{rows:,}",
-        str(coefficients),
-        f"{sampled:.1f} s",
-        f"{whole:.1f} s",
-        f"{attrs['r_hat']:.3f}" + ("" if fit.converged else " (not converged)"),
-        f"{attrs['ess_bulk']:,.0f}",
-        f"{peak / 1e9:.2f} GB",
-        f"{4 * 8 * rows * coefficients / 1e9 + 1:.2f} GB",
-    )
-    return dict(zip(HEADER, cells, strict=True))
+    return {
+        "loss": loss,
+        "rows": f"{rows:,}",
+        "coefficients": str(coefficients),
+        "sample": f"{sampled:.1f} s",
+        "whole job": f"{whole:.1f} s",
+        "for each row": f"{1e6 * whole / rows:,.0f} µs",
+        "R-hat": f"{attrs['r_hat']:.3f}" + ("" if fit.converged else " (not converged)"),
+        "ESS": f"{attrs['ess_bulk']:,.0f}",
+        "peak": f"{peak / 1e9:.2f} GB",
+        "allowed": f"{4 * 8 * rows * coefficients / 1e9 + 1:.2f} GB",
+    }
 
 
 def run(quick: bool = False) -> list[dict]:

@@ -10,7 +10,7 @@ def run(quick: bool = False) -> list[dict]:
     size = {"draws": 30, "tune": 30} if quick else {"draws": 1000, "tune": 1000}
     for rate, target in ((1.0, 200), (0.1, 15))[quick:]:
         model = _runs.by_hand(_runs.FOUR, "zero_one", rate)
-        steps = ("Metropolis", "DEMetropolisZ", "Slice")[:: 3 if quick else 1]
+        steps = ("Metropolis", "DEMetropolisZ", "Slice", "NUTS")[: 1 if quick else None]
         peers = [_runs.stock(model, name, "zero_one", 20, **size) for name in steps]
         peers.append(_runs.smc(model, size["draws"] + 10 * quick))
         mine = _runs.ours(_runs.build(_runs.FOUR, train, "zero_one", rate), "zero_one")

@@ -95,10 +95,16 @@ def sample_particles(
     r_hat, ess = diagnose(problem, theta)
     # Shuffled particles have no order, so R-hat and ESS measure how far the runs agree.
     disagree = r_hat > 1.01 + 8 / draws
-    if disagree:
+    converged = not disagree and ess >= LEAST_ESS
+    if not converged:
+        fault = (
+            f"disagree (R-hat {r_hat:.3f})"
+            if disagree
+            else f"have a bulk ESS of {ess:.0f} (at least {LEAST_ESS} is wanted)"
+        )
         warnings.warn(
-            f"The particle runs disagree (R-hat {r_hat:.3f}), so they describe the posterior "
-            "poorly. A particle certificate stays valid. For better particles, raise draws or "
+            f"The particle runs {fault}, so they describe the posterior poorly. "
+            "A particle certificate stays valid. For better particles, raise draws or "
             f"sweeps (now up to {max(k for _, k in schedule)}), or lower the learning_rate.",
             ConvergenceWarning,
             stacklevel=3,
@@ -108,7 +114,7 @@ def sample_particles(
         "stages": len(stages),
         "r_hat": r_hat,
         "ess_bulk": ess,
-        "converged": int(not disagree and ess >= LEAST_ESS),
+        "converged": int(converged),
         "sampling_time": time.perf_counter() - began,
     }
     log_evidence = np.array([log_evidence for _, log_evidence in results])

@@ -94,6 +94,12 @@ def test_few_draws_warn_with_the_remedy():
         small("logistic").sample(50, **QUIET)
 
 
+def test_few_particles_warn_with_the_remedy():
+    with pytest.warns(ConvergenceWarning, match="bulk ESS.*raise draws"):
+        fit = small("logistic").sample(50, method="particles", **QUIET)
+    assert not fit.converged
+
+
 def test_chains_run_on_until_they_converge(monkeypatch):
     monkeypatch.setattr(chains, "choose_sweeps", lambda *_: 1)
     model, options = small(learning_rate=2.0), QUIET | {"random_seed": 0}

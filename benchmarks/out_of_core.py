@@ -8,7 +8,6 @@ Each result is checked against totals that pandas took while the files were bein
 from __future__ import annotations
 
 import argparse
-import resource
 import sys
 import tempfile
 import time
@@ -20,6 +19,7 @@ import pandas as pd
 from distributed import Client, LocalCluster
 
 import fairbayes as fb
+from benchmarks._memory import peak_memory
 
 PREDICTORS = [f"x{i}" for i in range(10)]
 FORMULA = f"y ~ {' + '.join(PREDICTORS)}"
@@ -52,12 +52,6 @@ def write_files(folder: Path, rows: int, per_file: int, fit: fb.Fit) -> tuple[pd
         ].sum()
         totals.append(sums.astype(float))
     return sum(totals[1:], totals[0]), size
-
-
-def peak_memory() -> int:
-    """This process's largest resident size so far, in bytes."""
-    peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
-    return peak if sys.platform == "darwin" else peak * 1024
 
 
 def measure(folder: Path, fit: fb.Fit, totals: pd.DataFrame, client: Client) -> bool:

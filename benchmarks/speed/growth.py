@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import json
-import resource
 import subprocess
 import sys
 import time
@@ -13,6 +12,7 @@ import numpy as np
 import pandas as pd
 
 import fairbayes as fb
+from benchmarks._memory import peak_memory
 
 SIZES = [(30_000, 21), (300_000, 21), (3_000_000, 21), (30_000, 5), (30_000, 50), (30_000, 200)]
 
@@ -42,9 +42,6 @@ def measure(loss: str, rows: int, coefficients: int) -> dict[str, str]:
     fair.audit().summary()
     fair.predict(table)
     whole = time.perf_counter() - began
-    peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (
-        1 if sys.platform == "darwin" else 1024
-    )
     attrs = fit.idata.posterior.attrs
     return {
         "loss": loss,
@@ -55,7 +52,7 @@ def measure(loss: str, rows: int, coefficients: int) -> dict[str, str]:
         "for each row": f"{1e6 * whole / rows:,.0f} µs",
         "R-hat": f"{attrs['r_hat']:.3f}" + ("" if fit.converged else " (not converged)"),
         "ESS": f"{attrs['ess_bulk']:,.0f}",
-        "peak": f"{peak / 1e9:.2f} GB",
+        "peak": f"{peak_memory() / 1e9:.2f} GB",
         "allowed": f"{4 * 8 * rows * coefficients / 1e9 + 1:.2f} GB",
     }
 

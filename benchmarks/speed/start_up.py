@@ -16,10 +16,12 @@ _FIRST_FIT = (
     "import fairbayes as fb; fb.Model('y ~ x', {'x': range(60), 'y': [0, 1, 1] * 20}, "
     "sensitive=None, loss='zero_one').sample(random_seed=0, progressbar=False)"
 )
+# Without stored bytecode, an import's time would be mostly the parsing of its source.
+_ENVIRONMENT = {**os.environ, "PYTHONDONTWRITEBYTECODE": ""}
 
 
 def _timed(*arguments: str, **options: object) -> float:
-    began = time.perf_counter()
+    options, began = {"env": _ENVIRONMENT, **options}, time.perf_counter()
     subprocess.run([sys.executable, *arguments], check=True, capture_output=True, **options)
     return time.perf_counter() - began
 
@@ -44,7 +46,7 @@ def run(quick: bool = False) -> list[dict]:
     if quick:
         return rows
     with tempfile.TemporaryDirectory() as folder:
-        options = {"cwd": folder, "env": {**os.environ, "NUMBA_CACHE_DIR": folder}}
+        options = {"cwd": folder, "env": {**_ENVIRONMENT, "NUMBA_CACHE_DIR": folder}}
         first, second = (_timed("-m", "fairbayes", "demo", **options) for _ in range(2))
         small = _timed("-c", _FIRST_FIT, **options)
     note = (

@@ -23,14 +23,20 @@ def run(quick: bool = False) -> list[dict]:
 
     # The same seed gives the same pilot, so a difference of two runs is the kernel's time alone.
     short, long = 20, 60 if quick else 620
-    (base, few), (one, many), (two, _) = (
-        min((timed(*how) for _ in range(3)), key=lambda result: result[0])
-        for how in ((short, 1), (long, 1), (long, 2))
+    (base, few), (one, many) = (
+        min((timed(sweeps, 1) for _ in range(3)), key=lambda result: result[0])
+        for sweeps in (short, long)
     )
     read = (many["rows_screened"] - few["rows_screened"]) / (one - base)
     counts = 4 * (1000 + many["tuning_steps"]) * many["rungs"] * (long - short) / (one - base)
     X = np.asfortranarray(_runs.design(_runs.FOUR)[0][: round(read / counts)], np.float32)
     single, batch = (_blas(X, width) for width in (1, 64))
+    # A shared machine's speed drifts from second to second, so the two are timed back to back.
+    pairs = sorted(
+        ([timed(long, cores)[0] for cores in (1, 2)] for _ in range(3 if quick else 15)),
+        key=lambda pair: pair[0] / pair[1],
+    )
+    gains, (alone, together) = [a / b for a, b in pairs], pairs[len(pairs) // 2]
     return [
         _runs.row(
             "0-1 kernel on Adult-4, omega = 0.1: rows read a second, one core",
@@ -45,12 +51,13 @@ def run(quick: bool = False) -> list[dict]:
         _runs.row(
             "The same fit on 2 cores",
             "1 core",
-            f"{two:.2f} s",
-            f"{one:.2f} s",
-            one / two,
+            f"{together:.2f} s",
+            f"{alone:.2f} s",
+            alone / together,
             target="1.8 times",
-            met=one / two >= 1.8,
-            note=f"With sweeps={long}, pilot included; the best of 3 runs each",
+            met=alone / together >= 1.8,
+            note=f"With sweeps={long}, pilot included; the median of {len(pairs)} pairs of runs "
+            f"({gains[0]:.2f} to {gains[-1]:.2f} times)",
         ),
     ]
 

@@ -13,6 +13,7 @@ from typing import Any
 import numpy as np
 from threadpoolctl import ThreadpoolController
 
+from fairbayes._executors import count_cores
 from fairbayes._kernels import scratch as places
 from fairbayes._kernels.density import VALUE, evaluate_states
 from fairbayes._kernels.moves import MENU, Ladder
@@ -122,16 +123,24 @@ def one_blas_thread() -> Any:
     return _blas().limit(limits=1, user_api="blas")
 
 
+def _count_threads(problem: Problem, cores: int) -> int:
+    """How many threads keep ``cores`` cores busy, and no more cores than that."""
+    if hook_cost := problem.density.hook_cost:
+        # With a costly hook, threads would only queue for the interpreter.
+        return 1 if hook_cost > problem.cost / 4 else cores
+    # Spare threads let the system share chains out evenly, among cores of unequal speed too.
+    return 2 * cores if 1 < cores == count_cores(None) else cores
+
+
 class Crew(ExitStack):
     """Runs ``task(worker, item)`` for each item, while the calling thread stays responsive."""
 
     def __init__(self, problem: Problem, cores: int) -> None:
         super().__init__()
         self.problem, self.cores = problem, cores
-        if problem.density.hook_cost > problem.cost / 4:
-            cores = 1  # the threads would only queue for the interpreter
         self.enter_context(one_blas_thread())
-        self._pool = self.enter_context(ThreadPoolExecutor(cores, "fairbayes"))
+        threads = _count_threads(problem, cores)
+        self._pool = self.enter_context(ThreadPoolExecutor(threads, "fairbayes"))
         self.workers: list[Worker] = []
         self.futures: list[Any] = []
         self.watch: Callable[[], None] = lambda: None

@@ -4,6 +4,7 @@ import os
 import signal
 import subprocess
 import sys
+import threading
 from pathlib import Path
 
 import arviz as az
@@ -13,7 +14,7 @@ import pytest
 
 import fairbayes as fb
 from fairbayes._kernels import jit
-from fairbayes._sampling import chains
+from fairbayes._sampling import chains, crew
 from fairbayes._sampling.progress import Bar
 from fairbayes.errors import ConvergenceWarning, ParameterError, SamplingError
 from tests.sampling.exact import LIMIT, table
@@ -83,6 +84,23 @@ def test_a_seed_repeats_on_any_number_of_cores(method):
     assert not np.array_equal(one[0], one[1])
 
 
+@pytest.mark.parametrize(("cores", "machine", "threads"), [(1, 1, 1), (2, 8, 2), (3, 3, 4)])
+def test_chains_take_spare_threads_only_when_given_the_whole_machine(
+    monkeypatch, cores, machine, threads
+):
+    monkeypatch.setattr(crew, "count_cores", lambda _: machine)
+    seen, together, run_leg = set(), threading.Barrier(threads, timeout=60), chains._run_leg
+
+    def watched(*arguments):
+        seen.add(threading.get_ident())
+        together.wait()
+        return run_leg(*arguments)
+
+    monkeypatch.setattr(chains, "_run_leg", watched)
+    small("logistic").sample(cores=cores, **QUIET)
+    assert len(seen) == threads
+
+
 def test_short_sweeps_warn_with_the_remedy():
     with pytest.warns(ConvergenceWarning, match="direction.*sweeps=4.*lower learning_rate"):
         fit = adult(learning_rate=1.0).sample(sweeps=1, **QUIET)
@@ -118,7 +136,7 @@ def test_the_progress_bar_goes_to_stderr(capsys):
 
 def test_ctrl_c_keeps_the_draws_so_far(monkeypatch, request):
     def interrupt(self, completed):
-        if completed > 600:
+        if completed > 1200:
             signal.raise_signal(signal.SIGINT)
 
     monkeypatch.setattr(Bar, "reach", interrupt)

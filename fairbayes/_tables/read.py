@@ -2,27 +2,23 @@
 
 from __future__ import annotations
 
-import bz2
-import gzip
 import io
-import lzma
 import os
-import zlib
 from collections.abc import Collection, Mapping
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import pandas as pd
+from xopen import xopen
 
 from fairbayes import _checks
-from fairbayes._tables.read_layout import Grid
+from fairbayes._tables.read_layout import MAX_UNPACKED, Grid, too_large
 from fairbayes._tables.read_text import read_delimited
 from fairbayes._tables.read_values import typed_table
 from fairbayes._tables.read_workbook import read_workbook
 from fairbayes.errors import DataError
 
-_COMPRESSED = {b"\x1f\x8b": gzip.open, b"BZh91AY": bz2.open, b"\xfd7zXZ\x00": lzma.open}
 _NOT_TABLES = {
     b"\xd0\xcf\x11\xe0": "an old .xls or a password-protected workbook",
     b"\x89HDF": "an HDF5 or netCDF file, such as a saved fit",
@@ -106,14 +102,19 @@ def _read_bytes(path: Path, name: str) -> bytes:
 
 
 def _decompress(content: bytes, name: str) -> bytes:
-    for signature, opener in _COMPRESSED.items():
-        if content.startswith(signature):
-            try:
-                with opener(io.BytesIO(content)) as stream:  # type: ignore[operator]
-                    return stream.read()
-            except (OSError, EOFError, zlib.error, lzma.LZMAError) as error:
-                raise DataError(f"{name} is a damaged archive ({error}). Copy it again.") from None
-    return content
+    most = max(MAX_UNPACKED, len(content))
+    try:
+        with xopen(io.BytesIO(content), "rb", threads=0) as stream:
+            # Seeking finds the size without holding what a small archive may unpack to.
+            stream.seek(most)
+            if not stream.read(1):
+                stream.seek(0)
+                return stream.read()
+    except MemoryError:
+        raise
+    except Exception as error:  # Each of xopen's back ends has its own type of error.
+        raise DataError(f"{name} is a damaged archive ({error}). Copy it again.") from None
+    raise too_large(name)
 
 
 def _read_parquet(source: Any, name: str) -> pd.DataFrame:

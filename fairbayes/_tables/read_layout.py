@@ -18,6 +18,7 @@ from fairbayes.errors import DataError, DataWarning
 
 Record = tuple[int, list[Any]]
 
+MAX_UNPACKED = 2**30
 _SAMPLE = 200
 _BLOCK = 500
 _TOTAL = re.compile(r"(grand |sub)?totals?:?|(sum|summe|gesamt|totaal|totale):?", re.IGNORECASE)
@@ -37,6 +38,13 @@ class Grid:
     def unit(self) -> str:
         """What ``lines`` counts."""
         return _unit(self.separator)
+
+
+def too_large(source: str) -> DataError:
+    return DataError(
+        f"{source} unpacks to more than {MAX_UNPACKED / 2**30:g} GB, the limit for a compressed "
+        "file or a workbook. Save the table as Parquet, or as CSV without compression."
+    )
 
 
 def _unit(separator: str | None) -> str:

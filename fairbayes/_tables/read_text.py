@@ -2,36 +2,32 @@
 
 from __future__ import annotations
 
-import codecs
 import csv
 import io
+import math
 import re
 import warnings
 from collections import Counter
 from collections.abc import Iterator
 from itertools import islice
 
+from charset_normalizer import from_bytes
+
 from fairbayes._tables.read_layout import Grid, Record, find_table
 from fairbayes.errors import DataError, DataWarning, ParameterError
 
 # On a tie the earlier wins: commas occur inside cells far more often than the others do.
 _SEPARATORS = ("\t", ";", "|", ",")
-# UTF-32's little-endian mark begins with UTF-16's.
-_MARKS = (
-    (codecs.BOM_UTF32_LE, "utf-32"),
-    (codecs.BOM_UTF32_BE, "utf-32"),
-    (codecs.BOM_UTF16_LE, "utf-16"),
-    (codecs.BOM_UTF16_BE, "utf-16"),
-    (codecs.BOM_UTF8, "utf-8-sig"),
-)
+_ENCODINGS = ["utf_8", "utf_16", "utf_16_le", "utf_16_be", "utf_32", "cp1252"]
 # An apostrophe before = + - or @ only tells a spreadsheet that the cell is no formula.
 _GUARDED = re.compile(r"''*\s*[=+\-@]")
+_BREAK = re.compile(r"\r\n|\r|\n")
 _ENCODING_REMEDY = "Save it as UTF-8, or give its encoding (--encoding on the command line)."
 
 
 def read_delimited(content: bytes, name: str, encoding: str | None) -> Grid:
     """The table in a CSV or TSV file."""
-    text = _decode(content, name, encoding).rstrip("\x1a")
+    text = _decode(content, name, encoding).removeprefix("\ufeff").rstrip("\x1a")
     if re.match(r'\s*(\[\s*[\[{]|\{\s*"|<\?xml|<!doctype|<html|<table)', text, re.IGNORECASE):
         raise DataError(f"{name} holds JSON, XML or HTML. Save the table as CSV, Parquet or xlsx.")
     if declared := re.match(r'"?sep=([^\r\n"])"?(?=[\r\n])', text, re.IGNORECASE):
@@ -45,40 +41,34 @@ def read_delimited(content: bytes, name: str, encoding: str | None) -> Grid:
 
 
 def _decode(content: bytes, name: str, encoding: str | None) -> str:
-    encoding = encoding or _evident_encoding(content)
+    if encoding is None:
+        return _guess_text(content, name)
     try:
-        return content.decode(encoding or "utf-8").removeprefix("\ufeff")
+        return content.decode(encoding)
     except LookupError:
         raise ParameterError(f"encoding is {encoding!r}. Pass one such as 'cp1252'.") from None
-    except UnicodeDecodeError as error:
-        line = content.count(b"\n", 0, error.start) + 1
-    if encoding is not None:
-        raise DataError(f"Line {line} of {name} is not {encoding} text. {_ENCODING_REMEDY}")
-    # Western text has few accents in a row, and none that make up a UTF-8 character.
-    other = re.search(rb"[\x80-\xff]{4}|[\x81\x8d\x8f\x90\x9d]|[\xc2\xc3][\x80-\xbf]", content)
-    if other:
-        raise DataError(
-            f"{name} is neither UTF-8 (see line {line}) nor Windows-1252 throughout. "
-            + _ENCODING_REMEDY
-        )
-    warnings.warn(
-        f"{name} is not UTF-8 (see line {line}), and was read as Windows-1252. If its accents "
-        "look wrong, save it as UTF-8.",
-        DataWarning,
-        stacklevel=2,
+    except UnicodeError as error:
+        raise DataError(f"{name} is not {encoding} text ({error}). {_ENCODING_REMEDY}") from None
+
+
+def _guess_text(content: bytes, name: str) -> str:
+    # The library scores a reading by its likeness to prose, which a table need not have. So none is
+    # ruled out by its score, and one without lines, or in Windows-1252, comes last.
+    found = from_bytes(
+        content, cp_isolation=_ENCODINGS, threshold=math.inf, preemptive_behaviour=False
     )
-    return content.decode("cp1252")
-
-
-def _evident_encoding(content: bytes) -> str | None:
-    for mark, encoding in _MARKS:
-        if content.startswith(mark):
-            return encoding
-    start = content[:400]
-    even, odd = start[0::2].count(0), start[1::2].count(0)
-    if max(even, odd) > len(start) / 4 > 4 * min(even, odd):
-        return "utf-16-le" if odd > even else "utf-16-be"
-    return None
+    ranked = sorted(found, key=lambda one: (not _BREAK.search(str(one)), one.encoding == "cp1252"))
+    if not ranked:
+        raise DataError(f"{name} is not UTF-8, UTF-16 or Windows-1252 text. {_ENCODING_REMEDY}")
+    text = str(ranked[0])
+    if ranked[0].encoding == "cp1252" and (word := re.search(r"\w{0,9}[^\0-\x7f]\w{0,9}", text)):
+        warnings.warn(
+            f"{name} is not UTF-8, and was read as Windows-1252, which gives {word[0]!r}. Is that "
+            f"wrong? {_ENCODING_REMEDY}",
+            DataWarning,
+            stacklevel=2,
+        )
+    return text
 
 
 def _find_separator(text: str) -> str:
@@ -119,5 +109,5 @@ def _records(text: str, separator: str, name: str) -> Iterator[Record]:
 def _swallows_rows(cells: list[str], separator: str) -> bool:
     """Whether two stray quotes joined rows: each line break then hides a row's separators."""
     hidden = max(len(cells) - 1, 2)
-    breaks = ((cell, len(re.findall(r"\r\n|\r|\n", cell))) for cell in cells)
+    breaks = ((cell, len(_BREAK.findall(cell))) for cell in cells)
     return any(count and cell.count(separator) == count * hidden for cell, count in breaks)

@@ -4,11 +4,12 @@ from __future__ import annotations
 
 import io
 import warnings
+import zipfile
 from collections.abc import Iterator
 from itertools import islice
 from typing import Any
 
-from fairbayes._tables.read_layout import Grid, Record, find_table
+from fairbayes._tables.read_layout import MAX_UNPACKED, Grid, Record, find_table, too_large
 from fairbayes.errors import DataError, DataWarning
 
 
@@ -22,6 +23,9 @@ def read_workbook(content: bytes, name: str, sheet: str | None) -> Grid:
         # These concern styles and extensions, which do not affect the values.
         warnings.filterwarnings("ignore", module="openpyxl")
         try:
+            parts = zipfile.ZipFile(io.BytesIO(content)).infolist()
+            if sum(part.file_size for part in parts) > MAX_UNPACKED:
+                raise too_large(name)
             book = openpyxl.load_workbook(io.BytesIO(content), read_only=True, data_only=True)
             records = list(_records(_choose_sheet(book, name, sheet)))
         except (DataError, DataWarning, MemoryError):

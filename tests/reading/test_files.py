@@ -1,7 +1,9 @@
 """A file as people save it gives the clean file's table, or a message that names the cause."""
 
+import bz2
 import gzip
 import io
+import lzma
 import sys
 
 import numpy as np
@@ -67,6 +69,11 @@ SAME = {
     "joined files": "\n".join([HEADER, BODY[0], HEADER, *BODY[1:]]),
     "code fence": f"```csv\n{CLEAN}```\n",
     "gzip": gzip.compress(CLEAN.encode()),
+    "bzip2 of level 1": bz2.compress(CLEAN.encode(), 1),
+    "bzip2 of level 9": bz2.compress(CLEAN.encode(), 9),
+    "xz": lzma.compress(CLEAN.encode()),
+    "utf-16, big end first": CLEAN.encode("utf-16-be"),
+    "utf-32": CLEAN.encode("utf-32"),
     "xlsx": workbook(data=ROWS),
     "xlsx with notes": workbook(notes=[["Read me"]], data=[["Title"], [], *ROWS]),
     "xlsx with text numbers": workbook(data=[line.split(",") for line in CLEAN.splitlines()]),
@@ -106,8 +113,7 @@ REFUSED = {
     "Line 3 .* quotation mark": CLEAN.replace("Köln", '"Köln'),
     "runs over whole rows": CLEAN.replace("31,Zürich", '31,"').replace("Köln", '"'),
     "Line 5 .* totals": CLEAN + "Total,,1123.25,\n",
-    "neither UTF-8": CLEAN.replace("Zürich", "Москва").replace("ö", "o").encode("cp1251"),
-    "nor Windows-1252 throughout": CLEAN.encode() + "30,Köln,1,no".encode("cp1252"),
+    "not UTF-8, UTF-16 or Windows-1252": CLEAN.encode() + b"30,\x81\xd8\xd8\xd8\xd8,1,no",
     "JSON": EXPECTED.to_json(orient="records"),
     "old .xls": b"\xd0\xcf\x11\xe0\xa1\xb1",
     "not a readable xlsx": workbook(data=ROWS)[:500],
@@ -124,6 +130,33 @@ REFUSED = {
 def test_names_the_cause(message):
     with pytest.raises(DataError, match=message):
         read(REFUSED[message])
+
+
+def test_a_wrong_guess_of_the_encoding_shows_itself():
+    with pytest.warns(DataWarning, match="Windows-1252, which gives 'Ìîñêâà'.*--encoding"):
+        read("x,g\n1,Москва\n".encode("cp1251"))
+    with pytest.warns(DataWarning, match="Windows-1252, which gives 'ZÃ¼rich'"):
+        read(CLEAN.encode() + "30,Köln,1,no".encode("cp1252"))
+
+
+@pytest.mark.filterwarnings("ignore:.*Windows-1252")
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "utf-16-le", "cp1252"])
+def test_text_that_is_unlike_prose_is_decoded(encoding):
+    rng = np.random.default_rng(0)
+    letters = list("abé€§¶ÀÉñß#*/~" + ("" if encoding == "cp1252" else "男Ж😀"))
+    for rows in rng.integers(1, 30, size=60):
+        words = ["é" + "".join(rng.choice(letters, rng.integers(6))) + "w" for _ in range(rows)]
+        text = "x,g\n" + "".join(f"{i},w{word}\n" for i, word in enumerate(words))
+        assert read(text.encode(encoding))["g"].tolist() == [f"w{word}" for word in words]
+
+
+def test_what_unpacks_beyond_the_limit_is_refused(monkeypatch):
+    archive = gzip.compress(b"x,g\n") + gzip.compress(b"1,a\n" * 2**21) * 1024
+    with pytest.raises(DataError, match="more than 1 GB"):
+        read(archive)
+    monkeypatch.setattr("fairbayes._tables.read_workbook.MAX_UNPACKED", 1000)
+    with pytest.raises(DataError, match="unpacks to more than"):
+        read(SAME["xlsx"])
 
 
 def test_options_settle_what_the_file_does_not():

@@ -46,6 +46,13 @@ class Cells:
             self.labels = np.arange(self.count) % 2.0
         self.sizes = np.bincount(self.codes, rows.weights, self.count)
 
+    @property
+    def offset_is_exposure(self) -> bool:
+        """Whether adding to a score multiplies its prediction, as under any log link."""
+        scores = np.array([-2.0, 0.0, 1.5])
+        predictions = self.loss.prediction(scores)
+        return not self.classifies and np.allclose(predictions, predictions[1] * np.exp(scores))
+
     def real(self, theta: np.ndarray) -> Totals:
         rows = self.rows
         if self.classifies:

@@ -11,7 +11,7 @@ from fairbayes._constraints.convex_set import ConvexSet
 from fairbayes._constraints.requirements import kept_groups, need_task, pairs
 from fairbayes._notions import MeanPredictionParity, MeanScoreParity, Notion, rows_among
 from fairbayes.errors import ConstraintError
-from fairbayes.losses import Loss, Poisson
+from fairbayes.losses import Loss
 
 _MOST_GROUPS = 64
 
@@ -52,7 +52,7 @@ class MeanScores:
         self.magnitudes = np.array([mean(np.abs(column)).max() for column in rows.X.T])
         self.offset = np.zeros(len(kept))
         # An exposure says how long a row was observed, and is no part of its predicted rate.
-        if rows.offset is not None and not isinstance(cells.loss, Poisson):
+        if rows.offset is not None and not cells.offset_is_exposure:
             self.offset = mean(rows.offset)
 
     def values(self, theta: np.ndarray) -> np.ndarray:

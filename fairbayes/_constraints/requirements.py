@@ -14,11 +14,11 @@ from fairbayes._notions import (
 )
 from fairbayes._tables.columns import listed
 from fairbayes.errors import ConstraintError
-from fairbayes.losses import Poisson
 
 SMALL_CELL = 30
 # Beyond this many groups, faces for every pair would swamp the solver.
 MOST_PAIRED_GROUPS = 16
+_ROUNDING = 1e-9
 _ROWS = {"all": "rows", "negatives": "negatives", "positives": "positives"}
 
 
@@ -63,6 +63,12 @@ class Requirement:
         """By how much the measure misses the tolerance; at most 0 where it meets it."""
         measure = self.measure(values)
         missed = measure - self.gap if self.notion.min_ratio is None else self.ratio - measure
+        if not self.cells.classifies:
+            # Sums of predictions are never exactly equal, so ask for no more than rounding allows.
+            by_gap = self.notion.min_ratio is None
+            room = self.gap if by_gap else 1 - self.ratio
+            rounding = _ROUNDING * (np.abs(values).max(axis=-1) if by_gap else 1)
+            missed = missed - np.maximum(rounding - room, 0)
         return np.where(np.isfinite(missed), missed, np.inf)
 
     def excess(self, values: np.ndarray) -> np.ndarray:
@@ -115,7 +121,7 @@ def requirements(notion: Parity, cells: Cells) -> list[Requirement]:
     if not isinstance(notion, RateParity):
         rows = cells.rows
         exposure = rows.weights
-        if rows.offset is not None and isinstance(cells.loss, Poisson):
+        if rows.offset is not None and cells.offset_is_exposure:
             exposure = exposure * np.exp(rows.offset)
         sizes = np.bincount(cells.codes, exposure, cells.count)
         kept = kept_groups(notion, cells, sizes, "all")

@@ -40,6 +40,9 @@ _MOST_UNVERIFIED = 20
 # For each stage: how near the anchor the draws are confined, and the kernel's least width.
 _STAGES = ((np.inf, 0.07), (0.25, 0.04), (0.07, 0.02))
 _ROUNDS = 4
+_NEWTON_STEPS = 8
+# The least that a scale-free draw may have of the anchor's direction, as a share of the anchor.
+_LEAST_LEVEL = 0.01
 # The 0-1 loss that a wider set may cost, beyond what the posterior's own width does.
 _WASTE = 0.001
 # The 95th percentile of a difference of two noises, in units of the sum of their sizes.
@@ -84,7 +87,6 @@ class Calibration:
         self.anchors = Anchors(needs, draws, norm, fixed)
         self.scatter = {c: c.smoothed.scatter(self.anchors.centre, draws) for c in start.totals}
         self.candidates = Candidates(self.anchors, scale_free)
-        self.collapsed = False
 
     def run(self) -> Trial:
         """The widest set found that keeps the promise without wasting accuracy."""
@@ -119,6 +121,8 @@ class Calibration:
         candidates.search(first, self.spread)
         if candidates.best is None:
             candidates.search(candidates.closest, self.spread)
+        if candidates.best is None and candidates.table is None:
+            self._equalise(candidates.closest)
         candidates.add_thresholds(self.anchors.centre, first, candidates.closest)
         if candidates.best is not None:
             candidates.search(candidates.best, self.spread)
@@ -126,13 +130,23 @@ class Calibration:
         if kept:
             least_risk = min(kept, key=lambda trial: trial.outcome.risk)
             return next((trial for trial in kept if self._sound(trial)), least_risk)
-        if self.collapsed:
-            raise ProjectionError(
-                "Some draws point so far from every fair direction that they would be projected "
-                "to 0, which is no classifier. The posterior is very wide: raise learning_rate, "
-                "use fewer predictors, or loosen the tolerance."
-            )
         raise self.candidates.unreachable()
+
+    def _equalise(self, point: np.ndarray) -> None:
+        """Offer the candidates a point whose mean predictions are equal, by Newton's method.
+
+        A random search cannot come near enough to one for a tolerance of about 0.
+        """
+        widths, root = self._widths(*_STAGES[-1]), self.norm.root
+        for _ in range(_NEWTON_STEPS):
+            outcome = Outcome.of(self.needs, point[None])
+            self.candidates.add(point[None], outcome, self.fixed.contains(point[None]))
+            misses = np.concatenate([np.diff(outcome.values(need)[0]) for need in self.needs])
+            lines = linearise(self.needs, point, widths)
+            slopes = np.vstack([np.diff(line.slopes, axis=0) for line in lines]) @ root
+            if not (np.isfinite(misses).all() and np.isfinite(slopes).all()):
+                return
+            point = point - root @ np.linalg.lstsq(slopes, misses)[0]
 
     def _sound(self, trial: Trial) -> bool:
         """Whether the trial is neither all but constant, nor much worse than the best fair point.
@@ -242,10 +256,29 @@ class Calibration:
 
     def _try(self, chart: Chart, faces: Faces, theta: np.ndarray) -> Trial | None:
         """Project ``theta`` and count. None if the faces leave no point."""
-        own = ConvexSet._of(*chart.absolute(faces), "")
-        convex_set = intersection([self.fixed, own], theta.shape[1])
-        if not all(np.isfinite(array).all() for array in own._flat()):
+        A, b = chart.absolute(faces)
+        found = self._onto(A, b, theta)
+        if found and chart.level is not None and (found[1] @ chart.level < _LEAST_LEVEL).any():
+            # A draw that points away from a cone lands on its tip, 0, which is no classifier.
+            # With the tip cut off, it lands on a direction inside.
+            found = self._onto(np.vstack([A, -chart.level]), np.append(b, -_LEAST_LEVEL), theta)
+        if found is None:
             return None
+        convex_set, projected = found
+        lost = collapsed_draws(theta, projected) & self.scale_free
+        if lost.all():
+            return None
+        outcome = Outcome.of(self.needs, projected)
+        self.candidates.add(projected, outcome, ~lost)
+        return Trial(convex_set, projected, outcome, outcome.kept and not lost.any())
+
+    def _onto(
+        self, A: np.ndarray, b: np.ndarray, theta: np.ndarray
+    ) -> tuple[ConvexSet, np.ndarray] | None:
+        """The fixed set cut by ``A t <= b``, and the draws on it. None if it has no point."""
+        if not (np.isfinite(A).all() and np.isfinite(b).all()):
+            return None
+        convex_set = intersection([self.fixed, ConvexSet._of(A, b, "")], theta.shape[1])
         projected, verified = Polyhedron(*convex_set._flat(), self.norm).project(theta)
         if np.count_nonzero(~verified) > min(_MOST_UNVERIFIED, len(theta) // 2):
             return None
@@ -254,13 +287,7 @@ class Calibration:
                 projected = nearest(theta, convex_set, self.norm, typical=self.theta)
             except (ConstraintError, ProjectionError):
                 return None
-        lost = collapsed_draws(theta, projected) & self.scale_free
-        if lost.all():
-            return None
-        outcome = Outcome.of(self.needs, projected)
-        self.collapsed |= bool(lost.any()) and outcome.kept
-        self.candidates.add(projected, outcome, ~lost)
-        return Trial(convex_set, projected, outcome, outcome.kept and not lost.any())
+        return convex_set, projected
 
     def _pinned(self, anchor: np.ndarray) -> list[Trial]:
         """Trials that keep the promise by confining the draws ever closer to a really fair point.

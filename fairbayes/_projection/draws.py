@@ -31,6 +31,8 @@ from fairbayes.errors import (
 )
 from fairbayes.losses import Loss
 
+_LEAST_SPREAD = 0.1
+
 
 @dataclass(frozen=True, eq=False)
 class Projected:
@@ -48,7 +50,7 @@ class Projected:
         regression both are the posterior mean's), the ``share_of_draws`` within the tolerance, and
         ``spread_kept``, the projected draws' spread over the original ones'.
     cautions : tuple of warnings
-        Of small cells, and of a classifier that is all but constant.
+        Of small cells, of a classifier that is all but constant, and of draws that are all but one.
     """
 
     theta: np.ndarray
@@ -166,7 +168,11 @@ class Projector:
         result = _finish(theta, projected, result)
         achieved = result.achieved + [means.record(projected) for means in parts.means]
         spread = self._spread_kept(projected) if achieved else 1.0
-        return replace(result, achieved=[{**record, "spread_kept": spread} for record in achieved])
+        cautions = result.cautions
+        if spread < _LEAST_SPREAD:
+            cautions += (_narrowed(spread),)
+        achieved = [{**record, "spread_kept": spread} for record in achieved]
+        return replace(result, achieved=achieved, cautions=cautions)
 
     def _spread_kept(self, projected: np.ndarray) -> float:
         stacks = [self.theta, projected]
@@ -212,6 +218,14 @@ class Projector:
             cautions=_cautions(notions, start, outcome),
         )
         return result, projected
+
+
+def _narrowed(spread: float) -> FairbayesWarning:
+    return FairbayesWarning(
+        f"The set leaves the draws {100 * spread:.2g}% of their spread, so they are nearly one "
+        "model, and the coefficients' intervals describe the set, not the data. Audits still carry "
+        "the rows' noise. For more spread, loosen the tolerance or merge small groups."
+    )
 
 
 def _cautions(notions: str, start: Outcome, outcome: Outcome) -> tuple[FairbayesWarning, ...]:

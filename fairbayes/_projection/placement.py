@@ -5,7 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass
 
 import numpy as np
-from scipy.optimize import nnls
+from scipy.optimize import lsq_linear
 
 from fairbayes._constraints.promise import Outcome
 from fairbayes._constraints.requirements import MOST_PAIRED_GROUPS, Requirement, pairs
@@ -157,7 +157,8 @@ def steering_face(
     touching = (room <= 0.5 * unit * lengths) & (lengths > 0)
     if touching.any():
         normals = normals[touching] / lengths[touching, None]
-        rest = rest - nnls(normals.T, rest, maxiter=50 * len(normals))[0] @ normals
+        # Not nnls, which raises on dependent normals in SciPy 1.13 and 1.14.
+        rest = rest - lsq_linear(normals.T, rest, (0, np.inf), method="bvls").x @ normals
     if np.linalg.norm(rest) < 0.5 * unit:
         return np.empty((0, len(anchor))), np.empty(0)
     return (rest @ norm.inverse)[None], np.zeros(1)

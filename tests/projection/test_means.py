@@ -4,7 +4,12 @@ import numpy as np
 import pytest
 
 import fairbayes as fb
-from fairbayes.errors import ConstraintError, ParameterError, UnreachableToleranceError
+from fairbayes.errors import (
+    ConstraintError,
+    FairbayesWarning,
+    ParameterError,
+    UnreachableToleranceError,
+)
 from tests.projection.helpers import achieved, as_idata, draws_of, laplace, project, table
 
 X, Y, GROUPS = table()
@@ -68,6 +73,38 @@ def test_the_real_ratio_of_poisson_rates_is_held_by_every_draw(groups):
     )
     ratios = means.min(axis=0) / means.max(axis=0)
     assert 0.9 <= ratios.min() < 0.905 and np.median(ratios) < 0.93
+
+
+@pytest.mark.parametrize("tolerance", [{"min_ratio": 1}, {"max_gap": 0}])
+def test_equal_poisson_rates_are_reached_within_rounding(tolerance):
+    X, y, codes, exposure, theta = policies(3)
+    onto = fb.MeanPredictionParity(**tolerance)
+    with pytest.warns(FairbayesWarning, match="nearly one model"):
+        fair = project(theta, onto.on(X, y, codes, offset=np.log(exposure), loss="poisson"))
+    predicted = np.exp(fair @ X.T)
+    means = [np.average(predicted[:, codes == g], 1, exposure[codes == g]) for g in range(3)]
+    np.testing.assert_allclose(means[1:], [means[0]] * 2, rtol=2e-9)
+
+
+class OwnPoisson(fb.losses.Loss):
+    def __call__(self, score, y):
+        return np.exp(score) - y * score
+
+    def prediction(self, score):
+        return np.exp(score)
+
+
+@pytest.mark.parametrize(
+    "notion", [fb.MeanPredictionParity(min_ratio=0.9), fb.MeanScoreParity(0.01)], ids=repr
+)
+def test_any_log_link_leaves_the_exposure_out_of_the_means(notion):
+    X, y, codes, exposure, theta = policies(2)
+    own, built_in = (
+        project(theta, notion.on(X, y, codes, offset=np.log(exposure), loss=loss))
+        for loss in (OwnPoisson(), "poisson")
+    )
+    assert not np.allclose(built_in, theta)
+    np.testing.assert_allclose(own, built_in)
 
 
 def test_an_unreachable_ratio_reports_the_best():

@@ -15,7 +15,6 @@ from fairbayes.errors import (
     ConstraintError,
     DataWarning,
     FairbayesWarning,
-    ProjectionError,
     UnreachableToleranceError,
 )
 from tests.projection.helpers import (
@@ -34,8 +33,10 @@ from tests.projection.helpers import (
 X, Y, GROUPS = table()
 THETA = laplace(X, Y)
 RADII = np.random.default_rng(5).uniform(0.3, 3, (len(THETA), 1))
+MAY_NARROW = pytest.mark.filterwarnings("ignore:The set leaves the draws")
 
 
+@MAY_NARROW
 @pytest.mark.parametrize("scale_free", [False, True])
 @pytest.mark.parametrize("groups", [2, 4])
 @pytest.mark.parametrize("by_ratio", [False, True])
@@ -92,6 +93,24 @@ def test_a_scale_free_posterior_lands_on_a_cone_without_shrinking():
     np.testing.assert_allclose(draws_of(shuffled) / RADII[::-1], marked / RADII, atol=1e-4)
 
 
+def test_a_wide_scale_free_posterior_keeps_a_direction_for_every_draw():
+    X, y, groups = table(n=300)
+    theta = laplace(X, y).mean(axis=0) + np.random.default_rng(0).normal(0, 1.2, (1000, 5))
+    notion = fb.FalsePositiveRateParity(max_gap=0.1)
+    fair = project(theta, notion.on(X, y, groups, scale_free=True))
+    assert np.linalg.norm(fair, axis=1).min() > 1e-3
+    assert_promise(notion, fair, X, y, groups)
+    assert np.mean(((fair @ X.T > 0).mean(axis=0) > 0.5) == y) > 0.65
+
+
+def test_draws_confined_to_nearly_one_model_warn():
+    X, y, groups = table(n=600, groups=4)
+    theta = laplace(X, y)
+    with pytest.warns(FairbayesWarning, match="nearly one model"):
+        fair = project(theta, fb.EqualizedOdds(max_gap=0.02).on(X, y, groups))
+    assert (fair.std(axis=0) < 0.3 * theta.std(axis=0)).all()
+
+
 def test_several_notions_and_a_notion_of_ones_own():
     missed = fb.Rate("false_negative_rate", among="positives", event="negative")
     notions = [fb.RateParity(missed, min_ratio=0.8), fb.DemographicParity(max_gap=0.08)]
@@ -126,6 +145,7 @@ def test_weights_count_rows_and_an_offset_is_part_of_the_score():
     assert_promise(notion, fair, *repeated)
 
 
+@MAY_NARROW
 def test_the_threshold_of_unstated_costs_is_kept():
     X, y, groups = table(n=10_000)
     costs = np.where(y > 0, 5.0, 1.0)
@@ -229,8 +249,6 @@ def test_the_promise_holds_or_a_named_error_is_raised(
             assert (notion.max_gap or 0) < error.best_gap < (
                 notion.min_ratio or 1
             ) + 1e-9 or not error.best_gap
-        except ProjectionError:
-            assert scale_free
         except ConstraintError:
             assert min(np.bincount(2 * codes + y, minlength=2 * groups)) == 0
         else:

@@ -13,9 +13,9 @@ import pandas as pd
 from scipy.special import betaincinv
 
 import fairbayes as fb
+from fairbayes._atomic import check_destination, write_whole
 from fairbayes._cli.messages import tell
 from fairbayes._display import Description, as_text
-from fairbayes._report.files import check_destination, write_whole
 
 _METRIC = "false_positive_rate"
 _NG_PREDICTORS = ("age", "capital_gain", "education_num", "hours_per_week")

@@ -7,11 +7,11 @@ from argparse import Namespace
 from typing import Any
 
 from fairbayes import _report, losses
+from fairbayes._atomic import check_destination
 from fairbayes._cli import shared
 from fairbayes._cli.messages import tell
 from fairbayes._model import Model
 from fairbayes._notions import RateParity
-from fairbayes._report.files import check_destination
 from fairbayes._tables.cells import listed
 from fairbayes.errors import FairbayesError, ParameterError
 

@@ -7,10 +7,10 @@ from argparse import Namespace
 
 import pandas as pd
 
+from fairbayes._atomic import write_whole
 from fairbayes._cli import shared, tables
 from fairbayes._cli.messages import tell
 from fairbayes._model import load
-from fairbayes._report.files import write_whole
 from fairbayes._tables.read import read_file
 from fairbayes._tables.read_values import typed_table
 from fairbayes.errors import DataError

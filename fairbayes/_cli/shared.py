@@ -12,9 +12,9 @@ from typing import Any
 import pandas as pd
 
 from fairbayes import _notions, _report
+from fairbayes._atomic import check_destination
 from fairbayes._cli.messages import in_options, tell
 from fairbayes._cli.parser import NOTIONS
-from fairbayes._report.files import check_destination
 from fairbayes._report.terminal import as_summary
 from fairbayes._tables.read import read_table
 from fairbayes.errors import ParameterError

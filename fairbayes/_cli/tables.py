@@ -11,8 +11,8 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from fairbayes._atomic import check_destination
 from fairbayes._display import printable
-from fairbayes._report.files import check_destination
 from fairbayes._tables.read_layout import Grid
 from fairbayes.errors import DataError, ParameterError
 

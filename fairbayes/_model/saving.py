@@ -3,16 +3,16 @@
 from __future__ import annotations
 
 import hashlib
+import io
 import json
 import os
-import secrets
-import shutil
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
+from fairbayes._atomic import check_destination, write_whole
 from fairbayes._model import containers
 from fairbayes._model.manifest import write_recipe
 from fairbayes._model.state import Projection, Recipe, Sample
@@ -39,13 +39,10 @@ def as_path(path: Any) -> Path:
 
 
 def save_fit(path: Any, recipe: Recipe, sample: Sample, projection: Projection | None) -> None:
+    import h5netcdf
     import xarray as xr
 
-    target = as_path(path).resolve()
-    if target.exists() and not target.is_file():
-        raise ParameterError(f"{path} is not a regular file. Pass a file's name.")
-    if not target.parent.is_dir():
-        raise ParameterError(f"There is no folder {target.parent}. Create it first.")
+    target = check_destination(as_path(path))
     groups = containers.datasets(recipe, sample, projection)
     stored = write_recipe(recipe)
     stored["sample"] = {
@@ -67,25 +64,18 @@ def save_fit(path: Any, recipe: Recipe, sample: Sample, projection: Projection |
     manifest = json.dumps(stored, default=lambda value: value.item())
     attrs = {VERSION_KEY: FORMAT_VERSION, MANIFEST_KEY: manifest, SEAL_KEY: seal(manifest, arrays)}
 
-    draft = target.with_name(f".fairbayes-{secrets.token_hex(8)}.tmp")
+    # Built in memory: after a failed write to disk, HDF5 can crash the interpreter.
+    image = io.BytesIO()
     try:
-        draft.touch(exist_ok=False)
-        if target.exists():
-            shutil.copymode(target, draft)
-        xr.Dataset(attrs=attrs).to_netcdf(draft, mode="w", engine="h5netcdf")
-        for name, dataset in groups.items():
-            dataset.to_netcdf(draft, mode="a", group=name, engine="h5netcdf")
-        with draft.open("rb+") as stream:
-            os.fsync(stream.fileno())
-        draft.replace(target)
-    except (OSError, ValueError, RuntimeError) as error:
-        raise FileFormatError(
-            f"Cannot write {path}: {getattr(error, 'strerror', None) or error}. Any earlier file "
-            "there is unchanged; check the folder's permissions and free space."
-        ) from error
-    finally:
-        if draft.exists():
-            draft.unlink()
+        with h5netcdf.File(image, "w") as root:
+            root.attrs.update(attrs)
+            for name, dataset in groups.items():
+                dataset.dump_to_store(xr.backends.H5NetCDFStore(root.create_group(name), mode="w"))
+        write_whole(target, image.getvalue())
+    except OSError as error:
+        raise FileFormatError(error.strerror or str(error)) from error
+    except (ValueError, RuntimeError) as error:
+        raise FileFormatError(f"Cannot write {path}: {error}.") from error
 
 
 def _write_projection(projection: Projection) -> tuple[dict[str, Any], dict[str, Any]]:

@@ -156,6 +156,26 @@ def test_a_failed_save_leaves_the_earlier_file(fit, path, monkeypatch):
             fit.save(wrong)
 
 
+def test_a_fit_that_meets_a_full_disk_can_be_saved_elsewhere(path, tmp_path):
+    code = """
+import gc, resource, fairbayes as fb
+fit = fb.load("fit.nc")
+room = resource.getrlimit(resource.RLIMIT_FSIZE)
+resource.setrlimit(resource.RLIMIT_FSIZE, (5000, room[1]))
+try:
+    fit.save("cramped.nc")
+except fb.errors.FileFormatError as error:
+    print(error)
+gc.collect()
+resource.setrlimit(resource.RLIMIT_FSIZE, room)
+fit.save("roomy.nc")
+"""
+    printed = subprocess.check_output([sys.executable, "-B", "-c", code], cwd=tmp_path, text=True)
+    assert printed.startswith("Cannot write cramped.nc: File too large.")
+    assert sorted(file.name for file in tmp_path.iterdir()) == ["fit.nc", "roomy.nc"]
+    np.testing.assert_array_equal(draws_of(fb.load(tmp_path / "roomy.nc")), draws_of(fb.load(path)))
+
+
 def test_truncated_foreign_and_newer_files(path, tmp_path):
     content, other = path.read_bytes(), tmp_path / "other.nc"
     with pytest.raises(FileFormatError, match="No such file"):

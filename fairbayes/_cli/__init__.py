@@ -30,12 +30,12 @@ def main(argv: Sequence[str] | None = None) -> int:
         return _MISTAKE
     try:
         with warnings.catch_warnings():
-            messages.show_warnings_plainly()
+            messages.show_warnings_plainly(options)
             # Imported here, so that each command pays only for what it uses.
             status = import_module(f"fairbayes._cli.{options.command}").run(options)
         sys.stdout.flush()
     except FairbayesError as error:
-        messages.tell(f"error: {messages.in_options(str(error))}")
+        messages.tell(f"error: {messages.with_options(str(error), options)}")
         return _MISTAKE
     except BrokenPipeError:
         # Otherwise Python would report the same failure when it flushes at exit.

@@ -13,12 +13,11 @@ import pandas as pd
 from fairbayes import _report
 from fairbayes._audit import audit
 from fairbayes._cli import shared
+from fairbayes._cli.messages import KNOWN_TO_A_FIT
 from fairbayes._report.content import judgeable
 from fairbayes._tables import cells, columns
 from fairbayes._tables.formula import find_column, missing_column
 from fairbayes.errors import DataError, ParameterError
-
-_KNOWN_TO_A_FIT = ("outcome", "threshold", "sensitive", "positive", "weights", "missing")
 
 
 def run(options: Namespace) -> int:
@@ -31,10 +30,13 @@ def run(options: Namespace) -> int:
 def _of_fit(options: Namespace, notions: list[Any]) -> _report.Content:
     from fairbayes._model import load
 
-    for name in _KNOWN_TO_A_FIT:
-        if getattr(options, name) is not None:
+    for name in KNOWN_TO_A_FIT:
+        if getattr(options, name, None) is not None:
             raise ParameterError(f"--{name} does not go with --fit, which knows it. Remove it.")
     fit = load(options.fit)
+    if options.missing:
+        schema = replace(fit._recipe.schema, missing=options.missing)
+        fit = replace(fit, _recipe=replace(fit._recipe, schema=schema))
     table = shared.read(options.file, options, fit._recipe.schema.text_columns)
     settings = {"rule": options.rule or "posterior", "prob": options.prob}
     result = fit.audit(table, random_seed=options.seed, **settings)

@@ -2,40 +2,40 @@
 
 from __future__ import annotations
 
-import re
-import shlex
 import sys
 import warnings
-from typing import Any
+from argparse import Namespace
 
 from fairbayes._display import printable
 from fairbayes.errors import FairbayesWarning
 
-_KEYWORD = re.compile(
-    r"\b(positive|missing|exclude|draws|tune|chains|sweeps|learning_rate|max_gap|min_ratio|loss"
-    r"|exposure|weights|sensitive|rule|random_seed)="
-    r"""(\[[^\]]*\]|"[^"]*"|'[^']*'|-?\w+(?:\.\d+)?)?"""
-)
-_SUBJECT = re.compile(
-    r"^(positive|draws|tune|chains|cores|sweeps|learning_rate|max_gap|min_ratio|prob|random_seed"
-    r"|reference|quantile|false_negative_cost)(?= is )"
-)
+# A saved fit knows these, so their options do not go with it.
+KNOWN_TO_A_FIT = ("outcome", "threshold", "sensitive", "positive", "weights", "exposure")
+_BEYOND_KEYWORDS = {
+    "of text (first": (
+        "To read such text as missing and leave its rows out, pass --na-values TEXT --missing drop."
+    ),
+    "pd.cut": "Without Python, add a column of bands to the file.",
+    ".astype(": ".astype needs Python.",
+    "prior=": "prior= needs Python.",
+}
 
 
-def _flag(keyword: str) -> str:
-    return "--" + keyword.removeprefix("random_").replace("_", "-")
-
-
-def in_options(message: str) -> str:
-    """A library message with its Python keywords spelled as this program's options."""
-
-    def option(match: re.Match[str]) -> str:
-        value = match[2] or ""
-        values = [a or b for a, b in re.findall(r""""([^"]*)"|'([^']*)'""", value)] or [value]
-        flag = _flag(match[1])
-        return " ".join(f"{flag} {shlex.quote(one)}" if one else flag for one in values)
-
-    return _SUBJECT.sub(lambda match: _flag(match[1]), _KEYWORD.sub(option, message))
+def with_options(message: str, options: Namespace) -> str:
+    """A message of the library, whole, and then what its remedies are called in this command."""
+    flags = {name: f"--{name.replace('_', '-')}" for name in vars(options)}
+    if hasattr(options, "seed"):
+        flags["random_seed"] = flags.pop("seed")
+    named = [
+        f"{name} is {flag}"
+        for name, flag in flags.items()
+        if (f"{name}=" in message or message.startswith(f"{name} is "))
+        and not (getattr(options, "fit", None) and name in KNOWN_TO_A_FIT)
+    ]
+    notes = [f"On the command line, {'; '.join(named)}."] if named else []
+    if "missing" in flags:
+        notes += [note for words, note in _BEYOND_KEYWORDS.items() if words in message]
+    return "\n  ".join([message, *notes])
 
 
 def tell(message: str) -> None:
@@ -44,14 +44,14 @@ def tell(message: str) -> None:
     print(f"fairbayes: {text}", file=sys.stderr, flush=True)
 
 
-def show_warnings_plainly() -> None:
+def show_warnings_plainly(options: Namespace) -> None:
     """Show each warning once, without the file and line of Python that raised it."""
     seen: set[str] = set()
 
-    def show(message: Warning | str, *_: Any, **__: Any) -> None:
+    def show(message: Warning | str, *_: object, **__: object) -> None:
         if str(message) not in seen:
             seen.add(str(message))
-            tell(f"warning: {in_options(str(message))}")
+            tell(f"warning: {with_options(str(message), options)}")
 
     warnings.simplefilter("always", FairbayesWarning)
     warnings.showwarning = show

@@ -13,7 +13,7 @@ import pandas as pd
 
 from fairbayes import _notions, _report
 from fairbayes._atomic import check_destination
-from fairbayes._cli.messages import in_options, tell
+from fairbayes._cli.messages import tell, with_options
 from fairbayes._cli.parser import NOTIONS
 from fairbayes._report.terminal import as_summary
 from fairbayes._tables.read import read_table
@@ -86,6 +86,7 @@ def deliver(content: _report.Content, options: Namespace) -> int:
     if options.json:
         sys.stdout.write(_report.as_json(content))
     else:
-        verdict = {**content["verdict"], "reason": in_options(content["verdict"]["reason"])}
+        reason = " ".join(with_options(content["verdict"]["reason"], options).split("\n  "))
+        verdict = {**content["verdict"], "reason": reason}
         print(as_summary({**content, "verdict": verdict}))
     return _STATUS[content["verdict"]["outcome"]] if options.check else 0

@@ -15,7 +15,8 @@ from fairlearn.metrics import MetricFrame, false_positive_rate
 
 import fairbayes as fb
 from fairbayes._cli import main
-from fairbayes._cli.messages import in_options
+from fairbayes._cli.messages import with_options
+from fairbayes._cli.parser import build_parser
 from tests.presentation import examples
 from tests.presentation.examples import GROUP, people
 
@@ -159,14 +160,17 @@ def test_predictions_keep_text_as_text(run, tmp_path):
     [
         (AUDIT.replace("t.csv", "absent.csv"), "no file absent.csv"),
         (AUDIT.replace("skill", "skil"), "Did you mean 'skill'?"),
-        (AUDIT.replace("--positive yes", ""), "--positive yes"),
+        (
+            AUDIT.replace("--positive yes", ""),
+            "positive='yes'.\n  On the command line, positive is --positive.",
+        ),
         (AUDIT.replace("--threshold 0.5", ""), "pass --threshold T"),
         (AUDIT.replace("--sensitive g", ""), "--sensitive COL"),
         (f"{AUDIT} --check", "--check needs a verdict"),
         (f"{AUDIT} --max-gap 0.1", "--notion"),
         (f"{AUDIT} {FPR}", "--max-gap or --min-ratio"),
-        (f"{AUDIT} {FPR} --max-gap 5", "--max-gap is 5"),
-        (f"{AUDIT} --prob 95", "--prob is 95"),
+        (f"{AUDIT} {FPR} --max-gap 5", "max_gap is --max-gap"),
+        (f"{AUDIT} --prob 95", "prob is --prob"),
         (f"{AUDIT} --reference nobody", "no group 'nobody'"),
         (f"{AUDIT} --report r.pdf", ".html"),
         (f"{FIT} -o t.csv", "in use by this command"),
@@ -187,10 +191,23 @@ def test_a_mistake_gets_a_message_before_any_sampling(run, command, message):
     assert message in errors
 
 
-def test_messages_speak_of_options():
-    message = "Pass positive='>50K', missing=\"drop\" or exclude=['a b', 'c']."
-    expected = "Pass --positive '>50K', --missing drop or --exclude 'a b' --exclude c."
-    assert in_options(message) == expected
+def test_a_notion_in_a_message_keeps_its_form():
+    options = build_parser().parse_args(shlex.split(AUDIT))
+    message = "FalsePositiveRateParity(max_gap=0.02) needs exclude=['a b'] or draws=5."
+    assert with_options(message, options).splitlines() == [
+        message,
+        "  On the command line, max_gap is --max-gap; exclude is --exclude.",
+    ]
+
+
+def test_the_remedy_for_a_missing_value_works_with_a_saved_fit(run):
+    examples.fair().save("f.nc")
+    table = people(1)
+    table.loc[5, "skill"] = None
+    table.to_csv("new.csv", index=False)
+    assert "missing is --missing" in run("audit new.csv --fit f.nc")[2]
+    output = run("audit new.csv --fit f.nc --missing drop --json")[1]
+    assert json.loads(output)["data"]["dropped"] == 1
 
 
 @pytest.mark.parametrize("command", ["--help", f"{AUDIT} --report r.html"])

@@ -20,6 +20,9 @@ _MISTAKE, _INTERRUPTED, _PIPE_CLOSED = 2, 130, 141
 
 def main(argv: Sequence[str] | None = None) -> int:
     """Run one command, and return its exit status."""
+    if isinstance(getattr(sys.stdout, "buffer", None), io.RawIOBase):
+        # Unbuffered, Python takes a write that a full disk cut short for a success.
+        sys.stdout = open(sys.stdout.fileno(), "w", 1, sys.stdout.encoding, closefd=False)  # noqa: SIM115
     for stream in (sys.stdout, sys.stderr):
         if isinstance(stream, io.TextIOWrapper):
             stream.reconfigure(errors="backslashreplace")
@@ -37,14 +40,21 @@ def main(argv: Sequence[str] | None = None) -> int:
     except FairbayesError as error:
         messages.tell(f"error: {messages.with_options(str(error), options)}")
         return _MISTAKE
-    except BrokenPipeError:
-        # Otherwise Python would report the same failure when it flushes at exit.
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
-        return _PIPE_CLOSED
     except OSError as error:
+        _discard_unwritten()
+        if isinstance(error, BrokenPipeError):
+            return _PIPE_CLOSED
         messages.tell(f"error: {error}")
         return _MISTAKE
     except KeyboardInterrupt:
         messages.tell("interrupted")
         return _INTERRUPTED
     return int(status)
+
+
+def _discard_unwritten() -> None:
+    """Otherwise Python would report a failure of stdout again, when it flushes at exit."""
+    try:
+        sys.stdout.flush()
+    except OSError:
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())

@@ -12,11 +12,12 @@ import pandas as pd
 
 from fairbayes import _report
 from fairbayes._audit import audit
-from fairbayes._cli import shared
+from fairbayes._cli import shared, tables
 from fairbayes._cli.messages import KNOWN_TO_A_FIT
 from fairbayes._report.content import judgeable
 from fairbayes._tables import cells, columns
 from fairbayes._tables.formula import find_column, missing_column
+from fairbayes._tables.schema import select
 from fairbayes.errors import DataError, ParameterError
 
 
@@ -37,7 +38,7 @@ def _of_fit(options: Namespace, notions: list[Any]) -> _report.Content:
     if options.missing:
         schema = replace(fit._recipe.schema, missing=options.missing)
         fit = replace(fit, _recipe=replace(fit._recipe, schema=schema))
-    table = shared.read(options.file, options, fit._recipe.schema.text_columns)
+    table = shared.open_file(options.file, options).frame(fit._recipe.schema.text_columns)
     settings = {"rule": options.rule or "posterior", "prob": options.prob}
     result = fit.audit(table, random_seed=options.seed, **settings)
     shared.check_results(options, has_tolerance=bool(notions or judgeable(result)))
@@ -54,7 +55,8 @@ def _of_column(options: Namespace, notions: list[Any]) -> _report.Content:
     if options.outcome is None and set(options.notion or ()) - {"demographic-parity"}:
         raise ParameterError("This notion needs the true labels. Add --outcome COL.")
     shared.check_results(options, has_tolerance=bool(notions))
-    table = shared.read(options.file, options).rename(columns=str)
+    file = shared.open_file(options.file, options)
+    table = file.frame(dict.fromkeys(options.sensitive, ())).rename(columns=str)
     roles = {
         role: [
             _column(name, table, role) for name in ([given] if isinstance(given, str) else given)
@@ -62,8 +64,12 @@ def _of_column(options: Namespace, notions: list[Any]) -> _report.Content:
         for role in ("outcome", "prediction", "sensitive", "weights")
         if (given := getattr(options, role)) is not None
     }
-    used = table[list(dict.fromkeys(name for names in roles.values() for name in names))]
-    kept = _complete_rows(used, drop=options.missing == "drop")
+    needed = {name: f"--{role}" for role, names in roles.items() for name in names}
+    used = select(table, needed, options.missing or "raise")
+    if not len(used):
+        raise DataError(f"No row has a value in each of {cells.listed(needed)}. Check the columns.")
+    kept = pd.DataFrame({name: tables.widened(one).array for name, one in used.table.items()})
+    kept.index = used.index
     outcomes, decisions, positive = _encode(kept, roles, options)
     weights = None
     for name in roles.get("weights", ()):
@@ -83,7 +89,7 @@ def _of_column(options: Namespace, notions: list[Any]) -> _report.Content:
         prob=options.prob,
         random_seed=options.seed,
     )
-    result = replace(result, dropped=len(used) - len(kept), positive=positive)
+    result = replace(result, dropped=used.dropped, positive=positive)
     content = _report.audit_content(result, notions or None, options.reference)
     content["data"].update(columns=roles, threshold=options.threshold)
     content["provenance"]["hashes"]["audited_rows"] = _hash(
@@ -93,22 +99,10 @@ def _of_column(options: Namespace, notions: list[Any]) -> _report.Content:
 
 
 def _column(name: str, table: pd.DataFrame, role: str) -> str:
-    found = find_column(name, list(table.columns))
+    found = find_column(name, set(table.columns))
     if found is None:
         raise missing_column(name, list(table.columns), f"--{role}")
     return found
-
-
-def _complete_rows(table: pd.DataFrame, *, drop: bool) -> pd.DataFrame:
-    incomplete = np.zeros(len(table), dtype=bool)
-    for name, column in table.items():
-        missing = cells.is_missing(column, f"Column {name!r}")
-        if not drop:
-            cells.refuse_missing(column, missing, f"Column {name!r}", "or pass --missing drop")
-        incomplete |= missing
-    if incomplete.all():
-        raise DataError(f"No row has a value in each of {cells.listed(table)}. Check the columns.")
-    return table[~incomplete]
 
 
 def _encode(

@@ -27,7 +27,7 @@ def run(options: Namespace) -> int:
     _check_options(options, notions)
     model = Model(
         options.formula or f"`{options.outcome}` ~ .",
-        shared.read(options.file, options),
+        shared.open_file(options.file, options),
         sensitive=options.sensitive,
         positive=options.positive,
         loss=_loss(options),
@@ -45,7 +45,7 @@ def run(options: Namespace) -> int:
         model._check_notions(notions)
     test = None
     if options.test:
-        test = shared.read(options.test, options, schema.text_columns)
+        test = shared.open_file(options.test, options).frame(schema.text_columns)
         try:
             # A mistake in the held-out rows should not cost a whole fit.
             schema.rows(*schema.labelled(test))

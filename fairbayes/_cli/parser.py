@@ -207,4 +207,10 @@ def _add_reading(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument_group("reading, where the file does not settle it").add_argument
     add("--decimal", choices=(".", ","), metavar="MARK", help="the decimal mark: . or ,")
     add("--encoding", metavar="NAME", help="such as cp1251 or shift_jis")
+    add(
+        "--na-values",
+        action="append",
+        metavar="TEXT",
+        help="a further way to write a missing value, such as Exempt or -99; may be repeated",
+    )
     add("--sheet", metavar="NAME", help="the worksheet")

@@ -6,40 +6,34 @@ import io
 import os
 import sys
 from argparse import Namespace
-from collections.abc import Collection
 from typing import Any
-
-import pandas as pd
 
 from fairbayes import _notions, _report
 from fairbayes._atomic import check_destination
 from fairbayes._cli.messages import tell, with_options
 from fairbayes._cli.parser import NOTIONS
 from fairbayes._report.terminal import as_summary
-from fairbayes._tables.read import read_table
+from fairbayes._tables.read import TableFile, open_table
 from fairbayes.errors import ParameterError
 
 _STATUS = {"met": 0, "violated": 3, "inconclusive": 4}
 
 
-def source_of(path: str) -> Any:
-    """The path, or standard input for ``-``."""
-    if path != "-":
-        return path
-    stream = io.BytesIO(sys.stdin.buffer.read())
-    stream.name = "standard input"
-    return stream
-
-
-def read(path: str, options: Namespace, text_columns: Collection[str] = ()) -> pd.DataFrame:
-    """A table, read under the options for reading."""
-    return read_table(
-        source_of(path),
-        text_columns=text_columns,
+def open_file(path: str, options: Namespace) -> TableFile:
+    """The table at ``path``, or on standard input for ``-``, under the options for reading."""
+    source: str | io.BytesIO = path
+    if path == "-":
+        source = io.BytesIO(sys.stdin.buffer.read())
+        source.name = "standard input"
+    file = open_table(
+        source,
         decimal=options.decimal,
         encoding=options.encoding,
         sheet=options.sheet,
+        na_values=options.na_values or (),
     )
+    assert isinstance(file, TableFile)
+    return file
 
 
 def refuse_overwriting(outputs: list[str | None], inputs: list[str | None]) -> None:

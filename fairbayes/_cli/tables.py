@@ -2,94 +2,105 @@
 
 from __future__ import annotations
 
+import datetime
 import io
+import json
+import math
 import re
+from collections.abc import Mapping
 from importlib.util import find_spec
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 import pandas as pd
 
 from fairbayes._atomic import check_destination
 from fairbayes._display import printable
-from fairbayes._tables.read_layout import Grid
 from fairbayes.errors import DataError, ParameterError
 
-TEXT_SUFFIXES = (".csv", ".tsv")
+if TYPE_CHECKING:
+    import pyarrow as pa
+
+# Names and cells, None for a missing one. A list, because a name may occur twice.
+Columns = list[tuple[str, list[object]]]
+
 _NEEDS = {".parquet": "pyarrow", ".xlsx": "openpyxl"}
 _FORMULA = re.compile(r"'*\s*[=+\-@]")
-_NUMBER = re.compile(r"\s*[-+]?([0-9]+\.?[0-9]*|\.[0-9]+)([eE][-+]?[0-9]+)?\s*")
-# Phone numbers, card numbers and serial numbers parse as numbers, and would not survive as such.
-_IDENTIFIER = re.compile(r"\+[0-9]{7,}|[0-9]{16,}|[0-9]+[eE][0-9]+")
+_NUMBER = re.compile(r"\s*[-+]?([0-9]+(\.[0-9]*)?|\.[0-9]+)([eE][-+]?[0-9]+)?\s*")
+# Every separator is quoted, so that whoever reads the file cannot mistake which one it has.
+_NEEDS_QUOTES = re.compile(r'[,;|\t"\r\n]|^ | $')
+_NOT_XML = re.compile(r"[\0-\x08\x0b-\x1f\ufffe\uffff]|_(?=x[0-9A-Fa-f]{4})")
 _SHEET_ROWS, _SHEET_COLUMNS, _CELL_LENGTH = 1_048_575, 16_384, 32_767
 
 
 def check_table_destination(path: str) -> Path:
     """``path``, if a table can be written there."""
-    target = check_destination(path, (*TEXT_SUFFIXES, *_NEEDS))
+    target = check_destination(path, (".csv", ".tsv", *_NEEDS))
     package = _NEEDS.get(target.suffix.lower())
     if package and find_spec(package) is None:
         raise ParameterError(f"Writing {path} needs {package}. Run: pip install {package}")
     return target
 
 
-def as_written(grid: Grid, typed: pd.DataFrame, suffix: str) -> pd.DataFrame:
-    """The user's columns, to pass on: text as it was written, and numbers in plain notation."""
-    columns = {}
-    for position, name in enumerate(grid.names):
-        cells = pd.Series(grid.cells[:, position].astype(object), index=typed.index, dtype=object)
-        kind = typed[name].dtype.kind if name in typed else "O"
-        if kind in "if" and not any(_IDENTIFIER.fullmatch(str(cell)) for cell in cells.unique()):
-            plain = pd.to_numeric(cells, errors="coerce")
-            unchanged = np.allclose(plain, typed[name], rtol=1e-12, atol=0, equal_nan=True)
-            columns[position] = cells if unchanged and suffix in TEXT_SUFFIXES else typed[name]
-        elif kind == "b" and suffix not in TEXT_SUFFIXES:
-            columns[position] = typed[name]
-        else:
-            cells = cells.astype(str) if suffix == ".parquet" else cells
-            columns[position] = cells.where(cells != "")
-    table = pd.DataFrame(columns)
-    table.columns = [name or f"column_{i + 1}" for i, name in enumerate(grid.names)]
-    return table
+def widened(column: pd.Series) -> pd.Series:
+    """Short floats as the decimals that they stand for: a cast would make 0.7 into 0.699999988."""
+    size = getattr(column.dtype, "itemsize", 8)
+    if column.dtype.kind != "f" or size >= 8:
+        return column
+    short = column.to_numpy(f"f{size}", na_value=np.nan)
+    distinct, codes = np.unique(short, return_inverse=True)
+    return pd.Series(distinct.astype(str).astype(float)[codes], column.index, name=column.name)
 
 
-def table_bytes(table: pd.DataFrame, suffix: str) -> bytes:
-    """The table as a file of the kind that ``suffix`` names."""
-    if suffix == ".parquet":
-        return table.to_parquet(index=False)
+def parquet(table: pa.Table, added: Mapping[str, np.ndarray]) -> bytes:
+    """The table with more columns, as a Parquet file."""
+    import pyarrow as pa
+    import pyarrow.parquet as pq
+
+    for name, values in added.items():
+        table = table.append_column(name, pa.array(values))
+    if about := table.schema.pandas_metadata:
+        # pandas would try to make the new names numbers, if the old ones were.
+        about = json.dumps({**about, "column_indexes": []})
+        table = table.replace_schema_metadata({**table.schema.metadata, b"pandas": about})
+    stream = io.BytesIO()
+    pq.write_table(table, stream)
+    return stream.getvalue()
+
+
+def table_bytes(columns: Columns, suffix: str) -> bytes:
+    """The table as a CSV, TSV or xlsx file."""
     if suffix == ".xlsx":
-        return _workbook(table)
-    text = delimited(table, "\t" if suffix == ".tsv" else ",")
+        return _workbook(columns)
+    text = delimited(columns, "\t" if suffix == ".tsv" else ",")
     # Without the mark, Excel takes UTF-8 for the system's own encoding.
     return text.encode("ascii" if text.isascii() else "utf-8-sig")
 
 
-def _inert(cell: Any) -> Any:
-    """Spreadsheets run text that starts with = + - or @, unless an apostrophe comes first."""
-    if isinstance(cell, str) and _FORMULA.match(cell) and not _NUMBER.fullmatch(cell):
-        return f"'{cell}"
-    return cell
+def delimited(columns: Columns, separator: str = ",", *, shown: bool = False) -> str:
+    """The table as CSV or TSV text; without control characters, if ``shown`` in a terminal."""
+
+    def field(cell: object) -> str:
+        if cell is None or isinstance(cell, int | float):
+            return "" if cell is None else str(cell)
+        text = printable(cell) if shown else str(cell)
+        # Spreadsheets run text that starts with = + - or @, unless an apostrophe comes first.
+        if _FORMULA.match(text) and not _NUMBER.fullmatch(text):
+            text = f"'{text}"
+        return '"' + text.replace('"', '""') + '"' if _NEEDS_QUOTES.search(text) else text
+
+    rows = zip(*(map(field, [name, *cells]) for name, cells in columns), strict=True)
+    return "".join(separator.join(row) + "\n" for row in rows)
 
 
-def delimited(table: pd.DataFrame, separator: str = ",") -> str:
-    """The table as CSV or TSV text."""
-    safe = table.copy()
-    for name, column in table.items():
-        if column.dtype.kind == "O":
-            cells = [_inert(cell) for cell in column.tolist()]
-            safe[name] = pd.Series(cells, index=table.index, dtype=object)
-    header = [_inert(str(name)) for name in table.columns]
-    return safe.to_csv(sep=separator, index=False, header=header, lineterminator="\n")
-
-
-def _workbook(table: pd.DataFrame) -> bytes:
+def _workbook(columns: Columns) -> bytes:
     from openpyxl import Workbook
-    from openpyxl.cell.cell import ILLEGAL_CHARACTERS_RE, WriteOnlyCell
+    from openpyxl.cell.cell import WriteOnlyCell
 
-    rows = [[str(name) for name in table.columns], *table.astype(object).to_numpy().tolist()]
-    longest = max(len(value) for row in rows for value in row if isinstance(value, str))
-    if len(table) > _SHEET_ROWS or table.shape[1] > _SHEET_COLUMNS or longest > _CELL_LENGTH:
+    stored = [[_stored(cell) for cell in [name, *cells]] for name, cells in columns]
+    longest = max(len(cell) for cells in stored for cell in cells if isinstance(cell, str))
+    if len(columns[0][1]) > _SHEET_ROWS or len(columns) > _SHEET_COLUMNS or longest > _CELL_LENGTH:
         raise DataError(
             f"A worksheet holds {_SHEET_ROWS:,} rows, {_SHEET_COLUMNS:,} columns and "
             f"{_CELL_LENGTH:,} characters a cell, and this table has more. Write CSV or Parquet."
@@ -97,19 +108,29 @@ def _workbook(table: pd.DataFrame) -> bytes:
     book = Workbook(write_only=True)
     sheet = book.create_sheet("predictions")
 
-    def cell(value: Any) -> Any:
-        if pd.isna(value) is True:
-            return None
-        # Excel keeps 15 digits, and has no infinity.
-        if isinstance(value, int | float) and abs(value) < 1e15:
+    def cell(value: object) -> object:
+        if not isinstance(value, str | float):
             return value
-        text = ILLEGAL_CHARACTERS_RE.sub(lambda match: printable(match[0]), str(value))
-        written = WriteOnlyCell(sheet, text)
-        written.data_type = "s"
+        # Left to itself, openpyxl makes some text a formula, and rounds a float to 16 digits.
+        written = WriteOnlyCell(sheet, str(value))
+        written.data_type = "s" if isinstance(value, str) else "n"
         return written
 
-    for row in rows:
+    for row in zip(*stored, strict=True):
         sheet.append([cell(value) for value in row])
     stream = io.BytesIO()
     book.save(stream)
     return stream.getvalue()
+
+
+def _stored(value: object) -> object:
+    """The value if a worksheet holds it exactly, and otherwise its text."""
+    if isinstance(value, float):
+        exact = math.isfinite(value)
+    elif isinstance(value, int):
+        exact = abs(value) < 10**15  # Excel keeps 15 digits.
+    elif type(value) in (datetime.datetime, datetime.time):
+        exact = value.tzinfo is None and not value.microsecond % 1000  # type: ignore[attr-defined]
+    else:
+        exact = value is None or type(value) is datetime.timedelta
+    return value if exact else _NOT_XML.sub(lambda match: f"_x{ord(match[0]):04X}_", str(value))

@@ -5,19 +5,24 @@ from __future__ import annotations
 import io
 import os
 from collections.abc import Collection, Mapping
+from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
 from xopen import xopen
 
 from fairbayes import _checks
+from fairbayes._tables.read_arrow import LARGEST_EXACT, arrow_frame, read_parquet
 from fairbayes._tables.read_layout import MAX_UNPACKED, Grid, too_large
 from fairbayes._tables.read_text import read_delimited
-from fairbayes._tables.read_values import typed_table
+from fairbayes._tables.read_values import KnownLabels, typed_table, without_markers
 from fairbayes._tables.read_workbook import read_workbook
 from fairbayes.errors import DataError
+
+if TYPE_CHECKING:
+    import pyarrow as pa
 
 _NOT_TABLES = {
     b"\xd0\xcf\x11\xe0": "an old .xls or a password-protected workbook",
@@ -27,13 +32,28 @@ _NOT_TABLES = {
 }
 
 
+@dataclass(frozen=True, eq=False)
+class TableFile:
+    """A file's cells as they were written, before anyone has said which columns are labels."""
+
+    content: Grid | pa.Table
+    decimal: str | None = None
+    na_values: Collection[str] = ()
+
+    def frame(self, text_columns: KnownLabels) -> pd.DataFrame:
+        if isinstance(self.content, Grid):
+            return typed_table(self.content, text_columns, self.decimal, self.na_values)
+        return without_markers(arrow_frame(self.content), text_columns, self.na_values)
+
+    @property
+    def names(self) -> list[str]:
+        if isinstance(self.content, Grid):
+            return [name for name in self.content.names if name]
+        return [str(name) for name in arrow_frame(self.content.slice(0, 0))]
+
+
 def read_table(
-    source: Any,
-    *,
-    text_columns: Collection[str] = (),
-    decimal: str | None = None,
-    encoding: str | None = None,
-    sheet: str | None = None,
+    source: Any, *, text_columns: KnownLabels | None = None, **options: Any
 ) -> pd.DataFrame:
     """``source`` as a DataFrame.
 
@@ -44,9 +64,10 @@ def read_table(
         array, whose columns are named x0, x1, ...; or a CSV, TSV, Parquet or xlsx file, as a path
         or a binary stream. A file's kind is told from its content.
     text_columns
-        Columns of a text file or a workbook that stay text even where they look like numbers.
-    decimal, encoding, sheet
-        The decimal mark, the text encoding and the worksheet, where the file does not settle them.
+        The columns that hold labels, each with any that a model knows already. In a text file or
+        a workbook, a label that would change as a number, such as 4.10, keeps its column text.
+    **options
+        As for ``open_table``.
 
     Returns
     -------
@@ -54,20 +75,33 @@ def read_table(
         Rows from a text file are indexed by their ``line``, and from a workbook by their ``row``,
         so that a message can say where a cell is.
     """
+    table = open_table(source, **options)
+    return table.frame(text_columns or {}) if isinstance(table, TableFile) else table
+
+
+def open_table(
+    source: Any,
+    *,
+    decimal: str | None = None,
+    encoding: str | None = None,
+    sheet: str | None = None,
+    na_values: Collection[str] = (),
+) -> TableFile | pd.DataFrame:
+    """A file's cells, or the frame of a table in memory.
+
+    The options give what a file does not settle: its decimal mark, its text encoding, its
+    worksheet, and further ways in which it writes a missing value.
+    """
     if not isinstance(source, str | os.PathLike | io.IOBase):
-        return _from_memory(source)
+        return source if isinstance(source, TableFile) else _from_memory(source)
     if decimal is not None:
         _checks.choice("decimal", decimal, (".", ","))
-    content = read_file(source, encoding=encoding, sheet=sheet)
-    if isinstance(content, pd.DataFrame):
-        return content
-    return typed_table(content, text_columns=text_columns, decimal=decimal)
+    return TableFile(_read_file(source, encoding, sheet), decimal, na_values)
 
 
-def read_file(
-    source: Any, *, encoding: str | None = None, sheet: str | None = None
-) -> Grid | pd.DataFrame:
-    """A file's cells as they were written; a frame for Parquet, whose columns have types."""
+def _read_file(
+    source: str | os.PathLike[str] | io.IOBase, encoding: str | None, sheet: str | None
+) -> Grid | pa.Table:
     if isinstance(source, io.IOBase):
         name, content = str(getattr(source, "name", "the stream")), source.read()
         if isinstance(content, str):
@@ -75,13 +109,13 @@ def read_file(
     else:
         name, path = os.fspath(source), Path(source).expanduser()
         if os.path.isdir(path) and any(path.glob("**/*.parquet")):
-            return _read_parquet(path, name)
+            return read_parquet(path, name)
         content = _read_bytes(path, name)
     content = _decompress(content, name)
     if not content.strip():
         raise DataError(f"{name} is empty. Export the table again.")
     if content.startswith(b"PAR1") and b"\x00" in content[:4096]:
-        return _read_parquet(io.BytesIO(content), name)
+        return read_parquet(io.BytesIO(content), name)
     if content.startswith(b"PK\x03\x04"):
         return read_workbook(content, name, sheet)
     for signature, kind in _NOT_TABLES.items():
@@ -117,18 +151,6 @@ def _decompress(content: bytes, name: str) -> bytes:
     raise too_large(name)
 
 
-def _read_parquet(source: Any, name: str) -> pd.DataFrame:
-    try:
-        table = pd.read_parquet(source)
-    except ImportError:
-        raise DataError(f"Reading {name} needs pyarrow. Run: pip install pyarrow") from None
-    except (OSError, ValueError, TypeError, NotImplementedError) as error:
-        raise DataError(f"{name} is not readable as Parquet ({error}). Export it again.") from None
-    named = [level for level in table.index.names if level and level not in table.columns]
-    named = [level for level in named if not str(level).startswith("__")]
-    return table.reset_index(named) if named else table
-
-
 def _from_memory(source: Any) -> pd.DataFrame:
     if isinstance(source, pd.DataFrame):
         return source
@@ -136,7 +158,7 @@ def _from_memory(source: Any) -> pd.DataFrame:
     if library == "polars" and hasattr(source, "collect_schema"):
         return _from_polars(source.lazy().collect())
     if library == "pyarrow" and hasattr(source, "schema"):
-        return source.to_pandas()
+        return arrow_frame(source)
     if library.startswith("dask"):
         raise DataError("This step needs the whole table in memory. Pass table.compute().")
     if isinstance(source, Mapping):
@@ -156,9 +178,15 @@ def _from_polars(frame: Any) -> pd.DataFrame:
         kind = type(column.dtype).__name__
         if kind == "Enum":
             columns[column.name] = pd.Categorical(column.to_list(), list(column.dtype.categories))
+        elif column.dtype.is_integer() and column.null_count() and _has_long_numbers(column):
+            columns[column.name] = pd.array(column.to_list())
         else:
             columns[column.name] = (column.cast(float) if kind == "Decimal" else column).to_numpy()
     return pd.DataFrame(columns)
+
+
+def _has_long_numbers(column: Any) -> bool:
+    return bool((column.cast(float).abs() >= LARGEST_EXACT).any())
 
 
 def _from_columns(columns: Mapping[Any, Any]) -> pd.DataFrame:

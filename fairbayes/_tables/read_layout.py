@@ -7,6 +7,7 @@ import warnings
 from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import cached_property
 from itertools import chain, islice
 from typing import Any
 
@@ -19,6 +20,7 @@ from fairbayes.errors import DataError, DataWarning
 Record = tuple[int, list[Any]]
 
 MAX_UNPACKED = 2**30
+MAX_COLUMNS = 16_384  # as in a worksheet
 _SAMPLE = 200
 _BLOCK = 500
 _TOTAL = re.compile(r"(grand |sub)?totals?:?|(sum|summe|gesamt|totaal|totale):?", re.IGNORECASE)
@@ -30,9 +32,13 @@ class Grid:
 
     source: str
     separator: str | None
-    names: list[str]
+    header: list[str]
     cells: np.ndarray
     lines: np.ndarray
+
+    @cached_property
+    def names(self) -> list[str]:
+        return [tidy(name) for name in self.header]
 
     @property
     def unit(self) -> str:
@@ -54,19 +60,21 @@ def _unit(separator: str | None) -> str:
 def find_table(records: Iterator[Record], source: str, separator: str | None) -> Grid:
     """The table among ``records``, none of which is blank. A workbook has no ``separator``."""
     unit = _unit(separator)
-    sample = list(islice(records, _SAMPLE))
+    sample = []
+    for line, cells in islice(records, _SAMPLE):
+        if len(cells) > MAX_COLUMNS:
+            raise DataError(
+                f"{unit.capitalize()} {line} of {source} has {len(cells):,} cells; the limit is "
+                f"{MAX_COLUMNS:,} columns. Save only the columns that you need, or use Parquet."
+            )
+        sample.append((line, cells))
     if len(sample) < 2:
         raise DataError(f"{source} has no rows of data. It needs column names and rows under them.")
     position = _find_header(sample, source, unit)
     header_line, header = sample[position]
-    names = [tidy(str(cell)) for cell in header]
-    while not names[-1] and len(names) > 1:
+    names = [str(cell) for cell in header]
+    while not tidy(names[-1]) and len(names) > 1:
         names.pop()
-    repeated = [name for name, count in Counter(names).items() if name and count > 1]
-    if repeated:
-        raise DataError(
-            f"{source} has two columns named {repeated[0]!r} ({unit} {header_line}). Rename one."
-        )
     for line, cells in sample[:position]:
         if len(_filled(cells)) > len(names) / 2 and not str(cells[0]).startswith("#"):
             warnings.warn(
@@ -160,7 +168,7 @@ def _gather(body: Iterator[Record], names: list[str], source: str, separator: st
     if not blocks:
         raise DataError(f"{source} has column names but no rows of data. Export it again.")
     cells = np.concatenate(blocks)
-    kept = [i for i, name in enumerate(names) if name or (cells[:, i] != "").any()]
+    kept = [i for i, name in enumerate(names) if tidy(name) or _filled(cells[:, i].tolist())]
     if len(kept) < width:
         names, cells = [names[i] for i in kept], cells[:, kept]
     return Grid(source, separator, names, cells, np.concatenate(lines))

@@ -34,10 +34,14 @@ def read_delimited(content: bytes, name: str, encoding: str | None) -> Grid:
         separator, text = declared[1], text[declared.end() :]
     else:
         separator = _find_separator(text)
-    # Spaces after a closing quote are stray, but the strict parser would refuse them.
-    if '" ' in text:
-        text = re.sub(rf'((?:^|[{re.escape(separator)}\r\n]) *"(?:[^"]++|"")*+") *', r"\1", text)
-    return find_table(_records(text, separator, name), name, separator)
+    # Spaces around a quoted cell are stray, but the strict parser would keep or refuse them.
+    if '" ' in text or ' "' in text:
+        text = re.sub(rf'(^|[{re.escape(separator)}\r\n]) *("(?:[^"]++|"")*+") *', r"\1\2", text)
+    limit = csv.field_size_limit(2**31 - 1)
+    try:
+        return find_table(_records(text, separator, name), name, separator)
+    finally:
+        csv.field_size_limit(limit)
 
 
 def _decode(content: bytes, name: str, encoding: str | None) -> str:
@@ -88,12 +92,14 @@ def _find_separator(text: str) -> str:
 def _records(text: str, separator: str, name: str) -> Iterator[Record]:
     """Each record that is not blank, with the line on which it starts."""
     lines = io.TextIOWrapper(io.BytesIO(text.encode()), encoding="utf-8", newline="")
-    reader = csv.reader(lines, delimiter=separator, skipinitialspace=True, strict=True)
-    line, guarded = 1, _GUARDED.search(text)
+    reader = csv.reader(lines, delimiter=separator, strict=True)
+    line, guarded = 1, "'" in text
     try:
         for cells in reader:
             if guarded:
-                cells = [cell[1:] if _GUARDED.match(cell) else cell for cell in cells]
+                cells = [
+                    cell[1:] if "'" in cell and _GUARDED.match(cell) else cell for cell in cells
+                ]
             if reader.line_num > line and _swallows_rows(cells, separator):
                 raise csv.Error("a quoted cell runs over whole rows")
             if "".join(cells).strip() and not (len(cells) == 1 and cells[0].startswith("```")):

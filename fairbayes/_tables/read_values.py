@@ -4,17 +4,20 @@ from __future__ import annotations
 
 import re
 import warnings
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
+from fairbayes._tables.cells import parse_numbers, text_of
 from fairbayes._tables.read_layout import Grid
 from fairbayes._tables.read_numbers import Reading, read_number
 from fairbayes._tables.read_spelling import spelling_key, tidy
 from fairbayes.errors import DataError, DataWarning
+
+KnownLabels = Mapping[str, Collection[str]]
 
 _MOST_LEVELS_WITH_UNITS = 15
 _MISSING = frozenset({"", "#N/A", "<NA>", "NaN", "nan"})
@@ -54,36 +57,105 @@ class _Column:
 
 
 def typed_table(
-    grid: Grid, *, text_columns: Collection[str] = (), decimal: str | None = None
+    grid: Grid, text_columns: KnownLabels, decimal: str | None, na_values: Collection[str]
 ) -> pd.DataFrame:
     """The grid with numbers, booleans and tidy text, indexed by position in the file.
 
     A column of numbers with some other text stays text, its numbers in Python's notation, so that
-    whatever uses it can name the stray cell, and an unused column does no harm.
+    whatever uses it can name the stray cell, and an unused column does no harm. Columns of one
+    name become one if their cells are the same; otherwise whatever uses the name refuses them.
     """
-    as_text = {spelling_key(str(name)) for name in text_columns}
-    columns: dict[str, Any] = {}
+    labels = {spelling_key(name): known for name, known in text_columns.items()}
+    columns: dict[int, Any] = {}
+    first: dict[str, int] = {}
     marks: set[str] = set()
     for position, name in enumerate(grid.names):
         if not name:
             _warn(f"Column {position + 1} of {grid.source} has no name, and was left out.")
             continue
-        codes, distinct = pd.factorize(grid.cells[:, position].astype(object))
-        is_text = spelling_key(name) in as_text
-        plain = None if is_text or decimal == "," else _plain_numbers(distinct)
+        cells, earlier = grid.cells[:, position], first.setdefault(name, position)
+        if earlier < position and (cells == grid.cells[:, earlier]).all():
+            continue
+        codes, distinct = _distinct(cells)
+        distinct[_marked(distinct, na_values)] = ""
+        known = labels.get(spelling_key(name))
+        plain = None if known is not None or decimal == "," else _plain_numbers(distinct)
         if plain is not None:
-            columns[name] = plain[codes]
+            columns[position] = plain[codes]
             if any(isinstance(cell, str) and "." in cell for cell in distinct):
                 marks.add(".")
             continue
-        columns[name] = column = _classify(name, codes, distinct, is_text)
+        column = _classify(name, codes, distinct)
         marks.update(mark for mark in ".," if column.votes(mark))
-    for name, column in columns.items():
+        columns[position] = column if known is None else _as_labels(column, distinct, known, grid)
+    for position, column in columns.items():
         if isinstance(column, _Column):
-            columns[name] = _values(column, grid, decimal or _decimal_mark(column, grid, marks))
+            columns[position] = _values(column, grid, decimal or _decimal_mark(column, grid, marks))
     table = pd.DataFrame(columns, index=pd.Index(grid.lines, name=grid.unit), copy=False)
+    table.columns = pd.Index([grid.names[position] for position in columns])
     table.attrs["source"] = grid.source
     return table
+
+
+def without_markers(
+    frame: pd.DataFrame, labels: Collection[str], na_values: Collection[str]
+) -> pd.DataFrame:
+    """A typed table with ``na_values`` missing, and as numbers where only they made it text."""
+    if not na_values:
+        return frame
+    kept_as_text = {spelling_key(name) for name in labels}
+    for position, (name, column) in enumerate(frame.items()):
+        marked = column.isin(parse_numbers(list(na_values))) | column.isin(list(na_values))
+        if (marked & column.notna()).any():
+            rest = column.mask(marked)
+            if rest.dtype.kind == "O" and spelling_key(str(name)) not in kept_as_text:
+                numbers = pd.to_numeric(rest.astype(object), errors="coerce")
+                rest = numbers if numbers.count() == rest.count() else rest
+            frame.isetitem(position, rest.array)
+    return frame
+
+
+def _distinct(cells: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Each row's index into the distinct cells. An array of pure text would end each at a NUL."""
+    codes, distinct = pd.factorize(np.append(cells.astype(object), None))
+    return codes[:-1], distinct
+
+
+def _marked(distinct: np.ndarray, na_values: Collection[str]) -> list[int]:
+    """The cells that the user calls missing: by their text, or as -99.0 is -99."""
+    if not na_values:
+        return []
+    texts, markers = [tidy(str(cell)) for cell in distinct], [tidy(text) for text in na_values]
+    equal = np.isin(parse_numbers(texts), parse_numbers(markers))
+    return [i for i, text in enumerate(texts) if equal[i] or text in markers]
+
+
+def _as_labels(
+    column: _Column, distinct: np.ndarray, known: Collection[str], grid: Grid
+) -> _Column | np.ndarray:
+    """Labels as they were written. They become numbers only where that changes none."""
+    cells = [
+        text if text in known else None if cell is None else text
+        for cell, text in zip(column.cells, (tidy(str(cell)) for cell in distinct), strict=True)
+    ]
+    written = list({cell for cell in cells if cell is not None})
+    if column.readings and _are_plain(written):
+        if _are_plain(list(known)):
+            return _as_numbers(cells)[column.codes]
+    elif column.readings and known and _are_plain(list(known)):
+        # A model that knows the number 1.5 takes 1.50 or 1,5 for it, unless the file has both.
+        numbers = {float(read.point or read.comma or "nan") for read in column.readings if read}
+        if len(numbers) == len(written):
+            return column
+    return _words(_Column(column.name, column.codes, cells, []), grid)
+
+
+def _are_plain(labels: list[str]) -> bool:
+    """Whether these are different numbers, each written as Python writes it."""
+    numbers = parse_numbers(labels).tolist()
+    pairs = zip(labels, numbers, strict=True)
+    plain = all(label in (text_of(number), repr(number)) for label, number in pairs)
+    return plain and len(set(numbers)) == len(labels)
 
 
 def _warn(message: str) -> None:
@@ -92,11 +164,11 @@ def _warn(message: str) -> None:
 
 def _plain_numbers(distinct: np.ndarray) -> np.ndarray | None:
     """The common case, quickly: cells in Python's notation that can be read in only one way."""
-    cells = [str(cell) for cell in distinct]
+    cells = [str(cell).strip(" ") for cell in distinct]
     joined = "\n".join(cells)
     if not _PLAIN_CHARACTERS.fullmatch(joined) or _CODE.search(joined):
         return None
-    pointed = (cell for cell in distinct if isinstance(cell, str) and "." in cell)
+    pointed = (cell.strip() for cell in distinct if isinstance(cell, str) and "." in cell)
     first = next(pointed, "")
     if _COULD_BE_THOUSANDS.fullmatch(first) and all(map(_COULD_BE_THOUSANDS.fullmatch, pointed)):
         return None
@@ -113,13 +185,11 @@ def _as_numbers(cells: list[str | None]) -> np.ndarray:
         return np.array([float(cell or "nan") for cell in cells])
 
 
-def _classify(name: str, codes: np.ndarray, distinct: np.ndarray, is_text: bool) -> _Column:
+def _classify(name: str, codes: np.ndarray, distinct: np.ndarray) -> _Column:
     """The column, with readings only if it mostly holds numbers."""
     cells = [tidy(cell) if isinstance(cell, str) else cell for cell in distinct]
     cells = [None if cell in _MISSING else cell for cell in cells]
     text = _Column(name, codes, cells, [])
-    if is_text:
-        return _Column(name, codes, [cell if cell is None else str(cell) for cell in cells], [])
     written = [cell for cell in cells if isinstance(cell, str)]
     if any(map(_CODE.fullmatch, written)) and not any(map(_FRACTION.search, written)):
         return text

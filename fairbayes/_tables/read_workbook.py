@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import io
+import re
 import warnings
 import zipfile
 from collections.abc import Iterator
@@ -11,6 +12,15 @@ from typing import Any
 
 from fairbayes._tables.read_layout import MAX_UNPACKED, Grid, Record, find_table, too_large
 from fairbayes.errors import DataError, DataWarning
+
+# How a workbook spells what XML cannot hold, and an underscore that would be taken for that.
+_ESCAPED = re.compile(r"_x(00[01][0-9A-F]|005F|FFF[EF])_")
+
+
+class Shown(str):
+    """The text of a date, a time or a truth value, which remembers the cell's own ``value``."""
+
+    value: object
 
 
 def read_workbook(content: bytes, name: str, sheet: str | None) -> Grid:
@@ -70,11 +80,16 @@ def _records(sheet: Any) -> Iterator[Record]:
             yield number, cells
 
 
-def _cell(value: Any) -> str | int | float:
+def _cell(value: object) -> str | int | float:
     if value is None:
         return ""
+    if isinstance(value, str):
+        return _ESCAPED.sub(lambda match: chr(int(match[1], 16)), value)
     if isinstance(value, bool):
-        return str(value).upper()
-    if isinstance(value, int | float):
+        shown = Shown(str(value).upper())
+    elif isinstance(value, int | float):
         return value
-    return value if isinstance(value, str) else str(value).removesuffix(" 00:00:00")
+    else:
+        shown = Shown(str(value).removesuffix(" 00:00:00"))
+    shown.value = value
+    return shown

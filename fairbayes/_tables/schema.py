@@ -10,7 +10,7 @@ import numpy as np
 import pandas as pd
 
 from fairbayes._rows import Groups, Rows
-from fairbayes._tables.cells import first_row, is_missing, parse_numbers, refuse_missing, text_of
+from fairbayes._tables.cells import first_row, is_missing, refuse_missing
 from fairbayes._tables.columns import Labels, as_groups, as_numbers, as_weights
 from fairbayes._tables.design import Design
 from fairbayes._tables.expressions import columns_in, evaluate, numbers_of
@@ -26,7 +26,7 @@ LOOSE_WEIGHTS = "(weights)"
 
 @dataclass(frozen=True, eq=False)
 class Selection:
-    """The needed columns of the usable rows. ``dropped`` counts rows with missing values."""
+    """The needed columns of the usable rows. ``dropped`` counts those left out as incomplete."""
 
     table: dict[str, pd.Series]
     index: pd.Index
@@ -53,9 +53,11 @@ def select(frame: pd.DataFrame, roles: Mapping[str, str], missing: str | None) -
         found = name if name in names else find_column(name, set(names) - set(roles))
         if found is None:
             raise missing_column(name, names, role)
-        if names.count(found) > 1:
-            raise DataError(f"The table has two columns named {found!r}. Rename or remove one.")
-        table[name] = frame.iloc[:, names.index(found)]
+        table[name], *copies = (frame.iloc[:, i] for i, one in enumerate(names) if one == found)
+        if not all(map(table[name].equals, copies)):
+            raise DataError(
+                f"The table has two columns named {found!r}, and they differ. Rename or remove one."
+            )
     incomplete = np.zeros(len(frame), dtype=bool)
     remedy = "or leave those rows out" if missing is None else 'or pass missing="drop" to the model'
     for name, series in table.items():
@@ -76,6 +78,16 @@ def without_zero_weights(selection: Selection, name: str | None) -> tuple[Select
         return selection.take(np.zeros(len(selection), dtype=bool)), np.zeros(0)
     weights = as_weights(selection.table[name], len(selection), subject)
     return (selection if weights.all() else selection.take(weights > 0)), weights[weights > 0]
+
+
+def without_idle_rows(selection: Selection, exposure: str | None, outcome: Factor) -> Selection:
+    """The rows that were exposed at all, or had events: any others say nothing about a rate."""
+    if exposure is None or not len(selection):
+        return selection
+    idle = as_numbers(selection.table[exposure], f"Column {exposure!r}") == 0
+    if idle.any():
+        idle &= numbers_of(outcome.tree, selection.table, outcome.name) == 0
+    return selection.take(~idle, int(idle.sum())) if idle.any() else selection
 
 
 def roles_of(
@@ -125,15 +137,18 @@ class Schema:
         return roles_of(self.design.sources, self.exposure, outcome, self.sensitive, weights)
 
     @property
-    def text_columns(self) -> list[str]:
-        """Columns whose levels, such as 1.10, would change if a file's reader made them numbers."""
-        named = [(f.tree.get("column"), f.state.get("levels", [])) for f in self.design.factors]
-        named += [(self.sensitive[0], self.group_names)] if len(self.sensitive) == 1 else []
-        return [
-            column
-            for column, levels in named
-            if column and [text_of(number) for number in parse_numbers(levels)] != list(levels)
-        ]
+    def text_columns(self) -> dict[str, list[str]]:
+        """The columns of groups and categories with their labels, for a file's reader."""
+        labels = {
+            factor.tree["column"]: [*factor.state["levels"], *factor.state.get("pooled", ())]
+            for factor in self.design.factors
+            if factor.kind == "category" and "column" in factor.tree
+        }
+        # The name of an intersection is its labels, joined.
+        parts = [name.split(" & ", len(self.sensitive) - 1) for name in self.group_names]
+        for column, known in zip(self.sensitive, zip(*parts, strict=False), strict=False):
+            labels[column] = list(dict.fromkeys(known))
+        return labels
 
     def read(self, data: Any) -> pd.DataFrame:
         return read_table(data, text_columns=self.text_columns)
@@ -143,14 +158,20 @@ class Schema:
         roles = self.predictor_roles if offset else roles_of(self.design.sources, None)
         selection = select(self.read(data), roles, None)
         X = self.design.matrix(selection.table, len(selection))
-        return X, self._offset(selection.table) if offset else None, selection.index
+        return (
+            X,
+            self._offset(selection.table, allow_zero=True) if offset else None,
+            selection.index,
+        )
 
     def labelled(self, data: Any, *, training: bool = False) -> tuple[Selection, np.ndarray]:
         """The usable rows of a table with outcomes, and their weights."""
         roles = self.roles
         if training and self.weights == LOOSE_WEIGHTS:
             roles[LOOSE_WEIGHTS] = "a model whose weights were a vector"
-        return without_zero_weights(select(self.read(data), roles, self.missing), self.weights)
+        selection = select(self.read(data), roles, self.missing)
+        selection = without_idle_rows(selection, self.exposure, self.outcome)
+        return without_zero_weights(selection, self.weights)
 
     def rows(self, selection: Selection, weights: np.ndarray) -> Rows:
         table = selection.table
@@ -174,13 +195,15 @@ class Schema:
     def outcome_subject(self) -> str:
         return f"The outcome {self.outcome.name!r}"
 
-    def _offset(self, table: Table) -> np.ndarray | None:
+    def _offset(self, table: Table, *, allow_zero: bool = False) -> np.ndarray | None:
         if self.exposure is None:
             return None
         exposure = as_numbers(table[self.exposure], f"Column {self.exposure!r}")
-        if (exposure <= 0).any():
+        if (wrong := exposure < 0 if allow_zero else exposure <= 0).any():
             raise DataError(
-                f"Column {self.exposure!r} must be above 0 as an exposure, but is not in "
-                f"{first_row(table[self.exposure], exposure <= 0)}. Remove rows without exposure."
+                f"Column {self.exposure!r} must be above 0 as an exposure, or 0 in a row without "
+                f"events, but is not in {first_row(table[self.exposure], wrong)}. Correct or "
+                "remove such rows."
             )
-        return np.log(exposure)
+        with np.errstate(divide="ignore"):  # No exposure predicts no events.
+            return np.log(exposure)

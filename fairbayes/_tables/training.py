@@ -16,8 +16,14 @@ from fairbayes._tables.columns import check_aligned, find_labels
 from fairbayes._tables.design import fit_design
 from fairbayes._tables.expressions import columns_in, evaluate
 from fairbayes._tables.factors import Factor
-from fairbayes._tables.formula import check_formula, find_column, missing_column, parse_formula
-from fairbayes._tables.read import read_table
+from fairbayes._tables.formula import (
+    ParsedFormula,
+    check_formula,
+    find_column,
+    missing_column,
+    parse_formula,
+)
+from fairbayes._tables.read import TableFile, open_table, read_table
 from fairbayes._tables.redundancy import warn_of_redundant_columns
 from fairbayes._tables.schema import (
     LOOSE_WEIGHTS,
@@ -27,6 +33,7 @@ from fairbayes._tables.schema import (
     read_groups,
     roles_of,
     select,
+    without_idle_rows,
     without_zero_weights,
 )
 from fairbayes.errors import DataError, ParameterError
@@ -80,18 +87,22 @@ def read_training(
     """Check the table, freeze the formula on it (or on the part set aside), and build the rows."""
     _checks.choice("missing", missing, ("raise", "drop"))
     check_formula(formula)
-    frame = read_table(data)
-    if not len(frame):
-        raise DataError("The table has no rows. Check the file, or the filter that made it.")
-    if weights is not None and np.ndim(weights):
-        check_aligned(data=frame, weights=weights)
-        frame = frame.copy(deep=False)
-        frame[LOOSE_WEIGHTS], weights = as_series(weights, "weights").to_numpy(), LOOSE_WEIGHTS
-    names = column_names(frame)
-    sensitive = _sensitive_columns(sensitive, frame)
-    weights = None if weights is None else _named_column(weights, names, "weights")
+    source = open_table(data)
+    names = source.names if isinstance(source, TableFile) else column_names(source)
+    names = list(dict.fromkeys(names))
+    sensitive = _sensitive_columns(sensitive, names)
+    loose = weights if weights is not None and np.ndim(weights) else None
+    if weights is not None:
+        weights = _named_column(weights, names, "weights") if loose is None else LOOSE_WEIGHTS
     exposure = None if exposure is None else _named_column(exposure, names, "exposure")
     parsed = parse_formula(formula, names, [*sensitive, weights, exposure])
+    frame = read_table(source, text_columns=_label_columns(parsed, sensitive))
+    if not len(frame):
+        raise DataError("The table has no rows. Check the file, or the filter that made it.")
+    if loose is not None:
+        check_aligned(data=frame, weights=loose)
+        frame = frame.copy(deep=False)
+        frame[LOOSE_WEIGHTS] = as_series(loose, "weights").to_numpy()
     outcome = Factor(parsed.outcome.name, "number", parsed.outcome.tree)
     if outcome.tree.get("column") in sensitive:
         raise DataError(
@@ -100,7 +111,11 @@ def read_training(
 
     predictors = [column for spec in parsed.factors for column in columns_in(spec.tree)]
     roles = roles_of(predictors, exposure, columns_in(outcome.tree), sensitive, weights)
-    selection, counts = without_zero_weights(select(frame, roles, missing), weights)
+    complete = select(frame, roles, missing)
+    exposed = without_idle_rows(complete, None if classify else exposure, outcome)
+    if len(complete) and not len(exposed):
+        raise DataError(f"Column {exposure!r} is 0 in every row. Pass rows with an exposure.")
+    selection, counts = without_zero_weights(exposed, weights)
     if not len(selection):
         raise DataError(_why_no_rows(frame, roles, selection.dropped))
     table = selection.table
@@ -137,6 +152,14 @@ def read_training(
     return schema, training
 
 
+def _label_columns(parsed: ParsedFormula, sensitive: tuple[str, ...]) -> dict[str, tuple[()]]:
+    """The groups' columns, and those that the formula uses only as categories."""
+    coded = {spec.tree.get("column") for spec in parsed.factors if spec.basis == "C"}
+    others = (spec for spec in parsed.factors if spec.basis != "C" or "column" not in spec.tree)
+    computed = {column for spec in others for column in columns_in(spec.tree)}
+    return {name: () for name in (*sensitive, *(coded - computed)) if name}
+
+
 def _named_column(name: Any, names: list[str], option: str) -> str:
     if np.ndim(name):
         raise ParameterError(
@@ -149,10 +172,9 @@ def _named_column(name: Any, names: list[str], option: str) -> str:
     return found
 
 
-def _sensitive_columns(sensitive: Any, frame: pd.DataFrame) -> tuple[str, ...]:
+def _sensitive_columns(sensitive: Any, names: list[str]) -> tuple[str, ...]:
     if sensitive is None:
         return ()
-    names = column_names(frame)
     is_list = isinstance(sensitive, list | tuple) and 0 < len(sensitive) <= len(names)
     given = sensitive if is_list else [sensitive]
     return tuple(dict.fromkeys(_named_column(name, names, "sensitive") for name in given))

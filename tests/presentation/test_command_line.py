@@ -90,7 +90,8 @@ def test_missing_values_are_named_or_counted(run):
     table = pd.read_csv("t.csv")
     table.loc[5, "g"] = None
     table.to_csv("t.csv", index=False)
-    assert "(first in line 7). Fill them, or pass --missing drop." in run(AUDIT)[2]
+    errors = run(AUDIT)[2]
+    assert "(first in line 7)" in errors and "missing is --missing" in errors
     data = json.loads(run(f"{AUDIT} --missing drop --json")[1])["data"]
     assert (data["n"], data["dropped"]) == (1199, 1)
 

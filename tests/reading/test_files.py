@@ -107,7 +107,7 @@ REFUSED = {
     "is empty": "",
     "no rows of data": HEADER,
     "no column names": "\n".join(BODY),
-    "two columns named 'age'": CLEAN.replace("pay", "age"),
+    "the limit is 16,384 columns": ("x," * 20_000 + "g\n") * 2,
     "Line 4 .* has 2 cells": CLEAN[:-8],
     "Line 2 .* has 5 cells": CLEAN.replace("1200.5", "1,200.5"),
     "Line 3 .* quotation mark": CLEAN.replace("Köln", '"Köln'),
@@ -233,7 +233,7 @@ def test_na_is_missing_among_numbers_and_text_among_words():
 
 def test_booleans_in_any_case_and_columns_asked_for_as_text():
     assert column("TRUE", "false", "True") == [True, False, True]
-    assert column("1.10", "1.1", text_columns=["X"]) == ["1.10", "1.1"]
+    assert column("1.10", "1.1", text_columns={"X": ()}) == ["1.10", "1.1"]
 
 
 def test_rows_are_indexed_by_their_place_in_the_file():

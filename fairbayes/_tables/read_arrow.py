@@ -1,0 +1,43 @@
+"""Parquet files, and Arrow tables as frames."""
+
+from __future__ import annotations
+
+from pathlib import Path
+from typing import TYPE_CHECKING, BinaryIO
+
+import pandas as pd
+
+from fairbayes.errors import DataError
+
+if TYPE_CHECKING:
+    import pyarrow as pa
+
+# Beyond this, a float does not hold every whole number.
+LARGEST_EXACT = 2**53
+
+
+def read_parquet(source: Path | BinaryIO, name: str) -> pa.Table:
+    try:
+        from pyarrow import parquet
+    except ImportError:
+        raise DataError(f"Reading {name} needs pyarrow. Run: pip install pyarrow") from None
+    try:
+        return parquet.read_table(source)
+    except (OSError, ValueError, TypeError, NotImplementedError) as error:
+        raise DataError(f"{name} is not readable as Parquet ({error}). Export it again.") from None
+
+
+def arrow_frame(table: pa.Table) -> pd.DataFrame:
+    """The table as pandas reads it, with long whole numbers exact and a named index a column."""
+    import pyarrow as pa
+
+    frame = table.to_pandas()
+    named = [level for level in frame.index.names if level and level not in frame.columns]
+    named = [level for level in named if not str(level).startswith("__")]
+    frame = frame.reset_index(named) if named else frame
+    for position, name in enumerate(map(str, frame.columns)):
+        values, field = frame.iloc[:, position], table.schema.get_field_index(name)
+        was_whole = field >= 0 and pa.types.is_integer(table.schema.types[field])
+        if was_whole and values.dtype.kind == "f" and values.abs().max() >= LARGEST_EXACT:
+            frame.isetitem(position, pd.array(table[field].to_pylist()))
+    return frame

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
@@ -91,16 +92,20 @@ class GeneralModel:
         return None
 
     def draw(self, rng: np.random.Generator, count: int) -> tuple[np.ndarray, bool]:
+        drawn = np.full((count, self.size), np.nan)
         if self._draw is not None:
             function, sources = self._draw
             pm.pytensorf.reseed_rngs(sources, int(rng.integers(2**31)))
-            try:
-                with np.errstate(all="ignore"):
-                    return np.array([self.layout.join(function(), rng) for _ in range(count)]), True
-            except NotImplementedError:  # an improper prior
-                pass
+            # An improper prior has no draws.
+            with suppress(NotImplementedError), np.errstate(all="ignore"):
+                drawn = np.array([self.layout.join(function(), rng) for _ in range(count)])
+        # A transform such as ``ordered`` narrows the support, and is undefined at most draws.
+        defined = np.isfinite(drawn)
+        if defined.all(axis=1).mean() > 0.25:
+            return drawn, True
         centre = self.layout.join([self._start[name] for name in self.layout.names], rng)
-        return centre + rng.uniform(-1, 1, (count, self.size)), False
+        centre[~np.isfinite(centre)] = 0.0
+        return np.where(defined, drawn, centre + rng.uniform(-1, 1, drawn.shape)), False
 
     def coefficients(self, points: np.ndarray) -> np.ndarray:
         return points

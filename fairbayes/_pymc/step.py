@@ -21,11 +21,15 @@ from fairbayes._sampling.problem import Problem
 from fairbayes._sampling.target import Target
 
 
+def _check_scores(model: Any) -> None:
+    for term, _, score in find_terms(model):
+        check_score(model, score, len(term.energy.rows))  # pm.set_data may have changed it
+
+
 def problem_of(model: Any, layout: Layout) -> Problem:
     """The quickest layout that leaves out no term of the model."""
+    _check_scores(model)
     found = find_terms(model)
-    for term, _, score in found:
-        check_score(model, score, len(term.energy.rows))  # pm.set_data may have changed it
     affine = read_affine(model, found[0][2], layout) if len(found) == 1 else None
     if affine is None:
         return Problem(None, GeneralModel(model, with_energy=True))
@@ -105,6 +109,8 @@ class GibbsLossStep(_compat.ChainHooks, BlockedStep):
                 wish = "needed" if var.tag.fairbayes_was_fast else None
             elif is_fast(model):
                 wish = "needed"
+            elif model.root.data_vars and var is model.free_RVs[0]:
+                _check_scores(model.root)  # nutpie would hide the graph's own error
         return Competence.IDEAL if wish == "needed" else Competence.INCOMPATIBLE
 
 

@@ -91,13 +91,15 @@ def gaussian_prior(model: Any) -> Gaussian | None:
 
 # Operations that are linear in all their inputs together; in the first, with fixed indices or
 # shapes after it; in the first two; or in either factor while the other is fixed.
-_SUMS = {"Add", "Sub", "Neg", "Identity", "Second", "ViewOp", "Sum", "Join", "MakeVector", "CumOp"}
+_SUMS = {"Add", "Sub", "Neg", "Identity", "Second", "ViewOp", "Sum", "Join", "MakeVector"}
 _IN_FIRST = {
-    *("DimShuffle", "Reshape", "SpecifyShape", "Alloc", "TrueDiv"),
+    *("DimShuffle", "Reshape", "SpecifyShape", "Alloc", "TrueDiv", "CheckAndRaise"),
     *("Subtensor", "AdvancedSubtensor", "AdvancedSubtensor1"),
 }
 _IN_TWO = {"IncSubtensor", "AdvancedIncSubtensor", "AdvancedIncSubtensor1"}
 _PRODUCTS = {"Mul", "Dot", "BatchedDot"}
+# A step this long keeps a small slope beside a large offset, and a power of two divides exactly.
+_STEP = 2.0**40
 
 
 def is_affine(score: Any, inputs: Sequence[Any]) -> bool:
@@ -126,6 +128,8 @@ class _NotAffine(Exception):
 def _varies(node: Any, visit: Any) -> bool:
     op, name = node.op, type(node.op).__name__
     if name in ("Shape", "Shape_i"):
+        if None in node.inputs[0].type.shape:
+            visit(node.inputs[0])  # the length of t[t > 0] depends on the values
         return False
     if name in ("Elemwise", "Blockwise"):
         op = op.scalar_op if name == "Elemwise" else op.core_op
@@ -133,8 +137,16 @@ def _varies(node: Any, visit: Any) -> bool:
     flags = [visit(variable) for variable in node.inputs]
     if not any(flags):
         return False
+    if name == "Second" and not flags[1]:  # the first input gives only the shape
+        return False
+    # A sum into integers, or a write into an array of them, truncates.
+    dtypes = [getattr(output.type, "dtype", "") for output in node.outputs]
+    dtypes.append(getattr(op, "acc_dtype", None) or "float64")
+    if not {"float32", "float64"}.issuperset(dtypes):
+        raise _NotAffine
     if type(op).__module__.startswith("pytensor.") and (
         name in _SUMS
+        or (name == "CumOp" and op.mode == "add")
         or (name in _IN_FIRST and not any(flags[1:]))
         or (name in _IN_TWO and not any(flags[2:]))
         or (name in _PRODUCTS and sum(flags) == 1)
@@ -176,7 +188,10 @@ class Layout:
 
 
 def read_affine(model: Any, score: Any, layout: Layout) -> tuple[np.ndarray, Any] | None:
-    """X and the offset (or None), if ``score`` is ``X @ x + offset``."""
+    """X and the offset (or None), if ``score`` is ``X @ x + offset``.
+
+    The graph must prove it, and PyTensor's own values at random points must bear it out.
+    """
     [score] = model.replace_rvs_by_values([score])
     if not is_affine(score, model.value_vars):
         return None
@@ -188,7 +203,13 @@ def read_affine(model: Any, score: Any, layout: Layout) -> tuple[np.ndarray, Any
         return None
     X = np.empty((len(offset), layout.size))
     for j, unit in enumerate(np.eye(layout.size)):
-        X[:, j] = function(*layout.split(unit)) - offset
+        X[:, j] = (function(*layout.split(_STEP * unit)) - offset) / _STEP
+    single = any(getattr(one.type, "dtype", "") == "float32" for one in ancestors([score]))
+    lengths = np.sqrt(np.einsum("ij,ij->i", X, X))
+    for x in np.random.default_rng(0).standard_normal((3, layout.size)) * [[0.01], [1], [100]]:
+        rounding = (1e-5 if single else 1e-9) * (lengths * np.linalg.norm(x) + np.abs(offset))
+        if not (np.abs(function(*layout.split(x)) - X @ x - offset) <= rounding).all():
+            return None
     return X, offset if offset.any() else None
 
 

@@ -10,6 +10,7 @@ import pymc as pm
 import pytensor.tensor as pt
 from pytensor.graph.basic import Variable
 from pytensor.graph.traversal import ancestors
+from pytensor.raise_op import CheckAndRaise
 
 from fairbayes import _checks, losses
 from fairbayes._notions import Penalty
@@ -78,24 +79,32 @@ def GibbsLoss(
     model, loss = pm.modelcontext(model), losses._resolve(loss)
     rows = _read_rows(observed, loss, positive, weights, penalty, sensitive_features)
     score = pt.as_tensor(score)
-    check_score(model, score, len(rows))
+    # A nested model lists only its own variables, and the score may use any of the whole model's.
+    check_score(model.root, score, len(rows))
     if isinstance(learning_rate, str):
         _checks.choice("learning_rate", learning_rate, ("auto",))
-        learning_rate = _auto(model, score, rows, loss)
+        learning_rate = _auto(model.root, score, rows, loss)
     rate = _checks.positive("learning_rate", learning_rate)
     return add_term(model, name, score, Term(RowEnergy(rows, loss, penalty), rate, penalty))
 
 
 def add_term(model: Any, name: str, score: Any, term: Term) -> Any:
+    n = len(term.energy.rows)
+    if score.type.shape != (n,):  # in the graph, for samplers other than ours
+        message = (
+            f"The score of {name!r} no longer has the {n} rows of observed, which pm.set_data "
+            "cannot change. Set the data back before sampling, or build a model on the new rows."
+        )
+        score = CheckAndRaise(DataError, message)(score, pt.eq(score.shape[0], n))
     # The notes travel with the graph, so they still hold in a copy of the model.
-    score = pt.specify_shape(score.astype("float64"), len(term.energy.rows)).copy()
+    score = pt.specify_shape(score.astype("float64"), n).copy()
     score.tag.fairbayes_score_of = term
     potential = -term.learning_rate * energy_expression(term.energy, score)
     potential.tag.fairbayes_term = term
     potential = pm.Potential(name, potential, model=model)
-    energy, fast = term.energy, is_fast(model)
+    energy, fast = term.energy, is_fast(model.root)
     nuts_works = losses._builtin_name(energy.loss) and not (energy.is_step or energy.gap.cells)
-    for rv in model.free_RVs:
+    for rv in model.root.free_RVs:
         rv.tag.fairbayes_was_fast = fast  # for when PyMC asks with no model at hand
         if getattr(rv.tag, "fairbayes_step", None) != "needed":
             rv.tag.fairbayes_step = "if fast" if nuts_works else "needed"

@@ -36,6 +36,31 @@ def test_gaussian_priors_in_two_variables(name):
     Exact(normal_points(3) * [2, 1, 1], summed(FORMULAS[name], X, Y), 0.4).check(draws)
 
 
+def test_a_nested_model():
+    with pm.Model():
+        a = pm.Normal("a")
+        with pm.Model("inner"):
+            score = a + X[:, 1:] @ pm.Normal("b", shape=2)
+            fb.GibbsLoss("risk", score, observed=Y, loss="zero_one", learning_rate=0.4)
+        draws = run("a", "inner::b")
+    Exact(normal_points(3), ERRORS, 0.4).check(draws)
+
+
+def test_an_ordered_transform_on_eight_values():
+    design = np.column_stack(
+        [X[:, 2], np.zeros((len(Y), 3)), X[:, 0], np.zeros((len(Y), 2)), X[:, 1]]
+    )
+    with pm.Model():
+        ordered = pm.distributions.transforms.ordered
+        theta = pm.Normal("theta", shape=8, transform=ordered, initval=np.linspace(-1, 1, 8))
+        fb.GibbsLoss("risk", design @ theta, observed=Y, loss="zero_one", learning_rate=0.6)
+        draws = run("theta")
+    assert (np.diff(draws) > 0).all()
+    Exact(np.sort(normal_points(8))[:, [0, 4, 7]], summed(ZERO_ONE, X[:, [2, 0, 1]], Y), 0.6).check(
+        draws[..., [0, 4, 7]]
+    )
+
+
 def test_a_laplace_prior():
     with pm.Model():
         theta = pm.Laplace("theta", 0.3, 1, shape=3)

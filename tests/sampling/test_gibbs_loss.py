@@ -86,6 +86,7 @@ def test_affine_scores_take_the_fast_kernel(score):
         lambda t: X @ pt.clip(t, -50, 50),  # affine wherever a probe would look
         lambda t: X @ t / (1 + t[0]),
         lambda t: X @ t.astype("int64"),
+        lambda t: X @ pt.cumprod(t),
     ],
 )
 def test_other_scores_do_not(score):
@@ -119,6 +120,30 @@ def test_new_data_is_seen():
         pm.set_data({"X": -X})
         idata = pm.sample(200, tune=10, chains=1, random_seed=3, progressbar=False)
     assert idata.posterior["theta"].values[..., 1].mean() < -0.5
+
+
+@pytest.mark.parametrize(
+    ("loss", "link"), [("zero_one", pt.neg), ("logistic", pt.neg), ("logistic", pt.tanh)]
+)
+def test_data_of_another_length_is_named(loss, link):
+    with make(lambda t: pm.Data("X", X) @ link(t), loss=loss) as model:
+        pm.set_data({"X": X[:9]})
+        with pytest.raises(DataError, match="40 rows"):
+            model.compile_logp(mode="FAST_COMPILE")({"theta": THETA})
+        with pytest.raises(DataError, match=r"40 rows of observed, which pm\.set_data"):
+            pm.sample(100, tune=10, chains=1, progressbar=False)
+
+
+@pytest.mark.parametrize("loss", ["zero_one", "logistic"])
+def test_a_nested_model_is_the_flat_one(loss):
+    with pm.Model() as model:
+        a = pm.Normal("a")
+        with pm.Model("inner"):
+            fb.GibbsLoss("risk", a + X[:, 1:] @ pm.Normal("b", shape=2), observed=Y, loss=loss)
+    assert steps_of(model) == ["GibbsLossStep"]
+    point = {"a": THETA[0], "inner::b": THETA[1:]}
+    term = model.compile_logp(mode="FAST_COMPILE")(point) - stats.norm.logpdf(THETA).sum()
+    assert term == pytest.approx(term_at(make(loss=loss, learning_rate="auto"), THETA))
 
 
 def test_the_auto_rate_is_that_of_a_formula_model():

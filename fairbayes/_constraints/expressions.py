@@ -12,6 +12,7 @@ from fairbayes.errors import ConstraintError, FairbayesError
 
 # A step this long swamps any constant term, and a power of two divides out exactly.
 _STEP = 2.0**60
+_PROBE_SIZES = np.array([[1e-2], [1.0], [1e2], [1e6]])
 _RELATIVE_TOLERANCE = 1e-7
 
 
@@ -29,13 +30,14 @@ def build(function: Callable[[Any], Any], argument: Any) -> list[Any]:
             f"({type(error).__name__}: {error}). It gets all the variables flattened into one "
             "vector, and must use cvxpy's operations, with <=, >=, == or >>."
         ) from error
-    constraints = list(made) if isinstance(made, list | tuple) else [made]
-    for number, constraint in enumerate(constraints):
+    constraints = []
+    for number, constraint in enumerate(made if isinstance(made, list | tuple) else [made]):
         if not isinstance(constraint, cp.Constraint):
             raise ConstraintError(
                 f"The set's function returned {constraint!r}. Return a list of cvxpy "
                 "constraints, such as [t >= 0]."
             )
+        constraint = _rewritten(constraint, _with_exact_power)
         whole = any(
             v.attributes["integer"] or v.attributes["boolean"] for v in constraint.variables()
         )
@@ -48,31 +50,100 @@ def build(function: Callable[[Any], Any], argument: Any) -> list[Any]:
             raise ConstraintError(
                 f"Constraint {number} of the set has a cvxpy Parameter with no value. Set it."
             )
+        constraints.append(constraint)
     return constraints
 
 
+def _rewritten(node: Any, change: Callable[[Any], Any]) -> Any:
+    """A constraint or expression with ``change`` applied to each atom, from the leaves up."""
+    import cvxpy as cp
+
+    is_atom = isinstance(node, cp.atoms.atom.Atom)
+    if not (is_atom or isinstance(node, cp.Constraint)):
+        return node
+    args = [_rewritten(arg, change) for arg in node.args]
+    if any(new is not old for new, old in zip(args, node.args, strict=True)):
+        node = node.copy(args)
+    return change(node) if is_atom else node
+
+
+def _with_exact_power(atom: Any) -> Any:
+    """cvxpy solves with a fraction near the exponent, but evaluates with the real one."""
+    import cvxpy as cp
+
+    if type(atom).__name__ == "PowerApprox" and atom.approx_error > 1e-12:
+        return cp.power(atom.args[0], atom.p, approx=False)
+    return atom
+
+
+def _within_domain(atom: Any) -> Any:
+    """The atom, reading as 0 an argument that may not be negative and that rounding made so."""
+    import cvxpy as cp
+
+    limits = (one.args for one in atom.domain if isinstance(one, cp.constraints.Inequality))
+    bounded = {id(high) for low, high in limits if low.is_zero()}
+    if not any(id(arg) in bounded for arg in atom.args):
+        return atom
+    return atom.copy([cp.pos(arg) if id(arg) in bounded else arg for arg in atom.args])
+
+
 def _upper_bounded(constraint: Any) -> list[Any] | None:
-    """Affine expressions that are all at most 0 just when ``constraint`` holds, or None."""
+    """Real affine expressions that are all at most 0 just when ``constraint`` holds, or None."""
     import cvxpy as cp
 
     kinds = cp.constraints
     if isinstance(constraint, kinds.Equality | kinds.Zero):
-        return [constraint.expr, -constraint.expr]
-    if isinstance(constraint, kinds.NonNeg) and constraint.expr.is_affine():
-        return [-constraint.expr]
-    if not isinstance(constraint, kinds.Inequality):
+        pieces = [constraint.expr, -constraint.expr]
+    elif isinstance(constraint, kinds.NonNeg):
+        pieces = [-constraint.expr]
+    elif isinstance(constraint, kinds.Inequality):
+        left, right = constraint.args
+        if isinstance(left, cp.abs):
+            pieces = [left.args[0] - right, -left.args[0] - right]
+        elif isinstance(left, cp.norm_inf) and left.axis is None:
+            # The largest entry is under every bound; the least of several is affine if constant.
+            bound = cp.sum(right) if right.size == 1 else cp.min(right)
+            pieces = [left.args[0] - bound, -left.args[0] - bound]
+        else:
+            pieces = [constraint.expr]
+    else:
         return None
-    if constraint.expr.is_affine():
-        return [constraint.expr]
-    left, right = constraint.args
-    entrywise = isinstance(left, cp.abs) or (isinstance(left, cp.norm_inf) and left.axis is None)
-    if entrywise and left.args[0].is_affine() and right.is_affine():
-        return [left.args[0] - right, -left.args[0] - right]
-    return None
+    flat = all(one.is_affine() and one.is_real() and not one.domain for one in pieces)
+    return pieces if flat else None
 
 
 def _dense(value: Any) -> np.ndarray:
-    return np.ravel(value.toarray() if hasattr(value, "toarray") else value).astype(float)
+    return np.ravel(value.toarray() if hasattr(value, "toarray") else value)
+
+
+def _faces(constraint: Any, variable: Any) -> tuple[np.ndarray, np.ndarray] | None:
+    """``A t <= b`` for a flat constraint, if cvxpy's own values at random points bear it out."""
+    own = all(one is variable for one in constraint.variables())
+    pieces = _upper_bounded(constraint) if own else None
+    if pieces is None:
+        return None
+
+    def values(point: np.ndarray) -> np.ndarray:
+        variable.save_value(point)
+        return np.concatenate([_dense(one.value) for one in pieces]).real.astype(float)
+
+    constant = values(np.zeros(variable.size))
+    binding = constant != -np.inf
+    if not np.isfinite(constant[binding]).all():
+        raise ConstraintError(
+            "The set's constraints hold a missing number, or an infinite bound that nothing "
+            "meets. Give them finite numbers."
+        )
+    b = 0.0 - constant[binding]
+    steps = _STEP * np.eye(variable.size)
+    A = np.column_stack([values(step)[binding] + b for step in steps]) / _STEP
+    for point in np.random.default_rng(0).standard_normal((4, variable.size)) * _PROBE_SIZES:
+        ours, rounding = A @ point - b, 1e-9 * (np.abs(A) @ np.abs(point) + np.abs(b))
+        affine = (np.abs(values(point)[binding] - ours) <= rounding).all()
+        error = abs(_dense(constraint.residual).max(initial=0) - ours.max(initial=0))
+        if not (affine and error <= rounding.max(initial=0)):
+            return None
+    return A, b
 
 
 def split(function: Callable[[Any], Any], size: int) -> tuple[np.ndarray, np.ndarray, list[int]]:
@@ -80,29 +151,14 @@ def split(function: Callable[[Any], Any], size: int) -> tuple[np.ndarray, np.nda
     import cvxpy as cp
 
     variable = cp.Variable(size)
-    flat, others = [], []
-    for number, constraint in enumerate(build(function, variable)):
-        own = all(one is variable for one in constraint.variables())
-        expressions = _upper_bounded(constraint) if own else None
-        if expressions is None:
-            others.append(number)
-        else:
-            flat += expressions
-
-    def values(point: np.ndarray) -> np.ndarray:
-        variable.save_value(point)
-        return np.concatenate([np.empty(0), *(_dense(one.value) for one in flat)])
-
-    constant = values(np.zeros(size))
-    binding = constant != -np.inf
-    with np.errstate(invalid="ignore"):
-        A = np.column_stack([values(_STEP * unit) - constant for unit in np.eye(size)])[binding]
-    if not (np.isfinite(A).all() and np.isfinite(constant[binding]).all()):
-        raise ConstraintError(
-            "The set's constraints hold a missing number, or an infinite bound that nothing "
-            "meets. Give them finite numbers."
-        )
-    return A / _STEP, 0.0 - constant[binding], others
+    with np.errstate(all="ignore"):
+        read = [_faces(constraint, variable) for constraint in build(function, variable)]
+    flat = [faces for faces in read if faces is not None]
+    return (
+        np.vstack([np.empty((0, size)), *(A for A, _ in flat)]),
+        np.concatenate([np.empty(0), *(b for _, b in flat)]),
+        [number for number, faces in enumerate(read) if faces is None],
+    )
 
 
 @dataclass(frozen=True, eq=False)
@@ -144,7 +200,7 @@ class Violations:
         self.variable = variable
         # Outside its domain an atom such as inv_pos has a value, but a meaningless one.
         domains = [one for made in constraints for arg in made.args for one in arg.domain]
-        self.constraints = [*constraints, *domains]
+        self.constraints = [_rewritten(one, _within_domain) for one in (*constraints, *domains)]
         self.lifted = any(v is not variable for one in constraints for v in one.variables())
         self.bounds = [_bound(constraint) for constraint in self.constraints]
         probes = typical[:: max(1, len(typical) // 4)]

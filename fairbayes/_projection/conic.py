@@ -128,7 +128,9 @@ class ConicProjector:
             if found is not None:
                 distance = max(float(self.norm(found - point)) / self.least_unit, 1.0)
                 suited = np.log(distance) / np.log(_RANGE)
-                if abs(suited - level) <= 0.75 or round(suited) in statuses:
+                # The solver's error grows with the unit, so too long a unit is never a last resort.
+                last_resort = suited > level and round(suited) in statuses
+                if abs(suited - level) <= 0.75 or last_resort:
                     self.level = level
                     return found
                 levels.insert(0, round(suited))

@@ -17,6 +17,7 @@ from fairbayes._tables.cells import listed
 from fairbayes._tables.expressions import columns_in, moments
 from fairbayes._tables.factors import Factor, Table, fit_factor
 from fairbayes._tables.formula import MAX_COEFFICIENTS, ParsedFormula, find_column
+from fairbayes._tables.meaning import check_meaning
 from fairbayes.errors import DataError, ParameterError
 
 _BLOCK_CELLS = 2**17
@@ -174,6 +175,7 @@ def fit_design(
     formula: ParsedFormula, table: Table, weights: np.ndarray, whole: Table, standardize: Any
 ) -> Design:
     """Freeze the formula on ``table``, which is ``whole`` or the part that a split set aside."""
+    check_meaning(formula.outcome.written, whole, formula.outcome.name)
     fitted = [fit_factor(spec, table, weights, whole) for spec in formula.factors]
     factors = tuple(factor for factor, _ in fitted)
     learned = tuple(what for _, what in fitted if what)

@@ -1,7 +1,8 @@
 """Row-by-row expressions of a formula, held as trees of plain data and never run as code.
 
 A tree is ``{"column": name}``, ``{"value": constant}`` or ``{"op": name, "args": [trees]}``.
-Saved fits hold these trees, so an operation's name and meaning can never change.
+Saved fits hold these trees, so an operation's name and meaning can never change. Until
+``unmarked``, an operation written as a symbol also has ``"symbol"``, the name of its ``ast`` class.
 """
 
 from __future__ import annotations
@@ -26,10 +27,11 @@ _UNARY = (
     *("log", "log2", "log10", "log1p", "exp", "exp2", "expm1"),
     *("sin", "cos", "tan", "tanh", "arctan", "arcsinh", "logical_not"),
 )
+COMPARISONS = ("less", "less_equal", "greater", "greater_equal", "equal", "not_equal")
 _BINARY = (
     *("add", "subtract", "multiply", "divide", "floor_divide", "mod", "power"),
     *("minimum", "maximum", "logical_and", "logical_or"),
-    *("less", "less_equal", "greater", "greater_equal", "equal", "not_equal"),
+    *COMPARISONS,
 )
 _OPERATIONS: dict[str, tuple[Callable[..., Any], int]] = {
     **{name: (getattr(np, name), 1) for name in _UNARY},
@@ -75,6 +77,9 @@ def _is_constant(value: Any) -> bool:
 def compile_tree(node: ast.AST, column_of: Callable[[str], str], shown: str) -> Tree:
     """The tree of a parsed expression. ``column_of`` resolves a name; ``shown`` is for messages."""
 
+    def symbol(op: ast.AST, *operands: ast.AST) -> Tree:
+        return {**_apply(_SYMBOLS[type(op)], *map(walk, operands)), "symbol": type(op).__name__}
+
     def walk(node: ast.AST) -> Tree:
         match node:
             case ast.Constant(value) if _is_constant(value):
@@ -89,15 +94,15 @@ def compile_tree(node: ast.AST, column_of: Callable[[str], str], shown: str) -> 
             case ast.UnaryOp(ast.USub(), ast.Constant(int() | float() as value)):
                 return walk(ast.Constant(-value))
             case ast.UnaryOp(op, inner):
-                return _apply(_SYMBOLS[type(op)], walk(inner))
+                return symbol(op, inner)
             case ast.BinOp(left, op, right) | ast.BoolOp(op, [left, right]) if type(op) in _SYMBOLS:
-                return _apply(_SYMBOLS[type(op)], walk(left), walk(right))
+                return symbol(op, left, right)
             case ast.Compare(left, [ast.In()], [ast.List(items) | ast.Tuple(items)]) if all(
                 "value" in walk(item) for item in items
             ):
                 return _apply("isin", walk(left), *map(walk, items))
             case ast.Compare(left, [op], [right]) if type(op) in _SYMBOLS:
-                return _apply(_SYMBOLS[type(op)], walk(left), walk(right))
+                return symbol(op, left, right)
             case ast.Call(function, args, []):
                 name = ast.unparse(function).removeprefix("np.").removeprefix("numpy.")
                 arity = _OPERATIONS[name][1] if name in _OPERATIONS else None
@@ -111,6 +116,11 @@ def compile_tree(node: ast.AST, column_of: Callable[[str], str], shown: str) -> 
         )
 
     return walk(node)
+
+
+def unmarked(tree: Tree) -> Tree:
+    """The tree as it is saved, without the symbols that it was written with."""
+    return _apply(tree["op"], *map(unmarked, tree["args"])) if "op" in tree else tree
 
 
 def check_tree(tree: Any, depth: int = 0) -> None:
@@ -160,7 +170,7 @@ def freeze(tree: Tree, table: Mapping[str, pd.Series], weights: np.ndarray, show
         return tree
     args = [freeze(arg, table, weights, shown) for arg in tree["args"]]
     if tree["op"] not in _LEARNED:
-        return _apply(tree["op"], *args)
+        return {**tree, "args": args}
     mean, sd = moments(numbers_of(args[0], table, shown), weights)
     centred = _apply("subtract", args[0], {"value": mean})
     if tree["op"] == "center" or sd == 0:
@@ -207,6 +217,8 @@ def _value(tree: Tree, table: Mapping[str, pd.Series]) -> Any:
             )
         return np.float64(tree["value"])
     op, args = tree["op"], tree["args"]
+    if op in (*COMPARISONS, "isin"):
+        args = at_stored_precision(args, table)
     if op in ("equal", "not_equal") and any(isinstance(arg.get("value"), str) for arg in args):
         subject, constant = args if "value" in args[1] else args[::-1]
         return _is_among(subject, [constant["value"]], table) == (op == "equal")
@@ -217,6 +229,20 @@ def _value(tree: Tree, table: Mapping[str, pd.Series]) -> Any:
     # A comparison would turn an undefined value into a quiet False.
     undefined = np.isnan(values[0]) | np.isnan(values[-1]) if op != "where" else np.isnan(values[0])
     return np.where(undefined, np.nan, result) if undefined.any() else result
+
+
+def at_stored_precision(args: list[Tree], table: Mapping[str, pd.Series]) -> list[Tree]:
+    """A comparison's operands, such that a float32 column's 0.7 equals the formula's 0.7."""
+    for column in (table[arg["column"]] for arg in args if "column" in arg):
+        dtype = getattr(column.dtype, "numpy_dtype", column.dtype)
+        if dtype.type in (np.float32, np.float16):
+            return [
+                {"value": float(dtype.type(arg["value"]))}
+                if type(arg.get("value")) in (int, float)
+                else arg
+                for arg in args
+            ]
+    return args
 
 
 def _is_among(tree: Tree, constants: list[Any], table: Mapping[str, pd.Series]) -> np.ndarray:

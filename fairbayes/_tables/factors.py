@@ -22,8 +22,9 @@ from fairbayes._tables.cells import (
     text_of,
     warn,
 )
-from fairbayes._tables.expressions import Tree, evaluate, freeze, learns, numbers_of
+from fairbayes._tables.expressions import Tree, evaluate, freeze, learns, numbers_of, unmarked
 from fairbayes._tables.formula import FactorSpec
+from fairbayes._tables.meaning import check_meaning
 from fairbayes.errors import DataError
 
 MAX_LEVELS = 1000
@@ -118,7 +119,9 @@ def fit_factor(
     spec: FactorSpec, table: Table, weights: np.ndarray, whole: Table
 ) -> tuple[Factor, str | None]:
     """Freeze a factor on ``table``, part of ``whole``; and say what it took from those rows."""
-    tree = freeze(spec.tree, table, weights, spec.name)
+    written = freeze(spec.written, table, weights, spec.name)
+    check_meaning(written, whole, spec.name)
+    tree = unmarked(written)
     learned = f"the constants of {spec.name}" if learns(spec.tree) else None
     series = evaluate(tree, whole)
     try:

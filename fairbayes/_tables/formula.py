@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from fairbayes._tables.cells import listed, spelling_key
-from fairbayes._tables.expressions import Tree, columns_in, compile_tree, learns
+from fairbayes._tables.expressions import Tree, columns_in, compile_tree, learns, unmarked
 from fairbayes.errors import DataError
 
 MAX_COEFFICIENTS = 2000
@@ -34,10 +34,14 @@ class FactorSpec:
     """One factor of a term: an expression, and the basis (C, bs, ...) that wraps it, if any."""
 
     name: str
-    tree: Tree
+    written: Tree
     basis: str | None = None
     args: tuple[Any, ...] = ()
     options: tuple[tuple[str, Any], ...] = ()
+
+    @property
+    def tree(self) -> Tree:
+        return unmarked(self.written)
 
 
 @dataclass(frozen=True)
@@ -138,7 +142,7 @@ def _outcome(text: str, names: _Names) -> FactorSpec:
         raise DataError('The formula needs one outcome before the ~, as in "y ~ x1 + x2".')
     outcome = _factor(terms[0][0], names)
     if outcome.basis == "C" and not outcome.args and not outcome.options:
-        return FactorSpec(outcome.name, outcome.tree)
+        return FactorSpec(outcome.name, outcome.written)
     if outcome.basis or learns(outcome.tree):
         raise DataError(
             f"The outcome {outcome.name} would depend on the other rows. Write fixed numbers, "

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Container, Mapping
 from typing import Any, ClassVar
 
 import numpy as np
@@ -149,6 +150,9 @@ class FairGibbsClassifier(ClassifierMixin, BaseEstimator):
         weights = np.bincount(copy_of, as_weights(sample_weight, len(y), "sample_weight"))
         if sensitive_features is not None:
             table[group] = pd.Categorical.from_codes(groups.codes, list(groups.names))
+        standardize = self.standardize
+        if isinstance(standardize, Mapping):
+            standardize = {self._column(name): pair for name, pair in standardize.items()}
         model = Model(
             f"{outcome} ~ .",
             table.iloc[first],
@@ -158,7 +162,7 @@ class FairGibbsClassifier(ClassifierMixin, BaseEstimator):
             prior=self.prior,
             weights=weights,
             penalty=self.penalty,
-            standardize=self.standardize,
+            standardize=standardize,
         )
         if self.constraint is not None:
             several = isinstance(self.constraint, list | tuple)
@@ -217,8 +221,16 @@ class FairGibbsClassifier(ClassifierMixin, BaseEstimator):
             )
         return classes.index(self.pos_label)
 
+    def _features(self) -> list[str]:
+        default = [f"x{j}" for j in range(self.n_features_in_)]
+        return list(getattr(self, "feature_names_in_", default))
+
+    def _column(self, feature: str) -> str:
+        """A feature's name in the design, whose own first column is the intercept."""
+        return _unused(feature, self._features()) if feature == "Intercept" else feature
+
     def _table(self, X: Any) -> pd.DataFrame:
-        names = getattr(self, "feature_names_in_", [f"x{j}" for j in range(X.shape[1])])
+        names = [self._column(name) for name in self._features()]
         return pd.DataFrame(X.toarray() if hasattr(X, "toarray") else X, columns=names, copy=False)
 
 
@@ -226,7 +238,7 @@ def _has_unequal_costs(loss: losses.Loss) -> bool:
     return getattr(loss, "false_positive_cost", 1) != getattr(loss, "false_negative_cost", 1)
 
 
-def _unused(name: str, table: pd.DataFrame) -> str:
-    while name in table:
+def _unused(name: str, taken: Container[str]) -> str:
+    while name in taken:
         name += "_"
     return name

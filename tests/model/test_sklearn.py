@@ -34,6 +34,19 @@ def test_unconstrained_it_is_logistic_regression():
     assert not hasattr(ours, "predict_proba")
 
 
+@pytest.mark.parametrize(
+    "names",
+    [("Intercept", "Intercept_"), ("y", "Y"), ("a", "a "), ("", " "), ("group", "a`b ~ c")],
+)
+def test_a_features_name_changes_nothing(names):
+    def fitted(columns):
+        table = X.set_axis(columns, axis=1)
+        classifier = fb.FairGibbsClassifier(standardize={columns[0]: (40, 10)}, **QUICK)
+        return classifier.fit(table, Y).decision_function(table)
+
+    np.testing.assert_array_equal(fitted(list(names)), fitted(["x", "z"]))
+
+
 def test_groups_are_routed_through_a_pipeline_in_cross_validation():
     encode = make_column_transformer(
         (OneHotEncoder(drop="first"), ["job"]), (StandardScaler(), ["x", "z"])

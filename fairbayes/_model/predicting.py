@@ -12,6 +12,7 @@ from fairbayes import _blocks
 from fairbayes._audit import is_dask
 from fairbayes._tables.fingerprints import mix
 from fairbayes._tables.schema import Schema, select
+from fairbayes.errors import DataError
 from fairbayes.losses import Loss
 
 _BLOCK_CELLS = 2**20
@@ -61,19 +62,26 @@ class Predictor:
         return pd.Series(empty, dtype=empty.dtype, name=self.schema.outcome.name)
 
     def _lazily(self, table: Any) -> Any:
-        table = needed_columns(table, self.schema.predictor_roles)
+        from fairbayes._model.dask_steps import map_rows, partition_bounds
+
+        needed = needed_columns(table, self.schema.predictor_roles)
         meta = self._meta().set_axis(table._meta.index)
-        starts: tuple[int, ...] = ()
-        if self.output == "randomized":
-            starts = tuple(np.cumsum([0, *table.map_partitions(len).compute()]).tolist())
-        return table.map_partitions(_predict_partition, self, starts, meta=meta)
+        if self.output != "randomized":
+            return map_rows(needed, _predict_partition, None, self, meta=meta)
+        # With fewer columns Dask would join small files, and the rows' bounds could be lost.
+        return map_rows(table, _predict_partition, partition_bounds(table), self, meta=meta)
 
 
 def _predict_partition(
-    frame: pd.DataFrame, predictor: Predictor, starts: tuple[int, ...], partition_info: Any = None
+    frame: pd.DataFrame, bounds: pd.Series | None, predictor: Predictor
 ) -> pd.Series:
     meta = predictor._meta()
-    first = starts[partition_info["number"]] if starts else 0
+    first, end = (0, len(frame)) if bounds is None else bounds.iloc[[0, -1]]
+    if end - first != len(frame):
+        raise DataError(
+            "Dask divided the table in two ways, so these rows' positions in it are not known. "
+            "Compute all the decisions, or one partition at a time."
+        )
     values = predictor._values(frame, first) if len(frame) else meta.to_numpy()
     return pd.Series(values, index=frame.index, name=meta.name, dtype=meta.dtype)
 

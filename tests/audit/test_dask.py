@@ -55,6 +55,14 @@ def test_an_audit_of_predictions_is_the_in_memory_one(table, frame, call):
     assert repr(ours) == repr(expected)
 
 
+def test_the_columns_of_a_merge_on_a_cluster_stay_paired(table):
+    rows = table.reset_index(names="id")
+    left = dd.from_pandas(rows[["id", "y", "sex"]], npartitions=4)
+    joined = left.merge(dd.from_pandas(rows[["id", "decision"]], npartitions=3), on="id")
+    ours, expected = (fb.audit(t.y, t.decision, sensitive_features=t.sex) for t in (joined, table))
+    pd.testing.assert_frame_equal(ours.summary(), expected.summary())
+
+
 def test_a_mistake_names_its_partition_and_row(frame, table):
     holed = frame.sex.mask(frame.x == table.x[150])
     with pytest.raises(DataError, match=r"partition 1: .*row 150"):
@@ -78,6 +86,10 @@ def test_columns_that_cannot_be_paired_are_refused(table, frame):
 def test_an_audit_of_a_fit_is_the_in_memory_one(table, frame, loss):
     model = fb.Model("y ~ x + region", random_table(300), sensitive="sex", loss=loss)
     fit = model.sample(100, chains=2, cores=1, random_seed=0, progressbar=False)
+    if loss == "logistic":
+        lazy, decisions = (fit.predict(t, rule="randomized", random_seed=1) for t in (frame, table))
+        assert lazy.compute().tolist() == decisions.tolist()
+        assert lazy.partitions[2].compute().tolist() == decisions[260:390].tolist()
     for rule in ("posterior", "vote", "randomized"):
         ours, expected = fit.audit(frame, rule=rule), fit.audit(table, rule=rule)
         pd.testing.assert_frame_equal(

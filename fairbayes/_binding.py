@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -23,6 +23,36 @@ class BoundNotion:
     rows: Rows
     loss: losses.Loss
     scale_free: bool | None = None
+    columns: tuple[Any, ...] = ()
+
+    def matched(self, names: list[list[str]]) -> BoundNotion:
+        """With X's columns in the coefficients' order, if they are named as those are.
+
+        ``names`` holds the names by which each coefficient goes, its fullest first.
+        """
+        if len(names) != len(self.columns):
+            return self
+        places: dict[str, set[int]] = {}
+        for place, aliases in enumerate(names):
+            for alias in aliases:
+                places.setdefault(alias.casefold(), set()).add(place)
+        found = [
+            places.get(column.casefold(), set()) if isinstance(column, str) else set()
+            for column in self.columns
+        ]
+        astray = [i for i, options in enumerate(found) if options and i not in options]
+        if not astray:
+            return self
+        order = [min(options) for options in found if len(options) == 1]
+        if len(set(order)) < len(names):
+            raise DataError(
+                f"Column {self.columns[astray[0]]!r} of X is named as one coefficient, but stands "
+                f"in the place of {names[astray[0]][0]!r}. Name or order the columns as "
+                f"{columns.listed([aliases[0] for aliases in names])}, or pass X.to_numpy() to "
+                "pair them by position."
+            )
+        rows = replace(self.rows, X=self.rows.X[:, np.argsort(order)])
+        return replace(self, rows=rows, columns=())
 
     def __repr__(self) -> str:
         return f"{self.notion!r} on {len(self.rows):,} rows"
@@ -81,18 +111,10 @@ def bind(
         loss = losses._resolve(loss)
         scale_free = loss.scale_free if scale_free is None else scale_free
     design = _design(X)
-    coded = columns.as_groups(groups, "groups")
-    listed = isinstance(groups, list | tuple) and len(groups) and np.ndim(groups[0]) == 1
-    indexed = [one for one in (groups if listed else [groups]) if isinstance(one, pd.Series)]
-    if isinstance(groups, pd.DataFrame):
-        indexed = [groups.iloc[:, 0]]
     columns.check_aligned(
-        X=X.iloc[:, 0] if isinstance(X, pd.DataFrame) else design[:, 0],
-        y=y,
-        groups=indexed[0] if indexed else coded.codes,
-        weights=weights,
-        offset=offset,
+        X=X if hasattr(X, "shape") else design, y=y, groups=groups, weights=weights, offset=offset
     )
+    coded = columns.as_groups(groups, "groups")
     if loss.task == "classification" or isinstance(notion, RateParity):
         outcome = columns.find_labels(y, positive, "y").encode(y, "y")
     else:
@@ -104,4 +126,5 @@ def bind(
         coded,
         None if offset is None else np.array(columns.as_numbers(offset, "offset")),
     )
-    return BoundNotion(notion, rows, loss, None if scale_free is None else bool(scale_free))
+    scale_free = None if scale_free is None else bool(scale_free)
+    return BoundNotion(notion, rows, loss, scale_free, tuple(getattr(X, "columns", ())))

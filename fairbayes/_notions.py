@@ -107,6 +107,7 @@ class Notion:
         ----------
         X : array or DataFrame, shape (rows, coefficients)
             A row's score is ``X @ the flattened variables + offset``; above 0 it predicts positive.
+            Columns named as the variables or their coordinates are matched by name.
         y, groups : array-like
             Outcomes and groups. Several group columns mean their intersections.
         positive : optional
@@ -260,7 +261,8 @@ class MeanPredictionParity(Parity):
     Parameters
     ----------
     min_ratio : float, optional
-        The least that the smallest mean over the largest may be. The means must be positive.
+        The least that the smallest mean over the largest may be. The means must be positive,
+        and the outcome not transformed, as by ``log``.
     max_gap : float, optional
         Or the most by which two means may differ, in the outcome's units.
     exclude : str or sequence of str
@@ -357,6 +359,18 @@ class Penalty:
 def has_tolerance(notion: Notion) -> bool:
     """Whether ``notion`` says how close is close enough."""
     return any(getattr(notion, name, None) is not None for name in ("max_gap", "min_ratio", "c"))
+
+
+def is_ratio_of_means(notion: object) -> bool:
+    """Whether ``notion`` bounds a ratio of mean predictions."""
+    return isinstance(notion, MeanPredictionParity) and notion.min_ratio is not None
+
+
+def refuse_ratios(constraint: Any, reason: str | None) -> None:
+    """Refuse a ratio of means in ``constraint``, if there is a reason why it would mislead."""
+    for notion in constraint if isinstance(constraint, list | tuple) else [constraint]:
+        if reason and is_ratio_of_means(notion):
+            raise ParameterError(f"{notion!r} cannot be used here. {reason}")
 
 
 _STORED: list[Any] = [

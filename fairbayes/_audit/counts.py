@@ -36,6 +36,9 @@ _LACKING: dict[Cells, str] = {
     (_FP, _TP): "no rows predicted positive",
 }
 _SHARE_BINS = 18
+# Decisions are nearly constant if the rarer one has this part of the rarer outcome's share, as in
+# projection's warning; or, without outcomes, this share of the rows.
+_PART_OF_OUTCOME, _RARE_DECISION = 0.1, 0.01
 
 
 def builtin_name(rate: Rate) -> str:
@@ -103,6 +106,20 @@ class Counts:
 
     def arrays(self) -> list[np.ndarray]:
         return [self.rows, self.positive]
+
+    def near_constant(self) -> list[str]:
+        """A sentence if almost every row gets the same decision, and otherwise none."""
+        n = self.sizes.sum()
+        positive = float(self.positive.mean(axis=0).sum() / n)
+        rare, share = int(positive < 0.5), min(positive, 1 - positive)
+        least = _PART_OF_OUTCOME * self.rows.sum(axis=0).min() / n
+        if share > (least if self.labelled else _RARE_DECISION):
+            return []
+        return [
+            f"The decisions are nearly constant: {1 - share:.1%} of the rows are called "
+            f"{'negative' if rare else 'positive'}. Treating everyone alike makes gaps small "
+            "without making a classifier useful."
+        ]
 
     def lacking(self, metric: str, group: int) -> str:
         """What a group lacks when ``metric`` is undefined in it."""

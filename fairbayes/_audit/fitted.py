@@ -43,6 +43,7 @@ def audit_draws(
     constraints: Sequence[Any] = (),
     dropped: int = 0,
     positive: Any = None,
+    no_ratio: str | None = None,
 ) -> Audit:
     """Audit the predictor that ``rule`` makes of ``theta``, of shape (chain, draw, d)."""
     _checks.choice("rule", rule, RULES)
@@ -66,6 +67,7 @@ def audit_draws(
         positive=positive,
         _shape=(theta.shape[0], theta.shape[1]) if rule == "posterior" else None,
         _weighted=part.weighted,
+        _no_ratio=no_ratio,
     )
 
 

@@ -40,14 +40,14 @@ def audit(
     y_pred : array-like
         The decisions: the same labels, or booleans with True for the positive label.
     sensitive_features : array-like, DataFrame or list of array-like
-        Each row's group. Several columns mean their intersections.
+        Each row's group. Several columns, or a tuple for each row, mean their intersections.
     positive : optional
         The label that counts as positive. Optional for booleans and 0/1.
     weights : array-like, optional
         Frequency weights: 2 means the row twice.
     prob : float
         The probability of each interval.
-    random_seed : int, Generator or None
+    random_seed : int, Generator, RandomState or None
         Fixed by default, so that the same data give the same report.
 
     Returns
@@ -92,13 +92,9 @@ def audit(
 
 def _by_name(y_true: Any, y_pred: Any, features: Any, weights: Any) -> dict[str, Any]:
     named = {"y_true": y_true, "y_pred": y_pred, "weights": weights}
-    if isinstance(features, dict):
-        features = list(features.values())
-    # A list that starts with a plain value is one column, and may be long.
-    if isinstance(features, list | tuple) and features and not np.isscalar(features[0]):
-        named |= {f"sensitive_features[{i}]": one for i, one in enumerate(features)}
-    else:
-        named["sensitive_features"] = features
+    parts = columns.vectors_in(features)
+    for i, part in enumerate(parts):
+        named[f"sensitive_features[{i}]" if len(parts) > 1 else "sensitive_features"] = part
     return {name: values for name, values in named.items() if values is not None}
 
 
@@ -118,6 +114,8 @@ def _audit(
             "compares groups, so pass rows of two or more."
         )
     frequencies = columns.as_weights(weights, len(decisions), "weights")
+    columns.warn_of_measurements(features, "sensitive_features")
+    columns.warn_of_light_weights(frequencies.sum(), "The weights")
     counts = count_decisions(groups, outcomes, decisions, frequencies)
     weighted = bool((frequencies != 1).any())
     return Audit(counts, "given", prob, seed, positive=positive, _weighted=weighted)

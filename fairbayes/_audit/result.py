@@ -19,7 +19,7 @@ from fairbayes._audit.intervals import MEASURES, Interval
 from fairbayes._audit.moments import Moments
 from fairbayes._audit.verdict import Verdict, judge
 from fairbayes._display import Description, Displayed
-from fairbayes._notions import Rate
+from fairbayes._notions import Rate, refuse_ratios
 from fairbayes._tables.columns import counted, listed
 
 _CLASSIFIERS = {
@@ -46,6 +46,8 @@ _SMALL_CELL = 30
 
 def as_seed(random_seed: Any) -> int:
     """One integer from which every draw of an audit follows."""
+    if isinstance(random_seed, np.random.RandomState):
+        random_seed = _checks.generator(random_seed)
     if random_seed is None or isinstance(random_seed, np.random.Generator):
         return int(np.random.default_rng(random_seed).integers(2**53))
     return _checks.count("random_seed", random_seed, least=0)
@@ -85,6 +87,7 @@ class Audit(Displayed):
     positive: Any = None
     _shape: tuple[int, int] | None = None
     _weighted: bool = False
+    _no_ratio: str | None = None
 
     @property
     def groups(self) -> tuple[str, ...]:
@@ -159,12 +162,15 @@ class Audit(Displayed):
         "met" on training rows, or where a rate is undefined. Its ``reason`` says why, and
         ``more_rows`` roughly how many more rows would settle it.
         """
+        refuse_ratios(constraint, self._no_ratio)
         return judge(
             self._comparison,
             constraint,
             prob=self.prob,
             training=self.training,
             subject=self._facts[:2],
+            cautions=self._near_constant,
+            given=self.rule == "given",
         )
 
     def summary(self, *, reference: Any = None) -> pd.DataFrame:
@@ -206,11 +212,9 @@ class Audit(Displayed):
                 "Weights count as repeated rows. The intervals do not hold for survey or "
                 "importance weights."
             )
-        affected: dict[str, list[str]] = {}
-        for metric in self.metrics:
-            for reason in self.undefined(metric).values():
-                affected.setdefault(reason, []).append(metric)
-        notes += [f"{why}, so these are NaN: {', '.join(of)}." for why, of in affected.items()]
+        notes += [*self._near_constant, *self._undefined_notes()]
+        if self._no_ratio:
+            notes.append(self._no_ratio)
         counts = self._counts()
         small = counts.index[((counts > 0) & (counts < _SMALL_CELL)).any(axis=1)]
         if len(small):
@@ -229,6 +233,26 @@ class Audit(Displayed):
         from fairbayes._report import write_audit_report
 
         return write_audit_report(self, path, constraint=constraint)
+
+    def _undefined_notes(self) -> list[str]:
+        """One note for each thing that groups lack, however many they are."""
+        lacking: dict[tuple[str, str], list[str]] = {}
+        for metric in self.metrics:
+            for group in np.flatnonzero(np.isnan(self._comparison[metric].estimate)):
+                what = self._totals.lacking(metric, int(group))
+                lacking.setdefault((what, self.groups[group]), []).append(metric)
+        alike: dict[tuple[str, str], list[str]] = {}
+        for (what, name), metrics in lacking.items():
+            alike.setdefault((what, ", ".join(metrics)), []).append(name)
+        return [
+            f"{listed(names)} {'has' if len(names) == 1 else 'have'} {what}, "
+            f"so these are NaN: {of}."
+            for (what, of), names in alike.items()
+        ]
+
+    @property
+    def _near_constant(self) -> list[str]:
+        return self._totals.near_constant() if isinstance(self._totals, Counts) else []
 
     @cached_property
     def _comparison(self) -> Comparison:

@@ -18,6 +18,7 @@ from fairbayes._notions import MeanPredictionParity, MeanScoreParity, RateParity
 from fairbayes.errors import ParameterError
 
 _MOST_TIMES_THE_ROWS = 10_000
+_MOST_NAMED = 6
 
 
 @dataclass(frozen=True, eq=False)
@@ -54,7 +55,10 @@ class _Finding:
         metric = claim.label.replace("_", " ")
         lacking = ""
         if self.undefined:
-            lacking = f"The {metric} is undefined in some groups: {'; '.join(self.undefined)}. "
+            named = "; ".join(self.undefined[:_MOST_NAMED])
+            if len(self.undefined) > _MOST_NAMED:
+                named += f"; and {len(self.undefined) - _MOST_NAMED:,} more"
+            lacking = f"The {metric} is undefined in some groups: {named}. "
         if np.isnan(estimate):
             return lacking.strip() or f"A {metric} is below 0, so the groups have no ratio."
         if claim.measure == "ratio":
@@ -89,6 +93,8 @@ class Verdict(Displayed, str):
     _prob: float
     _training: bool
     _subject: list[tuple[str, str]]
+    _cautions: list[str]
+    _given: bool
 
     def __bool__(self) -> bool:
         raise TypeError(
@@ -118,9 +124,14 @@ class Verdict(Displayed, str):
     @property
     def reason(self) -> str:
         found = " ".join(finding.sentence(self._prob) for finding in self._findings)
-        return f"{found} {self._conclusion()}"
+        return " ".join([found, self._conclusion(), *self._cautions])
 
     def _conclusion(self) -> str:
+        if self == "met" and self._given:
+            return (
+                "These rows show that the tolerance is kept, provided that they are new to the "
+                "model: it must not have been fitted or tuned on them."
+            )
         if self == "met":
             return "These rows show that the tolerance is kept."
         if self == "violated":
@@ -169,8 +180,13 @@ def judge(
     prob: float,
     training: bool,
     subject: list[tuple[str, str]],
+    cautions: list[str],
+    given: bool,
 ) -> Verdict:
-    """The verdict on a notion, or on all of a list at once."""
+    """The verdict on a notion, or on all of a list at once.
+
+    ``given`` is whether the decisions are someone else's, whose training rows are not known.
+    """
     notions = list(constraint) if isinstance(constraint, list | tuple) else [constraint]
     if not notions:
         raise ParameterError("The list of constraints is empty. Pass a notion with a tolerance.")
@@ -179,6 +195,7 @@ def judge(
     verdict = Verdict(_withhold(_overall(findings), training))
     verdict._comparison, verdict._findings = comparison, findings
     verdict._prob, verdict._training = prob, training
+    verdict._cautions, verdict._given = cautions, given
     verdict._subject = [("constraint", ", ".join(map(repr, notions))), *subject]
     return verdict
 

@@ -21,8 +21,10 @@ from fairbayes._model.describe import describe_fit
 from fairbayes._model.offered import offer
 from fairbayes._model.predicting import Predictor
 from fairbayes._model.projecting import other_constraints, project_sample
+from fairbayes._model.ratios import why_no_ratio
 from fairbayes._model.saving import save_fit
 from fairbayes._model.state import Projection, Recipe, Sample, as_seed, flat
+from fairbayes._tables.columns import warn_of_light_weights
 from fairbayes._tables.design import refuse_beyond_memory
 from fairbayes._tables.training import Training
 from fairbayes.errors import ParameterError, TrainingDataError
@@ -114,7 +116,7 @@ class Fit(Displayed):
         rule : {"vote", "randomized"}
             Under the vote, a row's decision does not depend on which rows come with it.
         random_seed : int or numpy.random.Generator, optional
-            For the randomized rule.
+            For the randomized rule. A row's draw follows from the seed and the row's position.
 
         Returns
         -------
@@ -194,7 +196,7 @@ class Fit(Displayed):
             offered.warn_if_mixed()
             rows, dropped, is_training = offered.rows, offered.dropped, offered.is_training
         labels = self._recipe.schema.labels
-        return audit_draws(
+        audit = audit_draws(
             self._theta,
             rows,
             loss=self.loss,
@@ -205,7 +207,11 @@ class Fit(Displayed):
             constraints=() if self._projection is None else self._projection.notions,
             dropped=dropped,
             positive=None if labels is None else labels.positive,
+            no_ratio=why_no_ratio(self._recipe.schema),
         )
+        if data is not None and audit._weighted:
+            warn_of_light_weights(audit.n, "The weights")
+        return audit
 
     def certify(
         self,

@@ -6,8 +6,9 @@ from collections.abc import Callable
 from typing import Any
 
 from fairbayes import _checks
+from fairbayes._model.ratios import why_no_ratio
 from fairbayes._model.state import Projection, Recipe, Sample, flat
-from fairbayes._notions import Notion
+from fairbayes._notions import Notion, refuse_ratios
 from fairbayes._tables.training import Training
 from fairbayes.errors import ParameterError
 
@@ -20,6 +21,7 @@ def _in_theta(given: list[Any], var_name: str | None, recipe: Recipe) -> list[An
         raise ParameterError("There is nothing to project onto. Pass a notion or an fb.ConvexSet.")
     if var_name is not None:
         _checks.choice("var_name", var_name, ("theta", "coefficients"))
+    refuse_ratios(given, why_no_ratio(recipe.schema))
     design = recipe.schema.design
     constraints = []
     for one in given:

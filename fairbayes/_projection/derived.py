@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
+
+from fairbayes.errors import ParameterError
 
 if TYPE_CHECKING:
     import xarray as xr
@@ -20,13 +22,22 @@ class Derived:
     which fails if the model or its data are not the ones that were sampled.
     """
 
-    def __init__(
-        self, model: Any, names: Iterable[str], before: xr.Dataset, after: xr.Dataset
-    ) -> None:
-        self.model, self.before, self.after = model, before, after
+    def __init__(self, model: Any, names: Iterable[str], before: xr.Dataset) -> None:
+        self.model, self.before = model, before
         self.projected = [model[name] for name in names]
-        free = [rv for rv in model.free_RVs if rv.name in before and rv not in self.projected]
-        self.inputs = [*self.projected, *free]
+        self.inputs = [*self.projected, *model.free_RVs]
+        computed = [one for one in self.projected if one not in model.free_RVs]
+        parents = {p for one in computed for i in one.owner.inputs for p in self._ancestors(i)}
+        if both := [one.name for one in self.projected if one in parents]:
+            raise ParameterError(
+                f"var_names holds {both[0]!r} and a variable that is computed from it, and both "
+                "cannot move freely. Leave one of them out."
+            )
+        # The parents of a projected deterministic no longer give it, so nothing may use them.
+        free = [rv for rv in model.free_RVs if rv.name in before and rv not in parents]
+        self.inputs = list(dict.fromkeys([*self.projected, *free]))
+        self.count = before.sizes["chain"] * before.sizes["draw"]
+        self.checked_draws = np.unique(np.linspace(0, self.count - 1, _CHECKED_DRAWS).astype(int))
 
     def graph(self, group: str, name: str) -> Any:
         """The expression for a stored variable; None if the model has none."""
@@ -54,11 +65,45 @@ class Derived:
                     stack.extend(node.owner.inputs)
         return seen
 
-    def updated(self, group: str, stored: xr.DataArray) -> xr.DataArray | None:
-        """``stored`` at the projected draws, or None if that cannot be known."""
+    def _evaluate(
+        self, graph: Any, inputs: list[Any], draws: xr.Dataset, own: Any, others: Any
+    ) -> Iterator[np.ndarray]:
+        """``graph`` with the projected variables at the draws ``own``, the rest at ``others``."""
         import pytensor
         from pytensor.graph.replace import clone_replace
 
+        holders = [variable.type(name=variable.name) for variable in inputs]
+        output = clone_replace(graph, dict(zip(inputs, holders, strict=True)))
+        # Compiling pays only over many draws.
+        mode = pytensor.compile.Mode("py", None) if len(own) <= _CHECKED_DRAWS else None
+        function = pytensor.function(holders, output, mode=mode, on_unused_input="ignore")
+        flat = [draws[v.name].transpose("chain", "draw", ...).values for v in inputs]
+        flat = [values.reshape(self.count, *values.shape[2:]) for values in flat]
+        for mine, other in zip(own, others, strict=True):
+            yield function(
+                *(
+                    np.asarray(values[mine if v in self.projected else other], v.dtype)
+                    for values, v in zip(flat, inputs, strict=True)
+                )
+            )
+
+    def at(self, graph: Any, own: np.ndarray, others: np.ndarray) -> np.ndarray | None:
+        """``graph`` at some original draws, a row for each; None if that cannot be known."""
+        from pytensor.graph.traversal import ancestors
+        from pytensor.tensor.random.type import RandomType
+
+        stored = [rv for rv in self.model.free_RVs if rv.name in self.before]
+        inputs = list(dict.fromkeys([*self.projected, *stored]))
+        if any(isinstance(one.type, RandomType) for one in ancestors([graph], blockers=inputs)):
+            return None
+        try:
+            values = self._evaluate(graph, inputs, self.before, own, others)
+            return np.array([np.ravel(one) for one in values], dtype=float)
+        except (ValueError, TypeError, IndexError):
+            return None
+
+    def updated(self, group: str, stored: xr.DataArray, after: xr.Dataset) -> xr.DataArray | None:
+        """``stored`` at the projected draws ``after``, or None if that cannot be known."""
         graph = self.graph(group, str(stored.name))
         if graph is None:
             return None
@@ -68,33 +113,24 @@ class Derived:
         if any(rv in ancestors and rv not in self.inputs for rv in self.model.basic_RVs):
             return None
         used = [variable for variable in self.inputs if variable in ancestors]
-        holders = [variable.type(name=variable.name) for variable in used]
-        output = clone_replace(graph, dict(zip(used, holders, strict=True)))
-        function = pytensor.function(holders, output, on_unused_input="ignore")
         stored = stored.transpose("chain", "draw", ...)
-        count = stored.shape[0] * stored.shape[1]
-        old = stored.values.reshape(count, *stored.shape[2:])
+        old = stored.values.reshape(self.count, *stored.shape[2:])
 
-        def evaluate(draws: xr.Dataset, which: Iterable[int], dtype: Any) -> np.ndarray:
-            which = list(which)
-            flat = [draws[v.name].transpose("chain", "draw", ...).values for v in used]
-            flat = [values.reshape(count, *values.shape[2:]) for values in flat]
+        def evaluate(draws: xr.Dataset, which: np.ndarray, dtype: Any) -> np.ndarray:
             new = np.empty((len(which), *old.shape[1:]), dtype=dtype)
-            for place, draw in enumerate(which):
-                values = (np.asarray(f[draw], v.dtype) for f, v in zip(flat, used, strict=True))
-                new[place] = np.reshape(function(*values), old.shape[1:])
+            for place, values in enumerate(self._evaluate(graph, used, draws, which, which)):
+                new[place] = np.reshape(values, old.shape[1:])
             return new
 
-        checked = np.unique(np.linspace(0, count - 1, _CHECKED_DRAWS).astype(int))
         try:
-            again = evaluate(self.before, checked, float)
-            if not np.allclose(again, old[checked], rtol=1e-5, atol=1e-8, equal_nan=True):
+            again = evaluate(self.before, self.checked_draws, float)
+            expected = old[self.checked_draws]
+            if not np.allclose(again, expected, rtol=1e-5, atol=1e-8, equal_nan=True):
                 return None
             if not any(variable in ancestors for variable in self.projected):
                 return stored
-            return stored.copy(
-                data=evaluate(self.after, range(count), old.dtype).reshape(stored.shape)
-            )
+            new = evaluate(after, np.arange(self.count), old.dtype)
+            return stored.copy(data=new.reshape(stored.shape))
         except (ValueError, TypeError, IndexError):
             return None
 
@@ -107,10 +143,9 @@ def refresh(
     posterior: xr.Dataset,
     names: list[str],
     keep: list[str],
-    model: Any,
+    derived: Derived | None,
 ) -> tuple[dict[str, xr.Dataset], list[str]]:
     """The groups that hold for the projected ``posterior``, and the names of what was dropped."""
-    derived = None if model is None else Derived(model, names, groups["posterior"], posterior)
     result, dropped = {}, []
     for group, data in {**groups, "posterior": posterior}.items():
         of_the_run = group in _UNAFFECTED or group.endswith("sample_stats")
@@ -121,7 +156,7 @@ def refresh(
         for name in list(data.data_vars):
             if "draw" not in data[name].dims or (group == "posterior" and name in names):
                 continue
-            new = None if derived is None else derived.updated(group, data[name])
+            new = None if derived is None else derived.updated(group, data[name], posterior)
             if new is not None:
                 data[name] = new
             elif not (group == "posterior" and name in keep):

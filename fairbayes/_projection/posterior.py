@@ -6,14 +6,16 @@ import json
 import sys
 import warnings
 from collections.abc import Sequence
+from itertools import product
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from fairbayes import _compat
 from fairbayes._binding import BoundNotion
-from fairbayes._projection.derived import refresh
+from fairbayes._projection.derived import Derived, refresh
 from fairbayes._projection.draws import project_draws
+from fairbayes._projection.model_score import check_scores
 from fairbayes._projection.norms import resolve_norm
 from fairbayes._tables.columns import listed
 from fairbayes.errors import DataError, ParameterError, StaleVariableWarning
@@ -74,6 +76,20 @@ def _flatten(posterior: xr.Dataset, names: list[str]) -> np.ndarray:
             )
         parts.append(values.reshape(values.shape[0] * values.shape[1], -1))
     return np.hstack(parts, dtype=float)
+
+
+def _coefficient_names(posterior: xr.Dataset, names: list[str]) -> list[list[str]]:
+    """For each flattened value, ArviZ's name for it and the shorter ones that it may go by."""
+    found = []
+    for name in names:
+        variable = posterior[name].transpose("chain", "draw", ...)
+        for labels in product(*(variable[dim].values for dim in variable.dims[2:])):
+            label = ", ".join(map(str, labels))
+            aliases = [f"{name}[{label}]"] if labels else []
+            aliases += [label] if any(isinstance(one, str) for one in labels) else []
+            aliases += [name] if variable[0, 0].size == 1 else []
+            found.append(aliases)
+    return found
 
 
 def _unflatten(posterior: xr.Dataset, names: list[str], theta: np.ndarray) -> xr.Dataset:
@@ -148,7 +164,9 @@ def project(
         the rest to cvxpy.
     model : pymc.Model, optional
         The sampled model, by default the one in context. With it, deterministic variables and the
-        log-likelihood are recomputed, and the other free variables are kept.
+        log-likelihood are recomputed, and the other free variables are kept, except those from
+        which a projected deterministic was computed. A notion is refused if the model's score is
+        not its X times the variables.
     keep : str or sequence of str
         Without a model: the other posterior variables that are not computed from ``var_names``.
 
@@ -184,6 +202,12 @@ def project(
         raise ParameterError("var_names is empty. Name the variables to project.")
     constraints = list(constraint) if isinstance(constraint, list | tuple) else [constraint]
     model, theta = _model(model, names), _flatten(posterior, names)
+    derived = None if model is None else Derived(model, names, posterior)
+    if any(isinstance(one, BoundNotion) for one in constraints):
+        known = _coefficient_names(posterior, names)
+        constraints = [c.matched(known) if isinstance(c, BoundNotion) else c for c in constraints]
+        if derived is not None:
+            check_scores(derived, [c for c in constraints if isinstance(c, BoundNotion)], theta)
     scale_free = _is_scale_free(constraints, groups)
     # Projected draws lie flat on a boundary, so the norm always comes from the original ones.
     norm = resolve_norm(
@@ -193,7 +217,7 @@ def project(
 
     if result.moved.any():
         groups, dropped = refresh(
-            groups, _unflatten(posterior, names, result.theta), names, keep, model
+            groups, _unflatten(posterior, names, result.theta), names, keep, derived
         )
         if dropped:
             remedy = (

@@ -13,7 +13,13 @@ import pandas as pd
 
 from fairbayes._audit import Audit
 from fairbayes._audit.result import LEADING_METRICS
-from fairbayes._notions import MeanPredictionParity, MeanScoreParity, RateParity, has_tolerance
+from fairbayes._notions import (
+    MeanPredictionParity,
+    MeanScoreParity,
+    RateParity,
+    has_tolerance,
+    is_ratio_of_means,
+)
 from fairbayes._version import __version__
 
 Content = dict[str, Any]
@@ -62,7 +68,9 @@ def judgeable(audit: Audit) -> list[Any]:
     """The audited fit's constraints on which an audit can give a verdict."""
     regression = "mean_loss" in audit.metrics
     kinds = (MeanPredictionParity, MeanScoreParity) if regression else (RateParity,)
-    return [one for one in audit.constraints if isinstance(one, kinds) and has_tolerance(one)]
+    notions = [one for one in audit.constraints if isinstance(one, kinds) and has_tolerance(one)]
+    # A saved fit may hold a ratio of a transformed outcome. The audit's notes say why it is left.
+    return [one for one in notions if not (audit._no_ratio and is_ratio_of_means(one))]
 
 
 def audit_content(audit: Audit, constraint: Any = None, reference: Any = None) -> Content:

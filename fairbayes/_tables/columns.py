@@ -23,6 +23,7 @@ from fairbayes._tables.cells import (
     positions,
     refuse_missing,
     text_of,
+    warn,
 )
 from fairbayes.errors import DataError
 
@@ -39,9 +40,14 @@ __all__ = [
     "is_missing",
     "listed",
     "text_of",
+    "vectors_in",
+    "warn_of_light_weights",
+    "warn_of_measurements",
 ]
 
 MAX_GROUPS = 1000
+_MOST_CODES = 20
+_DASK_SHUFFLES = ("shuffle", "p2p", "hash-join", "hashjoin")
 
 
 def check_aligned(**named_vectors: Any) -> None:
@@ -50,8 +56,14 @@ def check_aligned(**named_vectors: Any) -> None:
         (name, part)
         for name, values in named_vectors.items()
         if values is not None
-        for part in (values if _is_list_of_vectors(values) else [values])
+        for part in vectors_in(values)
     ]
+    shuffled = [name for name, part in parts if _is_shuffled_lazily(part)]
+    if len(shuffled) > 1:
+        raise DataError(
+            f"{shuffled[0]} and {shuffled[1]} come from a Dask merge or shuffle, so each would be "
+            "computed in an order of its own. Take them from table.compute()."
+        )
     sizes = [(name, _length(part, name)) for name, part in parts]
     for name, size in sizes[1:]:
         if size != sizes[0][1]:
@@ -69,8 +81,6 @@ def check_aligned(**named_vectors: Any) -> None:
 
 
 def _length(values: Any, name: str) -> int:
-    if isinstance(values, Mapping) and values:
-        return _length(next(iter(values.values())), name)
     if getattr(values, "shape", ()):
         return int(values.shape[0])
     if isinstance(values, Sequence) and not isinstance(values, str):
@@ -81,7 +91,28 @@ def _length(values: Any, name: str) -> int:
 def _is_list_of_vectors(values: Any) -> bool:
     if not isinstance(values, list | tuple) or not values:
         return False
-    return all(len(getattr(part, "shape", ())) == 1 or isinstance(part, list) for part in values)
+    if not all(_is_vector(part) for part in values):
+        return False
+    # Plain lists that are shorter than the list of them are rows: nobody has more columns.
+    is_plain = isinstance(values[0], list | tuple | np.ndarray)
+    return not is_plain or len(values) <= len(values[0])
+
+
+def _is_vector(values: Any) -> bool:
+    return isinstance(values, list | tuple) or len(getattr(values, "shape", ())) == 1
+
+
+def vectors_in(values: Any) -> list[Any]:
+    """The columns of a dict or list of them. Anything else counts as one."""
+    if isinstance(values, Mapping) and values:
+        return list(values.values())
+    return list(values) if _is_list_of_vectors(values) else [values]
+
+
+def _is_shuffled_lazily(values: Any) -> bool:
+    graph = values.__dask_graph__() if hasattr(type(values), "__dask_graph__") else None
+    steps = {str(key[0] if isinstance(key, tuple) else key) for key in graph or ()}
+    return any(word in step for step in steps for word in _DASK_SHUFFLES)
 
 
 def as_numbers(values: Any, name: str) -> np.ndarray:
@@ -128,6 +159,15 @@ def as_weights(values: Any, n: int, name: str) -> np.ndarray:
     if n and not weights.any():
         raise DataError(f"{name} is zero in every row. Give some rows a weight above zero.")
     return weights
+
+
+def warn_of_light_weights(total: float, name: str) -> None:
+    """Warn of weights that were normalised: as frequencies they leave no sample."""
+    if total < 2:
+        warn(
+            f"{name} add up to {total:.3g}, so all the rows together count as about one row or "
+            "less: a weight says how many times its row occurs. Divide them by their mean."
+        )
 
 
 def _same(a: Any, b: Any) -> bool:
@@ -213,6 +253,14 @@ def _group_columns(values: Any, name: str) -> list[tuple[str, pd.Series]]:
         parts = [values.iloc[:, i] if by_position else values[key] for i, key in enumerate(keys)]
     elif _is_list_of_vectors(values):
         keys, parts = list(range(len(values))), list(values)
+    elif isinstance(values, list | tuple) and values and all(map(_is_vector, values)):
+        if len({len(row) for row in values}) > 1:
+            raise DataError(
+                f"{name} holds lists of different lengths. Pass a DataFrame with a column for "
+                "each attribute."
+            )
+        parts = [as_series(column, name) for column in zip(*values, strict=True)]
+        keys = list(range(len(parts)))
     elif len(getattr(values, "shape", ())) == 2:
         keys, parts = list(range(values.shape[1])), list(np.asarray(values).T)
     else:
@@ -232,14 +280,41 @@ def _refuse_many_groups(count: int, name: str) -> None:
         )
 
 
+def warn_of_measurements(values: Any, name: str) -> None:
+    """Warn of a column of groups that has so many numbers that it is probably a measurement."""
+    for label, series in _group_columns(values, name):
+        if series.dtype.kind in "iuf" and series.nunique() > _MOST_CODES:
+            warn(
+                f"{label} makes a group of each of its {series.nunique():,} numbers. If it is a "
+                "measurement, cut it into bands with pd.cut; if these are codes, give it "
+                '.astype("category").'
+            )
+
+
+def _in_order(keys: list[tuple[str, ...]], columns: list[pd.Series]) -> list[str]:
+    """The groups' names, sorted as text except where a column's categories have an order."""
+    orders = [
+        {text_of(level): rank for rank, level in enumerate(column.cat.categories)}
+        if getattr(column.dtype, "ordered", False) and column.dtype == "category"
+        else {}
+        for column in columns
+    ]
+
+    def place(key: tuple[str, ...]) -> list[Any]:
+        return [order.get(text, text) for order, text in zip(orders, key, strict=True)]
+
+    return [" & ".join(key) for key in sorted(set(keys), key=place if any(orders) else " & ".join)]
+
+
 def as_groups(values: Any, name: str, *, known: Sequence[str] | None = None) -> Groups:
-    """Groups from one column, or the intersections of several, with sorted names.
+    """Groups from one column, or the intersections of several, with their names in order.
 
     With ``known``, the result has those names, and any other group is an error.
     """
     codes: Any = 0
     keys: list[tuple[str, ...]] = [()]
-    for label, series in _group_columns(values, name):
+    labelled = _group_columns(values, name)
+    for label, series in labelled:
         part, distinct = distinct_values(series, label, merge=known is None)
         _refuse_many_groups(len(distinct), label)
         texts = [text_of(value) for value in distinct]
@@ -255,7 +330,7 @@ def as_groups(values: Any, name: str, *, known: Sequence[str] | None = None) -> 
             f"Two intersections of {name} would share a name, because a label contains ' & '. "
             "Rename that label."
         )
-    names = tuple(sorted(set(found)) if known is None else known)
+    names = tuple(_in_order(keys, [series for _, series in labelled]) if known is None else known)
     position = positions(found, names)
     unseen = sorted(text for text, i in zip(found, position, strict=True) if i < 0)
     if unseen:

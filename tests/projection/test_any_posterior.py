@@ -95,7 +95,8 @@ def test_what_follows_a_projected_deterministic_follows_its_projection():
     raw = xr.DataArray(np.random.default_rng(0).normal(size=(2, 9, 3)), dims=("chain", "draw", "k"))
     draws = xr.Dataset({"raw": raw, "effect": 2 * raw, "total": 2 * raw.sum("k")})
     positive = fb.ConvexSet(lambda t: [t >= 0])
-    fair = fb.project(draws, positive, var_names="effect", norm="euclidean", model=model)
+    with pytest.warns(StaleVariableWarning, match=r"^Dropped posterior\.raw,"):
+        fair = fb.project(draws, positive, var_names="effect", norm="euclidean", model=model)
     np.testing.assert_allclose(fair.posterior["total"], np.maximum(2 * raw, 0).sum("k"))
 
 

@@ -11,6 +11,7 @@ import operator
 import warnings
 from collections.abc import Callable, Mapping
 from functools import reduce
+from typing import TypeAlias
 
 import numpy as np
 import pandas as pd
@@ -19,7 +20,7 @@ from fairbayes._tables.cells import factorize, first_row, parse_numbers, plain
 from fairbayes._tables.expressions import COMPARISONS, Tree, at_stored_precision, evaluate
 from fairbayes.errors import DataError
 
-Operand = pd.Series | bool | int | float | str
+Operand: TypeAlias = pd.Series | bool | int | float | str
 
 # The symbols that differ from their NumPy function. pandas has no ``and`` or ``or``; Python does.
 _SYMBOLS: dict[str, Callable[..., object]] = {

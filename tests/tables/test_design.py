@@ -278,7 +278,7 @@ def test_constant_collinear_and_identifier_columns_are_named():
     with pytest.raises(DataError, match="'day' holds dates"):
         build("y ~ .", DATA.assign(day=pd.Timestamp("2020-01-01")))
     with pytest.raises(DataError, match="two columns named 'x'"):
-        build("y ~ x", pd.concat([DATA, DATA.x], axis=1))
+        build("y ~ x", pd.concat([DATA, DATA.x + 1], axis=1))
 
 
 def test_size_limits():

@@ -11,6 +11,16 @@ import numpy as np
 
 from fairbayes.errors import ParameterError
 
+# Far beyond any use, so that a slip of the keyboard is refused before it takes the machine.
+_MOST = {
+    "draws": 10**7,
+    "tune": 10**7,
+    "sweeps": 10**6,
+    "chains": 10**4,
+    "cores": 10**4,
+    "n_bootstrap": 10**5,
+}
+
 
 def _is_number(value: object) -> bool:
     return isinstance(value, Real) and not isinstance(value, bool) and math.isfinite(value)
@@ -32,9 +42,11 @@ def fraction(name: str, value: Any) -> float:
 
 
 def count(name: str, value: Any, *, least: int = 1) -> int:
-    """``value`` as an int of at least ``least``."""
+    """``value`` as an int of at least ``least``, and within any limit for that name."""
     if not isinstance(value, Integral) or isinstance(value, bool) or int(value) < least:
         raise ParameterError(f"{name} is {value!r}. Pass a whole number of {least} or more.")
+    if name in _MOST and int(value) > _MOST[name]:
+        raise ParameterError(f"{name} is {int(value):,}. Pass {_MOST[name]:,} or fewer.")
     return int(value)
 
 

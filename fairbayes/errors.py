@@ -84,7 +84,7 @@ class DataWarning(FairbayesWarning):
 
 
 class TrivialClassifierWarning(FairbayesWarning):
-    """Only a nearly constant classifier meets the tolerance."""
+    """The classifier is nearly constant: as fitted, or once it meets a tolerance."""
 
 
 class StaleVariableWarning(FairbayesWarning):

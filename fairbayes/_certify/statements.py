@@ -37,9 +37,8 @@ def assumptions(subject: Subject, rows: Rows, method: str, n_candidates: int) ->
     if method == "holdout":
         said.append("the held-out rows played no part in fitting or tuning the model.")
     else:
-        prior = "your prior" if subject.own_prior else "the prior"
         parts = "the formula, any fixed scaling" + (", any set of your own" * _own_set(subject))
-        said.append(f"{parts} and {prior} were chosen without seeing the certified rows.")
+        said.append(f"{parts} and the prior were chosen without seeing the certified rows.")
     if method == "boltzmann":
         if not subject.rate_tuned:
             said.append("the learning rate was fixed before the rows were seen.")

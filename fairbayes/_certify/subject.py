@@ -33,8 +33,8 @@ class Subject:
     learned_map : bool
         Whether the projection's set or its norm depends on the certified rows. The posterior norm
         does, unless it comes from a fit on the rows set aside.
-    own_prior, proper_prior : bool
-        Whether the user gave the prior, and whether it integrates to 1.
+    proper_prior : bool
+        Whether the prior is known to integrate to 1.
     log_evidence : ndarray of shape (chain,) or None
         Each particle run's estimate of ln Z. None for a Markov chain.
     energy : ndarray of shape (chain, draw) or None
@@ -51,7 +51,6 @@ class Subject:
     constraints: tuple[object, ...] = ()
     learned_features: tuple[str, ...] = ()
     learned_map: bool = False
-    own_prior: bool = False
     proper_prior: bool = True
     converged: bool = True
     log_evidence: np.ndarray | None = None

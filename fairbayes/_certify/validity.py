@@ -133,7 +133,9 @@ def training_rows(subject: Subject, method: str, n_candidates: int) -> Rows:
         )
     if not subject.proper_prior:
         raise CertificateError(
-            f"A PAC-Bayes bound needs a prior that integrates to 1. Refit with one, or {_HOLD_OUT}."
+            "A PAC-Bayes bound needs a prior that integrates to 1, and this one is not known to. "
+            "Refit with one of PyMC's own proper distributions, or a pm.CustomDist built from them "
+            f"with dist= and no logp=; or {_HOLD_OUT}."
         )
     if subject.fitted is None:
         raise TrainingDataError(

@@ -33,7 +33,7 @@ def certify_fit(fit: Fit, data: Any, notion: Any, options: dict[str, Any]) -> Ce
         projection.reuses_set
         or (whole and bool(projection.notions or projection.norm == "posterior"))
     )
-    # For the 0-1 loss, the automatic rate depends on the number of rows alone.
+    # For the 0-1 loss, the automatic rate depends on the numbers of rows and coefficients alone.
     from_count = recipe.rate_source == "auto" and recipe.loss.scale_free
     subject = Subject(
         theta=fit._theta,
@@ -46,7 +46,6 @@ def certify_fit(fit: Fit, data: Any, notion: Any, options: dict[str, Any]) -> Ce
         constraints=() if projection is None else projection.constraints,
         learned_features=recipe.schema.design.learned if whole else (),
         learned_map=learned_map,
-        own_prior=recipe.prior is not None,
         proper_prior=recipe.proper_prior,
         converged=fit.converged,
         log_evidence=sample.log_evidence,

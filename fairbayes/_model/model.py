@@ -5,16 +5,18 @@ from __future__ import annotations
 import copy
 from dataclasses import replace
 from importlib.metadata import version
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, cast
 
 import numpy as np
 
 from fairbayes import _checks, losses
 from fairbayes._display import Description, Displayed
+from fairbayes._model.constant import warn_if_constant
 from fairbayes._model.describe import describe_model
 from fairbayes._model.fit import Fit
-from fairbayes._model.scales import warn_of_raw_predictors, warn_of_shrunk_outcome
-from fairbayes._model.state import Recipe, Sample, as_seed
+from fairbayes._model.priors import choose_prior
+from fairbayes._model.scales import warn_of_raw_predictors, warn_of_shrunk_outcome, warn_of_weights
+from fairbayes._model.state import Recipe, Sample, as_seed, flat
 from fairbayes._notions import Penalty
 from fairbayes._rows import Rows
 from fairbayes._tables.cells import listed
@@ -24,7 +26,9 @@ from fairbayes._version import __version__
 from fairbayes.errors import ConstraintError, ParameterError
 
 if TYPE_CHECKING:
-    from fairbayes._sampling import Target
+    from fairbayes._sampling import Gaussian, Target
+
+_MOST_VALUES = 10**9  # 8 GB
 
 
 class Model(Displayed):
@@ -45,7 +49,8 @@ class Model(Displayed):
     loss : str or fairbayes.losses.Loss
     learning_rate : float or "auto"
     prior : PyMC distribution, optional
-        Such as ``pm.StudentT.dist(nu=3)``, for the design's coefficients. By default N(0, I).
+        Such as ``pm.StudentT.dist(nu=3)``, for the design's coefficients. By default N(0, I)
+        for a classifier, and for a regression normals in the outcome's units.
     weights : str or array, optional
         Frequency weights: 2 means the row twice. Held-out tables need a column named here too.
     exposure : str, optional
@@ -113,11 +118,13 @@ class Model(Displayed):
             loss._check_outcome(part.y)
             if penalty is not None:
                 _check_penalised_cells(penalty, part, split)
-        self._prior = None
-        if prior is not None:
-            from fairbayes._pymc import as_prior
-
-            self._prior = as_prior(prior, rows.X.shape[1])
+        if weights is not None:
+            warn_of_weights(
+                rows.n + (aside.n if aside else 0.0),
+                len(self._training.memory.hashes),
+                rows.weights,
+            )
+        self._prior, in_words, proper = choose_prior(prior, self._training, schema.design, loss)
         self._pymc_model: Any = None
         self._calibration: Any = None
         self._recipe = Recipe(
@@ -127,8 +134,8 @@ class Model(Displayed):
             learning_rate=self._rate_for(rows, loss),
             rate_source="auto" if self._given_rate is None else "given",
             penalty=penalty,
-            prior=None if prior is None else _prior_in_words(prior),
-            proper_prior=prior is None or "flat" not in str(prior.owner.op.name).lower(),
+            prior=in_words,
+            proper_prior=proper,
             split=split,
             n=rows.n,
             n_aside=0.0 if aside is None else aside.n,
@@ -140,7 +147,12 @@ class Model(Displayed):
         if prior is None:
             if standardize is not True:
                 warn_of_raw_predictors(schema.design, rows, loss)
-            warn_of_shrunk_outcome(schema.outcome.name, rows, loss, self.learning_rate)
+            default = cast("Gaussian", self._prior)
+            warn_of_shrunk_outcome(schema.outcome.name, rows, loss, self.learning_rate, default)
+
+    def __getstate__(self) -> dict[str, object]:
+        # A pm.Model cannot be pickled, and is built again when it is asked for.
+        return {**vars(self), "_pymc_model": None}
 
     @property
     def learning_rate(self) -> float:
@@ -180,7 +192,7 @@ class Model(Displayed):
         random_seed: Any = None,
         progressbar: bool = True,
     ) -> Fit:
-        """Draw from the posterior. A fit that has not converged warns, with the remedy.
+        """Draw from the posterior. A fit that is unconverged or all but constant warns.
 
         Parameters
         ----------
@@ -216,6 +228,9 @@ class Model(Displayed):
             options["tune"] = None if tune is None else _checks.count("tune", tune, least=0)
         elif tune is not None:
             raise ParameterError('tune is for method="mcmc". Leave it out.')
+        _check_size(
+            options["chains"], options["draws"], options.get("tune") or 0, self._training.rows
+        )
         seed = as_seed(random_seed)
         result = run(self._target(), random_seed=seed, **options)
         aside = None
@@ -233,6 +248,7 @@ class Model(Displayed):
             random_seed=seed,
             versions={"fairbayes": __version__, **libraries},
         )
+        warn_if_constant(self._recipe, self._training.rows, flat(result.theta))
         return Fit(self._recipe, sample, None, self._training)
 
     def calibrate(
@@ -321,10 +337,14 @@ class Model(Displayed):
         return describe_model(self._recipe)
 
 
-def _prior_in_words(prior: Any) -> str:
-    from pymc.printing import str_for_dist
-
-    return str(str_for_dist(prior)).rpartition(" ~ ")[2]
+def _check_size(chains: int, draws: int, tune: int, rows: Rows) -> None:
+    d = rows.X.shape[1]
+    if chains * (draws + tune) * d > _MOST_VALUES:
+        raise ParameterError(
+            f"{chains:,} chains of {draws + tune:,} draws of {d:,} coefficients are more than the "
+            f"limit of {_MOST_VALUES:,} values. Ask for fewer; sweeps= runs longer and stores no "
+            "more."
+        )
 
 
 def _check_options(

@@ -1,6 +1,8 @@
-"""Warnings for units in which the N(0, I) prior is far from weak."""
+"""Warnings for predictors, outcomes and weights whose units the defaults do not suit."""
 
 from __future__ import annotations
+
+from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -9,6 +11,9 @@ from fairbayes._tables.cells import listed, warn
 from fairbayes._tables.design import Design
 from fairbayes._tables.expressions import moments
 from fairbayes.losses import Loss
+
+if TYPE_CHECKING:
+    from fairbayes._sampling import Gaussian
 
 _FAR = 50.0
 
@@ -32,14 +37,31 @@ def warn_of_raw_predictors(design: Design, rows: Rows, loss: Loss) -> None:
             raw.append(column.name)
     if raw:
         warn(
-            f"The N(0, 1) prior on each coefficient suits predictors with a mean near 0 and a "
+            "The default prior on each coefficient suits predictors with a mean near 0 and a "
             f"spread near 1, and will distort the fit for {listed(raw)}. Pass standardize=True, "
             "fixed {column: (centre, scale)}, or a prior in these units."
         )
 
 
-def warn_of_shrunk_outcome(name: str, rows: Rows, loss: Loss, learning_rate: float) -> None:
-    """Warn if the prior would pull a regression's fitted values well beyond their noise.
+def warn_of_weights(total: float, count: int, weights: np.ndarray) -> None:
+    """Warn of weights that cannot be meant as frequencies, since their sum is the sample size."""
+    if total < count / 2:
+        effect = "little is learned from them"
+    elif total > 2 * count and not np.allclose(weights, weights.round()):
+        effect = "intervals are too narrow, unless the rows really occur so often"
+    else:
+        return
+    rows = "one row" if f"{total:.3g}" == "1" else f"{total:,.6g} rows"
+    warn(
+        f"Weights are frequencies, so these {count:,} rows count as {rows}, and {effect}. If the "
+        "weights only say how much each row matters, divide them by their mean."
+    )
+
+
+def warn_of_shrunk_outcome(
+    name: str, rows: Rows, loss: Loss, learning_rate: float, prior: Gaussian
+) -> None:
+    """Warn if the default prior would pull a regression's fitted values well beyond their noise.
 
     Least squares stands in for the loss's minimiser, and a quadratic for the loss around it.
     """
@@ -48,33 +70,28 @@ def warn_of_shrunk_outcome(name: str, rows: Rows, loss: Loss, learning_rate: flo
     n, d = rows.n, rows.X.shape[1]
     rows = rows.take(slice(None, None, max(1, len(rows) // max(100_000, 50 * d))))
     share = rows.weights / rows.n
-    target = rows.y if rows.offset is None else rows.y - rows.offset
+    target, width = rows.y - rows.scores(prior.mean), prior.root[0, 0]
     weighted = rows.X.T * share
     spreads, axes = np.linalg.eigh(weighted @ rows.X)
     informed = spreads > 1e-12 * spreads[-1]
     spreads, axes = spreads[informed], axes[:, informed]
     along = axes.T @ (weighted @ target) / spreads
-    fitted = rows.scores(axes @ along)
+    fitted = rows.scores(prior.mean + axes @ along)
     noise = np.sqrt(share @ (rows.y - fitted) ** 2 * n / max(n - len(spreads), 1))
     if n < 2 * len(spreads):
         return  # Least squares is too noisy to judge by, and the prior is meant to matter.
-    step = max(noise, 1e-3 * np.abs(target).mean(), 1e-12)
+    step = max(noise, 1e-3 * np.abs(target).mean(), 1e-12 * width)
     slopes = loss.derivative(fitted + step, rows.y) - loss.derivative(fitted - step, rows.y)
     precision = learning_rate * n * max(share @ slopes / (2 * step), 0) * spreads
-    shift = float(spreads @ (along / (1 + precision)) ** 2)
+    shift = float(spreads @ (along / (1 + precision * width**2)) ** 2)
     mean, sd = moments(rows.y, rows.weights)
     # Noise alone moves the fitted values by a mean square of noise^2 * coefficients / n.
     if shift <= max(noise**2 * (2 * len(spreads) + 4) / n, (0.05 * sd) ** 2):
         return
-    unit = float(f"{np.hypot(mean, sd):.0e}")
-    if unit > 2:
-        remedy = (
-            f'Rescale it in the formula, as in "I({name} / {unit:g}) ~ ...", or pass a wider '
-            f"prior, such as prior=pm.Normal.dist(0, {unit:g})."
-        )
-    else:
-        remedy = "If that is not meant, raise learning_rate or pass a wider prior."
+    size = max(np.abs(prior.mean + axes @ along).max(), np.hypot(mean, sd), width)
     warn(
-        f"The N(0, 1) prior will shrink predictions of {name!r} (mean {mean:.4g}, standard "
-        f"deviation {sd:.4g}) by about {np.sqrt(shift):.3g}. {remedy}"
+        f"The default prior will shrink predictions of {name!r} (mean {mean:.4g}, standard "
+        f"deviation {sd:.4g}) by about {np.sqrt(shift):.3g}. If that is not meant, pass a wider "
+        f"one, such as prior=pm.Normal.dist(0, {float(f'{10 * size:.0e}'):g}), or a higher "
+        "learning_rate."
     )

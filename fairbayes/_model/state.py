@@ -25,7 +25,7 @@ class Recipe:
     ----------
     rate_source : {"given", "auto", "calibrated", "calibration not converged"}
     prior : str or None
-        A description of the user's prior; None for N(0, I).
+        A description of the prior; None for N(0, I).
     n, n_aside : float
         The sums of the weights in the loss, and in the part that ``split`` set aside.
     n_rows, dropped : int

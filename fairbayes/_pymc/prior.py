@@ -10,8 +10,11 @@ import numpy as np
 import pymc as pm
 import pytensor
 import pytensor.tensor as pt
+from pymc.distributions.custom import CustomDistRV, CustomSymbolicDistRV
 from pymc.distributions.shape_utils import change_dist_size
 from pytensor.graph.basic import Variable
+from pytensor.graph.op import HasInnerGraph
+from pytensor.graph.traversal import ancestors
 from pytensor.tensor.random.op import RandomVariable
 from pytensor.tensor.random.type import RandomType
 
@@ -51,8 +54,6 @@ def _copy(distribution: Any) -> Any:
 
 def as_prior(prior: Any, d: int) -> Gaussian | GeneralPrior:
     """Check a user's distribution, and give it one entry for each of ``d`` coefficients."""
-    if prior is None:
-        return Gaussian.standard(d)
     op = prior.owner.op if isinstance(prior, Variable) and prior.owner else None
     if not isinstance(op, RandomVariable | pm.SymbolicRandomVariable):
         raise ParameterError(
@@ -78,11 +79,33 @@ def as_prior(prior: Any, d: int) -> Gaussian | GeneralPrior:
     return as_gaussian(prior) or GeneralPrior(prior)
 
 
-def build_model(
-    target: Target, prior: Gaussian | GeneralPrior | None, coef_names: Sequence[str]
-) -> Any:
+def is_proper(prior: Variable) -> bool:
+    """Whether the prior is known to integrate to 1. A density that the user wrote never is."""
+    if not _is_from_pymc([prior]):
+        return False
+    try:  # PyMC refuses to draw from its improper distributions.
+        return bool(np.isfinite(pm.draw(_copy(prior), random_seed=0, mode="FAST_COMPILE")).all())
+    except NotImplementedError:
+        return False
+
+
+def _is_from_pymc(outputs: Sequence[Variable]) -> bool:
+    """Whether every density in the graph is PyMC's own, or derived by PyMC from such ones."""
+    for op in {variable.owner.op for variable in ancestors(outputs) if variable.owner}:
+        if isinstance(op, CustomDistRV | CustomSymbolicDistRV):
+            if not getattr(op, "inline_logprob", False):
+                return False
+        elif isinstance(op, RandomVariable | pm.SymbolicRandomVariable) and not (
+            type(op).__module__.startswith(("pymc.", "pytensor."))
+        ):
+            return False
+        if isinstance(op, HasInnerGraph) and not _is_from_pymc(op.inner_outputs):
+            return False
+    return True
+
+
+def build_model(target: Target, prior: Gaussian | GeneralPrior, coef_names: Sequence[str]) -> Any:
     rows = target.rows
-    prior = prior or Gaussian.standard(len(coef_names))
     with pm.Model(coords={"coef": list(coef_names)}, model=None) as model:
         if isinstance(prior, GeneralPrior):
             theta = model.register_rv(_copy(prior.distribution), "theta", dims="coef")

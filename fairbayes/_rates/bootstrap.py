@@ -10,16 +10,15 @@ import numpy as np
 from fairbayes._kernels.density import SPHERE
 from fairbayes._kernels.distinct import distinct_rows
 from fairbayes._kernels.moves import Ladder
-from fairbayes._kernels.newton import minimise
 from fairbayes._rows import Rows
 from fairbayes._sampling import start
 from fairbayes._sampling.annealing import anneal
-from fairbayes._sampling.auto_rate import weak_variance
 from fairbayes._sampling.crew import Crew, Worker, one_blas_thread
 from fairbayes._sampling.diagnostics import effective_size
 from fairbayes._sampling.pilot import make_plan
 from fairbayes._sampling.problem import Problem
 from fairbayes._sampling.rung import Rung
+from fairbayes._sampling.units import units_of
 
 DRAWS = 400  # of each bootstrap posterior
 RATIOS = 2.0 ** (np.arange(-24, 25) / 16)  # nearby rates, reached by reweighting those draws
@@ -108,10 +107,9 @@ def _minimiser(crew: Crew, rung: Rung, rng: np.random.Generator) -> np.ndarray:
     if problem.name not in (None, "zero_one") and problem.gaussian is not None:
         # Not the model's own prior: regions that follow a tight one would only seem to cover.
         widest = (problem.gaussian.root**2).sum(axis=1).max()
-        precision = np.eye(problem.d) / max(weak_variance(target.rows, target.loss), widest)
-        return minimise(
-            target.rows, target.loss, problem.rate, np.zeros(problem.d), precision
-        ).theta
+        weak = units_of(target.rows, target.loss).prior(target.rows)
+        root = np.eye(problem.d) * max(weak.root[0, 0], np.sqrt(widest))
+        return start.find_mode(target, replace(weak, root=root)).theta
     cold = copy(problem)
     cold.rate = 30 * problem.rate
     with Crew(cold, crew.cores) as cooling:

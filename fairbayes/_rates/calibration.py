@@ -93,8 +93,8 @@ def calibrate(
     if abs(best["coverage"] - prob) > TOLERANCE + 1e-9:
         trouble = (
             f"the closest coverage was {best['coverage']:.3f}, not {prob:g}. If no rate covers "
-            "enough, the prior may be pulling the posterior away from the minimiser: widen it, or "
-            "rescale the outcome. Otherwise raise n_bootstrap"
+            "enough, the prior may be pulling the posterior away from the minimiser: widen it. "
+            "Otherwise raise n_bootstrap"
         )
     elif best["ess"] < DRAWS / 10:
         trouble = (

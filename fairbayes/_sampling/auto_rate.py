@@ -6,36 +6,52 @@ import numpy as np
 
 from fairbayes._kernels.newton import is_smooth, minimise, weighted_gram
 from fairbayes._rows import Rows
+from fairbayes._sampling.ties import find_ties
+from fairbayes._sampling.units import units_of
 from fairbayes.errors import DataError
-from fairbayes.losses import Loss, Poisson
+from fairbayes.losses import Loss
 
 
-def weak_variance(rows: Rows, loss: Loss) -> float:
-    """A prior variance that keeps the minimiser finite under separation, and hardly moves it."""
-    if loss.task == "regression" and not isinstance(loss, Poisson):
-        return max(1.0, float(rows.weights @ rows.y**2) / rows.n)
-    return 1.0
+def scale_free_rate(n: float, d: int) -> float:
+    """n^(-1/3), or more where that would leave too little weight on the rows to learn from.
+
+    Much of the prior is nearly a constant classifier. Leaving it costs about a nat for each
+    coefficient, which a gain of a few points of accuracy must repay. The two caps keep the
+    posterior smooth enough to sample. Theorems 2 and 4 allow no other use of the rows.
+    """
+    return max(n ** (-1 / 3), min(16 * min(d, 50) / n, 0.5))
 
 
 def auto_rate(rows: Rows, loss: Loss) -> float:
-    """d / tr(A^-1 V), or n^(-1/3) for a scale-free loss.
+    """d / tr(A^-1 V), or :func:`scale_free_rate`.
 
     A is the mean Hessian and V the covariance of the rows' gradients, at the minimiser under the
-    N(0, I) prior, widened to the size of a large outcome. This rate matches the posterior's spread
-    to the minimiser's, on average over directions.
+    default prior. This rate matches the posterior's spread to the minimiser's, on average over
+    directions.
     """
-    if loss.scale_free:
-        return rows.n ** (-1 / 3)
     d = rows.X.shape[1]
-    theta, hessian = minimise(rows, loss, 1.0, np.zeros(d), np.eye(d) / weak_variance(rows, loss))
+    if loss.scale_free:
+        return scale_free_rate(rows.n, d)
+    units = units_of(rows, loss)
+    prior = units.prior(rows)
+    if units.direct and (ties := find_ties(rows, loss)):
+        rows = ties.spread(rows, ties.width)
+    first = _first_rate(rows, loss, rows.scores(prior.mean), units.scale / 4)
+    linked = loss.task == "regression" and not (units.direct or is_smooth(loss))
+    theta, hessian = minimise(
+        rows, _WithoutResiduals(loss) if linked else loss, first, prior.mean, prior.precision
+    )
     slopes = loss.derivative(rows.scores(theta), rows.y)
     total = (rows.weights * slopes) @ rows.X
     spread = weighted_gram(rows.X, rows.weights * slopes**2) - np.outer(total, total) / rows.n
-    # A rare level can have no row near a kink. There the prior's curvature stands in, scaled by
-    # the rate that the gradients suggest, and the direction counts for less than one.
+    # A rare level can have no row near a kink. There the curvature of an average row stands in,
+    # for a classifier at most the prior's, and the direction counts for less than one.
     ridge = 1e-10 * np.diag(np.diag(hessian) + 1e-200)
     if not is_smooth(loss):
-        ridge = ridge + np.eye(d) * min(1, np.trace(hessian) / d / rows.n)
+        # Predictors in large units would inflate the average, and so are counted as of size 1.
+        size = np.einsum("i,ij,ij->j", rows.weights / rows.n, rows.X, rows.X)
+        row = np.mean(np.diag(hessian) / np.maximum(size, 1)) / rows.n
+        ridge = ridge + np.eye(d) * (row if loss.task == "regression" else min(1, row))
     scale = np.diag(hessian + ridge) ** -0.5
     inverse = np.linalg.inv((hessian + ridge) * np.outer(scale, scale)) * np.outer(scale, scale)
     with np.errstate(divide="ignore", invalid="ignore"):
@@ -46,3 +62,30 @@ def auto_rate(rows: Rows, loss: Loss) -> float:
             "every row exactly. Pass a number as learning_rate."
         )
     return rate
+
+
+class _WithoutResiduals(Loss):
+    """A loss with a link. Outcome less score means nothing, so it is smoothed as a classifier's."""
+
+    task = "classification"
+
+    def __init__(self, loss: Loss) -> None:
+        self.loss = loss
+
+    def __call__(self, score: np.ndarray, y: np.ndarray) -> np.ndarray:
+        return self.loss(score, y)
+
+    def derivative(self, score: np.ndarray, y: np.ndarray) -> np.ndarray:
+        return self.loss.derivative(score, y)
+
+
+def _first_rate(rows: Rows, loss: Loss, scores: np.ndarray, step: float) -> float:
+    """A rate in the right units, at which to weigh the loss against the prior."""
+    if loss.task != "regression":
+        return 1.0
+    # A loss is known only up to a constant, so the rate is taken from its slopes.
+    squares = rows.weights @ loss.derivative(scores, rows.y) ** 2
+    rise = loss.derivative(scores + step, rows.y) - loss.derivative(scores - step, rows.y)
+    with np.errstate(all="ignore"):
+        rate = float(rows.weights @ rise / (2 * step) / squares)
+    return rate if 0 < rate < np.inf else 1.0

@@ -7,11 +7,12 @@ from scipy.optimize import minimize
 from scipy.special import gammaln, logsumexp
 
 from fairbayes._kernels.density import FLAT, SPHERE
-from fairbayes._kernels.newton import is_smooth, minimise, skew_shift
+from fairbayes._kernels.newton import Optimum, is_smooth, minimise, skew_shift
 from fairbayes._sampling.crew import Crew
 from fairbayes._sampling.problem import Problem
 from fairbayes._sampling.rung import Rung
-from fairbayes._sampling.target import Gaussian
+from fairbayes._sampling.target import Gaussian, Target
+from fairbayes._sampling.ties import find_ties
 from fairbayes.errors import SamplingError
 
 _ANNEALING_BUDGET = 8e9  # modelled nanoseconds
@@ -60,10 +61,19 @@ def from_optimum(crew: Crew, rng: np.random.Generator) -> tuple[Rung, np.ndarray
     return _smoothed_step(crew, rng) if problem.density.chart == SPHERE else None
 
 
+def find_mode(target: Target, prior: Gaussian) -> Optimum:
+    """The mode of a convex loss's posterior, with a curvature that gives about its width."""
+    rows, rate = target.rows, target.learning_rate
+    if ties := find_ties(rows, target.loss):
+        # At a tie the posterior is a cone, within which scores vary by about this much.
+        rows = ties.spread(rows, min(ties.width, len(prior.mean) / (rate * ties.slope * rows.n)))
+    return minimise(rows, target.loss, rate, prior.mean, prior.precision)
+
+
 def _laplace(crew: Crew, prior: Gaussian, rng: np.random.Generator) -> tuple[Rung, np.ndarray]:
     problem, target = crew.problem, crew.problem.target
     assert target is not None and problem.density.chart == FLAT
-    theta, hessian = minimise(target.rows, target.loss, problem.rate, prior.mean, prior.precision)
+    theta, hessian = find_mode(target, prior)
     lift = problem.density.lift[:, 1:]
     root = _inverse_root(lift.T @ (problem.rate * hessian + prior.precision) @ lift)
     mean = problem.to_chart(theta[None])[0]

@@ -1,5 +1,6 @@
 """Model: the posterior that it defines, and the input that it refuses."""
 
+import re
 import warnings
 from concurrent.futures import ThreadPoolExecutor
 
@@ -32,8 +33,10 @@ def test_weighted_squared_loss_gives_the_conjugate_posterior(prior_sd):
     fit = fit_of("z ~ x + job", data, **options)
     repeated = data.loc[data.index.repeat(data.w)]
     X = fit.design(repeated).to_numpy()
-    precision = 0.6 * X.T @ X + np.eye(4) / (prior_sd or 1) ** 2
-    assert_mean_is(fit, np.linalg.solve(precision, 0.6 * X.T @ repeated.z))
+    mean = np.array([0 if prior_sd else repeated.z.mean(), 0, 0, 0])
+    sd = prior_sd or 2.5 * repeated.z.std(ddof=0)
+    precision = 0.6 * X.T @ X + np.eye(4) / sd**2
+    assert_mean_is(fit, np.linalg.solve(precision, 0.6 * X.T @ repeated.z + mean / sd**2))
 
 
 def test_poisson_coefficients_recover_the_likelihoods_maximum_with_exposure():
@@ -188,23 +191,18 @@ def test_dropped_rows_are_counted_and_only_needed_columns_drop_them(fit):
         dropping.predict(extra)
 
 
-@pytest.mark.parametrize("loss", ["squared", "absolute", "huber", fb.losses.Pinball(quantile=0.9)])
-@pytest.mark.parametrize("unit", [30, 5000, 1e7])
-def test_an_outcome_that_the_prior_would_shrink_warns(loss, unit):
-    data = people(300).assign(pay=lambda t: unit * (5 + t.z + np.log(t["size"])))
-    options = dict(data=data, positive=None, loss=loss, learning_rate="auto")
-    with pytest.warns(DataWarning, match=r"shrink predictions of 'pay'.*I\(pay / "):
-        model_of("pay ~ z", **options)
-
-
-def test_the_remedies_for_a_large_outcome_work():
-    data = people(300).assign(pay=lambda t: 1000 * (5 + t.z + np.log(t["size"])))
+def test_an_outcome_that_the_prior_would_shrink_warns_with_a_prior_that_works():
+    # The outcome is the small difference of two predictors, so its coefficients are large.
+    data = people(300).assign(near=lambda t: t.z + np.log(t["size"]) / 100)
+    data["pay"] = 1000 * (5 + np.log(data["size"]) + stats.zscore(data.x) / 2)
     options = dict(data=data, positive=None, loss="squared", learning_rate="auto")
-    least_squares = np.polyval(np.polyfit(data.z, data.pay, 1), data.z)
-    rescaled = fit_of("I(pay / 5000) ~ z", **options).predict(data) * 5000
-    widened = fit_of("pay ~ z", prior=pm.Normal.dist(0, 5000), **options).predict(data)
-    standard_error = 1000 / np.sqrt(300)
-    assert np.abs(np.r_[rescaled, widened] - np.tile(least_squares, 2)).mean() < standard_error / 4
+    with pytest.warns(DataWarning, match=r"shrink predictions of 'pay'") as caught:
+        model_of("pay ~ z + near", **options)
+    width = float(re.search(r"Normal.dist\(0, (.+?)\)", str(caught[0].message))[1])
+    widened = fit_of("pay ~ z + near", prior=pm.Normal.dist(0, width), **options).predict(data)
+    X = np.c_[np.ones(300), data.z, data.near]
+    least_squares = X @ np.linalg.lstsq(X, data.pay, rcond=None)[0]
+    assert np.abs(widened - least_squares).mean() < 500 / np.sqrt(300) / 4
 
 
 def test_raw_predictors_that_the_prior_does_not_suit_warn():

@@ -57,7 +57,9 @@ def test_an_influential_row_is_flagged():
 
 
 def test_the_paired_difference():
-    full, part = loo(learning_rate=0.5), loo("y ~ b", learning_rate=0.5)
+    full = loo(learning_rate=0.5)
+    with pytest.warns(fb.errors.TrivialClassifierWarning):
+        part = loo("y ~ b", learning_rate=0.5)
     difference, error = full.difference(part)
     assert difference == pytest.approx(full.estimate - part.estimate) and difference < 0
     assert error == pytest.approx(stats.sem(full.pointwise - part.pointwise))

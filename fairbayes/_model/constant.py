@@ -1,0 +1,102 @@
+"""Warnings for a fit that has learned little more than a constant, which meets any parity."""
+
+from __future__ import annotations
+
+import warnings
+
+import numpy as np
+
+from fairbayes import _blocks
+from fairbayes._model.state import Recipe
+from fairbayes._rows import Rows
+from fairbayes._tables.cells import warn
+from fairbayes.errors import FairbayesWarning, TrivialClassifierWarning
+from fairbayes.losses import Absolute, Huber, Logistic, Pinball, ZeroOne
+
+_LOGISTIC = 'use loss="logistic", which learns from fewer rows'
+
+
+def warn_if_constant(recipe: Recipe, rows: Rows, theta: np.ndarray) -> None:
+    """``theta`` holds the draws, with their chains laid end to end."""
+    if not any(column.parts for column in recipe.schema.design.columns):
+        return  # A formula without predictors asks for a constant.
+    if recipe.loss.task == "regression":
+        _warn_of_quantile(recipe, rows, theta)
+    elif warning := _about_vote(recipe, rows, theta):
+        warnings.warn(warning, stacklevel=3)
+
+
+def _about_vote(recipe: Recipe, rows: Rows, theta: np.ndarray) -> FairbayesWarning | None:
+    loss, d = recipe.loss, theta.shape[1]
+    positives = float(np.average(rows.y, weights=rows.weights))
+    least = 0.1 * min(positives, 1 - positives)
+
+    def rarer(part: Rows, said: np.ndarray) -> float:
+        return 0.5 - abs(np.average(said, weights=part.weights) - 0.5)
+
+    # Most fits are cleared by a glance at some rows and draws.
+    some = rows.take(slice(None, None, -(-len(rows) // max(5000, 200 * d))))
+    vote = _blocks.vote_share(some.X, theta[:: -(-len(theta) // 200)]) > 0.5
+    rival = _logistic_decisions(some, loss) if isinstance(loss, ZeroOne) else None
+    if rarer(some, vote) < 3 * least:
+        said = _blocks.vote_share(rows.X, theta) > 0.5
+        if rarer(rows, said) < least:
+            logistic_helps = rival is not None and rarer(some, rival) > 2 * least
+            called = float(np.average(said, weights=rows.weights))
+            return _constant_vote(called, positives, logistic_helps)
+    # A rate, prior or penalty of the user's may hold the vote back on purpose.
+    if rival is None or recipe.rate_source != "auto" or recipe.prior or recipe.penalty:
+        return None
+    # The prior's pull shows in how seldom the rarer decision is made, before it shows in the loss.
+    ours, theirs = rarer(some, vote), rarer(some, rival)
+    worse = some.weights @ (loss(vote, some.y) - loss(rival, some.y)) >= 0
+    if not worse or theirs - ours < max(theirs / 3, 0.03):
+        return None
+    return FairbayesWarning(
+        "These rows are too few for the 0-1 loss at its default rate, and the vote leans towards "
+        f"a constant: it makes the rarer decision for {ours:.1%} of them, and a logistic fit for "
+        f"{theirs:.1%}. For better decisions, {_LOGISTIC}; or pass a learning_rate above "
+        f"{recipe.learning_rate:.2g}, which samples more slowly."
+    )
+
+
+def _logistic_decisions(rows: Rows, loss: ZeroOne) -> np.ndarray:
+    from fairbayes._kernels.newton import minimise
+
+    d = rows.X.shape[1]
+    smooth = Logistic(
+        false_positive_cost=loss.false_positive_cost, false_negative_cost=loss.false_negative_cost
+    )
+    return rows.scores(minimise(rows, smooth, 1.0, np.zeros(d), np.eye(d)).theta) > 0
+
+
+def _constant_vote(called: float, positives: float, logistic_helps: bool) -> FairbayesWarning:
+    error, missed = ("negative", positives) if called < 0.5 else ("positive", 1 - positives)
+    remedies = [_LOGISTIC] if logistic_helps else []
+    if missed < 0.45:
+        cost = float(f"{(1 - missed) / missed:.2g}")
+        remedies.append(
+            f"weigh the classes equally with loss=fb.losses.Logistic(false_{error}_cost={cost:g})"
+        )
+    return TrivialClassifierWarning(
+        f"The vote is close to a constant classifier, which meets any parity: it calls "
+        f"{called:.1%} of the training rows positive, and {positives:.1%} are. To tell rows "
+        f"apart, {'; or '.join([*remedies, 'add predictors'])}."
+    )
+
+
+def _warn_of_quantile(recipe: Recipe, rows: Rows, theta: np.ndarray) -> None:
+    from fairbayes._sampling.ties import find_ties
+
+    loss = recipe.loss
+    ties = find_ties(rows, loss) if isinstance(loss, Absolute | Pinball | Huber) else None
+    if ties is None or ties.share < 0.5:
+        return
+    fitted = rows.weights @ loss(rows.scores(theta.mean(axis=0)), rows.y)
+    if fitted > 0.98 * rows.weights @ loss(np.full(len(rows), ties.value), rows.y):
+        warn(
+            f"{recipe.schema.outcome.name!r} is {ties.value:g} in {ties.share:.0%} of the rows, "
+            f"and under {loss!r} the fit is hardly better than predicting {ties.value:g} for all. "
+            'To tell rows apart, predict the mean with loss="squared", or with "poisson" for '
+            "amounts of 0 or more."
+        )

@@ -11,6 +11,7 @@ from fairbayes.errors import FairbayesWarning
 
 # A saved fit knows these, so their options do not go with it.
 KNOWN_TO_A_FIT = ("outcome", "threshold", "sensitive", "positive", "weights", "exposure")
+_NO_KEYWORD = ("command", "file", "fit", "test", "output", "report", "json", "check", "column")
 _BEYOND_KEYWORDS = {
     "of text (first": (
         "To read such text as missing and leave its rows out, pass --na-values TEXT --missing drop."
@@ -23,7 +24,9 @@ _BEYOND_KEYWORDS = {
 
 def with_options(message: str, options: Namespace) -> str:
     """A message of the library, whole, and then what its remedies are called in this command."""
-    flags = {name: f"--{name.replace('_', '-')}" for name in vars(options)}
+    flags = {
+        name: f"--{name.replace('_', '-')}" for name in vars(options) if name not in _NO_KEYWORD
+    }
     if hasattr(options, "seed"):
         flags["random_seed"] = flags.pop("seed")
     named = [

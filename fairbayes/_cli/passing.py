@@ -14,7 +14,7 @@ import pandas as pd
 from fairbayes._cli.tables import Columns, widened
 from fairbayes._tables.cells import parse_numbers
 from fairbayes._tables.read import TableFile
-from fairbayes._tables.read_arrow import LARGEST_EXACT, arrow_frame
+from fairbayes._tables.read_arrow import LARGEST_EXACT
 from fairbayes._tables.read_layout import Grid
 from fairbayes._tables.read_spelling import spelling_key
 from fairbayes._tables.read_workbook import Shown
@@ -36,8 +36,7 @@ def cell_columns(
     ``typed`` says whether they go to a format in which a number differs from its text.
     """
     if not isinstance(file.content, Grid):
-        frame = arrow_frame(file.content)
-        return [(str(name), _arrow_cells(file.content, one)) for name, one in frame.items()]
+        return [(str(name), _arrow_cells(file.content, one)) for name, one in file.stored.items()]
     grid, used = file.content, {spelling_key(name) for name in as_numbers}
     columns: Columns = []
     for position, name in enumerate(grid.names):

@@ -29,7 +29,7 @@ _NEEDS = {".parquet": "pyarrow", ".xlsx": "openpyxl"}
 _FORMULA = re.compile(r"'*\s*[=+\-@]")
 _NUMBER = re.compile(r"\s*[-+]?([0-9]+(\.[0-9]*)?|\.[0-9]+)([eE][-+]?[0-9]+)?\s*")
 # Every separator is quoted, so that whoever reads the file cannot mistake which one it has.
-_NEEDS_QUOTES = re.compile(r'[,;|\t"\r\n]|^ | $')
+_NEEDS_QUOTES = re.compile(r'[,;|\t"\r\n]|^ | $|^$')
 _NOT_XML = re.compile(r"[\0-\x08\x0b-\x1f\ufffe\uffff]|_(?=x[0-9A-Fa-f]{4})")
 _SHEET_ROWS, _SHEET_COLUMNS, _CELL_LENGTH = 1_048_575, 16_384, 32_767
 

@@ -6,6 +6,7 @@ import io
 import os
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -43,13 +44,18 @@ class TableFile:
     def frame(self, text_columns: KnownLabels) -> pd.DataFrame:
         if isinstance(self.content, Grid):
             return typed_table(self.content, text_columns, self.decimal, self.na_values)
-        return without_markers(arrow_frame(self.content), text_columns, self.na_values)
+        return without_markers(self.stored, text_columns, self.na_values)
 
     @property
     def names(self) -> list[str]:
         if isinstance(self.content, Grid):
             return [name for name in self.content.names if name]
-        return [str(name) for name in arrow_frame(self.content.slice(0, 0))]
+        return [str(name) for name in self.stored]
+
+    @cached_property
+    def stored(self) -> pd.DataFrame:
+        """A Parquet file's frame, before any value is marked as missing."""
+        return arrow_frame(self.content)
 
 
 def read_table(

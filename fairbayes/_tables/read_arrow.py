@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from pathlib import Path
 from typing import TYPE_CHECKING, BinaryIO
 
@@ -22,16 +23,36 @@ def read_parquet(source: Path | BinaryIO, name: str) -> pa.Table:
     except ImportError:
         raise DataError(f"Reading {name} needs pyarrow. Run: pip install pyarrow") from None
     try:
-        return parquet.read_table(source)
+        return parquet.read_table(source, partitioning=_partitioning(source))
     except (OSError, ValueError, TypeError, NotImplementedError) as error:
         raise DataError(f"{name} is not readable as Parquet ({error}). Export it again.") from None
+
+
+def _partitioning(source: Path | BinaryIO) -> pa.dataset.PartitioningFactory | str:
+    """How to read the columns that folders' names hold. Left to itself, Arrow makes zip=007 a 7."""
+    import pyarrow as pa
+
+    folders = source.glob("**/*=*/") if isinstance(source, Path) else ()
+    keys = sorted((len(folder.parts), *folder.name.split("=", 1)) for folder in folders)
+    coded = {key for _, key, value in keys if re.fullmatch("-?0[0-9x].*", value)}
+    if not coded:
+        return "hive"
+    from pyarrow.dataset import HivePartitioning
+
+    worded = {key for _, key, value in keys if not re.fullmatch("-?[0-9]{1,9}|__HIVE.*", value)}
+    kinds = {key: pa.string() if key in coded | worded else pa.int32() for _, key, _ in keys}
+    fields = [(key, pa.dictionary(pa.int32(), kind)) for key, kind in kinds.items()]
+    return HivePartitioning.discover(schema=pa.schema(fields))
 
 
 def arrow_frame(table: pa.Table) -> pd.DataFrame:
     """The table as pandas reads it, with long whole numbers exact and a named index a column."""
     import pyarrow as pa
 
-    frame = table.to_pandas()
+    try:
+        frame = table.to_pandas()
+    except (ValueError, TypeError, NotImplementedError) as error:
+        raise DataError(f"pandas cannot hold this table ({error}). Export it again.") from None
     named = [level for level in frame.index.names if level and level not in frame.columns]
     named = [level for level in named if not str(level).startswith("__")]
     frame = frame.reset_index(named) if named else frame

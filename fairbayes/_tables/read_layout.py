@@ -22,6 +22,7 @@ Record = tuple[int, list[Any]]
 MAX_UNPACKED = 2**30
 MAX_COLUMNS = 16_384  # as in a worksheet
 _SAMPLE = 200
+_WIDE = 2000  # With this many columns, three rows show enough and more would take seconds.
 _BLOCK = 500
 _TOTAL = re.compile(r"(grand |sub)?totals?:?|(sum|summe|gesamt|totaal|totale):?", re.IGNORECASE)
 
@@ -106,7 +107,7 @@ def _usual(sets: list[set[int]]) -> set[int]:
 def _find_header(sample: list[Record], source: str, unit: str) -> int:
     """The first record, above the data, that names the most of the columns in use."""
     rows = [cells for _, cells in sample]
-    later = rows[len(rows) // 2 :][-25:]
+    later = rows[len(rows) // 2 :][-25 if len(rows[-1]) < _WIDE else -3 :]
     used = _usual([_filled(cells) for cells in later])
     numeric = _usual([_numeric(cells) for cells in later])
     if not numeric:

@@ -103,6 +103,7 @@ def without_markers(
     """A typed table with ``na_values`` missing, and as numbers where only they made it text."""
     if not na_values:
         return frame
+    frame = frame.copy(deep=False)
     kept_as_text = {spelling_key(name) for name in labels}
     for position, (name, column) in enumerate(frame.items()):
         marked = column.isin(parse_numbers(list(na_values))) | column.isin(list(na_values))
@@ -117,7 +118,7 @@ def without_markers(
 
 def _distinct(cells: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """Each row's index into the distinct cells. An array of pure text would end each at a NUL."""
-    codes, distinct = pd.factorize(np.append(cells.astype(object), None))
+    codes, distinct = pd.factorize(np.append(cells.astype(object), np.array([None])))
     return codes[:-1], distinct
 
 

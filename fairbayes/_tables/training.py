@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -17,6 +18,7 @@ from fairbayes._tables.design import fit_design
 from fairbayes._tables.expressions import columns_in, evaluate
 from fairbayes._tables.factors import Factor
 from fairbayes._tables.formula import (
+    MAX_COEFFICIENTS,
     ParsedFormula,
     check_formula,
     find_column,
@@ -95,6 +97,7 @@ def read_training(
     if weights is not None:
         weights = _named_column(weights, names, "weights") if loose is None else LOOSE_WEIGHTS
     exposure = None if exposure is None else _named_column(exposure, names, "exposure")
+    _refuse_wide_dot(formula, len(names) - len(sensitive))
     parsed = parse_formula(formula, names, [*sensitive, weights, exposure])
     frame = read_table(source, text_columns=_label_columns(parsed, sensitive))
     if not len(frame):
@@ -150,6 +153,17 @@ def read_training(
     if classify:
         _check_classes(schema, training)
     return schema, training
+
+
+def _refuse_wide_dot(formula: str, columns: int) -> None:
+    """Refuse a dot for thousands of columns, which the parser would take minutes to expand."""
+    words = re.findall(r"""`[^`]*`|"[^"]*"|'[^']*'|[\w.]+""", formula)
+    # Each other word, and weights= and exposure=, can take one column out.
+    if "." in words and columns - len(words) - 2 > MAX_COEFFICIENTS:
+        raise DataError(
+            f"The formula's dot stands for about {columns:,} columns; the limit on coefficients "
+            f"is {MAX_COEFFICIENTS:,}. Name the predictors, or pass fewer columns."
+        )
 
 
 def _label_columns(parsed: ParsedFormula, sensitive: tuple[str, ...]) -> dict[str, tuple[()]]:

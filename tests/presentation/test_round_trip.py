@@ -197,6 +197,13 @@ def test_long_group_codes_beside_a_null_stay_apart(run):
     assert groups_in(output) == list(map(str, codes))
 
 
+def test_codes_in_the_names_of_parquet_folders_keep_their_zeros(run):
+    table = pd.DataFrame({"p": [0, 1] * 4, "g": ["007", "7"] * 4, "year": [2020] * 4 + [2021] * 4})
+    table.to_parquet("parts", partition_cols=["g", "year"])
+    output = run("audit parts --prediction p --sensitive g --sensitive year --json")[1]
+    assert groups_in(output) == ["007 & 2020", "007 & 2021", "7 & 2020", "7 & 2021"]
+
+
 def coded(seed, codes):
     rng = np.random.default_rng(seed)
     table = examples.people(seed, 400)[["skill", "hired"]]
@@ -303,6 +310,10 @@ def test_the_remedy_for_text_among_numbers_works(run, suffix, share):
 
 
 def test_a_number_can_mean_missing():
+    table = awkward_table(np.random.default_rng(0))
+    pq.write_table(table, stream := io.BytesIO())
+    marked = open_table(io.BytesIO(stream.getvalue()), na_values=["-999", "Exempt"]).frame({})
+    pd.testing.assert_frame_equal(marked, open_table(table))
     for content in (b"x,g\n-99.0,a\n1.5,b\n", pd.DataFrame({"x": [-99.0, 1.5]}).to_parquet()):
         table = open_table(io.BytesIO(content), na_values=["-99"]).frame({})
         np.testing.assert_array_equal(table["x"], [np.nan, 1.5])
@@ -315,6 +326,14 @@ def test_a_cell_of_200_000_characters(run, saved, filler):
     table.to_csv("t.csv", index=False)
     assert run(f"predict {saved} t.csv -o out.parquet")[0] == 0
     assert pd.read_parquet("out.parquet")["note"].tolist() == [long, "b", "c"]
+
+
+def test_a_dot_for_20_000_columns_is_refused_before_it_is_expanded():
+    table = pd.DataFrame(np.random.default_rng(0).random((6, 20_000))).add_prefix("x")
+    table = table.assign(y=[0, 1] * 3, g=[*"aaabbb"])
+    with pytest.raises(DataError, match=r"dot stands for .* limit on coefficients is 2,000"):
+        fb.Model("y ~ . - x1", table, sensitive="g")
+    fb.Model("y ~ x1 + I(x2 * 0.5)", table, sensitive="g")
 
 
 def test_rows_without_exposure_or_events_are_left_out_and_counted():

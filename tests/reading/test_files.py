@@ -13,7 +13,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from fairbayes._tables.read import read_table
+from fairbayes._tables.read import open_table, read_table
 from fairbayes.errors import DataError, DataWarning, ParameterError
 
 CLEAN = "age,town,pay,hired\n31,Zürich,1200.5,yes\n45,Köln,-80.25,no\n28,Zürich,3.0,no\n"
@@ -157,6 +157,11 @@ def test_what_unpacks_beyond_the_limit_is_refused(monkeypatch):
     monkeypatch.setattr("fairbayes._tables.read_workbook.MAX_UNPACKED", 1000)
     with pytest.raises(DataError, match="unpacks to more than"):
         read(SAME["xlsx"])
+
+
+def test_a_named_range_index_is_a_column():
+    file = open_table(io.BytesIO(EXPECTED.rename_axis("id").to_parquet()))
+    assert file.names == list(file.frame({})) == ["id", *EXPECTED]
 
 
 def test_options_settle_what_the_file_does_not():

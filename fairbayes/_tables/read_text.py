@@ -21,7 +21,7 @@ _SEPARATORS = ("\t", ";", "|", ",")
 _ENCODINGS = ["utf_8", "utf_16", "utf_16_le", "utf_16_be", "utf_32", "cp1252"]
 # An apostrophe before = + - or @ only tells a spreadsheet that the cell is no formula.
 _GUARDED = re.compile(r"''*\s*[=+\-@]")
-_BREAK = re.compile(r"\r\n|\r|\n")
+_ASCII = re.compile("[ -~]{2}")
 _ENCODING_REMEDY = "Save it as UTF-8, or give its encoding (--encoding on the command line)."
 
 
@@ -57,11 +57,11 @@ def _decode(content: bytes, name: str, encoding: str | None) -> str:
 
 def _guess_text(content: bytes, name: str) -> str:
     # The library scores a reading by its likeness to prose, which a table need not have. So none is
-    # ruled out by its score, and one without lines, or in Windows-1252, comes last.
+    # ruled out by its score, and one without plain characters, or in Windows-1252, comes last.
     found = from_bytes(
         content, cp_isolation=_ENCODINGS, threshold=math.inf, preemptive_behaviour=False
     )
-    ranked = sorted(found, key=lambda one: (not _BREAK.search(str(one)), one.encoding == "cp1252"))
+    ranked = sorted(found, key=lambda one: (not _ASCII.search(str(one)), one.encoding == "cp1252"))
     if not ranked:
         raise DataError(f"{name} is not UTF-8, UTF-16 or Windows-1252 text. {_ENCODING_REMEDY}")
     text = str(ranked[0])
@@ -115,5 +115,5 @@ def _records(text: str, separator: str, name: str) -> Iterator[Record]:
 def _swallows_rows(cells: list[str], separator: str) -> bool:
     """Whether two stray quotes joined rows: each line break then hides a row's separators."""
     hidden = max(len(cells) - 1, 2)
-    breaks = ((cell, len(_BREAK.findall(cell))) for cell in cells)
+    breaks = ((cell, len(re.findall(r"\r\n|\r|\n", cell))) for cell in cells)
     return any(count and cell.count(separator) == count * hidden for cell, count in breaks)

@@ -71,6 +71,7 @@ SAME = {
     "gzip": gzip.compress(CLEAN.encode()),
     "bzip2 of level 1": bz2.compress(CLEAN.encode(), 1),
     "bzip2 of level 9": bz2.compress(CLEAN.encode(), 9),
+    "padded with NUL": CLEAN.replace("yes", "yes\0").replace("no", "no\0\0"),
     "xz": lzma.compress(CLEAN.encode()),
     "utf-16, big end first": CLEAN.encode("utf-16-be"),
     "utf-32": CLEAN.encode("utf-32"),

@@ -33,14 +33,14 @@ def _partitioning(source: Path | BinaryIO) -> pa.dataset.PartitioningFactory | s
     import pyarrow as pa
 
     folders = source.glob("**/*=*/") if isinstance(source, Path) else ()
-    keys = sorted((len(folder.parts), *folder.name.split("=", 1)) for folder in folders)
-    coded = {key for _, key, value in keys if re.fullmatch("-?0[0-9x].*", value)}
+    keys = [folder.name.split("=", 1) for folder in sorted(folders)]
+    coded = {key for key, value in keys if re.fullmatch("-?0[0-9x].*", value)}
     if not coded:
         return "hive"
     from pyarrow.dataset import HivePartitioning
 
-    worded = {key for _, key, value in keys if not re.fullmatch("-?[0-9]{1,9}|__HIVE.*", value)}
-    kinds = {key: pa.string() if key in coded | worded else pa.int32() for _, key, _ in keys}
+    worded = {key for key, value in keys if not re.fullmatch("-?[0-9]{1,9}|__HIVE.*", value)}
+    kinds = {key: pa.string() if key in coded | worded else pa.int32() for key, _ in keys}
     fields = [(key, pa.dictionary(pa.int32(), kind)) for key, kind in kinds.items()]
     return HivePartitioning.discover(schema=pa.schema(fields))
 

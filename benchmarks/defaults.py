@@ -134,9 +134,8 @@ def compare(case: Case, loss: losses.Loss) -> tuple[float, float, bool, list[str
     excess = ours - theirs
     good = excess.mean() <= max(slack, 2 * excess.std() / np.sqrt(len(y)))
     said = [str(w.message) for w in caught if issubclass(w.category, fb.errors.FairbayesWarning)]
-    # What is said of a table's columns has nothing to do with the defaults.
-    about_fit = [text for text in said if re.search("apart|0-1 loss|prior will|converge", text)]
-    return ours.mean(), theirs.mean(), good, about_fit
+    # Adult and the bank table have collinear levels, whatever the defaults.
+    return ours.mean(), theirs.mean(), good, [text for text in said if "collinear" not in text]
 
 
 def remedy(warning: str) -> losses.Loss | None:

@@ -11,7 +11,7 @@ from fairbayes._model.state import Recipe
 from fairbayes._rows import Rows
 from fairbayes._tables.cells import warn
 from fairbayes.errors import FairbayesWarning, TrivialClassifierWarning
-from fairbayes.losses import Absolute, Huber, Logistic, Pinball, ZeroOne
+from fairbayes.losses import Absolute, Huber, Logistic, Loss, Pinball, ZeroOne
 
 _LOGISTIC = 'use loss="logistic", which learns from fewer rows'
 
@@ -43,7 +43,7 @@ def _about_vote(recipe: Recipe, rows: Rows, theta: np.ndarray) -> FairbayesWarni
         if rarer(rows, said) < least:
             logistic_helps = rival is not None and rarer(some, rival) > 2 * least
             called = float(np.average(said, weights=rows.weights))
-            return _constant_vote(called, positives, logistic_helps)
+            return _constant_vote(loss, called, positives, logistic_helps)
     # A rate, prior or penalty of the user's may hold the vote back on purpose.
     if rival is None or recipe.rate_source != "auto" or recipe.prior or recipe.penalty:
         return None
@@ -70,10 +70,15 @@ def _logistic_decisions(rows: Rows, loss: ZeroOne) -> np.ndarray:
     return rows.scores(minimise(rows, smooth, 1.0, np.zeros(d), np.eye(d)).theta) > 0
 
 
-def _constant_vote(called: float, positives: float, logistic_helps: bool) -> FairbayesWarning:
+def _constant_vote(
+    loss: Loss, called: float, positives: float, logistic_helps: bool
+) -> FairbayesWarning:
     error, missed = ("negative", positives) if called < 0.5 else ("positive", 1 - positives)
     remedies = [_LOGISTIC] if logistic_helps else []
-    if missed < 0.45:
+    # What it costs to call each label wrongly. The classes weigh the same if the totals agree.
+    labels = np.array([0.0, 1.0])
+    totals = loss(1 - 2 * labels, labels) * [1 - positives, positives]
+    if totals[int(called < 0.5)] < 0.45 * totals.sum():
         cost = float(f"{(1 - missed) / missed:.2g}")
         remedies.append(
             f"weigh the classes equally with loss=fb.losses.Logistic(false_{error}_cost={cost:g})"

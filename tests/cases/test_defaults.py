@@ -203,6 +203,11 @@ def test_a_constant_vote_warns_with_costs_that_work(loss, share):
     assert said[data.y].mean() - said[~data.y].mean() > 0.2
 
 
+def test_a_vote_made_constant_by_its_costs_is_told_the_even_ones():
+    with pytest.warns(TrivialClassifierWarning, match=r"false_positive_cost=1\)"):
+        fit_of(table(above(0.5)), loss=fb.losses.Logistic(false_negative_cost=100))
+
+
 def test_weights_that_are_no_frequencies_warn():
     data = table(above(0.5), 600)
     with pytest.warns(DataWarning, match="600 rows count as one row.*divide them by their mean"):

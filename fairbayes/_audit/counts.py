@@ -67,6 +67,8 @@ class Counts:
         bins of the vote share. ``voters`` is the number of draws that voted.
     labelled : bool
         Whether outcomes are known. If not, every row is counted under the outcome 0.
+    majority : float, optional
+        The weight that the draws' vote calls positive, if the classifiers are the draws.
     """
 
     names: tuple[str, ...]
@@ -75,6 +77,7 @@ class Counts:
     votes: np.ndarray | None = None
     voters: int = 1
     labelled: bool = True
+    majority: float | None = None
     _masses: dict[int, np.ndarray] = field(default_factory=dict, init=False)
 
     @property
@@ -86,16 +89,20 @@ class Counts:
         return self.rows.sum(axis=1)
 
     def __add__(self, other: Counts) -> Counts:
-        rows = self.rows + other.rows
+        total = replace(self, rows=self.rows + other.rows)
+        if self.majority is not None and other.majority is not None:
+            total = replace(total, majority=self.majority + other.majority)
         if self.votes is None or other.votes is None:
-            return replace(self, rows=rows, positive=self.positive + other.positive)
+            return replace(total, positive=self.positive + other.positive)
         votes = self.votes + other.votes
-        return replace(self, rows=rows, positive=_expected(votes, self.voters), votes=votes)
+        return replace(total, positive=_expected(votes, self.voters), votes=votes)
 
     def scaled(self, factor: float) -> Counts:
         """The counts of a table with the same proportions and ``factor`` times the rows."""
         votes = None if self.votes is None else self.votes * factor
-        return replace(self, rows=self.rows * factor, positive=self.positive * factor, votes=votes)
+        majority = None if self.majority is None else self.majority * factor
+        rows, positive = self.rows * factor, self.positive * factor
+        return replace(self, rows=rows, positive=positive, votes=votes, majority=majority)
 
     def table(self) -> pd.DataFrame:
         """Rows by group and outcome."""
@@ -110,13 +117,15 @@ class Counts:
     def near_constant(self) -> list[str]:
         """A sentence if almost every row gets the same decision, and otherwise none."""
         n = self.sizes.sum()
-        positive = float(self.positive.mean(axis=0).sum() / n)
+        whose, positive = "The", float(self.positive.mean(axis=0).sum() / n)
+        if self.majority is not None:
+            whose, positive = "The vote's", float(self.majority / n)
         rare, share = int(positive < 0.5), min(positive, 1 - positive)
         least = _PART_OF_OUTCOME * self.rows.sum(axis=0).min() / n
         if share > (least if self.labelled else _RARE_DECISION):
             return []
         return [
-            f"The decisions are nearly constant: {1 - share:.1%} of the rows are called "
+            f"{whose} decisions are nearly constant: {1 - share:.1%} of the rows are called "
             f"{'negative' if rare else 'positive'}. Treating everyone alike makes gaps small "
             "without making a classifier useful."
         ]
@@ -193,7 +202,9 @@ def count_draws(rows: Rows, groups: Groups, theta: np.ndarray, rule: str) -> Cou
         tally = _blocks.tally(
             rows.X, theta, cells=cells, n_cells=size, weights=rows.weights, offset=rows.offset
         )
-        return Counts(groups.names, totals, tally.counts.reshape(len(theta), -1, 2))
+        majority = float(rows.weights @ (2 * tally.votes > len(theta)))
+        positive = tally.counts.reshape(len(theta), -1, 2)
+        return Counts(groups.names, totals, positive, majority=majority)
     votes, voters = _blocks.tally(rows.X, theta, offset=rows.offset).votes, len(theta)
     if rule == "vote":
         return count_decisions(groups, rows.y, 2 * votes > voters, rows.weights)
@@ -204,7 +215,10 @@ def count_draws(rows: Rows, groups: Groups, theta: np.ndarray, rule: str) -> Cou
         for power in range(3)
     ]
     binned = np.reshape(powers, (3, _SHARE_BINS, -1, 2))
-    return Counts(groups.names, totals, _expected(binned, voters), binned, voters)
+    majority = float(rows.weights @ (2 * votes > voters))
+    return Counts(
+        groups.names, totals, _expected(binned, voters), binned, voters, majority=majority
+    )
 
 
 def _expected(votes: np.ndarray, voters: int) -> np.ndarray:

@@ -39,12 +39,14 @@ def check_scores(derived: Derived, notions: list[BoundNotion], theta: np.ndarray
     ends = [score for _, _, score in terms] + model.observed_RVs
     ends = ends or [*model.potentials, *model.deterministics]
     checked = derived.checked_draws
-    # The second evaluation pairs each theta with another draw of everything else.
-    scores = [
-        (derived.at(score, checked, checked), derived.at(score, checked, checked[::-1]), mirrored)
-        for score, mirrored in _scores(derived, ends).items()
-    ]
-    if not scores or any(values is None for values, _, _ in scores):
+    scores = []
+    for score, mirrored in _scores(derived, ends).items():
+        # The second evaluation pairs each theta with another draw of everything else.
+        own, mixed = (derived.at(score, checked, others) for others in (checked, checked[::-1]))
+        if own is None or mixed is None:
+            return
+        scores.append((own, mixed, mirrored))
+    if not scores:
         return
     for bound in notions:
         rows = bound.rows
@@ -86,7 +88,8 @@ def _scores(derived: Derived, ends: list[Variable]) -> dict[Variable, bool]:
     """What may be the score beneath ``ends``, and whether its link may have negated it."""
     from pytensor.graph.traversal import applys_between
 
-    built, found = set(derived.projected), {}
+    built = set(derived.projected)
+    found: dict[Variable, bool] = {}
     others = [rv for rv in derived.model.free_RVs if rv not in built]
     nodes = list(applys_between([*built, *others], ends))
     building = [node for node in nodes if _operation(node) in _BUILDS_A_SCORE]

@@ -8,6 +8,8 @@ import pandas as pd
 import pytest
 
 import fairbayes as fb
+from fairbayes._audit import audit_draws
+from fairbayes._rows import Groups, Rows
 from fairbayes.errors import DataError, DataWarning, ParameterError
 from tests.model.tables import fit_of, people
 
@@ -92,6 +94,15 @@ def test_the_verdict_on_nearly_constant_decisions_says_so(outcomes, usual):
     said = f"nearly constant: 99.8% of the rows are called {'positive' if usual else 'negative'}"
     assert audit.verdict(PARITY) == "met" and said in audit.verdict(PARITY).reason
     assert any(said in note for note in audit.notes)
+
+
+@pytest.mark.parametrize("rule", ["posterior", "vote", "randomized"])
+def test_a_constant_vote_is_named_under_every_rule(rule):
+    theta = np.where(np.arange(100) < 30, 1.0, -1.0).reshape(2, 50, 1)
+    groups = Groups((SEX == "m").astype(int), ("f", "m"))
+    rows = Rows(np.ones((2000, 1)), Y.astype(float), np.ones(2000), groups)
+    audit = audit_draws(theta, rows, loss=fb.losses.ZeroOne(), rule=rule)
+    assert "100.0% of the rows are called negative" in audit.verdict(PARITY).reason
 
 
 def test_rare_decisions_for_a_rare_outcome_are_not_called_constant():

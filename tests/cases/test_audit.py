@@ -7,7 +7,7 @@ import pytest
 import fairbayes as fb
 from fairbayes._audit import audit_draws
 from fairbayes._rows import Groups, Rows
-from fairbayes.errors import DataError
+from fairbayes.errors import DataError, FairbayesWarning, TrivialClassifierWarning
 from tests.audit.tables import FPR, from_false_positives, random_table
 
 QUICK = {"chains": 2, "cores": 1, "random_seed": 0, "progressbar": False}
@@ -25,7 +25,9 @@ def test_a_gap_closed_on_noise_is_labelled_and_not_established():
     table = pd.DataFrame(rng.normal(size=(400, 50))).add_prefix("x")
     table = table.assign(y=rng.integers(0, 2, 400), group=rng.integers(0, 2, 400))
     tight = fb.FalsePositiveRateParity(max_gap=0.03)
-    fair = fb.Model("y ~ .", table[:200], sensitive="group").sample(100, **QUICK).project(tight)
+    fit = fb.Model("y ~ .", table[:200], sensitive="group").sample(100, **QUICK)
+    with pytest.warns(FairbayesWarning, match="of their spread"):
+        fair = fit.project(tight)
 
     seen, new = fair.audit(), fair.audit(table[200:])
 
@@ -95,7 +97,8 @@ def test_bounds_rescale_a_loss_with_unequal_costs():
     model = fb.Model(
         "y ~ x", train, sensitive="sex", loss=loss, learning_rate=0.02, standardize=False
     )
-    fit = model.sample(200, **QUICK)
+    with pytest.warns(TrivialClassifierWarning):
+        fit = model.sample(200, **QUICK)
     found = fit.certify()
     assert found.gamma == pytest.approx(0.02 * 2000 * 5)
     unit = fb.bounds.kl_interval(found.risk.estimate / 5, found.kl, 2000, 0.05 / 3)

@@ -117,7 +117,7 @@ def test_a_scale_free_fit_has_directions():
     theta = draws_of(fit)
     lengths = np.linalg.norm(theta, axis=1, keepdims=True)
     np.testing.assert_allclose(draws_of(fit, "direction"), theta / lengths)
-    assert fit.learning_rate == pytest.approx(200 ** (-1 / 3)) and "uncalibrated" in repr(fit)
+    assert fit.learning_rate == pytest.approx(16 * 3 / 200) and "uncalibrated" in repr(fit)
 
 
 @pytest.mark.parametrize("value", [None, 0.0, 0.3])

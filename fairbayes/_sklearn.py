@@ -149,7 +149,7 @@ class FairGibbsClassifier(ClassifierMixin, BaseEstimator):
         _, first, copy_of = np.unique(hashes, return_index=True, return_inverse=True)
         weights = np.bincount(copy_of, as_weights(sample_weight, len(y), "sample_weight"))
         if sensitive_features is not None:
-            table[group] = pd.Categorical.from_codes(groups.codes, list(groups.names))
+            table[group] = pd.Categorical.from_codes(groups.codes, list(groups.names), ordered=True)
         standardize = self.standardize
         if isinstance(standardize, Mapping):
             standardize = {self._column(name): pair for name, pair in standardize.items()}

@@ -11,7 +11,7 @@ import fairbayes as fb
 
 ROOT = Path(fb.__file__).parent
 LAYERS = [
-    "errors _version _checks _rows _compat _display _tables datasets",
+    "errors _atomic _version _checks _rows _compat _display _tables datasets",
     "losses bounds _notions _binding _blocks _kernels",
     "_constraints _projection _sampling _pymc _executors",
     "_audit _certify _rates _frontier",

@@ -11,7 +11,7 @@ from fairbayes._audit.counts import Counts, builtin_name
 from fairbayes._audit.intervals import Interval, Metric, combine
 from fairbayes._audit.moments import Moments
 from fairbayes._notions import Rate
-from fairbayes._tables.columns import listed, text_of
+from fairbayes._tables.cells import listed, text_of
 from fairbayes.errors import ParameterError
 
 EQUALIZED_ODDS = ("false_positive_rate", "true_positive_rate")

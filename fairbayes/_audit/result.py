@@ -20,7 +20,7 @@ from fairbayes._audit.moments import Moments
 from fairbayes._audit.verdict import Verdict, judge
 from fairbayes._display import Description, Displayed
 from fairbayes._notions import Rate, refuse_ratios
-from fairbayes._tables.columns import counted, listed
+from fairbayes._tables.cells import counted, listed
 
 _CLASSIFIERS = {
     "given": "the predictions that were passed",
@@ -72,7 +72,7 @@ class Audit(Displayed):
     constraints : tuple
         The notions that the fit was projected onto.
     dropped : int
-        Rows left out for missing values.
+        Rows left out for missing values, or for having no exposure.
     positive : optional
         The label that counts as positive.
     """
@@ -206,7 +206,7 @@ class Audit(Displayed):
                 "these intervals allow: audit held-out rows."
             )
         if self.dropped:
-            notes.append(f"Left out for missing values: {counted(self.dropped, 'row')}.")
+            notes.append(f"Left out as incomplete: {counted(self.dropped, 'row')}.")
         if self._weighted:
             notes.append(
                 "Weights count as repeated rows. The intervals do not hold for survey or "

@@ -84,7 +84,9 @@ def _of_column(options: Namespace, notions: list[Any]) -> _report.Content:
     result = audit(
         outcomes,
         decisions,
-        sensitive_features=pd.Categorical.from_codes(groups.codes, pd.Index(groups.names)),
+        sensitive_features=pd.Categorical.from_codes(
+            groups.codes, pd.Index(groups.names), ordered=True
+        ),
         weights=weights,
         prob=options.prob,
         random_seed=options.seed,

@@ -12,7 +12,7 @@ from fairbayes._notions import (
     Parity,
     RateParity,
 )
-from fairbayes._tables.columns import listed
+from fairbayes._tables.cells import listed
 from fairbayes.errors import ConstraintError
 
 SMALL_CELL = 30

@@ -26,7 +26,7 @@ def _rows(recipe: Recipe) -> str:
     if recipe.split:
         parts.append(f"{recipe.n_aside:,.10g} set aside for features and sets")
     if recipe.dropped:
-        parts.append(f"{recipe.dropped:,} more dropped for missing values")
+        parts.append(f"{recipe.dropped:,} more dropped as incomplete")
     return "; ".join(parts)
 
 

@@ -29,7 +29,7 @@ class Recipe:
     n, n_aside : float
         The sums of the weights in the loss, and in the part that ``split`` set aside.
     n_rows, dropped : int
-        The table's rows that were used, and those left out for missing values.
+        The table's rows that were used, and those left out as incomplete.
     data_hash, checksum
         Of the used rows: in their order, and regardless of it.
     """

@@ -9,7 +9,7 @@ import numpy as np
 from fairbayes._binding import BoundNotion
 from fairbayes._notions import RateParity
 from fairbayes._projection.derived import Derived
-from fairbayes._tables.columns import listed
+from fairbayes._tables.cells import listed
 from fairbayes.errors import ParameterError
 
 if TYPE_CHECKING:

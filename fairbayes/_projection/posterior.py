@@ -17,7 +17,7 @@ from fairbayes._projection.derived import Derived, refresh
 from fairbayes._projection.draws import project_draws
 from fairbayes._projection.model_score import check_scores
 from fairbayes._projection.norms import resolve_norm
-from fairbayes._tables.columns import listed
+from fairbayes._tables.cells import listed
 from fairbayes.errors import DataError, ParameterError, StaleVariableWarning
 
 if TYPE_CHECKING:

@@ -17,7 +17,7 @@ from fairbayes._notions import Penalty
 from fairbayes._pymc.expressions import energy_expression
 from fairbayes._pymc.structure import Layout, Term, is_fast, is_fixed, read_affine
 from fairbayes._rows import Rows
-from fairbayes._sampling.auto_rate import auto_rate
+from fairbayes._sampling.auto_rate import auto_rate, scale_free_rate
 from fairbayes._sampling.energy import RowEnergy
 from fairbayes._tables import columns
 from fairbayes.errors import DataError, ParameterError
@@ -174,9 +174,10 @@ def check_score(model: Any, score: Any, n: int) -> None:
 
 
 def _auto(model: Any, score: Any, rows: Rows, loss: losses.Loss) -> float:
+    layout = Layout(model, model.initial_point(0))
     if loss.scale_free:
-        return auto_rate(rows, loss)
-    affine = read_affine(model, score, Layout(model, model.initial_point(0)))
+        return scale_free_rate(rows.n, layout.size)
+    affine = read_affine(model, score, layout)
     if affine is None:
         raise ParameterError(
             'learning_rate="auto" needs a score that is affine in the model\'s variables. Pass a '

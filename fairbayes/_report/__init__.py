@@ -6,8 +6,8 @@ import json
 from pathlib import Path
 from typing import Any
 
+from fairbayes._atomic import check_destination, write_whole
 from fairbayes._report.content import Content, audit_content
-from fairbayes._report.files import check_destination, write_whole
 from fairbayes._report.fitted import fit_content
 
 __all__ = [

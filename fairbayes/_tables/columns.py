@@ -131,7 +131,7 @@ def as_numbers(values: Any, name: str) -> np.ndarray:
             raise DataError(
                 f"{name} must hold numbers, but has {counted(int(text.sum()), 'cell')} of text "
                 f"(first {distinct[codes[np.argmax(text)]]!r}, in {first_row(series, text)}). "
-                "Correct them, or leave them empty to mark them as missing."
+                "Correct them, remove those rows, or empty them and pass missing='drop'."
             )
     if not np.isfinite(numbers).all():
         refuse_missing(series, np.isnan(numbers), name)

@@ -200,7 +200,7 @@ def _kind_of(series: pd.Series, name: str) -> str:
         cause = (
             f"holds numbers, and {counted(int(stray[codes].sum()), 'cell')} of text (first "
             f"{distinct[codes[np.argmax(stray[codes])]]!r}, in {first_row(series, stray[codes])}). "
-            "Correct them, or leave them empty to mark them as missing"
+            "Correct them, remove those rows, or empty them and pass missing='drop'"
         )
     else:
         cause = f"holds numbers as text ({listed(distinct, 3)}). For numbers, write I(`{name}` * 1)"

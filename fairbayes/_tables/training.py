@@ -13,7 +13,7 @@ from fairbayes import _checks
 from fairbayes._rows import Rows
 from fairbayes._tables import fingerprints
 from fairbayes._tables.cells import as_series, is_missing, listed, warn
-from fairbayes._tables.columns import check_aligned, find_labels
+from fairbayes._tables.columns import check_aligned, find_labels, warn_of_measurements
 from fairbayes._tables.design import fit_design
 from fairbayes._tables.expressions import columns_in, evaluate
 from fairbayes._tables.factors import Factor
@@ -42,7 +42,6 @@ from fairbayes.errors import DataError, ParameterError
 
 # A cell of a table of counts recurs, with the same count, in at most about this share of tables.
 _RECURRING_COUNT = 0.35
-_MOST_CODES = 20
 
 
 @dataclass(frozen=True, eq=False)
@@ -134,12 +133,7 @@ def read_training(
             "to compare. Pass rows of two or more groups."
         )
     for name in sensitive:
-        if table[name].dtype.kind in "iuf" and table[name].nunique() > _MOST_CODES:
-            warn(
-                f"Column {name!r} makes a group of each of its {table[name].nunique():,} numbers. "
-                "If it is a measurement, cut it into bands with pd.cut; if these are codes, give "
-                'it .astype("category").'
-            )
+        warn_of_measurements(table[name], f"Column {name!r}")
     part, part_counts = selection, counts
     if split is not None:
         apart = fingerprints.split_weights(counts, split)

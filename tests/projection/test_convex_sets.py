@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from scipy.optimize import isotonic_regression, nnls
+from scipy.optimize import isotonic_regression, lsq_linear
 
 import fairbayes as fb
 from fairbayes._projection import conic, polyhedral, set_from_arrays, set_to_arrays
@@ -118,7 +118,10 @@ def test_polyhedra_by_optimality_conditions(seed, size, faces, norm, degenerate)
     assert (found @ A.T <= b + 1e-8).all()
     for before, after in zip(theta, found, strict=True):
         pull, touched = M @ (before - after), A @ after >= b - 1e-7
-        residual = nnls(A[touched].T, pull)[1] if touched.any() else np.linalg.norm(pull)
+        rest = pull
+        if touched.any():
+            rest = lsq_linear(A[touched].T, pull, (0, np.inf), method="bvls", tol=1e-14).fun
+        residual = np.linalg.norm(rest)
         assert residual <= 1e-6 * (1 + np.linalg.norm(pull))
     old, new = (np.einsum("ij,jk,ik->i", d, M, d) for d in np.diff([theta, found], axis=1))
     assert (new <= old + 1e-9).all()

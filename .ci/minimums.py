@@ -1,0 +1,11 @@
+"""Print pip constraints that hold each declared dependency at its least allowed version."""
+
+import re
+import tomllib
+from pathlib import Path
+
+project = tomllib.loads(Path("pyproject.toml").read_text(encoding="utf-8"))["project"]
+extras = project["optional-dependencies"]
+for line in [*project["dependencies"], *extras["files"], *extras["sklearn"], *extras["dask"]]:
+    name, least = re.sub(r"\[.*\]", "", line).split(">=")
+    print(f"{name}=={least}")

@@ -8,9 +8,11 @@ from typing import Any, ClassVar
 import numpy as np
 import pandas as pd
 
-from fairbayes import losses
-from fairbayes._blocks import score_blocks
-from fairbayes._model import Model
+from fairbayes._fairness.linear import LinearScores
+from fairbayes._fairness.tolerances import as_list
+from fairbayes._losses.traits import Traits, resolve_loss
+from fairbayes._model.fit import state_of
+from fairbayes._model.model import Model, check_notions_early, recipe_of
 from fairbayes._tables.columns import as_groups, as_weights, check_aligned
 from fairbayes._tables.fingerprints import hash_rows
 from fairbayes.errors import DataError, ParameterError
@@ -116,7 +118,7 @@ class FairGibbsClassifier(ClassifierMixin, BaseEstimator):
             Each row's group, or several columns for their intersections. A constraint or a penalty
             requires it.
         """
-        loss = losses._resolve(self.loss)
+        loss = resolve_loss(self.loss)
         if loss.task != "classification":
             raise ParameterError(f'{loss!r} is a regression loss. Pass "logistic" or "zero_one".')
         is_fair = self.constraint is not None or self.penalty is not None
@@ -134,7 +136,7 @@ class FairGibbsClassifier(ClassifierMixin, BaseEstimator):
         if type_of_target(y, input_name="y") != "binary":
             raise DataError("Only binary classification is supported. Recode y to two classes.")
         self.classes_, codes = np.unique(y, return_inverse=True)
-        self._positive = self._positive_index(is_fair or _has_unequal_costs(loss))
+        self._positive = self._positive_index(is_fair or len(set(Traits(loss).costs)) > 1)
 
         table = self._table(X)
         outcome, group = _unused("y", table), _unused("group", table)
@@ -165,12 +167,13 @@ class FairGibbsClassifier(ClassifierMixin, BaseEstimator):
             standardize=standardize,
         )
         if self.constraint is not None:
-            several = isinstance(self.constraint, list | tuple)
-            model._check_notions(list(self.constraint) if several else [self.constraint])
+            check_notions_early(model, as_list(self.constraint))
         options: dict[str, Any] = {"chains": self.chains, "cores": self.cores, "progressbar": False}
         fit = model.sample(self.draws, random_seed=self.random_state, **options)
         self.fit_ = fit if self.constraint is None else fit.project(self.constraint, norm=self.norm)
-        means = model._recipe.schema.design.transform() @ self.fit_._theta.mean(axis=(0, 1))
+        means = recipe_of(model).schema.design.transform() @ state_of(self.fit_).theta.mean(
+            axis=(0, 1)
+        )
         means = means if self._positive else -means
         self.intercept_, self.coef_ = means[:1], means[None, 1:]
         return self
@@ -191,12 +194,12 @@ class FairGibbsClassifier(ClassifierMixin, BaseEstimator):
         check_is_fitted(self, "fit_")
         X = validate_data(self, X, reset=False, accept_sparse="csr", dtype=np.float64)
         design = self.fit_.design(self._table(X)).to_numpy()
-        theta = self.fit_._theta.reshape(-1, design.shape[1])
+        theta = state_of(self.fit_).theta.reshape(-1, design.shape[1])
         if self.fit_.loss.scale_free:
             theta = theta / np.linalg.norm(theta, axis=1, keepdims=True)
         middle = (len(theta) - 1) // 2
         size = np.empty(len(design))
-        for rows, scores in score_blocks(design, theta):
+        for rows, scores in LinearScores(design, theta).blocks():
             size[rows] = np.abs(np.partition(scores.T, middle, axis=1)[:, middle])
         # The sign comes from the count itself, so that rounding cannot part it from predict.
         second = (self.fit_.vote_share(self._table(X)) > 0.5) == bool(self._positive)
@@ -232,10 +235,6 @@ class FairGibbsClassifier(ClassifierMixin, BaseEstimator):
     def _table(self, X: Any) -> pd.DataFrame:
         names = [self._column(name) for name in self._features()]
         return pd.DataFrame(X.toarray() if hasattr(X, "toarray") else X, columns=names, copy=False)
-
-
-def _has_unequal_costs(loss: losses.Loss) -> bool:
-    return getattr(loss, "false_positive_cost", 1) != getattr(loss, "false_negative_cost", 1)
 
 
 def _unused(name: str, taken: Container[str]) -> str:

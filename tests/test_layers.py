@@ -1,8 +1,9 @@
-"""A module imports only from its own layer and those beneath it."""
+"""A package imports only from the lines below its own, and keeps its private names to itself."""
 
 import ast
 import subprocess
 import sys
+from graphlib import CycleError, TopologicalSorter
 from pathlib import Path
 
 import pytest
@@ -10,47 +11,122 @@ import pytest
 import fairbayes as fb
 
 ROOT = Path(fb.__file__).parent
-LAYERS = [
-    "errors _atomic _version _checks _rows _compat _display _tables datasets",
-    "losses bounds _notions _binding _blocks _kernels",
-    "_constraints _projection _sampling _pymc _executors",
-    "_audit _certify _rates _frontier",
+LINES = [
+    "__main__",
+    "_cli _sklearn",
+    "__init__ losses bounds datasets",
+    "_plots",
     "_model",
-    "_plots _report _cli _sklearn __main__ __init__",
+    "_pymc",
+    "_learning_rate _projection",
+    "_sampling _certify _convex",
+    "_kernels _audit",
+    "_design _fairness",
+    "_tables _report _losses _bounds",
+    "_base",
+    "errors _version",
 ]
-LEVEL = {name: level for level, names in enumerate(LAYERS) for name in names.split()}
-SAMPLING, PROJECTION = {"_sampling", "_pymc"}, {"_constraints", "_projection"}
+DEPTH = {name: depth for depth, names in enumerate(LINES) for name in names.split()}
+SOURCE = {
+    ".".join(path.relative_to(ROOT).with_suffix("").parts): path.read_text(encoding="utf-8")
+    for path in ROOT.rglob("*.py")
+}
 
 
-def imports(path):
-    """Each part of fairbayes that a file imports, and whether it does so at the top."""
-    tree = ast.parse(path.read_text())
-    for node in ast.walk(tree):
-        names = []
-        if isinstance(node, ast.Import):
-            names = [alias.name for alias in node.names]
-        elif isinstance(node, ast.ImportFrom):
-            assert node.level == 0
-            names = [f"{node.module}.{alias.name}" for alias in node.names]
-        for name in names:
-            if name.startswith("fairbayes."):
-                yield name.split(".")[1], node in tree.body
+def package(module):
+    return module.split(".")[0]
 
 
-def test_layers():
-    edges = {
-        (path.relative_to(ROOT).parts[0].removesuffix(".py"), other, at_top)
-        for path in ROOT.rglob("*.py")
-        for other, at_top in imports(path)
+def imports(source):
+    """Each file with a file that it imports, anywhere in it, and the name that it takes."""
+    for module, text in source.items():
+        for node in ast.walk(ast.parse(text)):
+            if not isinstance(node, ast.Import | ast.ImportFrom):
+                continue
+            assert not getattr(node, "level", 0)
+            start = node.module.split(".") if isinstance(node, ast.ImportFrom) else []
+            for alias in node.names:
+                top, *steps = [*start, *alias.name.split(".")]
+                if top == "fairbayes":
+                    files = [steps, [*steps, "__init__"], steps[:-1], [*steps[:-1], "__init__"]]
+                    other = next(name for name in map(".".join, files) if name in source)
+                    yield module, other, "" if other in map(".".join, files[:2]) else alias.name
+
+
+def upward(source):
+    return {
+        (a, b)
+        for a, b, _ in imports(source)
+        if package(a) != package(b) and DEPTH[package(b)] <= DEPTH[package(a)]
     }
-    assert len(edges) > 50
-    # Fit.report and Audit.report hand over to the report when they are called.
-    upward = {
-        (a, b) for a, b, at_top in edges if LEVEL[b] > LEVEL[a] and (at_top or b != "_report")
+
+
+def loop(source):
+    graph = TopologicalSorter()
+    for a, b, _ in imports(source):
+        graph.add(a, b)
+    try:
+        graph.prepare()
+    except CycleError as error:
+        return error.args[1]
+    return []
+
+
+def is_private(name):
+    return name.startswith("_") and not name.startswith("__")
+
+
+def borrowed(source):
+    """The private names that a file uses, and that only other packages define."""
+    owners, used = {}, []
+    for module, text in source.items():
+        for node in ast.walk(ast.parse(text)):
+            name = getattr(node, "attr", getattr(node, "id", getattr(node, "name", None)))
+            is_definition = isinstance(node, ast.FunctionDef | ast.ClassDef)
+            if is_definition or isinstance(getattr(node, "ctx", None), ast.Store):
+                owners.setdefault(name, set()).add(package(module))
+            elif isinstance(node, ast.Attribute):
+                used.append((module, name))
+            elif isinstance(node, ast.Call) and getattr(node.func, "id", "").endswith("attr"):
+                used += [(module, a.value) for a in node.args[1:2] if isinstance(a, ast.Constant)]
+    found = {
+        (module, name)
+        for module, name in used
+        if is_private(name) and package(module) not in owners.get(name, {package(module)})
     }
-    assert not upward
-    crossing = {(a, b) for a, b, _ in edges if {a, b} & SAMPLING and {a, b} & PROJECTION}
-    assert not crossing
+    return found | {
+        (a, name) for a, b, name in imports(source) if is_private(name) and package(a) != package(b)
+    }
+
+
+@pytest.mark.parametrize("faults", [upward, loop, borrowed])
+def test_the_source_has_none(faults):
+    assert not faults(SOURCE)
+
+
+@pytest.mark.parametrize(
+    ("faults", "module", "code"),
+    [
+        (upward, "_base.rows", "def f():\n    from fairbayes._model.fit import Fit"),
+        (upward, "_kernels.gap", "import fairbayes._audit.given"),
+        (loop, "_model.state", "def f():\n    from fairbayes._model import fit"),
+        (borrowed, "_cli.fit", "fit._state"),
+        (borrowed, "_cli.fit", "getattr(loss, '_cost')"),
+        (borrowed, "_cli.fit", "from fairbayes._model.model import _check_options"),
+    ],
+)
+def test_a_fault_is_seen(faults, module, code):
+    assert faults({**SOURCE, module: f"{SOURCE[module]}\n{code}"})
+
+
+def test_the_folders_mirror_the_packages_and_use_no_benchmark():
+    tests = Path(__file__).parent
+    folders = {path.parent.relative_to(tests).parts[:1] for path in tests.rglob("test_*.py")}
+    assert {name for (name,) in folders - {()}} <= {name.lstrip("_") for name in DEPTH}
+    for path in tests.rglob("*.py"):
+        for node in ast.walk(ast.parse(path.read_text(encoding="utf-8"))):
+            if isinstance(node, ast.Import | ast.ImportFrom):
+                assert "benchmarks" not in ast.unparse(node), path
 
 
 def test_the_import_loads_no_library():
@@ -62,5 +138,5 @@ def test_the_import_loads_no_library():
 
 def test_every_public_name_resolves():
     assert all(getattr(fb, name) is not None for name in fb.__all__)
-    with pytest.raises(AttributeError, match="no attribute 'Modle'"):
+    with pytest.raises(AttributeError, match="Modle"):
         _ = fb.Modle

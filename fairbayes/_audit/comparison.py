@@ -2,41 +2,28 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
-from fairbayes._audit.counts import Counts, builtin_name
-from fairbayes._audit.intervals import Interval, Metric, combine
 from fairbayes._audit.moments import Moments
-from fairbayes._notions import Rate
-from fairbayes._tables.cells import listed, text_of
+from fairbayes._base.messages import listed
+from fairbayes._fairness.counts import Counts
+from fairbayes._fairness.intervals import Interval, Metric, combine
+from fairbayes._fairness.notions import Rate, group_name
+from fairbayes._fairness.rates import builtin_name
 from fairbayes.errors import ParameterError
 
 EQUALIZED_ODDS = ("false_positive_rate", "true_positive_rate")
 
 
-def position(group: Any, names: Sequence[str]) -> int:
+def position(group: object, names: Sequence[str]) -> int:
     """Where a group is in ``names``. A tuple names an intersection."""
-    name = " & ".join(map(text_of, group)) if isinstance(group, tuple) else text_of(group)
+    name = group_name(group)
     if name not in names:
         raise ParameterError(f"There is no group {name!r}. Pass one of {listed(names, 12)}.")
     return names.index(name)
-
-
-def included(names: Sequence[str], exclude: Any) -> np.ndarray:
-    """The positions of the groups that ``exclude`` leaves in; there must be two."""
-    if isinstance(exclude, str) or not isinstance(exclude, Iterable):
-        exclude = [] if exclude is None else [exclude]
-    left_out = [position(group, names) for group in exclude]
-    kept = np.setdiff1d(np.arange(len(names)), left_out)
-    if len(kept) < 2:
-        raise ParameterError(
-            f"A gap needs two groups, but exclude leaves {len(kept)} of {listed(names)}. "
-            "Exclude fewer."
-        )
-    return kept
 
 
 class Comparison:

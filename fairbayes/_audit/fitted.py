@@ -7,17 +7,19 @@ from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
-import numpy as np
 import pandas as pd
 
-from fairbayes import _checks
-from fairbayes._audit.counts import count_draws
 from fairbayes._audit.moments import sum_draws
-from fairbayes._audit.partitions import Partitions, reduce_partitions
-from fairbayes._audit.result import Audit, as_seed
-from fairbayes._rows import Rows
+from fairbayes._audit.result import Audit
+from fairbayes._base import checks
+from fairbayes._base.rows import Rows
+from fairbayes._base.seeds import Seed, as_seed
+from fairbayes._fairness.counts import count_draws
+from fairbayes._fairness.scores import ScoreSource
+from fairbayes._losses.base import Loss
+from fairbayes._tables.columns import warn_of_light_weights
+from fairbayes._tables.partitions import Partitions, reduce_partitions
 from fairbayes.errors import DataError
-from fairbayes.losses import Loss
 
 RULES = ("posterior", "vote", "randomized")
 
@@ -32,23 +34,23 @@ class _Part:
 
 
 def audit_draws(
-    theta: np.ndarray,
+    source: ScoreSource,
     rows: Rows | Partitions,
     *,
     loss: Loss,
     rule: str = "posterior",
     prob: float = 0.95,
-    random_seed: Any = 0,
+    random_seed: Seed = 0,
     training: bool = False,
     constraints: Sequence[Any] = (),
     dropped: int = 0,
     positive: Any = None,
     no_ratio: str | None = None,
 ) -> Audit:
-    """Audit the predictor that ``rule`` makes of ``theta``, of shape (chain, draw, d)."""
-    _checks.choice("rule", rule, RULES)
-    prob, seed = _checks.fraction("prob", prob), as_seed(random_seed)
-    summarise = partial(_summarise, theta.reshape(-1, theta.shape[-1]), loss, rule)
+    """Audit the predictor that ``rule`` makes of the draws."""
+    checks.choice("rule", rule, RULES)
+    prob, seed = checks.fraction("prob", prob), as_seed(random_seed)
+    summarise = partial(_summarise, source, loss, rule)
     if isinstance(rows, Partitions):
         each = partial(_summarise_frame, summarise, rows.to_rows)
         part = reduce_partitions([rows.frame], each, _merge)
@@ -56,6 +58,8 @@ def audit_draws(
         part = summarise(rows)
     if not part.totals.sizes.any():
         raise DataError("There are no rows to audit. Pass some, with weights above 0.")
+    if part.weighted and not training:
+        warn_of_light_weights(part.totals.sizes.sum(), "The weights")
     return Audit(
         part.totals,
         rule,
@@ -65,20 +69,20 @@ def audit_draws(
         constraints=tuple(constraints),
         dropped=dropped + part.dropped,
         positive=positive,
-        _shape=(theta.shape[0], theta.shape[1]) if rule == "posterior" else None,
+        _shape=source.shape if rule == "posterior" else None,
         _weighted=part.weighted,
         _no_ratio=no_ratio,
     )
 
 
-def _summarise(theta: np.ndarray, loss: Loss, rule: str, rows: Rows, dropped: int = 0) -> _Part:
+def _summarise(source: ScoreSource, loss: Loss, rule: str, rows: Rows, dropped: int = 0) -> _Part:
     if rows.groups is None or len(rows.groups.names) < 2:
         raise DataError("An audit compares groups. Pass a sensitive column with two or more.")
     totals: Any
     if loss.task == "classification":
-        totals = count_draws(rows, rows.groups, theta, rule)
+        totals = count_draws(rows, rows.groups, source.of_rows(rows), rule)
     else:
-        totals = sum_draws(rows, rows.groups, theta, loss, rule)
+        totals = sum_draws(rows, rows.groups, source.of_rows(rows), loss, rule)
     return _Part(totals, bool((rows.weights != 1).any()), dropped)
 
 

@@ -9,11 +9,14 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from fairbayes import _checks
-from fairbayes._audit.counts import count_decisions
-from fairbayes._audit.partitions import is_dask, reduce_partitions
-from fairbayes._audit.result import Audit, as_seed
-from fairbayes._tables import cells, columns
+from fairbayes._audit.result import Audit
+from fairbayes._base import checks
+from fairbayes._base.messages import listed
+from fairbayes._base.seeds import Seed, as_seed
+from fairbayes._fairness.counts import count_decisions
+from fairbayes._tables import columns
+from fairbayes._tables.partitions import is_dask, reduce_partitions
+from fairbayes._tables.values import as_series, distinct_values, factorize, refuse_missing
 from fairbayes.errors import DataError
 
 
@@ -25,7 +28,7 @@ def audit(
     positive: Any = None,
     weights: Any = None,
     prob: float = 0.95,
-    random_seed: Any = 0,
+    random_seed: Seed = 0,
 ) -> Audit:
     """Compare any classifier's decisions between groups, with intervals.
 
@@ -66,7 +69,7 @@ def audit(
     >>> [round(value, 1) for value in result.gap("false_positive_rate")]
     [0.3, 0.2, 0.4]
     """
-    prob, seed = _checks.fraction("prob", prob), as_seed(random_seed)
+    prob, seed = checks.fraction("prob", prob), as_seed(random_seed)
     if y_pred is None or sensitive_features is None:
         absent = "y_pred" if y_pred is None else "sensitive_features"
         raise DataError(f"{absent} is None. Pass one value for each row.")
@@ -123,8 +126,8 @@ def _audit(
 
 def _two_values(values: Any, name: str) -> pd.Series:
     """The column, complete and with at most two labels, each in one spelling."""
-    series = cells.as_series(values, name)
-    codes, distinct = cells.distinct_values(series, name)
+    series = as_series(values, name)
+    codes, distinct = distinct_values(series, name)
     if len(distinct) > 2:
         remedy = (
             "If they are scores, cut them first, as in scores >= 0.5."
@@ -132,7 +135,7 @@ def _two_values(values: Any, name: str) -> pd.Series:
             else "Recode it to two."
         )
         raise DataError(
-            f"{name} has {len(distinct):,} different values ({cells.listed(distinct)}), but an "
+            f"{name} has {len(distinct):,} different values ({listed(distinct)}), but an "
             f"audit needs two labels. {remedy}"
         )
     return pd.Series(pd.Categorical.from_codes(codes, distinct), series.index)
@@ -169,13 +172,13 @@ def _distinct_rows(names: list[str], *parts: Any) -> list[pd.DataFrame]:
     table: dict[str, pd.Series] = {}
     for name, part in named.items():
         if name in ("y_true", "y_pred") or part.ndim == 1:
-            table[name] = cells.as_series(part, name)
+            table[name] = as_series(part, name)
         else:
             table |= {f"{name}[{key!r}]": column for key, column in part.items()}
     patterns: Any = 0
     for name, column in table.items():
-        codes, distinct = cells.factorize(column, name)
-        cells.refuse_missing(column, codes < 0, name)
+        codes, distinct = factorize(column, name)
+        refuse_missing(column, codes < 0, name)
         if name in ("y_true", "y_pred") and len(distinct) > 2:
             _two_values(column, name)
         patterns = pd.factorize(patterns * len(distinct) + codes)[0]

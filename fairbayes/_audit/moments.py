@@ -14,11 +14,12 @@ from math import comb
 import numpy as np
 import pandas as pd
 
-from fairbayes import _blocks
-from fairbayes._audit.intervals import Metric, number_of_draws
-from fairbayes._rows import Groups, Rows
+from fairbayes._base.rows import Groups, Rows
+from fairbayes._fairness.intervals import Metric, number_of_draws
+from fairbayes._fairness.scores import Scores
+from fairbayes._losses.base import Loss
+from fairbayes._losses.traits import Traits
 from fairbayes.errors import DataError
-from fairbayes.losses import Loss, Poisson
 
 _METRICS = ("mean_prediction", "mean_loss", "mean_score")
 _POWERS = [(i, j) for i in range(4) for j in range(4 - i)]
@@ -106,23 +107,24 @@ class Moments:
         return Metric(n, np.where(n > 0, mean.mean(axis=0), np.nan), draws.reshape(n_draws, -1))
 
 
-def sum_draws(rows: Rows, groups: Groups, theta: np.ndarray, loss: Loss, rule: str) -> Moments:
-    """The moments of the predictor that ``rule`` makes of the draws ``theta``."""
-    shape = (len(theta) if rule == "posterior" else 1, len(groups.names))
-    is_plain = rows.offset is None and type(loss).prediction is Loss.prediction
+def sum_draws(rows: Rows, groups: Groups, scores: Scores, loss: Loss, rule: str) -> Moments:
+    """The moments of the predictor that ``rule`` makes of the draws."""
+    shape = (scores.n_draws if rule == "posterior" else 1, len(groups.names))
+    is_plain = rows.offset is None and not Traits(loss).has_link
     sums = {
         metric: _Sums(
             np.zeros(shape), {(i, j): np.zeros(shape if i else (1, shape[1])) for i, j in _POWERS}
         )
         for metric in _METRICS[: 2 if is_plain else 3]
     }
+    exposed = _has_exposure(rows, loss)
     codes = np.where(rows.weights > 0, groups.codes, -1)
     order = np.argsort(codes, kind="stable")
     starts = np.searchsorted(codes[order], np.arange(shape[1]))
     for group, members in enumerate(np.split(order, starts)[1:]):
-        for block, values in row_values(rows.take(members), theta, loss, rule):
+        for block, values in row_values(rows.take(members), scores.take(members), loss, rule):
             ones = np.ones(len(block))
-            exposure = ones if block.offset is None else np.exp(block.offset)
+            exposure = np.exp(block.offset) if exposed and block.offset is not None else ones
             for metric, target in sums.items():
                 e = exposure if metric == "mean_prediction" else ones
                 _accumulate(target, group, values[metric], e, block.weights)
@@ -132,6 +134,10 @@ def sum_draws(rows: Rows, groups: Groups, theta: np.ndarray, loss: Loss, rule: s
             "far outside its training range, or in other units."
         )
     return Moments(groups.names, {"mean_score": sums["mean_prediction"], **sums})
+
+
+def _has_exposure(rows: Rows, loss: Loss) -> bool:
+    return rows.offset is not None and Traits(loss).has_log_link
 
 
 def _accumulate(sums: _Sums, group: int, a: np.ndarray, e: np.ndarray, w: np.ndarray) -> None:
@@ -148,35 +154,21 @@ def _accumulate(sums: _Sums, group: int, a: np.ndarray, e: np.ndarray, w: np.nda
 
 
 def row_values(
-    rows: Rows, theta: np.ndarray, loss: Loss, rule: str
+    rows: Rows, source: Scores, loss: Loss, rule: str
 ) -> Iterator[tuple[Rows, dict[str, np.ndarray]]]:
     """Blocks of rows, with each one's part in each metric, of shape (predictors, rows)."""
-    for index, scores in _blocks.score_blocks(rows.X, theta, rows.offset):
+    exposed = _has_exposure(rows, loss)
+    for index, scores in source.blocks():
         block = rows.take(index)
         values = {
             "mean_prediction": loss.prediction(scores),
-            "mean_score": scores if block.offset is None else scores - block.offset,
+            "mean_score": scores - block.offset if exposed else scores,
         }
         if rule != "vote":
             values["mean_loss"] = loss(scores, block.y)
         if rule != "posterior":
             values = {key: one.mean(axis=0, keepdims=True) for key, one in values.items()}
         if rule == "vote":
-            score = _score_that_predicts(values["mean_prediction"], scores, loss)
+            score = Traits(loss).score_of(values["mean_prediction"], scores)
             values["mean_loss"] = loss(score, block.y)
         yield block, values
-
-
-def _score_that_predicts(prediction: np.ndarray, scores: np.ndarray, loss: Loss) -> np.ndarray:
-    """Invert a monotone ``loss.prediction`` at a mean over ``scores``: a loss takes a score."""
-    if type(loss).prediction is Loss.prediction:
-        return prediction
-    if type(loss).prediction is Poisson.prediction:
-        return np.log(prediction)
-    low, high = scores.min(axis=0), scores.max(axis=0)
-    rising = loss.prediction(high) > loss.prediction(low)
-    for _ in range(60):
-        middle = (low + high) / 2
-        short = (loss.prediction(middle) < prediction) == rising
-        low, high = np.where(short, middle, low), np.where(short, high, middle)
-    return low

@@ -8,9 +8,9 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from fairbayes import _compat
 from fairbayes._audit.comparison import EQUALIZED_ODDS, Comparison
-from fairbayes._audit.intervals import Interval
+from fairbayes._base import stacks
+from fairbayes._fairness.intervals import Interval
 
 _COLUMNS = ["metric", "quantity", "group", "reference", "n", "estimate", "lower", "upper", "note"]
 _PAPER = {
@@ -94,4 +94,4 @@ def as_idata(
         "group": list(names),
         "contrast": [f"{names[a]} - {names[b]}" for a, b in pairs],
     }
-    return _compat.make_idata({"posterior": xr.Dataset(variables, coords, attrs)}, attrs)
+    return stacks.make_idata({"posterior": xr.Dataset(variables, coords, attrs)}, attrs)

@@ -10,11 +10,17 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from fairbayes._audit.comparison import Comparison, included
-from fairbayes._audit.intervals import Interval
+from fairbayes._audit.comparison import Comparison
 from fairbayes._audit.moments import Moments
-from fairbayes._display import Description, Displayed
-from fairbayes._notions import MeanPredictionParity, MeanScoreParity, RateParity, has_tolerance
+from fairbayes._base.display import Description, Displayed
+from fairbayes._fairness.cells import kept_groups
+from fairbayes._fairness.intervals import Interval
+from fairbayes._fairness.notions import (
+    MeanScoreParity,
+    Notion,
+    RateParity,
+)
+from fairbayes._fairness.tolerances import as_list, metrics_of, tolerance_of
 from fairbayes.errors import ParameterError
 
 _MOST_TIMES_THE_ROWS = 10_000
@@ -187,7 +193,7 @@ def judge(
 
     ``given`` is whether the decisions are someone else's, whose training rows are not known.
     """
-    notions = list(constraint) if isinstance(constraint, list | tuple) else [constraint]
+    notions = as_list(constraint)
     if not notions:
         raise ParameterError("The list of constraints is empty. Pass a notion with a tolerance.")
     claims = [claim for notion in notions for claim in _claims(notion, comparison)]
@@ -225,14 +231,12 @@ def _find(comparison: Comparison, claims: list[_Claim], prob: float) -> list[_Fi
 
 
 def _claims(notion: Any, comparison: Comparison) -> list[_Claim]:
-    if not isinstance(notion, RateParity | MeanPredictionParity | MeanScoreParity):
+    if not isinstance(notion, Notion):
         raise ParameterError(
             f"A verdict needs a fairness notion, not {notion!r}. Pass one such as "
             "fb.FalsePositiveRateParity(max_gap=0.05)."
         )
-    if not has_tolerance(notion):
-        example = "c" if isinstance(notion, MeanScoreParity) else "max_gap or min_ratio"
-        raise ParameterError(f"{notion!r} has no tolerance to judge. Give it {example}.")
+    measure, tolerance = tolerance_of(notion, "judge")
     is_regression = isinstance(comparison.totals, Moments)
     if is_regression and isinstance(notion, RateParity):
         raise ParameterError(
@@ -244,18 +248,10 @@ def _claims(notion: Any, comparison: Comparison) -> list[_Claim]:
             f"{notion!r} compares means, but this audit is of a classifier's decisions. Pass a "
             "notion of rates, such as fb.FalsePositiveRateParity(max_gap=0.05)."
         )
-    groups = included(comparison.totals.names, notion.exclude)
-    if isinstance(notion, MeanScoreParity):
-        if notion.among not in (None, "all"):
-            raise ParameterError(f"A regression has no {notion.among}. Pass among='all'.")
-        return [_Claim("mean_score", "mean_score", "range", math.sqrt(notion.c or 0), groups)]
-    if notion.min_ratio is None:
-        measure, tolerance = "range", notion.max_gap or 0.0
-    else:
-        measure, tolerance = "ratio", notion.min_ratio
-    if isinstance(notion, MeanPredictionParity):
-        return [_Claim("mean_prediction", "mean_prediction", measure, tolerance, groups)]
+    groups = kept_groups(comparison.totals.names, notion.exclude)
+    if isinstance(notion, MeanScoreParity) and notion.among not in (None, "all"):
+        raise ParameterError(f"A regression has no {notion.among}. Pass among='all'.")
     return [
-        _Claim(rate.name, comparison.name_of(rate), measure, tolerance, groups)
-        for rate in notion.rates
+        _Claim(label, comparison.name_of(metric), measure, tolerance, groups)
+        for label, metric in metrics_of(notion).items()
     ]

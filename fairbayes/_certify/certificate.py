@@ -7,8 +7,8 @@ from typing import Any
 
 import pandas as pd
 
-from fairbayes._audit import Interval
-from fairbayes._display import Description, Displayed
+from fairbayes._base.display import Description, Displayed
+from fairbayes._fairness.intervals import Interval
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)

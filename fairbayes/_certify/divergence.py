@@ -6,10 +6,10 @@ import math
 
 import numpy as np
 
-from fairbayes import bounds
-from fairbayes._certify.samples import Cell
+from fairbayes import _bounds
+from fairbayes._certify.samples import GroupMean
 from fairbayes._certify.subject import Subject
-from fairbayes._certify.validity import loss_bound
+from fairbayes._losses.traits import Traits
 from fairbayes.errors import CertificateError
 
 
@@ -34,19 +34,19 @@ def particle_kl(subject: Subject, n: float) -> float:
 
 
 def boltzmann_kl(
-    subject: Subject, n: float, penalised: list[Cell], delta: float
+    subject: Subject, n: float, penalised: list[GroupMean], delta: float
 ) -> tuple[float, float]:
     """Theorem 2, or with a penalty Theorem 4, and the delta to which each event is then held.
 
     A loss in [0, B] is divided by B, which multiplies gamma by B and divides lambda by B.
     """
-    bound = loss_bound(subject.loss)
+    bound = Traits(subject.loss).bound
     assert bound is not None
     gamma, strength, cell_weight = subject.learning_rate * n * bound, 0.0, 0.0
     if subject.penalty is not None and penalised:
         n_rates = len(subject.penalty.notion.rates)
         strength = subject.penalty.strength / bound
-        cell_weight = bounds._sensitivity(subject.penalty.measure, len(penalised) // n_rates)
+        cell_weight = _bounds.sensitivity(subject.penalty.measure, len(penalised) // n_rates)
         cell_weight /= n_rates
     slack = 0.0
     if subject.rate_tuned:
@@ -57,5 +57,5 @@ def boltzmann_kl(
         gamma, slack = whole, (whole - gamma) * (1 + strength)
         delta /= whole * (whole + 1)
     sizes = [cell.n for cell in penalised]
-    terms = bounds._terms(gamma, strength * cell_weight, n, sizes, delta)
-    return bounds._solve_for_kl(terms, slack), delta
+    terms = _bounds.kl_terms(gamma, strength * cell_weight, n, sizes, delta)
+    return _bounds.solve_for_kl(terms, slack), delta

@@ -10,8 +10,14 @@ from typing import Any
 
 import pandas as pd
 
-from fairbayes import _checks, bounds
-from fairbayes._audit.intervals import (
+from fairbayes import _bounds
+from fairbayes._base import checks
+from fairbayes._base.rows import Rows
+from fairbayes._certify import divergence, samples, statements, validity
+from fairbayes._certify.certificate import Certificate
+from fairbayes._certify.samples import GroupMean, Risk
+from fairbayes._certify.subject import Subject
+from fairbayes._fairness.intervals import (
     UNDEFINED,
     Interval,
     around,
@@ -19,14 +25,9 @@ from fairbayes._audit.intervals import (
     combine,
     spread_within,
 )
-from fairbayes._certify import divergence, samples, statements, validity
-from fairbayes._certify.certificate import Certificate
-from fairbayes._certify.samples import Cell, Risk
-from fairbayes._certify.subject import Subject
-from fairbayes._notions import Penalty
-from fairbayes._rows import Rows
+from fairbayes._fairness.notions import Penalty
+from fairbayes._losses.traits import Traits
 from fairbayes.errors import ConvergenceWarning
-from fairbayes.losses import ZeroOne
 
 # From a mean in [0, 1] and its number of rows, to the ends of its interval.
 Ends = Callable[[float, float], tuple[float, float]]
@@ -43,8 +44,8 @@ def certify(
     n_candidates: int = 1,
 ) -> Certificate:
     """Bound the risk and the gap of a fit. The caller vouches that ``held_out`` is new to it."""
-    delta = _checks.fraction("delta", delta)
-    n_candidates = _checks.count("n_candidates", n_candidates)
+    delta = checks.fraction("delta", delta)
+    n_candidates = checks.count("n_candidates", n_candidates)
     method = validity.choose_method(subject, held_out is not None, method)
     rule = validity.choose_rule(method, rule)
     notion = validity.choose_notion(subject, notion)
@@ -65,7 +66,7 @@ def certify(
             kl = divergence.particle_kl(subject, rows.n)
             per_event = share / (1 + len(_events(cells)))
         else:
-            gamma *= validity.loss_bound(subject.loss) or 1.0
+            gamma *= Traits(subject.loss).bound or 1.0
             share /= _boltzmann_events(subject, cells, penalised)
             kl, per_event = divergence.boltzmann_kl(subject, rows.n, penalised, share)
             _warn_unless_converged(subject)
@@ -98,32 +99,32 @@ def certify(
 
 def _observe(
     subject: Subject, rows: Rows, notion: Any, rule: str, method: str
-) -> tuple[Risk, list[Cell], list[Cell]]:
+) -> tuple[Risk, list[GroupMean], list[GroupMean]]:
     """The empirical risk, the notion's cells, and the cells in Theorem 4's penalty."""
-    theta, loss, penalty = subject.draws, subject.loss, subject.penalty
+    scores, loss, penalty = subject.source.of_rows(rows), subject.loss, subject.penalty
     if notion is None:
-        return samples.own_risk(rows, theta, loss, rule), [], []
-    counts = samples.count(rows, theta, rule)
-    cells = samples.cells_of(counts, notion.notion if isinstance(notion, Penalty) else notion)
+        return samples.own_risk(rows, scores, loss, rule), [], []
+    counts = samples.count(rows, scores, rule)
+    cells = samples.means_of(counts, notion.notion if isinstance(notion, Penalty) else notion)
     penalised = []
     if method == "boltzmann":
-        if type(loss) is not ZeroOne:
-            samples.own_risk(rows, theta, loss, rule)  # Raises if it breaks its declared bound.
+        if not Traits(loss).is_step:
+            samples.own_risk(rows, scores, loss, rule)  # Raises if it breaks its declared bound.
         if penalty is not None and penalty.strength:
-            penalised = samples.cells_of(counts, penalty.notion)
+            penalised = samples.means_of(counts, penalty.notion)
     return samples.classification_risk(counts, loss), cells, penalised
 
 
-def _events(cells: list[Cell]) -> set[tuple[str, str]]:
+def _events(cells: list[GroupMean]) -> set[tuple[tuple[int, ...], str]]:
     return {cell.event for cell in cells if cell.n}
 
 
-def _boltzmann_events(subject: Subject, cells: list[Cell], penalised: list[Cell]) -> int:
+def _boltzmann_events(subject: Subject, cells: list[GroupMean], penalised: list[GroupMean]) -> int:
     """Events that bound K, and events that bound what is certified; those in both count once."""
     if subject.constraints:
         # A projected draw's losses are other functions of theta than the ones in the posterior.
         return 2 + len(_events(penalised)) + len(_events(cells))
-    same_loss = type(subject.loss) is ZeroOne or subject.loss.task == "regression"
+    same_loss = Traits(subject.loss).is_step or subject.loss.task == "regression"
     return (1 if same_loss else 2) + len(_events(penalised) | _events(cells))
 
 
@@ -139,14 +140,14 @@ def _clopper_pearson(tail: float, mean: float, n: float) -> tuple[float, float]:
 
 def _chernoff(tail: float, mean: float, n: float) -> tuple[float, float]:
     """Hoeffding's kl form, which holds for the mean of any independent values in [0, 1]."""
-    return bounds._invert_kl(mean, -math.log(tail) / n)
+    return _bounds.invert_kl(mean, -math.log(tail) / n)
 
 
 def _pac_bayes(kl: float, delta: float, mean: float, n: float) -> tuple[float, float]:
-    return bounds.kl_interval(mean, kl, n, delta)
+    return _bounds.kl_interval(mean, kl, n, delta)
 
 
-def _bound_cells(cells: list[Cell], ends: Ends) -> pd.DataFrame:
+def _bound_cells(cells: list[GroupMean], ends: Ends) -> pd.DataFrame:
     records = [
         (cell.metric, cell.group, int(cell.n), cell.mean)
         + (ends(cell.mean, cell.n) if cell.n else (0.0, 1.0))

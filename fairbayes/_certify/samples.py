@@ -6,20 +6,16 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from fairbayes._audit.comparison import included
-from fairbayes._audit.counts import Counts, builtin_name, count_draws
 from fairbayes._audit.moments import row_values
-from fairbayes._certify.validity import loss_bound
-from fairbayes._notions import RateParity
-from fairbayes._rows import Rows
+from fairbayes._base.rows import Rows
+from fairbayes._fairness.cells import mean_cost
+from fairbayes._fairness.counts import Counts, count_draws
+from fairbayes._fairness.notions import RateParity
+from fairbayes._fairness.rates import rates_on
+from fairbayes._fairness.scores import Scores
+from fairbayes._losses.base import Loss
+from fairbayes._losses.traits import Traits
 from fairbayes.errors import CertificateError, DataError
-from fairbayes.losses import Loss
-
-_COMPLEMENTS = {
-    "false_negative_rate": "true_positive_rate",
-    "true_negative_rate": "false_positive_rate",
-    "rejection_rate": "selection_rate",
-}
 
 
 @dataclass(frozen=True)
@@ -39,32 +35,30 @@ class Risk:
 
 
 @dataclass(frozen=True)
-class Cell:
+class GroupMean:
     """One rate in one group. ``event`` is the same for cells that one kl inequality covers."""
 
     metric: str
     group: str
     n: float
     mean: float
-    event: tuple[str, str]
+    event: tuple[tuple[int, ...], str]
 
 
-def count(rows: Rows, theta: np.ndarray, rule: str) -> Counts:
+def count(rows: Rows, scores: Scores, rule: str) -> Counts:
     """What the predictor decides, by group and outcome."""
     if rows.groups is None:
         raise DataError("A certificate compares groups. Pass the sensitive column.")
-    return count_draws(rows, rows.groups, theta, rule)
+    return count_draws(rows, rows.groups, scores, rule)
 
 
 def classification_risk(counts: Counts, loss: Loss) -> Risk:
     """The 0-1 loss, at the costs of the loss that was fitted."""
-    costs = np.array(
-        [getattr(loss, f"false_{kind}_cost", 1.0) for kind in ("positive", "negative")]
-    )
+    costs = np.array(Traits(loss).costs)
     outcomes, called = counts.rows.sum(axis=0), counts.positive[0].sum(axis=0)
-    n, errors = outcomes.sum(), np.array([called[0], outcomes[1] - called[1]])
+    n = outcomes.sum()
     return Risk(
-        mean=float(np.clip(costs @ errors / n, 0, costs.max())),
+        mean=float(np.clip(mean_cost(outcomes, called, Traits(loss).costs), 0, costs.max())),
         n=float(n),
         bound=float(costs.max()),
         is_count=costs[0] == costs[1],
@@ -73,10 +67,10 @@ def classification_risk(counts: Counts, loss: Loss) -> Risk:
     )
 
 
-def own_risk(rows: Rows, theta: np.ndarray, loss: Loss, rule: str) -> Risk:
+def own_risk(rows: Rows, scores: Scores, loss: Loss, rule: str) -> Risk:
     """The mean of a bounded loss, which is checked against the bound that it declares."""
-    bound, total = loss_bound(loss) or np.inf, 0.0
-    for block, values in row_values(rows, theta, loss, "vote" if rule == "vote" else "posterior"):
+    bound, total = Traits(loss).bound or np.inf, 0.0
+    for block, values in row_values(rows, scores, loss, "vote" if rule == "vote" else "posterior"):
         losses = values["mean_loss"]
         if not 0 <= losses.min() <= losses.max() <= bound:
             raise CertificateError(
@@ -87,14 +81,12 @@ def own_risk(rows: Rows, theta: np.ndarray, loss: Loss, rule: str) -> Risk:
     return Risk(min(float(total) / rows.n, bound), rows.n, bound)
 
 
-def cells_of(counts: Counts, notion: RateParity) -> list[Cell]:
+def means_of(counts: Counts, notion: RateParity) -> list[GroupMean]:
     """The cells that ``notion`` compares, rate by rate."""
-    cells = []
-    for rate in notion.rates:
-        name = builtin_name(rate)
-        hits, sizes = counts.observed(name)
-        for group in included(counts.names, notion.exclude):
-            label, n = counts.names[group], float(sizes[group])
-            mean = float(hits[group]) / n if n else np.nan
-            cells.append(Cell(rate.name, label, n, mean, (_COMPLEMENTS.get(name, name), label)))
-    return cells
+    means = []
+    for one in rates_on(notion, counts.names, counts.rows, allow_empty=True):
+        hits = one.share.observed(counts.rows, counts.positive[0])[0][one.groups]
+        for name, found, n in zip(one.names, hits.tolist(), one.counted.tolist(), strict=True):
+            mean = found / n if n else np.nan
+            means.append(GroupMean(one.rate.name, name, n, mean, (one.share.event, name)))
+    return means

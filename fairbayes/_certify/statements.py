@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
+import math
 from typing import Any
 
-from fairbayes._audit import Interval
-from fairbayes._certify.samples import Cell, Risk
+from fairbayes._base.rows import Rows
+from fairbayes._certify.samples import GroupMean, Risk
 from fairbayes._certify.subject import Subject
-from fairbayes._rows import Rows
+from fairbayes._fairness.intervals import Interval
 
 NOT_CONVERGED = (
     "The sampler did not converge, so the draws may not stand for the exact posterior that "
@@ -20,7 +21,7 @@ def covers(subject: Subject, method: str, rule: str) -> str:
     """The predictor that the bounds are about."""
     projected = "projected " if subject.constraints else ""
     kind = "particles" if method == "particles" else "draws"
-    stored = f"the {len(subject.draws):,} stored {projected}{kind}"
+    stored = f"the {math.prod(subject.source.shape):,} stored {projected}{kind}"
     is_classifier = subject.loss.task == "classification"
     if rule == "vote":
         return f"the {'majority vote' if is_classifier else 'mean prediction'} of {stored}"
@@ -80,7 +81,12 @@ def weaknesses(
 
 
 def remarks(
-    subject: Subject, risk: Risk, risk_bounds: Interval, cells: list[Cell], rule: str, method: str
+    subject: Subject,
+    risk: Risk,
+    risk_bounds: Interval,
+    cells: list[GroupMean],
+    rule: str,
+    method: str,
 ) -> list[str]:
     """What else a reader needs in order not to misread the bounds."""
     said = [NOT_CONVERGED] if method == "boltzmann" and not subject.converged else []

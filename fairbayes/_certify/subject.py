@@ -6,9 +6,10 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from fairbayes._notions import Penalty
-from fairbayes._rows import Rows
-from fairbayes.losses import Loss
+from fairbayes._base.rows import Rows
+from fairbayes._fairness.notions import Penalty
+from fairbayes._fairness.scores import ScoreSource
+from fairbayes._losses.base import Loss
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -17,7 +18,7 @@ class Subject:
 
     Attributes
     ----------
-    theta : ndarray of shape (chain, draw, d)
+    source : ScoreSource
         The draws that predict: the projected ones, if the fit is projected.
     fitted : Rows or None
         The rows in the posterior's loss, which are those certified when none are held out. None
@@ -41,7 +42,7 @@ class Subject:
         Mean loss plus penalty of each stored particle on ``fitted``, before any projection.
     """
 
-    theta: np.ndarray
+    source: ScoreSource
     loss: Loss
     learning_rate: float
     fitted: Rows | None
@@ -55,8 +56,3 @@ class Subject:
     converged: bool = True
     log_evidence: np.ndarray | None = None
     energy: np.ndarray | None = None
-
-    @property
-    def draws(self) -> np.ndarray:
-        """``theta`` with its chains laid end to end."""
-        return self.theta.reshape(-1, self.theta.shape[-1])

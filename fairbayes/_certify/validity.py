@@ -2,17 +2,16 @@
 
 from __future__ import annotations
 
-import math
 from typing import Any
 
 import numpy as np
 
-from fairbayes import _checks
+from fairbayes._base import checks
+from fairbayes._base.rows import Rows
 from fairbayes._certify.subject import Subject
-from fairbayes._notions import FalsePositiveRateParity, Penalty, RateParity
-from fairbayes._rows import Rows
+from fairbayes._fairness.notions import FalsePositiveRateParity, Penalty, RateParity
+from fairbayes._losses.traits import Traits
 from fairbayes.errors import CertificateError, TrainingDataError
-from fairbayes.losses import Loss
 
 _HOLD_OUT = "pass held-out rows, as in fit.certify(test)"
 _PARTICLES = 'refit with model.sample(method="particles")'
@@ -24,7 +23,7 @@ def choose_method(subject: Subject, has_held_out: bool, method: Any) -> str:
         if has_held_out:
             return "holdout"
         return "boltzmann" if subject.log_evidence is None else "particles"
-    _checks.choice("method", method, ("holdout", "particles", "boltzmann"))
+    checks.choice("method", method, ("holdout", "particles", "boltzmann"))
     if method == "holdout" and not has_held_out:
         raise CertificateError(f'method="holdout" needs rows that the fit never saw: {_HOLD_OUT}.')
     if method != "holdout" and has_held_out:
@@ -39,7 +38,7 @@ def choose_rule(method: str, rule: Any) -> str:
     """The predictor that was asked for, if the route can cover it."""
     if rule is None:
         return "vote" if method == "holdout" else "randomized"
-    if _checks.choice("rule", rule, ("vote", "randomized", "posterior")) == "posterior":
+    if checks.choice("rule", rule, ("vote", "randomized", "posterior")) == "posterior":
         raise CertificateError(
             'No certificate covers one unknown draw. Pass rule="randomized", or "vote" with '
             'held-out rows; fit.audit(test, rule="posterior") gives credible intervals.'
@@ -73,17 +72,9 @@ def choose_notion(subject: Subject, notion: Any) -> RateParity | Penalty | None:
     return notion
 
 
-def loss_bound(loss: Loss) -> float | None:
-    """B, for a loss that declares that it lies in [0, B]."""
-    bound = loss.upper_bound
-    if bound is None or bound == math.inf:
-        return None
-    return _checks.positive(f"{type(loss).__name__}.upper_bound", bound)
-
-
 def check_loss(subject: Subject, method: str) -> None:
     """Refuse a loss that the route needs bounded."""
-    if loss_bound(subject.loss) is not None:
+    if Traits(subject.loss).bound is not None:
         return
     if subject.loss.task == "regression":
         raise CertificateError(

@@ -10,14 +10,16 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from fairbayes import _report
-from fairbayes._audit import audit
-from fairbayes._cli import shared, tables
+from fairbayes._audit.given import audit
+from fairbayes._audit.reporting import audit_content, judgeable
+from fairbayes._base.messages import listed
+from fairbayes._cli import shared
 from fairbayes._cli.messages import KNOWN_TO_A_FIT
-from fairbayes._report.content import judgeable
-from fairbayes._tables import cells, columns
-from fairbayes._tables.formula import find_column, missing_column
-from fairbayes._tables.schema import select
+from fairbayes._design.formula import find_column, missing_column
+from fairbayes._design.schema import select
+from fairbayes._report.content import Content
+from fairbayes._tables import columns
+from fairbayes._tables.files.write import widened
 from fairbayes.errors import DataError, ParameterError
 
 
@@ -28,26 +30,30 @@ def run(options: Namespace) -> int:
     return shared.deliver(content, options)
 
 
-def _of_fit(options: Namespace, notions: list[Any]) -> _report.Content:
-    from fairbayes._model import load
+def _of_fit(options: Namespace, notions: list[Any]) -> Content:
+    # Imported here: an audit of a column needs no model.
+    from fairbayes._model.auditing import audit_fit
+    from fairbayes._model.fit import state_of
+    from fairbayes._model.reporting import fit_content
+    from fairbayes._model.storage.loading import load
 
     for name in KNOWN_TO_A_FIT:
         if getattr(options, name, None) is not None:
             raise ParameterError(f"--{name} does not go with --fit, which knows it. Remove it.")
-    fit = load(options.fit)
+    fit = state_of(load(options.fit))
     if options.missing:
-        schema = replace(fit._recipe.schema, missing=options.missing)
-        fit = replace(fit, _recipe=replace(fit._recipe, schema=schema))
-    table = shared.open_file(options.file, options).frame(fit._recipe.schema.text_columns)
+        schema = replace(fit.recipe.schema, missing=options.missing)
+        fit = replace(fit, recipe=replace(fit.recipe, schema=schema))
+    table = shared.open_file(options.file, options).frame(fit.recipe.schema.text_columns)
     settings = {"rule": options.rule or "posterior", "prob": options.prob}
-    result = fit.audit(table, random_seed=options.seed, **settings)
+    result = audit_fit(fit, table, random_seed=options.seed, **settings)
     shared.check_results(options, has_tolerance=bool(notions or judgeable(result)))
-    return _report.fit_content(
+    return fit_content(
         fit, table, audit=result, constraint=notions or None, reference=options.reference
     )
 
 
-def _of_column(options: Namespace, notions: list[Any]) -> _report.Content:
+def _of_column(options: Namespace, notions: list[Any]) -> Content:
     if not options.sensitive:
         raise ParameterError("Say which column holds each row's group, with --sensitive COL.")
     if options.rule:
@@ -67,8 +73,8 @@ def _of_column(options: Namespace, notions: list[Any]) -> _report.Content:
     needed = {name: f"--{role}" for role, names in roles.items() for name in names}
     used = select(table, needed, options.missing or "raise")
     if not len(used):
-        raise DataError(f"No row has a value in each of {cells.listed(needed)}. Check the columns.")
-    kept = pd.DataFrame({name: tables.widened(one).array for name, one in used.table.items()})
+        raise DataError(f"No row has a value in each of {listed(needed)}. Check the columns.")
+    kept = pd.DataFrame({name: widened(one).array for name, one in used.table.items()})
     kept.index = used.index
     outcomes, decisions, positive = _encode(kept, roles, options)
     weights = None
@@ -92,7 +98,7 @@ def _of_column(options: Namespace, notions: list[Any]) -> _report.Content:
         random_seed=options.seed,
     )
     result = replace(result, dropped=used.dropped, positive=positive)
-    content = _report.audit_content(result, notions or None, options.reference)
+    content = audit_content(result, notions or None, options.reference)
     content["data"].update(columns=roles, threshold=options.threshold)
     content["provenance"]["hashes"]["audited_rows"] = _hash(
         outcomes, decisions, groups.codes, weights
@@ -131,7 +137,7 @@ def _encode(
         if not numeric or (labels is None and predictions.nunique() <= 2):
             raise
         raise DataError(
-            f"{name} holds {cells.listed(sorted(predictions.unique()))}, which are not the two "
+            f"{name} holds {listed(sorted(predictions.unique()))}, which are not the two "
             "labels. If they are scores or flags, pass --threshold T: T or more is then positive."
         ) from None
 

@@ -13,9 +13,12 @@ import pandas as pd
 from scipy.special import betaincinv
 
 import fairbayes as fb
-from fairbayes._atomic import check_destination, write_whole
+from fairbayes._audit.reporting import audit_content
+from fairbayes._base.atomic import check_destination, write_whole
+from fairbayes._base.display import Description, as_text
 from fairbayes._cli.messages import tell
-from fairbayes._display import Description, as_text
+from fairbayes._model.describe import describe_fit
+from fairbayes._model.fit import state_of
 
 _METRIC = "false_positive_rate"
 _NG_PREDICTORS = ("age", "capital_gain", "education_num", "hours_per_week")
@@ -102,9 +105,12 @@ def _describe(example: _Example, fit: Any, fair: Any, notion: Any, test: Any) ->
             "projected": _results(fair, audit, test),
         }
     )
-    known = dict(fair._describe().facts)
+    known = dict(describe_fit(state_of(fair)).facts)
     facts = [(label, known[label]) for label in ("formula", "learning rate", "convergence")]
-    facts += [("tolerance", repr(notion)), ("test rule", dict(audit._facts)["rule"])]
+    facts += [
+        ("tolerance", repr(notion)),
+        ("test rule", audit_content(audit)["audit"]["predictor"]),
+    ]
     verdict = audit.verdict(notion)
     note = f"Verdict on the test rows: {verdict!s}. {verdict.reason}"
     return Description(example.title, facts, table, [note])

@@ -6,20 +6,17 @@ import sys
 from argparse import Namespace
 from typing import Any
 
-from fairbayes import _report, losses
-from fairbayes._atomic import check_destination
+from fairbayes._base.atomic import check_destination
 from fairbayes._cli import shared
 from fairbayes._cli.messages import tell
-from fairbayes._model import Model
-from fairbayes._notions import RateParity
-from fairbayes._tables.cells import listed
+from fairbayes._fairness.notions import RateParity
+from fairbayes._losses.base import Loss
+from fairbayes._losses.builtin import BUILT_IN
+from fairbayes._losses.traits import option_names
+from fairbayes._model.fit import state_of
+from fairbayes._model.model import Model, check_notions_early, recipe_of
+from fairbayes._model.reporting import fit_content
 from fairbayes.errors import FairbayesError, ParameterError
-
-_CLASSIFIERS: dict[str, Any] = {
-    "logistic": losses.Logistic,
-    "zero_one": losses.ZeroOne,
-    "hinge": losses.Hinge,
-}
 
 
 def run(options: Namespace) -> int:
@@ -36,13 +33,8 @@ def run(options: Namespace) -> int:
         exposure=options.exposure,
         missing=options.missing or "raise",
     )
-    schema = model._recipe.schema
-    if unknown := sorted(set(options.exclude or ()) - set(schema.group_names)):
-        raise ParameterError(
-            f"--exclude names {listed(unknown)}. Pass one of {listed(schema.group_names, 12)}."
-        )
-    if notions:
-        model._check_notions(notions)
+    schema = recipe_of(model).schema
+    check_notions_early(model, notions)
     test = None
     if options.test:
         test = shared.open_file(options.test, options).frame(schema.text_columns)
@@ -51,7 +43,7 @@ def run(options: Namespace) -> int:
             schema.rows(*schema.labelled(test))
         except FairbayesError as error:
             raise type(error)(f"In {options.test}: {error}") from None
-    tell(f"sampling {len(schema.design.names)} coefficients on {model._recipe.n_rows:,} rows")
+    tell(f"sampling {len(schema.design.names)} coefficients on {recipe_of(model).n_rows:,} rows")
     fit = model.sample(
         options.draws,
         tune=options.tune,
@@ -69,7 +61,7 @@ def run(options: Namespace) -> int:
         tell(f"wrote {options.output}")
     else:
         tell("the fit is not saved; pass --output FIT.nc to keep it")
-    return shared.deliver(_report.fit_content(fit, test), options)
+    return shared.deliver(fit_content(state_of(fit), test), options)
 
 
 def _check_options(options: Namespace, notions: list[Any]) -> None:
@@ -79,19 +71,17 @@ def _check_options(options: Namespace, notions: list[Any]) -> None:
         check_destination(options.output)
     if options.check and not options.test:
         raise ParameterError("--check needs --test: training rows never show that it is met.")
-    classifies = options.loss in _CLASSIFIERS
+    classifies = BUILT_IN[options.loss].task == "classification"
     if any(isinstance(notion, RateParity) != classifies for notion in notions):
         suited = "a notion of rates" if classifies else "--notion mean-prediction"
         raise ParameterError(f"This notion does not suit the {options.loss} loss. Pass {suited}.")
 
 
-def _loss(options: Namespace) -> Any:
-    if (options.quantile is None) == (options.loss == "pinball"):
+def _loss(options: Namespace) -> Loss:
+    known = option_names(options.loss)
+    if (options.quantile is None) == ("quantile" in known):
         raise ParameterError("--quantile and --loss pinball go together. Pass both, or neither.")
-    if options.false_negative_cost is None:
-        return (
-            options.loss if options.quantile is None else losses.Pinball(quantile=options.quantile)
-        )
-    if options.loss not in _CLASSIFIERS:
+    if options.false_negative_cost is not None and "false_negative_cost" not in known:
         raise ParameterError("--false-negative-cost is for classification. Remove it.")
-    return _CLASSIFIERS[options.loss](false_negative_cost=options.false_negative_cost)
+    given = {name: value for name in known if (value := getattr(options, name, None)) is not None}
+    return BUILT_IN[options.loss](**given)

@@ -6,7 +6,7 @@ import sys
 import warnings
 from argparse import Namespace
 
-from fairbayes._display import printable
+from fairbayes._base.display import printable
 from fairbayes.errors import FairbayesWarning
 
 # A saved fit knows these, so their options do not go with it.

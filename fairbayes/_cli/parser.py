@@ -6,6 +6,7 @@ import argparse
 import math
 from typing import Any
 
+from fairbayes._losses.builtin import BUILT_IN
 from fairbayes._version import __version__
 
 NOTIONS = {
@@ -16,7 +17,6 @@ NOTIONS = {
     "error-rate": "ErrorRateParity",
     "mean-prediction": "MeanPredictionParity",
 }
-_LOSSES = ("logistic", "zero_one", "hinge", "squared", "absolute", "pinball", "huber", "poisson")
 _TABLE = "a CSV, TSV, Parquet or xlsx table; - reads standard input"
 _STATUS = """\
 exit status:
@@ -97,7 +97,7 @@ example:
     add("--outcome", metavar="COL", help="predict this from the other columns, as 'COL ~ .' does")
     _add_columns(group, sensitive_required=True)
     add = group.add_argument
-    add("--loss", choices=_LOSSES, default="logistic", metavar="NAME", help=_one_of(_LOSSES))
+    add("--loss", choices=BUILT_IN, default="logistic", metavar="NAME", help=_one_of(BUILT_IN))
     add("--false-negative-cost", type=_finite, metavar="C", help="in false positives (default: 1)")
     add("--quantile", type=_finite, metavar="Q", help="for the pinball loss")
     add("--exposure", metavar="COL", help="for the Poisson loss")

@@ -5,19 +5,22 @@ from __future__ import annotations
 import sys
 from argparse import Namespace
 
-from fairbayes._atomic import write_whole
-from fairbayes._cli import passing, shared, tables
+from fairbayes._base.atomic import write_whole
+from fairbayes._cli import shared
 from fairbayes._cli.messages import tell
-from fairbayes._model import load
+from fairbayes._model.fit import state_of
+from fairbayes._model.storage.loading import load
+from fairbayes._tables.files.passing import arrow_table, cell_columns
+from fairbayes._tables.files.write import check_table_destination, delimited, parquet, table_bytes
 from fairbayes.errors import DataError
 
 
 def run(options: Namespace) -> int:
     shared.refuse_overwriting([options.output], [options.file, options.fit])
-    target = tables.check_table_destination(options.output) if options.output else None
+    target = check_table_destination(options.output) if options.output else None
     suffix = target.suffix.lower() if target else ".csv"
     fit = load(options.fit)
-    schema = fit._recipe.schema
+    schema = state_of(fit).recipe.schema
     file = shared.open_file(options.file, options)
     table = file.frame(schema.text_columns).rename(columns=str)
 
@@ -30,15 +33,15 @@ def run(options: Namespace) -> int:
         raise DataError(f"The table has a column {taken[0]!r} already. Pass --column NAME.")
     as_numbers = set(schema.predictor_roles) - set(schema.text_columns)
     if suffix == ".parquet":
-        content = tables.parquet(passing.arrow_table(file, table, as_numbers), added)
+        content = parquet(arrow_table(file, table, as_numbers), added)
     else:
-        columns = passing.cell_columns(file, table, as_numbers, typed=suffix == ".xlsx")
+        columns = cell_columns(file, table, as_numbers, typed=suffix == ".xlsx")
         columns += [(name, values.tolist()) for name, values in added.items()]
         if target is None:
             sys.stdout.flush()
-            sys.stdout.buffer.write(tables.delimited(columns, shown=sys.stdout.isatty()).encode())
+            sys.stdout.buffer.write(delimited(columns, shown=sys.stdout.isatty()).encode())
             return 0
-        content = tables.table_bytes(columns, suffix)
+        content = table_bytes(columns, suffix)
     assert target is not None
     write_whole(target, content)
     tell(f"wrote {len(table):,} rows to {options.output}")

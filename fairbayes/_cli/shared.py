@@ -8,12 +8,14 @@ import sys
 from argparse import Namespace
 from typing import Any
 
-from fairbayes import _notions, _report
-from fairbayes._atomic import check_destination
+from fairbayes._base.atomic import check_destination
 from fairbayes._cli.messages import tell, with_options
 from fairbayes._cli.parser import NOTIONS
+from fairbayes._fairness import notions as _notions
+from fairbayes._report.content import Content
 from fairbayes._report.terminal import as_summary
-from fairbayes._tables.read import TableFile, open_table
+from fairbayes._report.write import SUFFIXES, as_json, write_report
+from fairbayes._tables.files.read import TableFile, open_table
 from fairbayes.errors import ParameterError
 
 _STATUS = {"met": 0, "violated": 3, "inconclusive": 4}
@@ -67,18 +69,18 @@ def tolerances(options: Namespace) -> list[Any]:
 def check_results(options: Namespace, *, has_tolerance: bool) -> None:
     """Refuse options for results that cannot be honoured, before any slow work."""
     if options.report:
-        check_destination(options.report, _report.SUFFIXES)
+        check_destination(options.report, SUFFIXES)
     if options.check and not has_tolerance:
         raise ParameterError("--check needs a verdict. Add --notion with --max-gap or --min-ratio.")
 
 
-def deliver(content: _report.Content, options: Namespace) -> int:
+def deliver(content: Content, options: Namespace) -> int:
     """Write and print a report, and return the exit status."""
     if options.report:
-        _report.write_report(content, options.report)
+        write_report(content, options.report)
         tell(f"wrote {options.report}")
     if options.json:
-        sys.stdout.write(_report.as_json(content))
+        sys.stdout.write(as_json(content))
     else:
         reason = " ".join(with_options(content["verdict"]["reason"], options).split("\n  "))
         verdict = {**content["verdict"], "reason": reason}

@@ -1,7 +1,4 @@
-"""The fairness penalty, as a function of how many rows of each cell are predicted positive.
-
-A cell is a group with a label: cell ``2 * group + y``.
-"""
+"""The fairness penalty, as a function of how many rows of each cell are predicted positive."""
 
 from __future__ import annotations
 
@@ -9,10 +6,11 @@ from typing import NamedTuple
 
 import numpy as np
 
+from fairbayes._base.rows import Rows
+from fairbayes._fairness.cells import cell_codes, cell_sums
+from fairbayes._fairness.notions import Penalty
+from fairbayes._fairness.rates import rates_on
 from fairbayes._kernels.jit import kernel, part
-from fairbayes._notions import Penalty
-from fairbayes._rows import Rows
-from fairbayes.errors import ConstraintError
 
 
 class Gap(NamedTuple):
@@ -28,7 +26,7 @@ class Gap(NamedTuple):
 
 def cells_of(rows: Rows) -> np.ndarray:
     assert rows.groups is not None
-    return (2 * rows.groups.codes + rows.y).astype(np.int32)
+    return cell_codes(rows.groups, rows.y).astype(np.int32)
 
 
 def no_gap() -> Gap:
@@ -39,30 +37,16 @@ def build_gap(rows: Rows, penalty: Penalty | None) -> Gap:
     if penalty is None or penalty.strength == 0:
         return no_gap()
     assert rows.groups is not None
-    names, notion = rows.groups.names, penalty.notion
-    if unknown := [name for name in notion.exclude if name not in names]:
-        raise ConstraintError(f"exclude names {unknown}, but the groups are {list(names)}.")
-    groups = np.array([g for g, name in enumerate(names) if name not in notion.exclude], np.int64)
-    if len(groups) < 2:
-        raise ConstraintError("A penalty compares groups. Leave at least two of them in.")
-    sizes = np.bincount(cells_of(rows), rows.weights, 2 * len(names)).reshape(-1, 2)[groups]
-    labels = np.array([0.0, 1.0])
-    base, slopes = [], []
-    for rate in notion.rates:
-        counted = rate.mask(labels)
-        totals = sizes @ counted
-        if (totals == 0).any():
-            empty = [names[g] for g in groups[totals == 0]]
-            raise ConstraintError(
-                f"The {rate.name} of {empty} is undefined, because no row there is among the "
-                f"{rate.among}. Add rows, or leave them out with exclude={empty}."
-            )
-        if_negative, if_positive = rate.value(np.zeros(2), labels), rate.value(np.ones(2), labels)
-        base.append(sizes @ (counted * if_negative) / totals)
-        slopes.append(counted * (1.0 * if_positive - if_negative) / totals[:, None])
-    scale = rows.n * penalty.strength / len(base)
-    by_range = penalty.measure == "range"
-    return Gap(groups, np.array(base), np.array(slopes), by_range, scale, 2 * len(names))
+    sizes = cell_sums(rows.groups, rows.y, rows.weights)
+    rates = rates_on(penalty.notion, rows.groups.names, sizes)
+    return Gap(
+        rates[0].groups.astype(np.int64),
+        np.array([one.constant / one.counted for one in rates]),
+        np.array([one.share.slopes / one.counted[:, None] for one in rates]),
+        penalty.measure == "range",
+        rows.n * penalty.strength / len(rates),
+        sizes.size,
+    )
 
 
 @part

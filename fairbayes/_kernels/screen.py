@@ -12,12 +12,12 @@ from typing import NamedTuple
 
 import numpy as np
 
+from fairbayes._base.rows import Rows
 from fairbayes._kernels.distinct import distinct_rows, readonly
 from fairbayes._kernels.gap import cells_of
 from fairbayes._kernels.jit import blurred_slope, hot, multiply, multiply_transposed, part
 from fairbayes._kernels.scratch import BLOCK, OWN, Scratch
 from fairbayes._kernels.tiles import add_tiles, block_rows, make_tiles, score_tiles
-from fairbayes._rows import Rows
 
 _FAR = 1e30
 

@@ -11,15 +11,18 @@ from typing import Any, NamedTuple
 import numpy as np
 from scipy.special import xlogy
 
-from fairbayes import losses
+from fairbayes._base.rows import Rows
 from fairbayes._kernels.distinct import distinct_rows
 from fairbayes._kernels.gap import cells_of
 from fairbayes._kernels.jit import blurred_slope, exp, log1p, part
 from fairbayes._kernels.scratch import BLOCK, OWN, Scratch
 from fairbayes._kernels.tiles import add_tiles, block_rows, make_tiles, score_tiles
-from fairbayes._rows import Rows
+from fairbayes._losses.base import Loss
+from fairbayes._losses.builtin import row_costs
+from fairbayes._losses.traits import Traits
 
-ZERO_ONE, LOGISTIC, HINGE, PINBALL, HUBER, POISSON = range(6)
+_KINDS = ("zero_one", "logistic", "hinge", "pinball", "huber", "poisson")
+ZERO_ONE, LOGISTIC, HINGE, PINBALL, HUBER, POISSON = range(len(_KINDS))
 CACHE = 3e6  # bytes beyond which a pass over the rows waits for memory
 
 
@@ -60,15 +63,17 @@ def no_table() -> Table:
     )
 
 
-def build_table(rows: Rows, loss: losses.Loss, by_cell: bool) -> Table:
+def build_table(rows: Rows, loss: Loss, by_cell: bool) -> Table:
     """An offset is one more dense column, whose coefficient is the 1 that follows theta."""
     X, d = rows.X, rows.X.shape[1]
     cells = cells_of(rows) if by_cell else None
     labels = np.column_stack([v for v in (rows.y, rows.offset, cells) if v is not None])
     first, merged = distinct_rows(X, np.arange(d), labels)
     counts = np.bincount(merged, rows.weights)
-    kind, shape, factor = _describe(loss, rows.y[first])
-    weights = counts * factor
+    traits = Traits(loss)
+    assert traits.kernel is not None
+    name, shape, factor = traits.kernel
+    kind, weights = _KINDS.index(name), counts * factor * row_costs(traits.costs, rows.y[first])
     order = np.flatnonzero(weights)
     levels = np.zeros(-(-len(order) // BLOCK))
     if kind == LOGISTIC:  # sorted, the rows of most blocks share their label and weight
@@ -136,28 +141,6 @@ def _patterns(X: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.nda
     # In order of length, the loop over a pattern's entries is a branch that can be predicted.
     order = np.argsort(np.count_nonzero(departures, axis=1), kind="stable")
     return paired, usual, np.argsort(order)[pattern], departures[order]
-
-
-def _describe(loss: losses.Loss, y: np.ndarray) -> tuple[int, float, np.ndarray | float]:
-    """The loss as one of the kernel's kinds, its shape parameter, and a factor for each row."""
-    match loss:
-        case losses.ZeroOne():
-            return ZERO_ONE, 0.0, loss._cost(y)
-        case losses.Logistic():
-            return LOGISTIC, 0.0, loss._cost(y)
-        case losses.Hinge():
-            return HINGE, 0.0, loss._cost(y)
-        case losses.Absolute():
-            return PINBALL, 0.5, 2.0
-        case losses.Pinball():
-            return PINBALL, loss.quantile, 1.0
-        case losses.Squared():
-            return HUBER, np.inf, 2.0
-        case losses.Huber():
-            return HUBER, loss.delta, 1.0
-        case losses.Poisson():
-            return POISSON, 0.0, 2.0
-    raise TypeError(f"{loss!r} has no compiled kernel.")
 
 
 @part

@@ -2,32 +2,42 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
-from fairbayes._model.offered import offer
-from fairbayes._notions import Notion, Penalty
+from fairbayes._certify.certificate import Certificate
+from fairbayes._certify.routes import certify
+from fairbayes._certify.subject import Subject
+from fairbayes._fairness.notions import Notion, Penalty
+from fairbayes._model.held_out import read_labelled
+from fairbayes._model.state import FitState
 from fairbayes.errors import CertificateError, ParameterError
 
-if TYPE_CHECKING:
-    from fairbayes._certify import Certificate
-    from fairbayes._model.fit import Fit
 
-
-def certify_fit(fit: Fit, data: Any, notion: Any, options: dict[str, Any]) -> Certificate:
-    from fairbayes._certify import Subject, certify
-
-    recipe, sample, projection, training = fit._recipe, fit._sample, fit._projection, fit._training
+def certify_fit(
+    fit: FitState,
+    data: Any,
+    notion: Any,
+    *,
+    delta: float = 0.05,
+    rule: str | None = None,
+    method: str | None = None,
+    n_candidates: int = 1,
+) -> Certificate:
+    """The work of ``Fit.certify``."""
+    fit.require_groups("A certificate")
+    recipe, sample, projection, training = fit.recipe, fit.sample, fit.projection, fit.training
     if isinstance(data, Notion | Penalty):
         raise ParameterError(f"The first argument is held-out data. Pass notion={data!r}.")
     held_out = None
     if data is not None:
-        offered = offer(data, recipe, training)
-        if offered.is_training:
+        labelled = read_labelled(data, recipe, training)
+        if labelled.is_training:
             raise CertificateError(
-                f"A held-out certificate needs rows that the fit has not seen, but {offered.shared}"
-                '. Pass new rows; or sample with method="particles", and certify without data.'
+                "A held-out certificate needs rows that the fit has not seen, but "
+                f'{labelled.shared}. Pass new rows; or sample with method="particles", and '
+                "certify without data."
             )
-        held_out = offered.rows
+        held_out = labelled.rows
     whole = recipe.split is None
     learned_map = projection is not None and (
         projection.reuses_set
@@ -36,7 +46,7 @@ def certify_fit(fit: Fit, data: Any, notion: Any, options: dict[str, Any]) -> Ce
     # For the 0-1 loss, the automatic rate depends on the numbers of rows and coefficients alone.
     from_count = recipe.rate_source == "auto" and recipe.loss.scale_free
     subject = Subject(
-        theta=fit._theta,
+        source=fit.source,
         loss=recipe.loss,
         learning_rate=recipe.learning_rate,
         fitted=None if training is None else training.rows,
@@ -51,4 +61,6 @@ def certify_fit(fit: Fit, data: Any, notion: Any, options: dict[str, Any]) -> Ce
         log_evidence=sample.log_evidence,
         energy=None if sample.log_evidence is None else sample.stats["energy"],
     )
-    return certify(subject, held_out, notion, **options)
+    return certify(
+        subject, held_out, notion, delta=delta, rule=rule, method=method, n_candidates=n_candidates
+    )

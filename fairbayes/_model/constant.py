@@ -6,12 +6,15 @@ import warnings
 
 import numpy as np
 
-from fairbayes import _blocks
+from fairbayes._base.messages import warn
+from fairbayes._base.rows import Rows
+from fairbayes._fairness.cells import least_rarer_share
+from fairbayes._fairness.linear import LinearScores
+from fairbayes._fairness.scores import vote_share
+from fairbayes._losses.base import Loss
+from fairbayes._losses.traits import Traits
 from fairbayes._model.state import Recipe
-from fairbayes._rows import Rows
-from fairbayes._tables.cells import warn
 from fairbayes.errors import FairbayesWarning, TrivialClassifierWarning
-from fairbayes.losses import Absolute, Huber, Logistic, Loss, Pinball, ZeroOne
 
 _LOGISTIC = 'use loss="logistic", which learns from fewer rows'
 
@@ -29,17 +32,17 @@ def warn_if_constant(recipe: Recipe, rows: Rows, theta: np.ndarray) -> None:
 def _about_vote(recipe: Recipe, rows: Rows, theta: np.ndarray) -> FairbayesWarning | None:
     loss, d = recipe.loss, theta.shape[1]
     positives = float(np.average(rows.y, weights=rows.weights))
-    least = 0.1 * min(positives, 1 - positives)
+    least = least_rarer_share(positives)
 
     def rarer(part: Rows, said: np.ndarray) -> float:
         return 0.5 - abs(np.average(said, weights=part.weights) - 0.5)
 
     # Most fits are cleared by a glance at some rows and draws.
     some = rows.take(slice(None, None, -(-len(rows) // max(5000, 200 * d))))
-    vote = _blocks.vote_share(some.X, theta[:: -(-len(theta) // 200)]) > 0.5
-    rival = _logistic_decisions(some, loss) if isinstance(loss, ZeroOne) else None
+    vote = vote_share(LinearScores(some.X, theta[:: -(-len(theta) // 200)])) > 0.5
+    rival = _logistic_decisions(some, loss) if Traits(loss).is_step else None
     if rarer(some, vote) < 3 * least:
-        said = _blocks.vote_share(rows.X, theta) > 0.5
+        said = vote_share(LinearScores(rows.X, theta)) > 0.5
         if rarer(rows, said) < least:
             logistic_helps = rival is not None and rarer(some, rival) > 2 * least
             called = float(np.average(said, weights=rows.weights))
@@ -60,13 +63,11 @@ def _about_vote(recipe: Recipe, rows: Rows, theta: np.ndarray) -> FairbayesWarni
     )
 
 
-def _logistic_decisions(rows: Rows, loss: ZeroOne) -> np.ndarray:
-    from fairbayes._kernels.newton import minimise
+def _logistic_decisions(rows: Rows, loss: Loss) -> np.ndarray:
+    from fairbayes._sampling.newton import minimise
 
     d = rows.X.shape[1]
-    smooth = Logistic(
-        false_positive_cost=loss.false_positive_cost, false_negative_cost=loss.false_negative_cost
-    )
+    smooth = Traits(loss).surrogate
     return rows.scores(minimise(rows, smooth, 1.0, np.zeros(d), np.eye(d)).theta) > 0
 
 
@@ -94,7 +95,7 @@ def _warn_of_quantile(recipe: Recipe, rows: Rows, theta: np.ndarray) -> None:
     from fairbayes._sampling.ties import find_ties
 
     loss = recipe.loss
-    ties = find_ties(rows, loss) if isinstance(loss, Absolute | Pinball | Huber) else None
+    ties = find_ties(rows, loss) if Traits(loss).is_convex else None
     if ties is None or ties.share < 0.5:
         return
     fitted = rows.weights @ loss(rows.scores(theta.mean(axis=0)), rows.y)

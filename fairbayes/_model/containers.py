@@ -6,8 +6,8 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from fairbayes._display import printable
-from fairbayes._model.state import Projection, Recipe, Sample
+from fairbayes._base.display import printable
+from fairbayes._model.state import FitState
 
 if TYPE_CHECKING:
     import xarray as xr
@@ -31,10 +31,9 @@ def _dataset(arrays: dict[str, np.ndarray], names: list[str], attrs: dict[str, A
     return xr.Dataset(variables, coords=coords, attrs=attrs)
 
 
-def datasets(
-    recipe: Recipe, sample: Sample, projection: Projection | None
-) -> dict[str, xr.Dataset]:
+def datasets(fit: FitState) -> dict[str, xr.Dataset]:
     """The groups of ``Fit.idata``, which are also those of a saved file."""
+    recipe, sample, projection = fit.recipe, fit.sample, fit.projection
     design = recipe.schema.design
     transform = design.transform()
     attrs = {

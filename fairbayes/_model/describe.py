@@ -7,9 +7,10 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from fairbayes._display import Description
-from fairbayes._model.state import Projection, Recipe, Sample, flat
-from fairbayes._tables.cells import listed
+from fairbayes._base.display import Description
+from fairbayes._base.messages import listed
+from fairbayes._base.rows import flat
+from fairbayes._model.state import FitState, Recipe
 
 
 def _rate(recipe: Recipe) -> str:
@@ -68,9 +69,8 @@ def _reached(record: dict[str, Any], classifies: bool) -> str:
     )
 
 
-def describe_fit(
-    recipe: Recipe, sample: Sample, projection: Projection | None, has_rows: bool
-) -> Description:
+def describe_fit(fit: FitState) -> Description:
+    recipe, sample, projection = fit.recipe, fit.sample, fit.projection
     chains, draws, _ = sample.theta.shape
     unit = "chains" if sample.method == "mcmc" else "particle runs"
     facts = [
@@ -83,7 +83,7 @@ def describe_fit(
         facts.append(
             ("convergence", f"{worst} at worst{', before projection' if projection else ''}")
         )
-    if not sample.attrs.get("converged", 1):
+    if not fit.converged:
         notes.append("NOT CONVERGED: do not rely on these draws. Sample again with more draws.")
     if projection is not None:
         moved = f"{projection.norm} norm; {projection.moved.mean():.1%} of draws moved"
@@ -94,14 +94,14 @@ def describe_fit(
             notes.append("Achieved values promise nothing about new rows: audit held-out data.")
         if projection.achieved and recipe.split:
             notes.append("The set was built on the rows set aside, so the others may miss it.")
-    theta = flat((projection or sample).theta)
+    theta = flat(fit.theta)
     if recipe.loss.scale_free:
         theta = theta / np.linalg.norm(theta, axis=1, keepdims=True)
         notes.append("The table shows the direction of theta: this loss ignores its length.")
     else:
         theta = theta @ recipe.schema.design.transform().T
         notes.append("The table shows the coefficients in the predictors' own units.")
-    if not has_rows:
+    if fit.training is None:
         notes.append("Loaded without its training rows; fb.load(path, data=...) gives them back.")
     lower, upper = np.quantile(theta, [0.025, 0.975], axis=0)
     table = pd.DataFrame(

@@ -4,37 +4,39 @@ from __future__ import annotations
 
 import os
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
 
-from fairbayes import _checks
-from fairbayes._audit import Audit, audit_draws
-from fairbayes._compat import make_idata
-from fairbayes._display import Description, Displayed
+from fairbayes._audit.result import Audit
+from fairbayes._base import checks
+from fairbayes._base.atomic import check_destination
+from fairbayes._base.display import Description, Displayed
+from fairbayes._base.seeds import Seed, as_seed
+from fairbayes._base.stacks import make_idata
+from fairbayes._design.design import refuse_beyond_memory
+from fairbayes._losses.base import Loss
 from fairbayes._model import containers
+from fairbayes._model.auditing import audit_fit
 from fairbayes._model.certifying import certify_fit
 from fairbayes._model.describe import describe_fit
-from fairbayes._model.offered import offer
+from fairbayes._model.held_out import read_labelled
 from fairbayes._model.predicting import Predictor
-from fairbayes._model.projecting import other_constraints, project_sample
-from fairbayes._model.ratios import why_no_ratio
-from fairbayes._model.saving import save_fit
-from fairbayes._model.state import Projection, Recipe, Sample, as_seed, flat
-from fairbayes._tables.columns import warn_of_light_weights
-from fairbayes._tables.design import refuse_beyond_memory
-from fairbayes._tables.training import Training
-from fairbayes.errors import ParameterError, TrainingDataError
-from fairbayes.losses import Loss
+from fairbayes._model.projecting import other_constraints, project_fit
+from fairbayes._model.reporting import fit_content
+from fairbayes._model.state import FitState
+from fairbayes._model.storage.saving import save_fit
+from fairbayes._report.write import SUFFIXES, write_report
+from fairbayes.errors import ParameterError
 
 if TYPE_CHECKING:
     import xarray as xr
 
-    from fairbayes._certify import Certificate
-    from fairbayes._constraints import ConvexSet
+    from fairbayes._certify.certificate import Certificate
+    from fairbayes._convex.convex_set import ConvexSet
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -46,10 +48,7 @@ class Fit(Displayed):
     row; or, in audits, ``"posterior"``, the classifier of one unknown theta.
     """
 
-    _recipe: Recipe
-    _sample: Sample
-    _projection: Projection | None
-    _training: Training | None
+    _state: FitState
 
     @property
     def idata(self) -> Any:
@@ -59,39 +58,39 @@ class Fit(Displayed):
         for a scale-free loss, ``direction``. A projected fit also has ``unprojected_posterior``,
         and ``projection`` with each draw's ``distance`` and whether it ``moved``.
         """
-        return make_idata(containers.datasets(self._recipe, self._sample, self._projection))
+        return make_idata(containers.datasets(self._state))
 
     @property
     def loss(self) -> Loss:
         """The model's loss."""
-        return self._recipe.loss
+        return self._state.recipe.loss
 
     @property
     def learning_rate(self) -> float:
         """The learning rate that the draws were made with."""
-        return self._recipe.learning_rate
+        return self._state.recipe.learning_rate
 
     @property
     def converged(self) -> bool:
         """Whether the sampler's diagnostics passed, before any projection."""
-        return bool(self._sample.attrs.get("converged", 1))
+        return self._state.converged
 
     @property
     def convex_set(self) -> ConvexSet | None:
         """The one set, in terms of theta, that every draw was mapped onto; None if unprojected."""
-        return None if self._projection is None else self._projection.convex_set
+        return None if self._state.projection is None else self._state.projection.convex_set
 
     @property
     def achieved(self) -> pd.DataFrame:
         """The real gaps or ratios that projection reached, with a row for each notion's metric."""
         columns = ["notion", "metric", "measure", "tolerance", "vote", "gibbs", "share_of_draws"]
-        records = [] if self._projection is None else self._projection.achieved
+        records = [] if self._state.projection is None else self._state.projection.achieved
         table = pd.DataFrame(records, columns=[*columns, "spread_kept", "rows"])
         return table.rename(columns={"gibbs": "randomized"})
 
     def design(self, data: Any) -> pd.DataFrame:
         """The design matrix of ``data``, on the scale of ``theta``."""
-        schema = self._recipe.schema
+        schema = self._state.recipe.schema
         X, _, index = schema.features(data, offset=False)
         return pd.DataFrame(X, index=index, columns=schema.design.names, copy=False)
 
@@ -99,14 +98,18 @@ class Fit(Displayed):
         """``design @ theta`` with the dimensions (chain, draw, row), without any exposure."""
         import xarray as xr
 
-        design = self.design(data)
-        chains, draws, _ = self._theta.shape
-        refuse_beyond_memory(chains * draws * len(design), "Every draw's score for every row")
-        rows = design.index.to_flat_index().to_numpy()
-        coords = {"chain": np.arange(chains), "draw": np.arange(draws), "row": rows}
-        return xr.DataArray(self._theta @ design.to_numpy().T, coords, list(coords), name="score")
+        source = self._state.source
+        scores, index = source.of_table(data, exposure=False)
+        refuse_beyond_memory(scores.n_draws * len(index), "Every draw's score for every row")
+        values = np.empty((scores.n_draws, len(index)))
+        for rows, block in scores.blocks():
+            values[:, rows] = block
+        chains, draws = map(np.arange, source.shape)
+        coords = {"chain": chains, "draw": draws, "row": index.to_flat_index().to_numpy()}
+        shaped = values.reshape(*source.shape, len(index))
+        return xr.DataArray(shaped, coords, list(coords), name="score")
 
-    def predict(self, data: Any, *, rule: str = "vote", random_seed: Any = None) -> Any:
+    def predict(self, data: Any, *, rule: str = "vote", random_seed: Seed = None) -> Any:
         """Decisions in your own labels; for regression, the posterior mean prediction.
 
         Parameters
@@ -123,14 +126,14 @@ class Fit(Displayed):
         numpy.ndarray
             One value for each row; for a Dask DataFrame, a lazy Dask Series.
         """
-        if _checks.choice("rule", rule, ("vote", "randomized")) == "vote":
+        if checks.choice("rule", rule, ("vote", "randomized")) == "vote":
             return self._predictor(rule)(data)
-        self._require_classifier('rule="randomized"')
+        self._state.require_classifier('rule="randomized"')
         return self._predictor(rule, as_seed(random_seed))(data)
 
     def vote_share(self, data: Any) -> Any:
         """The share of draws that predict positive. It is not the probability of the class."""
-        self._require_classifier("vote_share")
+        self._state.require_classifier("vote_share")
         return self._predictor("vote_share")(data)
 
     def project(
@@ -161,19 +164,17 @@ class Fit(Displayed):
         fairbayes.errors.UnreachableToleranceError
             If no set keeps the tolerance. It holds the best gap found.
         """
-
-        def training() -> Training:
-            self._require_groups("A fairness notion")
-            return self._rows_for("Projecting onto a fairness notion")
-
-        options = {"norm": norm, "var_name": var_name, "solver": solver}
-        projection = project_sample(
-            self._recipe, self._sample, self._projection, constraint, training, **options
+        return Fit(
+            project_fit(self._state, constraint, norm=norm, var_name=var_name, solver=solver)
         )
-        return replace(self, _projection=projection)
 
     def audit(
-        self, data: Any = None, *, rule: str = "posterior", prob: float = 0.95, random_seed: Any = 0
+        self,
+        data: Any = None,
+        *,
+        rule: str = "posterior",
+        prob: float = 0.95,
+        random_seed: Seed = 0,
     ) -> Audit:
         """Each group's rates, and their gaps, with intervals that include the rows' noise.
 
@@ -187,31 +188,7 @@ class Fit(Displayed):
             The intervals' probability.
         random_seed : int
         """
-        self._require_groups("An audit")
-        if data is None:
-            training = self._rows_for("An audit without data")
-            rows, dropped, is_training = training.rows, training.dropped, True
-        else:
-            offered = offer(data, self._recipe, self._training, lazy=True)
-            offered.warn_if_mixed()
-            rows, dropped, is_training = offered.rows, offered.dropped, offered.is_training
-        labels = self._recipe.schema.labels
-        audit = audit_draws(
-            self._theta,
-            rows,
-            loss=self.loss,
-            rule=rule,
-            prob=prob,
-            random_seed=random_seed,
-            training=is_training,
-            constraints=() if self._projection is None else self._projection.notions,
-            dropped=dropped,
-            positive=None if labels is None else labels.positive,
-            no_ratio=why_no_ratio(self._recipe.schema),
-        )
-        if data is not None and audit._weighted:
-            warn_of_light_weights(audit.n, "The weights")
-        return audit
+        return audit_fit(self._state, data, rule=rule, prob=prob, random_seed=random_seed)
 
     def certify(
         self,
@@ -244,9 +221,15 @@ class Fit(Displayed):
         fairbayes.errors.CertificateError
             If the certificate would not be valid. The message gives one that would.
         """
-        self._require_groups("A certificate")
-        options = {"delta": delta, "rule": rule, "method": method, "n_candidates": n_candidates}
-        return certify_fit(self, data, notion, options)
+        return certify_fit(
+            self._state,
+            data,
+            notion,
+            delta=delta,
+            rule=rule,
+            method=method,
+            n_candidates=n_candidates,
+        )
 
     def frontier(
         self,
@@ -257,7 +240,7 @@ class Fit(Displayed):
         norm: Any = "posterior",
         rule: str = "posterior",
         prob: float = 0.95,
-        random_seed: Any = 0,
+        random_seed: Seed = 0,
     ) -> pd.DataFrame:
         """Loss against gap, with intervals and each group's rates, from these draws alone.
 
@@ -278,50 +261,49 @@ class Fit(Displayed):
         pandas.DataFrame
             A row for each tolerance, metric and group.
         """
-        from fairbayes._frontier import frontier
+        from fairbayes._model.frontier import frontier
 
-        self._require_groups("A frontier")
-        training = self._rows_for("A frontier")
-        offered = None if data is None else offer(data, self._recipe, training)
+        self._state.require_groups("A frontier")
+        training = self._state.rows_for("A frontier")
+        labelled = None if data is None else read_labelled(data, self._state.recipe, training)
         table = frontier(
-            self._sample.theta,
+            self._state.sample.theta,
             notion,
             max_gaps,
             rows=training.rows,
-            held_out=None if offered is None else offered.rows,
+            held_out=None if labelled is None else labelled.rows,
             loss=self.loss,
-            constraints=other_constraints(self._projection, notion),
+            constraints=other_constraints(self._state.projection, notion),
             norm=norm,
             scale_free=self.loss.scale_free,
             rule=rule,
             prob=prob,
             random_seed=random_seed,
         )
-        table.attrs["dropped"] = (offered or training).dropped
-        if offered is not None and offered.is_training:
-            offered.warn_if_mixed()
+        table.attrs["dropped"] = (labelled or training).dropped
+        if labelled is not None and labelled.is_training:
+            labelled.warn_if_mixed()
             table["rows"] = "training"
         return table
 
     def loo_risk(self) -> Any:
         """The leave-one-out risk, with its standard error and a diagnostic of its reliability."""
-        from fairbayes._rates import loo_risk
+        from fairbayes._model.leave_one_out import loo_risk
         from fairbayes._sampling import Target
 
-        if self._projection is not None:
+        if self._state.projection is not None:
             raise ParameterError(
                 "Leave-one-out weights are valid for unprojected draws only. Call loo_risk() on "
                 "the fit before projection, and audit this one on held-out rows."
             )
-        rows = self._rows_for("The leave-one-out risk").rows
-        target = Target(rows, self.loss, self.learning_rate, self._recipe.penalty)
-        return loo_risk(self._sample.theta, target)
+        rows = self._state.rows_for("The leave-one-out risk").rows
+        target = Target(rows, self.loss, self.learning_rate, self._state.recipe.penalty)
+        return loo_risk(self._state.sample.theta, target)
 
     def report(self, path: str | os.PathLike[str], data: Any = None) -> Path:
         """Write a self-contained report: HTML or JSON, by the suffix of ``path``."""
-        from fairbayes._report import write_fit_report
-
-        return write_fit_report(self, path, data)
+        check_destination(path, SUFFIXES)
+        return write_report(fit_content(self._state, data), path)
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write one netCDF file, atomically, which ArviZ opens and :func:`load` reads back.
@@ -329,40 +311,15 @@ class Fit(Displayed):
         It holds no training rows and no pickle. Your own loss, prior or curved set is stored as a
         description.
         """
-        save_fit(path, self._recipe, self._sample, self._projection)
-
-    @property
-    def _theta(self) -> np.ndarray:
-        return (self._projection or self._sample).theta
-
-    def _unprojected(self) -> Fit:
-        return replace(self, _projection=None)
+        save_fit(path, self._state)
 
     def _predictor(self, output: str, seed: int = 0) -> Predictor:
-        return Predictor(self._recipe.schema, self.loss, flat(self._theta), output, seed)
-
-    def _rows_for(self, purpose: str) -> Training:
-        if self._training is None:
-            raise TrainingDataError(
-                f"{purpose} needs the training rows, which a saved fit does not hold. Give them "
-                "back with fb.load(path, data=train)."
-            )
-        return self._training
-
-    def _require_classifier(self, what: str) -> None:
-        if self._recipe.schema.labels is None:
-            raise ParameterError(
-                f"{what} is for classification, but the loss is {self.loss!r}. Use predict() for "
-                "the posterior mean, or scores() for the draws."
-            )
-
-    def _require_groups(self, what: str) -> None:
-        if not self._recipe.schema.sensitive:
-            raise ParameterError(
-                f"{what} compares groups, and this model has none. Name their column in "
-                "Model(sensitive=...)."
-            )
+        return Predictor(self._state.source, self.loss, output, seed)
 
     def _describe(self) -> Description:
-        has_rows = self._training is not None
-        return describe_fit(self._recipe, self._sample, self._projection, has_rows)
+        return describe_fit(self._state)
+
+
+def state_of(fit: Fit) -> FitState:
+    """What a fit is made of, for the front ends."""
+    return fit._state

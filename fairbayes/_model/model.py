@@ -9,19 +9,26 @@ from typing import TYPE_CHECKING, Any, cast
 
 import numpy as np
 
-from fairbayes import _checks, losses
-from fairbayes._display import Description, Displayed
+from fairbayes._base import checks
+from fairbayes._base.display import Description, Displayed
+from fairbayes._base.rows import Rows, flat
+from fairbayes._base.seeds import Seed, as_seed
+from fairbayes._design.ratios import why_no_ratio
+from fairbayes._design.training import read_training
+from fairbayes._fairness.cells import cell_sums
+from fairbayes._fairness.notions import Penalty
+from fairbayes._fairness.rates import rates_on
+from fairbayes._fairness.tolerances import refuse_ratios
+from fairbayes._losses.base import Loss
+from fairbayes._losses.traits import Traits, resolve_loss
 from fairbayes._model.constant import warn_if_constant
 from fairbayes._model.describe import describe_model
 from fairbayes._model.fit import Fit
 from fairbayes._model.priors import choose_prior
 from fairbayes._model.scales import warn_of_raw_predictors, warn_of_shrunk_outcome, warn_of_weights
-from fairbayes._model.state import Recipe, Sample, as_seed, flat
-from fairbayes._notions import Penalty
-from fairbayes._rows import Rows
-from fairbayes._tables.cells import listed
+from fairbayes._model.state import FitState, Recipe, Sample
+from fairbayes._projection.draws import check_notions
 from fairbayes._tables.fingerprints import checksum
-from fairbayes._tables.training import read_training
 from fairbayes._version import __version__
 from fairbayes.errors import ConstraintError, ParameterError
 
@@ -83,7 +90,7 @@ class Model(Displayed):
         *,
         sensitive: Any,
         positive: Any = None,
-        loss: str | losses.Loss = "logistic",
+        loss: str | Loss = "logistic",
         learning_rate: float | str = "auto",
         prior: Any = None,
         weights: Any = None,
@@ -93,14 +100,14 @@ class Model(Displayed):
         split: float | None = None,
         missing: str = "raise",
     ) -> None:
-        loss = losses._resolve(loss)
+        loss = resolve_loss(loss)
         _check_options(loss, sensitive, positive, exposure, penalty)
         if isinstance(learning_rate, str):
-            _checks.choice("learning_rate", learning_rate, ("auto",))
+            checks.choice("learning_rate", learning_rate, ("auto",))
             self._given_rate = None
         else:
-            self._given_rate = _checks.positive("learning_rate", learning_rate)
-        split = None if split is None else _checks.fraction("split", split)
+            self._given_rate = checks.positive("learning_rate", learning_rate)
+        split = None if split is None else checks.fraction("split", split)
         schema, self._training = read_training(
             formula,
             data,
@@ -115,7 +122,7 @@ class Model(Displayed):
         )
         rows, aside = self._training.rows, self._training.aside
         for part in [rows] if aside is None else [rows, aside]:
-            loss._check_outcome(part.y)
+            Traits(loss).check_outcome(part.y)
             if penalty is not None:
                 _check_penalised_cells(penalty, part, split)
         if weights is not None:
@@ -173,7 +180,7 @@ class Model(Displayed):
     def pymc_model(self) -> Any:
         """The same posterior as a ``pm.Model``, with the variable ``theta``."""
         if self._pymc_model is None:
-            from fairbayes._pymc import build_model
+            from fairbayes._pymc.prior import build_model
 
             names = self._recipe.schema.design.names
             self._pymc_model = build_model(self._target(), self._prior, names)
@@ -189,7 +196,7 @@ class Model(Displayed):
         cores: int | None = None,
         sweeps: int | None = None,
         executor: Any = None,
-        random_seed: Any = None,
+        random_seed: Seed = None,
         progressbar: bool = True,
     ) -> Fit:
         """Draw from the posterior. A fit that is unconverged or all but constant warns.
@@ -214,18 +221,18 @@ class Model(Displayed):
         from fairbayes import _sampling
 
         options: dict[str, Any] = {
-            "draws": _checks.count("draws", draws),
-            "chains": _checks.count("chains", chains),
-            "cores": None if cores is None else _checks.count("cores", cores),
-            "sweeps": None if sweeps is None else _checks.count("sweeps", sweeps),
+            "draws": checks.count("draws", draws),
+            "chains": checks.count("chains", chains),
+            "cores": None if cores is None else checks.count("cores", cores),
+            "sweeps": None if sweeps is None else checks.count("sweeps", sweeps),
             "executor": executor,
             "progressbar": progressbar,
             "prior": self._prior,
         }
         run: Any = _sampling.sample_particles
-        if _checks.choice("method", method, ("mcmc", "particles")) == "mcmc":
+        if checks.choice("method", method, ("mcmc", "particles")) == "mcmc":
             run = _sampling.sample
-            options["tune"] = None if tune is None else _checks.count("tune", tune, least=0)
+            options["tune"] = None if tune is None else checks.count("tune", tune, least=0)
         elif tune is not None:
             raise ParameterError('tune is for method="mcmc". Leave it out.')
         _check_size(
@@ -249,7 +256,7 @@ class Model(Displayed):
             versions={"fairbayes": __version__, **libraries},
         )
         warn_if_constant(self._recipe, self._training.rows, flat(result.theta))
-        return Fit(self._recipe, sample, None, self._training)
+        return Fit(FitState(self._recipe, sample, None, self._training))
 
     def calibrate(
         self,
@@ -258,7 +265,7 @@ class Model(Displayed):
         region: str = "marginal",
         n_bootstrap: int = 200,
         executor: Any = None,
-        random_seed: Any = None,
+        random_seed: Seed = None,
         progressbar: bool = True,
     ) -> Model:
         """A model whose credible regions cover as often as they claim (Syring and Martin).
@@ -282,13 +289,13 @@ class Model(Displayed):
         Model
             A new model with the chosen rate; its ``calibration`` holds the search's path.
         """
-        from fairbayes._rates import calibrate
+        from fairbayes._learning_rate.calibration import calibrate
 
         calibration = calibrate(
             self._target(),
-            prob=_checks.fraction("prob", prob),
-            region=_checks.choice("region", region, ("marginal", "joint")),
-            n_bootstrap=_checks.count("n_bootstrap", n_bootstrap),
+            prob=checks.fraction("prob", prob),
+            region=checks.choice("region", region, ("marginal", "joint")),
+            n_bootstrap=checks.count("n_bootstrap", n_bootstrap),
             prior=self._prior,
             executor=executor,
             random_seed=as_seed(random_seed),
@@ -303,17 +310,10 @@ class Model(Displayed):
         )
         return model
 
-    def _check_notions(self, notions: list[Any]) -> None:
-        """Refuse now what ``Fit.project`` would refuse only after a whole fit."""
-        from fairbayes._projection import check_notions
-
-        rows = self._training.rows if self._training.aside is None else self._training.aside
-        check_notions(notions, rows, self._recipe.loss)
-
-    def _rate_for(self, rows: Rows, loss: losses.Loss) -> float:
+    def _rate_for(self, rows: Rows, loss: Loss) -> float:
         if self._given_rate is not None:
             return self._given_rate
-        from fairbayes._rates import auto_rate
+        from fairbayes._learning_rate.auto import auto_rate
 
         return float(auto_rate(rows, loss))
 
@@ -347,9 +347,7 @@ def _check_size(chains: int, draws: int, tune: int, rows: Rows) -> None:
         )
 
 
-def _check_options(
-    loss: losses.Loss, sensitive: Any, positive: Any, exposure: Any, penalty: Any
-) -> None:
+def _check_options(loss: Loss, sensitive: Any, positive: Any, exposure: Any, penalty: Any) -> None:
     if penalty is not None and not isinstance(penalty, Penalty):
         raise ParameterError(
             f"penalty is {penalty!r}. Pass fb.Penalty(notion, strength), or project the fit onto "
@@ -362,7 +360,7 @@ def _check_options(
             f"{'positive' if penalty is None else 'penalty'} is for classification, but {loss!r} "
             'is a regression loss. Leave it out, or pass loss="logistic" or "zero_one".'
         )
-    has_link = type(loss).prediction is not losses.Loss.prediction
+    has_link = Traits(loss).has_link
     if exposure is not None and not (loss.task == "regression" and has_link):
         raise ParameterError(
             f"exposure multiplies a predicted rate, which {loss!r} does not have. Pass "
@@ -372,22 +370,19 @@ def _check_options(
 
 def _check_penalised_cells(penalty: Penalty, rows: Rows, split: float | None) -> None:
     assert rows.groups is not None
-    names, exclude = rows.groups.names, penalty.notion.exclude
-    if unknown := [name for name in exclude if name not in names]:
-        raise ConstraintError(
-            f"exclude names {listed(unknown)}, but the groups are {listed(names)}."
-        )
-    if len(names) - len(exclude) < 2:
-        raise ConstraintError("The penalty excludes all groups but one. Keep two or more.")
-    for rate in penalty.notion.rates:
-        counts = np.bincount(rows.groups.codes[rate.mask(rows.y)], minlength=len(names))
-        empty = [
-            n for n, count in zip(names, counts, strict=True) if not count and n not in exclude
-        ]
-        if empty:
-            raise ConstraintError(
-                f"The penalty needs each group's {rate.name}, but there are no "
-                f"{'rows' if rate.among == 'all' else rate.among} in {listed(empty)}"
-                f"{' in a part of the split' if split else ''}. Merge such groups with others, or "
-                "give the notion exclude=[...]."
-            )
+    try:
+        rates_on(penalty.notion, rows.groups.names, cell_sums(rows.groups, rows.y, rows.weights))
+    except ConstraintError as error:
+        raise ConstraintError(f"{'In a part of the split: ' if split else ''}{error}") from None
+
+
+def recipe_of(model: Model) -> Recipe:
+    """The model without its rows."""
+    return model._recipe
+
+
+def check_notions_early(model: Model, notions: list[Any]) -> None:
+    """Refuse now what ``Fit.project`` would refuse only after a whole fit."""
+    training = model._training
+    refuse_ratios(notions, why_no_ratio(model._recipe.schema))
+    check_notions(notions, training.aside or training.rows, model._recipe.loss)

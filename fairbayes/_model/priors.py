@@ -5,9 +5,9 @@ from __future__ import annotations
 import math
 from typing import TYPE_CHECKING
 
-from fairbayes._tables.design import Design
-from fairbayes._tables.training import Training
-from fairbayes.losses import Loss
+from fairbayes._design.design import Design
+from fairbayes._design.training import Training
+from fairbayes._losses.base import Loss
 
 if TYPE_CHECKING:
     from fairbayes._pymc.prior import GeneralPrior
@@ -30,7 +30,7 @@ def choose_prior(
     # A PAC-Bayes prior may not depend on the certified rows. So the units come from the rows that
     # the design comes from, and where the training rows could certify the fit, from none.
     rows = training.rows if training.aside is None else training.aside
-    bounded = loss.upper_bound not in (None, math.inf)
+    bounded = loss.upper_bound is not None and loss.upper_bound < math.inf
     certifiable = bounded and training.aside is None and not design.learned
     units = STANDARD if certifiable else units_of(rows, loss)
     default = units.prior(rows)

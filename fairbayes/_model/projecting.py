@@ -2,25 +2,26 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from dataclasses import replace
 from typing import Any
 
-from fairbayes import _checks
-from fairbayes._model.ratios import why_no_ratio
-from fairbayes._model.state import Projection, Recipe, Sample, flat
-from fairbayes._notions import Notion, refuse_ratios
-from fairbayes._tables.training import Training
+from fairbayes._base import checks
+from fairbayes._base.rows import flat
+from fairbayes._convex.convex_set import ConvexSet, as_convex_set, is_from_projection, region_of
+from fairbayes._design.ratios import why_no_ratio
+from fairbayes._fairness.notions import Notion
+from fairbayes._fairness.tolerances import as_list, refuse_ratios
+from fairbayes._model.state import FitState, Projection, Recipe
+from fairbayes._projection.draws import apply_projection, measure_draws, project_draws
 from fairbayes.errors import ParameterError
 
 
 def _in_theta(given: list[Any], var_name: str | None, recipe: Recipe) -> list[Any]:
     """Notions as they are, and the user's sets in terms of theta."""
-    from fairbayes._constraints import ConvexSet
-
     if not given:
         raise ParameterError("There is nothing to project onto. Pass a notion or an fb.ConvexSet.")
     if var_name is not None:
-        _checks.choice("var_name", var_name, ("theta", "coefficients"))
+        checks.choice("var_name", var_name, ("theta", "coefficients"))
     refuse_ratios(given, why_no_ratio(recipe.schema))
     design = recipe.schema.design
     constraints = []
@@ -31,8 +32,9 @@ def _in_theta(given: list[Any], var_name: str | None, recipe: Recipe) -> list[An
                     'Say which units the set is in: var_name="coefficients" for your own, or '
                     'var_name="theta" for the standardised design.'
                 )
-            transform = design.transform() if var_name == "coefficients" else None
-            one = one._sized(len(design.columns), transform)
+            region = region_of(one, len(design.columns))
+            in_theta = region if var_name == "theta" else region.pulled_back(design.transform())
+            one = as_convex_set(in_theta)
         elif not isinstance(one, Notion):
             raise ParameterError(
                 f"Cannot project a fit onto {one!r}. Pass an fb.ConvexSet, or a notion such as "
@@ -52,26 +54,25 @@ def other_constraints(projection: Projection | None, notion: Any) -> list[Any]:
     return [one for one in constraints if subject(one) != subject(notion)]
 
 
-def project_sample(
-    recipe: Recipe,
-    sample: Sample,
-    earlier: Projection | None,
-    given: Any,
-    training: Callable[[], Training],
+def project_fit(
+    fit: FitState,
+    constraint: Any,
     *,
-    norm: Any,
-    var_name: str | None,
-    solver: str,
-) -> Projection:
-    """Add ``given`` to the earlier constraints. Only a notion calls ``training``."""
-    from fairbayes._projection import apply_projection, measure_draws, project_draws
-
-    given = list(given) if isinstance(given, list | tuple) else [given]
+    norm: Any = "posterior",
+    var_name: str | None = None,
+    solver: str = "auto",
+) -> FitState:
+    """Add ``constraint`` to the fit's earlier ones. Only a notion needs the training rows."""
+    recipe, sample, earlier, given = fit.recipe, fit.sample, fit.projection, as_list(constraint)
     added = _in_theta(given, var_name, recipe)
     constraints = list(dict.fromkeys([*(earlier.constraints if earlier else ()), *added]))
-    reuses_set = any(not isinstance(one, Notion) and one._function is None for one in given)
+    reuses_set = any(isinstance(one, ConvexSet) and is_from_projection(one) for one in given)
     notions = [one for one in constraints if isinstance(one, Notion)]
-    rows, aside = (training().rows, training().aside) if notions else (None, None)
+    rows = aside = None
+    if notions:
+        fit.require_groups("A fairness notion")
+        training = fit.rows_for("Projecting onto a fairness notion")
+        rows, aside = training.rows, training.aside
     loss, theta = recipe.loss, flat(sample.theta)
     options = {"loss": loss, "norm": norm, "scale_free": loss.scale_free, "solver": solver}
     if sample.aside is None:
@@ -84,13 +85,14 @@ def project_sample(
         achieved = [{**record, "rows": "training"} for record in reached]
         achieved += [{**record, "rows": "set aside"} for record in frozen.achieved]
     shape = sample.theta.shape
-    return Projection(
+    projection = Projection(
         theta=result.theta.reshape(shape),
         distance=result.distance.reshape(shape[:2]),
         moved=result.moved.reshape(shape[:2]),
         constraints=tuple(constraints),
-        convex_set=result.convex_set,
+        convex_set=as_convex_set(result.region),
         norm=norm if isinstance(norm, str) else "matrix",
         achieved=achieved,
         reuses_set=reuses_set or bool(earlier and earlier.reuses_set),
     )
+    return replace(fit, projection=projection)

@@ -6,11 +6,12 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from fairbayes._rows import Rows
-from fairbayes._tables.cells import listed, warn
-from fairbayes._tables.design import Design
-from fairbayes._tables.expressions import moments
-from fairbayes.losses import Loss
+from fairbayes._base.messages import listed, warn
+from fairbayes._base.rows import Rows
+from fairbayes._design.design import Design
+from fairbayes._design.expressions import moments
+from fairbayes._losses.base import Loss
+from fairbayes._losses.traits import Traits
 
 if TYPE_CHECKING:
     from fairbayes._sampling import Gaussian
@@ -65,7 +66,7 @@ def warn_of_shrunk_outcome(
 
     Least squares stands in for the loss's minimiser, and a quadratic for the loss around it.
     """
-    if loss.task != "regression" or type(loss).prediction is not Loss.prediction:
+    if loss.task != "regression" or Traits(loss).has_link:
         return
     n, d = rows.n, rows.X.shape[1]
     rows = rows.take(slice(None, None, max(1, len(rows) // max(100_000, 50 * d))))

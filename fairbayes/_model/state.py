@@ -1,20 +1,21 @@
-"""What a fit is made of, apart from its training rows. All of it is saved."""
+"""What a fit is made of. All of it is saved, apart from the training rows."""
 
 from __future__ import annotations
 
 from dataclasses import dataclass
-from numbers import Integral
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from fairbayes._notions import Notion, Penalty
-from fairbayes._tables.schema import Schema
-from fairbayes.errors import ParameterError
-from fairbayes.losses import Loss
+from fairbayes._design.schema import Schema
+from fairbayes._design.training import Training
+from fairbayes._fairness.notions import Notion, Penalty
+from fairbayes._losses.base import Loss
+from fairbayes._model.source import FormulaSource
+from fairbayes.errors import ParameterError, TrainingDataError
 
 if TYPE_CHECKING:
-    from fairbayes._constraints import ConvexSet
+    from fairbayes._convex.convex_set import ConvexSet
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -89,23 +90,46 @@ class Projection:
         return tuple(one for one in self.constraints if isinstance(one, Notion))
 
 
-def flat(theta: np.ndarray) -> np.ndarray:
-    """Chains laid end to end."""
-    return theta.reshape(-1, theta.shape[-1])
+@dataclass(frozen=True, eq=False)
+class FitState:
+    """All of a fit. ``training`` is None for one that was loaded without its rows."""
 
+    recipe: Recipe
+    sample: Sample
+    projection: Projection | None
+    training: Training | None
 
-def as_seed(random_seed: Any) -> int:
-    """A whole number that can be recorded: the user's, or one drawn for them."""
-    if random_seed is None or isinstance(random_seed, np.random.Generator):
-        return int(np.random.default_rng(random_seed).integers(2**32))
-    if isinstance(random_seed, np.random.RandomState):
-        return int(random_seed.randint(2**32, dtype=np.int64))
-    if (
-        isinstance(random_seed, Integral)
-        and not isinstance(random_seed, bool)
-        and int(random_seed) >= 0
-    ):
-        return int(random_seed)
-    raise ParameterError(
-        f"random_seed is {random_seed!r}. Pass a whole number of 0 or more, or a NumPy Generator."
-    )
+    @property
+    def theta(self) -> np.ndarray:
+        """The draws that predict."""
+        return (self.projection or self.sample).theta
+
+    @property
+    def source(self) -> FormulaSource:
+        return FormulaSource(self.theta, self.recipe.schema)
+
+    @property
+    def converged(self) -> bool:
+        return bool(self.sample.attrs.get("converged", 1))
+
+    def rows_for(self, purpose: str) -> Training:
+        if self.training is None:
+            raise TrainingDataError(
+                f"{purpose} needs the training rows, which a saved fit does not hold. Give them "
+                "back with fb.load(path, data=train)."
+            )
+        return self.training
+
+    def require_classifier(self, what: str) -> None:
+        if self.recipe.schema.labels is None:
+            raise ParameterError(
+                f"{what} is for classification, but the loss is {self.recipe.loss!r}. Use "
+                "predict() for the posterior mean, or scores() for the draws."
+            )
+
+    def require_groups(self, what: str) -> None:
+        if not self.recipe.schema.sensitive:
+            raise ParameterError(
+                f"{what} compares groups, and this model has none. Name their column in "
+                "Model(sensitive=...)."
+            )

@@ -9,8 +9,11 @@ from typing import Any
 import numpy as np
 from matplotlib.axes import Axes
 
-from fairbayes._audit import Audit, Interval
-from fairbayes._notions import MeanPredictionParity, Rate, RateParity
+from fairbayes._audit.figures import draws_of
+from fairbayes._audit.result import Audit
+from fairbayes._fairness.intervals import Interval
+from fairbayes._fairness.notions import MeanPredictionParity, Notion, Rate, RateParity
+from fairbayes._fairness.tolerances import metrics_of
 from fairbayes._plots import style
 from fairbayes._plots.style import GREEN, GREY, literal, words
 from fairbayes.errors import ParameterError
@@ -33,11 +36,11 @@ def _constraint_of(audits: dict[str, Audit]) -> Any:
     )
 
 
-def _metrics_of(notion: Any) -> tuple[Any, ...]:
-    return notion.rates if isinstance(notion, RateParity) else ("mean_prediction",)
+def _metrics_of(notion: Notion) -> tuple[Rate | str, ...]:
+    return tuple(metrics_of(notion).values())
 
 
-def _name(metric: str | Rate) -> str:
+def _in_words(metric: str | Rate) -> str:
     return words(metric.name if isinstance(metric, Rate) else metric)
 
 
@@ -45,7 +48,8 @@ def _basis(audits: dict[str, Audit]) -> str:
     """Which intervals, rows and predictor these are."""
     described = []
     for audit in audits.values():
-        rows = f", {audit._attrs['rows']} rows, {audit.rule} rule" if audit.rule != "given" else ""
+        kind = "training" if audit.training else "held-out"
+        rows = f", {kind} rows, {audit.rule} rule" if audit.rule != "given" else ""
         described.append(f"{100 * audit.prob:g}% intervals{rows}")
     return f"({'; '.join(dict.fromkeys(described))})".replace("; ", ";\n")
 
@@ -91,7 +95,7 @@ def plot_rates(
             literal(group, 36) + (f" (n = {sizes.pop():,.0f})" if len(sizes) == 1 else "")
         )
     style.label_rows(ax, labels)
-    ax.set_xlabel(f"{_name(metric)}\n{_basis(audits)}")
+    ax.set_xlabel(f"{_in_words(metric)}\n{_basis(audits)}")
     if isinstance(audit, Mapping):
         style.legend_above(ax, handles, [literal(label) for label in audits])
     return ax
@@ -138,7 +142,7 @@ def plot_gap(audit: Audit | Mapping[str, Audit], constraint: Any = None, *, ax: 
     ridges = []
     for metric in metrics:
         for index, (label, one) in enumerate(audits.items()):
-            heading = [literal(label)] * bool(label) + [_name(metric)] * (len(metrics) > 1)
+            heading = [literal(label)] * bool(label) + [_in_words(metric)] * (len(metrics) > 1)
             colour = style.series_style(index, len(audits))["color"]
             first = next(iter(audits.values()))
             ridges.append(_ridge(one, first, metric, constraint, ", ".join(heading), colour))
@@ -158,7 +162,7 @@ def plot_gap(audit: Audit | Mapping[str, Audit], constraint: Any = None, *, ax: 
     style.label_rows(ax, [ridge.label for ridge in ridges])
     quantity = "difference in" if min_ratio is None else "ratio of"
     bars = "; bars hold over all groups" if many else ""
-    rates = _name(metrics[0]) if len(metrics) == 1 else "rates"
+    rates = _in_words(metrics[0]) if len(metrics) == 1 else "rates"
     ax.set_xlabel(f"{quantity} {rates}{bars}\n{_basis(audits)}")
     return ax
 
@@ -174,7 +178,7 @@ def _ridge(
     ranking = first if len(kept) == 2 and first.groups == audit.groups else audit
     order = ranking.rate(metric).loc[kept, "estimate"].sort_values(kind="stable").index
     pair = (order[0], order[-1]) if as_ratio else (order[-1], order[0])
-    a, b = (audit._draws(metric)[:, audit.groups.index(group)] for group in pair)
+    a, b = (draws_of(audit, metric)[:, audit.groups.index(group)] for group in pair)
     if len(kept) == 2:
         interval = (audit.ratio if as_ratio else audit.difference)(metric, *pair)
     sign = " / " if as_ratio else " \u2212 "

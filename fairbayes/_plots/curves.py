@@ -12,7 +12,7 @@ from matplotlib.lines import Line2D
 from matplotlib.patches import Patch
 from matplotlib.ticker import FuncFormatter, LogLocator, MaxNLocator, NullFormatter, NullLocator
 
-from fairbayes import _checks
+from fairbayes._base import checks
 from fairbayes._plots import style
 from fairbayes._plots.style import BLUE, GREY, VERMILION, literal, words
 from fairbayes.errors import ParameterError
@@ -40,14 +40,14 @@ def plot_frontier(
     -------
     matplotlib.axes.Axes
     """
-    _checks.choice("kind", kind, ("loss", "rates", "group_loss"))
+    checks.choice("kind", kind, ("loss", "rates", "group_loss"))
     if not isinstance(frontier, pd.DataFrame) or not {"max_gap", "status"} <= set(frontier):
         raise ParameterError("This is not a frontier. Pass the table that Fit.frontier returns.")
     reached = frontier[frontier["status"] != "unreachable"].sort_values("max_gap", kind="stable")
     if reached.empty:
         raise ParameterError("No tolerance on this frontier was reached. Try larger ones.")
     metrics = list(reached["metric"].unique())
-    metric = _checks.choice("metric", metrics[0] if metric is None else metric, metrics)
+    metric = checks.choice("metric", metrics[0] if metric is None else metric, metrics)
     ax = style.one_axes(ax)
     loss = words(frontier.attrs.get("loss_name", "loss"))
     if kind == "loss":

@@ -12,8 +12,8 @@ from matplotlib.axes import Axes
 from matplotlib.lines import Line2D
 from matplotlib.patches import Patch
 
-from fairbayes import _checks
-from fairbayes._compat import groups_of
+from fairbayes._base import checks
+from fairbayes._base.stacks import groups_of
 from fairbayes._plots import style
 from fairbayes._plots.style import BLUE, SKY, VERMILION, literal
 from fairbayes.errors import ParameterError
@@ -82,8 +82,8 @@ def plot_projection(
     Axes or numpy.ndarray of Axes
         The forest's axes, or a flat array of the histograms' axes.
     """
-    _checks.choice("kind", kind, ("auto", "hist", "forest"))
-    prob = _checks.fraction("prob", prob)
+    checks.choice("kind", kind, ("auto", "hist", "forest"))
+    prob = checks.fraction("prob", prob)
     var_name, marginals = _marginals(fit, var_name, coefs)
     if kind == "auto" and ax is not None:
         kind = "forest" if isinstance(ax, Axes) and len(marginals) > 1 else "hist"
@@ -106,7 +106,7 @@ def _marginals(
     if var_name is None:
         changed = [name for name in shared if not after[name].equals(before[name])] or shared
         var_name = next((name for name in ("direction", "theta") if name in changed), changed[0])
-    _checks.choice("var_name", var_name, shared)
+    checks.choice("var_name", var_name, shared)
     old, new = (group[var_name].transpose("chain", "draw", ...) for group in (before, after))
     names = [
         ", ".join(str(new[dim].values[i]) for dim, i in zip(new.dims[2:], index, strict=True))
@@ -117,7 +117,7 @@ def _marginals(
     chosen = names if coefs is None else [coefs] if isinstance(coefs, str) else list(coefs)
     if not chosen:
         raise ParameterError("coefs is empty. Name at least one coefficient, or pass None.")
-    columns = [names.index(_checks.choice("A name in coefs", name, names)) for name in chosen]
+    columns = [names.index(checks.choice("A name in coefs", name, names)) for name in chosen]
     moved = groups["projection"]["moved"].transpose("chain", "draw").values.ravel().astype(bool)
     was, now = (draws.values.reshape(len(moved), -1) for draws in (old, new))
     return var_name, [_Marginal(names[j], was[:, j], now[:, j], moved) for j in columns]

@@ -7,7 +7,7 @@ from typing import Any
 
 from matplotlib.axes import Axes
 
-from fairbayes._display import printable
+from fairbayes._base.display import printable
 from fairbayes.errors import ParameterError
 
 # Okabe and Ito's palette, without its yellow. Markers differ too, so colour is never the only cue.

@@ -9,18 +9,21 @@ from typing import Any
 
 import numpy as np
 
-from fairbayes import _checks
-from fairbayes._binding import BoundNotion
-from fairbayes._constraints.cells import Cells, Totals
-from fairbayes._constraints.convex_set import ConvexSet, intersection
-from fairbayes._constraints.means import MeanScores, is_linear
-from fairbayes._constraints.promise import Outcome, triviality
-from fairbayes._constraints.requirements import Requirement, requirements, small_cells
-from fairbayes._notions import MeanScoreParity, Notion, Parity, has_tolerance
-from fairbayes._projection.calibrate import Calibration, collapsed_draws
-from fairbayes._projection.nearest import nearest
-from fairbayes._projection.norms import Norm, at_one_radius, resolve_norm
-from fairbayes._rows import Rows
+from fairbayes._base import checks
+from fairbayes._base.rows import Rows
+from fairbayes._convex.convex_set import ConvexSet, region_of
+from fairbayes._convex.nearest import nearest
+from fairbayes._convex.norms import Norm, at_one_radius, resolve_norm
+from fairbayes._convex.region import Region, intersection
+from fairbayes._fairness.binding import BoundNotion
+from fairbayes._fairness.notions import Notion, Parity
+from fairbayes._fairness.tolerances import tolerance_of
+from fairbayes._losses.base import Loss
+from fairbayes._projection.means import MeanScores, is_linear
+from fairbayes._projection.promise import Reached, triviality
+from fairbayes._projection.requirements import Requirement, requirements, small_cells
+from fairbayes._projection.search.search import SetSearch, collapsed_draws
+from fairbayes._projection.totals import Cells, Totals
 from fairbayes.errors import (
     DataError,
     DataWarning,
@@ -29,7 +32,6 @@ from fairbayes.errors import (
     ProjectionError,
     TrivialClassifierWarning,
 )
-from fairbayes.losses import Loss
 
 _LEAST_SPREAD = 0.1
 
@@ -42,7 +44,7 @@ class Projected:
     ----------
     theta, distance, moved : ndarray
         Each draw's projection, how far it went in the norm, and whether it went at all.
-    convex_set : ConvexSet
+    region : Region
         The set, in terms of theta.
     achieved : list of dict
         For each notion and metric: ``notion``, ``metric``, ``measure`` ("gap" or "ratio"),
@@ -56,7 +58,7 @@ class Projected:
     theta: np.ndarray
     distance: np.ndarray
     moved: np.ndarray
-    convex_set: ConvexSet
+    region: Region
     achieved: list[dict[str, Any]]
     norm: Norm
     scale_free: bool
@@ -67,16 +69,14 @@ class Projected:
 class _Parts:
     """Constraints sorted by how their sets are found."""
 
-    sets: list[ConvexSet]
+    sets: list[Region]
     means: list[MeanScores]
     needs: list[Requirement]
 
 
 def _check_bound(bound: BoundNotion, size: int) -> None:
     notion, columns = bound.notion, bound.rows.X.shape[1]
-    if not has_tolerance(notion):
-        option = "c" if isinstance(notion, MeanScoreParity) else "max_gap or min_ratio"
-        raise ParameterError(f"{notion!r} has no tolerance to project onto. Give it {option}.")
+    tolerance_of(notion, "project onto")
     if columns != size:
         raise DataError(
             f"X has {columns} columns, but a draw has {size} values. Give X a column for each "
@@ -108,14 +108,13 @@ class Projector:
         rows: Rows | None = None,
         loss: Loss | None = None,
         norm: Any = "posterior",
-        transform: np.ndarray | None = None,
         scale_free: bool = False,
         solver: str = "auto",
     ) -> None:
         self.theta = np.ascontiguousarray(theta, dtype=float)
-        self.rows, self.loss, self.transform = rows, loss, transform
+        self.rows, self.loss = rows, loss
         self.scale_free = scale_free
-        self.solver = _checks.choice("solver", solver, ("auto", "cvxpy"))
+        self.solver = checks.choice("solver", solver, ("auto", "cvxpy"))
         self.norm = resolve_norm(norm, self.theta, scale_free)
         self._tables: dict[Rows, Cells] = {}
         self._unprojected: dict[Cells, Totals] = {}
@@ -125,13 +124,7 @@ class Projector:
         for constraint in constraints:
             match constraint:
                 case ConvexSet():
-                    parts.sets.append(constraint._sized(size))
-                    continue
-                case (ConvexSet() as convex_set, name):
-                    as_theta = (
-                        _checks.choice("var_name", name, ("theta", "coefficients")) == "theta"
-                    )
-                    parts.sets.append(convex_set._sized(size, None if as_theta else self.transform))
+                    parts.sets.append(region_of(constraint, size))
                     continue
                 case BoundNotion():
                     bound = constraint
@@ -158,7 +151,7 @@ class Projector:
         if not len(constraints):
             raise ParameterError("There is nothing to project onto. Pass a notion or a ConvexSet.")
         theta, parts = self.theta, self.sort(constraints)
-        sets = parts.sets + [means.convex_set(theta) for means in parts.means]
+        sets = parts.sets + [means.region(theta) for means in parts.means]
         fixed = intersection(sets, theta.shape[1])
         projected = nearest(theta, fixed, self.norm, solver=self.solver)
         nothing = np.empty(0)
@@ -181,31 +174,31 @@ class Projector:
         old, new = (np.mean(self.norm(t - t.mean(axis=0)) ** 2) for t in stacks)
         return float(np.sqrt(new / old)) if old > 0 else 1.0
 
-    def _start(self, needs: list[Requirement], projected: np.ndarray) -> Outcome:
+    def _start(self, needs: list[Requirement], projected: np.ndarray) -> Reached:
         if not np.array_equal(projected, self.theta):
-            return Outcome.of(needs, projected)
+            return Reached.of(needs, projected)
         for cells in {need.cells for need in needs} - set(self._unprojected):
             self._unprojected[cells] = cells.real(self.theta)
-        return Outcome(needs, {need.cells: self._unprojected[need.cells] for need in needs})
+        return Reached(needs, {need.cells: self._unprojected[need.cells] for need in needs})
 
     def _calibrated(
         self, needs: list[Requirement], result: Projected, projected: np.ndarray
     ) -> tuple[Projected, np.ndarray]:
         """Add the faces that keep the promise to ``result``, whose set gave ``projected``."""
         notions = ", ".join(dict.fromkeys(repr(need.notion) for need in needs))
-        convex_set = fixed = result.convex_set
-        outcome = start = self._start(needs, projected)
+        region = fixed = result.region
+        reached = start = self._start(needs, projected)
         description = f"no faces for {notions}, which the draws already met"
         if not start.kept:
-            trial = Calibration(needs, self.theta, fixed, self.norm, self.scale_free, start).run()
-            convex_set, projected, outcome = trial.convex_set, trial.theta, trial.outcome
+            trial = SetSearch(needs, self.theta, fixed, self.norm, self.scale_free, start).run()
+            region, projected, reached = trial.region, trial.theta, trial.reached
             description = f"the calibrated set of {notions}"
             if (spread := self._spread_kept(projected)) < 0.5:
                 description += f", which leaves the draws {100 * spread:.2g}% of their spread"
             if self.solver == "cvxpy":
-                projected = nearest(self.theta, convex_set, self.norm, solver="cvxpy")
-                outcome = Outcome.of(needs, projected)
-                if not outcome.kept:
+                projected = nearest(self.theta, region, self.norm, solver="cvxpy")
+                reached = Reached.of(needs, projected)
+                if not reached.kept:
                     raise ProjectionError(
                         f"cvxpy's projections are not accurate enough to keep {notions}. "
                         "Leave solver at 'auto'."
@@ -213,9 +206,9 @@ class Projector:
         description = "; ".join(filter(None, [fixed.description, description]))
         result = replace(
             result,
-            convex_set=ConvexSet._of(*convex_set._flat(), description, convex_set._curved),
-            achieved=[outcome.record(need) for need in needs],
-            cautions=_cautions(notions, start, outcome),
+            region=Region(*region.faces, description, region.curved),
+            achieved=[reached.record(need) for need in needs],
+            cautions=_cautions(notions, start, reached),
         )
         return result, projected
 
@@ -228,11 +221,11 @@ def _narrowed(spread: float) -> FairbayesWarning:
     )
 
 
-def _cautions(notions: str, start: Outcome, outcome: Outcome) -> tuple[FairbayesWarning, ...]:
+def _cautions(notions: str, start: Reached, reached: Reached) -> tuple[FairbayesWarning, ...]:
     cautions: list[FairbayesWarning] = []
-    if sentence := small_cells(outcome.needs):
+    if sentence := small_cells(reached.needs):
         cautions.append(DataWarning(sentence))
-    for cells, totals in outcome.totals.items():
+    for cells, totals in reached.totals.items():
         if cells.classifies and (sentence := triviality(cells, start.totals[cells], totals)):
             message = (
                 f"The classifier that meets {notions} is close to a constant one: {sentence}. "
@@ -255,10 +248,9 @@ def project_draws(theta: np.ndarray, constraints: Sequence[Any], **options: Any)
     ----------
     theta : ndarray of shape (draws, d)
     constraints : sequence
-        Notions, which apply to ``rows`` under ``loss``; notions bound to their own rows; and sets,
-        alone or as ``(set, "theta" | "coefficients")``, where coefficients = transform @ theta.
+        Notions, which apply to ``rows`` under ``loss``; notions bound to their own rows; and sets.
     **options
-        ``rows``, ``loss``, ``norm``, ``transform``, ``scale_free`` and ``solver``.
+        ``rows``, ``loss``, ``norm``, ``scale_free`` and ``solver``.
     """
     result = Projector(theta, **options).project(constraints)
     for caution in result.cautions:
@@ -268,7 +260,7 @@ def project_draws(theta: np.ndarray, constraints: Sequence[Any], **options: Any)
 
 def apply_projection(theta: np.ndarray, projected: Projected, *, solver: str = "auto") -> Projected:
     """Map other draws with the same set and norm. ``achieved`` stays that of the first draws."""
-    mapped = nearest(theta, projected.convex_set, projected.norm, solver=solver)
+    mapped = nearest(theta, projected.region, projected.norm, solver=solver)
     return _finish(theta, mapped, projected)
 
 
@@ -278,5 +270,5 @@ def measure_draws(
     """What draws reach on ``rows``, as in ``Projected.achieved`` but for ``spread_kept``."""
     projector = Projector(theta, rows=rows, loss=loss, norm="euclidean")
     parts = projector.sort([one for one in notions if isinstance(one, Notion)])
-    outcome = Outcome.of(parts.needs, theta)
-    return [outcome.record(need) for need in parts.needs] + [m.record(theta) for m in parts.means]
+    reached = Reached.of(parts.needs, theta)
+    return [reached.record(need) for need in parts.needs] + [m.record(theta) for m in parts.means]

@@ -9,10 +9,13 @@ import pytensor.tensor as pt
 from pytensor.gradient import undefined_grad
 from pytensor.graph.basic import Apply
 from pytensor.graph.op import Op
-from scipy.special import xlogy
 
-from fairbayes import losses
+from fairbayes._losses.base import Loss
+from fairbayes._losses.builtin import Maths
+from fairbayes._losses.traits import Traits
 from fairbayes._sampling.energy import RowEnergy
+
+_PYTENSOR = Maths(pt.maximum, pt.minimum, pt.neq, pt.exp, pt.softplus)
 
 
 def energy_expression(energy: RowEnergy, score: Any) -> Any:
@@ -20,7 +23,9 @@ def energy_expression(energy: RowEnergy, score: Any) -> Any:
     if energy.is_step or gap.cells:
         # The gradient would be 0 or misleading. Having none keeps NUTS away, whatever else fails.
         score = undefined_grad(score)
-    total = pt.sum(rows.weights * _losses(energy.loss, score, rows.y))
+    formula = Traits(energy.loss).formula
+    each = formula(_PYTENSOR, score, rows.y) if formula else _OwnLoss(energy.loss, rows.y)(score)
+    total = pt.sum(rows.weights * each)
     if not gap.cells:
         return total
     positives = pt.inc_subtensor(pt.zeros(gap.cells)[energy.cells], rows.weights * (score > 0))
@@ -30,33 +35,10 @@ def energy_expression(energy: RowEnergy, score: Any) -> Any:
     return total + gap.scale * abs(rates - rates.mean(axis=1, keepdims=True)).mean(axis=1).sum()
 
 
-def _losses(loss: Any, score: Any, y: np.ndarray) -> Any:
-    residual, against = pt.as_tensor(y) - score, score * (1 - 2 * y)
-    match losses._builtin_name(loss):
-        case "zero_one":
-            return pt.neq(score > 0, y > 0) * loss._cost(y)
-        case "logistic":
-            return pt.softplus(against) * loss._cost(y)
-        case "hinge":
-            return pt.maximum(0, 1 + against) * loss._cost(y)
-        case "squared":
-            return residual**2
-        case "absolute":
-            return abs(residual)
-        case "pinball":
-            return pt.maximum(loss.quantile * residual, (loss.quantile - 1) * residual)
-        case "huber":
-            inner = pt.minimum(abs(residual), loss.delta)
-            return inner * (abs(residual) - inner / 2)
-        case "poisson":
-            return 2 * (pt.exp(score) - score * y + (xlogy(y, y) - y))
-    return _OwnLoss(loss, y)(score)
-
-
 class _OwnLoss(Op):
     """A user's NumPy loss, or its derivative."""
 
-    def __init__(self, loss: losses.Loss, y: np.ndarray, derivative: bool = False) -> None:
+    def __init__(self, loss: Loss, y: np.ndarray, derivative: bool = False) -> None:
         self.loss, self.y, self.derivative = loss, y, derivative
 
     def make_node(self, score: Any) -> Apply:

@@ -9,16 +9,22 @@ import numpy as np
 import pymc as pm
 from pymc.step_methods.compound import BlockedStep, Competence
 
-from fairbayes import _checks, _compat
-from fairbayes._executors import count_cores
+from fairbayes._base import checks, stacks
+from fairbayes._base.executors import count_cores
 from fairbayes._pymc.general import GeneralModel
-from fairbayes._pymc.structure import Layout, find_terms, gaussian_prior, is_fast, read_affine
-from fairbayes._pymc.term import check_score
+from fairbayes._pymc.structure import (
+    Layout,
+    check_score,
+    find_terms,
+    gaussian_prior,
+    is_fast,
+    read_affine,
+)
 from fairbayes._sampling.chains import choose_sweeps
-from fairbayes._sampling.crew import Crew, Worker
 from fairbayes._sampling.pilot import make_plan
 from fairbayes._sampling.problem import Problem
 from fairbayes._sampling.target import Target
+from fairbayes._sampling.threads import Threads, Worker
 
 
 def _check_scores(model: Any) -> None:
@@ -39,7 +45,7 @@ def problem_of(model: Any, layout: Layout) -> Problem:
     return Problem(target, gaussian_prior(model) or GeneralModel(model, with_energy=False))
 
 
-class GibbsLossStep(_compat.ChainHooks, BlockedStep):
+class GibbsLossStep(stacks.ChainHooks, BlockedStep):
     """Updates every variable of the model together, with kernels tuned once by a pilot.
 
     A chain starts from one of the pilot's end points, not from ``initvals``. Set the work for
@@ -53,7 +59,7 @@ class GibbsLossStep(_compat.ChainHooks, BlockedStep):
         "gibbs_energy": (np.float64, []),
         "sweeps": (np.int64, []),
         "scale_free": (np.int64, []),
-        **({"tune": (bool, [])} if _compat.reports_tuning() else {}),
+        **({"tune": (bool, [])} if stacks.reports_tuning() else {}),
     }
 
     def __init__(
@@ -62,12 +68,12 @@ class GibbsLossStep(_compat.ChainHooks, BlockedStep):
         model = pm.modelcontext(model)
         self.vars = model.value_vars if vars is None else list(vars)
         self.var_names = [variable.name for variable in self.vars]
-        fixed = None if sweeps is None else _checks.count("sweeps", sweeps)
+        fixed = None if sweeps is None else checks.count("sweeps", sweeps)
         self.layout = Layout(model, model.initial_point(0))
         self.problem = problem_of(model, self.layout)
         # PyMC gives a step no seed until its chain begins. The pilot only tunes, so one will do.
-        with Crew(self.problem, count_cores(None)) as crew:
-            self.plan = make_plan(crew, np.random.default_rng(0), chains=8)
+        with Threads(self.problem, count_cores(None)) as threads:
+            self.plan = make_plan(threads, np.random.default_rng(0), chains=8)
         self.sweeps = fixed or choose_sweeps(self.plan, self.problem, 4000, wanted=3000)
         self.begin_chain(np.random.default_rng())
 

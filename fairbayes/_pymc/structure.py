@@ -15,6 +15,7 @@ from scipy.linalg import block_diag
 
 from fairbayes._sampling.energy import RowEnergy
 from fairbayes._sampling.target import Gaussian
+from fairbayes.errors import DataError, ParameterError
 
 
 @dataclass(frozen=True, eq=False)
@@ -219,3 +220,32 @@ def is_fast(model: Any) -> bool:
     if len(found) != 1 or gaussian_prior(model) is None:
         return False
     return is_affine(model.replace_rvs_by_values([found[0][2]])[0], model.value_vars)
+
+
+def check_score(model: Any, score: Any, n: int) -> None:
+    """Refuse a score that is not one finite number for each row."""
+    if not set(ancestors([score])) & set(model.free_RVs):
+        raise ParameterError(
+            "score depends on none of the model's variables. Build it from them, as in X @ theta."
+        )
+    [graph] = model.replace_rvs_by_values([score])
+    if not is_fixed(graph):
+        raise ParameterError(
+            "score depends on a random quantity that is not a variable of the model, such as a "
+            "minibatch. Give it all the rows, and register every distribution in the model."
+        )
+    function = model.compile_fn(
+        graph, inputs=model.value_vars, on_unused_input="ignore", mode="FAST_COMPILE"
+    )
+    with np.errstate(all="ignore"):
+        values = np.asarray(function(model.initial_point(0)))
+    if values.shape != (n,):
+        raise DataError(
+            f"score has the shape {values.shape}, but observed has {n} rows. "
+            "Give one score for each row."
+        )
+    if not np.isfinite(values).all():
+        raise DataError(
+            f"score is missing or infinite in row {np.argmin(np.isfinite(values))} at the model's "
+            "initial point. Fill or drop the rows whose predictors are missing or infinite."
+        )

@@ -9,15 +9,17 @@ import numpy as np
 import pymc as pm
 import pytensor.tensor as pt
 from pytensor.graph.basic import Variable
-from pytensor.graph.traversal import ancestors
 from pytensor.raise_op import CheckAndRaise
 
-from fairbayes import _checks, losses
-from fairbayes._notions import Penalty
+from fairbayes._base import checks
+from fairbayes._base.rows import Rows
+from fairbayes._fairness.notions import Penalty
+from fairbayes._learning_rate.auto import auto_rate, scale_free_rate
+from fairbayes._losses.base import Loss
+from fairbayes._losses.traits import Traits, resolve_loss
+from fairbayes._pymc import step  # noqa: F401 (importing it registers it with PyMC)
 from fairbayes._pymc.expressions import energy_expression
-from fairbayes._pymc.structure import Layout, Term, is_fast, is_fixed, read_affine
-from fairbayes._rows import Rows
-from fairbayes._sampling.auto_rate import auto_rate, scale_free_rate
+from fairbayes._pymc.structure import Layout, Term, check_score, is_fast, read_affine
 from fairbayes._sampling.energy import RowEnergy
 from fairbayes._tables import columns
 from fairbayes.errors import DataError, ParameterError
@@ -28,7 +30,7 @@ def GibbsLoss(
     score: Any,
     *,
     observed: Any,
-    loss: str | losses.Loss = "logistic",
+    loss: str | Loss = "logistic",
     learning_rate: float | str = "auto",
     positive: Any = None,
     weights: Any = None,
@@ -76,15 +78,15 @@ def GibbsLoss(
     ...     GibbsLoss("risk", X @ theta, observed=[0, 1, 1], loss="zero_one", learning_rate=1.0)
     risk
     """
-    model, loss = pm.modelcontext(model), losses._resolve(loss)
+    model, loss = pm.modelcontext(model), resolve_loss(loss)
     rows = _read_rows(observed, loss, positive, weights, penalty, sensitive_features)
     score = pt.as_tensor(score)
     # A nested model lists only its own variables, and the score may use any of the whole model's.
     check_score(model.root, score, len(rows))
     if isinstance(learning_rate, str):
-        _checks.choice("learning_rate", learning_rate, ("auto",))
+        checks.choice("learning_rate", learning_rate, ("auto",))
         learning_rate = _auto(model.root, score, rows, loss)
-    rate = _checks.positive("learning_rate", learning_rate)
+    rate = checks.positive("learning_rate", learning_rate)
     return add_term(model, name, score, Term(RowEnergy(rows, loss, penalty), rate, penalty))
 
 
@@ -103,7 +105,7 @@ def add_term(model: Any, name: str, score: Any, term: Term) -> Any:
     potential.tag.fairbayes_term = term
     potential = pm.Potential(name, potential, model=model)
     energy, fast = term.energy, is_fast(model.root)
-    nuts_works = losses._builtin_name(energy.loss) and not (energy.is_step or energy.gap.cells)
+    nuts_works = Traits(energy.loss).is_convex and not energy.gap.cells
     for rv in model.root.free_RVs:
         rv.tag.fairbayes_was_fast = fast  # for when PyMC asks with no model at hand
         if getattr(rv.tag, "fairbayes_step", None) != "needed":
@@ -112,7 +114,7 @@ def add_term(model: Any, name: str, score: Any, term: Term) -> Any:
 
 
 def _read_rows(
-    observed: Any, loss: losses.Loss, positive: Any, weights: Any, penalty: Any, groups: Any
+    observed: Any, loss: Loss, positive: Any, weights: Any, penalty: Any, groups: Any
 ) -> Rows:
     given = {"observed": observed, "weights": weights, "sensitive_features": groups}
     for argument, values in given.items():
@@ -128,7 +130,7 @@ def _read_rows(
         raise ParameterError(f"positive and penalty need a classification loss, not {loss!r}.")
     else:
         y = columns.as_numbers(observed, "observed")
-    loss._check_outcome(y)
+    Traits(loss).check_outcome(y)
     if penalty is not None and not isinstance(penalty, Penalty):
         raise ParameterError(f"penalty is {penalty!r}. Pass fb.Penalty(notion, strength).")
     if (penalty is None) != (groups is None):
@@ -144,36 +146,7 @@ def _read_rows(
     )
 
 
-def check_score(model: Any, score: Any, n: int) -> None:
-    """Refuse a score that is not one finite number for each row."""
-    if not set(ancestors([score])) & set(model.free_RVs):
-        raise ParameterError(
-            "score depends on none of the model's variables. Build it from them, as in X @ theta."
-        )
-    [graph] = model.replace_rvs_by_values([score])
-    if not is_fixed(graph):
-        raise ParameterError(
-            "score depends on a random quantity that is not a variable of the model, such as a "
-            "minibatch. Give it all the rows, and register every distribution in the model."
-        )
-    function = model.compile_fn(
-        graph, inputs=model.value_vars, on_unused_input="ignore", mode="FAST_COMPILE"
-    )
-    with np.errstate(all="ignore"):
-        values = np.asarray(function(model.initial_point(0)))
-    if values.shape != (n,):
-        raise DataError(
-            f"score has the shape {values.shape}, but observed has {n} rows. "
-            "Give one score for each row."
-        )
-    if not np.isfinite(values).all():
-        raise DataError(
-            f"score is missing or infinite in row {np.argmin(np.isfinite(values))} at the model's "
-            "initial point. Fill or drop the rows whose predictors are missing or infinite."
-        )
-
-
-def _auto(model: Any, score: Any, rows: Rows, loss: losses.Loss) -> float:
+def _auto(model: Any, score: Any, rows: Rows, loss: Loss) -> float:
     layout = Layout(model, model.initial_point(0))
     if loss.scale_free:
         return scale_free_rate(rows.n, layout.size)

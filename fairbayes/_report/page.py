@@ -10,7 +10,7 @@ from typing import Any
 
 import jinja2
 
-from fairbayes._display import format_value, printable
+from fairbayes._base.display import format_value, printable
 from fairbayes._report.content import Content
 
 _MEANINGS = {

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import pandas as pd
 
-from fairbayes._display import Description, as_text, wrap
+from fairbayes._base.display import Description, as_text, wrap
 from fairbayes._report.content import Content
 
 

@@ -7,8 +7,8 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from fairbayes._kernels.moves import WORK
-from fairbayes._sampling.crew import Crew
 from fairbayes._sampling.rung import Rung, stack
+from fairbayes._sampling.threads import Threads
 
 
 @dataclass(frozen=True, eq=False)
@@ -40,10 +40,10 @@ def _next_step(energies: np.ndarray, most: float, kept: float) -> float:
 
 
 def anneal(
-    crew: Crew, rung: Rung, states: np.ndarray, rng: np.random.Generator, kept: float = 0.5
+    threads: Threads, rung: Rung, states: np.ndarray, rng: np.random.Generator, kept: float = 0.5
 ) -> list[Stage]:
-    problem = crew.problem
-    stages = [_mix(crew, rung, states, rng)]
+    problem = threads.problem
+    stages = [_mix(threads, rung, states, rng)]
     focused, hurry = np.inf, 0
     while stages[-1].rung.rate < problem.rate:
         rung, states = stages[-1].rung, stages[-1].states
@@ -61,25 +61,25 @@ def anneal(
             problem.focus(states[:, :-2])
             focused = size
         rung = replace(rung, rate=rate, width=problem.blur_width(states[:, :-2]))
-        stages.append(_mix(crew, rung, states, rng))
+        stages.append(_mix(threads, rung, states, rng))
     return stages
 
 
-def _mix(crew: Crew, rung: Rung, states: np.ndarray, rng: np.random.Generator) -> Stage:
+def _mix(threads: Threads, rung: Rung, states: np.ndarray, rng: np.random.Generator) -> Stage:
     """Move the population until it has half forgotten where it was, or the budget is spent."""
     before = rung.whiten(states[:, :-2])
     states = states[:, None].copy()
-    budget = (10 + crew.problem.size / 2) * crew.problem.cost * len(states)
+    budget = (10 + threads.problem.size / 2) * threads.problem.cost * len(states)
     moves, spent, sweeps = 0, 0.0, 3
     while True:
-        tally = crew.advance(stack([rung]), states, rng, sweeps)[1][0]
+        tally = threads.advance(stack([rung]), states, rng, sweeps)[1][0]
         moves, spent = moves + sweeps, spent + tally[:, WORK].sum()
         after = rung.whiten(states[:, 0, :-2])
         # tanh keeps a few far points from deciding a correlation.
         a, b = (np.tanh((x - x.mean(axis=0)) / 2) for x in (before, after))
         moved = (((a - b) ** 2).mean(axis=0) / (a.var(axis=0) + b.var(axis=0) + 1e-300)).min()
         rung = rung.scored(tally)
-        if moved > 0.5 or spent > budget or moves > 60 + 4 * crew.problem.size:
+        if moved > 0.5 or spent > budget or moves > 60 + 4 * threads.problem.size:
             break
         sweeps = moves
     memory = moves / -np.log1p(-np.clip(moved, 1e-6, 0.9))

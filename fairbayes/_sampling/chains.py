@@ -11,15 +11,16 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from fairbayes import _checks
-from fairbayes._executors import Remote, check_executor, count_cores
+from fairbayes._base import checks
+from fairbayes._base.executors import Remote, check_executor, count_cores
+from fairbayes._base.progress import Bar
+from fairbayes._base.seeds import Seed, as_seed
 from fairbayes._kernels.moves import Ladder
-from fairbayes._sampling.crew import Crew, Worker, one_blas_thread
 from fairbayes._sampling.diagnostics import worst_diagnostics
 from fairbayes._sampling.pilot import Plan, make_plan, patience
 from fairbayes._sampling.problem import Problem
-from fairbayes._sampling.progress import Bar
 from fairbayes._sampling.target import Draws, Gaussian, General, Target
+from fairbayes._sampling.threads import Threads, Worker, one_blas_thread
 from fairbayes.errors import ConvergenceWarning
 
 MOST_R_HAT, LEAST_ESS = 1.01, 400
@@ -69,23 +70,23 @@ def sample(
     chains: int = 4,
     cores: int | None = None,
     sweeps: int | None = None,
-    random_seed: Any = None,
+    random_seed: Seed = None,
     progressbar: bool = True,
     executor: Any = None,
     prior: Gaussian | General | None = None,
 ) -> Draws:
     """Sample the target. Unless ``sweeps`` is given, chains that have not converged run on."""
-    draws, chains = _checks.count("draws", draws), _checks.count("chains", chains)
-    tune = 100 if tune is None else _checks.count("tune", tune, least=0)
-    fixed = None if sweeps is None else _checks.count("sweeps", sweeps)
+    draws, chains = checks.count("draws", draws), checks.count("chains", chains)
+    tune = 100 if tune is None else checks.count("tune", tune, least=0)
+    fixed = None if sweeps is None else checks.count("sweeps", sweeps)
     check_executor(executor)
-    rng, began = _checks.generator(random_seed), time.perf_counter()
+    rng, began = np.random.default_rng(as_seed(random_seed)), time.perf_counter()
     with Bar(progressbar) as bar, one_blas_thread():
         bar.phase("Tuning")
         problem = Problem(target, prior or Gaussian.standard(target.rows.X.shape[1]))
-        with Crew(problem, count_cores(cores)) as crew:
-            plan = make_plan(crew, rng, chains)
-            run = _Run(crew, plan, chains, executor, bar, rng)
+        with Threads(problem, count_cores(cores)) as threads:
+            plan = make_plan(threads, rng, chains)
+            run = _Run(threads, plan, chains, executor, bar, rng)
             run.begin(fixed or choose_sweeps(plan, problem, chains * draws), tune, draws)
             while fixed is None and run.should_extend():
                 run.extend()
@@ -112,15 +113,15 @@ class _Run:
 
     def __init__(
         self,
-        crew: Crew,
+        threads: Threads,
         plan: Plan,
         chains: int,
         executor: Any,
         bar: Bar,
         rng: np.random.Generator,
     ) -> None:
-        self.crew, self.plan, self.bar, self.rng = crew, plan, bar, rng
-        self.problem = crew.problem
+        self.threads, self.plan, self.bar, self.rng = threads, plan, bar, rng
+        self.problem = threads.problem
         self.remote = None if executor is None else Remote(executor, (self.problem, plan.ladder))
         self.states = list(plan.starts[:chains])
         self.interrupted, self.extensions, self.rows_screened = False, 0, 0.0
@@ -131,7 +132,7 @@ class _Run:
             self._keep(self._advance(f"Sampling {len(self.states)} chains", tune, draws))
         except KeyboardInterrupt:
             # As PyMC does, keep the longest rectangle of chains and draws.
-            futures = [] if self.remote else self.crew.futures
+            futures = [] if self.remote else self.threads.futures
             pieces = sorted((future.result().draws for future in futures), key=len, reverse=True)
             areas = [(index + 1) * len(piece) for index, piece in enumerate(pieces)]
             if not any(areas):
@@ -160,7 +161,7 @@ class _Run:
         self.sweeps, self.extensions = 2 * self.sweeps, self.extensions + 1
 
     def _advance(self, description: str, tune: int, draws: int) -> np.ndarray:
-        self.crew.futures = []
+        self.threads.futures = []
         rngs = self.rng.spawn(len(self.states))
         legs = [
             _Leg(states, rng, self.sweeps, tune, draws)
@@ -168,8 +169,8 @@ class _Run:
         ]
         self.bar.phase(description, len(legs) * (tune + draws))
         if self.remote is None:
-            self.crew.watch = lambda: self.bar.reach(sum(w.done for w in self.crew.workers))
-            results = self.crew.map(partial(_run_leg, self.plan.ladder), legs)
+            self.threads.watch = lambda: self.bar.reach(sum(w.done for w in self.threads.workers))
+            results = self.threads.map(partial(_run_leg, self.plan.ladder), legs)
         else:
             advance = partial(self.bar.advance, tune + draws)
             results = self.remote.map(_run_leg_remotely, legs, advance)

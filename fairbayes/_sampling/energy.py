@@ -4,10 +4,11 @@ from __future__ import annotations
 
 import numpy as np
 
-from fairbayes import losses
+from fairbayes._base.rows import Rows
+from fairbayes._fairness.notions import Penalty
 from fairbayes._kernels.gap import build_gap, cells_of, penalty_energy
-from fairbayes._notions import Penalty
-from fairbayes._rows import Rows
+from fairbayes._losses.base import Loss
+from fairbayes._losses.traits import Traits
 from fairbayes._sampling.target import Target
 from fairbayes.errors import ParameterError
 
@@ -15,12 +16,12 @@ from fairbayes.errors import ParameterError
 class RowEnergy:
     """The summed loss of some rows, plus n * strength * gap."""
 
-    def __init__(self, rows: Rows, loss: losses.Loss, penalty: Penalty | None) -> None:
+    def __init__(self, rows: Rows, loss: Loss, penalty: Penalty | None) -> None:
         self.rows, self.loss = rows, loss
         self.gap = build_gap(rows, penalty)
         self.cells = cells_of(rows) if self.gap.cells else None
         self.cost = 12_000.0 + len(rows) * (10 + 0.5 * rows.X.shape[1])
-        self.is_step = losses._builtin_name(loss) == "zero_one"
+        self.is_step = Traits(loss).is_step
         probe = np.asarray(loss(np.full(len(rows), 0.5), rows.y))
         if probe.shape != (len(rows),):
             raise ParameterError(
@@ -58,7 +59,7 @@ def root_mean_square(scores: np.ndarray) -> np.ndarray:
     return np.sqrt((scores**2).mean(axis=-1, keepdims=True)) + 1e-150
 
 
-def is_scale_free(loss: losses.Loss, rows: Rows) -> bool:
+def is_scale_free(loss: Loss, rows: Rows) -> bool:
     """Whether the summed loss depends on theta's direction alone."""
     if not loss.scale_free or (rows.offset is not None and rows.offset.any()):
         return False

@@ -16,18 +16,19 @@ from typing import Any
 import numpy as np
 from scipy.special import logsumexp
 
-from fairbayes import _checks
-from fairbayes._executors import Remote, check_executor, count_cores
+from fairbayes._base import checks
+from fairbayes._base.executors import Remote, check_executor, count_cores
+from fairbayes._base.progress import Bar
+from fairbayes._base.seeds import Seed, as_seed
 from fairbayes._kernels.moves import Ladder
 from fairbayes._sampling import start
 from fairbayes._sampling.annealing import anneal, normalised, resample
 from fairbayes._sampling.chains import LEAST_ESS, diagnose, to_coefficients
-from fairbayes._sampling.crew import Crew, Worker, one_blas_thread
 from fairbayes._sampling.pilot import patience
 from fairbayes._sampling.problem import Problem
-from fairbayes._sampling.progress import Bar
 from fairbayes._sampling.rung import stack
 from fairbayes._sampling.target import Draws, Gaussian, General, Target
+from fairbayes._sampling.threads import Threads, Worker, one_blas_thread
 from fairbayes.errors import ConvergenceWarning, SamplingError
 
 _Schedule = list[tuple[Ladder, int]]
@@ -62,31 +63,31 @@ def sample_particles(
     chains: int = 4,
     cores: int | None = None,
     sweeps: int | None = None,
-    random_seed: Any = None,
+    random_seed: Seed = None,
     progressbar: bool = True,
     executor: Any = None,
     prior: Gaussian | General | None = None,
 ) -> Draws:
     """``chains`` independent runs of ``draws`` equally weighted particles each."""
-    draws, chains = _checks.count("draws", draws), _checks.count("chains", chains)
-    fixed = None if sweeps is None else _checks.count("sweeps", sweeps)
+    draws, chains = checks.count("draws", draws), checks.count("chains", chains)
+    fixed = None if sweeps is None else checks.count("sweeps", sweeps)
     check_executor(executor)
-    rng, began = _checks.generator(random_seed), time.perf_counter()
+    rng, began = np.random.default_rng(as_seed(random_seed)), time.perf_counter()
     with Bar(progressbar) as bar, one_blas_thread():
         bar.phase("Tuning")
         problem = Problem(target, prior or Gaussian.standard(target.rows.X.shape[1]))
         starts = [_draw_start(problem, own, draws) for own in rng.spawn(chains)]
-        with Crew(problem, count_cores(cores)) as crew:
-            first = start.from_prior(crew, rng, 2 * start.population_size(problem))
-            stages = anneal(crew, *first, rng, kept=0.6)[1:]
+        with Threads(problem, count_cores(cores)) as threads:
+            first = start.from_prior(threads, rng, 2 * start.population_size(problem))
+            stages = anneal(threads, *first, rng, kept=0.6)[1:]
             wishes = np.array([np.ceil(2 * stage.memory) for stage in stages])
             work = chains * draws * wishes @ [stage.rung.cost for stage in stages]
             moves = np.ceil(wishes * min(1, patience(problem) / 2 / work)).astype(int).tolist()
             schedule = [(stack([s.rung]), fixed or k) for s, k in zip(stages, moves, strict=True)]
             bar.phase(f"Moving {chains} sets of particles", chains * draws * len(stages))
             if executor is None:
-                crew.watch = lambda: bar.reach(sum(worker.done for worker in crew.workers))
-                results = crew.map(partial(_run, schedule), starts)
+                threads.watch = lambda: bar.reach(sum(worker.done for worker in threads.workers))
+                results = threads.map(partial(_run, schedule), starts)
             else:
                 advance = partial(bar.advance, draws * len(stages))
                 results = Remote(executor, (problem, schedule)).map(_run_remotely, starts, advance)

@@ -9,11 +9,11 @@ import numpy as np
 from fairbayes._kernels.moves import WORK, Ladder
 from fairbayes._sampling import start
 from fairbayes._sampling.annealing import Stage, anneal
-from fairbayes._sampling.crew import LANES, Crew
 from fairbayes._sampling.diagnostics import effective_size
 from fairbayes._sampling.mixture import MOST_DIMENSIONS
 from fairbayes._sampling.problem import Problem
 from fairbayes._sampling.rung import Rung, stack
+from fairbayes._sampling.threads import LANES, Threads
 
 _MOST_RUNGS = 24
 
@@ -32,20 +32,20 @@ def patience(problem: Problem) -> float:
     return max(120e9, 20_000 * problem.cost)
 
 
-def make_plan(crew: Crew, rng: np.random.Generator, chains: int) -> Plan:
-    problem = crew.problem
-    rung, states = start.from_optimum(crew, rng) or start.from_prior(
-        crew, rng, start.population_size(problem)
+def make_plan(threads: Threads, rng: np.random.Generator, chains: int) -> Plan:
+    problem = threads.problem
+    rung, states = start.from_optimum(threads, rng) or start.from_prior(
+        threads, rng, start.population_size(problem)
     )
     stages = [Stage(rung, states, 1.0)]
     if rung.rate < problem.rate:
-        stages = _choose_ladder(anneal(crew, rung, states, rng))
+        stages = _choose_ladder(anneal(threads, rung, states, rng))
         problem.focus(stages[-1].states[:, :-2])
     count = max(chains, LANES)
     picks = [np.resize(rng.permutation(len(stage.states)), count) for stage in stages]
     starts = np.stack([stage.states[p] for stage, p in zip(stages, picks, strict=True)], axis=1)
-    _add_guide(crew, stages[-1], starts)
-    return _polish(crew, [stage.rung for stage in stages], starts, rng)
+    _add_guide(threads, stages[-1], starts)
+    return _polish(threads, [stage.rung for stage in stages], starts, rng)
 
 
 def _choose_ladder(stages: list[Stage]) -> list[Stage]:
@@ -60,13 +60,13 @@ def _choose_ladder(stages: list[Stage]) -> list[Stage]:
     return [stages[index] for index in kept[::-1]]
 
 
-def _add_guide(crew: Crew, last: Stage, starts: np.ndarray) -> None:
+def _add_guide(threads: Threads, last: Stage, starts: np.ndarray) -> None:
     """Start half of the chains from a logistic fit, if it beats all that annealing found.
 
     They leave it if it is too narrow to matter. If they cannot be reconciled, R-hat says so.
     """
-    if crew.problem.scale_free and crew.problem.guide.theta.any():
-        [state] = crew.evaluate(crew.problem.to_chart(crew.problem.guide.theta[None]))
+    if threads.problem.scale_free and threads.problem.guide.theta.any():
+        [state] = threads.evaluate(threads.problem.to_chart(threads.problem.guide.theta[None]))
         if (
             np.isfinite(state).all()
             and state[-1] < last.states[:, -1].min()
@@ -75,15 +75,17 @@ def _add_guide(crew: Crew, last: Stage, starts: np.ndarray) -> None:
             starts[::2, -1] = state
 
 
-def _polish(crew: Crew, rungs: list[Rung], states: np.ndarray, rng: np.random.Generator) -> Plan:
+def _polish(
+    threads: Threads, rungs: list[Rung], states: np.ndarray, rng: np.random.Generator
+) -> Plan:
     """Run the ladder for longer and longer, retuning every rung from its own draws."""
-    problem = crew.problem
+    problem = threads.problem
     # Several rungs mean a rough posterior, whose ridges take more draws to find.
     wanted = (150 + 4 * problem.size) * (2 if len(rungs) > 1 else 1)
     sweeps, spent = 32, 0.0
     while True:
         thin = -(-sweeps // 256)
-        out, tally = crew.advance(stack(rungs), states, rng, thin, sweeps // thin, len(rungs))
+        out, tally = threads.advance(stack(rungs), states, rng, thin, sweeps // thin, len(rungs))
         spent += tally[..., WORK].sum()
         points = out[..., :-2]
         sizes = [

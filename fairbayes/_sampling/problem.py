@@ -9,15 +9,16 @@ from typing import Any
 
 import numpy as np
 
-from fairbayes import losses
 from fairbayes._kernels.density import FLAT, POLAR, SPHERE, Density
 from fairbayes._kernels.distinct import readonly
 from fairbayes._kernels.gap import build_gap, no_gap
-from fairbayes._kernels.newton import Optimum, minimise, thinned
 from fairbayes._kernels.scratch import MOST_POOLED_PATTERNS
 from fairbayes._kernels.screen import Screen, build_screen, merge_rows, no_screen
 from fairbayes._kernels.table import CACHE, build_table, no_table
+from fairbayes._losses.builtin import row_costs
+from fairbayes._losses.traits import Traits
 from fairbayes._sampling.energy import RowEnergy, is_scale_free
+from fairbayes._sampling.newton import Optimum, minimise, thinned
 from fairbayes._sampling.target import Gaussian, General, Target
 
 
@@ -47,20 +48,23 @@ class Problem:
         self.general = None if isinstance(base, Gaussian) else base
         self.d = d = len(base.mean) if isinstance(base, Gaussian) else base.size
         self.rate = 1.0 if target is None else target.learning_rate
-        self.name, self.scale_free = None, False
+        self.is_step = self.is_convex = self.scale_free = False
         direct = self.general is None or self.general.is_theta
         if target is not None and direct:
-            self.name = losses._builtin_name(target.loss)
+            traits = Traits(target.loss)
+            self.is_step, self.is_convex = traits.is_step, traits.is_convex
             self.scale_free = is_scale_free(target.loss, target.rows)
-        self.python_energy = None if target is None or self.name else RowEnergy.of(target)
+        self.compiled = self.is_step or self.is_convex
+        self.python_energy = None if target is None or self.compiled else RowEnergy.of(target)
 
         table, gap, self._merged = no_table(), no_gap(), None
-        if target is not None and self.name:
+        if target is not None and self.compiled:
             rows, loss = target.rows, target.loss
             gap = build_gap(rows, target.penalty)
             table = build_table(rows, loss, gap.cells > 0)
-            if isinstance(loss, losses.ZeroOne):
-                self._merged = merge_rows(rows, loss._cost(rows.y), gap.cells, reweightable)
+            if self.is_step:
+                costs = row_costs(Traits(loss).costs, rows.y)
+                self._merged = merge_rows(rows, costs, gap.cells, reweightable)
         hook_cost = sum(part.cost for part in (self.general, self.python_energy) if part)
         chart, lift = self._choose_chart()
         self.density = Density(
@@ -112,14 +116,8 @@ class Problem:
         assert self.target is not None
         rows, loss = self.target.rows, self.target.loss
         some = replace(thinned(rows, max(4000, 700 * self.d)), offset=None)
-        smooth: losses.Loss = losses.Squared()
-        if isinstance(loss, losses.ZeroOne):
-            costs = loss.false_positive_cost, loss.false_negative_cost
-            smooth = losses.Logistic(false_positive_cost=costs[0], false_negative_cost=costs[1])
-        elif loss.task == "classification":
-            smooth = losses.Logistic()
         precision = (self.gaussian or Gaussian.standard(self.d)).precision
-        return minimise(some, smooth, 1.0, np.zeros(self.d), precision)
+        return minimise(some, Traits(loss).surrogate, 1.0, np.zeros(self.d), precision)
 
     def focus(self, points: np.ndarray) -> None:
         """Make the 0-1 count quick near these points of the chart. Its values do not change."""
@@ -198,7 +196,7 @@ class Problem:
         if self.target is None:
             assert self.general is not None
             scores = self.general.step_scores(z[::2])
-        elif self.name == "zero_one":
+        elif self.is_step:
             rows = self.target.rows
             scores = rows.take(slice(None, None, max(1, len(rows) // 1000))).scores(self.lifted(z))
         else:

@@ -7,11 +7,12 @@ from scipy.optimize import minimize
 from scipy.special import gammaln, logsumexp
 
 from fairbayes._kernels.density import FLAT, SPHERE
-from fairbayes._kernels.newton import Optimum, is_smooth, minimise, skew_shift
-from fairbayes._sampling.crew import Crew
+from fairbayes._losses.traits import Traits
+from fairbayes._sampling.newton import Optimum, minimise, skew_shift
 from fairbayes._sampling.problem import Problem
 from fairbayes._sampling.rung import Rung
 from fairbayes._sampling.target import Gaussian, Target
+from fairbayes._sampling.threads import Threads
 from fairbayes._sampling.ties import find_ties
 from fairbayes.errors import SamplingError
 
@@ -22,13 +23,13 @@ def population_size(problem: Problem) -> int:
     return 4 * min(max(40, 2 * problem.size), 128)
 
 
-def from_prior(crew: Crew, rng: np.random.Generator, count: int) -> tuple[Rung, np.ndarray]:
-    z = crew.problem.draw_base(rng, count)[0]
-    states = usable(crew.evaluate(z), rng)
+def from_prior(threads: Threads, rng: np.random.Generator, count: int) -> tuple[Rung, np.ndarray]:
+    z = threads.problem.draw_base(rng, count)[0]
+    states = usable(threads.evaluate(z), rng)
     z = states[:, :-2]
     low, middle, high = np.quantile(z, [0.16, 0.5, 0.84], axis=0)
     spread = np.where(high > low, (high - low) / 2, 1.0)
-    rung = Rung.first(crew.problem, 0.0, z, middle, np.diag(spread))
+    rung = Rung.first(threads.problem, 0.0, z, middle, np.diag(spread))
     return rung.refit(z, count), states
 
 
@@ -44,21 +45,21 @@ def usable(states: np.ndarray, rng: np.random.Generator) -> np.ndarray:
     return states
 
 
-def from_optimum(crew: Crew, rng: np.random.Generator) -> tuple[Rung, np.ndarray] | None:
+def from_optimum(threads: Threads, rng: np.random.Generator) -> tuple[Rung, np.ndarray] | None:
     """A start near the mode, where one can be trusted or annealing would take too long."""
-    problem, target = crew.problem, crew.problem.target
-    if target is None or problem.name is None or target.penalised:
+    problem, target = threads.problem, threads.problem.target
+    if target is None or not problem.compiled or target.penalised:
         return None
-    if problem.name != "zero_one" and problem.gaussian is not None:  # log-concave: one mode
-        return _laplace(crew, problem.gaussian, rng)
+    if problem.is_convex and problem.gaussian is not None:  # log-concave: one mode
+        return _laplace(threads, problem.gaussian, rng)
     stages = 6 + 4 * np.sqrt(problem.size)
     if stages * population_size(problem) * (8 + problem.size) * problem.cost < _ANNEALING_BUDGET:
         return None
-    if problem.name != "zero_one":
+    if problem.is_convex:
         z = problem.draw_base(rng, 200)[0]
         low, middle, high = np.quantile(z, [0.16, 0.5, 0.84], axis=0)
-        return _laplace(crew, Gaussian(middle, np.diag((high - low) / 2 + 1e-12)), rng)
-    return _smoothed_step(crew, rng) if problem.density.chart == SPHERE else None
+        return _laplace(threads, Gaussian(middle, np.diag((high - low) / 2 + 1e-12)), rng)
+    return _smoothed_step(threads, rng) if problem.density.chart == SPHERE else None
 
 
 def find_mode(target: Target, prior: Gaussian) -> Optimum:
@@ -70,16 +71,18 @@ def find_mode(target: Target, prior: Gaussian) -> Optimum:
     return minimise(rows, target.loss, rate, prior.mean, prior.precision)
 
 
-def _laplace(crew: Crew, prior: Gaussian, rng: np.random.Generator) -> tuple[Rung, np.ndarray]:
-    problem, target = crew.problem, crew.problem.target
+def _laplace(
+    threads: Threads, prior: Gaussian, rng: np.random.Generator
+) -> tuple[Rung, np.ndarray]:
+    problem, target = threads.problem, threads.problem.target
     assert target is not None and problem.density.chart == FLAT
     theta, hessian = find_mode(target, prior)
     lift = problem.density.lift[:, 1:]
     root = _inverse_root(lift.T @ (problem.rate * hessian + prior.precision) @ lift)
     mean = problem.to_chart(theta[None])[0]
-    if is_smooth(target.loss) and len(target.rows) < 10_000 * problem.size:
+    if Traits(target.loss).is_smooth and len(target.rows) < 10_000 * problem.size:
         mean += root @ skew_shift(target.rows, target.loss, problem.rate, theta, lift @ root)
-    return _around(crew, problem.rate, mean, root, rng, 16)
+    return _around(threads, problem.rate, mean, root, rng, 16)
 
 
 def _inverse_root(precision: np.ndarray) -> np.ndarray:
@@ -89,7 +92,7 @@ def _inverse_root(precision: np.ndarray) -> np.ndarray:
 
 
 def _around(
-    crew: Crew,
+    threads: Threads,
     rate: float,
     mean: np.ndarray,
     root: np.ndarray,
@@ -97,14 +100,14 @@ def _around(
     count: int,
 ) -> tuple[Rung, np.ndarray]:
     z = mean + rng.standard_normal((max(count, 200), len(mean))) @ root.T
-    crew.problem.focus(z)
-    rung = Rung.first(crew.problem, rate, z, mean, root)
-    return rung, usable(crew.evaluate(z[:count]), rng)
+    threads.problem.focus(z)
+    rung = Rung.first(threads.problem, rate, z, mean, root)
+    return rung, usable(threads.evaluate(z[:count]), rng)
 
 
-def _smoothed_step(crew: Crew, rng: np.random.Generator) -> tuple[Rung, np.ndarray] | None:
+def _smoothed_step(threads: Threads, rng: np.random.Generator) -> tuple[Rung, np.ndarray] | None:
     """The mode of the blurred 0-1 posterior, at a rate where the real one is not yet rough."""
-    problem, target = crew.problem, crew.problem.target
+    problem, target = threads.problem, threads.problem.target
     assert target is not None and target.loss.upper_bound is not None
     rows, lift, m = target.rows, problem.density.lift, problem.size
     rate = min(problem.rate, rows.n ** (-1 / 3))
@@ -127,14 +130,14 @@ def _smoothed_step(crew: Crew, rng: np.random.Generator) -> tuple[Rung, np.ndarr
     options = {"maxiter": 60, "gtol": 0.05}
     mean = root @ minimize(objective, np.zeros(m), jac=True, method="L-BFGS-B", options=options).x
     count = 16 if rate == problem.rate else population_size(problem)
-    rung, states = _around(crew, rate, mean, root, rng, count)
+    rung, states = _around(threads, rate, mean, root, rng, count)
 
     # A constant classifier is worse, but owns much of the prior. If that could outweigh the
     # mode, only annealing from the prior finds the balance.
     area = np.log(2) + (m + 1) / 2 * np.log(np.pi) - gammaln((m + 1) / 2)
     entropy = np.linalg.slogdet(root)[1] + m / 2 * np.log(2 * np.pi * np.e)
     near = np.median(states[:, -2] - problem.rate * states[:, -1]) + entropy - area
-    elsewhere = problem.rate * crew.evaluate(problem.draw_base(rng, 32)[0])[:, -1]
+    elsewhere = problem.rate * threads.evaluate(problem.draw_base(rng, 32)[0])[:, -1]
     elsewhere[elsewhere < problem.rate * np.median(states[:, -1]) + m + 5] = np.inf  # in the mode
     far = logsumexp(-elsewhere, b=1 / 32)
     return (rung, states) if near > far + 3 else None

@@ -7,9 +7,9 @@ from typing import Any, Protocol
 
 import numpy as np
 
-from fairbayes._notions import Penalty
-from fairbayes._rows import Rows
-from fairbayes.losses import Loss
+from fairbayes._base.rows import Rows
+from fairbayes._fairness.notions import Penalty
+from fairbayes._losses.base import Loss
 
 
 @dataclass(frozen=True, eq=False)

@@ -7,9 +7,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fairbayes._kernels.newton import is_smooth
-from fairbayes._rows import Rows
-from fairbayes.losses import Loss
+from fairbayes._base.rows import Rows
+from fairbayes._losses.base import Loss
+from fairbayes._losses.traits import Traits
 
 _GOLDEN = (5**0.5 - 1) / 2
 
@@ -33,7 +33,7 @@ class Ties(NamedTuple):
 
 def find_ties(rows: Rows, loss: Loss) -> Ties | None:
     """The ties, if they hold half of the rows and the loss has a kink where a score meets one."""
-    if loss.task != "regression" or is_smooth(loss):
+    if loss.task != "regression" or Traits(loss).is_smooth:
         return None
     values, index = np.unique(rows.y, return_inverse=True)
     counts = np.bincount(index, rows.weights)

@@ -6,10 +6,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fairbayes._kernels.newton import weighted_gram
-from fairbayes._rows import Rows
+from fairbayes._base.rows import Rows
+from fairbayes._losses.base import Loss
+from fairbayes._losses.traits import Traits
+from fairbayes._sampling.newton import weighted_gram
 from fairbayes._sampling.target import Gaussian
-from fairbayes.losses import Loss
 
 # In standard deviations of the outcome. Correlated predictors need coefficients above one.
 _WIDTH = 2.5
@@ -49,7 +50,7 @@ def units_of(rows: Rows, loss: Loss) -> Units:
     rest = rows.y - offset
     mean = float(share @ rest)
     # A loss of the user's may hide a link, and then a score equal to the outcome is not the best.
-    direct = type(loss).prediction is Loss.prediction and bool(
+    direct = not Traits(loss).has_link and bool(
         share @ loss(rows.y, rows.y) <= share @ loss(np.full(len(rows), mean) + offset, rows.y)
     )
     if direct:

@@ -1,1 +1,1 @@
-"""From tables, as people keep them, to checked arrays."""
+"""Tables as checked columns, in memory or in Dask, and the files that hold them."""

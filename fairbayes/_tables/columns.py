@@ -9,41 +9,19 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from fairbayes._rows import Groups
-from fairbayes._tables.cells import (
+from fairbayes._base.messages import counted, listed, plain, warn
+from fairbayes._base.rows import Groups
+from fairbayes._tables.values import (
     as_series,
-    counted,
     distinct_values,
     factorize,
     first_row,
-    is_missing,
-    listed,
     parse_numbers,
-    plain,
     positions,
     refuse_missing,
     text_of,
-    warn,
 )
 from fairbayes.errors import DataError
-
-__all__ = [
-    "MAX_GROUPS",
-    "Labels",
-    "as_groups",
-    "as_numbers",
-    "as_series",
-    "as_weights",
-    "check_aligned",
-    "counted",
-    "find_labels",
-    "is_missing",
-    "listed",
-    "text_of",
-    "vectors_in",
-    "warn_of_light_weights",
-    "warn_of_measurements",
-]
 
 MAX_GROUPS = 1000
 _MOST_CODES = 20

@@ -14,7 +14,7 @@ from functools import cached_property
 import numpy as np
 import pandas as pd
 
-from fairbayes._tables.cells import factorize, parse_numbers, spelling_key
+from fairbayes._tables.values import factorize, parse_numbers, spelling_key
 
 _BLOCK = 2**13
 _FALSE_ALARM = 1e-7

@@ -4,7 +4,7 @@ import numpy as np
 import pandas as pd
 
 import fairbayes as fb
-from fairbayes._rows import Groups, Rows
+from fairbayes._base.rows import Groups, Rows
 
 FPR = "false_positive_rate"
 

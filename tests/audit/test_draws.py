@@ -8,8 +8,9 @@ import pytest
 from scipy import stats
 
 import fairbayes as fb
-from fairbayes._audit import RULES, audit_draws
-from fairbayes._rows import Groups, Rows
+from fairbayes._audit.fitted import RULES, audit_draws
+from fairbayes._base.rows import Groups, Rows
+from fairbayes._fairness.linear import LinearSource
 from fairbayes.errors import ParameterError
 from tests.audit.tables import FPR, random_table, rows_of, some_draws
 
@@ -36,7 +37,7 @@ def test_the_vote_is_audited_like_any_predictions():
     given = fb.audit(
         rows.y, share > 0.5, sensitive_features=np.array(["F", "M"])[rows.groups.codes]
     )
-    ours = audit_draws(theta, rows, loss=ZERO_ONE, rule="vote")
+    ours = audit_draws(LinearSource(theta), rows, loss=ZERO_ONE, rule="vote")
     numbers = ["n", "estimate", "lower", "upper"]
     pd.testing.assert_frame_equal(ours.summary()[numbers], given.summary()[numbers])
 
@@ -47,7 +48,7 @@ def test_the_posterior_rule_mixes_a_beta_for_each_draw():
     hits = decisions(rows, theta)[:, cell].sum(axis=1)
     mixture = stats.beta(hits + 0.5, cell.sum() - hits + 0.5)
 
-    result = audit_draws(theta, rows, loss=ZERO_ONE)
+    result = audit_draws(LinearSource(theta), rows, loss=ZERO_ONE)
 
     found = result.rate(FPR).loc["F"]
     assert found.estimate == pytest.approx(hits.mean() / cell.sum())
@@ -65,7 +66,9 @@ def test_the_randomised_rule_is_a_bayesian_bootstrap_of_vote_shares(n, spread):
     weights = np.random.default_rng(1).dirichlet([0.5, 0.5, *np.ones(len(shares))], 40_000)
     bootstrap = weights @ [0, 1, *shares]
 
-    found = audit_draws(theta, rows, loss=ZERO_ONE, rule="randomized").rate(FPR).loc["M"]
+    found = (
+        audit_draws(LinearSource(theta), rows, loss=ZERO_ONE, rule="randomized").rate(FPR).loc["M"]
+    )
 
     assert found.estimate == pytest.approx(shares.mean())
     assert (bootstrap < found.lower).mean() == pytest.approx(0.025, abs=4 * TAIL_ERROR)
@@ -79,15 +82,16 @@ def test_weights_are_repeated_rows(rule, loss):
     weighted = replace(rows_of(table), weights=table.weight.to_numpy(dtype=float))
     repeated = rows_of(table.loc[table.index.repeat(table.weight)])
     first, second = (
-        audit_draws(some_draws(), rows, loss=loss, rule=rule) for rows in (weighted, repeated)
+        audit_draws(LinearSource(some_draws()), rows, loss=loss, rule=rule)
+        for rows in (weighted, repeated)
     )
     pd.testing.assert_frame_equal(first.summary(), second.summary())
 
 
 def test_training_rows_are_labelled_everywhere_and_never_meet_a_tolerance():
     rows, lax = rows_of(random_table(2000)), fb.FalsePositiveRateParity(max_gap=0.5)
-    assert audit_draws(some_draws(), rows, loss=ZERO_ONE).verdict(lax) == "met"
-    result = audit_draws(some_draws(), rows, loss=ZERO_ONE, training=True)
+    assert audit_draws(LinearSource(some_draws()), rows, loss=ZERO_ONE).verdict(lax) == "met"
+    result = audit_draws(LinearSource(some_draws()), rows, loss=ZERO_ONE, training=True)
     assert result.verdict(lax) == "inconclusive"
     assert "held-out" in result.verdict(lax).reason
     assert result.verdict(fb.FalsePositiveRateParity(max_gap=0.001)) == "violated"
@@ -116,7 +120,7 @@ def test_poisson_means_are_rates_per_exposure_and_mean_deviances(rule):
     )
     means = table.groupby(rows.groups.codes).mean()
 
-    result = audit_draws(theta, rows, loss=loss, rule=rule)
+    result = audit_draws(LinearSource(theta), rows, loss=loss, rule=rule)
 
     np.testing.assert_allclose(result.rate("mean_prediction").estimate, means.p / means.e)
     np.testing.assert_allclose(result.rate("mean_loss").estimate, means.l)
@@ -127,7 +131,7 @@ def test_a_users_link_is_inverted_for_the_loss_of_the_mean_prediction():
     rows, theta = replace(policies(200), offset=None), some_draws(1.0)
     predicted = np.logaddexp(0, rows.scores(theta.reshape(-1, 2))).mean(axis=0)
     expected = pd.Series((predicted - rows.y) ** 2).groupby(rows.groups.codes).mean()
-    found = audit_draws(theta, rows, loss=Softplus(), rule="vote").rate("mean_loss")
+    found = audit_draws(LinearSource(theta), rows, loss=Softplus(), rule="vote").rate("mean_loss")
     np.testing.assert_allclose(found.estimate, expected)
 
 
@@ -141,7 +145,11 @@ def test_a_rates_interval_agrees_with_scipys_bootstrap():
         paired=True,
         random_state=np.random.default_rng(0),
     )
-    found = audit_draws(theta, rows, loss=fb.losses.Poisson()).rate("mean_prediction").loc["a"]
+    found = (
+        audit_draws(LinearSource(theta), rows, loss=fb.losses.Poisson())
+        .rate("mean_prediction")
+        .loc["a"]
+    )
     # Each side's quantile has a Monte Carlo error of 0.027 standard errors.
     tolerance = 4 * np.sqrt(2) * 0.027 * peer.standard_error
     assert (found.lower, found.upper) == pytest.approx(peer.confidence_interval, abs=tolerance)
@@ -150,7 +158,9 @@ def test_a_rates_interval_agrees_with_scipys_bootstrap():
 def test_a_large_mean_does_not_swamp_a_small_spread():
     rows, loss = replace(policies(500), offset=None), fb.losses.Absolute()
     near, far = (
-        audit_draws(some_draws() + np.array([shift, 0]), rows, loss=loss).rate("mean_prediction")
+        audit_draws(LinearSource(some_draws() + np.array([shift, 0])), rows, loss=loss).rate(
+            "mean_prediction"
+        )
         for shift in (0, 1e8)
     )
     np.testing.assert_allclose(far.upper - 1e8, near.upper, atol=1e-5)
@@ -159,7 +169,7 @@ def test_a_large_mean_does_not_swamp_a_small_spread():
 def test_a_regression_group_of_one_row_or_none_is_not_given_a_width():
     rows = replace(policies(50), offset=None)
     rows = replace(rows, groups=Groups(np.r_[1, np.zeros(49, int)], ("many", "one", "none")))
-    result = audit_draws(some_draws(), rows, loss=fb.losses.Squared())
+    result = audit_draws(LinearSource(some_draws()), rows, loss=fb.losses.Squared())
     found = result.rate("mean_loss")
     assert (found.lower["one"], found.upper["one"]) == (-np.inf, np.inf)
     assert found.loc["none"].drop("n").isna().all()
@@ -169,7 +179,7 @@ def test_a_regression_group_of_one_row_or_none_is_not_given_a_width():
 
 
 def test_regression_verdicts():
-    result = audit_draws(some_draws(0.01), policies(5000), loss=fb.losses.Poisson())
+    result = audit_draws(LinearSource(some_draws(0.01)), policies(5000), loss=fb.losses.Poisson())
     assert result.gap("mean_prediction", measure="ratio").estimate == pytest.approx(0.74, abs=0.04)
     assert result.verdict(fb.MeanPredictionParity(min_ratio=0.6)) == "met"
     assert result.verdict(fb.MeanPredictionParity(min_ratio=0.9)) == "violated"

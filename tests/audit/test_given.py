@@ -14,6 +14,7 @@ from scipy import integrate, stats
 from sklearn.metrics import accuracy_score, precision_score
 
 import fairbayes as fb
+from fairbayes._audit.figures import draws_of
 from fairbayes.errors import DataError, ParameterError
 from tests.audit.tables import FPR, from_false_positives, random_table
 
@@ -75,7 +76,7 @@ def test_a_rate_has_jeffreys_interval_and_draws(result, metric):
     beta = stats.beta(hits + 0.5, rates.n - hits + 0.5)
     np.testing.assert_allclose(rates.lower, beta.ppf(0.025))
     np.testing.assert_allclose(rates.upper, beta.ppf(0.975))
-    assert stats.kstest(beta.cdf(result._draws(metric)).ravel(), "uniform").pvalue > 1e-3
+    assert stats.kstest(beta.cdf(draws_of(result, metric)).ravel(), "uniform").pvalue > 1e-3
 
 
 @pytest.mark.parametrize("hits", [0, 1, 48, 49])

@@ -8,8 +8,9 @@ import pandas as pd
 import pytest
 
 import fairbayes as fb
-from fairbayes._audit import audit_draws
-from fairbayes._rows import Groups, Rows
+from fairbayes._audit.fitted import audit_draws
+from fairbayes._base.rows import Groups, Rows
+from fairbayes._fairness.linear import LinearSource
 from fairbayes.errors import DataError, DataWarning, ParameterError
 from tests.model.tables import fit_of, people
 
@@ -101,7 +102,7 @@ def test_a_constant_vote_is_named_under_every_rule(rule):
     theta = np.where(np.arange(100) < 30, 1.0, -1.0).reshape(2, 50, 1)
     groups = Groups((SEX == "m").astype(int), ("f", "m"))
     rows = Rows(np.ones((2000, 1)), Y.astype(float), np.ones(2000), groups)
-    audit = audit_draws(theta, rows, loss=fb.losses.ZeroOne(), rule=rule)
+    audit = audit_draws(LinearSource(theta), rows, loss=fb.losses.ZeroOne(), rule=rule)
     assert "100.0% of the rows are called negative" in audit.verdict(PARITY).reason
 
 

@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 from scipy import stats
 
 import fairbayes as fb
-from fairbayes._audit.intervals import spread_of, spread_within
+from fairbayes._fairness.intervals import spread_of, spread_within
 from fairbayes.errors import ParameterError
 from tests.audit.tables import from_false_positives
 
@@ -79,7 +79,7 @@ def test_other_groups_can_break_a_tolerance_when_one_is_undefined():
         (0.05, "needs a fairness notion"),
         ([], "empty"),
         (fb.MeanPredictionParity(min_ratio=0.9), "compares means"),
-        (fb.DemographicParity(max_gap=0.1, exclude="z"), "no group 'z'"),
+        (fb.DemographicParity(max_gap=0.1, exclude="z"), "exclude names 'z'"),
     ],
 )
 def test_what_cannot_be_judged_is_refused(constraint, message):

@@ -9,14 +9,16 @@ from scipy.special import expit, logsumexp, rel_entr
 
 import fairbayes as fb
 from fairbayes import bounds, losses
-from fairbayes._certify import Subject, certify
-from fairbayes._rows import Groups
+from fairbayes._base.rows import Groups
+from fairbayes._certify.routes import certify
+from fairbayes._certify.subject import Subject
+from fairbayes._fairness.linear import LinearSource
 from fairbayes.errors import CertificateError, ConvergenceWarning, TrainingDataError
 from tests.audit.tables import random_table, rows_of, some_draws
 
 ROWS, NEW = rows_of(random_table(4000)), rows_of(random_table(3000, seed=1))
 THETA = some_draws()
-CHAINS = Subject(theta=THETA, loss=losses.ZeroOne(), learning_rate=0.02, fitted=ROWS)
+CHAINS = Subject(source=LinearSource(THETA), loss=losses.ZeroOne(), learning_rate=0.02, fitted=ROWS)
 PARTICLES = replace(CHAINS, log_evidence=np.array([-30.0, -32.0]), energy=np.full((2, 200), 0.3))
 FPR_PARITY = fb.FalsePositiveRateParity()
 

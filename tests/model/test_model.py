@@ -156,7 +156,7 @@ def test_a_group_with_no_negatives_is_named_before_sampling():
     three = NO_NEGATIVES.assign(group=DATA.group.where((DATA.group == "f") | (DATA.z > 0), "x"))
     with pytest.warns(DataWarning, match=r"no negatives.*'f'"):
         model = model_of(data=three)
-        with pytest.raises(ConstraintError, match="no negatives in 'f'"):
+        with pytest.raises(ConstraintError, match="'f': no negatives"):
             model_of(data=three, penalty=PENALTY)
     with pytest.raises(ConstraintError, match="'f': no negatives"):
         model._check_notions([fb.FalsePositiveRateParity(max_gap=0.1)])

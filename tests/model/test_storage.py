@@ -15,8 +15,8 @@ import pytest
 import xarray as xr
 
 import fairbayes as fb
-from fairbayes._compat import groups_of
-from fairbayes._model.saving import seal
+from fairbayes._base.stacks import groups_of
+from fairbayes._model.storage.saving import seal
 from fairbayes.errors import (
     CertificateError,
     ConstraintError,

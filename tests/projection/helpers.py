@@ -7,7 +7,7 @@ import xarray as xr
 from scipy.special import expit
 
 import fairbayes as fb
-from fairbayes._compat import make_idata
+from fairbayes._base.stacks import make_idata
 
 NOTIONS = (
     fb.FalsePositiveRateParity,

@@ -13,9 +13,9 @@ import pandas as pd
 import pytest
 
 import fairbayes as fb
+from fairbayes._base.progress import Bar
 from fairbayes._kernels import jit
-from fairbayes._sampling import chains, crew
-from fairbayes._sampling.progress import Bar
+from fairbayes._sampling import chains
 from fairbayes.errors import ConvergenceWarning, ParameterError, SamplingError
 from tests.sampling.exact import LIMIT, table
 
@@ -88,7 +88,7 @@ def test_a_seed_repeats_on_any_number_of_cores(method):
 def test_chains_take_spare_threads_only_when_given_the_whole_machine(
     monkeypatch, cores, machine, threads
 ):
-    monkeypatch.setattr(crew, "count_cores", lambda _: machine)
+    monkeypatch.setattr("fairbayes._sampling.threads.count_cores", lambda _: machine)
     seen, together, run_leg = set(), threading.Barrier(threads, timeout=60), chains._run_leg
 
     def watched(*arguments):

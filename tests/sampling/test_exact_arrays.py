@@ -6,13 +6,14 @@ from scipy import stats
 from scipy.special import logsumexp
 
 import fairbayes as fb
+from fairbayes._base.rows import Groups, Rows
 from fairbayes._kernels.moves import MENU
-from fairbayes._rows import Groups, Rows
+from fairbayes._losses.traits import Traits, resolve_loss
 from fairbayes._sampling import Gaussian, Target, pilot, sample, sample_particles, start
 from fairbayes._sampling.annealing import resample
-from fairbayes._sampling.crew import Worker
 from fairbayes._sampling.problem import Problem
 from fairbayes._sampling.rung import Rung, stack
+from fairbayes._sampling.threads import Worker
 from tests.sampling.exact import (
     FORMULAS,
     LIMIT,
@@ -58,7 +59,7 @@ def test_every_loss(name, loss, rate, extras):
 
 @pytest.mark.parametrize("kind", [fb.losses.ZeroOne, fb.losses.Logistic, fb.losses.Hinge])
 def test_unequal_costs(kind):
-    formula = FORMULAS[fb.losses._builtin_name(kind())]
+    formula = FORMULAS[Traits(kind()).name]
     draws = sample(Target(Rows(X, Y, ONES), kind(false_negative_cost=3), 0.2), **QUIET)
     Exact(POINTS, summed(formula, X, Y, 1 + 2 * Y), 0.2).check(draws.theta)
 
@@ -67,7 +68,7 @@ def test_unequal_costs(kind):
 @pytest.mark.parametrize("name", ["zero_one", "logistic"])
 def test_a_correlated_prior(name, mean):
     prior = Gaussian(np.full(3, mean), np.array([[1.5, 0, 0], [0.8, 0.6, 0], [-0.5, 0.2, 1.0]]))
-    target = Target(Rows(X, Y, ONES), fb.losses._resolve(name), 0.5)
+    target = Target(Rows(X, Y, ONES), resolve_loss(name), 0.5)
     exact = Exact(prior.mean + POINTS @ prior.root.T, summed(FORMULAS[name], X, Y), 0.5)
     exact.check(sample(target, prior=prior, **QUIET).theta)
 
@@ -102,7 +103,7 @@ def test_proposals_evaluated_ahead(name, monkeypatch):
     monkeypatch.setattr("fairbayes._sampling.problem.CACHE", 0)
     x, _, y = table(n=5000, d=2)
     rate = 0.02 if name == "zero_one" else 0.005
-    target = Target(Rows(x, y, np.ones(5000)), fb.losses._resolve(name), rate)
+    target = Target(Rows(x, y, np.ones(5000)), resolve_loss(name), rate)
     assert Problem(target, Gaussian.standard(2)).density.pooled
     draws = sample(target, **QUIET)
     energy = summed(FORMULAS[name], x, y)
@@ -169,7 +170,7 @@ def penalised(name, groups, labels, measure, strength):
 def test_the_penalised_posterior(name, notion, labels, measure):
     groups = np.arange(len(Y)) % 3
     rows = Rows(X, Y, ONES, Groups(groups, ("a", "b", "c")))
-    target = Target(rows, fb.losses._resolve(name), 0.4, fb.Penalty(notion, 0.7, measure=measure))
+    target = Target(rows, resolve_loss(name), 0.4, fb.Penalty(notion, 0.7, measure=measure))
     draws = sample(target, **QUIET)
     energy = penalised(name, groups, labels, measure, 0.7)
     Exact(POINTS, energy, 0.4).check(draws.theta)
@@ -178,7 +179,7 @@ def test_the_penalised_posterior(name, notion, labels, measure):
 
 @pytest.mark.parametrize("name", ["zero_one", "logistic"])
 def test_particles_and_their_evidence(name):
-    target = Target(Rows(X, Y, ONES), fb.losses._resolve(name), 0.6)
+    target = Target(Rows(X, Y, ONES), resolve_loss(name), 0.6)
     draws = sample_particles(target, draws=300, chains=60, **QUIET)
     exact = Exact(POINTS, summed(FORMULAS[name], X, Y), 0.6)
     exact.check(draws.theta, runs=True)
@@ -192,7 +193,7 @@ def test_each_move_alone_keeps_the_posterior(name, choice):
     """Even from a badly tuned Gaussian. The pilot might otherwise never favour a wrong move."""
     rng = np.random.default_rng(choice)
     exact = Exact(POINTS[:32768], summed(FORMULAS[name], X, Y), 0.4)
-    problem = Problem(Target(Rows(X, Y, ONES), fb.losses._resolve(name), 0.4), Gaussian.standard(3))
+    problem = Problem(Target(Rows(X, Y, ONES), resolve_loss(name), 0.4), Gaussian.standard(3))
     z = problem.to_chart(exact.points[rng.choice(resample(exact.weights(0.4), rng), 2000)])
     problem.focus(z)
     low, high = np.quantile(z, [0.2, 0.9], axis=0)

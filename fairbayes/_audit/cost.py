@@ -1,0 +1,79 @@
+"""What a projection cost, and which group bore it."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from fairbayes._audit.figures import Figures
+from fairbayes._report.content import Content
+
+_LEAST_ROWS = 30
+
+
+def cost(before: Figures, after: Figures, metrics: list[str], notions: list[Any]) -> Content:
+    """Each metric before and after projection, and the largest changes in words."""
+    changes = _changes(before, after, metrics, notions)
+    quality, share, worse = "accuracy", "selection_rate", -1
+    if "mean_loss" in metrics:
+        quality, share, worse = "mean_loss", "mean_prediction", 1
+    # The largest change is nearly always in the smallest group, and is then noise.
+    sizes = after.rate(quality)["n"]
+    ranked = sizes.index[sizes >= min(_LEAST_ROWS, sizes.max())]
+    rates = changes[changes["quantity"] == "rate"].set_index("group").loc[ranked]
+
+    def most(metric: str, sign: int) -> pd.Series | None:
+        rows = rates[rates["metric"] == metric]
+        row = rows.iloc[int(np.argmax(sign * rows["change"]))]
+        return row if sign * row["change"] > 0 else None
+
+    overall = changes[(changes["metric"] == quality) & (changes["quantity"] == "all rows")].iloc[0]
+    sentences = [f"Over all rows, {quality.replace('_', ' ')} went {_move(overall)}."]
+    bearer = most(quality, worse)
+    if bearer is None:
+        sentences.append("It got worse for no group.")
+    else:
+        sentences.append(f"It worsened most for {bearer.name!r}, {_move(bearer)}.")
+    for verb, sign in (("fell", -1), ("rose", 1)):
+        if (row := most(share, sign)) is not None:
+            name = share.replace("_", " ")
+            sentences.append(f"The {name} {verb} most for {row.name!r}, {_move(row)}.")
+    if len(ranked) < len(sizes):
+        sentences.append(f"Groups of under {_LEAST_ROWS} rows are not ranked.")
+    return {
+        "summary": " ".join(sentences),
+        "borne_most_by": None if bearer is None else bearer.name,
+        "changes": changes,
+    }
+
+
+def _changes(
+    before: Figures, after: Figures, metrics: list[str], notions: list[Any]
+) -> pd.DataFrame:
+    judged = {
+        rate.name: notion.exclude for notion in notions for rate in getattr(notion, "rates", ())
+    }
+    records: list[tuple[Any, ...]] = []
+    for metric in metrics:
+        old, new = before.rate(metric), after.rate(metric)
+        by_group = zip(new.index, old["estimate"], new["estimate"], strict=True)
+        records += [(metric, "rate", *row) for row in by_group]
+        if metric in ("accuracy", "mean_loss"):
+            records.append((metric, "all rows", "", _overall(old), _overall(new)))
+        else:
+            exclude = judged.get(metric, ())
+            gaps = (audit.gap(metric, exclude=exclude).estimate for audit in (before, after))
+            records.append((metric, "gap among the judged" if exclude else "gap", "", *gaps))
+    changes = pd.DataFrame(records, columns=["metric", "quantity", "group", "before", "after"])
+    return changes.assign(change=changes["after"] - changes["before"])
+
+
+def _overall(rates: pd.DataFrame) -> float:
+    present = rates[rates["n"] > 0]
+    return float(np.average(present["estimate"], weights=present["n"]))
+
+
+def _move(row: pd.Series) -> str:
+    return f"from {row['before']:.4g} to {row['after']:.4g}"

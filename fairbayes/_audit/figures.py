@@ -1,0 +1,283 @@
+"""An audit's rates, gaps, verdicts and notes."""
+
+from __future__ import annotations
+
+import hashlib
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from fairbayes._audit import summary
+from fairbayes._audit.comparison import Comparison, position
+from fairbayes._audit.moments import Moments
+from fairbayes._audit.verdict import Verdict, judge
+from fairbayes._base import checks
+from fairbayes._base.display import Description, Displayed
+from fairbayes._base.messages import counted, listed
+from fairbayes._fairness.cells import kept_groups
+from fairbayes._fairness.counts import Counts
+from fairbayes._fairness.intervals import MEASURES, Interval
+from fairbayes._fairness.notions import Rate
+from fairbayes._fairness.tolerances import refuse_ratios
+
+_CLASSIFIERS = {
+    "given": "the predictions that were passed",
+    "vote": "the majority of the draws",
+    "randomized": "a new draw for each row (the Gibbs classifier)",
+    "posterior": "the classifier of one unknown theta",
+}
+_REGRESSIONS = {
+    "vote": "the mean of the draws' predictions",
+    "randomized": "a new draw for each row",
+    "posterior": "the predictions of one unknown theta",
+}
+LEADING_METRICS = (
+    "selection_rate",
+    "false_positive_rate",
+    "true_positive_rate",
+    "accuracy",
+    "mean_prediction",
+    "mean_loss",
+)
+_SMALL_CELL = 30
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Figures(Displayed):
+    """Everything in an :class:`Audit` but its report, which is written from these."""
+
+    _totals: Counts | Moments
+    rule: str
+    prob: float
+    random_seed: int
+    training: bool = False
+    constraints: tuple[Any, ...] = ()
+    dropped: int = 0
+    positive: Any = None
+    _shape: tuple[int, int] | None = None
+    _weighted: bool = False
+    _no_ratio: str | None = None
+
+    @property
+    def groups(self) -> tuple[str, ...]:
+        """The groups' names."""
+        return self._totals.names
+
+    @property
+    def metrics(self) -> tuple[str, ...]:
+        """The names of the metrics that these rows give."""
+        return self._totals.metrics
+
+    @property
+    def n(self) -> float:
+        """The number of rows, each counted by its weight."""
+        total = float(self._totals.sizes.sum())
+        return int(total) if total.is_integer() else total
+
+    def rate(self, metric: str | Rate) -> pd.DataFrame:
+        """One metric by group, with the columns ``n``, ``estimate``, ``lower`` and ``upper``.
+
+        ``n`` is the number of rows that the metric counts. Where it is 0 the rest is NaN, and
+        :meth:`undefined` says why.
+        """
+        values = self._comparison[metric]
+        lower, upper = values.ends(self._alpha)
+        table = pd.DataFrame(
+            {"n": _whole(values.n), "estimate": values.estimate, "lower": lower, "upper": upper},
+            index=pd.Index(self.groups, name="group"),
+        )
+        table.attrs.update(self._attrs, undefined=self.undefined(metric))
+        return table
+
+    def undefined(self, metric: str | Rate) -> dict[str, str]:
+        """Why ``metric`` is NaN, for each group in which it is."""
+        return self._comparison.undefined(metric)
+
+    def difference(self, metric: str | Rate, a: Any, b: Any) -> Interval:
+        """The metric in group ``a`` minus that in group ``b``."""
+        pair = position(a, self.groups), position(b, self.groups)
+        return self._comparison[metric].difference(*pair, self._alpha)
+
+    def ratio(self, metric: str | Rate, a: Any, b: Any) -> Interval:
+        """The metric in group ``a`` over that in group ``b``."""
+        pair = position(a, self.groups), position(b, self.groups)
+        return self._comparison[metric].ratio(*pair, self._alpha)
+
+    def gap(
+        self, metric: str | Rate, *, measure: str = "range", exclude: Sequence[Any] = ()
+    ) -> Interval:
+        """How far apart the groups are, with an interval that holds over all of them at once.
+
+        Parameters
+        ----------
+        metric : str or Rate
+            It may also be ``"equalized_odds"``: the worse of the false and true positive rates'
+            gaps, or for the mean deviation their average.
+        measure : {"range", "mean_deviation", "ratio"}
+            The largest value minus the smallest; their mean absolute deviation; or the smallest
+            over the largest. The mean deviations of the true positive rate, the false positive
+            rate and equalised odds are DEOp+, DEOp- and DEOd of Oneto, Donini and Pontil.
+        exclude : sequence of groups
+            Groups to leave out. If the metric is undefined in any other, the gap is NaN.
+        """
+        checks.choice("measure", measure, MEASURES)
+        return self._comparison.gap(metric, measure, kept_groups(self.groups, exclude), self._alpha)
+
+    def verdict(self, constraint: Any) -> Verdict:
+        """Whether these rows show that a notion's tolerance, or each in a list, is kept.
+
+        The result equals ``"met"`` when every gap's interval is within its tolerance,
+        ``"violated"`` when one lies wholly beyond, and otherwise ``"inconclusive"``. It is never
+        "met" on training rows, or where a rate is undefined. Its ``reason`` says why, and
+        ``more_rows`` roughly how many more rows would settle it.
+        """
+        refuse_ratios(constraint, self._no_ratio)
+        return judge(
+            self._comparison,
+            constraint,
+            prob=self.prob,
+            training=self.training,
+            subject=self._facts[:2],
+            cautions=self._near_constant,
+            given=self.rule == "given",
+        )
+
+    def summary(self, *, reference: Any = None) -> pd.DataFrame:
+        """Every rate, difference, ratio and gap, a row each.
+
+        Differences and ratios are against ``reference``, by default the largest group. Each
+        interval holds by itself, not together with all the others.
+        """
+        against = self._largest if reference is None else position(reference, self.groups)
+        table = summary.tidy(self._comparison, against, self._alpha)
+        table["n"] = _whole(table["n"].to_numpy())
+        for column in ("rule", "rows"):
+            table.insert(len(table.columns) - 1, column, self._attrs[column])
+        table.attrs.update(self._attrs)
+        return table
+
+    @cached_property
+    def idata(self) -> Any:
+        """Draws of each metric by ``group``, and of ``<metric>_difference`` by ``contrast``.
+
+        With more than ten groups the contrasts are against the largest. There are no draws of
+        largest minus smallest, which are biased upwards: use :meth:`gap`.
+        """
+        return summary.as_idata(self._comparison, self._largest, self._shape, self._attrs)
+
+    @property
+    def notes(self) -> tuple[str, ...]:
+        """What a reader must know before relying on the numbers."""
+        notes = []
+        if self.training:
+            notes.append(
+                "These are the training rows. Gaps and errors on new rows are usually larger than "
+                "these intervals allow: audit held-out rows."
+            )
+        if self.dropped:
+            notes.append(f"Left out as incomplete: {counted(self.dropped, 'row')}.")
+        if self._weighted:
+            notes.append(
+                "Weights count as repeated rows. The intervals do not hold for survey or "
+                "importance weights."
+            )
+        notes += [*self._near_constant, *self._undefined_notes()]
+        if self._no_ratio:
+            notes.append(self._no_ratio)
+        counts = self._counts()
+        small = counts.index[((counts > 0) & (counts < _SMALL_CELL)).any(axis=1)]
+        if len(small):
+            notes.append(
+                f"Some figures rest on under {_SMALL_CELL} rows, and are imprecise, in "
+                f"{listed(small)}."
+            )
+        return tuple(notes)
+
+    def _undefined_notes(self) -> list[str]:
+        """One note for each thing that groups lack, however many they are."""
+        lacking: dict[tuple[str, str], list[str]] = {}
+        for metric in self.metrics:
+            for group in np.flatnonzero(np.isnan(self._comparison[metric].estimate)):
+                what = self._totals.lacking(metric, int(group))
+                lacking.setdefault((what, self.groups[group]), []).append(metric)
+        alike: dict[tuple[str, str], list[str]] = {}
+        for (what, name), metrics in lacking.items():
+            alike.setdefault((what, ", ".join(metrics)), []).append(name)
+        return [
+            f"{listed(names)} {'has' if len(names) == 1 else 'have'} {what}, "
+            f"so these are NaN: {of}."
+            for (what, of), names in alike.items()
+        ]
+
+    @property
+    def _near_constant(self) -> list[str]:
+        return self._totals.near_constant() if isinstance(self._totals, Counts) else []
+
+    @cached_property
+    def _comparison(self) -> Comparison:
+        return Comparison(self._totals, self.random_seed)
+
+    @property
+    def _alpha(self) -> float:
+        return 1 - self.prob
+
+    @property
+    def _largest(self) -> int:
+        return int(np.argmax(self._totals.sizes))
+
+    @property
+    def _attrs(self) -> dict[str, Any]:
+        rows = "training" if self.training else "given" if self.rule == "given" else "held-out"
+        return {"rule": self.rule, "rows": rows, "prob": self.prob}
+
+    @property
+    def _fingerprint(self) -> str:
+        """A hash of the totals from which every figure follows, whatever the rows' order."""
+        digest = hashlib.sha256(repr(self.groups).encode())
+        for array in self._totals.arrays():
+            digest.update(np.ascontiguousarray(array, dtype="<f8").tobytes())
+        return digest.hexdigest()
+
+    def _counts(self) -> pd.DataFrame:
+        return self._totals.table().apply(_whole)
+
+    @property
+    def _facts(self) -> list[tuple[str, str]]:
+        predictors = _REGRESSIONS if isinstance(self._totals, Moments) else _CLASSIFIERS
+        kind = {"given": ""}.get(self._attrs["rows"], f" {self._attrs['rows']}")
+        noise = "the posterior's uncertainty and " if self.rule == "posterior" else ""
+        facts = [
+            ("rule", f"{self.rule}: {predictors[self.rule]}"),
+            ("rows", f"{self.n:,}{kind} rows in {counted(len(self.groups), 'group')}"),
+            ("intervals", f"{self.prob * 100:g}% credible, with {noise}the rows' sampling noise"),
+        ]
+        return facts if self.positive is None else [*facts, ("positive", repr(self.positive))]
+
+    def _describe(self) -> Description:
+        shown = [metric for metric in LEADING_METRICS if metric in self.metrics]
+        rates = []
+        for metric in shown:
+            table = self.rate(metric).reset_index()
+            table.loc[len(table)] = ["(gap)", table["n"].sum(), *self.gap(metric)]
+            table.insert(0, "metric", [metric] + [""] * (len(table) - 1))
+            table.attrs.clear()
+            rates.append(table)
+        return Description("Audit", self._facts, pd.concat(rates, ignore_index=True), self.notes)
+
+
+def totals_of(audit: Figures) -> Counts | Moments:
+    """The totals from which every figure follows."""
+    return audit._totals
+
+
+def draws_of(audit: Figures, metric: str | Rate) -> np.ndarray:
+    """The metric's draws, of shape (draws, groups)."""
+    return audit._comparison[metric].draws
+
+
+def _whole(counts: Any) -> Any:
+    return counts.astype(np.int64) if (counts % 1 == 0).all() else counts.copy()

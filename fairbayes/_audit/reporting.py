@@ -1,0 +1,103 @@
+"""What a report says about an audit, as plain values."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from fairbayes._audit.figures import LEADING_METRICS, Figures
+from fairbayes._fairness.notions import (
+    MeanPredictionParity,
+    MeanScoreParity,
+    RateParity,
+    has_tolerance,
+)
+from fairbayes._fairness.tolerances import as_list, is_ratio_of_means
+from fairbayes._report.content import Content, jsonable, versions
+
+_HEADLINES = {
+    "met": "The tolerance is met",
+    "violated": "The tolerance is violated",
+    "inconclusive": "These rows do not settle whether the tolerance is met",
+    None: "No tolerance was judged",
+}
+_SCOPE = (
+    "This is a statistical finding about the groups and the population that these rows were drawn "
+    "from. It is not a legal assessment."
+)
+
+
+def judgeable(audit: Figures) -> list[Any]:
+    """The audited fit's constraints on which an audit can give a verdict."""
+    regression = "mean_loss" in audit.metrics
+    kinds = (MeanPredictionParity, MeanScoreParity) if regression else (RateParity,)
+    notions = [one for one in audit.constraints if isinstance(one, kinds) and has_tolerance(one)]
+    # A saved fit may hold a ratio of a transformed outcome. The audit's notes say why it is left.
+    return [one for one in notions if not (audit._no_ratio and is_ratio_of_means(one))]
+
+
+def audit_content(audit: Figures, constraint: Any = None, reference: Any = None) -> Content:
+    """The report of an audit, with its verdict on ``constraint`` or else on its own."""
+    if constraint is None:
+        constraint = judgeable(audit) or None
+    verdict = _verdict(audit, constraint)
+    notions = as_list(constraint)
+    excluded = (group for notion in notions for group in getattr(notion, "exclude", ()))
+    judged = [gap["metric"] for gap in verdict["gaps"] if gap["metric"] in audit.metrics]
+    leading = [*judged, *(metric for metric in LEADING_METRICS if metric in audit.metrics)]
+    facts = dict(audit._facts)
+    content = {
+        "format": "fairbayes-report",
+        "format_version": 1,
+        "verdict": verdict,
+        "notes": audit.notes,
+        "data": {
+            "rows": audit._attrs["rows"],
+            "n": audit.n,
+            "dropped": audit.dropped,
+            "excluded_groups": list(dict.fromkeys(excluded)),
+            "positive": audit.positive,
+            "groups": audit._counts().reset_index(),
+        },
+        "audit": {
+            "rule": audit.rule,
+            "predictor": facts["rule"],
+            "prob": audit.prob,
+            "intervals": facts["intervals"],
+            "leading_metrics": list(dict.fromkeys(leading)),
+            "summary": audit.summary(reference=reference).drop(columns=["rule", "rows"]),
+        },
+        "cost": None,
+        "model": None,
+        "convergence": None,
+        "certificate": None,
+        "provenance": {
+            "hashes": {"audited_totals": audit._fingerprint},
+            "seeds": {"audit": audit.random_seed},
+            "versions": versions(("numpy", "scipy", "pandas")),
+        },
+    }
+    return jsonable(content)
+
+
+def _verdict(audit: Figures, constraint: Any) -> Content:
+    if constraint is None:
+        outcome, notions, more_rows, gaps = None, [], None, []
+        reason = (
+            "The rates and gaps below describe the groups. For a verdict, give a notion of "
+            "fairness with the largest gap that you accept."
+        )
+    else:
+        verdict = audit.verdict(constraint)
+        notions = as_list(constraint)
+        outcome, reason, more_rows = str(verdict), verdict.reason, verdict.more_rows
+        gaps = jsonable(verdict.table)
+    return {
+        "outcome": outcome,
+        "headline": _HEADLINES[outcome],
+        "reason": reason,
+        "scope": _SCOPE,
+        "constraints": [repr(notion) for notion in notions],
+        "gaps": gaps,
+        "more_rows": more_rows,
+        "other_rules": [],
+    }

@@ -1,0 +1,1 @@
+"""What every package needs: checks, seeds, rows, messages, display, executors and files."""

@@ -1,0 +1,76 @@
+"""Run tasks that share one large value on an executor or a Dask client."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Callable, Iterable
+from concurrent.futures import Executor
+from typing import Any, Protocol, TypeAlias
+
+from fairbayes._base import checks
+from fairbayes.errors import ParameterError
+
+
+class DaskClient(Protocol):
+    def scatter(self, data: list[object], *, broadcast: bool, hash: bool) -> list[object]: ...
+
+    def submit(self, function: Callable[..., Any], /, *args: Any, **options: Any) -> Any: ...
+
+
+ExecutorLike: TypeAlias = Executor | DaskClient | None
+
+
+def count_cores(cores: int | None) -> int:
+    """``cores``, or every core that this process may use."""
+    if cores is not None:
+        return checks.count("cores", cores)
+    if hasattr(os, "sched_getaffinity"):
+        return len(os.sched_getaffinity(0))
+    return os.cpu_count() or 1
+
+
+def _is_dask_client(executor: Any) -> bool:
+    return hasattr(executor, "scatter") and hasattr(executor, "submit")
+
+
+def check_executor(executor: Any) -> None:
+    if not (executor is None or isinstance(executor, Executor) or _is_dask_client(executor)):
+        raise ParameterError(
+            f"executor is {executor!r}. Pass a concurrent.futures.Executor or a Dask Client, "
+            "or leave it out to use the local cores."
+        )
+
+
+class Remote:
+    """Calls ``function(shared, argument)`` elsewhere. A Dask client is sent ``shared`` once."""
+
+    def __init__(self, executor: Any, shared: Any) -> None:
+        check_executor(executor)
+        self._executor = executor
+        self._shared = shared
+        if _is_dask_client(executor):
+            # A copy on every worker lets the tasks of a lost worker run again on another.
+            [self._shared] = executor.scatter([shared], broadcast=True, hash=False)
+
+    def map(
+        self,
+        function: Callable[[Any, Any], Any],
+        arguments: Iterable[Any],
+        on_result: Callable[[], None] = lambda: None,
+    ) -> list[Any]:
+        """The results, in the order of ``arguments``."""
+        options = {"pure": False} if _is_dask_client(self._executor) else {}
+        futures = [
+            self._executor.submit(function, self._shared, argument, **options)
+            for argument in arguments
+        ]
+        results = []
+        try:
+            for future in futures:
+                results.append(future.result())
+                on_result()
+        except BaseException:
+            for future in futures:
+                future.cancel()
+            raise
+        return results

@@ -1,0 +1,27 @@
+"""The kinds of value that users pass."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Protocol, TypeAlias
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+
+class Frame(Protocol):
+    """A pandas, polars, Arrow or Dask table. None of those libraries need be installed."""
+
+    @property
+    def columns(self) -> object: ...
+
+
+FilePath: TypeAlias = str | os.PathLike[str]
+Vector: TypeAlias = ArrayLike | Iterable[object]
+"""One value for each row."""
+GroupColumns: TypeAlias = Vector | Frame | Mapping[str, Vector]
+"""Each row's group, or several columns for their intersections."""
+TableLike: TypeAlias = Frame | Mapping[str, Vector] | Sequence[object] | np.ndarray | FilePath
+Label: TypeAlias = bool | int | float | str | np.generic
+NormLike: TypeAlias = str | ArrayLike

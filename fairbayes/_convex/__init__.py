@@ -1,0 +1,1 @@
+"""Convex sets, norms and nearest points. Nothing here knows of fairness."""

@@ -1,0 +1,138 @@
+"""A closed convex set of parameter values, written in cvxpy."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import numpy as np
+
+from fairbayes._convex.expressions import Curved, build, split
+from fairbayes._convex.region import Region
+from fairbayes.errors import ConstraintError, FileFormatError, ParameterError
+
+
+class ConvexSet:
+    """A closed convex set, given by cvxpy constraints on one flat vector.
+
+    Parameters
+    ----------
+    constraints : callable
+        Takes a cvxpy vector, which holds the projected variables flattened in C order and joined
+        in the order given, and returns a list of convex constraints on it.
+    description : str, optional
+        What reports and saved fits call the set.
+
+    Examples
+    --------
+    >>> import cvxpy as cp
+    >>> ordered = ConvexSet(lambda t: [cp.diff(t) >= 0], description="increasing")
+    >>> ordered.contains([[1, 2, 3], [1, 3, 2]])
+    array([ True, False])
+    """
+
+    __slots__ = ("_description", "_function", "_lost", "_region")
+
+    def __init__(
+        self, constraints: Callable[[Any], Any], *, description: str | None = None
+    ) -> None:
+        if not callable(constraints):
+            raise ParameterError(
+                f"ConvexSet needs a function, not a {type(constraints).__name__}. Pass one that "
+                "makes the constraints, such as lambda t: [t >= 0]."
+            )
+        self._function: Callable[[Any], Any] | None = constraints
+        self._description = "the user's convex set" if description is None else str(description)
+        self._region: Region | None = None
+        self._lost = False
+
+    @property
+    def description(self) -> str:
+        """The set in words."""
+        return self._description
+
+    @property
+    def faces(self) -> tuple[np.ndarray, np.ndarray] | None:
+        """``(A, b)`` if this is the polyhedron ``A t <= b`` that a projection used, else None."""
+        region = self._region
+        return None if region is None or region.curved or self._lost else region.faces
+
+    def constraints(self, t: Any) -> list[Any]:
+        """The set's cvxpy constraints on the vector ``t``."""
+        if self._function is not None:
+            return build(self._function, t)
+        region = region_of(self, t.size)
+        A, b = region.faces
+        flat = [A @ t <= b] if len(b) else []
+        return flat + [one for piece in region.curved for one in piece.constraints(t)]
+
+    def contains(self, points: Any) -> np.ndarray:
+        """Whether each point lies in the set, up to rounding. The last axis holds a point."""
+        points = np.asarray(points, dtype=float)
+        if points.ndim == 0:
+            raise ParameterError("A point is a vector. Pass an array whose last axis holds one.")
+        flat = points.reshape(-1, points.shape[-1])
+        return region_of(self, flat.shape[1]).contains(flat).reshape(points.shape[:-1])
+
+    def __repr__(self) -> str:
+        faces = "" if self.faces is None else f", {len(self.faces[1])} faces"
+        return f"<ConvexSet: {self._description}{faces}>"
+
+
+def as_convex_set(region: Region) -> ConvexSet:
+    """A region, as the user holds it."""
+    made = object.__new__(ConvexSet)
+    made._function, made._description = None, region.description
+    made._region, made._lost = region, False
+    return made
+
+
+def is_from_projection(convex_set: ConvexSet) -> bool:
+    """Whether a projection made the set, and so perhaps made it from the rows."""
+    return convex_set._function is None
+
+
+def region_of(convex_set: ConvexSet, size: int) -> Region:
+    """The set, for vectors of ``size`` values."""
+    function, region = convex_set._function, convex_set._region
+    if convex_set._lost:
+        raise ConstraintError(
+            f"A saved fit keeps only the description of a curved set ({convex_set.description}). "
+            "Project the original fit onto the set again."
+        )
+    if function is not None:
+        A, b, others = split(function, size)
+        curved = [Curved(function, tuple(others))] if others else []
+        region = Region(A, b, convex_set.description, curved)
+    assert region is not None
+    if region.faces[0].shape[1] != size:
+        raise ConstraintError(
+            f"The set is for {region.faces[0].shape[1]} values, but a draw has {size}. Use it with "
+            "the variables that it was built for."
+        )
+    return region
+
+
+def set_to_arrays(convex_set: ConvexSet) -> dict[str, Any]:
+    """A projection's set as arrays ``A`` and ``b``, and a JSON text ``about`` for the rest."""
+    assert convex_set._region is not None
+    A, b = convex_set._region.faces
+    about = {"description": convex_set.description, "curved": convex_set.faces is None}
+    return {"A": A, "b": b, "about": json.dumps(about)}
+
+
+def set_from_arrays(stored: Mapping[str, Any]) -> ConvexSet:
+    """The set that :func:`set_to_arrays` stored. A curved one comes back as its description."""
+    try:
+        about = json.loads(str(stored["about"]))
+        region = Region(stored["A"], stored["b"], str(about["description"]))
+        made, (A, b) = as_convex_set(region), region.faces
+        made._lost = bool(about["curved"])
+        if A.ndim != 2 or b.shape != A.shape[:1]:
+            raise ValueError("the faces' shapes differ")
+    except (KeyError, TypeError, ValueError) as error:
+        raise FileFormatError(
+            f"The stored convex set is damaged ({error}). Save the fit again."
+        ) from error
+    return made

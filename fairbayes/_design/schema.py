@@ -1,0 +1,209 @@
+"""What a model reads from a table, and a table as the rows that it computes with."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from fairbayes._base.rows import Groups, Rows
+from fairbayes._design.design import Design
+from fairbayes._design.expressions import columns_in, evaluate, numbers_of
+from fairbayes._design.factors import Factor, Table
+from fairbayes._design.formula import find_column, missing_column
+from fairbayes._tables.columns import Labels, as_groups, as_numbers, as_weights
+from fairbayes._tables.files.read import read_table
+from fairbayes._tables.fingerprints import hash_rows
+from fairbayes._tables.values import first_row, is_missing, refuse_missing
+from fairbayes.errors import DataError
+
+# The name under which weights that came as a vector, not as a column, join the table.
+LOOSE_WEIGHTS = "(weights)"
+
+
+@dataclass(frozen=True, eq=False)
+class Selection:
+    """The needed columns of the usable rows. ``dropped`` counts those left out as incomplete."""
+
+    table: dict[str, pd.Series]
+    index: pd.Index
+    dropped: int = 0
+
+    def __len__(self) -> int:
+        return len(self.index)
+
+    def take(self, mask: np.ndarray, dropped: int = 0) -> Selection:
+        table = {name: series[mask] for name, series in self.table.items()}
+        return Selection(table, self.index[mask], self.dropped + dropped)
+
+
+def column_names(frame: pd.DataFrame) -> list[str]:
+    return [str(name) for name in frame.columns]
+
+
+def select(frame: pd.DataFrame, roles: Mapping[str, str], missing: str | None) -> Selection:
+    """The columns in ``roles``, which says what needs each. ``missing`` is None for prediction."""
+    names = column_names(frame)
+    table = {}
+    for name, role in roles.items():
+        # A column that the model knows by its own name never stands in for a lookalike.
+        found = name if name in names else find_column(name, set(names) - set(roles))
+        if found is None:
+            raise missing_column(name, names, role)
+        table[name], *copies = (frame.iloc[:, i] for i, one in enumerate(names) if one == found)
+        if not all(map(table[name].equals, copies)):
+            raise DataError(
+                f"The table has two columns named {found!r}, and they differ. Rename or remove one."
+            )
+    incomplete = np.zeros(len(frame), dtype=bool)
+    remedy = "or leave those rows out" if missing is None else 'or pass missing="drop" to the model'
+    for name, series in table.items():
+        mask = is_missing(series, f"Column {name!r}")
+        if missing != "drop":
+            refuse_missing(series, mask, f"Column {name!r}", remedy)
+        incomplete |= mask
+    selection = Selection(table, frame.index)
+    return selection.take(~incomplete, int(incomplete.sum())) if incomplete.any() else selection
+
+
+def without_zero_weights(selection: Selection, name: str | None) -> tuple[Selection, np.ndarray]:
+    """The rows that occur at all, and their weights."""
+    if name is None or name not in selection.table:
+        return selection, np.ones(len(selection))
+    subject = "weights" if name == LOOSE_WEIGHTS else f"Column {name!r}"
+    if not as_numbers(selection.table[name], subject).any():
+        return selection.take(np.zeros(len(selection), dtype=bool)), np.zeros(0)
+    weights = as_weights(selection.table[name], len(selection), subject)
+    return (selection if weights.all() else selection.take(weights > 0)), weights[weights > 0]
+
+
+def without_idle_rows(selection: Selection, exposure: str | None, outcome: Factor) -> Selection:
+    """The rows that were exposed at all, or had events: any others say nothing about a rate."""
+    if exposure is None or not len(selection):
+        return selection
+    idle = as_numbers(selection.table[exposure], f"Column {exposure!r}") == 0
+    if idle.any():
+        idle &= numbers_of(outcome.tree, selection.table, outcome.name) == 0
+    return selection.take(~idle, int(idle.sum())) if idle.any() else selection
+
+
+def roles_of(
+    predictors: Iterable[str],
+    exposure: str | None,
+    outcome: Iterable[str] = (),
+    sensitive: Iterable[str] = (),
+    weights: str | None = None,
+) -> dict[str, str]:
+    """Each needed column with what needs it, in the order in which rows are hashed."""
+    return {
+        **dict.fromkeys(predictors, "the formula"),
+        **dict.fromkeys([exposure] if exposure else [], "exposure= (set it to 1 for rates)"),
+        **dict.fromkeys(outcome, "the outcome"),
+        **dict.fromkeys(sensitive, "sensitive="),
+        **dict.fromkeys([weights] if weights else [], "weights= (set it to 1 for single rows)"),
+    }
+
+
+def read_groups(table: Table, sensitive: tuple[str, ...], known: tuple[str, ...] | None) -> Groups:
+    name = f"Column {sensitive[0]!r}" if len(sensitive) == 1 else "sensitive"
+    return as_groups({column: table[column] for column in sensitive}, name, known=known)
+
+
+@dataclass(frozen=True)
+class Schema:
+    """A model's frozen reading of a table. ``labels`` is None in regression."""
+
+    design: Design
+    outcome: Factor
+    labels: Labels | None
+    sensitive: tuple[str, ...]
+    group_names: tuple[str, ...]
+    weights: str | None
+    exposure: str | None
+    missing: str
+
+    @property
+    def predictor_roles(self) -> dict[str, str]:
+        return roles_of(self.design.sources, self.exposure)
+
+    @property
+    def roles(self) -> dict[str, str]:
+        """Every column of a labelled table. Weights given as a vector belong to training alone."""
+        weights = None if self.weights == LOOSE_WEIGHTS else self.weights
+        outcome = columns_in(self.outcome.tree)
+        return roles_of(self.design.sources, self.exposure, outcome, self.sensitive, weights)
+
+    @property
+    def text_columns(self) -> dict[str, list[str]]:
+        """The columns of groups and categories with their labels, for a file's reader."""
+        labels = {
+            factor.tree["column"]: [*factor.state["levels"], *factor.state.get("pooled", ())]
+            for factor in self.design.factors
+            if factor.kind == "category" and "column" in factor.tree
+        }
+        # The name of an intersection is its labels, joined.
+        parts = [name.split(" & ", len(self.sensitive) - 1) for name in self.group_names]
+        for column, known in zip(self.sensitive, zip(*parts, strict=False), strict=False):
+            labels[column] = list(dict.fromkeys(known))
+        return labels
+
+    def read(self, data: Any) -> pd.DataFrame:
+        return read_table(data, text_columns=self.text_columns)
+
+    def features(self, data: Any, *, offset: bool = True) -> tuple[np.ndarray, Any, pd.Index]:
+        """The design, offset and index of every row: prediction never drops one."""
+        roles = self.predictor_roles if offset else roles_of(self.design.sources, None)
+        selection = select(self.read(data), roles, None)
+        X = self.design.matrix(selection.table, len(selection))
+        return (
+            X,
+            self._offset(selection.table, allow_zero=True) if offset else None,
+            selection.index,
+        )
+
+    def labelled(self, data: Any, *, training: bool = False) -> tuple[Selection, np.ndarray]:
+        """The usable rows of a table with outcomes, and their weights."""
+        roles = self.roles
+        if training and self.weights == LOOSE_WEIGHTS:
+            roles[LOOSE_WEIGHTS] = "a model whose weights were a vector"
+        selection = select(self.read(data), roles, self.missing)
+        selection = without_idle_rows(selection, self.exposure, self.outcome)
+        return without_zero_weights(selection, self.weights)
+
+    def rows(self, selection: Selection, weights: np.ndarray) -> Rows:
+        table = selection.table
+        if self.labels is None:
+            y = numbers_of(self.outcome.tree, table, self.outcome.name).copy()
+            if (too_large := np.abs(y) > 1e150).any():
+                row = first_row(evaluate(self.outcome.tree, table), too_large)
+                raise DataError(
+                    f"{self.outcome_subject} is too large to compute with in {row}. Rescale it."
+                )
+        else:
+            y = self.labels.encode(evaluate(self.outcome.tree, table), self.outcome_subject)
+        groups = read_groups(table, self.sensitive, self.group_names) if self.sensitive else None
+        offset = self._offset(table)
+        return Rows(self.design.matrix(table, len(selection)), y, weights, groups, offset)
+
+    def hashes(self, selection: Selection) -> np.ndarray:
+        return hash_rows((selection.table[name] for name in self.roles), len(selection))
+
+    @property
+    def outcome_subject(self) -> str:
+        return f"The outcome {self.outcome.name!r}"
+
+    def _offset(self, table: Table, *, allow_zero: bool = False) -> np.ndarray | None:
+        if self.exposure is None:
+            return None
+        exposure = as_numbers(table[self.exposure], f"Column {self.exposure!r}")
+        if (wrong := exposure < 0 if allow_zero else exposure <= 0).any():
+            raise DataError(
+                f"Column {self.exposure!r} must be above 0 as an exposure, or 0 in a row without "
+                f"events, but is not in {first_row(table[self.exposure], wrong)}. Correct or "
+                "remove such rows."
+            )
+        with np.errstate(divide="ignore"):  # No exposure predicts no events.
+            return np.log(exposure)

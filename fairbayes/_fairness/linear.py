@@ -1,0 +1,188 @@
+"""Scores that are linear in the draws, a block of rows at a time.
+
+Nothing here holds an array of rows by draws. A decision is the sign of the score summed in column
+order, so it is the same for a row whatever rows come with it: matrix products, whose rounding
+depends on their shape, only decide the signs that rounding cannot change.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import numpy as np
+
+from fairbayes._base.rows import Rows, flat
+from fairbayes._fairness.scores import Tally
+
+_BLOCK_SCORES = 1 << 17  # One megabyte of scores stays in the processor's cache.
+_SCREENED_ROWS = 1 << 13
+_EPSILON = float(np.finfo(np.float64).eps)
+
+
+@dataclass(frozen=True, eq=False)
+class LinearScores:
+    """The :class:`Scores` ``X @ theta + offset``, for ``theta`` of shape (draws, d)."""
+
+    X: np.ndarray
+    theta: np.ndarray
+    offset: np.ndarray | None = None
+
+    @property
+    def n_draws(self) -> int:
+        return len(self.theta)
+
+    def take(self, index: np.ndarray | slice) -> LinearScores:
+        offset = None if self.offset is None else self.offset[index]
+        return LinearScores(self.X[index], self.theta, offset)
+
+    def blocks(self) -> Iterator[tuple[slice, np.ndarray]]:
+        step = _rows_per_block(self.n_draws)
+        columns = np.ascontiguousarray(self.theta.T)
+        for start in range(0, len(self.X), step):
+            block = slice(start, start + step)
+            scores = self.X[block] @ columns
+            if self.offset is not None:
+                scores += self.offset[block, None]
+            yield block, scores.T
+
+    def mean(self) -> np.ndarray:
+        scores = self.X @ self.theta.mean(axis=0)
+        return scores if self.offset is None else scores + self.offset
+
+    def tally(
+        self, cells: np.ndarray | None = None, n_cells: int = 0, weights: np.ndarray | None = None
+    ) -> Tally:
+        X, theta, offset = self.X, self.theta, self.offset
+        n_rows, n_draws = len(X), len(theta)
+        weights = np.ones(n_rows) if weights is None else weights
+        side = _unanimous_side(X, theta, offset)
+        votes = np.where(side > 0, n_draws, 0)
+        counts = np.zeros((n_cells, n_draws))
+        contested = np.flatnonzero(side == 0)
+        by_cell = [contested]
+        if cells is not None:
+            counts += np.bincount(cells, weights * (side > 0), n_cells)[:, None]
+            contested = contested[np.argsort(cells[contested], kind="stable")]
+            by_cell = np.split(contested, np.searchsorted(cells[contested], np.arange(1, n_cells)))
+
+        decide = _Decider(theta, shifted=offset is not None)
+        step = 4 * _rows_per_block(n_draws)
+        for cell, members in enumerate(by_cell):
+            for start in range(0, len(members), step):
+                index = members[start : start + step]
+                positive = decide(X[index], None if offset is None else offset[index])
+                votes[index] = np.bitwise_count(np.packbits(positive, axis=1)).sum(axis=1)
+                if cells is not None:
+                    counts[cell] += _weighted_sum(positive, weights[index])
+        return Tally(votes, counts.T)
+
+    def decide(self, draws: np.ndarray) -> np.ndarray:
+        positive, step = np.empty(len(self.X), dtype=bool), _rows_per_block(self.X.shape[1])
+        for start in range(0, len(self.X), step):
+            block = slice(start, start + step)
+            part = self.take(block)
+            positive[block] = decide_paired(part.X, self.theta[draws[block]], part.offset)
+        return positive
+
+
+@dataclass(frozen=True, eq=False)
+class LinearSource:
+    """The :class:`ScoreSource` of coefficients ``theta``, of shape (chain, draw, d)."""
+
+    theta: np.ndarray
+
+    @property
+    def shape(self) -> tuple[int, int]:
+        return self.theta.shape[0], self.theta.shape[1]
+
+    def of_rows(self, rows: Rows) -> LinearScores:
+        return LinearScores(rows.X, flat(self.theta), rows.offset)
+
+
+def decide_paired(X: np.ndarray, theta: np.ndarray, offset: np.ndarray | None = None) -> np.ndarray:
+    """Whether each row is positive under its own draw: ``theta`` has a row for each row of X."""
+    # Unlike a sum, a running sum has one order.
+    scores = np.cumsum(X * theta, axis=1)[:, -1]
+    return (scores if offset is None else scores + offset) > 0
+
+
+def _rows_per_block(n_draws: int) -> int:
+    return max(16, _BLOCK_SCORES // n_draws)
+
+
+def _rounding(X: np.ndarray, largest: np.ndarray, offset: np.ndarray | None) -> np.ndarray:
+    """For each row, more than any two orders of summing one of its scores can differ by."""
+    size = np.abs(X) @ largest
+    return 4 * (X.shape[1] + 2) * _EPSILON * (size if offset is None else size + np.abs(offset))
+
+
+class _Decider:
+    """The decisions for a block of rows, of shape (rows, draws), mostly in single precision.
+
+    Coefficients and rows are rescaled so that a score's terms sum to at most 1 in size. Nothing can
+    then overflow, and one margin covers the rounding of every score.
+    """
+
+    def __init__(self, theta: np.ndarray, *, shifted: bool) -> None:
+        self._theta = theta
+        full = np.column_stack([theta, np.ones(len(theta))]) if shifted else theta
+        self._largest = np.abs(full).max(axis=0)
+        scaled = full / np.where(self._largest > 0, self._largest, 1)
+        self._columns = np.ascontiguousarray(scaled.T, dtype=np.float32)
+        self._doubt = np.float32(0.6 * (full.shape[1] + 4) * np.finfo(np.float32).eps)
+
+    def __call__(self, X: np.ndarray, offset: np.ndarray | None) -> np.ndarray:
+        terms = (X if offset is None else np.column_stack([X, offset])) * self._largest
+        size = np.abs(terms).sum(axis=1, keepdims=True)
+        scores = (terms / np.where(size > 0, size, 1)).astype(np.float32) @ self._columns
+        positive = scores > self._doubt
+        doubtful = np.flatnonzero((scores >= -self._doubt) ^ positive)
+        for start in range(0, len(doubtful), _SCREENED_ROWS):
+            row, draw = np.divmod(doubtful[start : start + _SCREENED_ROWS], len(self._theta))
+            shift = None if offset is None else offset[row]
+            positive[row, draw] = decide_paired(X[row], self._theta[draw], shift)
+        return positive
+
+
+def _weighted_sum(positive: np.ndarray, weights: np.ndarray) -> np.ndarray:
+    if (weights != 1).any():
+        return weights @ positive.astype(np.float64)
+    total = np.zeros(positive.shape[1])
+    # Adding bytes is several times faster than widening them first, and 255 cannot overflow.
+    for start in range(0, len(positive), 255):
+        total += positive[start : start + 255].view(np.uint8).sum(axis=0, dtype=np.uint8)
+    return total
+
+
+def _unanimous_side(X: np.ndarray, theta: np.ndarray, offset: np.ndarray | None) -> np.ndarray:
+    """1 or -1 for a row that provably every draw puts on that side, and otherwise 0.
+
+    The draws lie in an ellipsoid centre + z A with |z| <= 1, so by Cauchy-Schwarz a row's scores
+    are within |A x| of its score at the centre. Most rows are farther than that from 0.
+    """
+    n_draws, d = theta.shape
+    side = np.zeros(len(X), dtype=np.int8)
+    if n_draws < 4 * d or len(X) < 4 * d:
+        return side
+    if offset is None:
+        # Only directions matter, and a scale-free posterior is far tighter in those.
+        norms = np.linalg.norm(theta, axis=1, keepdims=True)
+        theta = theta / np.where(norms > 0, norms, 1)
+    centre = theta.mean(axis=0)
+    spread = np.abs(theta - centre).max(axis=0)
+    unit = (theta - centre) / np.where(spread > 0, spread, 1)
+    variances, axes = np.linalg.eigh(unit.T @ unit / n_draws)
+    lengths = np.sqrt(np.maximum(variances, 1e-10))
+    radius = np.linalg.norm(unit @ axes / lengths, axis=1).max()
+    ellipsoid = 1.001 * radius * spread[:, None] * axes * lengths
+    largest = np.abs(theta).max(axis=0)
+    for start in range(0, len(X), _SCREENED_ROWS):
+        block = slice(start, start + _SCREENED_ROWS)
+        shift = None if offset is None else offset[block]
+        scores = X[block] @ centre + (0 if shift is None else shift)
+        stretched = X[block] @ ellipsoid
+        reach = np.sqrt(np.einsum("ij,ij->i", stretched, stretched))
+        reach += 4 * _rounding(X[block], largest, shift)
+        side[block] = np.sign(scores) * (np.abs(scores) > reach)
+    return side

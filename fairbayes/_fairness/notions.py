@@ -1,0 +1,385 @@
+"""Fairness notions: immutable values that say what is compared between groups, and how closely."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from dataclasses import KW_ONLY, dataclass, field
+from typing import Any, ClassVar
+
+import numpy as np
+import pandas as pd
+
+from fairbayes._base import checks
+from fairbayes._fairness.binding import BoundNotion, read_rows
+from fairbayes._losses.base import Loss
+from fairbayes._losses.builtin import Logistic, Squared
+from fairbayes._losses.traits import resolve_loss
+from fairbayes._tables.values import text_of
+from fairbayes.errors import ParameterError
+
+_AMONG = ("negatives", "positives", "all")
+_EVENTS = ("positive", "negative", "error")
+
+
+def rows_among(among: str, y: np.ndarray) -> np.ndarray:
+    """Which rows have the outcome that ``among`` names."""
+    positive = np.asarray(y) > 0
+    if among == "all":
+        return np.ones(positive.shape, dtype=bool)
+    return positive if among == "positives" else ~positive
+
+
+@dataclass(frozen=True)
+class Rate:
+    """The share of some rows on which a classifier's decision is of some kind.
+
+    Parameters
+    ----------
+    name : str
+        What messages and tables call it.
+    among : {"all", "negatives", "positives"}
+        The rows counted, by their true outcome.
+    event : {"positive", "negative", "error"}
+        The decision counted.
+
+    Examples
+    --------
+    >>> missed = Rate("false_negative_rate", among="positives", event="negative")
+    >>> y, predicted = np.array([1, 1, 0]), np.array([1, 0, 0])
+    >>> float(missed.value(predicted, y)[missed.mask(y)].mean())
+    0.5
+    """
+
+    name: str
+    _: KW_ONLY
+    among: str = "all"
+    event: str = "positive"
+
+    def __post_init__(self) -> None:
+        if not isinstance(self.name, str) or not self.name:
+            raise ParameterError(f"A rate's name is {self.name!r}. Pass some text.")
+        checks.choice("among", self.among, _AMONG)
+        checks.choice("event", self.event, _EVENTS)
+
+    def mask(self, y: np.ndarray) -> np.ndarray:
+        """Which rows the rate counts, given outcomes 0 and 1."""
+        return rows_among(self.among, y)
+
+    def value(self, predicted: np.ndarray, y: np.ndarray) -> np.ndarray:
+        """Each row's part in the rate. It is linear in ``predicted``, a decision or a share."""
+        predicted = np.asarray(predicted, dtype=float)
+        if self.event == "error":
+            return np.where(np.asarray(y) > 0, 1 - predicted, predicted)
+        return predicted if self.event == "positive" else 1 - predicted
+
+
+def group_name(group: object) -> str:
+    """A group's name. A tuple names an intersection."""
+    return " & ".join(map(group_name, group)) if isinstance(group, tuple) else text_of(group)
+
+
+def group_names(exclude: object) -> tuple[str, ...]:
+    if exclude is None:
+        return ()
+    if isinstance(exclude, str) or not isinstance(exclude, Iterable):
+        exclude = [exclude]
+    return tuple(dict.fromkeys(group_name(one) for one in exclude))
+
+
+class Notion:
+    """What every notion shares: groups to leave out, and binding to data."""
+
+    exclude: tuple[str, ...]
+
+    def on(
+        self,
+        X: Any,
+        y: Any,
+        groups: Any,
+        *,
+        positive: Any = None,
+        weights: Any = None,
+        offset: Any = None,
+        scale_free: bool | None = None,
+        loss: Any = None,
+    ) -> BoundNotion[Notion]:
+        """Bind the notion to rows, for :func:`fairbayes.project`, which builds the set.
+
+        Parameters
+        ----------
+        X : array or DataFrame, shape (rows, coefficients)
+            A row's score is ``X @ the flattened variables + offset``; above 0 it predicts positive.
+            Columns named as the variables or their coordinates are matched by name.
+        y, groups : array-like
+            Outcomes and groups. Several group columns mean their intersections.
+        positive : optional
+            The label that counts as positive, unless ``y`` is boolean or 0/1.
+        weights, offset : array-like, optional
+            Frequency weights, and a fixed part of each score.
+        scale_free : bool, optional
+            Whether only the direction of the coefficients matters, as under the 0-1 loss. By
+            default it is read from ``loss``, or from a posterior that ``GibbsLoss`` made.
+        loss : str or Loss, optional
+            The model's loss. It gives the costs of the two errors, which are otherwise equal,
+            and the link that ``MeanPredictionParity`` requires.
+        """
+        if scale_free is not None and not isinstance(scale_free, bool | np.bool_):
+            raise ParameterError(f"scale_free is {scale_free!r}. Pass True, False or None.")
+        if loss is None:
+            loss = self._assumed_loss(y)
+        else:
+            loss = resolve_loss(loss)
+            scale_free = loss.scale_free if scale_free is None else scale_free
+        binary = loss.task == "classification" or isinstance(self, RateParity)
+        rows = read_rows(X, y, groups, positive, weights, offset, binary=binary)
+        scale_free = None if scale_free is None else bool(scale_free)
+        return BoundNotion(self, rows, loss, scale_free, tuple(getattr(X, "columns", ())))
+
+    def _assumed_loss(self, y: Any) -> Loss:
+        """A loss of the right task, for a user who named none."""
+        return Logistic()
+
+    def _shown(self, *first: str) -> str:
+        values = ((name, getattr(self, name, None)) for name in ("max_gap", "min_ratio", "among"))
+        parts = [*first, *(f"{name}={value!r}" for name, value in values if value is not None)]
+        if self.exclude:
+            parts.append(f"exclude={list(self.exclude)!r}")
+        return f"{type(self).__name__}({', '.join(parts)})"
+
+
+@dataclass(frozen=True, kw_only=True, repr=False)
+class Parity(Notion):
+    """A notion that bounds the range of a value over the groups, as a difference or a ratio."""
+
+    max_gap: float | None = None
+    min_ratio: float | None = None
+    exclude: tuple[str, ...] = ()
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "exclude", group_names(self.exclude))
+        if self.max_gap is not None and self.min_ratio is not None:
+            raise ParameterError(
+                "Both max_gap and min_ratio are set. Pass one; to hold both, project onto a list "
+                "of two notions."
+            )
+        if self.max_gap is not None:
+            gap = checks.positive("max_gap", self.max_gap, allow_zero=True)
+            object.__setattr__(self, "max_gap", gap)
+        if self.min_ratio is not None:
+            object.__setattr__(self, "min_ratio", checks.positive("min_ratio", self.min_ratio))
+            if self.min_ratio > 1:
+                raise ParameterError(
+                    f"min_ratio is {self.min_ratio:g}, but the smallest value over the largest is "
+                    "at most 1. Pass a share, such as 0.8."
+                )
+
+    def __repr__(self) -> str:
+        return self._shown()
+
+
+@dataclass(frozen=True, repr=False)
+class RateParity(Parity):
+    """Hold one or more rates together over the groups. The built-in notions are made from it.
+
+    Parameters
+    ----------
+    rates : Rate or sequence of Rate
+        Each is held to the tolerance by itself.
+    max_gap : float, optional
+        The most by which any two groups' real 0-1 rates may differ.
+    min_ratio : float, optional
+        The least that the smallest rate over the largest may be. Equal rates have ratio 1.
+    exclude : str or sequence of str
+        Groups to leave out. An intersection is named like ``"Black & Female"``.
+
+    Examples
+    --------
+    >>> missed = Rate("false_negative_rate", among="positives", event="negative")
+    >>> RateParity(missed, min_ratio=0.8).rates[0].name
+    'false_negative_rate'
+    """
+
+    rates: tuple[Rate, ...]
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        given: Any = self.rates
+        rates = tuple(given) if isinstance(given, list | tuple) else (given,)
+        if not rates or not all(isinstance(rate, Rate) for rate in rates):
+            raise ParameterError(f"rates is {given!r}. Pass an fb.Rate, or a list of them.")
+        if len({rate.name for rate in rates}) < len(rates):
+            raise ParameterError("Two of the rates have the same name. Give each its own.")
+        object.__setattr__(self, "rates", rates)
+        if self.max_gap is not None and self.max_gap > 1:
+            raise ParameterError(
+                f"max_gap is {self.max_gap:g}, but two rates differ by at most 1. Pass a share: "
+                "0.05 is five percentage points."
+            )
+
+    def __repr__(self) -> str:
+        return self._shown(repr(list(self.rates))) if type(self) is RateParity else self._shown()
+
+
+_FALSE_POSITIVE = Rate("false_positive_rate", among="negatives")
+_TRUE_POSITIVE = Rate("true_positive_rate", among="positives")
+
+
+@dataclass(frozen=True, repr=False)
+class FalsePositiveRateParity(RateParity):
+    """Groups' true negatives are wrongly called positive equally often. See :class:`RateParity`.
+
+    Examples
+    --------
+    >>> FalsePositiveRateParity(max_gap=0.02)
+    FalsePositiveRateParity(max_gap=0.02)
+    """
+
+    rates: tuple[Rate, ...] = field(default=(_FALSE_POSITIVE,), init=False)
+
+
+@dataclass(frozen=True, repr=False)
+class TruePositiveRateParity(RateParity):
+    """Groups' true positives are found equally often. See :class:`RateParity`."""
+
+    rates: tuple[Rate, ...] = field(default=(_TRUE_POSITIVE,), init=False)
+
+
+@dataclass(frozen=True, repr=False)
+class EqualizedOdds(RateParity):
+    """The false and the true positive rate each meet the tolerance. See :class:`RateParity`."""
+
+    rates: tuple[Rate, ...] = field(default=(_FALSE_POSITIVE, _TRUE_POSITIVE), init=False)
+
+
+@dataclass(frozen=True, repr=False)
+class DemographicParity(RateParity):
+    """Groups are called positive equally often, whatever the outcomes. See :class:`RateParity`."""
+
+    rates: tuple[Rate, ...] = field(default=(Rate("selection_rate"),), init=False)
+
+
+@dataclass(frozen=True, repr=False)
+class ErrorRateParity(RateParity):
+    """Groups get a wrong decision equally often. See :class:`RateParity`."""
+
+    rates: tuple[Rate, ...] = field(default=(Rate("error_rate", event="error"),), init=False)
+
+
+@dataclass(frozen=True, repr=False)
+class MeanPredictionParity(Parity):
+    """Hold the groups' mean predictions together in regression.
+
+    With an exposure, a group's mean is its predicted rate: predicted events over total exposure.
+    The real ratio is held, not one of mean scores.
+
+    Parameters
+    ----------
+    min_ratio : float, optional
+        The least that the smallest mean over the largest may be. The means must be positive,
+        and the outcome not transformed, as by ``log``.
+    max_gap : float, optional
+        Or the most by which two means may differ, in the outcome's units.
+    exclude : str or sequence of str
+        Groups to leave out.
+
+    Examples
+    --------
+    >>> MeanPredictionParity(min_ratio=0.9)
+    MeanPredictionParity(min_ratio=0.9)
+    """
+
+    def _assumed_loss(self, y: Any) -> Loss:
+        raise ParameterError(
+            "MeanPredictionParity must know what a score predicts. Pass loss='poisson' to on() "
+            "for a log link, or loss='squared' if the score is the prediction."
+        )
+
+
+@dataclass(frozen=True, repr=False)
+class MeanScoreParity(Notion):
+    """The classical convex relaxation: (u'theta)^2 <= c for every pair of groups.
+
+    u is the difference of the pair's mean design rows. The set depends on the scale of theta, and
+    does not bound any real 0-1 rate.
+
+    Parameters
+    ----------
+    c : float, optional
+        The most that a squared difference of mean scores may be.
+    among : {"negatives", "positives", "all"}, optional
+        The rows averaged: by default the negatives in classification, and all in regression.
+    exclude : str or sequence of str
+        Groups to leave out.
+
+    Examples
+    --------
+    >>> MeanScoreParity(0.01, among="all")
+    MeanScoreParity(0.01, among='all')
+    """
+
+    c: float | None = None
+    _: KW_ONLY
+    among: str | None = None
+    exclude: tuple[str, ...] = ()
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "exclude", group_names(self.exclude))
+        if self.c is not None:
+            object.__setattr__(self, "c", checks.positive("c", self.c, allow_zero=True))
+        if self.among is not None:
+            checks.choice("among", self.among, _AMONG)
+
+    def __repr__(self) -> str:
+        return self._shown() if self.c is None else self._shown(repr(self.c))
+
+    def _assumed_loss(self, y: Any) -> Loss:
+        many = pd.Series(np.ravel(np.asarray(y, dtype=object))).nunique() > 2
+        return Squared() if many and self.among in (None, "all") else Logistic()
+
+
+@dataclass(frozen=True)
+class Penalty:
+    """The fair posterior of Oneto, Donini and Pontil: exp(-gamma * (risk + strength * gap)).
+
+    Parameters
+    ----------
+    notion : RateParity
+        Whose real 0-1 gap is charged; it takes no tolerance. The gaps of several rates are
+        averaged, as in the paper's DEOd.
+    strength : float
+        The paper's lambda.
+    measure : {"range", "mean_deviation"}
+        The largest rate minus the smallest, or the rates' mean absolute deviation (DEOp).
+
+    Examples
+    --------
+    >>> Penalty(EqualizedOdds(), 0.5)
+    Penalty(notion=EqualizedOdds(), strength=0.5, measure='range')
+    """
+
+    notion: RateParity
+    strength: float
+    _: KW_ONLY
+    measure: str = "range"
+
+    _MEASURES: ClassVar[tuple[str, ...]] = ("range", "mean_deviation")
+
+    def __post_init__(self) -> None:
+        if not isinstance(self.notion, RateParity):
+            raise ParameterError(
+                f"A penalty needs a notion of 0-1 rates, not {self.notion!r}. Pass one such as "
+                "fb.FalsePositiveRateParity()."
+            )
+        if has_tolerance(self.notion):
+            raise ParameterError(
+                f"A penalty charges the whole gap, so it cannot keep the tolerance of "
+                f"{self.notion!r}. Leave the tolerance out here, and project onto it afterwards."
+            )
+        strength = checks.positive("strength", self.strength, allow_zero=True)
+        object.__setattr__(self, "strength", strength)
+        checks.choice("measure", self.measure, self._MEASURES)
+
+
+def has_tolerance(notion: Notion) -> bool:
+    """Whether ``notion`` says how close is close enough."""
+    return any(getattr(notion, name, None) is not None for name in ("max_gap", "min_ratio", "c"))

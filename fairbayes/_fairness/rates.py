@@ -1,0 +1,126 @@
+"""The algebra of rates. Each is hits / (hits + misses), over entries of the confusion table.
+
+Arrays of ``sizes`` and ``called`` end in the axes (group, outcome): the weight of each cell's rows,
+and the part of it that is called positive.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from fairbayes._fairness.cells import kept_groups, refuse_empty
+from fairbayes._fairness.notions import Rate, RateParity
+from fairbayes.errors import ConstraintError, ParameterError
+
+# An entry's number is 2 * outcome + decision.
+_TN, _FP, _FN, _TP = range(4)
+_OUTCOMES, _DECISIONS = np.divmod(np.arange(4), 2)
+_LACKING: dict[tuple[int, ...], str] = {
+    (_TN, _FP): "no rows whose outcome is negative",
+    (_FN, _TP): "no rows whose outcome is positive",
+    (_FP, _TP): "no rows predicted positive",
+}
+
+
+def confusion(sizes: np.ndarray, called: np.ndarray) -> np.ndarray:
+    """The four entries, along the last axis."""
+    called = np.clip(called, 0, sizes)
+    return np.stack([sizes - called, called], axis=-1).reshape(*called.shape[:-1], 4)
+
+
+@dataclass(frozen=True)
+class Share:
+    """One rate, as the entries that count as its hits and as its misses."""
+
+    hits: tuple[int, ...]
+    misses: tuple[int, ...]
+
+    @property
+    def event(self) -> tuple[int, ...]:
+        """The same for a rate and its complement, which one bound covers."""
+        return min(self.hits, self.misses)
+
+    @property
+    def lacking(self) -> str:
+        """What a group that has rows lacks, if the rate is undefined in it."""
+        return _LACKING[tuple(sorted(self.hits + self.misses))]
+
+    @property
+    def is_linear(self) -> bool:
+        """Whether the rows counted are the same whatever the decisions."""
+        return not _slopes(self.hits + self.misses).any()
+
+    @property
+    def slopes(self) -> np.ndarray:
+        """What calling one more row of each outcome positive adds to the hits."""
+        return _slopes(self.hits)
+
+    def observed(self, sizes: np.ndarray, called: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Each group's hits, and the rows counted."""
+        table = confusion(sizes, called)
+        found = table[..., self.hits].sum(axis=-1)
+        if not self.is_linear:
+            return found, found + table[..., self.misses].sum(axis=-1)
+        n = sizes[..., sorted({entry // 2 for entry in self.hits + self.misses})].sum(axis=-1)
+        return np.minimum(found, n), n
+
+
+def _slopes(entries: tuple[int, ...]) -> np.ndarray:
+    return np.diff(np.isin(np.arange(4), entries).reshape(2, 2).astype(float))[:, 0]
+
+
+METRICS = {
+    "selection_rate": Share((_FP, _TP), (_TN, _FN)),
+    "false_positive_rate": Share((_FP,), (_TN,)),
+    "true_positive_rate": Share((_TP,), (_FN,)),
+    "false_negative_rate": Share((_FN,), (_TP,)),
+    "true_negative_rate": Share((_TN,), (_FP,)),
+    "precision": Share((_TP,), (_FP,)),
+    "accuracy": Share((_TN, _TP), (_FP, _FN)),
+    "error_rate": Share((_FP, _FN), (_TN, _TP)),
+}
+# An audit does not list the rejection rate, but a user's own ``Rate`` can ask for it.
+SHARES = {**METRICS, "rejection_rate": Share((_TN, _FN), (_FP, _TP))}
+
+
+def builtin_name(rate: Rate) -> str:
+    """The name in ``SHARES`` of what ``rate`` counts."""
+    counted, hit = rate.mask(_OUTCOMES), rate.value(_DECISIONS, _OUTCOMES) > 0
+    share = Share(tuple(np.flatnonzero(counted & hit)), tuple(np.flatnonzero(counted & ~hit)))
+    return next(name for name, known in SHARES.items() if known == share)
+
+
+@dataclass(frozen=True, eq=False)
+class GroupRates:
+    """One rate of a notion on some rows, in the groups that the notion compares.
+
+    A group's value is ``(constant + called @ share.slopes) / counted``.
+    """
+
+    rate: Rate
+    share: Share
+    groups: np.ndarray
+    names: tuple[str, ...]
+    constant: np.ndarray
+    counted: np.ndarray
+
+
+def rates_on(
+    notion: RateParity, names: Sequence[str], sizes: np.ndarray, *, allow_empty: bool = False
+) -> list[GroupRates]:
+    """What the notion compares, on rows with these cells.
+
+    With ``allow_empty`` the rows are being judged, not fitted to, and a cell may have none.
+    """
+    groups = kept_groups(names, notion.exclude, ParameterError if allow_empty else ConstraintError)
+    kept, made = tuple(names[g] for g in groups), []
+    for rate in notion.rates:
+        share = SHARES[builtin_name(rate)]
+        constant, counted = share.observed(sizes[groups], np.zeros((len(groups), 2)))
+        if not allow_empty:
+            refuse_empty(notion, kept, counted, rate.among)
+        made.append(GroupRates(rate, share, groups, kept, constant, counted))
+    return made

@@ -1,0 +1,1 @@
+"""The automatic learning rate, and its calibration."""

@@ -1,0 +1,1 @@
+"""Losses, and all that the other packages may ask of one."""

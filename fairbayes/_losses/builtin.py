@@ -1,0 +1,254 @@
+"""The built-in losses. Each states all that is known of it, and is listed in ``BUILT_IN``.
+
+A loss whose ``Kernel`` is of a new kind also needs that kind in ``_kernels/table.py``.
+"""
+
+from __future__ import annotations
+
+from abc import abstractmethod
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any, ClassVar, NamedTuple
+
+import numpy as np
+import scipy  # It loads scipy.special on first use, which keeps --help quick.
+
+from fairbayes._base import checks
+from fairbayes._losses.base import Loss
+from fairbayes.errors import DataError
+
+
+class Maths(NamedTuple):
+    """The functions of NumPy or of PyTensor, so that one formula serves both."""
+
+    maximum: Callable[..., Any]
+    minimum: Callable[..., Any]
+    not_equal: Callable[..., Any]
+    exp: Callable[..., Any]
+    softplus: Callable[..., Any]
+
+
+def _softplus(x: np.ndarray) -> np.ndarray:
+    return np.maximum(x, 0) + np.log1p(np.exp(-np.abs(x)))
+
+
+_NUMPY = Maths(np.maximum, np.minimum, np.not_equal, np.exp, _softplus)
+
+
+class Kernel(NamedTuple):
+    """A loss as ``factor`` times its costs times a compiled function, of one ``shape``."""
+
+    kind: str
+    shape: float = 0.0
+    factor: float = 1.0
+
+
+class BuiltIn(Loss):
+    """A loss with a name and a compiled form. A subclass's fields are its saved options."""
+
+    _key: ClassVar[str]
+    _smooth: ClassVar[bool] = False  # whether it has a second derivative everywhere
+
+    def __call__(self, score: np.ndarray, y: np.ndarray) -> np.ndarray:
+        return self._formula(_NUMPY, score, y)
+
+    @abstractmethod
+    def _formula(self, xp: Maths, score: np.ndarray, y: np.ndarray) -> np.ndarray:
+        """The loss of scores in NumPy or PyTensor. ``y`` is in NumPy."""
+
+    @abstractmethod
+    def _kernel(self) -> Kernel: ...
+
+    def _check_outcome(self, y: np.ndarray) -> None:
+        """Raise if some outcome is outside the loss's domain."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class _Classification(BuiltIn):
+    """A loss whose rows are weighed by what an error on their label costs."""
+
+    task: ClassVar[str] = "classification"
+    false_positive_cost: float = 1.0
+    false_negative_cost: float = 1.0
+
+    def __post_init__(self) -> None:
+        for name in ("false_positive_cost", "false_negative_cost"):
+            object.__setattr__(self, name, checks.positive(name, getattr(self, name)))
+
+    def _cost(self, y: np.ndarray) -> np.ndarray:
+        return row_costs((self.false_positive_cost, self.false_negative_cost), y)
+
+    def _kernel(self) -> Kernel:
+        return Kernel(self._key)
+
+
+def row_costs(costs: tuple[float, float], y: np.ndarray) -> np.ndarray:
+    """What an error costs on each outcome, given the costs of a false positive and negative."""
+    return np.where(np.asarray(y) > 0, costs[1], costs[0])
+
+
+@dataclass(frozen=True, kw_only=True)
+class ZeroOne(_Classification):
+    """The cost of a wrong decision, and 0 for a right one. A score of 0 predicts negative.
+
+    Examples
+    --------
+    >>> ZeroOne(false_negative_cost=5)(np.array([0.0, 2.0]), np.array([1, 0]))
+    array([5., 1.])
+    """
+
+    _key: ClassVar[str] = "zero_one"
+    scale_free: ClassVar[bool] = True
+
+    def _formula(self, xp: Maths, score: np.ndarray, y: np.ndarray) -> np.ndarray:
+        return self._cost(y) * xp.not_equal(score > 0, y > 0)
+
+    def derivative(self, score: np.ndarray, y: np.ndarray) -> np.ndarray:
+        return np.zeros(np.broadcast(score, y).shape)
+
+    @property
+    def upper_bound(self) -> float:
+        return max(self.false_positive_cost, self.false_negative_cost)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Logistic(_Classification):
+    """cost * ln(1 + exp(-margin)), where the margin is the score signed by the label."""
+
+    _key: ClassVar[str] = "logistic"
+    _smooth: ClassVar[bool] = True
+
+    def _formula(self, xp: Maths, score: np.ndarray, y: np.ndarray) -> np.ndarray:
+        return self._cost(y) * xp.softplus((1 - 2 * y) * score)
+
+    def derivative(self, score: np.ndarray, y: np.ndarray) -> np.ndarray:
+        return self._cost(y) * (scipy.special.expit(score) - y)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Hinge(_Classification):
+    """cost * max(0, 1 - margin), where the margin is the score signed by the label."""
+
+    _key: ClassVar[str] = "hinge"
+
+    def _formula(self, xp: Maths, score: np.ndarray, y: np.ndarray) -> np.ndarray:
+        return self._cost(y) * xp.maximum(0, 1 - (2 * y - 1) * score)
+
+    def derivative(self, score: np.ndarray, y: np.ndarray) -> np.ndarray:
+        sign = 2 * y - 1
+        return -self._cost(y) * sign * (sign * score < 1)
+
+
+@dataclass(frozen=True)
+class Squared(BuiltIn):
+    """(y - score)^2, whose minimiser is the mean."""
+
+    _key: ClassVar[str] = "squared"
+    _smooth: ClassVar[bool] = True
+
+    def _formula(self, xp: Maths, score: np.ndarray, y: np.ndarray) -> np.ndarray:
+        return (y - score) ** 2
+
+    def derivative(self, score: np.ndarray, y: np.ndarray) -> np.ndarray:
+        return 2 * (score - y)
+
+    def _kernel(self) -> Kernel:
+        return Kernel("huber", np.inf, factor=2.0)
+
+
+@dataclass(frozen=True)
+class Absolute(BuiltIn):
+    """|y - score|, whose minimiser is the median."""
+
+    _key: ClassVar[str] = "absolute"
+
+    def _formula(self, xp: Maths, score: np.ndarray, y: np.ndarray) -> np.ndarray:
+        return abs(y - score)
+
+    def derivative(self, score: np.ndarray, y: np.ndarray) -> np.ndarray:
+        return np.sign(score - y)
+
+    def _kernel(self) -> Kernel:
+        return Kernel("pinball", 0.5, factor=2.0)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Pinball(BuiltIn):
+    """max(q r, (q - 1) r) for the residual r = y - score, whose minimiser is the q-quantile."""
+
+    _key: ClassVar[str] = "pinball"
+
+    quantile: float = 0.5
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "quantile", checks.fraction("quantile", self.quantile))
+
+    def _formula(self, xp: Maths, score: np.ndarray, y: np.ndarray) -> np.ndarray:
+        residual = y - score
+        return xp.maximum(self.quantile * residual, (self.quantile - 1) * residual)
+
+    def derivative(self, score: np.ndarray, y: np.ndarray) -> np.ndarray:
+        return (score > y) - self.quantile
+
+    def _kernel(self) -> Kernel:
+        return Kernel("pinball", self.quantile)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Huber(BuiltIn):
+    """r^2 / 2 for a residual r within ``delta``, in the outcome's units, and linear beyond."""
+
+    _key: ClassVar[str] = "huber"
+
+    delta: float = 1.0
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "delta", checks.positive("delta", self.delta))
+
+    def _formula(self, xp: Maths, score: np.ndarray, y: np.ndarray) -> np.ndarray:
+        size = abs(y - score)
+        inner = xp.minimum(size, self.delta)
+        return inner * (size - inner / 2)
+
+    def derivative(self, score: np.ndarray, y: np.ndarray) -> np.ndarray:
+        return np.clip(score - y, -self.delta, self.delta)
+
+    def _kernel(self) -> Kernel:
+        return Kernel("huber", self.delta)
+
+
+@dataclass(frozen=True)
+class Poisson(BuiltIn):
+    """The deviance 2 (y ln(y / mu) - y + mu) with mu = exp(score).
+
+    The score includes ln(exposure). ``learning_rate=0.5`` gives the Poisson likelihood.
+    """
+
+    _key: ClassVar[str] = "poisson"
+    _smooth: ClassVar[bool] = True
+
+    def _formula(self, xp: Maths, score: np.ndarray, y: np.ndarray) -> np.ndarray:
+        return 2 * (scipy.special.xlogy(y, y) - y * score - y + xp.exp(score))
+
+    def derivative(self, score: np.ndarray, y: np.ndarray) -> np.ndarray:
+        return 2 * (np.exp(score) - y)
+
+    def prediction(self, score: np.ndarray) -> np.ndarray:
+        return np.exp(score)
+
+    def _kernel(self) -> Kernel:
+        return Kernel("poisson", factor=2.0)
+
+    def _check_outcome(self, y: np.ndarray) -> None:
+        if (y < 0).any():
+            row = int(np.argmax(y < 0))
+            raise DataError(
+                f"The Poisson loss needs outcomes of 0 or more, but row {row} holds {y[row]:g}. "
+                'Correct it, or use loss="squared".'
+            )
+
+
+BUILT_IN: dict[str, type[BuiltIn]] = {
+    kind._key: kind
+    for kind in (Logistic, ZeroOne, Hinge, Squared, Absolute, Pinball, Huber, Poisson)
+}

@@ -1,0 +1,125 @@
+"""What the other packages ask of a loss, so that none of them asks for its class."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+from inspect import signature
+from typing import Any, cast
+
+import numpy as np
+
+from fairbayes._base import checks
+from fairbayes._losses.base import Loss
+from fairbayes._losses.builtin import BUILT_IN, BuiltIn, Kernel, Logistic, Maths, Squared
+from fairbayes.errors import ParameterError
+
+
+def resolve_loss(loss: str | Loss) -> Loss:
+    """The loss that a ``loss=`` argument means."""
+    if isinstance(loss, Loss):
+        checks.choice(f"{type(loss).__name__}.task", loss.task, ("regression", "classification"))
+        return loss
+    if isinstance(loss, str):
+        return BUILT_IN[checks.choice("loss", loss, BUILT_IN)]()
+    raise ParameterError(
+        f"loss is {loss!r}. Pass a name such as 'logistic', or an instance such as "
+        "fb.losses.Pinball(quantile=0.9); your own loss subclasses fb.losses.Loss."
+    )
+
+
+def option_names(name: str) -> tuple[str, ...]:
+    """The options of the built-in loss of this name."""
+    return tuple(signature(BUILT_IN[name]).parameters)
+
+
+class Traits:
+    """A loss's facts. A user's subclass of a built-in keeps its costs, link and domain only.
+
+    They are not attributes of ``Loss``, where they could clash with a user's own.
+    """
+
+    def __init__(self, loss: Loss) -> None:
+        self._loss = loss
+        self._built_in = cast(BuiltIn, loss) if type(loss) in BUILT_IN.values() else None
+
+    @property
+    def name(self) -> str | None:
+        """None for a user's own loss."""
+        return self._built_in._key if self._built_in else None
+
+    @property
+    def kernel(self) -> Kernel | None:
+        return self._built_in._kernel() if self._built_in else None
+
+    @property
+    def formula(self) -> Callable[[Maths, Any, np.ndarray], Any] | None:
+        """The loss in another library's operations, if it is written so."""
+        return self._built_in._formula if self._built_in else None
+
+    @property
+    def is_smooth(self) -> bool:
+        return self._built_in is not None and self._built_in._smooth
+
+    @property
+    def is_step(self) -> bool:
+        """Whether it is known to be the cost of a wrong decision."""
+        return self._built_in is not None and self._loss.scale_free
+
+    @property
+    def is_convex(self) -> bool:
+        return self._built_in is not None and not self.is_step
+
+    @property
+    def costs(self) -> tuple[float, float]:
+        """Of a false positive, and of a false negative."""
+        loss = self._loss
+        return getattr(loss, "false_positive_cost", 1.0), getattr(loss, "false_negative_cost", 1.0)
+
+    @property
+    def surrogate(self) -> Loss:
+        """A smooth loss for the same task, at the same costs."""
+        if self._loss.task != "classification":
+            return Squared()
+        return Logistic(false_positive_cost=self.costs[0], false_negative_cost=self.costs[1])
+
+    @property
+    def bound(self) -> float | None:
+        """B, if the loss declares that it lies in [0, B]."""
+        bound = self._loss.upper_bound
+        if bound is None or bound == math.inf:
+            return None
+        return checks.positive(f"{type(self._loss).__name__}.upper_bound", bound)
+
+    @property
+    def has_link(self) -> bool:
+        """Whether a prediction is something other than the score."""
+        return type(self._loss).prediction is not Loss.prediction
+
+    @property
+    def has_log_link(self) -> bool:
+        """Whether adding to a score multiplies its prediction: an offset is then an exposure."""
+        scores = np.array([-2.0, 0.0, 1.5])
+        with np.errstate(all="ignore"):
+            predictions = self._loss.prediction(scores)
+        return bool(np.allclose(predictions, predictions[1] * np.exp(scores), atol=0))
+
+    def score_of(self, prediction: np.ndarray, scores: np.ndarray) -> np.ndarray:
+        """Invert a monotone link at a mean of the predictions of ``scores`` (draws, rows)."""
+        predict = self._loss.prediction
+        if not self.has_link:
+            return prediction
+        if self.has_log_link:
+            return np.log(prediction / predict(np.zeros(1)))
+        low, high = scores.min(axis=0), scores.max(axis=0)
+        rising = predict(high) > predict(low)
+        for _ in range(60):
+            middle = (low + high) / 2
+            short = (predict(middle) < prediction) == rising
+            low, high = np.where(short, middle, low), np.where(short, high, middle)
+        return low
+
+    def check_outcome(self, y: np.ndarray) -> None:
+        """Raise if some outcome is outside the loss's domain."""
+        if isinstance(self._loss, BuiltIn):
+            self._loss._check_outcome(y)

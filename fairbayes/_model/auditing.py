@@ -1,0 +1,45 @@
+"""A fit's audit, of held-out rows or of its own."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from fairbayes._audit.fitted import audit_draws
+from fairbayes._audit.result import Audit
+from fairbayes._base.seeds import Seed
+from fairbayes._design.ratios import why_no_ratio
+from fairbayes._model.held_out import read_labelled
+from fairbayes._model.state import FitState
+
+
+def audit_fit(
+    fit: FitState,
+    data: Any = None,
+    *,
+    rule: str = "posterior",
+    prob: float = 0.95,
+    random_seed: Seed = 0,
+) -> Audit:
+    """The work of ``Fit.audit``."""
+    fit.require_groups("An audit")
+    schema = fit.recipe.schema
+    if data is None:
+        training = fit.rows_for("An audit without data")
+        rows, dropped, is_training = training.rows, training.dropped, True
+    else:
+        labelled = read_labelled(data, fit.recipe, fit.training, lazy=True)
+        labelled.warn_if_mixed()
+        rows, dropped, is_training = labelled.rows, labelled.dropped, labelled.is_training
+    return audit_draws(
+        fit.source,
+        rows,
+        loss=fit.recipe.loss,
+        rule=rule,
+        prob=prob,
+        random_seed=random_seed,
+        training=is_training,
+        constraints=() if fit.projection is None else fit.projection.notions,
+        dropped=dropped,
+        positive=None if schema.labels is None else schema.labels.positive,
+        no_ratio=why_no_ratio(schema),
+    )

@@ -1,0 +1,109 @@
+"""Writing a fit as one netCDF file. docs/file-format.md defines the format."""
+
+from __future__ import annotations
+
+import hashlib
+import io
+import json
+import os
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from fairbayes._base.atomic import check_destination, write_whole
+from fairbayes._convex.convex_set import set_to_arrays
+from fairbayes._fairness.notions import Notion
+from fairbayes._model import containers
+from fairbayes._model.state import FitState, Projection
+from fairbayes._model.storage.manifest import write_recipe
+from fairbayes._model.storage.notions import notion_to_dict
+from fairbayes.errors import FileFormatError, ParameterError
+
+FORMAT_VERSION = 1
+VERSION_KEY, MANIFEST_KEY, SEAL_KEY = "fairbayes_format", "fairbayes_manifest", "fairbayes_sha256"
+
+
+def seal(manifest: str, arrays: Mapping[str, np.ndarray]) -> str:
+    """SHA-256 of the manifest and the arrays, so that damage never becomes a wrong number."""
+    state = hashlib.sha256(manifest.encode("ascii"))
+    for name in sorted(arrays):
+        state.update(f"{name}:{','.join(map(str, arrays[name].shape))};".encode())
+        state.update(np.ascontiguousarray(arrays[name], dtype="<f8").tobytes())
+    return state.hexdigest()
+
+
+def as_path(path: Any) -> Path:
+    if not isinstance(path, str | os.PathLike):
+        raise ParameterError(f'path is a {type(path).__name__}. Pass a name such as "fit.nc".')
+    return Path(path).expanduser()
+
+
+def save_fit(path: Any, fit: FitState) -> None:
+    import h5netcdf
+    import xarray as xr
+
+    target = check_destination(as_path(path))
+    sample, projection, groups = fit.sample, fit.projection, containers.datasets(fit)
+    stored = write_recipe(fit.recipe)
+    stored["sample"] = {
+        "method": sample.method,
+        "random_seed": str(sample.random_seed),
+        "diagnostics": sample.attrs,
+        "versions": sample.versions,
+    }
+    stored["projection"] = None
+    if projection is not None:
+        stored["projection"], faces = _write_projection(projection)
+        groups["convex_sets"] = xr.Dataset(faces, coords={"coef": groups["posterior"]["coef"]})
+    arrays = {
+        f"{group}/{name}": values.to_numpy()
+        for group, dataset in groups.items()
+        for name, values in dataset.data_vars.items()
+    }
+    stored["arrays"] = sorted(arrays)
+    manifest = json.dumps(stored, default=lambda value: value.item())
+    attrs = {VERSION_KEY: FORMAT_VERSION, MANIFEST_KEY: manifest, SEAL_KEY: seal(manifest, arrays)}
+
+    # Built in memory: after a failed write to disk, HDF5 can crash the interpreter.
+    image = io.BytesIO()
+    try:
+        with h5netcdf.File(image, "w") as root:
+            root.attrs.update(attrs)
+            for name, dataset in groups.items():
+                dataset.dump_to_store(xr.backends.H5NetCDFStore(root.create_group(name), mode="w"))
+        write_whole(target, image.getvalue())
+    except OSError as error:
+        raise FileFormatError(error.strerror or str(error)) from error
+    except (ValueError, RuntimeError) as error:
+        raise FileFormatError(f"Cannot write {path}: {error}.") from error
+
+
+def _write_projection(projection: Projection) -> tuple[dict[str, Any], dict[str, Any]]:
+    faces: dict[str, Any] = {}
+
+    def write_set(convex_set: Any, suffix: str) -> dict[str, Any]:
+        arrays = set_to_arrays(convex_set)
+        about = json.loads(arrays["about"])
+        if len(arrays["b"]):  # netCDF has no empty dimensions.
+            faces[f"A{suffix}"] = ((f"face{suffix}", "coef"), arrays["A"])
+            faces[f"b{suffix}"] = ((f"face{suffix}",), arrays["b"])
+        return {
+            "kind": "ConvexSet",
+            "description": about["description"],
+            "curved": about["curved"],
+            "faces": suffix if len(arrays["b"]) else None,
+        }
+
+    stored = {
+        "constraints": [
+            notion_to_dict(one) if isinstance(one, Notion) else write_set(one, f"_{i}")
+            for i, one in enumerate(projection.constraints)
+        ],
+        "convex_set": write_set(projection.convex_set, ""),
+        "norm": projection.norm,
+        "achieved": projection.achieved,
+        "reuses_set": projection.reuses_set,
+    }
+    return stored, faces

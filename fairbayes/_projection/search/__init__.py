@@ -1,0 +1,1 @@
+"""The search for a set that keeps the tolerance in real rates."""

@@ -1,0 +1,156 @@
+"""Totals by cell, real and smoothed, from which every notion's values are made.
+
+In classification a cell is a group and a label, and its total is the weight called positive. In
+regression a cell is a group, and its total is the sum of its predictions.
+"""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+from scipy import sparse
+
+from fairbayes._base.rows import Rows
+from fairbayes._fairness.cells import cell_codes, mean_cost
+from fairbayes._fairness.linear import LinearScores
+from fairbayes._losses.base import Loss
+from fairbayes._losses.traits import Traits
+from fairbayes.errors import ConstraintError
+
+# The smoothed totals only steer the search, so a sample of a large table serves them.
+_MOST_SMOOTHED_ROWS = 100_000
+# tanh(z * this) is the logistic kernel closest to a normal one of standard deviation 1.
+_KERNEL_SLOPE = 0.85
+
+
+@dataclass(frozen=True, eq=False)
+class Totals:
+    """Real totals: of each draw, shape (draws, cells), and of the vote or the posterior mean."""
+
+    draws: np.ndarray
+    vote: np.ndarray
+
+
+class Cells:
+    """The cells of some rows, under a loss that says whether scores are cut at 0 or predict."""
+
+    def __init__(self, rows: Rows, loss: Loss) -> None:
+        if rows.groups is None:
+            raise ConstraintError("A fairness notion needs groups. Name the sensitive column.")
+        self.rows, self.loss, self.names = rows, loss, rows.groups.names
+        self.classifies = loss.task == "classification"
+        self.codes = rows.groups.codes.astype(np.intp)
+        self.count = len(self.names)
+        if self.classifies:
+            self.codes, self.count = cell_codes(rows.groups, rows.y), 2 * self.count
+            self.labels = np.arange(self.count) % 2.0
+        self.sizes = np.bincount(self.codes, rows.weights, self.count)
+
+    def real(self, theta: np.ndarray) -> Totals:
+        rows, source = self.rows, LinearScores(self.rows.X, theta, self.rows.offset)
+        if self.classifies:
+            tally = source.tally(self.codes, self.count, rows.weights)
+            voted = rows.weights * (2 * tally.votes > len(theta))
+            return Totals(tally.counts, np.bincount(self.codes, voted, self.count))
+        totals = np.zeros((len(theta), self.count))
+        for block, scores in source.blocks():
+            members = self.codes[block, None] == np.arange(self.count)
+            with np.errstate(over="ignore", invalid="ignore"):
+                totals += self.loss.prediction(scores) @ (members * rows.weights[block, None])
+        return Totals(totals, totals.mean(axis=0))
+
+    @property
+    def usual_cost(self) -> float:
+        return float(np.mean(Traits(self.loss).costs))
+
+    def risk(self, totals: np.ndarray) -> np.ndarray:
+        """The mean cost of the wrong decisions, for totals whose last axis is cells."""
+        return mean_cost(self.sizes, totals, Traits(self.loss).costs)
+
+    @cached_property
+    def smoothed(self) -> Smoothed:
+        return Smoothed(self)
+
+
+class Smoothed:
+    """Differentiable totals. A decision becomes a logistic step, whose width each row is given.
+
+    Widths are shares of the scores' own spread, so that, as with real decisions, shrinking the
+    coefficients changes nothing.
+    """
+
+    def __init__(self, cells: Cells) -> None:
+        rows, codes = cells.rows, cells.codes
+        weights = rows.weights
+        if len(rows) > _MOST_SMOOTHED_ROWS:
+            chance = _MOST_SMOOTHED_ROWS / cells.count / np.bincount(codes)[codes]
+            kept = np.flatnonzero(
+                (np.random.default_rng(0).random(len(rows)) < chance) & (weights > 0)
+            )
+            rows, codes = rows.take(kept), codes[kept]
+            weights = rows.weights * cells.sizes[codes] / np.bincount(codes, rows.weights)[codes]
+        self.cells, self.X, self.codes, self.weights = (
+            cells,
+            np.ascontiguousarray(rows.X),
+            codes,
+            weights,
+        )
+        self.offset = np.zeros(len(rows)) if rows.offset is None else rows.offset
+        self._by_cell = sparse.csr_array(
+            (np.ones(len(rows)), (codes, np.arange(len(rows)))), shape=(cells.count, len(rows))
+        )
+        self._last = np.empty(0), np.empty(0)
+        terms, shares = np.column_stack([rows.X, self.offset]), weights / weights.sum()
+        mean = shares @ terms
+        terms -= mean
+        # A little of the mean keeps the spread above 0 as the scores become constant.
+        self._moments = (terms.T * shares) @ terms + 0.01 * np.outer(mean, mean)
+
+    def scores(self, theta: np.ndarray) -> np.ndarray:
+        """The rows' scores. The last are kept, since the risk and the rates ask in turn."""
+        last = self._last  # read once, since a frontier's threads share it
+        if not np.array_equal(theta, last[0]):
+            last = self._last = theta.copy(), self.X @ theta + self.offset
+        return last[1]
+
+    def spread(self, theta: np.ndarray) -> tuple[float, np.ndarray]:
+        """About the scores' standard deviation, and the gradient of its logarithm."""
+        pulled = self._moments @ np.append(theta, 1.0)
+        variance = max(float(pulled[:-1] @ theta + pulled[-1]), 1e-300)
+        return variance**0.5, pulled[:-1] / variance
+
+    def scatter(self, theta: np.ndarray, draws: np.ndarray) -> np.ndarray:
+        """Each row's standard deviation of score over ``draws``, over the spread at ``theta``."""
+        centred = draws - draws.mean(axis=0)
+        variances = np.einsum("ij,ij->i", self.X @ (centred.T @ centred / len(draws)), self.X)
+        return np.sqrt(np.maximum(variances, 0)) / self.spread(theta)[0]
+
+    def steps(self, theta: np.ndarray, widths: np.ndarray | float) -> tuple[np.ndarray, ...]:
+        """Each row's score, smoothed decision or prediction, and its slope in the score."""
+        scores = self.scores(theta)
+        if not self.cells.classifies:
+            predict, step = self.cells.loss.prediction, 1e-5
+            with np.errstate(over="ignore", invalid="ignore"):
+                return (
+                    scores,
+                    predict(scores),
+                    (predict(scores + step) - predict(scores - step)) / (2 * step),
+                )
+        steepness = _KERNEL_SLOPE / (widths * self.spread(theta)[0])
+        signs = np.tanh(scores * steepness)
+        return scores, (1 + signs) / 2, (1 - signs * signs) * steepness / 2
+
+    def totals(
+        self, theta: np.ndarray, widths: np.ndarray | float
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """The smoothed totals, and their Jacobian of shape (cells, coefficients)."""
+        scores, values, slopes = self.steps(theta, widths)
+        by_cell = self._by_cell
+        weighted = (self.weights * slopes)[by_cell.indices]
+        sloped = sparse.csr_array((weighted, by_cell.indices, by_cell.indptr), shape=by_cell.shape)
+        jacobian = sloped @ self.X
+        if self.cells.classifies:
+            jacobian -= np.outer(sloped @ scores, self.spread(theta)[1])
+        return by_cell @ (self.weights * values), jacobian

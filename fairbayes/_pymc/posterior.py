@@ -1,0 +1,249 @@
+"""``project``: any ArviZ posterior onto any convex set."""
+
+from __future__ import annotations
+
+import json
+import sys
+import warnings
+from collections.abc import Sequence
+from itertools import product
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from fairbayes._base import stacks
+from fairbayes._base.messages import listed
+from fairbayes._convex.norms import resolve_norm
+from fairbayes._fairness.binding import BoundNotion
+from fairbayes._fairness.tolerances import as_list
+from fairbayes._projection.draws import project_draws
+from fairbayes._pymc.derived import Derived, refresh
+from fairbayes._pymc.model_score import check_scores
+from fairbayes.errors import DataError, ParameterError, StaleVariableWarning
+
+if TYPE_CHECKING:
+    import xarray as xr
+
+
+def _groups(idata: Any) -> dict[str, xr.Dataset]:
+    import xarray as xr
+
+    if isinstance(idata, xr.Dataset):
+        return {"posterior": idata}
+    container = hasattr(idata, "children") or callable(getattr(idata, "groups", None))
+    groups = stacks.groups_of(idata) if container else {}
+    if "posterior" not in groups:
+        raise ParameterError(
+            f"The {type(idata).__name__} given has no posterior group. Pass what pm.sample "
+            "returns; for a fairbayes Fit, call fit.project."
+        )
+    return groups
+
+
+def _names(option: str, given: Any, posterior: xr.Dataset) -> list[str]:
+    names = [given] if isinstance(given, str) else list(given or ())
+    unknown = [name for name in names if name not in posterior.data_vars]
+    if unknown:
+        raise ParameterError(
+            f"{option} names {listed(unknown)}, but the posterior holds "
+            f"{listed(list(posterior.data_vars))}. Use those names."
+        )
+    if len(set(names)) < len(names):
+        raise ParameterError(f"{option} is {names!r}. Name each variable once.")
+    return names
+
+
+def _flatten(posterior: xr.Dataset, names: list[str]) -> np.ndarray:
+    """The draws as rows, chain by chain."""
+    parts = []
+    for name in names:
+        variable = posterior[name]
+        if not {"chain", "draw"} <= set(variable.dims) or not variable.size:
+            raise DataError(
+                f"Variable {name!r} has sizes {dict(variable.sizes)}. Pass a posterior with draws "
+                "along the dimensions 'chain' and 'draw'."
+            )
+        if variable.dtype.kind != "f":
+            raise DataError(
+                f"Variable {name!r} holds {variable.dtype} values, and a projection would not be "
+                "one. Project continuous variables only."
+            )
+        values = variable.transpose("chain", "draw", ...).values
+        if not np.isfinite(values).all():
+            chain, draw = np.argwhere(~np.isfinite(values))[0][:2]
+            raise DataError(
+                f"Variable {name!r} is missing or infinite at chain {chain}, draw {draw}. "
+                "Remove those draws, or sample again."
+            )
+        parts.append(values.reshape(values.shape[0] * values.shape[1], -1))
+    return np.hstack(parts, dtype=float)
+
+
+def _coefficient_names(posterior: xr.Dataset, names: list[str]) -> list[list[str]]:
+    """For each flattened value, ArviZ's name for it and the shorter ones that it may go by."""
+    found = []
+    for name in names:
+        variable = posterior[name].transpose("chain", "draw", ...)
+        for labels in product(*(variable[dim].values for dim in variable.dims[2:])):
+            label = ", ".join(map(str, labels))
+            aliases = [f"{name}[{label}]"] if labels else []
+            aliases += [label] if any(isinstance(one, str) for one in labels) else []
+            aliases += [name] if variable[0, 0].size == 1 else []
+            found.append(aliases)
+    return found
+
+
+def _unflatten(posterior: xr.Dataset, names: list[str], theta: np.ndarray) -> xr.Dataset:
+    result, start = posterior.copy(), 0
+    for name in names:
+        variable = posterior[name].transpose("chain", "draw", ...)
+        stop = start + variable.size // len(theta)
+        values = theta[:, start:stop].reshape(variable.shape)
+        result[name] = variable.copy(data=values).transpose(*posterior[name].dims)
+        start = stop
+    return result
+
+
+def _is_scale_free(constraints: Sequence[Any], groups: dict[str, xr.Dataset]) -> bool:
+    """What the notions say, or else the mark that a scale-free Gibbs loss leaves."""
+    bound = [one for one in constraints if isinstance(one, BoundNotion)]
+    stated = {one.scale_free for one in bound} - {None}
+    if len(stated) > 1:
+        raise ParameterError("The notions disagree about scale_free. Give them the same value.")
+    shifted = any(one.rows.offset is not None and one.rows.offset.any() for one in bound)
+    if stated == {True} and shifted:
+        raise ParameterError(
+            "With an offset, decisions depend on the scale of the coefficients. Pass "
+            "scale_free=False, or leave the offset out."
+        )
+    if stated:
+        return bool(stated.pop())
+    marks = [groups["posterior"].attrs.get("scale_free", 0)]
+    if "scale_free" in groups.get("sample_stats", ()):
+        marks.append(groups["sample_stats"]["scale_free"].values.all())
+    return any(marks) and not shifted
+
+
+def _model(model: Any, names: list[str]) -> Any:
+    """The given model; or the one in context, if it holds the variables."""
+    if model is None:
+        # Without PyMC imported there can be no model in context.
+        pymc = sys.modules.get("pymc")
+        model = None if pymc is None else pymc.Model.get_context(error_if_none=False)
+        return model if model is not None and set(names) <= set(model.named_vars) else None
+    if not set(names) <= set(getattr(model, "named_vars", ())):
+        raise ParameterError(
+            f"model is not a pm.Model that holds {listed(names)}. Pass the model that was sampled."
+        )
+    return model
+
+
+def project(
+    idata: Any,
+    constraint: Any,
+    *,
+    var_names: str | Sequence[str],
+    norm: Any = "posterior",
+    solver: str = "auto",
+    model: Any = None,
+    keep: str | Sequence[str] = (),
+) -> Any:
+    """Move each posterior draw to its nearest point in one convex set (Sen, Patra and Dunson).
+
+    Parameters
+    ----------
+    idata : InferenceData or DataTree
+        Any ArviZ posterior. It is not changed.
+    constraint : ConvexSet, notion.on(...), or a list of them
+        A list means the intersection.
+    var_names : str or sequence of str
+        The variables to project, flattened in C order and joined in the order given.
+    norm : {"posterior", "euclidean"} or matrix
+        The Mahalanobis norm of the draws, the Euclidean norm, or v'Mv for a matrix M.
+    solver : {"auto", "cvxpy"}
+        ``"auto"`` projects onto polyhedra in a batch, checks the optimality conditions, and leaves
+        the rest to cvxpy.
+    model : pymc.Model, optional
+        The sampled model, by default the one in context. With it, deterministic variables and the
+        log-likelihood are recomputed, and the other free variables are kept, except those from
+        which a projected deterministic was computed. A notion is refused if the model's score is
+        not its X times the variables.
+    keep : str or sequence of str
+        Without a model: the other posterior variables that are not computed from ``var_names``.
+
+    Returns
+    -------
+    InferenceData or DataTree
+        ``posterior`` holds the projected draws, ``unprojected_posterior`` the original ones, and
+        ``projection`` each draw's ``distance`` and whether it ``moved``. That group's attribute
+        ``achieved`` is a JSON list of the real gaps reached on the bound rows.
+
+    Warns
+    -----
+    StaleVariableWarning
+        Naming what was dropped because it may depend on the projected variables.
+
+    Examples
+    --------
+    >>> import cvxpy as cp, xarray as xr
+    >>> from fairbayes import ConvexSet
+    >>> draws = xr.Dataset({"theta": (("chain", "draw", "level"), [[[1.0, 3.0, 2.0]]])})
+    >>> ordered = ConvexSet(lambda t: [cp.diff(t) >= 0])
+    >>> project(draws, ordered, var_names="theta", norm="euclidean").posterior["theta"].values
+    array([[[1. , 2.5, 2.5]]])
+    """
+    import xarray as xr
+
+    groups = _groups(idata)
+    groups.pop("projection", None)
+    posterior = groups["posterior"]
+    original = groups.pop("unprojected_posterior", posterior)
+    names, keep = _names("var_names", var_names, posterior), _names("keep", keep, posterior)
+    if not names:
+        raise ParameterError("var_names is empty. Name the variables to project.")
+    constraints = as_list(constraint)
+    model, theta = _model(model, names), _flatten(posterior, names)
+    derived = None if model is None else Derived(model, names, posterior)
+    if any(isinstance(one, BoundNotion) for one in constraints):
+        known = _coefficient_names(posterior, names)
+        constraints = [c.matched(known) if isinstance(c, BoundNotion) else c for c in constraints]
+        if derived is not None:
+            check_scores(derived, [c for c in constraints if isinstance(c, BoundNotion)], theta)
+    scale_free = _is_scale_free(constraints, groups)
+    # Projected draws lie flat on a boundary, so the norm always comes from the original ones.
+    norm = resolve_norm(
+        norm, theta if original is posterior else _flatten(original, names), scale_free
+    )
+    result = project_draws(theta, constraints, norm=norm, scale_free=scale_free, solver=solver)
+
+    if result.moved.any():
+        groups, dropped = refresh(
+            groups, _unflatten(posterior, names, result.theta), names, keep, derived
+        )
+        if dropped:
+            remedy = (
+                "Pass model= to recompute what the model determines, or keep= for variables that "
+                "are not computed from the projected ones. "
+            )
+            warnings.warn(
+                f"Dropped {', '.join(dropped)}, which may depend on the unprojected draws. "
+                f"{remedy if model is None else ''}Draw predictions again from the result; the "
+                "original variables stay in unprojected_posterior.",
+                StaleVariableWarning,
+                stacklevel=2,
+            )
+    shape = posterior.sizes["chain"], posterior.sizes["draw"]
+    groups["unprojected_posterior"] = original
+    groups["projection"] = xr.Dataset(
+        {
+            name: (("chain", "draw"), getattr(result, name).reshape(shape))
+            for name in ("distance", "moved")
+        },
+        coords={name: posterior[name].values for name in ("chain", "draw")},
+        attrs={
+            "norm": norm.name,
+            "convex_set": result.region.description,
+            "achieved": json.dumps(result.achieved),
+        },
+    )
+    return stacks.make_idata(groups, getattr(idata, "attrs", None))

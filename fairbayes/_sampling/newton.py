@@ -1,0 +1,146 @@
+"""The regularised minimiser of a summed loss, and the curvature there."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+from typing import NamedTuple
+
+import numpy as np
+
+from fairbayes._base.rows import Rows
+from fairbayes._losses.base import Loss
+from fairbayes._losses.traits import Traits
+
+
+class Optimum(NamedTuple):
+    theta: np.ndarray
+    hessian: np.ndarray  # of the summed loss, without the rate or the prior
+
+
+def weighted_gram(X: np.ndarray, weights: np.ndarray) -> np.ndarray:
+    """X' diag(weights) X for weights >= 0, in blocks."""
+    gram = np.zeros((X.shape[1], X.shape[1]))
+    for start in range(0, len(X), 2048):
+        block = X[start : start + 2048] * np.sqrt(weights[start : start + 2048, None])
+        gram += block.T @ block
+    return gram
+
+
+def thinned(rows: Rows, count: int) -> Rows:
+    """About ``count`` evenly spaced rows, weighted to stand for them all."""
+    some = rows.take(np.arange(0, len(rows), -(-len(rows) // count)))
+    return replace(some, weights=some.weights * rows.n / some.n) if some.n else rows
+
+
+def bandwidth(rows: Rows, loss: Loss, scores: np.ndarray) -> float:
+    """Half the width of a box kernel for the density of scores at the loss's kink."""
+    values = scores if loss.task == "classification" else rows.y - scores
+    order = np.argsort(values)
+    shares = np.cumsum(rows.weights[order]) / rows.n
+    low, high = values[order[np.searchsorted(shares, [0.25, 0.75])]]
+    mean = rows.weights @ values / rows.n
+    deviation = np.sqrt(rows.weights @ (values - mean) ** 2 / rows.n)
+    spread = min(deviation, (high - low) / 1.34) or deviation or 1.0
+    if loss.task == "classification":  # scores can all sit on the margin, at -1 or 1
+        spread = max(spread, 0.5)
+    return float(1.5 * spread * rows.n**-0.2)
+
+
+def minimise(
+    rows: Rows,
+    loss: Loss,
+    rate: float,
+    mean: np.ndarray,
+    precision: np.ndarray,
+) -> Optimum:
+    """Minimise rate * summed loss + the Gaussian prior's quadratic, by Newton's method.
+
+    A loss that may have kinks is averaged over a box around each score, and the box is narrowed
+    in steps. The Hessian comes from the wider box that estimates a density best.
+    """
+    theta = mean
+    if len(rows) > max(400 * len(theta), 4000):  # most steps can be taken on fewer rows
+        some = thinned(rows, max(100 * len(theta), len(rows) // 30))
+        start = minimise(some, loss, rate, mean, precision).theta if some is not rows else mean
+        with np.errstate(over="ignore"):
+            totals = [rows.weights @ loss(rows.scores(t), rows.y) for t in (start, mean)]
+        theta = start if totals[0] < totals[1] else mean
+    if Traits(loss).is_smooth:
+        return _newton(rows, loss, rate, mean, precision, theta, 0.0)
+    width = np.inf
+    for _ in range(30):  # the bandwidth shrinks with the residuals
+        previous, width = width, bandwidth(rows, loss, rows.scores(theta))
+        theta = _newton(rows, loss, rate, mean, precision, theta, width).theta
+        if 0.8 < width / previous < 1.25:
+            break
+    for share in (0.25, 0.05):
+        theta = _newton(rows, loss, rate, mean, precision, theta, share * width).theta
+    curvature = _curvature(loss, rows.scores(theta), rows.y, width)
+    return Optimum(theta, weighted_gram(rows.X, rows.weights * curvature))
+
+
+def skew_shift(
+    rows: Rows, loss: Loss, rate: float, theta: np.ndarray, root: np.ndarray
+) -> np.ndarray:
+    """From the mode towards the mean, in the whitened coordinates of N(theta, root @ root').
+
+    It is a Newton step on the loss averaged over that Gaussian. Rare levels make it matter.
+    """
+    pull = np.zeros(len(theta))
+    for start in range(0, len(rows), 2048):
+        block = rows.take(slice(start, start + 2048))
+        scores, across = block.scores(theta), block.X @ root
+        spread = np.sqrt(np.einsum("ij,ij->i", across, across))
+        low, middle, high = (loss.derivative(scores + k * spread, block.y) for k in (-1, 0, 1))
+        pull += (block.weights * ((low + high) / 2 - middle)) @ block.X
+    return np.clip(np.nan_to_num(-rate * pull @ root), -1, 1)
+
+
+def _curvature(loss: Loss, scores: np.ndarray, y: np.ndarray, width: float) -> np.ndarray:
+    width = width or 1e-4
+    rise = loss.derivative(scores + width, y) - loss.derivative(scores - width, y)
+    return np.maximum(rise / (2 * width), 0)
+
+
+@np.errstate(over="ignore", invalid="ignore")
+def _newton(
+    rows: Rows,
+    loss: Loss,
+    rate: float,
+    mean: np.ndarray,
+    precision: np.ndarray,
+    theta: np.ndarray,
+    width: float,
+) -> Optimum:
+    def slopes_at(scores: np.ndarray) -> np.ndarray:
+        if width == 0:
+            return rows.weights * loss.derivative(scores, rows.y)
+        rise = loss(scores + width, rows.y) - loss(scores - width, rows.y)
+        return rows.weights * rise / (2 * width)
+
+    scores = rows.scores(theta)
+    slopes = slopes_at(scores)
+    for _ in range(100):
+        hessian = weighted_gram(rows.X, rows.weights * _curvature(loss, scores, rows.y, width))
+        gradient = rate * slopes @ rows.X + precision @ (theta - mean)
+        step = -_solve(rate * hessian + precision, gradient)
+        descent = -float(gradient @ step)
+        if not descent > 1e-4:  # within a hundredth of a posterior standard deviation
+            return Optimum(theta + step if descent > 0 else theta, hessian)
+        # The box average has no closed form, so the step is cut back on its slope alone.
+        shift, length = rows.X @ step, 1.0
+        for _ in range(200):
+            slopes = slopes_at(scores + length * shift)
+            climb = rate * slopes @ shift + step @ precision @ (theta + length * step - mean)
+            if climb <= 0.3 * descent:
+                break
+            length /= 2
+        theta, scores = theta + length * step, scores + length * shift
+    return Optimum(theta, hessian)
+
+
+def _solve(matrix: np.ndarray, vector: np.ndarray) -> np.ndarray:
+    """Solve a positive definite system whose columns may differ hugely in scale."""
+    scale = 1 / np.sqrt(np.diag(matrix))
+    scaled = matrix * np.outer(scale, scale) + 1e-13 * np.eye(len(scale))
+    return scale * np.linalg.solve(scaled, scale * vector)

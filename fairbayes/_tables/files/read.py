@@ -1,0 +1,222 @@
+"""The one reader: anything that users call a table, as a pandas DataFrame."""
+
+from __future__ import annotations
+
+import io
+import os
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import pandas as pd
+from xopen import xopen
+
+from fairbayes._base import checks
+from fairbayes._tables.files.arrow import LARGEST_EXACT, arrow_frame, read_parquet
+from fairbayes._tables.files.layout import MAX_UNPACKED, Grid, too_large
+from fairbayes._tables.files.text import read_delimited
+from fairbayes._tables.files.typed import KnownLabels, typed_table, without_markers
+from fairbayes._tables.files.workbook import read_workbook
+from fairbayes.errors import DataError
+
+if TYPE_CHECKING:
+    import pyarrow as pa
+
+_NOT_TABLES = {
+    b"\xd0\xcf\x11\xe0": "an old .xls or a password-protected workbook",
+    b"\x89HDF": "an HDF5 or netCDF file, such as a saved fit",
+    b"%PDF": "a PDF",
+    b"ARROW1": "an Arrow file",
+}
+
+
+@dataclass(frozen=True, eq=False)
+class TableFile:
+    """A file's cells as they were written, before anyone has said which columns are labels."""
+
+    content: Grid | pa.Table
+    decimal: str | None = None
+    na_values: Collection[str] = ()
+
+    def frame(self, text_columns: KnownLabels) -> pd.DataFrame:
+        if isinstance(self.content, Grid):
+            return typed_table(self.content, text_columns, self.decimal, self.na_values)
+        return without_markers(self.stored, text_columns, self.na_values)
+
+    @property
+    def names(self) -> list[str]:
+        if isinstance(self.content, Grid):
+            return [name for name in self.content.names if name]
+        return [str(name) for name in self.stored]
+
+    @cached_property
+    def stored(self) -> pd.DataFrame:
+        """A Parquet file's frame, before any value is marked as missing."""
+        return arrow_frame(self.content)
+
+
+def read_table(
+    source: Any, *, text_columns: KnownLabels | None = None, **options: Any
+) -> pd.DataFrame:
+    """``source`` as a DataFrame.
+
+    Parameters
+    ----------
+    source
+        A pandas frame, which is returned as it is; a polars or Arrow table; a dict of columns; an
+        array, whose columns are named x0, x1, ...; or a CSV, TSV, Parquet or xlsx file, as a path
+        or a binary stream. A file's kind is told from its content.
+    text_columns
+        The columns that hold labels, each with any that a model knows already. In a text file or
+        a workbook, a label that would change as a number, such as 4.10, keeps its column text.
+    **options
+        As for ``open_table``.
+
+    Returns
+    -------
+    pandas.DataFrame
+        Rows from a text file are indexed by their ``line``, and from a workbook by their ``row``,
+        so that a message can say where a cell is.
+    """
+    table = open_table(source, **options)
+    return table.frame(text_columns or {}) if isinstance(table, TableFile) else table
+
+
+def open_table(
+    source: Any,
+    *,
+    decimal: str | None = None,
+    encoding: str | None = None,
+    sheet: str | None = None,
+    na_values: Collection[str] = (),
+) -> TableFile | pd.DataFrame:
+    """A file's cells, or the frame of a table in memory.
+
+    The options give what a file does not settle: its decimal mark, its text encoding, its
+    worksheet, and further ways in which it writes a missing value.
+    """
+    if not isinstance(source, str | os.PathLike | io.IOBase):
+        return source if isinstance(source, TableFile) else _from_memory(source)
+    if decimal is not None:
+        checks.choice("decimal", decimal, (".", ","))
+    return TableFile(_read_file(source, encoding, sheet), decimal, na_values)
+
+
+def _read_file(
+    source: str | os.PathLike[str] | io.IOBase, encoding: str | None, sheet: str | None
+) -> Grid | pa.Table:
+    if isinstance(source, io.IOBase):
+        name, content = str(getattr(source, "name", "the stream")), source.read()
+        if isinstance(content, str):
+            content, encoding = content.encode(), "utf-8"
+    else:
+        name, path = os.fspath(source), Path(source).expanduser()
+        if os.path.isdir(path) and any(path.glob("**/*.parquet")):
+            return read_parquet(path, name)
+        content = _read_bytes(path, name)
+    content = _decompress(content, name)
+    if not content.strip():
+        raise DataError(f"{name} is empty. Export the table again.")
+    if content.startswith(b"PAR1") and b"\x00" in content[:4096]:
+        return read_parquet(io.BytesIO(content), name)
+    if content.startswith(b"PK\x03\x04"):
+        return read_workbook(content, name, sheet)
+    for signature, kind in _NOT_TABLES.items():
+        if content.startswith(signature):
+            raise DataError(f"{name} is {kind}. Pass a table saved as CSV, TSV, Parquet or xlsx.")
+    return read_delimited(content, name, encoding)
+
+
+def _read_bytes(path: Path, name: str) -> bytes:
+    try:
+        return path.read_bytes()
+    except FileNotFoundError:
+        remedy = "Download it first." if "://" in name else "Check the path."
+        raise DataError(f"There is no file {name}. {remedy}") from None
+    except (OSError, ValueError) as error:
+        cause = getattr(error, "strerror", None) or error
+        raise DataError(f"Cannot read {name[:200]}: {cause}. Check the path.") from None
+
+
+def _decompress(content: bytes, name: str) -> bytes:
+    most = max(MAX_UNPACKED, len(content))
+    try:
+        with xopen(io.BytesIO(content), "rb", threads=0) as stream:
+            # Seeking finds the size without holding what a small archive may unpack to.
+            stream.seek(most)
+            if not stream.read(1):
+                stream.seek(0)
+                return stream.read()
+    except MemoryError:
+        raise
+    except Exception as error:  # Each of xopen's back ends has its own type of error.
+        raise DataError(f"{name} is a damaged archive ({error}). Copy it again.") from None
+    raise too_large(name)
+
+
+def _from_memory(source: Any) -> pd.DataFrame:
+    if isinstance(source, pd.DataFrame):
+        return source
+    library = type(source).__module__.partition(".")[0]
+    if library == "polars" and hasattr(source, "collect_schema"):
+        return _from_polars(source.lazy().collect())
+    if library == "pyarrow" and hasattr(source, "schema"):
+        return arrow_frame(source)
+    if library.startswith("dask"):
+        raise DataError("This step needs the whole table in memory. Pass table.compute().")
+    if isinstance(source, Mapping):
+        return _from_columns(source)
+    if isinstance(source, np.ndarray | list | tuple | pd.Series):
+        return _from_rows(source)
+    raise DataError(
+        f"Cannot use a {type(source).__name__} as a table. Pass a pandas or polars frame, a dict "
+        "of columns, an array, or the path of a CSV, TSV, Parquet or xlsx file."
+    )
+
+
+def _from_polars(frame: Any) -> pd.DataFrame:
+    """Column by column, since polars' own conversion needs pyarrow."""
+    columns = {}
+    for column in frame.get_columns():
+        kind = type(column.dtype).__name__
+        if kind == "Enum":
+            columns[column.name] = pd.Categorical(column.to_list(), list(column.dtype.categories))
+        elif column.dtype.is_integer() and column.null_count() and _has_long_numbers(column):
+            columns[column.name] = pd.array(column.to_list())
+        else:
+            columns[column.name] = (column.cast(float) if kind == "Decimal" else column).to_numpy()
+    return pd.DataFrame(columns)
+
+
+def _has_long_numbers(column: Any) -> bool:
+    return bool((column.cast(float).abs() >= LARGEST_EXACT).any())
+
+
+def _from_columns(columns: Mapping[Any, Any]) -> pd.DataFrame:
+    # pandas would align Series on their indexes, and pair arrays with them by position.
+    series = [(name, values) for name, values in columns.items() if isinstance(values, pd.Series)]
+    for name, values in series[1:]:
+        if not values.index.equals(series[0][1].index):
+            raise DataError(
+                f"Columns {series[0][0]!r} and {name!r} have different indexes. Align them, or "
+                "pass arrays to pair their rows by position."
+            )
+    try:
+        return pd.DataFrame(dict(columns))
+    except (ValueError, TypeError) as error:
+        raise DataError(
+            f"These columns do not make a table ({error}). Pass vectors of one length."
+        ) from None
+
+
+def _from_rows(rows: Any) -> pd.DataFrame:
+    try:
+        table = pd.DataFrame(rows).infer_objects()
+    except (ValueError, TypeError) as error:
+        raise DataError(f"The array is not a table ({error}). Pass rows by columns.") from None
+    if isinstance(table.columns, pd.RangeIndex):
+        table.columns = [f"x{position}" for position in table.columns]
+    return table

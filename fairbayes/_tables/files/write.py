@@ -1,0 +1,136 @@
+"""Writing a table so that a spreadsheet shows its text as text."""
+
+from __future__ import annotations
+
+import datetime
+import io
+import json
+import math
+import re
+from collections.abc import Mapping
+from importlib.util import find_spec
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import numpy as np
+import pandas as pd
+
+from fairbayes._base.atomic import check_destination
+from fairbayes._base.display import printable
+from fairbayes.errors import DataError, ParameterError
+
+if TYPE_CHECKING:
+    import pyarrow as pa
+
+# Names and cells, None for a missing one. A list, because a name may occur twice.
+Columns = list[tuple[str, list[object]]]
+
+_NEEDS = {".parquet": "pyarrow", ".xlsx": "openpyxl"}
+_FORMULA = re.compile(r"'*\s*[=+\-@]")
+_NUMBER = re.compile(r"\s*[-+]?([0-9]+(\.[0-9]*)?|\.[0-9]+)([eE][-+]?[0-9]+)?\s*")
+# Every separator is quoted, so that whoever reads the file cannot mistake which one it has.
+_NEEDS_QUOTES = re.compile(r'[,;|\t"\r\n]|^ | $|^$')
+_NOT_XML = re.compile(r"[\0-\x08\x0b-\x1f\ufffe\uffff]|_(?=x[0-9A-Fa-f]{4})")
+_SHEET_ROWS, _SHEET_COLUMNS, _CELL_LENGTH = 1_048_575, 16_384, 32_767
+
+
+def check_table_destination(path: str) -> Path:
+    """``path``, if a table can be written there."""
+    target = check_destination(path, (".csv", ".tsv", *_NEEDS))
+    package = _NEEDS.get(target.suffix.lower())
+    if package and find_spec(package) is None:
+        raise ParameterError(f"Writing {path} needs {package}. Run: pip install {package}")
+    return target
+
+
+def widened(column: pd.Series) -> pd.Series:
+    """Short floats as the decimals that they stand for: a cast would make 0.7 into 0.699999988."""
+    size = getattr(column.dtype, "itemsize", 8)
+    if column.dtype.kind != "f" or size >= 8:
+        return column
+    short = column.to_numpy(f"f{size}", na_value=np.nan)
+    distinct, codes = np.unique(short, return_inverse=True)
+    return pd.Series(distinct.astype(str).astype(float)[codes], column.index, name=column.name)
+
+
+def parquet(table: pa.Table, added: Mapping[str, np.ndarray]) -> bytes:
+    """The table with more columns, as a Parquet file."""
+    import pyarrow as pa
+    import pyarrow.parquet as pq
+
+    for name, values in added.items():
+        table = table.append_column(name, pa.array(values))
+    if about := table.schema.pandas_metadata:
+        # pandas would try to make the new names numbers, if the old ones were.
+        about = json.dumps({**about, "column_indexes": []})
+        table = table.replace_schema_metadata({**table.schema.metadata, b"pandas": about})
+    stream = io.BytesIO()
+    pq.write_table(table, stream)
+    return stream.getvalue()
+
+
+def table_bytes(columns: Columns, suffix: str) -> bytes:
+    """The table as a CSV, TSV or xlsx file."""
+    if suffix == ".xlsx":
+        return _workbook(columns)
+    text = delimited(columns, "\t" if suffix == ".tsv" else ",")
+    # Without the mark, Excel takes UTF-8 for the system's own encoding.
+    return text.encode("ascii" if text.isascii() else "utf-8-sig")
+
+
+def delimited(columns: Columns, separator: str = ",", *, shown: bool = False) -> str:
+    """The table as CSV or TSV text; without control characters, if ``shown`` in a terminal."""
+
+    def field(cell: object) -> str:
+        if cell is None or isinstance(cell, int | float):
+            return "" if cell is None else str(cell)
+        text = printable(cell) if shown else str(cell)
+        # Spreadsheets run text that starts with = + - or @, unless an apostrophe comes first.
+        if _FORMULA.match(text) and not _NUMBER.fullmatch(text):
+            text = f"'{text}"
+        return '"' + text.replace('"', '""') + '"' if _NEEDS_QUOTES.search(text) else text
+
+    rows = zip(*(map(field, [name, *cells]) for name, cells in columns), strict=True)
+    return "".join(separator.join(row) + "\n" for row in rows)
+
+
+def _workbook(columns: Columns) -> bytes:
+    from openpyxl import Workbook
+    from openpyxl.cell.cell import WriteOnlyCell
+
+    stored = [[_stored(cell) for cell in [name, *cells]] for name, cells in columns]
+    longest = max(len(cell) for cells in stored for cell in cells if isinstance(cell, str))
+    if len(columns[0][1]) > _SHEET_ROWS or len(columns) > _SHEET_COLUMNS or longest > _CELL_LENGTH:
+        raise DataError(
+            f"A worksheet holds {_SHEET_ROWS:,} rows, {_SHEET_COLUMNS:,} columns and "
+            f"{_CELL_LENGTH:,} characters a cell, and this table has more. Write CSV or Parquet."
+        )
+    book = Workbook(write_only=True)
+    sheet = book.create_sheet("predictions")
+
+    def cell(value: object) -> object:
+        if not isinstance(value, str | float):
+            return value
+        # Left to itself, openpyxl makes some text a formula, and rounds a float to 16 digits.
+        written = WriteOnlyCell(sheet, str(value))
+        written.data_type = "s" if isinstance(value, str) else "n"
+        return written
+
+    for row in zip(*stored, strict=True):
+        sheet.append([cell(value) for value in row])
+    stream = io.BytesIO()
+    book.save(stream)
+    return stream.getvalue()
+
+
+def _stored(value: object) -> object:
+    """The value if a worksheet holds it exactly, and otherwise its text."""
+    if isinstance(value, float):
+        exact = math.isfinite(value)
+    elif isinstance(value, int):
+        exact = abs(value) < 10**15  # Excel keeps 15 digits.
+    elif type(value) in (datetime.datetime, datetime.time):
+        exact = value.tzinfo is None and not value.microsecond % 1000  # type: ignore[attr-defined]
+    else:
+        exact = value is None or type(value) is datetime.timedelta
+    return value if exact else _NOT_XML.sub(lambda match: f"_x{ord(match[0]):04X}_", str(value))

@@ -1,0 +1,74 @@
+"""Blocked decisions against the whole matrix of scores."""
+
+import tracemalloc
+
+import numpy as np
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from fairbayes import losses
+from fairbayes._fairness.linear import LinearScores
+from fairbayes._fairness.scores import mean_prediction, vote_share
+
+
+@settings(derandomize=True, deadline=None, max_examples=40)
+@given(
+    seed=st.integers(0, 10_000),
+    n_rows=st.integers(0, 400),
+    n_draws=st.sampled_from([1, 7, 300, 3000]),
+    spread=st.sampled_from([0.0, 0.01, 0.3, 10.0]),
+    shifted=st.booleans(),
+)
+def test_tally_equals_the_whole_matrix(seed, n_rows, n_draws, spread, shifted):
+    rng = np.random.default_rng(seed)
+    units = np.array([1, 1e6, 1e-6, 1])
+    X = rng.normal(size=(n_rows, 4)) * units
+    theta = rng.normal(size=4) + spread * rng.standard_t(3, size=(n_draws, 4)) * [1, 1, 1, 0]
+    theta /= units
+    offset = rng.normal(size=n_rows) if shifted else None
+    cells, weights = rng.integers(0, 3, n_rows), rng.integers(0, 4, n_rows).astype(float)
+
+    found = LinearScores(X, theta, offset).tally(cells, 4, weights)
+
+    positive = theta @ X.T + (offset if shifted else 0) > 0
+    np.testing.assert_array_equal(found.votes, positive.sum(axis=0))
+    np.testing.assert_array_equal(found.counts, (positive * weights) @ np.eye(4)[cells])
+
+
+def test_a_score_at_rounding_level_gets_one_decision_in_any_company():
+    rng = np.random.default_rng(0)
+    direction = rng.normal(size=30)
+    X = rng.normal(size=(200, 30))
+    X -= np.outer(X @ direction, direction) / (direction @ direction)
+    theta = direction * rng.uniform(0.5, 2, size=(150, 1))
+
+    together = vote_share(LinearScores(X, theta))
+
+    assert 0.2 < together.mean() < 0.8
+    np.testing.assert_array_equal(together, vote_share(LinearScores(X[::-1], theta))[::-1])
+    np.testing.assert_array_equal(
+        together, [vote_share(LinearScores(x[None], theta))[0] for x in X]
+    )
+
+
+def test_a_score_of_zero_is_negative():
+    assert not vote_share(LinearScores(np.ones((50, 2)), np.tile([1.0, -1.0], (50, 1)))).any()
+
+
+@pytest.mark.parametrize("loss", [losses.Squared(), losses.Poisson()])
+def test_mean_prediction_averages_the_draws_predictions(loss):
+    rng = np.random.default_rng(1)
+    X, theta, offset = rng.normal(size=(500, 3)), rng.normal(size=(900, 3)), rng.normal(size=500)
+    expected = loss.prediction(theta @ X.T + offset).mean(axis=0)
+    np.testing.assert_allclose(mean_prediction(LinearScores(X, theta, offset), loss), expected)
+
+
+def test_memory_is_far_below_rows_times_draws():
+    rng = np.random.default_rng(2)
+    X, theta = rng.normal(size=(20_000, 3)), rng.normal(size=(2000, 3))
+    tracemalloc.start()
+    vote_share(LinearScores(X, theta))
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert peak < len(X) * len(theta) / 4

@@ -3,27 +3,38 @@
 from __future__ import annotations
 
 from collections.abc import Container, Mapping
-from typing import Any, ClassVar
+from typing import TYPE_CHECKING, ClassVar
 
 import numpy as np
 import pandas as pd
+from numpy.typing import ArrayLike
+from scipy.sparse import sparray, spmatrix
 
+from fairbayes._base.seeds import Seed
+from fairbayes._base.types import Frame, GroupColumns, Label, NormLike, Vector
 from fairbayes._fairness.linear import LinearScores
+from fairbayes._fairness.notions import Penalty
 from fairbayes._fairness.tolerances import as_list
+from fairbayes._losses.base import Loss
 from fairbayes._losses.traits import Traits, resolve_loss
 from fairbayes._model.fit import state_of
 from fairbayes._model.model import Model, check_notions_early, recipe_of
+from fairbayes._model.projecting import Constraints
 from fairbayes._tables.columns import as_groups, as_weights, check_aligned
 from fairbayes._tables.fingerprints import hash_rows
 from fairbayes.errors import DataError, ParameterError
 
+if TYPE_CHECKING:
+    from pytensor.tensor import TensorVariable
+
 try:
     from sklearn.base import BaseEstimator, ClassifierMixin
+    from sklearn.utils import Tags
     from sklearn.utils.multiclass import check_classification_targets, type_of_target
     from sklearn.utils.validation import check_is_fitted, validate_data
 except ImportError as error:
     raise ImportError(
-        "FairGibbsClassifier needs scikit-learn 1.6 or later. Run: pip install 'fairbayes[sklearn]'"
+        "FairGibbsClassifier needs scikit-learn 1.7 or later. Run: pip install 'fairbayes[sklearn]'"
     ) from error
 
 
@@ -75,19 +86,19 @@ class FairGibbsClassifier(ClassifierMixin, BaseEstimator):
 
     def __init__(
         self,
-        constraint: Any = None,
+        constraint: Constraints | None = None,
         *,
-        loss: Any = "logistic",
+        loss: str | Loss = "logistic",
         learning_rate: float | str = "auto",
-        prior: Any = None,
-        penalty: Any = None,
-        standardize: Any = True,
-        norm: Any = "posterior",
+        prior: TensorVariable | None = None,
+        penalty: Penalty | None = None,
+        standardize: bool | Mapping[str, tuple[float, float]] = True,
+        norm: NormLike = "posterior",
         draws: int = 1000,
         chains: int = 4,
         cores: int | None = None,
-        pos_label: Any = None,
-        random_state: Any = None,
+        pos_label: Label | None = None,
+        random_state: Seed = None,
     ) -> None:
         self.constraint = constraint
         self.loss = loss
@@ -103,7 +114,12 @@ class FairGibbsClassifier(ClassifierMixin, BaseEstimator):
         self.random_state = random_state
 
     def fit(
-        self, X: Any, y: Any, sample_weight: Any = None, *, sensitive_features: Any = None
+        self,
+        X: ArrayLike | Frame | sparray | spmatrix,
+        y: Vector,
+        sample_weight: Vector | None = None,
+        *,
+        sensitive_features: GroupColumns | None = None,
     ) -> FairGibbsClassifier:
         """Sample the posterior, and project it onto the constraint.
 
@@ -135,7 +151,7 @@ class FairGibbsClassifier(ClassifierMixin, BaseEstimator):
         check_classification_targets(y)
         if type_of_target(y, input_name="y") != "binary":
             raise DataError("Only binary classification is supported. Recode y to two classes.")
-        self.classes_, codes = np.unique(y, return_inverse=True)
+        self.classes_, codes = np.unique(np.asarray(y), return_inverse=True)
         self._positive = self._positive_index(is_fair or len(set(Traits(loss).costs)) > 1)
 
         table = self._table(X)
@@ -149,7 +165,7 @@ class FairGibbsClassifier(ClassifierMixin, BaseEstimator):
         # nor on whether a row came twice or with the weight 2.
         hashes = hash_rows((table[name] for name in table), len(table))
         _, first, copy_of = np.unique(hashes, return_index=True, return_inverse=True)
-        weights = np.bincount(copy_of, as_weights(sample_weight, len(y), "sample_weight"))
+        weights = np.bincount(copy_of, as_weights(sample_weight, len(codes), "sample_weight"))
         if sensitive_features is not None:
             table[group] = pd.Categorical.from_codes(groups.codes, list(groups.names), ordered=True)
         standardize = self.standardize
@@ -168,8 +184,13 @@ class FairGibbsClassifier(ClassifierMixin, BaseEstimator):
         )
         if self.constraint is not None:
             check_notions_early(model, as_list(self.constraint))
-        options: dict[str, Any] = {"chains": self.chains, "cores": self.cores, "progressbar": False}
-        fit = model.sample(self.draws, random_seed=self.random_state, **options)
+        fit = model.sample(
+            self.draws,
+            chains=self.chains,
+            cores=self.cores,
+            random_seed=self.random_state,
+            progressbar=False,
+        )
         self.fit_ = fit if self.constraint is None else fit.project(self.constraint, norm=self.norm)
         means = recipe_of(model).schema.design.transform() @ state_of(self.fit_).theta.mean(
             axis=(0, 1)
@@ -178,18 +199,18 @@ class FairGibbsClassifier(ClassifierMixin, BaseEstimator):
         self.intercept_, self.coef_ = means[:1], means[None, 1:]
         return self
 
-    def predict(self, X: Any) -> np.ndarray:
+    def predict(self, X: ArrayLike | Frame | sparray | spmatrix) -> np.ndarray:
         """The majority vote of the draws; a tie goes to the negative class."""
         second = (self.vote_share(X) > 0.5) == bool(self._positive)
         return self.classes_[second.astype(int)]
 
-    def vote_share(self, X: Any) -> np.ndarray:
+    def vote_share(self, X: ArrayLike | Frame | sparray | spmatrix) -> np.ndarray:
         """The share of draws that predict the positive class. It is not a class probability."""
         check_is_fitted(self, "fit_")
         X = validate_data(self, X, reset=False, accept_sparse="csr", dtype=np.float64)
         return self.fit_.vote_share(self._table(X))
 
-    def decision_function(self, X: Any) -> np.ndarray:
+    def decision_function(self, X: ArrayLike | Frame | sparray | spmatrix) -> np.ndarray:
         """The median of the draws' scores, which is above 0 where the vote is ``classes_[1]``."""
         check_is_fitted(self, "fit_")
         X = validate_data(self, X, reset=False, accept_sparse="csr", dtype=np.float64)
@@ -205,7 +226,7 @@ class FairGibbsClassifier(ClassifierMixin, BaseEstimator):
         second = (self.fit_.vote_share(self._table(X)) > 0.5) == bool(self._positive)
         return np.where(second, np.maximum(size, np.finfo(float).tiny), -size)
 
-    def __sklearn_tags__(self) -> Any:
+    def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
         tags.classifier_tags.multi_class = False
         tags.input_tags.sparse = True
@@ -232,7 +253,7 @@ class FairGibbsClassifier(ClassifierMixin, BaseEstimator):
         """A feature's name in the design, whose own first column is the intercept."""
         return _unused(feature, self._features()) if feature == "Intercept" else feature
 
-    def _table(self, X: Any) -> pd.DataFrame:
+    def _table(self, X: np.ndarray | sparray | spmatrix) -> pd.DataFrame:
         names = [self._column(name) for name in self._features()]
         return pd.DataFrame(X.toarray() if hasattr(X, "toarray") else X, columns=names, copy=False)
 

@@ -5,7 +5,6 @@ from __future__ import annotations
 import hashlib
 from argparse import Namespace
 from dataclasses import replace
-from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -13,10 +12,12 @@ import pandas as pd
 from fairbayes._audit.given import audit
 from fairbayes._audit.reporting import audit_content, judgeable
 from fairbayes._base.messages import listed
+from fairbayes._base.types import Label
 from fairbayes._cli import shared
 from fairbayes._cli.messages import KNOWN_TO_A_FIT
 from fairbayes._design.formula import find_column, missing_column
 from fairbayes._design.schema import select
+from fairbayes._fairness.notions import Notion
 from fairbayes._report.content import Content
 from fairbayes._tables import columns
 from fairbayes._tables.files.write import widened
@@ -30,7 +31,7 @@ def run(options: Namespace) -> int:
     return shared.deliver(content, options)
 
 
-def _of_fit(options: Namespace, notions: list[Any]) -> Content:
+def _of_fit(options: Namespace, notions: list[Notion]) -> Content:
     # Imported here: an audit of a column needs no model.
     from fairbayes._model.auditing import audit_fit
     from fairbayes._model.fit import state_of
@@ -53,7 +54,7 @@ def _of_fit(options: Namespace, notions: list[Any]) -> Content:
     )
 
 
-def _of_column(options: Namespace, notions: list[Any]) -> Content:
+def _of_column(options: Namespace, notions: list[Notion]) -> Content:
     if not options.sensitive:
         raise ParameterError("Say which column holds each row's group, with --sensitive COL.")
     if options.rule:
@@ -115,7 +116,7 @@ def _column(name: str, table: pd.DataFrame, role: str) -> str:
 
 def _encode(
     table: pd.DataFrame, roles: dict[str, list[str]], options: Namespace
-) -> tuple[np.ndarray | None, np.ndarray, Any]:
+) -> tuple[np.ndarray | None, np.ndarray, Label | None]:
     """Outcomes and decisions as booleans, and the positive label."""
     predictions = table[roles["prediction"][0]]
     name = f"Column {predictions.name!r}"
@@ -126,7 +127,7 @@ def _encode(
         outcomes = labels.encode(table[column], subject) > 0
     if options.threshold is not None:
         decisions = columns.as_numbers(predictions, name) >= options.threshold
-        return outcomes, decisions, labels and labels.positive
+        return outcomes, decisions, labels.positive if labels else None
     numeric = predictions.dtype.kind in "biuf"
     try:
         labels = labels or columns.find_labels(

@@ -7,7 +7,6 @@ import sys
 import warnings
 from argparse import Namespace
 from dataclasses import dataclass
-from typing import Any
 
 import pandas as pd
 from scipy.special import betaincinv
@@ -86,7 +85,7 @@ def _with_interval(estimate: float, lower: float, upper: float) -> str:
     return f"{estimate:.4f} [{lower:.4f}, {upper:.4f}]"
 
 
-def _results(fit: Any, audit: Any, test: pd.DataFrame) -> dict[str, str]:
+def _results(fit: fb.Fit, audit: fb.Audit, test: pd.DataFrame) -> dict[str, str]:
     right = int((fit.predict(test) == test["income"].to_numpy()).sum())
     jeffreys = betaincinv(right + 0.5, len(test) - right + 0.5, [0.025, 0.975])
     results = {"test accuracy (vote)": _with_interval(right / len(test), *jeffreys)}
@@ -97,7 +96,9 @@ def _results(fit: Any, audit: Any, test: pd.DataFrame) -> dict[str, str]:
     return results
 
 
-def _describe(example: _Example, fit: Any, fair: Any, notion: Any, test: Any) -> Description:
+def _describe(
+    example: _Example, fit: fb.Fit, fair: fb.Fit, notion: fb.RateParity, test: pd.DataFrame
+) -> Description:
     audit = fair.audit(test)
     table = pd.DataFrame(
         {
@@ -116,14 +117,14 @@ def _describe(example: _Example, fit: Any, fair: Any, notion: Any, test: Any) ->
     return Description(example.title, facts, table, [note])
 
 
-def _figure(fair: Any, example: _Example, kind: str) -> bytes:
+def _figure(fair: fb.Fit, example: _Example, kind: str) -> bytes:
     # A bare Figure needs no display, and leaves pyplot's backend alone.
     from matplotlib.figure import Figure
 
     figure = Figure(figsize=(9, 5.6), layout="constrained")
     panels = figure.subplots(2, 2, gridspec_kw={"wspace": 0.06, "hspace": 0.06})
-    axes = fb.plot_projection(fair, coefs=_NG_PREDICTORS, ax=panels)
-    legend = axes[0].get_legend()
+    fb.plot_projection(fair, coefs=_NG_PREDICTORS, ax=panels)
+    legend = panels[0, 0].get_legend()
     labels = [text.get_text() for text in legend.get_texts()]
     figure.legend(legend.legend_handles, labels, loc="outside lower center", ncols=3, frameon=False)
     legend.remove()

@@ -4,12 +4,11 @@ from __future__ import annotations
 
 import sys
 from argparse import Namespace
-from typing import Any
 
 from fairbayes._base.atomic import check_destination
 from fairbayes._cli import shared
 from fairbayes._cli.messages import tell
-from fairbayes._fairness.notions import RateParity
+from fairbayes._fairness.notions import Notion, RateParity
 from fairbayes._losses.base import Loss
 from fairbayes._losses.builtin import BUILT_IN
 from fairbayes._losses.traits import option_names
@@ -24,7 +23,8 @@ def run(options: Namespace) -> int:
     _check_options(options, notions)
     model = Model(
         options.formula or f"`{options.outcome}` ~ .",
-        shared.open_file(options.file, options),
+        # Model reads an opened file too, which its public signature leaves out.
+        shared.open_file(options.file, options),  # type: ignore[arg-type]
         sensitive=options.sensitive,
         positive=options.positive,
         loss=_loss(options),
@@ -64,7 +64,7 @@ def run(options: Namespace) -> int:
     return shared.deliver(fit_content(state_of(fit), test), options)
 
 
-def _check_options(options: Namespace, notions: list[Any]) -> None:
+def _check_options(options: Namespace, notions: list[Notion]) -> None:
     shared.refuse_overwriting([options.output, options.report], [options.file, options.test])
     shared.check_results(options, has_tolerance=bool(notions))
     if options.output:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import argparse
 import math
-from typing import Any
+from collections.abc import Iterable
 
 from fairbayes._losses.builtin import BUILT_IN
 from fairbayes._version import __version__
@@ -60,7 +60,9 @@ def build_parser() -> argparse.ArgumentParser:
     return parser
 
 
-def _command(commands: Any, name: str, summary: str, epilog: str) -> argparse.ArgumentParser:
+def _command(
+    commands: argparse._SubParsersAction, name: str, summary: str, epilog: str
+) -> argparse.ArgumentParser:
     return commands.add_parser(
         name,
         help=summary,
@@ -71,7 +73,7 @@ def _command(commands: Any, name: str, summary: str, epilog: str) -> argparse.Ar
     )
 
 
-def _add_demo(commands: Any) -> None:
+def _add_demo(commands: argparse._SubParsersAction) -> None:
     summary = "fit, project and audit two models of the Adult data"
     parser = _command(commands, "demo", summary, "example:\n  fairbayes demo")
     add = parser.add_argument
@@ -79,7 +81,7 @@ def _add_demo(commands: Any) -> None:
     add("--seed", type=_seed, default=1, metavar="N", help="default: %(default)s")
 
 
-def _add_fit(commands: Any) -> None:
+def _add_fit(commands: argparse._SubParsersAction) -> None:
     example = """\
 example:
   fairbayes fit loans.csv --formula "repaid ~ age + income + region" --positive yes \\
@@ -115,7 +117,7 @@ example:
     _add_reading(parser)
 
 
-def _add_predict(commands: Any) -> None:
+def _add_predict(commands: argparse._SubParsersAction) -> None:
     example = "example:\n  fairbayes predict fit.nc applicants.xlsx --output decisions.xlsx"
     parser = _command(commands, "predict", "add a saved fit's predictions to a table", example)
     add = parser.add_argument
@@ -133,7 +135,7 @@ def _add_predict(commands: Any) -> None:
     _add_reading(parser)
 
 
-def _add_audit(commands: Any) -> None:
+def _add_audit(commands: argparse._SubParsersAction) -> None:
     example = """\
 examples:
   fairbayes audit scores.csv --outcome rearrested --prediction decile --threshold 5 \\
@@ -163,11 +165,11 @@ examples:
     _add_reading(parser)
 
 
-def _one_of(names: Any) -> str:
+def _one_of(names: Iterable[str]) -> str:
     return "one of " + ", ".join(names)
 
 
-def _add_columns(group: Any, *, sensitive_required: bool) -> None:
+def _add_columns(group: argparse._ArgumentGroup, *, sensitive_required: bool) -> None:
     add = group.add_argument
     add(
         "--sensitive",

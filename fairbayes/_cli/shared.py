@@ -6,7 +6,6 @@ import io
 import os
 import sys
 from argparse import Namespace
-from typing import Any
 
 from fairbayes._base.atomic import check_destination
 from fairbayes._cli.messages import tell, with_options
@@ -51,7 +50,7 @@ def refuse_overwriting(outputs: list[str | None], inputs: list[str | None]) -> N
         taken.append(real)
 
 
-def tolerances(options: Namespace) -> list[Any]:
+def tolerances(options: Namespace) -> list[_notions.Notion]:
     """The notions that the options describe."""
     limits = {"max_gap": options.max_gap, "min_ratio": options.min_ratio}
     given = {name: value for name, value in limits.items() if value is not None}

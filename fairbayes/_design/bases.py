@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -11,12 +12,14 @@ from fairbayes._design.formula import MAX_COEFFICIENTS
 
 EXTRAPOLATIONS = ("clip", "extend", "raise")
 MAX_DEGREE = 20
+_Fitter = Callable[..., tuple[dict[str, Any], bool]]
 
 
-def _whole(name: str, value: Any, least: int, most: int = MAX_COEFFICIENTS) -> int:
-    if checks.count(name, value, least=least) > most:
+def _whole(name: str, value: object, least: int, most: int = MAX_COEFFICIENTS) -> int:
+    number = checks.count(name, value, least=least)
+    if number > most:
         raise ValueError(f"{name} is {value}. Pass at most {most:,}.")
-    return int(value)
+    return number
 
 
 def _quantiles(x: np.ndarray, weights: np.ndarray, levels: np.ndarray) -> np.ndarray:
@@ -36,7 +39,7 @@ def _quantiles(x: np.ndarray, weights: np.ndarray, levels: np.ndarray) -> np.nda
 def _knots(
     x: np.ndarray,
     weights: np.ndarray | None,
-    given: Any,
+    given: Sequence[float] | None,
     n_inner: int,
     bounds: tuple[float | None, float | None],
 ) -> tuple[list[float], bool]:
@@ -64,7 +67,7 @@ def _knots(
     return knots, None in bounds or (given is None and n_inner > 0)
 
 
-def _refuse_both(df: Any, knots: Any) -> None:
+def _refuse_both(df: int | None, knots: Sequence[float] | None) -> None:
     if df is not None and knots is not None:
         raise ValueError("it has both df and knots. Pass one of them.")
 
@@ -74,7 +77,7 @@ def fit_bs(
     weights: np.ndarray,
     /,
     df: int | None = None,
-    knots: Any = None,
+    knots: Sequence[float] | None = None,
     degree: int = 3,
     include_intercept: bool = False,
     lower_bound: float | None = None,
@@ -91,13 +94,13 @@ def fit_bs(
     return {**state, "extrapolation": extrapolation}, learned
 
 
-def _fit_cubic(cyclic: bool) -> Any:
+def _fit_cubic(cyclic: bool) -> _Fitter:
     def fit(
         x: np.ndarray,
         weights: np.ndarray,
         /,
         df: int | None = None,
-        knots: Any = None,
+        knots: Sequence[float] | None = None,
         lower_bound: float | None = None,
         upper_bound: float | None = None,
         extrapolation: str = "extend",
@@ -130,7 +133,12 @@ def fit_poly(
     return {"degree": degree, "shifts": shifts, "norms": norms}, True
 
 
-FITTERS = {"bs": fit_bs, "cr": _fit_cubic(False), "cc": _fit_cubic(True), "poly": fit_poly}
+FITTERS: dict[str, _Fitter] = {
+    "bs": fit_bs,
+    "cr": _fit_cubic(False),
+    "cc": _fit_cubic(True),
+    "poly": fit_poly,
+}
 
 
 def width(kind: str, state: dict[str, Any]) -> int:

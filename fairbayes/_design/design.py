@@ -128,7 +128,9 @@ class _Span:
             self.answers[atoms] = self._find(atoms, {})
         return self.answers[atoms]
 
-    def _find(self, atoms: frozenset[Atom], tried: dict[Any, Any]) -> dict[int, float] | None:
+    def _find(
+        self, atoms: frozenset[Atom], tried: dict[frozenset[Atom], dict[int, float] | None]
+    ) -> dict[int, float] | None:
         if atoms in self.columns:
             return {self.columns[atoms]: 1.0}
         if atoms not in tried:
@@ -136,7 +138,9 @@ class _Span:
             tried[atoms] = self._derive(atoms, tried)
         return tried[atoms]
 
-    def _derive(self, atoms: frozenset[Atom], tried: dict[Any, Any]) -> dict[int, float] | None:
+    def _derive(
+        self, atoms: frozenset[Atom], tried: dict[frozenset[Atom], dict[int, float] | None]
+    ) -> dict[int, float] | None:
         used = {factor for factor, _ in atoms}
         for factor, width in self.widths.items():
             rest = atoms - {(factor, 0)}
@@ -172,7 +176,11 @@ def refuse_beyond_memory(values: int, what: str) -> None:
 
 
 def fit_design(
-    formula: ParsedFormula, table: Table, weights: np.ndarray, whole: Table, standardize: Any
+    formula: ParsedFormula,
+    table: Table,
+    weights: np.ndarray,
+    whole: Table,
+    standardize: bool | Mapping[str, tuple[float, float]],
 ) -> Design:
     """Freeze the formula on ``table``, which is ``whole`` or the part that a split set aside."""
     check_meaning(formula.outcome.written, whole, formula.outcome.name)
@@ -276,7 +284,7 @@ def _scaled(design: Design, scaling: Mapping[Atom, tuple[float, float]]) -> Desi
     return replace(design, columns=tuple(columns))
 
 
-def _with_fixed_scaling(design: Design, given: Mapping[Any, Any]) -> Design:
+def _with_fixed_scaling(design: Design, given: Mapping[str, tuple[float, float]]) -> Design:
     atoms = {
         factor.label(index): (i, index)
         for i, factor in enumerate(design.factors)

@@ -71,8 +71,10 @@ def _apply(op: str, *args: Tree) -> Tree:
     return {"op": op, "args": list(args)}
 
 
-def _is_constant(value: Any) -> bool:
-    return type(value) in (bool, str) or (type(value) in (int, float) and abs(value) < 1e308)
+def _is_constant(value: object) -> bool:
+    if type(value) is int or type(value) is float:
+        return abs(value) < 1e308
+    return type(value) in (bool, str)
 
 
 def compile_tree(node: ast.AST, column_of: Callable[[str], str], shown: str) -> Tree:

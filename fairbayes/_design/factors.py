@@ -162,7 +162,7 @@ def _category_options(contrasts: Any = None, *, levels: Any = None) -> tuple[lis
     return levels, contrasts and contrasts["reference"]
 
 
-def _with_reference(factor: Factor, reference: Any) -> Factor:
+def _with_reference(factor: Factor, reference: object) -> Factor:
     levels = list(factor.state["levels"])
     place = positions([reference], levels)[0]
     if place < 0:

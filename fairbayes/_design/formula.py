@@ -73,14 +73,16 @@ def missing_column(name: str, columns: Collection[str], role: str) -> DataError:
     return DataError(f"The table has no column {name!r}, which {role} needs. {hint}")
 
 
-def check_formula(formula: Any) -> None:
+def check_formula(formula: str) -> None:
     """Refuse what is plainly no formula, before any table is read."""
     if not isinstance(formula, str) or not formula.partition("~")[2].strip():
         shown = repr(formula) if isinstance(formula, str) else f"a {type(formula).__name__}"
         raise DataError(f'The formula is {shown}. Write it as "outcome ~ x1 + x2".')
 
 
-def parse_formula(formula: str, columns: Sequence[str], reserved: Collection[str]) -> ParsedFormula:
+def parse_formula(
+    formula: str, columns: Sequence[str], reserved: Collection[str | None]
+) -> ParsedFormula:
     """Parse ``formula``. A dot stands for every column but the outcome's and the ``reserved``."""
     names = _Names(columns)
     left, _, right = _TOKEN.sub(names.substitute, formula).partition("~")

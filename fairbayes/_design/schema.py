@@ -4,12 +4,12 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from fairbayes._base.rows import Groups, Rows
+from fairbayes._base.types import TableLike
 from fairbayes._design.design import Design
 from fairbayes._design.expressions import columns_in, evaluate, numbers_of
 from fairbayes._design.factors import Factor, Table
@@ -150,10 +150,12 @@ class Schema:
             labels[column] = list(dict.fromkeys(known))
         return labels
 
-    def read(self, data: Any) -> pd.DataFrame:
+    def read(self, data: TableLike) -> pd.DataFrame:
         return read_table(data, text_columns=self.text_columns)
 
-    def features(self, data: Any, *, offset: bool = True) -> tuple[np.ndarray, Any, pd.Index]:
+    def features(
+        self, data: TableLike, *, offset: bool = True
+    ) -> tuple[np.ndarray, np.ndarray | None, pd.Index]:
         """The design, offset and index of every row: prediction never drops one."""
         roles = self.predictor_roles if offset else roles_of(self.design.sources, None)
         selection = select(self.read(data), roles, None)
@@ -164,7 +166,7 @@ class Schema:
             selection.index,
         )
 
-    def labelled(self, data: Any, *, training: bool = False) -> tuple[Selection, np.ndarray]:
+    def labelled(self, data: TableLike, *, training: bool = False) -> tuple[Selection, np.ndarray]:
         """The usable rows of a table with outcomes, and their weights."""
         roles = self.roles
         if training and self.weights == LOOSE_WEIGHTS:

@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import re
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import cast
 
 import numpy as np
 import pandas as pd
@@ -12,6 +13,7 @@ import pandas as pd
 from fairbayes._base import checks
 from fairbayes._base.messages import listed, warn
 from fairbayes._base.rows import Rows
+from fairbayes._base.types import Label, TableLike, Vector
 from fairbayes._design.design import fit_design
 from fairbayes._design.expressions import columns_in, evaluate
 from fairbayes._design.factors import Factor
@@ -75,14 +77,14 @@ class Training:
 
 def read_training(
     formula: str,
-    data: Any,
+    data: TableLike,
     *,
     classify: bool,
-    sensitive: Any,
-    positive: Any,
-    weights: Any,
-    exposure: Any,
-    standardize: Any,
+    sensitive: str | Sequence[str] | None,
+    positive: Label | None,
+    weights: str | Vector | None,
+    exposure: str | None,
+    standardize: bool | Mapping[str, tuple[float, float]],
     split: float | None,
     missing: str,
 ) -> tuple[Schema, Training]:
@@ -93,7 +95,7 @@ def read_training(
     names = source.names if isinstance(source, TableFile) else column_names(source)
     names = list(dict.fromkeys(names))
     sensitive = _sensitive_columns(sensitive, names)
-    loose = weights if weights is not None and np.ndim(weights) else None
+    loose = weights if weights is not None and _is_array(weights) else None
     if weights is not None:
         weights = _named_column(weights, names, "weights") if loose is None else LOOSE_WEIGHTS
     exposure = None if exposure is None else _named_column(exposure, names, "exposure")
@@ -169,8 +171,12 @@ def _label_columns(parsed: ParsedFormula, sensitive: tuple[str, ...]) -> dict[st
     return {name: () for name in (*sensitive, *(coded - computed)) if name}
 
 
-def _named_column(name: Any, names: list[str], option: str) -> str:
-    if np.ndim(name):
+def _is_array(value: object) -> bool:
+    return np.ndim(cast(np.ndarray, value)) > 0
+
+
+def _named_column(name: object, names: list[str], option: str) -> str:
+    if _is_array(name):
         raise ParameterError(
             f"{option} takes a column's name, so that new tables can supply it too. Add the "
             f'values to the table, as in data.assign(extra=values), and pass {option}="extra".'
@@ -181,7 +187,7 @@ def _named_column(name: Any, names: list[str], option: str) -> str:
     return found
 
 
-def _sensitive_columns(sensitive: Any, names: list[str]) -> tuple[str, ...]:
+def _sensitive_columns(sensitive: str | Sequence[str] | None, names: list[str]) -> tuple[str, ...]:
     if sensitive is None:
         return ()
     is_list = isinstance(sensitive, list | tuple) and 0 < len(sensitive) <= len(names)

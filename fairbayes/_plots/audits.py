@@ -19,7 +19,7 @@ from fairbayes._plots.style import GREEN, GREY, literal, words
 from fairbayes.errors import ParameterError
 
 
-def _labelled(audits: Any) -> dict[str, Audit]:
+def _labelled(audits: Audit | Mapping[str, Audit]) -> dict[str, Audit]:
     named = dict(audits) if isinstance(audits, Mapping) else {"": audits}
     if not named or not all(isinstance(audit, Audit) for audit in named.values()):
         raise ParameterError(
@@ -28,7 +28,7 @@ def _labelled(audits: Any) -> dict[str, Audit]:
     return {str(label): audit for label, audit in named.items()}
 
 
-def _constraint_of(audits: dict[str, Audit]) -> Any:
+def _constraint_of(audits: dict[str, Audit]) -> Notion | None:
     """The first notion of rates or predictions that an audited fit was projected onto."""
     notions = (notion for audit in audits.values() for notion in audit.constraints)
     return next(
@@ -55,7 +55,7 @@ def _basis(audits: dict[str, Audit]) -> str:
 
 
 def plot_rates(
-    audit: Audit | Mapping[str, Audit], metric: str | Rate | None = None, *, ax: Any = None
+    audit: Audit | Mapping[str, Audit], metric: str | Rate | None = None, *, ax: Axes | None = None
 ) -> Axes:
     """Plot one metric in each group, with its credible interval.
 
@@ -86,7 +86,7 @@ def plot_rates(
         ax.hlines(y, table["lower"], table["upper"], color=look["color"], linewidth=2)
         handles += ax.plot(table["estimate"].to_numpy(), y, linestyle="", markersize=5, **look)
         for row in y[table["estimate"].isna()]:
-            place = {"transform": ax.get_yaxis_transform(), "va": "center"}
+            place: dict[str, Any] = {"transform": ax.get_yaxis_transform(), "va": "center"}
             ax.text(0.01, row, "undefined", color=look["color"], fontsize="small", **place)
     labels = []
     for group in groups:
@@ -110,7 +110,12 @@ class _Ridge:
     many_groups: bool
 
 
-def plot_gap(audit: Audit | Mapping[str, Audit], constraint: Any = None, *, ax: Any = None) -> Axes:
+def plot_gap(
+    audit: Audit | Mapping[str, Audit],
+    constraint: Notion | Rate | str | None = None,
+    *,
+    ax: Axes | None = None,
+) -> Axes:
     """Plot the posterior of a gap against its tolerance.
 
     With two groups the histogram is their signed difference, or their ratio for a ``min_ratio``.
@@ -138,7 +143,8 @@ def plot_gap(audit: Audit | Mapping[str, Audit], constraint: Any = None, *, ax: 
             "fb.FalsePositiveRateParity(max_gap=0.05)."
         )
     metrics = (constraint,) if isinstance(constraint, str | Rate) else _metrics_of(constraint)
-    max_gap, min_ratio = (getattr(constraint, name, None) for name in ("max_gap", "min_ratio"))
+    max_gap: float | None = getattr(constraint, "max_gap", None)
+    min_ratio: float | None = getattr(constraint, "min_ratio", None)
     ridges = []
     for metric in metrics:
         for index, (label, one) in enumerate(audits.items()):
@@ -151,8 +157,12 @@ def plot_gap(audit: Audit | Mapping[str, Audit], constraint: Any = None, *, ax: 
         _draw_ridge(ax, row, ridge)
     many = any(ridge.many_groups for ridge in ridges)
     ax.axvline(0 if min_ratio is None else 1, color=GREY, linewidth=0.8, zorder=1)
-    if max_gap is not None or min_ratio is not None:
-        ends = (-max_gap, max_gap) if max_gap is not None else (min_ratio, 1 / min_ratio)  # type: ignore[operator]
+    ends = None
+    if max_gap is not None:
+        ends = (-max_gap, max_gap)
+    elif min_ratio is not None:
+        ends = (min_ratio, 1 / min_ratio)
+    if ends:
         band = ax.axvspan(*ends, color=GREEN, alpha=0.15, linewidth=0, zorder=0)
         for end in ends:
             ax.axvline(end, color=GREEN, linestyle="--", linewidth=1, zorder=1)
@@ -168,7 +178,12 @@ def plot_gap(audit: Audit | Mapping[str, Audit], constraint: Any = None, *, ax: 
 
 
 def _ridge(
-    audit: Audit, first: Audit, metric: str | Rate, constraint: Any, heading: str, colour: str
+    audit: Audit,
+    first: Audit,
+    metric: str | Rate,
+    constraint: Notion | Rate | str,
+    heading: str,
+    colour: str,
 ) -> _Ridge:
     exclude = getattr(constraint, "exclude", ())
     as_ratio = getattr(constraint, "min_ratio", None) is not None

@@ -3,10 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Iterable
-from typing import Any
+from operator import attrgetter
+from typing import TYPE_CHECKING, Any, cast
 
 import numpy as np
 import pandas as pd
+from matplotlib.artist import Artist
 from matplotlib.axes import Axes
 from matplotlib.lines import Line2D
 from matplotlib.patches import Patch
@@ -17,11 +19,16 @@ from fairbayes._plots import style
 from fairbayes._plots.style import BLUE, GREY, VERMILION, literal, words
 from fairbayes.errors import ParameterError
 
+if TYPE_CHECKING:
+    from fairbayes._certify.certificate import Certificate
+    from fairbayes._learning_rate.calibration import Calibration
+    from fairbayes._model.model import Model
+
 _DASHES: tuple[Any, ...] = ("-", "--")
 
 
 def plot_frontier(
-    frontier: pd.DataFrame, *, kind: str = "loss", metric: str | None = None, ax: Any = None
+    frontier: pd.DataFrame, *, kind: str = "loss", metric: str | None = None, ax: Axes | None = None
 ) -> Axes:
     """Plot what a tolerance costs, or who pays.
 
@@ -94,7 +101,7 @@ def _groups_against_tolerance(ax: Axes, table: pd.DataFrame, kind: str) -> None:
         ax.legend(handles, labels, frameon=False, fontsize="small", **place)  # type: ignore[call-overload]
 
 
-def plot_certificate(certificates: Iterable[Any], *, ax: Any = None) -> Axes:
+def plot_certificate(certificates: Iterable[Certificate], *, ax: Axes | None = None) -> Axes:
     """Plot certified bounds on the risk and the gap against gamma, the learning rate times n.
 
     Parameters
@@ -114,13 +121,13 @@ def plot_certificate(certificates: Iterable[Any], *, ax: Any = None) -> Axes:
         raise ParameterError(
             "Pass certificates that have a gamma: those from Fit.certify without held-out rows."
         )
-    given.sort(key=lambda one: one.gamma)
+    given.sort(key=attrgetter("gamma"))
     methods = list(dict.fromkeys(one.method for one in given))
     ax = style.one_axes(ax)
     for quantity, colour, marker in (("risk", BLUE, "o"), ("gap", VERMILION, "s")):
         for method, dashes in zip(methods, _DASHES, strict=False):
             part = [one for one in given if one.method == method]
-            gamma = [one.gamma for one in part]
+            gamma = np.array([one.gamma for one in part])
             estimate, _, upper = np.array([getattr(one, quantity) for one in part]).T
             if np.isnan(upper).all():
                 continue
@@ -130,7 +137,7 @@ def plot_certificate(certificates: Iterable[Any], *, ax: Any = None) -> Axes:
             ax.plot(gamma, estimate, linestyle=":", mfc="white", label=f"{name}: observed", **look)
     # The band ends at the certificate's larger bound, which tells two methods apart.
     if vacuous := [one for one in given if one.vacuous]:
-        gammas = [one.gamma for one in vacuous]
+        gammas = np.array([one.gamma for one in vacuous])
         tops = [np.nanmax([one.risk.upper, one.gap.upper]) for one in vacuous]
         ax.vlines(gammas, 0, tops, color=GREY, alpha=0.18, linewidth=10, zorder=0)
     _log_axis(ax)
@@ -138,7 +145,7 @@ def plot_certificate(certificates: Iterable[Any], *, ax: Any = None) -> Axes:
     rules = ", ".join(sorted({one.rule for one in given}))
     ax.set_xlabel(f"gamma = learning rate \u00d7 rows\n({rules} rule, delta = {deltas} for each)")
     ax.set(ylabel="risk and gap", ylim=(0, None))
-    key: dict[str, Any] = {"risk": Line2D([], [], color=BLUE, marker="o", linestyle="")}
+    key: dict[str, Artist] = {"risk": Line2D([], [], color=BLUE, marker="o", linestyle="")}
     if any(one.notion is not None for one in given):
         key["gap"] = Line2D([], [], color=VERMILION, marker="s", linestyle="")
     for method, dashes in zip(methods, _DASHES, strict=False):
@@ -150,7 +157,7 @@ def plot_certificate(certificates: Iterable[Any], *, ax: Any = None) -> Axes:
     return ax
 
 
-def plot_calibration(model: Any, *, ax: Any = None) -> Axes:
+def plot_calibration(model: Model | Calibration, *, ax: Axes | None = None) -> Axes:
     """Plot bootstrap coverage against the learning rate, numbered in the order tried.
 
     Parameters
@@ -163,7 +170,7 @@ def plot_calibration(model: Any, *, ax: Any = None) -> Axes:
     -------
     matplotlib.axes.Axes
     """
-    calibration = getattr(model, "calibration", model)
+    calibration = cast("Calibration", getattr(model, "calibration", model))
     if not isinstance(getattr(calibration, "path", None), pd.DataFrame):
         raise ParameterError("This model is not calibrated. Pass the result of Model.calibrate.")
     path = calibration.path

@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import TYPE_CHECKING, Any, cast
 
 import numpy as np
 from matplotlib.axes import Axes
@@ -17,6 +17,12 @@ from fairbayes._base.stacks import groups_of
 from fairbayes._plots import style
 from fairbayes._plots.style import BLUE, SKY, VERMILION, literal
 from fairbayes.errors import ParameterError
+
+if TYPE_CHECKING:
+    from arviz import InferenceData
+    from xarray import DataTree
+
+    from fairbayes._model.fit import Fit
 
 _MOST_PANELS = 9
 _LEAST_MASS = 0.01
@@ -47,13 +53,13 @@ class _Marginal:
 
 
 def plot_projection(
-    fit: Any,
+    fit: Fit | DataTree | InferenceData,
     *,
     var_name: str | None = None,
     coefs: Sequence[str] | None = None,
     kind: str = "auto",
     prob: float = 0.95,
-    ax: Any = None,
+    ax: Axes | Sequence[Axes] | np.ndarray | None = None,
 ) -> Any:
     """Plot each coefficient's posterior before and after projection.
 
@@ -88,12 +94,12 @@ def plot_projection(
     if kind == "auto" and ax is not None:
         kind = "forest" if isinstance(ax, Axes) and len(marginals) > 1 else "hist"
     if kind == "forest" or (kind == "auto" and len(marginals) > _MOST_PANELS):
-        return _forest(marginals, var_name, prob, ax)
+        return _forest(marginals, var_name, prob, cast("Axes | None", ax))
     return _histograms(marginals, var_name, ax)
 
 
 def _marginals(
-    fit: Any, var_name: str | None, coefs: Sequence[str] | None
+    fit: Fit | DataTree | InferenceData, var_name: str | None, coefs: Sequence[str] | None
 ) -> tuple[str, list[_Marginal]]:
     idata = getattr(fit, "idata", fit)
     groups = groups_of(idata) if hasattr(idata, "posterior") else {}
@@ -132,7 +138,9 @@ def _share(mask: np.ndarray) -> str:
     return f"{share:.0%}" if 0.01 <= share <= 0.99 or share in (0, 1) else f"{share:.2%}"
 
 
-def _histograms(marginals: list[_Marginal], var_name: str, ax: Any) -> np.ndarray:
+def _histograms(
+    marginals: list[_Marginal], var_name: str, ax: Axes | Sequence[Axes] | np.ndarray | None
+) -> np.ndarray:
     count = len(marginals)
     figure = None
     if ax is None:
@@ -203,7 +211,7 @@ def _histogram(ax: Axes, marginal: _Marginal, var_name: str) -> None:
     ax.spines["left"].set_visible(False)
 
 
-def _forest(marginals: list[_Marginal], var_name: str, prob: float, ax: Any) -> Axes:
+def _forest(marginals: list[_Marginal], var_name: str, prob: float, ax: Axes | None) -> Axes:
     ax = style.one_axes(ax, 8, 1.3 + 0.27 * max(len(marginals), 4))
     levels = [(1 - prob) / 2, 0.5, (1 + prob) / 2]
     rows = np.arange(len(marginals))

@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 import textwrap
+from collections.abc import Sequence
 from typing import Any
 
+from matplotlib.artist import Artist
 from matplotlib.axes import Axes
 
 from fairbayes._base.display import printable
@@ -35,7 +37,7 @@ def words(name: str) -> str:
     return literal(name.replace("_", " "))
 
 
-def one_axes(ax: Any, width: float = 6.4, height: float = 4.0) -> Axes:
+def one_axes(ax: Axes | None, width: float = 6.4, height: float = 4.0) -> Axes:
     """The axes given, or those of a new figure."""
     if ax is None:
         import matplotlib.pyplot as plt
@@ -57,7 +59,7 @@ def label_rows(ax: Axes, labels: list[str]) -> None:
         ax.axhspan(row - 0.5, row + 0.5, color=GREY, alpha=0.07, linewidth=0, zorder=0)
 
 
-def legend_above(ax: Axes, handles: list[Any], labels: list[str], columns: int = 3) -> None:
+def legend_above(ax: Axes, handles: Sequence[Artist], labels: list[str], columns: int = 3) -> None:
     """A legend that cannot hide data."""
     ax.legend(
         handles,

@@ -16,7 +16,7 @@ from fairbayes._version import __version__
 Content = dict[str, Any]
 
 
-def jsonable(value: Any) -> Any:
+def jsonable(value: object) -> Any:
     """``value`` in JSON's types. A table becomes its rows, and a number that is not finite None."""
     if isinstance(value, pd.DataFrame):
         value = value.to_dict("records")

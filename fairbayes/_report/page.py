@@ -6,7 +6,6 @@ import math
 from dataclasses import dataclass, field
 from functools import cached_property
 from importlib.resources import files
-from typing import Any
 
 import jinja2
 
@@ -72,7 +71,7 @@ def _metrics(summary: list[Content]) -> dict[str, _Metric]:
     return metrics
 
 
-def _number(value: Any, signed: bool = False) -> str:
+def _number(value: float | None, signed: bool = False) -> str:
     if value is None:
         return "undefined"
     sign = "+" if signed and value > 0 else ""
@@ -89,7 +88,7 @@ def _count(value: float) -> str:
     return f"{value:,.0f}" if value == int(value) else f"{value:,.1f}"
 
 
-def _as_text(value: Any) -> Any:
+def _as_text(value: object) -> object:
     """Applied to everything that the template prints, before it is escaped."""
     return value if hasattr(value, "__html__") else printable(value)
 

@@ -11,6 +11,7 @@ import pandas as pd
 
 from fairbayes._base.messages import counted, listed, plain, warn
 from fairbayes._base.rows import Groups
+from fairbayes._base.types import GroupColumns, Label, Vector
 from fairbayes._tables.values import (
     as_series,
     distinct_values,
@@ -28,7 +29,7 @@ _MOST_CODES = 20
 _DASK_SHUFFLES = ("shuffle", "p2p", "hash-join", "hashjoin")
 
 
-def check_aligned(**named_vectors: Any) -> None:
+def check_aligned(**named_vectors: GroupColumns | None) -> None:
     """Refuse vectors that cannot be paired by position: other lengths, or other pandas indexes."""
     parts = [
         (name, part)
@@ -66,7 +67,7 @@ def _length(values: Any, name: str) -> int:
     raise DataError(f"{name} is a {type(values).__name__}. Pass one value for each row.")
 
 
-def _is_list_of_vectors(values: Any) -> bool:
+def _is_list_of_vectors(values: object) -> bool:
     if not isinstance(values, list | tuple) or not values:
         return False
     if not all(_is_vector(part) for part in values):
@@ -76,7 +77,7 @@ def _is_list_of_vectors(values: Any) -> bool:
     return not is_plain or len(values) <= len(values[0])
 
 
-def _is_vector(values: Any) -> bool:
+def _is_vector(values: object) -> bool:
     return isinstance(values, list | tuple) or len(getattr(values, "shape", ())) == 1
 
 
@@ -93,7 +94,7 @@ def _is_shuffled_lazily(values: Any) -> bool:
     return any(word in step for step in steps for word in _DASK_SHUFFLES)
 
 
-def as_numbers(values: Any, name: str) -> np.ndarray:
+def as_numbers(values: Vector, name: str) -> np.ndarray:
     """Finite float64 values. Text is read only if every cell is a number."""
     series = as_series(values, name)
     if series.dtype.kind in "mMc":
@@ -121,7 +122,7 @@ def as_numbers(values: Any, name: str) -> np.ndarray:
     return numbers
 
 
-def as_weights(values: Any, n: int, name: str) -> np.ndarray:
+def as_weights(values: Vector | None, n: int, name: str) -> np.ndarray:
     """Frequency weights for ``n`` rows; ones for None."""
     if values is None:
         return np.ones(n)
@@ -148,7 +149,7 @@ def warn_of_light_weights(total: float, name: str) -> None:
         )
 
 
-def _same(a: Any, b: Any) -> bool:
+def _same(a: object, b: object) -> bool:
     return bool(positions([a], [text_of(b)])[0] == 0)
 
 
@@ -159,7 +160,7 @@ class Labels:
     negative: Any
     positive: Any
 
-    def encode(self, values: Any, name: str) -> np.ndarray:
+    def encode(self, values: Vector, name: str) -> np.ndarray:
         """1.0 for the positive label and 0.0 for the negative one."""
         series = as_series(values, name)
         codes, distinct = distinct_values(series, name, merge=False)
@@ -184,9 +185,11 @@ class Labels:
         return labels[np.asarray(positive, dtype=bool).view(np.uint8)]
 
 
-def find_labels(values: Any, positive: Any, name: str, *, require_both: bool = True) -> Labels:
+def find_labels(
+    values: Vector, positive: Label | None, name: str, *, require_both: bool = True
+) -> Labels:
     """The two labels of a column. ``positive`` may be None only for booleans and 0/1."""
-    if np.ndim(positive):
+    if positive is not None and np.ndim(positive):
         raise DataError(
             f"positive is {positive!r}. Pass one label; recode the column if it has more."
         )
@@ -258,7 +261,7 @@ def _refuse_many_groups(count: int, name: str) -> None:
         )
 
 
-def warn_of_measurements(values: Any, name: str) -> None:
+def warn_of_measurements(values: GroupColumns, name: str) -> None:
     """Warn of a column of groups that has so many numbers that it is probably a measurement."""
     for label, series in _group_columns(values, name):
         if series.dtype.kind in "iuf" and series.nunique() > _MOST_CODES:
@@ -278,13 +281,13 @@ def _in_order(keys: list[tuple[str, ...]], columns: list[pd.Series]) -> list[str
         for column in columns
     ]
 
-    def place(key: tuple[str, ...]) -> list[Any]:
+    def place(key: tuple[str, ...]) -> list[int | str]:
         return [order.get(text, text) for order, text in zip(orders, key, strict=True)]
 
     return [" & ".join(key) for key in sorted(set(keys), key=place if any(orders) else " & ".join)]
 
 
-def as_groups(values: Any, name: str, *, known: Sequence[str] | None = None) -> Groups:
+def as_groups(values: GroupColumns, name: str, *, known: Sequence[str] | None = None) -> Groups:
     """Groups from one column, or the intersections of several, with their names in order.
 
     With ``known``, the result has those names, and any other group is an error.

@@ -22,7 +22,7 @@ class Partitions:
     to_rows: Callable[[pd.DataFrame], Rows]
 
 
-def is_dask(values: Any) -> bool:
+def is_dask(values: object) -> bool:
     """Whether ``values`` is a Dask DataFrame or Series. It does not import Dask."""
     return hasattr(type(values), "__dask_graph__") and hasattr(type(values), "map_partitions")
 

@@ -10,11 +10,12 @@ import numpy as np
 import pandas as pd
 
 from fairbayes._base.messages import counted, listed, plain, warn
+from fairbayes._base.types import Frame, Vector
 from fairbayes._tables import spelling
 from fairbayes.errors import DataError
 
 
-def text_of(value: Any) -> str:
+def text_of(value: object) -> str:
     """A cell's name as a level or group, the same whether 1 was stored as an integer or a float."""
     value = plain(value)
     if isinstance(value, float) and value.is_integer():
@@ -28,7 +29,7 @@ def first_row(series: pd.Series, mask: np.ndarray) -> str:
     return f"{unit} {plain(series.index[int(np.argmax(mask))])!r}"
 
 
-def as_series(values: Any, name: str) -> pd.Series:
+def as_series(values: Vector | Frame, name: str) -> pd.Series:
     """Any one-dimensional container as a Series. A single column counts as one."""
     if isinstance(values, pd.Series):
         return values
@@ -94,7 +95,7 @@ def parse_numbers(values: Sequence[Any]) -> np.ndarray:
     return numbers
 
 
-def spelling_key(value: Any) -> str:
+def spelling_key(value: object) -> str:
     """What is left of a cell's text without case, stray spaces and Unicode variants."""
     return spelling.spelling_key(text_of(value))
 
@@ -139,7 +140,7 @@ def positions(values: Sequence[Any], known: Sequence[str]) -> np.ndarray:
     for key in (spelling_key, _number_key):
         if (found >= 0).all():
             break
-        loose: dict[Any, int] = {}
+        loose: dict[float | str, int] = {}
         for i, text in enumerate(known):
             loose[key(text)] = -1 if key(text) in loose else i
         for i in np.flatnonzero(found < 0).tolist():
@@ -149,6 +150,6 @@ def positions(values: Sequence[Any], known: Sequence[str]) -> np.ndarray:
     return found
 
 
-def _number_key(value: Any) -> Any:
+def _number_key(value: object) -> float | str:
     number = {"true": 1.0, "false": 0.0}.get(spelling_key(value), parse_numbers([value])[0])
     return number if abs(number) < 2**53 else text_of(value)

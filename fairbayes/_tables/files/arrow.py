@@ -45,6 +45,12 @@ def _partitioning(source: Path | BinaryIO) -> pa.dataset.PartitioningFactory | s
     return HivePartitioning.discover(schema=pa.schema(fields))
 
 
+def exact_integers(values: list[int | None]) -> pd.api.extensions.ExtensionArray:
+    """Whole numbers with gaps. Left to itself, pandas 2.2 overflows on those from 2**63."""
+    is_unsigned = max(filter(None, values)) >= 2**63
+    return pd.array(values, dtype="UInt64" if is_unsigned else "Int64")
+
+
 def arrow_frame(table: pa.Table) -> pd.DataFrame:
     """The table as pandas reads it, with long whole numbers exact and a named index a column."""
     import pyarrow as pa
@@ -60,5 +66,5 @@ def arrow_frame(table: pa.Table) -> pd.DataFrame:
         values, field = frame.iloc[:, position], table.schema.get_field_index(name)
         was_whole = field >= 0 and pa.types.is_integer(table.schema.types[field])
         if was_whole and values.dtype.kind == "f" and values.abs().max() >= LARGEST_EXACT:
-            frame.isetitem(position, pd.array(table[field].to_pylist()))
+            frame.isetitem(position, exact_integers(table[field].to_pylist()))
     return frame

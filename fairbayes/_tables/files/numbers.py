@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 import unicodedata
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 _CURRENCY = "[$€£¥₹₩₽₺₪]"
 _WRITTEN = re.compile(
@@ -34,7 +34,7 @@ class Reading(NamedTuple):
         return self.point if mark == "." else self.comma
 
 
-def read_number(cell: Any) -> Reading | None:
+def read_number(cell: object) -> Reading | None:
     """The ways to read ``cell`` as a number, or None if there are none."""
     if not isinstance(cell, str):
         return Reading(repr(cell), repr(cell))
@@ -73,6 +73,6 @@ def _plain(digits: str, mark: str) -> str | None:
     return whole if match["part"] is None else f"{whole}.{match['part']}"
 
 
-def looks_numeric(cell: Any) -> bool:
+def looks_numeric(cell: object) -> bool:
     """Whether ``cell`` is a number under either decimal mark."""
     return read_number(cell.strip() if isinstance(cell, str) else cell) is not None

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import io
 import os
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -15,7 +15,8 @@ import pandas as pd
 from xopen import xopen
 
 from fairbayes._base import checks
-from fairbayes._tables.files.arrow import LARGEST_EXACT, arrow_frame, read_parquet
+from fairbayes._base.types import TableLike
+from fairbayes._tables.files.arrow import LARGEST_EXACT, arrow_frame, exact_integers, read_parquet
 from fairbayes._tables.files.layout import MAX_UNPACKED, Grid, too_large
 from fairbayes._tables.files.text import read_delimited
 from fairbayes._tables.files.typed import KnownLabels, typed_table, without_markers
@@ -23,6 +24,7 @@ from fairbayes._tables.files.workbook import read_workbook
 from fairbayes.errors import DataError
 
 if TYPE_CHECKING:
+    import polars as pl
     import pyarrow as pa
 
 _NOT_TABLES = {
@@ -59,7 +61,10 @@ class TableFile:
 
 
 def read_table(
-    source: Any, *, text_columns: KnownLabels | None = None, **options: Any
+    source: TableLike | io.IOBase | TableFile,
+    *,
+    text_columns: KnownLabels | None = None,
+    **options: Any,
 ) -> pd.DataFrame:
     """``source`` as a DataFrame.
 
@@ -86,7 +91,7 @@ def read_table(
 
 
 def open_table(
-    source: Any,
+    source: TableLike | io.IOBase | TableFile,
     *,
     decimal: str | None = None,
     encoding: str | None = None,
@@ -177,7 +182,7 @@ def _from_memory(source: Any) -> pd.DataFrame:
     )
 
 
-def _from_polars(frame: Any) -> pd.DataFrame:
+def _from_polars(frame: pl.DataFrame) -> pd.DataFrame:
     """Column by column, since polars' own conversion needs pyarrow."""
     columns = {}
     for column in frame.get_columns():
@@ -185,13 +190,13 @@ def _from_polars(frame: Any) -> pd.DataFrame:
         if kind == "Enum":
             columns[column.name] = pd.Categorical(column.to_list(), list(column.dtype.categories))
         elif column.dtype.is_integer() and column.null_count() and _has_long_numbers(column):
-            columns[column.name] = pd.array(column.to_list())
+            columns[column.name] = exact_integers(column.to_list())
         else:
             columns[column.name] = (column.cast(float) if kind == "Decimal" else column).to_numpy()
     return pd.DataFrame(columns)
 
 
-def _has_long_numbers(column: Any) -> bool:
+def _has_long_numbers(column: pl.Series) -> bool:
     return bool((column.cast(float).abs() >= LARGEST_EXACT).any())
 
 
@@ -212,7 +217,7 @@ def _from_columns(columns: Mapping[Any, Any]) -> pd.DataFrame:
         ) from None
 
 
-def _from_rows(rows: Any) -> pd.DataFrame:
+def _from_rows(rows: np.ndarray | Sequence[object] | pd.Series) -> pd.DataFrame:
     try:
         table = pd.DataFrame(rows).infer_objects()
     except (ValueError, TypeError) as error:

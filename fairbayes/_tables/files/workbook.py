@@ -8,10 +8,14 @@ import warnings
 import zipfile
 from collections.abc import Iterator
 from itertools import islice
-from typing import Any
+from typing import TYPE_CHECKING
 
 from fairbayes._tables.files.layout import MAX_UNPACKED, Grid, Record, find_table, too_large
 from fairbayes.errors import DataError, DataWarning
+
+if TYPE_CHECKING:
+    from openpyxl import Workbook
+    from openpyxl.worksheet.worksheet import Worksheet
 
 # How a workbook spells what XML cannot hold, and an underscore that would be taken for that.
 _ESCAPED = re.compile(r"_x(00[01][0-9A-F]|005F|FFF[EF])_")
@@ -48,7 +52,7 @@ def read_workbook(content: bytes, name: str, sheet: str | None) -> Grid:
     return find_table(iter(records), name, None)
 
 
-def _choose_sheet(book: Any, name: str, wanted: str | None) -> Any:
+def _choose_sheet(book: Workbook, name: str, wanted: str | None) -> Worksheet:
     sheets = {sheet.title: sheet for sheet in book.worksheets}
     if wanted is not None:
         if wanted not in sheets:
@@ -65,13 +69,13 @@ def _choose_sheet(book: Any, name: str, wanted: str | None) -> Any:
     return sheets[tables[0]] if tables else book.worksheets[0]
 
 
-def _holds_table(sheet: Any) -> bool:
+def _holds_table(sheet: Worksheet) -> bool:
     start = islice(_records(sheet), 50)
     wide = sum(sum(cell != "" for cell in cells) > 1 for _, cells in start)
     return sheet.sheet_state == "visible" and wide > 1
 
 
-def _records(sheet: Any) -> Iterator[Record]:
+def _records(sheet: Worksheet) -> Iterator[Record]:
     # Some programs record a wrong size, which would cut the table short.
     sheet.reset_dimensions()
     for number, values in enumerate(sheet.iter_rows(values_only=True), start=1):

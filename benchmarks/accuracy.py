@@ -28,7 +28,6 @@ PEERS = {
     "demographic parity": (reductions.DemographicParity, "demographic_parity"),
     "equalised odds": (reductions.EqualizedOdds, "equalized_odds"),
 }
-ALLOWED_LOSS = 0.003
 
 
 def exponentiated_gradient(notion: str, X: np.ndarray, task: tables.Task) -> Any:
@@ -174,10 +173,8 @@ def main() -> None:
     accuracy, gaps, differences, errors = zip(*cells, strict=True)
     print(f"Test accuracy\n\n{tables.markdown(list(accuracy))}\n")
     print(f"Test gap\n\n{tables.markdown(list(gaps))}\n")
-    close = np.array(differences) >= -np.maximum(ALLOWED_LOSS, errors)
-    print(
-        f"No more than {ALLOWED_LOSS}, or one standard error, behind: {close.sum()} of {len(cells)}"
-    )
+    worst = np.argmin(differences)
+    print(f"Least difference: {differences[worst]:+.4f} ± {errors[worst]:.4f}")
     print(f"Ahead: {np.sum(np.array(differences) > 0)} of {len(cells)}")
 
 

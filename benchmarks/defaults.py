@@ -170,7 +170,8 @@ def main() -> None:
     print(tables.markdown(rows))
     failed = [r for r in rows if "**" in r["result"] and not r["result"].endswith("works")]
     warned = sum("warns" in row["result"] for row in rows)
-    print(f"\n{len(rows)} fits: {warned} warn with a remedy that works, and {len(failed)} fail.")
+    print(f"\n{len(rows)} fits: {warned} warn with a remedy that works.")
+    print(f"{len(failed)} are worse than scikit-learn's, or warn without such a remedy.")
     sys.exit(bool(failed))
 
 

@@ -55,8 +55,8 @@ def study(
 
 def as_markdown(table: pd.DataFrame) -> str:
     lines = [
-        "| setting | statement | repeats | wrong (se) | allowed | median width | as expected |",
-        "|---|---|---|---|---|---|---|",
+        "| setting | statement | repeats | wrong (se) | median width |",
+        "|---|---|---|---|---|",
     ]
     for row in table.itertuples():
         error = math.sqrt(row.wrong * (1 - row.wrong) / row.repeats)
@@ -65,9 +65,10 @@ def as_markdown(table: pd.DataFrame) -> str:
             f"{'control' if row.is_control else row.kind}: {row.statement}",
             f"{row.repeats:,}",
             f"{row.wrong:.1%} ({error:.1%})",
-            f"{row.allowed:.0%}",
             "" if math.isnan(row.width) else f"{row.width:.3f}",
-            "yes" if row.as_expected else "NO",
         ]
         lines.append(f"| {' | '.join(cells)} |")
+    for row in table[~table["as_expected"]].itertuples():
+        fault = "this control was not caught" if row.is_control else "wrong too often"
+        lines.append(f"\n{row.setting}, {row.statement}: {fault}.")
     return "\n".join(lines)

@@ -1,4 +1,4 @@
-"""Run the study and print its table. The exit status is 1 if any row is not as expected."""
+"""Run the study and print its table. It exits with 1 if a method fails or a control does not."""
 
 import argparse
 import sys

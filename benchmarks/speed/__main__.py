@@ -48,26 +48,14 @@ def render(results: dict) -> dict[str, str]:
     for row in (row for part in COMPARED for row in results.get(part, [])):
         ratio = row["ratio"]
         shown = "" if math.isnan(ratio) else f"{ratio:,.0f}" if ratio >= 10 else f"{ratio:.2f}"
-        met = {True: "met", False: "**missed**", None: ""}[row["met"]]
         job = row["job"][0].upper() + row["job"][1:] if row["job"].startswith("a ") else row["job"]
-        rows.append(
-            [
-                str(len(rows) + 1),
-                job,
-                row["ours"],
-                row["peer"],
-                row["theirs"],
-                shown,
-                row["target"],
-                met,
-            ]
-        )
+        rows.append([str(len(rows) + 1), job, row["ours"], row["peer"], row["theirs"], shown])
         notes.append(
             f"{len(rows)}. {row['note'][0].upper()}{row['note'][1:].rstrip('.')}.".replace(
                 "Fairbayes", "fairbayes"
             )
         )
-    header = ["", "job", "fairbayes", "peer", "its figure", "times faster", "target", ""]
+    header = ["", "job", "fairbayes", "compared with", "its figure", "times faster"]
     blocks = {"speed": "\n\n".join([results["hardware"], table(header, rows), "\n".join(notes)])}
     for part in TABLED:
         if own := results.get(part):

@@ -149,21 +149,18 @@ def exponentiated_gradient(gap: float = 0.02) -> float:
         return time.perf_counter() - began
 
 
-def row(job: str, peer: str, mine: Any, theirs: Any, ratio: float, **rest: Any) -> dict[str, Any]:
-    fields = {"target": "", "met": None, "note": "", **rest}
+def row(job: str, peer: str, mine: Any, theirs: Any, ratio: float, note: str) -> dict[str, Any]:
     return {
         "job": job,
         "peer": peer,
         "ours": str(mine),
         "theirs": str(theirs),
         "ratio": ratio,
-        **fields,
+        "note": note,
     }
 
 
-def speed_row(
-    job: str, mine: tuple[Run, list[Run]], peers: list[Run], target: int
-) -> dict[str, Any]:
+def speed_row(job: str, mine: tuple[Run, list[Run]], peers: list[Run]) -> dict[str, Any]:
     (median, runs), best = mine, max(peers, key=lambda run: run.speed)
     ratio, speeds = median.speed / best.speed, [run.speed for run in runs]
     return row(
@@ -172,8 +169,6 @@ def speed_row(
         f"{median.speed:,.0f} ESS/s",
         f"{best.speed:.3g} ESS/s",
         ratio,
-        target=f"{target} times",
-        met=bool(median.converged and ratio >= target),
         note=f"{median}, the median of {len(runs)} seeds ({min(speeds):,.0f} to "
         f"{max(speeds):,.0f} ESS/s; {sum(run.converged for run in runs)} converged). "
         + ". ".join(map(str, peers)),

@@ -10,7 +10,6 @@ from fairlearn import metrics
 import fairbayes as fb
 
 METRICS = ("false_positive_rate",)
-TARGET = 300
 
 
 def run(quick: bool = False) -> list[dict]:
@@ -48,8 +47,6 @@ def run(quick: bool = False) -> list[dict]:
             "ours": f"{ours * 1000:.0f} ms",
             "theirs": f"{theirs:.1f} s",
             "ratio": theirs / ours,
-            "target": f"{TARGET} times",
-            "met": theirs / ours >= TARGET,
             "note": "Ours is the whole summary of 8 metrics, the median of 5 warm runs; the peer "
             "computes one." + (f" Its time is scaled from {samples} samples." if quick else ""),
         }

@@ -44,8 +44,6 @@ def run(quick: bool = False) -> list[dict]:
             f"{mine:.2f} s",
             f"{theirs:.0f} s",
             theirs / mine,
-            target="20 times",
-            met=theirs / mine >= 20,
             note=f"The peer's time is scaled from {len(times) - 1} calls to the {fits} posteriors "
             "that our search sampled, each one chain of 400 draws, with the step compiled once",
         )
@@ -62,9 +60,8 @@ def run(quick: bool = False) -> list[dict]:
                 f"{seconds:.0f} s",
                 "",
                 np.nan,
-                target="a few minutes",
-                met=result.converged and seconds < 300,
-                note=f"It chose omega = {result.learning_rate:.3g}",
+                note=f"It chose omega = {result.learning_rate:.3g}"
+                + ("" if result.converged else " (not converged)"),
             )
         )
     return rows

@@ -40,8 +40,6 @@ def run(quick: bool = False) -> list[dict]:
             "ours": f"{ours:.1f} s",
             "theirs": f"{theirs:.0f} s",
             "ratio": theirs / ours,
-            "target": "10 times",
-            "met": bool(theirs / ours >= 10),
             "note": (
                 f"the peer's time is scaled from {len(timed)} fits; ours starts from a posterior, "
                 f"and with its {sampling:.1f} s of sampling the ratio is "

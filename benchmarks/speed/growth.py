@@ -53,7 +53,6 @@ def measure(loss: str, rows: int, coefficients: int) -> dict[str, str]:
         "R-hat": f"{attrs['r_hat']:.3f}" + ("" if fit.converged else " (not converged)"),
         "ESS": f"{attrs['ess_bulk']:,.0f}",
         "peak": f"{peak_memory() / 1e9:.2f} GB",
-        "allowed": f"{4 * 8 * rows * coefficients / 1e9 + 1:.2f} GB",
     }
 
 

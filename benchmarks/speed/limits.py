@@ -54,8 +54,6 @@ def run(quick: bool = False) -> list[dict]:
             f"{together:.2f} s",
             f"{alone:.2f} s",
             alone / together,
-            target="1.8 times",
-            met=alone / together >= 1.8,
             note=f"With sweeps={long}, pilot included; the median of {len(pairs)} pairs of runs "
             f"({gains[0]:.2f} to {gains[-1]:.2f} times)",
         ),

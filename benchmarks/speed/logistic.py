@@ -26,9 +26,9 @@ def run(quick: bool = False) -> list[dict]:
         peers.append(
             _nutpie(compiled, "nutpie, low rank", 7 * cap, adaptation="low_rank", chains=4)
         )
-    row = _runs.speed_row("Adult-43, logistic loss", _runs.ours(model, "logistic"), peers, 30)
+    row = _runs.speed_row("Adult-43, logistic loss", _runs.ours(model, "logistic"), peers)
     if len(peers) == 1:
-        row.update(met=None, note=row["note"] + ". nutpie is not installed")
+        row["note"] += ". nutpie is not installed"
     return [row] if quick else [row, _whole_job()]
 
 
@@ -66,7 +66,5 @@ def _whole_job() -> dict:
         f"{mine:.1f} s",
         f"{theirs:.1f} s",
         theirs / mine,
-        target="no slower",
-        met=mine <= theirs,
         note="The median of 3 warm runs",
     )

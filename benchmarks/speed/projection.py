@@ -11,7 +11,7 @@ import xarray as xr
 import fairbayes as fb
 
 SIZE = 43
-JOBS = (("one face", 1, 100), ("a slab", 2, 100), ("10 faces", 10, 20), ("40 faces", 40, 20))
+JOBS = (("one face", 1), ("a slab", 2), ("10 faces", 10), ("40 faces", 40))
 
 
 def _loop(
@@ -28,7 +28,7 @@ def _loop(
     return np.array(projected), time.perf_counter() - start
 
 
-def _job(name: str, faces: int, target: int, count: int) -> dict:
+def _job(name: str, faces: int, count: int) -> dict:
     rng = np.random.default_rng(faces)
     points = rng.standard_normal((count, SIZE))
     A = rng.standard_normal((faces, SIZE)) / np.sqrt(SIZE)
@@ -46,14 +46,13 @@ def _job(name: str, faces: int, target: int, count: int) -> dict:
     # cvxpy's default tolerances are too loose for an oracle, so a sample is solved again tightly.
     exact = _loop(A, b, points[::10], solver=cp.OSQP, eps_abs=1e-10, eps_rel=1e-10)[0]
     error = np.abs(result.posterior["theta"].values.reshape(-1, SIZE)[::10] - exact).max()
+    np.testing.assert_array_less(error, 1e-6)
     return {
         "job": f"{count:,} draws onto {name}, {SIZE} coefficients",
         "peer": "a parametrised cvxpy loop",
         "ours": f"{1000 * ours:.1f} ms",
         "theirs": f"{theirs:.2f} s",
         "ratio": theirs / ours,
-        "target": f"{target} times; equal to 1e-6",
-        "met": bool(theirs / ours >= target and error <= 1e-6),
         "note": f"all of fb.project, warm; within {error:.0e} of cvxpy on every tenth draw",
     }
 

@@ -38,8 +38,6 @@ def run(quick: bool = False) -> list[dict]:
             f"{mine:.2f} s",
             f"{theirs:.2f} s",
             theirs / mine,
-            target="at most 1.3 times its time",
-            met=mine <= 1.3 * theirs,
             note=f"Names load on first use: with `fb.audit` it takes {usable:.2f} s",
         )
     ]

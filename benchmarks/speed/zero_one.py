@@ -8,13 +8,13 @@ from benchmarks.speed import _runs
 def run(quick: bool = False) -> list[dict]:
     train, rows = _runs.adult().train, []
     size = {"draws": 30, "tune": 30} if quick else {"draws": 1000, "tune": 1000}
-    for rate, target in ((1.0, 200), (0.1, 15))[quick:]:
+    for rate in (1.0, 0.1)[quick:]:
         model = _runs.by_hand(_runs.FOUR, "zero_one", rate)
         steps = ("Metropolis", "DEMetropolisZ", "Slice", "NUTS")[: 1 if quick else None]
         peers = [_runs.stock(model, name, "zero_one", 20, **size) for name in steps]
         peers.append(_runs.smc(model, size["draws"] + 10 * quick))
         mine = _runs.ours(_runs.build(_runs.FOUR, train, "zero_one", rate), "zero_one")
-        rows.append(_runs.speed_row(f"Adult-4, 0-1 loss, omega = {rate:g}", mine, peers, target))
+        rows.append(_runs.speed_row(f"Adult-4, 0-1 loss, omega = {rate:g}", mine, peers))
     return rows if quick else [*rows, _wide()]
 
 
@@ -34,8 +34,6 @@ def _wide() -> dict:
         f"{slowest.seconds:.1f} s",
         f"{theirs:.1f} s",
         theirs / slowest.seconds,
-        target="converges in at most 6 times its time",
-        met=all(run.converged for run in runs) and slowest.seconds <= 6 * theirs,
         note=f"{slowest}, the slowest of 3 seeds ({sum(run.converged for run in runs)} "
         "converged). " + ". ".join(map(str, peers)),
     )

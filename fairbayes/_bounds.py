@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterable
-from typing import Any
 
 from scipy.special import rel_entr
 
@@ -235,13 +234,14 @@ def _confidence(n: float, delta: float) -> float:
     return math.log(2 * math.sqrt(n)) - math.log(checks.fraction("delta", delta))
 
 
-def _size(name: str, value: Any) -> float:
-    if checks.positive(name, value) < 1:
+def _size(name: str, value: object) -> float:
+    size = checks.positive(name, value)
+    if size < 1:
         raise ParameterError(f"{name} is {value!r}. Pass a number of rows: 1 or more.")
-    return float(value)
+    return size
 
 
-def _sizes(cell_sizes: Any) -> list[float]:
+def _sizes(cell_sizes: Iterable[float]) -> list[float]:
     if not isinstance(cell_sizes, Iterable) or isinstance(cell_sizes, str | dict):
         raise ParameterError(f"cell_sizes is {cell_sizes!r}. Pass a list with each cell's size.")
     return [_size("A size in cell_sizes", size) for size in cell_sizes]

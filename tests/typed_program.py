@@ -9,7 +9,7 @@ import fairbayes as fb
 
 def analyse(train: pd.DataFrame, test: pd.DataFrame) -> None:
     model = assert_type(fb.Model("y ~ x", train, sensitive="g", loss=fb.losses.Hinge()), fb.Model)
-    parity = assert_type(fb.EqualizedOdds(max_gap=0.05), fb.EqualizedOdds)
+    parity = assert_type(fb.EqualizedOdds(max_gap=0.05, exclude=["other"]), fb.EqualizedOdds)
     fair = assert_type(model.sample(random_seed=1).project(parity), fb.Fit)
     audit = assert_type(fair.audit(test), fb.Audit)
     assert_type(audit.gap("selection_rate"), fb.Interval)

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import Any
 
 import numpy as np
 
@@ -33,7 +32,7 @@ class Comparison:
         self.totals, self.seed = totals, seed
         self._drawn: dict[str, Metric] = {}
 
-    def name_of(self, metric: Any) -> str:
+    def name_of(self, metric: str | Rate) -> str:
         """The built-in name of a metric, or an error if these rows cannot give it."""
         available = self.totals.metrics
         name = builtin_name(metric) if isinstance(metric, Rate) else metric
@@ -48,13 +47,13 @@ class Comparison:
             f"This audit has no metric {shown!r}. Pass one of {listed(available, 12)}.{hint}"
         )
 
-    def __getitem__(self, metric: Any) -> Metric:
+    def __getitem__(self, metric: str | Rate) -> Metric:
         name = self.name_of(metric)
         if name not in self._drawn:
             self._drawn[name] = self.totals.measure(name, self.seed)
         return self._drawn[name]
 
-    def undefined(self, metric: Any) -> dict[str, str]:
+    def undefined(self, metric: str | Rate) -> dict[str, str]:
         """The reason for each group in which ``metric`` is NaN."""
         name, names = self.name_of(metric), self.totals.names
         return {
@@ -62,7 +61,7 @@ class Comparison:
             for group in np.flatnonzero(np.isnan(self[name].estimate))
         }
 
-    def gap(self, metric: Any, measure: str, groups: np.ndarray, alpha: float) -> Interval:
+    def gap(self, metric: str | Rate, measure: str, groups: np.ndarray, alpha: float) -> Interval:
         """The spread of a metric, or of the two that make up equalised odds."""
         metrics = EQUALIZED_ODDS if metric == "equalized_odds" else (metric,)
         parts = [self[one].take(groups).spread(measure, alpha / len(metrics)) for one in metrics]

@@ -18,11 +18,12 @@ from fairbayes._audit.verdict import Verdict, judge
 from fairbayes._base import checks
 from fairbayes._base.display import Description, Displayed
 from fairbayes._base.messages import counted, listed
+from fairbayes._base.types import GroupName, Label
 from fairbayes._fairness.cells import kept_groups
 from fairbayes._fairness.counts import Counts
 from fairbayes._fairness.intervals import MEASURES, Interval
 from fairbayes._fairness.notions import Rate
-from fairbayes._fairness.tolerances import refuse_ratios
+from fairbayes._fairness.tolerances import Notions, refuse_ratios
 
 _CLASSIFIERS = {
     "given": "the predictions that were passed",
@@ -57,7 +58,7 @@ class Figures(Displayed):
     training: bool = False
     constraints: tuple[Any, ...] = ()
     dropped: int = 0
-    positive: Any = None
+    positive: Label | None = None
     _shape: tuple[int, int] | None = None
     _weighted: bool = False
     _no_ratio: str | None = None
@@ -97,12 +98,12 @@ class Figures(Displayed):
         """Why ``metric`` is NaN, for each group in which it is."""
         return self._comparison.undefined(metric)
 
-    def difference(self, metric: str | Rate, a: Any, b: Any) -> Interval:
+    def difference(self, metric: str | Rate, a: GroupName, b: GroupName) -> Interval:
         """The metric in group ``a`` minus that in group ``b``."""
         pair = position(a, self.groups), position(b, self.groups)
         return self._comparison[metric].difference(*pair, self._alpha)
 
-    def ratio(self, metric: str | Rate, a: Any, b: Any) -> Interval:
+    def ratio(self, metric: str | Rate, a: GroupName, b: GroupName) -> Interval:
         """The metric in group ``a`` over that in group ``b``."""
         pair = position(a, self.groups), position(b, self.groups)
         return self._comparison[metric].ratio(*pair, self._alpha)
@@ -127,7 +128,7 @@ class Figures(Displayed):
         checks.choice("measure", measure, MEASURES)
         return self._comparison.gap(metric, measure, kept_groups(self.groups, exclude), self._alpha)
 
-    def verdict(self, constraint: Any) -> Verdict:
+    def verdict(self, constraint: Notions) -> Verdict:
         """Whether these rows show that a notion's tolerance, or each in a list, is kept.
 
         The result equals ``"met"`` when every gap's interval is within its tolerance,
@@ -146,7 +147,7 @@ class Figures(Displayed):
             given=self.rule == "given",
         )
 
-    def summary(self, *, reference: Any = None) -> pd.DataFrame:
+    def summary(self, *, reference: GroupName | None = None) -> pd.DataFrame:
         """Every rate, difference, ratio and gap, a row each.
 
         Differences and ratios are against ``reference``, by default the largest group. Each

@@ -14,6 +14,7 @@ from fairbayes._audit.result import Audit
 from fairbayes._base import checks
 from fairbayes._base.rows import Rows
 from fairbayes._base.seeds import Seed, as_seed
+from fairbayes._base.types import Label
 from fairbayes._fairness.counts import count_draws
 from fairbayes._fairness.scores import ScoreSource
 from fairbayes._losses.base import Loss
@@ -44,7 +45,7 @@ def audit_draws(
     training: bool = False,
     constraints: Sequence[Any] = (),
     dropped: int = 0,
-    positive: Any = None,
+    positive: Label | None = None,
     no_ratio: str | None = None,
 ) -> Audit:
     """Audit the predictor that ``rule`` makes of the draws."""

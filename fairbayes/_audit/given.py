@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+from collections.abc import Sized
 from dataclasses import replace
 from functools import partial
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 import pandas as pd
@@ -13,6 +14,7 @@ from fairbayes._audit.result import Audit
 from fairbayes._base import checks
 from fairbayes._base.messages import listed
 from fairbayes._base.seeds import Seed, as_seed
+from fairbayes._base.types import GroupColumns, Label, Vector
 from fairbayes._fairness.counts import count_decisions
 from fairbayes._tables import columns
 from fairbayes._tables.partitions import is_dask, reduce_partitions
@@ -21,12 +23,12 @@ from fairbayes.errors import DataError
 
 
 def audit(
-    y_true: Any,
-    y_pred: Any,
+    y_true: Vector | None,
+    y_pred: Vector,
     *,
-    sensitive_features: Any,
-    positive: Any = None,
-    weights: Any = None,
+    sensitive_features: GroupColumns,
+    positive: Label | None = None,
+    weights: Vector | None = None,
     prob: float = 0.95,
     random_seed: Seed = 0,
 ) -> Audit:
@@ -93,7 +95,9 @@ def audit(
     return replace(result, _weighted=bool(table["weighted"].any()))
 
 
-def _by_name(y_true: Any, y_pred: Any, features: Any, weights: Any) -> dict[str, Any]:
+def _by_name(
+    y_true: Vector | None, y_pred: Vector, features: GroupColumns, weights: Vector | None
+) -> dict[str, Any]:
     named = {"y_true": y_true, "y_pred": y_pred, "weights": weights}
     parts = columns.vectors_in(features)
     for i, part in enumerate(parts):
@@ -102,12 +106,18 @@ def _by_name(y_true: Any, y_pred: Any, features: Any, weights: Any) -> dict[str,
 
 
 def _audit(
-    y_true: Any, y_pred: Any, features: Any, weights: Any, positive: Any, prob: float, seed: int
+    y_true: Vector | None,
+    y_pred: Vector,
+    features: GroupColumns,
+    weights: Vector | None,
+    positive: Label | None,
+    prob: float,
+    seed: int,
 ) -> Audit:
     columns.check_aligned(
         y_true=y_true, y_pred=y_pred, sensitive_features=features, weights=weights
     )
-    if not len(y_pred):
+    if not len(cast(Sized, y_pred)):
         raise DataError("y_pred has no rows. Pass the decisions to audit.")
     outcomes, decisions, positive = _encode(y_true, y_pred, positive)
     groups = columns.as_groups(features, "sensitive_features")
@@ -124,7 +134,7 @@ def _audit(
     return Audit(counts, "given", prob, seed, positive=positive, _weighted=weighted)
 
 
-def _two_values(values: Any, name: str) -> pd.Series:
+def _two_values(values: Vector, name: str) -> pd.Series:
     """The column, complete and with at most two labels, each in one spelling."""
     series = as_series(values, name)
     codes, distinct = distinct_values(series, name)
@@ -141,23 +151,25 @@ def _two_values(values: Any, name: str) -> pd.Series:
     return pd.Series(pd.Categorical.from_codes(codes, distinct), series.index)
 
 
-def _encode(y_true: Any, y_pred: Any, positive: Any) -> tuple[np.ndarray | None, np.ndarray, Any]:
+def _encode(
+    y_true: Vector | None, y_pred: Vector, positive: Label | None
+) -> tuple[np.ndarray | None, np.ndarray, Any]:
     """Outcomes and decisions as 0 and 1, and the positive label."""
-    y_pred = _two_values(y_pred, "y_pred")
+    said = _two_values(y_pred, "y_pred")
     if y_true is None:
-        labels = columns.find_labels(y_pred, positive, "y_pred", require_both=False)
-        return None, labels.encode(y_pred, "y_pred"), labels.positive
+        labels = columns.find_labels(said, positive, "y_pred", require_both=False)
+        return None, labels.encode(said, "y_pred"), labels.positive
     y_true = _two_values(y_true, "y_true")
     labels = columns.find_labels(y_true, positive, "y_true", require_both=False)
     outcomes = labels.encode(y_true, "y_true")
-    if y_pred.cat.categories.dtype.kind != "b" or isinstance(labels.positive, bool):
-        return outcomes, labels.encode(y_pred, "y_pred"), labels.positive
+    if said.cat.categories.dtype.kind != "b" or isinstance(labels.positive, bool):
+        return outcomes, labels.encode(said, "y_pred"), labels.positive
     if labels.positive == 0 and labels.negative in (1, None):
         raise DataError(
             "y_pred holds booleans and the positive label is 0, so True could mean the label 1 or "
             "a positive decision. Pass y_pred in the labels of y_true."
         )
-    return outcomes, y_pred.to_numpy(dtype=bool).astype(float), labels.positive
+    return outcomes, said.to_numpy(dtype=bool).astype(float), labels.positive
 
 
 def _distinct_rows(names: list[str], *parts: Any) -> list[pd.DataFrame]:

@@ -5,13 +5,14 @@ from __future__ import annotations
 from typing import Any
 
 from fairbayes._audit.figures import LEADING_METRICS, Figures
+from fairbayes._base.types import GroupName
 from fairbayes._fairness.notions import (
     MeanPredictionParity,
     MeanScoreParity,
     RateParity,
     has_tolerance,
 )
-from fairbayes._fairness.tolerances import as_list, is_ratio_of_means
+from fairbayes._fairness.tolerances import Notions, as_list, is_ratio_of_means
 from fairbayes._report.content import Content, jsonable, versions
 
 _HEADLINES = {
@@ -35,7 +36,9 @@ def judgeable(audit: Figures) -> list[Any]:
     return [one for one in notions if not (audit._no_ratio and is_ratio_of_means(one))]
 
 
-def audit_content(audit: Figures, constraint: Any = None, reference: Any = None) -> Content:
+def audit_content(
+    audit: Figures, constraint: Notions | None = None, reference: GroupName | None = None
+) -> Content:
     """The report of an audit, with its verdict on ``constraint`` or else on its own."""
     if constraint is None:
         constraint = judgeable(audit) or None
@@ -79,7 +82,7 @@ def audit_content(audit: Figures, constraint: Any = None, reference: Any = None)
     return jsonable(content)
 
 
-def _verdict(audit: Figures, constraint: Any) -> Content:
+def _verdict(audit: Figures, constraint: Notions | None) -> Content:
     if constraint is None:
         outcome, notions, more_rows, gaps = None, [], None, []
         reason = (

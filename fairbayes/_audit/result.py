@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-import os
 from pathlib import Path
-from typing import Any
 
 from fairbayes._audit.figures import Figures
 from fairbayes._audit.reporting import audit_content
+from fairbayes._base.types import FilePath
+from fairbayes._fairness.tolerances import Notions
 from fairbayes._report.write import write_report
 
 
@@ -34,7 +34,7 @@ class Audit(Figures):
         The label that counts as positive.
     """
 
-    def report(self, path: str | os.PathLike[str], *, constraint: Any = None) -> Path:
+    def report(self, path: FilePath, *, constraint: Notions | None = None) -> Path:
         """Write the audit as one HTML or JSON file, by the suffix of ``path``.
 
         ``constraint`` is the notion, or list of them, on which the report gives its verdict. By

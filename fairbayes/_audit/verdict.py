@@ -5,7 +5,6 @@ from __future__ import annotations
 import math
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -20,7 +19,7 @@ from fairbayes._fairness.notions import (
     Notion,
     RateParity,
 )
-from fairbayes._fairness.tolerances import as_list, metrics_of, tolerance_of
+from fairbayes._fairness.tolerances import Notions, as_list, metrics_of, tolerance_of
 from fairbayes.errors import ParameterError
 
 _MOST_TIMES_THE_ROWS = 10_000
@@ -181,7 +180,7 @@ class Verdict(Displayed, str):
 
 def judge(
     comparison: Comparison,
-    constraint: Any,
+    constraint: Notions,
     *,
     prob: float,
     training: bool,
@@ -230,7 +229,7 @@ def _find(comparison: Comparison, claims: list[_Claim], prob: float) -> list[_Fi
     return findings
 
 
-def _claims(notion: Any, comparison: Comparison) -> list[_Claim]:
+def _claims(notion: Notion, comparison: Comparison) -> list[_Claim]:
     if not isinstance(notion, Notion):
         raise ParameterError(
             f"A verdict needs a fairness notion, not {notion!r}. Pass one such as "

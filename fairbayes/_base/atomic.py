@@ -9,10 +9,11 @@ from collections.abc import Collection
 from contextlib import suppress
 from pathlib import Path
 
+from fairbayes._base.types import FilePath
 from fairbayes.errors import ParameterError
 
 
-def check_destination(path: str | os.PathLike[str], suffixes: Collection[str] = ()) -> Path:
+def check_destination(path: FilePath, suffixes: Collection[str] = ()) -> Path:
     """``path``, if a file of one of these kinds can be made there. Call it before slow work."""
     target = Path(path).expanduser()
     if suffixes and target.suffix.lower() not in suffixes:

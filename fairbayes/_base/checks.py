@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Collection
 from numbers import Integral, Real
-from typing import Any
+from typing import TypeGuard
 
 from fairbayes.errors import ParameterError
 
@@ -20,11 +20,11 @@ _MOST = {
 }
 
 
-def _is_number(value: object) -> bool:
+def _is_number(value: object) -> TypeGuard[float]:
     return isinstance(value, Real) and not isinstance(value, bool) and math.isfinite(value)
 
 
-def positive(name: str, value: Any, *, allow_zero: bool = False) -> float:
+def positive(name: str, value: object, *, allow_zero: bool = False) -> float:
     """``value`` as a finite float above 0, or at least 0."""
     if not _is_number(value) or value < 0 or (value == 0 and not allow_zero):
         least = "of 0 or more" if allow_zero else "above 0"
@@ -32,14 +32,14 @@ def positive(name: str, value: Any, *, allow_zero: bool = False) -> float:
     return float(value)
 
 
-def fraction(name: str, value: Any) -> float:
+def fraction(name: str, value: object) -> float:
     """``value`` as a float strictly between 0 and 1."""
     if not _is_number(value) or not 0 < value < 1:
         raise ParameterError(f"{name} is {value!r}. Pass a number strictly between 0 and 1.")
     return float(value)
 
 
-def count(name: str, value: Any, *, least: int = 1) -> int:
+def count(name: str, value: object, *, least: int = 1) -> int:
     """``value`` as an int of at least ``least``, and within any limit for that name."""
     if not isinstance(value, Integral) or isinstance(value, bool) or int(value) < least:
         raise ParameterError(f"{name} is {value!r}. Pass a whole number of {least} or more.")
@@ -48,7 +48,7 @@ def count(name: str, value: Any, *, least: int = 1) -> int:
     return int(value)
 
 
-def choice(name: str, value: Any, options: Collection[str]) -> str:
+def choice(name: str, value: object, options: Collection[str]) -> str:
     """``value``, if it is one of ``options``."""
     if not isinstance(value, str) or value not in options:
         listed = ", ".join(repr(option) for option in options)

@@ -11,7 +11,7 @@ from dataclasses import dataclass
 from functools import partial
 from html import escape
 from numbers import Integral, Real
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -60,7 +60,7 @@ def _is_control(char: str) -> bool:
     return overrides_direction or unicodedata.category(char) in ("Cc", "Cs")
 
 
-def format_value(value: Any) -> str:
+def format_value(value: object) -> str:
     """A cell's text. Numbers get four decimals, and a small one keeps two digits."""
     if value is None:
         return ""

@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 from collections.abc import Callable, Iterable
 from concurrent.futures import Executor
-from typing import Any, Protocol, TypeAlias
+from typing import Any, Protocol, TypeAlias, TypeGuard
 
 from fairbayes._base import checks
 from fairbayes.errors import ParameterError
@@ -29,11 +29,11 @@ def count_cores(cores: int | None) -> int:
     return os.cpu_count() or 1
 
 
-def _is_dask_client(executor: Any) -> bool:
+def _is_dask_client(executor: object) -> TypeGuard[DaskClient]:
     return hasattr(executor, "scatter") and hasattr(executor, "submit")
 
 
-def check_executor(executor: Any) -> None:
+def check_executor(executor: ExecutorLike) -> None:
     if not (executor is None or isinstance(executor, Executor) or _is_dask_client(executor)):
         raise ParameterError(
             f"executor is {executor!r}. Pass a concurrent.futures.Executor or a Dask Client, "
@@ -44,7 +44,7 @@ def check_executor(executor: Any) -> None:
 class Remote:
     """Calls ``function(shared, argument)`` elsewhere. A Dask client is sent ``shared`` once."""
 
-    def __init__(self, executor: Any, shared: Any) -> None:
+    def __init__(self, executor: Executor | DaskClient, shared: object) -> None:
         check_executor(executor)
         self._executor = executor
         self._shared = shared

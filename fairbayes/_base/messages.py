@@ -31,7 +31,7 @@ def counted(count: int, noun: str) -> str:
     return f"{count:,} {noun}{'' if count == 1 else 's'}"
 
 
-def plain(value: Any) -> Any:
+def plain(value: object) -> Any:
     """A cell as a Python bool, int, float or str."""
     if isinstance(value, np.generic) and value.dtype.kind not in "mM":
         value = value.item()

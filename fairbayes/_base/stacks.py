@@ -7,6 +7,8 @@ from functools import cache
 from importlib.metadata import version
 from typing import TYPE_CHECKING, Any
 
+import numpy as np
+
 if TYPE_CHECKING:
     import xarray as xr
 
@@ -42,11 +44,11 @@ def reports_tuning() -> bool:
 class ChainHooks:
     """Routes both stacks' per-chain hook of a step method to ``begin_chain``."""
 
-    def begin_chain(self, rng: Any) -> None:
+    def begin_chain(self, rng: np.random.Generator) -> None:
         raise NotImplementedError
 
-    def set_rng(self, rng: Any) -> None:
+    def set_rng(self, rng: np.random.Generator) -> None:
         self.begin_chain(rng)
 
-    def setup_chain(self, rng: Any, tune: int, draws: int) -> None:
+    def setup_chain(self, rng: np.random.Generator, tune: int, draws: int) -> None:
         self.begin_chain(rng)

@@ -24,4 +24,6 @@ GroupColumns: TypeAlias = Vector | Frame | Mapping[str, Vector]
 """Each row's group, or several columns for their intersections."""
 TableLike: TypeAlias = Frame | Mapping[str, Vector] | Sequence[object] | np.ndarray | FilePath
 Label: TypeAlias = bool | int | float | str | np.generic
+GroupName: TypeAlias = Label | tuple[Label, ...]
+"""A tuple names an intersection."""
 NormLike: TypeAlias = str | ArrayLike

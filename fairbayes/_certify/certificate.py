@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
-from typing import Any
 
 import pandas as pd
 
 from fairbayes._base.display import Description, Displayed
 from fairbayes._fairness.intervals import Interval
+from fairbayes._fairness.notions import Penalty, RateParity
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
@@ -56,7 +56,7 @@ class Certificate(Displayed):
     covers: str
     assumptions: tuple[str, ...]
     notes: tuple[str, ...]
-    notion: Any
+    notion: RateParity | Penalty | None
     n: float
     kl: float | None
     gamma: float | None

@@ -6,7 +6,6 @@ import math
 import warnings
 from collections.abc import Callable
 from functools import partial
-from typing import Any
 
 import pandas as pd
 
@@ -25,7 +24,7 @@ from fairbayes._fairness.intervals import (
     combine,
     spread_within,
 )
-from fairbayes._fairness.notions import Penalty
+from fairbayes._fairness.notions import Penalty, RateParity
 from fairbayes._losses.traits import Traits
 from fairbayes.errors import ConvergenceWarning
 
@@ -36,7 +35,7 @@ Ends = Callable[[float, float], tuple[float, float]]
 def certify(
     subject: Subject,
     held_out: Rows | None = None,
-    notion: Any = None,
+    notion: RateParity | Penalty | None = None,
     *,
     delta: float = 0.05,
     rule: str | None = None,
@@ -98,7 +97,7 @@ def certify(
 
 
 def _observe(
-    subject: Subject, rows: Rows, notion: Any, rule: str, method: str
+    subject: Subject, rows: Rows, notion: RateParity | Penalty | None, rule: str, method: str
 ) -> tuple[Risk, list[GroupMean], list[GroupMean]]:
     """The empirical risk, the notion's cells, and the cells in Theorem 4's penalty."""
     scores, loss, penalty = subject.source.of_rows(rows), subject.loss, subject.penalty
@@ -156,7 +155,7 @@ def _bound_cells(cells: list[GroupMean], ends: Ends) -> pd.DataFrame:
     return pd.DataFrame(records, columns=["metric", "group", "n", "estimate", "lower", "upper"])
 
 
-def _bound_gap(rates: pd.DataFrame, notion: Any) -> Interval:
+def _bound_gap(rates: pd.DataFrame, notion: RateParity | Penalty | None) -> Interval:
     """Every gap that the cells' intervals allow. Theorem 3's bound follows, and is wider."""
     if notion is None:
         return UNDEFINED

@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 import math
-from typing import Any
 
 from fairbayes._base.rows import Rows
 from fairbayes._certify.samples import GroupMean, Risk
 from fairbayes._certify.subject import Subject
 from fairbayes._fairness.intervals import Interval
+from fairbayes._fairness.notions import Penalty, RateParity
 
 NOT_CONVERGED = (
     "The sampler did not converge, so the draws may not stand for the exact posterior that "
@@ -61,7 +61,11 @@ def _own_set(subject: Subject) -> bool:
 
 
 def weaknesses(
-    risk: Risk, risk_bounds: Interval, gap: Interval, notion: Any, kl: float | None
+    risk: Risk,
+    risk_bounds: Interval,
+    gap: Interval,
+    notion: RateParity | Penalty | None,
+    kl: float | None,
 ) -> list[str]:
     """Each reason for which the certificate is vacuous."""
     found = []

@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-from typing import Any
-
 import numpy as np
 
 from fairbayes._base import checks
@@ -17,7 +15,7 @@ _HOLD_OUT = "pass held-out rows, as in fit.certify(test)"
 _PARTICLES = 'refit with model.sample(method="particles")'
 
 
-def choose_method(subject: Subject, has_held_out: bool, method: Any) -> str:
+def choose_method(subject: Subject, has_held_out: bool, method: str | None) -> str:
     """The route that was asked for, or the one that the fit allows."""
     if method is None:
         if has_held_out:
@@ -34,7 +32,7 @@ def choose_method(subject: Subject, has_held_out: bool, method: Any) -> str:
     return method
 
 
-def choose_rule(method: str, rule: Any) -> str:
+def choose_rule(method: str, rule: str | None) -> str:
     """The predictor that was asked for, if the route can cover it."""
     if rule is None:
         return "vote" if method == "holdout" else "randomized"
@@ -51,7 +49,9 @@ def choose_rule(method: str, rule: Any) -> str:
     return rule
 
 
-def choose_notion(subject: Subject, notion: Any) -> RateParity | Penalty | None:
+def choose_notion(
+    subject: Subject, notion: RateParity | Penalty | None
+) -> RateParity | Penalty | None:
     """Whose gap is bounded: by default the fit's own notion, or else the false positive rate."""
     if subject.loss.task == "regression":
         if notion is not None:

@@ -6,9 +6,11 @@ from dataclasses import dataclass, replace
 from typing import Any, Generic, TypeVar
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from fairbayes._base.messages import listed
 from fairbayes._base.rows import Rows
+from fairbayes._base.types import Frame, GroupColumns, Label, Vector
 from fairbayes._losses.base import Loss
 from fairbayes._tables import columns
 from fairbayes.errors import DataError
@@ -59,7 +61,7 @@ class BoundNotion(Generic[N]):
         return f"{self.notion!r} on {len(self.rows):,} rows"
 
 
-def _design(X: Any) -> np.ndarray:
+def _design(X: ArrayLike | Frame) -> np.ndarray:
     try:
         design = np.array(X, dtype=float)
     except (TypeError, ValueError) as error:
@@ -79,7 +81,14 @@ def _design(X: Any) -> np.ndarray:
 
 
 def read_rows(
-    X: Any, y: Any, groups: Any, positive: Any, weights: Any, offset: Any, *, binary: bool
+    X: ArrayLike | Frame,
+    y: Vector,
+    groups: GroupColumns,
+    positive: Label | None,
+    weights: Vector | None,
+    offset: Vector | None,
+    *,
+    binary: bool,
 ) -> Rows:
     """Check and copy the arguments of ``Notion.on``."""
     design = _design(X)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, replace
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 from scipy.special import betainccinv, betaincinv, ndtri
@@ -176,7 +176,9 @@ def combine(parts: list[Interval], how: str) -> Interval:
     return Interval(*map(float, getattr(np, how)(parts, axis=0)))
 
 
-def clopper_pearson(hits: Any, n: Any, alpha: float) -> tuple[np.ndarray, np.ndarray]:
+def clopper_pearson(
+    hits: np.ndarray | float, n: np.ndarray | float, alpha: float
+) -> tuple[np.ndarray, np.ndarray]:
     """The binomial interval that misses on each side with probability at most alpha / 2."""
     lower = np.where(hits == 0, 0.0, betaincinv(hits, n - hits + 1, alpha / 2))
     upper = np.where(hits == n, 1.0, betainccinv(hits + 1, n - hits, alpha / 2))

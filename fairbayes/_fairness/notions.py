@@ -2,14 +2,16 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import KW_ONLY, dataclass, field
 from typing import Any, ClassVar
 
 import numpy as np
 import pandas as pd
+from numpy.typing import ArrayLike
 
 from fairbayes._base import checks
+from fairbayes._base.types import Frame, GroupColumns, Label, Vector
 from fairbayes._fairness.binding import BoundNotion, read_rows
 from fairbayes._losses.base import Loss
 from fairbayes._losses.builtin import Logistic, Squared
@@ -89,19 +91,19 @@ def group_names(exclude: object) -> tuple[str, ...]:
 class Notion:
     """What every notion shares: groups to leave out, and binding to data."""
 
-    exclude: tuple[str, ...]
+    exclude: Sequence[str]
 
     def on(
         self,
-        X: Any,
-        y: Any,
-        groups: Any,
+        X: ArrayLike | Frame,
+        y: Vector,
+        groups: GroupColumns,
         *,
-        positive: Any = None,
-        weights: Any = None,
-        offset: Any = None,
+        positive: Label | None = None,
+        weights: Vector | None = None,
+        offset: Vector | None = None,
         scale_free: bool | None = None,
-        loss: Any = None,
+        loss: str | Loss | None = None,
     ) -> BoundNotion[Notion]:
         """Bind the notion to rows, for :func:`fairbayes.project`, which builds the set.
 
@@ -135,7 +137,7 @@ class Notion:
         scale_free = None if scale_free is None else bool(scale_free)
         return BoundNotion(self, rows, loss, scale_free, tuple(getattr(X, "columns", ())))
 
-    def _assumed_loss(self, y: Any) -> Loss:
+    def _assumed_loss(self, y: Vector) -> Loss:
         """A loss of the right task, for a user who named none."""
         return Logistic()
 
@@ -153,7 +155,7 @@ class Parity(Notion):
 
     max_gap: float | None = None
     min_ratio: float | None = None
-    exclude: tuple[str, ...] = ()
+    exclude: Sequence[str] = ()
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "exclude", group_names(self.exclude))
@@ -288,7 +290,7 @@ class MeanPredictionParity(Parity):
     MeanPredictionParity(min_ratio=0.9)
     """
 
-    def _assumed_loss(self, y: Any) -> Loss:
+    def _assumed_loss(self, y: Vector) -> Loss:
         raise ParameterError(
             "MeanPredictionParity must know what a score predicts. Pass loss='poisson' to on() "
             "for a log link, or loss='squared' if the score is the prediction."
@@ -320,7 +322,7 @@ class MeanScoreParity(Notion):
     c: float | None = None
     _: KW_ONLY
     among: str | None = None
-    exclude: tuple[str, ...] = ()
+    exclude: Sequence[str] = ()
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "exclude", group_names(self.exclude))
@@ -332,7 +334,7 @@ class MeanScoreParity(Notion):
     def __repr__(self) -> str:
         return self._shown() if self.c is None else self._shown(repr(self.c))
 
-    def _assumed_loss(self, y: Any) -> Loss:
+    def _assumed_loss(self, y: Vector) -> Loss:
         many = pd.Series(np.ravel(np.asarray(y, dtype=object))).nunique() > 2
         return Squared() if many and self.among in (None, "all") else Logistic()
 

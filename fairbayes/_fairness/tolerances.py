@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import copy
 import math
-from typing import Any, NamedTuple
+from collections.abc import Sequence
+from typing import NamedTuple, TypeAlias, TypeVar, cast
 
 from fairbayes._fairness.notions import (
     MeanPredictionParity,
@@ -16,6 +17,9 @@ from fairbayes._fairness.notions import (
 )
 from fairbayes.errors import ParameterError
 
+Notions: TypeAlias = Notion | Sequence[Notion]
+T = TypeVar("T")
+
 
 class Tolerance(NamedTuple):
     """The most that a ``"range"`` over the groups may be, or the least for a ``"ratio"``."""
@@ -24,9 +28,9 @@ class Tolerance(NamedTuple):
     value: float
 
 
-def as_list(constraint: Any) -> list[Any]:
+def as_list(constraint: T | Sequence[T]) -> list[T]:
     """One constraint, or several, as a list."""
-    return list(constraint) if isinstance(constraint, list | tuple) else [constraint]
+    return list(constraint) if isinstance(constraint, list | tuple) else [cast(T, constraint)]
 
 
 def tolerance_of(notion: Notion, purpose: str) -> Tolerance:
@@ -69,7 +73,7 @@ def is_ratio_of_means(notion: object) -> bool:
     return isinstance(notion, MeanPredictionParity) and notion.min_ratio is not None
 
 
-def refuse_ratios(constraint: Any, reason: str | None) -> None:
+def refuse_ratios(constraint: object, reason: str | None) -> None:
     """Refuse a ratio of means in ``constraint``, if there is a reason why it would mislead."""
     for notion in as_list(constraint):
         if reason and is_ratio_of_means(notion):

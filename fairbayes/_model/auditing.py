@@ -2,11 +2,10 @@
 
 from __future__ import annotations
 
-from typing import Any
-
 from fairbayes._audit.fitted import audit_draws
 from fairbayes._audit.result import Audit
 from fairbayes._base.seeds import Seed
+from fairbayes._base.types import TableLike
 from fairbayes._design.ratios import why_no_ratio
 from fairbayes._model.held_out import read_labelled
 from fairbayes._model.state import FitState
@@ -14,7 +13,7 @@ from fairbayes._model.state import FitState
 
 def audit_fit(
     fit: FitState,
-    data: Any = None,
+    data: TableLike | None = None,
     *,
     rule: str = "posterior",
     prob: float = 0.95,

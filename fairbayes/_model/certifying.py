@@ -2,12 +2,11 @@
 
 from __future__ import annotations
 
-from typing import Any
-
+from fairbayes._base.types import TableLike
 from fairbayes._certify.certificate import Certificate
 from fairbayes._certify.routes import certify
 from fairbayes._certify.subject import Subject
-from fairbayes._fairness.notions import Notion, Penalty
+from fairbayes._fairness.notions import Notion, Penalty, RateParity
 from fairbayes._model.held_out import read_labelled
 from fairbayes._model.state import FitState
 from fairbayes.errors import CertificateError, ParameterError
@@ -15,8 +14,8 @@ from fairbayes.errors import CertificateError, ParameterError
 
 def certify_fit(
     fit: FitState,
-    data: Any,
-    notion: Any,
+    data: TableLike | None,
+    notion: RateParity | Penalty | None,
     *,
     delta: float = 0.05,
     rule: str | None = None,

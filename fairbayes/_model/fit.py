@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import os
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -17,7 +16,9 @@ from fairbayes._base.atomic import check_destination
 from fairbayes._base.display import Description, Displayed
 from fairbayes._base.seeds import Seed, as_seed
 from fairbayes._base.stacks import make_idata
+from fairbayes._base.types import FilePath, NormLike, TableLike
 from fairbayes._design.design import refuse_beyond_memory
+from fairbayes._fairness.notions import Notion, Penalty, RateParity
 from fairbayes._losses.base import Loss
 from fairbayes._model import containers
 from fairbayes._model.auditing import audit_fit
@@ -25,7 +26,7 @@ from fairbayes._model.certifying import certify_fit
 from fairbayes._model.describe import describe_fit
 from fairbayes._model.held_out import read_labelled
 from fairbayes._model.predicting import Predictor
-from fairbayes._model.projecting import other_constraints, project_fit
+from fairbayes._model.projecting import Constraints, other_constraints, project_fit
 from fairbayes._model.reporting import fit_content
 from fairbayes._model.state import FitState
 from fairbayes._model.storage.saving import save_fit
@@ -37,6 +38,7 @@ if TYPE_CHECKING:
 
     from fairbayes._certify.certificate import Certificate
     from fairbayes._convex.convex_set import ConvexSet
+    from fairbayes._model.leave_one_out import LooRisk
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -88,13 +90,13 @@ class Fit(Displayed):
         table = pd.DataFrame(records, columns=[*columns, "spread_kept", "rows"])
         return table.rename(columns={"gibbs": "randomized"})
 
-    def design(self, data: Any) -> pd.DataFrame:
+    def design(self, data: TableLike) -> pd.DataFrame:
         """The design matrix of ``data``, on the scale of ``theta``."""
         schema = self._state.recipe.schema
         X, _, index = schema.features(data, offset=False)
         return pd.DataFrame(X, index=index, columns=schema.design.names, copy=False)
 
-    def scores(self, data: Any) -> xr.DataArray:
+    def scores(self, data: TableLike) -> xr.DataArray:
         """``design @ theta`` with the dimensions (chain, draw, row), without any exposure."""
         import xarray as xr
 
@@ -109,7 +111,7 @@ class Fit(Displayed):
         shaped = values.reshape(*source.shape, len(index))
         return xr.DataArray(shaped, coords, list(coords), name="score")
 
-    def predict(self, data: Any, *, rule: str = "vote", random_seed: Seed = None) -> Any:
+    def predict(self, data: TableLike, *, rule: str = "vote", random_seed: Seed = None) -> Any:
         """Decisions in your own labels; for regression, the posterior mean prediction.
 
         Parameters
@@ -131,16 +133,16 @@ class Fit(Displayed):
         self._state.require_classifier('rule="randomized"')
         return self._predictor(rule, as_seed(random_seed))(data)
 
-    def vote_share(self, data: Any) -> Any:
+    def vote_share(self, data: TableLike) -> Any:
         """The share of draws that predict positive. It is not the probability of the class."""
         self._state.require_classifier("vote_share")
         return self._predictor("vote_share")(data)
 
     def project(
         self,
-        constraint: Any,
+        constraint: Constraints,
         *,
-        norm: Any = "posterior",
+        norm: NormLike = "posterior",
         var_name: str | None = None,
         solver: str = "auto",
     ) -> Fit:
@@ -170,7 +172,7 @@ class Fit(Displayed):
 
     def audit(
         self,
-        data: Any = None,
+        data: TableLike | None = None,
         *,
         rule: str = "posterior",
         prob: float = 0.95,
@@ -192,8 +194,8 @@ class Fit(Displayed):
 
     def certify(
         self,
-        data: Any = None,
-        notion: Any = None,
+        data: TableLike | None = None,
+        notion: RateParity | Penalty | None = None,
         *,
         delta: float = 0.05,
         rule: str | None = None,
@@ -233,11 +235,11 @@ class Fit(Displayed):
 
     def frontier(
         self,
-        notion: Any,
+        notion: Notion,
         max_gaps: Sequence[float],
-        data: Any = None,
+        data: TableLike | None = None,
         *,
-        norm: Any = "posterior",
+        norm: NormLike = "posterior",
         rule: str = "posterior",
         prob: float = 0.95,
         random_seed: Seed = 0,
@@ -286,7 +288,7 @@ class Fit(Displayed):
             table["rows"] = "training"
         return table
 
-    def loo_risk(self) -> Any:
+    def loo_risk(self) -> LooRisk:
         """The leave-one-out risk, with its standard error and a diagnostic of its reliability."""
         from fairbayes._model.leave_one_out import loo_risk
         from fairbayes._sampling import Target
@@ -300,12 +302,12 @@ class Fit(Displayed):
         target = Target(rows, self.loss, self.learning_rate, self._state.recipe.penalty)
         return loo_risk(self._state.sample.theta, target)
 
-    def report(self, path: str | os.PathLike[str], data: Any = None) -> Path:
+    def report(self, path: FilePath, data: TableLike | None = None) -> Path:
         """Write a self-contained report: HTML or JSON, by the suffix of ``path``."""
         check_destination(path, SUFFIXES)
         return write_report(fit_content(self._state, data), path)
 
-    def save(self, path: str | os.PathLike[str]) -> None:
+    def save(self, path: FilePath) -> None:
         """Write one netCDF file, atomically, which ArviZ opens and :func:`load` reads back.
 
         It holds no training rows and no pickle. Your own loss, prior or curved set is stored as a

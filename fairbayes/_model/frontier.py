@@ -20,6 +20,7 @@ from fairbayes._audit.result import Audit
 from fairbayes._base import checks
 from fairbayes._base.rows import Groups, Rows
 from fairbayes._base.seeds import Seed
+from fairbayes._base.types import NormLike
 from fairbayes._fairness.cells import mean_cost
 from fairbayes._fairness.counts import Counts
 from fairbayes._fairness.intervals import Interval, around, combine
@@ -44,7 +45,7 @@ _COLUMNS = (
 )
 
 
-def _metrics(notion: Any, loss: Loss) -> dict[str, Any]:
+def _metrics(notion: Notion, loss: Loss) -> dict[str, Any]:
     """What an audit calls each value that the notion compares."""
     if isinstance(notion, Parity) or (isinstance(notion, Notion) and loss.task == "regression"):
         return metrics_of(notion)
@@ -54,7 +55,7 @@ def _metrics(notion: Any, loss: Loss) -> dict[str, Any]:
     )
 
 
-def _tolerances(max_gaps: Any) -> list[float]:
+def _tolerances(max_gaps: Iterable[float]) -> list[float]:
     given = (
         list(max_gaps)
         if isinstance(max_gaps, Iterable) and not isinstance(max_gaps, str)
@@ -92,7 +93,7 @@ def _decision_loss(audit: Audit, loss: Loss) -> tuple[Interval, np.ndarray]:
 
 
 def _measured(
-    audit_on: Callable[[Rows], Audit], rows: Rows, loss: Loss, notion: Any
+    audit_on: Callable[[Rows], Audit], rows: Rows, loss: Loss, notion: Notion
 ) -> pd.DataFrame:
     """One point of the frontier, a row for each metric and group."""
     audit, metrics = audit_on(rows), _metrics(notion, loss)
@@ -137,14 +138,14 @@ def _in_threads(function: Callable[[Any], Any], arguments: list[Any]) -> list[An
 
 def frontier(
     theta: np.ndarray,
-    notion: Any,
+    notion: Notion,
     max_gaps: Iterable[float],
     *,
     rows: Rows,
     held_out: Rows | None = None,
     loss: Loss,
     constraints: Sequence[Any] = (),
-    norm: Any = "posterior",
+    norm: NormLike = "posterior",
     scale_free: bool = False,
     rule: str = "posterior",
     prob: float = 0.95,

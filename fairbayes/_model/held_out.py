@@ -10,6 +10,7 @@ import pandas as pd
 
 from fairbayes._base.messages import warn
 from fairbayes._base.rows import Rows
+from fairbayes._base.types import TableLike
 from fairbayes._design.schema import Schema, Selection
 from fairbayes._design.training import Training
 from fairbayes._losses.base import Loss
@@ -66,7 +67,7 @@ def _partition_rows(schema: Schema, loss: Loss, frame: pd.DataFrame) -> Rows:
 
 
 def read_labelled(
-    data: Any, recipe: Recipe, training: Training | None, *, lazy: bool = False
+    data: TableLike, recipe: Recipe, training: Training | None, *, lazy: bool = False
 ) -> Labelled:
     """Read ``data``. Without ``training``, only the whole training table can be recognised."""
     schema, memory = recipe.schema, None if training is None else training.memory

@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import copy
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
+from functools import partial
 from importlib.metadata import version
 from typing import TYPE_CHECKING, Any, cast
 
@@ -11,8 +13,10 @@ import numpy as np
 
 from fairbayes._base import checks
 from fairbayes._base.display import Description, Displayed
+from fairbayes._base.executors import ExecutorLike
 from fairbayes._base.rows import Rows, flat
 from fairbayes._base.seeds import Seed, as_seed
+from fairbayes._base.types import Label, TableLike, Vector
 from fairbayes._design.ratios import why_no_ratio
 from fairbayes._design.training import read_training
 from fairbayes._fairness.cells import cell_sums
@@ -33,6 +37,10 @@ from fairbayes._version import __version__
 from fairbayes.errors import ConstraintError, ParameterError
 
 if TYPE_CHECKING:
+    import pymc as pm
+    from pytensor.tensor import TensorVariable
+
+    from fairbayes._learning_rate.calibration import Calibration
     from fairbayes._sampling import Gaussian, Target
 
 _MOST_VALUES = 10**9  # 8 GB
@@ -86,17 +94,17 @@ class Model(Displayed):
     def __init__(
         self,
         formula: str,
-        data: Any,
+        data: TableLike,
         *,
-        sensitive: Any,
-        positive: Any = None,
+        sensitive: str | Sequence[str] | None,
+        positive: Label | None = None,
         loss: str | Loss = "logistic",
         learning_rate: float | str = "auto",
-        prior: Any = None,
-        weights: Any = None,
+        prior: TensorVariable | None = None,
+        weights: str | Vector | None = None,
         exposure: str | None = None,
         penalty: Penalty | None = None,
-        standardize: Any = True,
+        standardize: bool | Mapping[str, tuple[float, float]] = True,
         split: float | None = None,
         missing: str = "raise",
     ) -> None:
@@ -132,8 +140,8 @@ class Model(Displayed):
                 rows.weights,
             )
         self._prior, in_words, proper = choose_prior(prior, self._training, schema.design, loss)
-        self._pymc_model: Any = None
-        self._calibration: Any = None
+        self._pymc_model: pm.Model | None = None
+        self._calibration: Calibration | None = None
         self._recipe = Recipe(
             formula=formula,
             schema=schema,
@@ -172,12 +180,12 @@ class Model(Displayed):
         return self._recipe.dropped
 
     @property
-    def calibration(self) -> Any:
+    def calibration(self) -> Calibration | None:
         """After :meth:`calibrate`: ``learning_rate``, ``converged`` and the ``path``. Else None."""
         return self._calibration
 
     @property
-    def pymc_model(self) -> Any:
+    def pymc_model(self) -> pm.Model:
         """The same posterior as a ``pm.Model``, with the variable ``theta``."""
         if self._pymc_model is None:
             from fairbayes._pymc.prior import build_model
@@ -195,7 +203,7 @@ class Model(Displayed):
         chains: int = 4,
         cores: int | None = None,
         sweeps: int | None = None,
-        executor: Any = None,
+        executor: ExecutorLike = None,
         random_seed: Seed = None,
         progressbar: bool = True,
     ) -> Fit:
@@ -220,30 +228,30 @@ class Model(Displayed):
         """
         from fairbayes import _sampling
 
-        options: dict[str, Any] = {
-            "draws": checks.count("draws", draws),
-            "chains": checks.count("chains", chains),
-            "cores": None if cores is None else checks.count("cores", cores),
-            "sweeps": None if sweeps is None else checks.count("sweeps", sweeps),
-            "executor": executor,
-            "progressbar": progressbar,
-            "prior": self._prior,
-        }
-        run: Any = _sampling.sample_particles
+        draws, chains = checks.count("draws", draws), checks.count("chains", chains)
+        run: Callable[..., _sampling.Draws] = _sampling.sample_particles
         if checks.choice("method", method, ("mcmc", "particles")) == "mcmc":
-            run = _sampling.sample
-            options["tune"] = None if tune is None else checks.count("tune", tune, least=0)
+            tune = None if tune is None else checks.count("tune", tune, least=0)
+            run = partial(_sampling.sample, tune=tune)
         elif tune is not None:
             raise ParameterError('tune is for method="mcmc". Leave it out.')
-        _check_size(
-            options["chains"], options["draws"], options.get("tune") or 0, self._training.rows
+        run = partial(
+            run,
+            draws=draws,
+            chains=chains,
+            cores=None if cores is None else checks.count("cores", cores),
+            sweeps=None if sweeps is None else checks.count("sweeps", sweeps),
+            executor=executor,
+            progressbar=progressbar,
+            prior=self._prior,
         )
+        _check_size(chains, draws, tune or 0, self._training.rows)
         seed = as_seed(random_seed)
-        result = run(self._target(), random_seed=seed, **options)
+        result = run(self._target(), random_seed=seed)
         aside = None
         if self._training.aside is not None:
             other_seed = int(np.random.SeedSequence([seed, 1]).generate_state(1)[0])
-            aside = run(self._aside_target(), random_seed=other_seed, **options).theta
+            aside = run(self._aside_target(), random_seed=other_seed).theta
         libraries = {name: version(name) for name in ("pymc", "arviz", "numpy", "numba")}
         sample = Sample(
             theta=result.theta,
@@ -264,7 +272,7 @@ class Model(Displayed):
         *,
         region: str = "marginal",
         n_bootstrap: int = 200,
-        executor: Any = None,
+        executor: ExecutorLike = None,
         random_seed: Seed = None,
         progressbar: bool = True,
     ) -> Model:
@@ -347,7 +355,13 @@ def _check_size(chains: int, draws: int, tune: int, rows: Rows) -> None:
         )
 
 
-def _check_options(loss: Loss, sensitive: Any, positive: Any, exposure: Any, penalty: Any) -> None:
+def _check_options(
+    loss: Loss,
+    sensitive: str | Sequence[str] | None,
+    positive: Label | None,
+    exposure: str | None,
+    penalty: Penalty | None,
+) -> None:
     if penalty is not None and not isinstance(penalty, Penalty):
         raise ParameterError(
             f"penalty is {penalty!r}. Pass fb.Penalty(notion, strength), or project the fit onto "

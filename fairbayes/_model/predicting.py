@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from fairbayes._base.types import TableLike
 from fairbayes._design.schema import select
 from fairbayes._fairness.scores import mean_prediction, vote_share
 from fairbayes._losses.base import Loss
@@ -26,10 +27,10 @@ class Predictor:
     output: str
     seed: int = 0
 
-    def __call__(self, data: Any) -> Any:
+    def __call__(self, data: TableLike) -> Any:
         return self._lazily(data) if is_dask(data) else self._values(data, 0)
 
-    def _values(self, data: Any, first: int) -> np.ndarray:
+    def _values(self, data: TableLike, first: int) -> np.ndarray:
         scores, index = self.source.of_table(data)
         labels = self.source.schema.labels
         if labels is None:

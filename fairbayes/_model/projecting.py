@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import replace
-from typing import Any
+from typing import Any, TypeAlias
 
 from fairbayes._base import checks
 from fairbayes._base.rows import flat
+from fairbayes._base.types import NormLike
 from fairbayes._convex.convex_set import ConvexSet, as_convex_set, is_from_projection, region_of
 from fairbayes._design.ratios import why_no_ratio
 from fairbayes._fairness.notions import Notion
@@ -14,6 +16,8 @@ from fairbayes._fairness.tolerances import as_list, refuse_ratios
 from fairbayes._model.state import FitState, Projection, Recipe
 from fairbayes._projection.draws import apply_projection, measure_draws, project_draws
 from fairbayes.errors import ParameterError
+
+Constraints: TypeAlias = Notion | ConvexSet | Sequence[Notion | ConvexSet]
 
 
 def _in_theta(given: list[Any], var_name: str | None, recipe: Recipe) -> list[Any]:
@@ -44,10 +48,10 @@ def _in_theta(given: list[Any], var_name: str | None, recipe: Recipe) -> list[An
     return constraints
 
 
-def other_constraints(projection: Projection | None, notion: Any) -> list[Any]:
+def other_constraints(projection: Projection | None, notion: Notion) -> list[Any]:
     """A fit's constraints, but for those that bound the same rates as ``notion``."""
 
-    def subject(one: Any) -> Any:
+    def subject(one: object) -> Any:
         return getattr(one, "rates", type(one))
 
     constraints = () if projection is None else projection.constraints
@@ -56,9 +60,9 @@ def other_constraints(projection: Projection | None, notion: Any) -> list[Any]:
 
 def project_fit(
     fit: FitState,
-    constraint: Any,
+    constraint: Constraints,
     *,
-    norm: Any = "posterior",
+    norm: NormLike = "posterior",
     var_name: str | None = None,
     solver: str = "auto",
 ) -> FitState:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -11,7 +12,9 @@ from fairbayes._audit.cost import cost
 from fairbayes._audit.reporting import audit_content, judgeable
 from fairbayes._audit.result import Audit
 from fairbayes._base.messages import listed
+from fairbayes._base.types import GroupName, TableLike
 from fairbayes._fairness.notions import RateParity
+from fairbayes._fairness.tolerances import Notions, as_list
 from fairbayes._model.auditing import audit_fit
 from fairbayes._model.certifying import certify_fit
 from fairbayes._model.describe import describe_fit
@@ -24,11 +27,11 @@ from fairbayes.errors import CertificateError, TrainingDataError
 
 def fit_content(
     fit: FitState,
-    data: Any = None,
+    data: TableLike | None = None,
     *,
     audit: Audit | None = None,
-    constraint: Any = None,
-    reference: Any = None,
+    constraint: Notions | None = None,
+    reference: GroupName | None = None,
 ) -> Content:
     """The report of a fit on ``data``, or on its training rows.
 
@@ -38,16 +41,16 @@ def fit_content(
     if data is not None and not is_dask(data):
         data = read_table(data, text_columns=recipe.schema.text_columns)
     audit = audit_fit(fit, data) if audit is None else audit
-    options: dict[str, Any] = {"prob": audit.prob, "random_seed": audit.random_seed}
-    notions = judgeable(audit) if constraint is None else list(constraint)
+    audit_of = partial(audit_fit, data=data, prob=audit.prob, random_seed=audit.random_seed)
+    notions = judgeable(audit) if constraint is None else as_list(constraint)
     content = audit_content(audit, notions or None, reference)
     if notions and "accuracy" in audit.metrics:
         for rule in (rule for rule in ("vote", "randomized") if rule != audit.rule):
-            verdict = audit_fit(fit, data, rule=rule, **options).verdict(notions)
+            verdict = audit_of(fit, rule=rule).verdict(notions)
             judged = {"rule": rule, "outcome": str(verdict), "gaps": verdict.table}
             content["verdict"]["other_rules"].append(judged)
     if fit.projection is not None:
-        before = audit_fit(replace(fit, projection=None), data, rule=audit.rule, **options)
+        before = audit_of(replace(fit, projection=None), rule=audit.rule)
         content["cost"] = cost(before, audit, content["audit"]["leading_metrics"], notions)
     content["data"]["columns"] = {
         "outcome": [recipe.schema.outcome.name],
@@ -105,7 +108,7 @@ def _convergence(fit: FitState) -> Content:
     }
 
 
-def _certificate(fit: FitState, data: Any, notions: list[Any]) -> Content:
+def _certificate(fit: FitState, data: TableLike | None, notions: list[Any]) -> Content:
     if is_dask(data):
         summary = "No certificate was issued: it needs held-out rows that are in memory."
         return {"issued": False, "summary": summary, "refusal": summary}

@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
-from typing import Any
 
 import pandas as pd
 
 from fairbayes._base.rows import flat
+from fairbayes._base.types import TableLike
 from fairbayes._design.schema import Schema
 from fairbayes._fairness.linear import LinearScores, LinearSource
 from fairbayes._fairness.scores import Scores
@@ -19,7 +19,7 @@ class FormulaSource(LinearSource):
 
     schema: Schema
 
-    def of_table(self, data: Any, *, exposure: bool = True) -> tuple[Scores, pd.Index]:
+    def of_table(self, data: TableLike, *, exposure: bool = True) -> tuple[Scores, pd.Index]:
         """The scores of every row, with the rows' index. The outcome is not needed."""
         X, offset, index = self.schema.features(data, offset=exposure)
         return LinearScores(X, flat(self.theta), offset), index

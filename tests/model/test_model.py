@@ -12,6 +12,7 @@ import pytest
 from scipy import optimize, stats
 
 import fairbayes as fb
+from fairbayes._model.model import check_notions_early
 from fairbayes.errors import ConstraintError, DataError, DataWarning, ParameterError
 from tests.model.tables import QUICK, draws_of, fit_of, model_of, people, policies
 
@@ -159,8 +160,8 @@ def test_a_group_with_no_negatives_is_named_before_sampling():
         with pytest.raises(ConstraintError, match="'f': no negatives"):
             model_of(data=three, penalty=PENALTY)
     with pytest.raises(ConstraintError, match="'f': no negatives"):
-        model._check_notions([fb.FalsePositiveRateParity(max_gap=0.1)])
-    model._check_notions([fb.FalsePositiveRateParity(max_gap=0.1, exclude=["f"])])
+        check_notions_early(model, [fb.FalsePositiveRateParity(max_gap=0.1)])
+    check_notions_early(model, [fb.FalsePositiveRateParity(max_gap=0.1, exclude=["f"])])
 
 
 @pytest.mark.parametrize(

@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 import json
-import os
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
+from fairbayes._base.types import FilePath, TableLike
 from fairbayes._convex.convex_set import set_from_arrays
 from fairbayes._design.schema import LOOSE_WEIGHTS
 from fairbayes._design.training import Training
@@ -39,7 +39,7 @@ _ACHIEVED_TEXT = ("notion", "metric", "measure", "rows")
 _ACHIEVED_NUMBERS = ("tolerance", "vote", "gibbs", "share_of_draws")
 
 
-def load(path: str | os.PathLike[str], data: Any = None, *, loss: Loss | None = None) -> Fit:
+def load(path: FilePath, data: TableLike | None = None, *, loss: Loss | None = None) -> Fit:
     """Read a fit that :meth:`Fit.save` wrote. No code in the file is ever run.
 
     Parameters
@@ -91,7 +91,7 @@ def _check_signature(file: Path) -> None:
         raise FileFormatError(f"{file} is {what}. Pass a file from Fit.save.")
 
 
-def _text(value: Any) -> str:
+def _text(value: object) -> str:
     return value.decode("ascii") if isinstance(value, bytes) else str(value)
 
 
@@ -223,7 +223,7 @@ def _own_loss(stored: Loss, given: Loss) -> Loss:
     return given
 
 
-def _training(recipe: Recipe, data: Any) -> Training:
+def _training(recipe: Recipe, data: TableLike) -> Training:
     schema = recipe.schema
     try:
         selection, weights = schema.labelled(data, training=True)

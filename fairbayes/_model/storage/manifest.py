@@ -29,7 +29,7 @@ _NONE = type(None)
 _LABEL = (bool, int, float, str)
 
 
-def get(stored: Any, key: str, *kinds: type) -> Any:
+def get(stored: object, key: str, *kinds: type) -> Any:
     """``stored[key]``, if it has one of the JSON types ``kinds``."""
     if not isinstance(stored, dict) or key not in stored:
         raise ValueError(f"it lacks {key!r}")
@@ -41,11 +41,11 @@ def get(stored: Any, key: str, *kinds: type) -> Any:
     return value
 
 
-def _each(stored: Any, key: str, kind: type) -> tuple[Any, ...]:
+def _each(stored: object, key: str, kind: type) -> tuple[Any, ...]:
     return tuple(get({key: item}, key, kind) for item in get(stored, key, list))
 
 
-def require(condition: Any, complaint: str) -> None:
+def require(condition: object, complaint: str) -> None:
     if not condition:
         raise ValueError(complaint)
 

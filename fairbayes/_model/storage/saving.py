@@ -13,7 +13,8 @@ from typing import Any
 import numpy as np
 
 from fairbayes._base.atomic import check_destination, write_whole
-from fairbayes._convex.convex_set import set_to_arrays
+from fairbayes._base.types import FilePath
+from fairbayes._convex.convex_set import ConvexSet, set_to_arrays
 from fairbayes._fairness.notions import Notion
 from fairbayes._model import containers
 from fairbayes._model.state import FitState, Projection
@@ -34,13 +35,13 @@ def seal(manifest: str, arrays: Mapping[str, np.ndarray]) -> str:
     return state.hexdigest()
 
 
-def as_path(path: Any) -> Path:
+def as_path(path: FilePath) -> Path:
     if not isinstance(path, str | os.PathLike):
         raise ParameterError(f'path is a {type(path).__name__}. Pass a name such as "fit.nc".')
     return Path(path).expanduser()
 
 
-def save_fit(path: Any, fit: FitState) -> None:
+def save_fit(path: FilePath, fit: FitState) -> None:
     import h5netcdf
     import xarray as xr
 
@@ -83,7 +84,7 @@ def save_fit(path: Any, fit: FitState) -> None:
 def _write_projection(projection: Projection) -> tuple[dict[str, Any], dict[str, Any]]:
     faces: dict[str, Any] = {}
 
-    def write_set(convex_set: Any, suffix: str) -> dict[str, Any]:
+    def write_set(convex_set: ConvexSet, suffix: str) -> dict[str, Any]:
         arrays = set_to_arrays(convex_set)
         about = json.loads(arrays["about"])
         if len(arrays["b"]):  # netCDF has no empty dimensions.

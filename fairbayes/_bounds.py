@@ -12,7 +12,9 @@ from fairbayes.errors import ParameterError
 
 
 def deviation(kl: float, n: float, delta: float) -> float:
-    """Theorem 1: how far the Gibbs classifier's risk can lie from its empirical risk.
+    """How far the Gibbs classifier's risk can lie from its empirical risk.
+
+    It is Theorem 1 of Oneto, Donini and Pontil (2019).
 
     Parameters
     ----------
@@ -65,7 +67,9 @@ def kl_interval(rate: float, kl: float, n: float, delta: float) -> tuple[float, 
 def gap_deviation(
     kl: float, cell_sizes: Iterable[float], delta: float, *, measure: str = "range"
 ) -> float:
-    """Theorem 3: how far the Gibbs classifier's gap can lie from its empirical gap.
+    """How far the Gibbs classifier's gap can lie from its empirical gap.
+
+    It is Theorem 3 of Oneto, Donini and Pontil (2019).
 
     Parameters
     ----------
@@ -96,7 +100,7 @@ def gap_deviation(
 
 
 def boltzmann_kl(gamma: float, n: float, delta: float, *, published: bool = False) -> float:
-    """Theorem 2: a bound on KL(Q || P) that needs no estimate.
+    """A bound on KL(Q || P) that needs no estimate: Theorem 2 of Oneto, Donini and Pontil (2019).
 
     Q is proportional to exp(-gamma * empirical risk) and P to exp(-gamma * risk), on one proper
     base prior. Neither that prior nor gamma may depend on the rows.
@@ -136,7 +140,9 @@ def fair_prior_kl(
     cell_weight: float = 1.0,
     published: bool = False,
 ) -> float:
-    """Theorem 4: the same for Q proportional to exp(-gamma * (risk + strength * gap)).
+    """Theorem 4 of Oneto, Donini and Pontil (2019): the same for a penalised posterior.
+
+    Q is proportional to exp(-gamma * (risk + strength * gap)).
 
     Over the whole sample (w = 1) and each cell (w = strength * cell_weight), let
     a_j = gamma w_j / sqrt(2 n_j) and a = sum a_j.

@@ -12,7 +12,8 @@ from fairbayes._fairness.notions import Penalty, RateParity
 
 NOT_CONVERGED = (
     "The sampler did not converge, so the draws may not stand for the exact posterior that "
-    "Theorems 2 and 4 are about, and the bounds may be wrong. Sample for longer, or refit with "
+    "Theorems 2 and 4 of Oneto, Donini and Pontil (2019) are about, and the bounds may be wrong. "
+    "Sample for longer, or refit with "
     'model.sample(method="particles"), whose certificate assumes no convergence.'
 )
 
@@ -71,7 +72,7 @@ def weaknesses(
     found = []
     if kl is not None and kl >= risk.n / 2:
         found.append(
-            "Vacuous: the KL term is over half the number of rows, so Theorem 1 lets the risk "
+            "Vacuous: the KL term is over half the number of rows, so the bound lets the risk "
             "move by over half of its range. Lower the learning rate, or certify held-out rows."
         )
     elif risk_bounds.upper - risk_bounds.lower >= risk.bound / 2:

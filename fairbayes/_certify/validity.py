@@ -11,6 +11,7 @@ from fairbayes._fairness.notions import FalsePositiveRateParity, Penalty, RatePa
 from fairbayes._losses.traits import Traits
 from fairbayes.errors import CertificateError, TrainingDataError
 
+_THEOREMS = "Theorems 2 and 4 of Oneto, Donini and Pontil (2019)"
 _HOLD_OUT = "pass held-out rows, as in fit.certify(test)"
 _PARTICLES = 'refit with model.sample(method="particles")'
 
@@ -84,7 +85,7 @@ def check_loss(subject: Subject, method: str) -> None:
         )
     if method == "boltzmann":
         raise CertificateError(
-            f"Theorems 2 and 4 need a bounded training loss, and {subject.loss!r} has no upper "
+            f"{_THEOREMS} need a bounded training loss, and {subject.loss!r} has no upper "
             f"bound. To bound this model's 0-1 error, {_HOLD_OUT}, or {_PARTICLES}; or fit "
             'loss="zero_one".'
         )
@@ -135,7 +136,7 @@ def training_rows(subject: Subject, method: str, n_candidates: int) -> Rows:
         )
     if method == "boltzmann" and subject.rate_tuned and n_candidates == 1:
         raise CertificateError(
-            "Theorems 2 and 4 need gamma fixed in advance, but this learning rate was tuned on the "
+            f"{_THEOREMS} need gamma fixed in advance, but this learning rate was tuned on the "
             "training rows. Pass n_candidates=, the number of rates tried, to pay for the choice "
             f"with a union bound; or {_PARTICLES}, which allows any rate; or {_HOLD_OUT}."
         )

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import warnings
-from typing import Any
 
 import cvxpy as cp
 import numpy as np
@@ -15,7 +14,7 @@ from fairbayes._convex.region import Region
 from fairbayes.errors import ConstraintError, ProjectionError
 
 # Clarabel aims high, and calls a result inaccurate only if it still meets the reduced tolerances.
-_ATTEMPTS: tuple[dict[str, Any], ...] = (
+_ATTEMPTS: tuple[dict[str, str | float], ...] = (
     dict(solver=cp.CLARABEL, tol_gap_abs=1e-12, tol_gap_rel=1e-12, tol_feas=1e-10)
     | dict(reduced_tol_gap_abs=1e-8, reduced_tol_gap_rel=1e-8, reduced_tol_feas=1e-4),
     dict(solver=cp.CLARABEL, tol_gap_abs=1e-10, tol_gap_rel=1e-10),
@@ -26,7 +25,7 @@ _ATTEMPTS: tuple[dict[str, Any], ...] = (
 _RANGE = 100.0
 
 
-def _face_constraints(A: np.ndarray, b: np.ndarray, t: Any) -> list[Any]:
+def _face_constraints(A: np.ndarray, b: np.ndarray, t: cp.Expression) -> list[cp.Constraint]:
     """``A t <= b``, with opposite faces as equations, since interior-point methods need room."""
     faces = np.column_stack([A, b]) + 0.0
     first = {face.tobytes(): number for number, face in reversed(list(enumerate(faces)))}
@@ -79,7 +78,7 @@ class ConicProgram:
                     return found, status
         return None, status
 
-    def _solve(self, options: dict[str, Any]) -> str:
+    def _solve(self, options: dict[str, str | float]) -> str:
         with warnings.catch_warnings():
             warnings.filterwarnings("ignore", "Solution may be inaccurate")
             try:

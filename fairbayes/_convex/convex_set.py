@@ -3,14 +3,18 @@
 from __future__ import annotations
 
 import json
-from collections.abc import Callable, Mapping
-from typing import Any
+from collections.abc import Mapping
+from typing import TYPE_CHECKING, TypedDict
 
 import numpy as np
+from numpy.typing import ArrayLike
 
-from fairbayes._convex.expressions import Curved, build, split
+from fairbayes._convex.expressions import Curved, SetFunction, build, split
 from fairbayes._convex.region import Region
 from fairbayes.errors import ConstraintError, FileFormatError, ParameterError
+
+if TYPE_CHECKING:
+    import cvxpy as cp
 
 
 class ConvexSet:
@@ -34,15 +38,13 @@ class ConvexSet:
 
     __slots__ = ("_description", "_function", "_lost", "_region")
 
-    def __init__(
-        self, constraints: Callable[[Any], Any], *, description: str | None = None
-    ) -> None:
+    def __init__(self, constraints: SetFunction, *, description: str | None = None) -> None:
         if not callable(constraints):
             raise ParameterError(
                 f"ConvexSet needs a function, not a {type(constraints).__name__}. Pass one that "
                 "makes the constraints, such as lambda t: [t >= 0]."
             )
-        self._function: Callable[[Any], Any] | None = constraints
+        self._function: SetFunction | None = constraints
         self._description = "the user's convex set" if description is None else str(description)
         self._region: Region | None = None
         self._lost = False
@@ -58,7 +60,7 @@ class ConvexSet:
         region = self._region
         return None if region is None or region.curved or self._lost else region.faces
 
-    def constraints(self, t: Any) -> list[Any]:
+    def constraints(self, t: cp.Expression) -> list[cp.Constraint]:
         """The set's cvxpy constraints on the vector ``t``."""
         if self._function is not None:
             return build(self._function, t)
@@ -67,7 +69,7 @@ class ConvexSet:
         flat = [A @ t <= b] if len(b) else []
         return flat + [one for piece in region.curved for one in piece.constraints(t)]
 
-    def contains(self, points: Any) -> np.ndarray:
+    def contains(self, points: ArrayLike) -> np.ndarray:
         """Whether each point lies in the set, up to rounding. The last axis holds a point."""
         points = np.asarray(points, dtype=float)
         if points.ndim == 0:
@@ -114,7 +116,13 @@ def region_of(convex_set: ConvexSet, size: int) -> Region:
     return region
 
 
-def set_to_arrays(convex_set: ConvexSet) -> dict[str, Any]:
+class StoredSet(TypedDict):
+    A: np.ndarray
+    b: np.ndarray
+    about: str
+
+
+def set_to_arrays(convex_set: ConvexSet) -> StoredSet:
     """A projection's set as arrays ``A`` and ``b``, and a JSON text ``about`` for the rest."""
     assert convex_set._region is not None
     A, b = convex_set._region.faces
@@ -122,11 +130,11 @@ def set_to_arrays(convex_set: ConvexSet) -> dict[str, Any]:
     return {"A": A, "b": b, "about": json.dumps(about)}
 
 
-def set_from_arrays(stored: Mapping[str, Any]) -> ConvexSet:
+def set_from_arrays(stored: Mapping[str, np.ndarray | str]) -> ConvexSet:
     """The set that :func:`set_to_arrays` stored. A curved one comes back as its description."""
     try:
         about = json.loads(str(stored["about"]))
-        region = Region(stored["A"], stored["b"], str(about["description"]))
+        region = Region(np.asarray(stored["A"]), np.asarray(stored["b"]), str(about["description"]))
         made, (A, b) = as_convex_set(region), region.faces
         made._lost = bool(about["curved"])
         if A.ndim != 2 or b.shape != A.shape[:1]:

@@ -4,11 +4,20 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import TYPE_CHECKING, TypeAlias
 
 import numpy as np
 
 from fairbayes.errors import ConstraintError, FairbayesError
+
+if TYPE_CHECKING:
+    import cvxpy as cp
+    from cvxpy.atoms.atom import Atom
+    from numpy.typing import ArrayLike
+    from scipy.sparse import sparray
+
+SetFunction: TypeAlias = Callable[["cp.Expression"], "Sequence[cp.Constraint] | cp.Constraint"]
+"""A user's set: from a cvxpy vector to the constraints on it."""
 
 # A step this long swamps any constant term, and a power of two divides out exactly.
 _STEP = 2.0**60
@@ -16,7 +25,7 @@ _PROBE_SIZES = np.array([[1e-2], [1.0], [1e2], [1e6]])
 _RELATIVE_TOLERANCE = 1e-7
 
 
-def build(function: Callable[[Any], Any], argument: Any) -> list[Any]:
+def build(function: SetFunction, argument: cp.Expression) -> list[cp.Constraint]:
     """The constraints that ``function`` puts on ``argument``, checked to be convex."""
     import cvxpy as cp
 
@@ -54,7 +63,9 @@ def build(function: Callable[[Any], Any], argument: Any) -> list[Any]:
     return constraints
 
 
-def _rewritten(node: Any, change: Callable[[Any], Any]) -> Any:
+def _rewritten(
+    node: cp.Constraint | cp.Expression, change: Callable[[Atom], cp.Expression]
+) -> cp.Constraint | cp.Expression:
     """A constraint or expression with ``change`` applied to each atom, from the leaves up."""
     import cvxpy as cp
 
@@ -67,7 +78,7 @@ def _rewritten(node: Any, change: Callable[[Any], Any]) -> Any:
     return change(node) if is_atom else node
 
 
-def _with_exact_power(atom: Any) -> Any:
+def _with_exact_power(atom: Atom) -> cp.Expression:
     """cvxpy solves with a fraction near the exponent, but evaluates with the real one."""
     import cvxpy as cp
 
@@ -76,7 +87,7 @@ def _with_exact_power(atom: Any) -> Any:
     return atom
 
 
-def _within_domain(atom: Any) -> Any:
+def _within_domain(atom: Atom) -> cp.Expression:
     """The atom, reading as 0 an argument that may not be negative and that rounding made so."""
     import cvxpy as cp
 
@@ -87,7 +98,7 @@ def _within_domain(atom: Any) -> Any:
     return atom.copy([cp.pos(arg) if id(arg) in bounded else arg for arg in atom.args])
 
 
-def _upper_bounded(constraint: Any) -> list[Any] | None:
+def _upper_bounded(constraint: cp.Constraint) -> list[cp.Expression] | None:
     """Real affine expressions that are all at most 0 just when ``constraint`` holds, or None."""
     import cvxpy as cp
 
@@ -112,11 +123,13 @@ def _upper_bounded(constraint: Any) -> list[Any] | None:
     return pieces if flat else None
 
 
-def _dense(value: Any) -> np.ndarray:
+def _dense(value: ArrayLike | sparray) -> np.ndarray:
     return np.ravel(value.toarray() if hasattr(value, "toarray") else value)
 
 
-def _faces(constraint: Any, variable: Any) -> tuple[np.ndarray, np.ndarray] | None:
+def _faces(
+    constraint: cp.Constraint, variable: cp.Variable
+) -> tuple[np.ndarray, np.ndarray] | None:
     """``A t <= b`` for a flat constraint, if cvxpy's own values at random points bear it out."""
     own = all(one is variable for one in constraint.variables())
     pieces = _upper_bounded(constraint) if own else None
@@ -146,7 +159,7 @@ def _faces(constraint: Any, variable: Any) -> tuple[np.ndarray, np.ndarray] | No
     return A, b
 
 
-def split(function: Callable[[Any], Any], size: int) -> tuple[np.ndarray, np.ndarray, list[int]]:
+def split(function: SetFunction, size: int) -> tuple[np.ndarray, np.ndarray, list[int]]:
     """Faces ``A t <= b`` of the function's set, and the positions of its other constraints."""
     import cvxpy as cp
 
@@ -165,16 +178,16 @@ def split(function: Callable[[Any], Any], size: int) -> tuple[np.ndarray, np.nda
 class Curved:
     """The constraints of ``function`` at ``positions``, on ``transform @ t``."""
 
-    function: Callable[[Any], Any]
+    function: SetFunction
     positions: tuple[int, ...]
     transform: np.ndarray | None = None
 
-    def constraints(self, t: Any) -> list[Any]:
+    def constraints(self, t: cp.Expression) -> list[cp.Constraint]:
         made = build(self.function, t if self.transform is None else self.transform @ t)
         return [made[position] for position in self.positions]
 
 
-def _bound(constraint: Any) -> np.ndarray:
+def _bound(constraint: cp.Constraint) -> np.ndarray:
     """The size of an inequality's constant side: the best scale, however far the draws are."""
     import cvxpy as cp
 
@@ -196,7 +209,9 @@ class Violations:
         Points that give the scale.
     """
 
-    def __init__(self, constraints: Sequence[Any], variable: Any, typical: np.ndarray) -> None:
+    def __init__(
+        self, constraints: Sequence[cp.Constraint], variable: cp.Variable, typical: np.ndarray
+    ) -> None:
         self.variable = variable
         # Outside its domain an atom such as inv_pos has a value, but a meaningless one.
         domains = [one for made in constraints for arg in made.args for one in arg.domain]

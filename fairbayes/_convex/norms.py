@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 from scipy.linalg import solve_triangular
 
 from fairbayes._base import checks
+from fairbayes._base.types import NormLike
 from fairbayes.errors import ParameterError, ProjectionError
 
 # A direction along which no draw varies, as off a simplex, is dear to move along but possible.
@@ -66,7 +66,7 @@ def posterior_norm(theta: np.ndarray, scale_free: bool) -> Norm:
     return _from_covariance(deviations.T @ deviations / max(1, len(theta) - 1), centre)
 
 
-def _from_matrix(given: Any, size: int) -> Norm:
+def _from_matrix(given: NormLike, size: int) -> Norm:
     remedy = f"Pass 'posterior', 'euclidean' or a positive definite {size} by {size} matrix."
     try:
         matrix = np.array(given, dtype=float)
@@ -84,7 +84,7 @@ def _from_matrix(given: Any, size: int) -> Norm:
     return Norm("matrix", solve_triangular(upper, np.eye(size)), upper)
 
 
-def resolve_norm(norm: Any, theta: np.ndarray, scale_free: bool) -> Norm:
+def resolve_norm(norm: NormLike | Norm, theta: np.ndarray, scale_free: bool) -> Norm:
     """The norm that a ``norm=`` argument means for these draws."""
     draws, size = theta.shape
     if isinstance(norm, Norm):

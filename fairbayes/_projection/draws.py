@@ -5,12 +5,12 @@ from __future__ import annotations
 import warnings
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import Any
 
 import numpy as np
 
 from fairbayes._base import checks
 from fairbayes._base.rows import Rows
+from fairbayes._base.types import NormLike
 from fairbayes._convex.convex_set import ConvexSet, region_of
 from fairbayes._convex.nearest import nearest
 from fairbayes._convex.norms import Norm, at_one_radius, resolve_norm
@@ -20,7 +20,7 @@ from fairbayes._fairness.notions import Notion, Parity
 from fairbayes._fairness.tolerances import tolerance_of
 from fairbayes._losses.base import Loss
 from fairbayes._projection.means import MeanScores, is_linear
-from fairbayes._projection.promise import Reached, triviality
+from fairbayes._projection.promise import Achieved, Reached, triviality
 from fairbayes._projection.requirements import Requirement, requirements, small_cells
 from fairbayes._projection.search.search import SetSearch, collapsed_draws
 from fairbayes._projection.totals import Cells, Totals
@@ -32,6 +32,8 @@ from fairbayes.errors import (
     ProjectionError,
     TrivialClassifierWarning,
 )
+
+Constraint = Notion | BoundNotion | ConvexSet
 
 _LEAST_SPREAD = 0.1
 
@@ -46,11 +48,8 @@ class Projected:
         Each draw's projection, how far it went in the norm, and whether it went at all.
     region : Region
         The set, in terms of theta.
-    achieved : list of dict
-        For each notion and metric: ``notion``, ``metric``, ``measure`` ("gap" or "ratio"),
-        ``tolerance``, the real training values of the ``vote`` and the ``gibbs`` classifier (in
-        regression both are the posterior mean's), the ``share_of_draws`` within the tolerance, and
-        ``spread_kept``, the projected draws' spread over the original ones'.
+    achieved : list of Achieved
+        What the draws reach on the training rows, for each notion and metric.
     cautions : tuple of warnings
         Of small cells, of a classifier that is all but constant, and of draws that are all but one.
     """
@@ -59,7 +58,7 @@ class Projected:
     distance: np.ndarray
     moved: np.ndarray
     region: Region
-    achieved: list[dict[str, Any]]
+    achieved: list[Achieved]
     norm: Norm
     scale_free: bool
     cautions: tuple[FairbayesWarning, ...] = ()
@@ -107,7 +106,7 @@ class Projector:
         *,
         rows: Rows | None = None,
         loss: Loss | None = None,
-        norm: Any = "posterior",
+        norm: NormLike | Norm = "posterior",
         scale_free: bool = False,
         solver: str = "auto",
     ) -> None:
@@ -119,7 +118,7 @@ class Projector:
         self._tables: dict[Rows, Cells] = {}
         self._unprojected: dict[Cells, Totals] = {}
 
-    def sort(self, constraints: Sequence[Any]) -> _Parts:
+    def sort(self, constraints: Sequence[Constraint]) -> _Parts:
         parts, size = _Parts([], [], []), self.theta.shape[1]
         for constraint in constraints:
             match constraint:
@@ -146,7 +145,7 @@ class Projector:
                 parts.needs.extend(requirements(bound.notion, cells))
         return parts
 
-    def project(self, constraints: Sequence[Any]) -> Projected:
+    def project(self, constraints: Sequence[Constraint]) -> Projected:
         """The draws on the intersection. What deserves a warning is left in ``cautions``."""
         if not len(constraints):
             raise ParameterError("There is nothing to project onto. Pass a notion or a ConvexSet.")
@@ -235,13 +234,22 @@ def _cautions(notions: str, start: Reached, reached: Reached) -> tuple[Fairbayes
     return tuple(cautions)
 
 
-def check_notions(constraints: Sequence[Any], rows: Rows, loss: Loss) -> None:
+def check_notions(constraints: Sequence[Constraint], rows: Rows, loss: Loss) -> None:
     """Raise if a notion among the constraints does not suit these rows, whatever the draws."""
     notions = [constraint for constraint in constraints if isinstance(constraint, Notion)]
     Projector(np.ones((1, rows.X.shape[1])), rows=rows, loss=loss, norm="euclidean").sort(notions)
 
 
-def project_draws(theta: np.ndarray, constraints: Sequence[Any], **options: Any) -> Projected:
+def project_draws(
+    theta: np.ndarray,
+    constraints: Sequence[Constraint],
+    *,
+    rows: Rows | None = None,
+    loss: Loss | None = None,
+    norm: NormLike | Norm = "posterior",
+    scale_free: bool = False,
+    solver: str = "auto",
+) -> Projected:
     """Map every draw onto one set that meets all the constraints.
 
     Parameters
@@ -249,10 +257,19 @@ def project_draws(theta: np.ndarray, constraints: Sequence[Any], **options: Any)
     theta : ndarray of shape (draws, d)
     constraints : sequence
         Notions, which apply to ``rows`` under ``loss``; notions bound to their own rows; and sets.
-    **options
-        ``rows``, ``loss``, ``norm``, ``scale_free`` and ``solver``.
+    rows, loss : optional
+        Needed only by a notion that is not bound to rows.
+    norm : {"posterior", "euclidean"}, matrix or Norm
+        What nearest means.
+    scale_free : bool
+        Whether only a draw's direction matters, as under the 0-1 loss.
+    solver : {"auto", "cvxpy"}
+        ``"cvxpy"`` sends polyhedra to cvxpy too.
     """
-    result = Projector(theta, **options).project(constraints)
+    projector = Projector(
+        theta, rows=rows, loss=loss, norm=norm, scale_free=scale_free, solver=solver
+    )
+    result = projector.project(constraints)
     for caution in result.cautions:
         warnings.warn(caution, stacklevel=3)
     return result
@@ -265,8 +282,8 @@ def apply_projection(theta: np.ndarray, projected: Projected, *, solver: str = "
 
 
 def measure_draws(
-    theta: np.ndarray, notions: Sequence[Any], *, rows: Rows, loss: Loss
-) -> list[dict[str, Any]]:
+    theta: np.ndarray, notions: Sequence[Constraint], *, rows: Rows, loss: Loss
+) -> list[Achieved]:
     """What draws reach on ``rows``, as in ``Projected.achieved`` but for ``spread_kept``."""
     projector = Projector(theta, rows=rows, loss=loss, norm="euclidean")
     parts = projector.sort([one for one in notions if isinstance(one, Notion)])

@@ -2,14 +2,13 @@
 
 from __future__ import annotations
 
-from typing import Any
-
 import numpy as np
 
 from fairbayes._convex.region import Region
 from fairbayes._fairness.notions import MeanPredictionParity, MeanScoreParity, Notion, rows_among
 from fairbayes._losses.base import Loss
 from fairbayes._losses.traits import Traits
+from fairbayes._projection.promise import Achieved
 from fairbayes._projection.requirements import compared_groups, need_task, pairs
 from fairbayes._projection.totals import Cells
 from fairbayes.errors import ConstraintError
@@ -85,7 +84,7 @@ class MeanScores:
         A[np.abs(A) <= 1e-12 * self.magnitudes] = 0.0
         return Region(A, gap - ratio * self.offset[high] + self.offset[low], description)
 
-    def record(self, theta: np.ndarray) -> dict[str, Any]:
+    def record(self, theta: np.ndarray) -> Achieved:
         """What the draws reach, in JSON's types."""
         each, mean = self.values(theta), self.values(theta.mean(axis=0))
         excess = self.ratio * each.max(axis=1) - each.min(axis=1) - self.gap

@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import math
 from dataclasses import dataclass
-from typing import Any
+from typing import Literal, NotRequired, TypedDict
 
 import numpy as np
 
@@ -17,6 +17,24 @@ from fairbayes._projection.requirements import Requirement
 from fairbayes._projection.totals import Cells, Totals
 
 SHARE = 0.95
+
+
+class Achieved(TypedDict):
+    """What some draws reach on one metric of one notion, in JSON's types.
+
+    ``vote`` and ``gibbs`` are those classifiers' real gaps or ratios; in regression both are the
+    posterior mean's. ``share_of_draws`` is the share within the tolerance. Only a projection has
+    ``spread_kept``, the projected draws' spread over the original ones'.
+    """
+
+    notion: str
+    metric: str
+    measure: Literal["gap", "ratio"]
+    tolerance: float
+    vote: float
+    gibbs: float
+    share_of_draws: float
+    spread_kept: NotRequired[float]
 
 
 @dataclass(frozen=True, eq=False)
@@ -57,7 +75,7 @@ class Reached:
         parts = (c.risk(totals.draws).mean() for c, totals in self.totals.items() if c.classifies)
         return float(next(parts, 0.0))
 
-    def record(self, need: Requirement) -> dict[str, Any]:
+    def record(self, need: Requirement) -> Achieved:
         """What was reached for one requirement, in JSON's types."""
         values = self.values(need)
         measures = need.measure(values)

@@ -18,8 +18,6 @@ from fairbayes._projection.totals import Cells
 from fairbayes.errors import ConstraintError
 
 SMALL_CELL = 30
-# Beyond this many groups, faces for every pair would swamp the solver.
-MOST_PAIRED_GROUPS = 16
 _ROUNDING = 1e-9
 _ROWS = {"all": "rows", "negatives": "negatives", "positives": "positives"}
 

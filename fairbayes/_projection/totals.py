@@ -17,12 +17,8 @@ from fairbayes._fairness.cells import cell_codes, mean_cost
 from fairbayes._fairness.linear import LinearScores
 from fairbayes._losses.base import Loss
 from fairbayes._losses.traits import Traits
+from fairbayes._projection.search import tuning
 from fairbayes.errors import ConstraintError
-
-# The smoothed totals only steer the search, so a sample of a large table serves them.
-_MOST_SMOOTHED_ROWS = 100_000
-# tanh(z * this) is the logistic kernel closest to a normal one of standard deviation 1.
-_KERNEL_SLOPE = 0.85
 
 
 @dataclass(frozen=True, eq=False)
@@ -84,8 +80,8 @@ class Smoothed:
     def __init__(self, cells: Cells) -> None:
         rows, codes = cells.rows, cells.codes
         weights = rows.weights
-        if len(rows) > _MOST_SMOOTHED_ROWS:
-            chance = _MOST_SMOOTHED_ROWS / cells.count / np.bincount(codes)[codes]
+        if len(rows) > tuning.MOST_SMOOTHED_ROWS:
+            chance = tuning.MOST_SMOOTHED_ROWS / cells.count / np.bincount(codes)[codes]
             kept = np.flatnonzero(
                 (np.random.default_rng(0).random(len(rows)) < chance) & (weights > 0)
             )
@@ -105,8 +101,7 @@ class Smoothed:
         terms, shares = np.column_stack([rows.X, self.offset]), weights / weights.sum()
         mean = shares @ terms
         terms -= mean
-        # A little of the mean keeps the spread above 0 as the scores become constant.
-        self._moments = (terms.T * shares) @ terms + 0.01 * np.outer(mean, mean)
+        self._moments = (terms.T * shares) @ terms + tuning.MEAN_IN_SPREAD * np.outer(mean, mean)
 
     def scores(self, theta: np.ndarray) -> np.ndarray:
         """The rows' scores. The last are kept, since the risk and the rates ask in turn."""
@@ -131,14 +126,14 @@ class Smoothed:
         """Each row's score, smoothed decision or prediction, and its slope in the score."""
         scores = self.scores(theta)
         if not self.cells.classifies:
-            predict, step = self.cells.loss.prediction, 1e-5
+            predict, step = self.cells.loss.prediction, tuning.DIFFERENCE_STEP
             with np.errstate(over="ignore", invalid="ignore"):
                 return (
                     scores,
                     predict(scores),
                     (predict(scores + step) - predict(scores - step)) / (2 * step),
                 )
-        steepness = _KERNEL_SLOPE / (widths * self.spread(theta)[0])
+        steepness = tuning.KERNEL_SLOPE / (widths * self.spread(theta)[0])
         signs = np.tanh(scores * steepness)
         return scores, (1 + signs) / 2, (1 - signs * signs) * steepness / 2
 

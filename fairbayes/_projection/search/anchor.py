@@ -12,16 +12,10 @@ from fairbayes._convex.norms import Norm
 from fairbayes._convex.region import Region
 from fairbayes._losses.traits import Traits
 from fairbayes._projection.requirements import Requirement
+from fairbayes._projection.search import tuning
 from fairbayes._projection.totals import Cells
 
 Widths = dict[Cells, np.ndarray]
-
-_RISK_WIDTH = 0.1
-_RISK_WEIGHT = 8.0
-# With far fewer rows of the rarer label for each coefficient, minimising the 0-1 risk fits noise.
-_ROWS_PER_COEFFICIENT = 50
-_MOST_DETOUR = 2.0
-_MOST_CUTS = 8
 
 
 @dataclass(frozen=True, eq=False)
@@ -45,15 +39,17 @@ class _Risk:
 
     def __init__(self, cells: Cells, centre: np.ndarray, draws: np.ndarray) -> None:
         self.smoothed = smoothed = cells.smoothed
-        self.widths = np.hypot(smoothed.scatter(centre, draws), _RISK_WIDTH)
+        self.widths = np.hypot(smoothed.scatter(centre, draws), tuning.RISK_WIDTH)
         labels = cells.labels[smoothed.codes]
         false, missed = Traits(cells.loss).costs
         # Where the posterior cuts reveals the costs that it was fitted under. They take over when
         # the stated ones are far off, as they may be for a posterior made elsewhere.
-        near = smoothed.weights * smoothed.steps(centre, 2 * self.widths)[2]
+        near = smoothed.weights * smoothed.steps(centre, tuning.NEAR_CUT_WIDENING * self.widths)[2]
         positives, negatives = near @ labels, near @ (1 - labels)
-        if min(positives, negatives) > 0 and not 0.5 < missed * positives / (false * negatives) < 2:
-            missed, false = negatives, positives
+        if min(positives, negatives) > 0:
+            mismatch = missed * positives / (false * negatives)
+            if not 1 / tuning.COST_MISMATCH < mismatch < tuning.COST_MISMATCH:
+                missed, false = negatives, positives
         self.costs = smoothed.weights * np.where(labels > 0, -missed, false) * 2 / (missed + false)
 
     def __call__(self, theta: np.ndarray) -> tuple[float, np.ndarray]:
@@ -79,33 +75,29 @@ class Anchors:
         # The unknowns are z in theta = centre + root @ z, which the draws scatter by about 1.
         length = float(norm(self.centre))
         unit = float(np.sqrt(np.mean(norm(draws - self.centre) ** 2) / len(self.centre)))
-        self.unit = unit if unit > 1e-9 * length else 0.01 * length or 1.0
+        self.unit = unit if unit > 1e-9 * length else tuning.FALLBACK_UNIT * length or 1.0
         self.root = self.unit * norm.root
         self.A, self.b = fixed.faces
         self.risk: _Risk | None = None
         self.weight = 0.0
 
     def first(self, widths: Widths) -> np.ndarray:
-        """The first anchor. It also settles the risk's weight, for all later ones.
-
-        The risk may take the anchor at most twice as far as fairness alone does, so that a
-        tolerance that barely binds barely moves the posterior.
-        """
+        """The first anchor. It also settles the risk's weight, for all later ones."""
         zeros = [np.zeros(len(need.groups)) for need in self.needs]
         plain = self.solve(self.centre, widths, zeros, zeros)
         cells = next((cells for cells in widths if cells.classifies), None)
-        allowed = _MOST_DETOUR * self.norm(plain - self.centre)
+        allowed = tuning.MOST_DETOUR * self.norm(plain - self.centre)
         if cells is None or self.norm.name != "posterior" or allowed < self.unit:
             return plain
         positives = cells.sizes @ cells.labels
         rarer = float(min(positives, cells.sizes.sum() - positives)) / len(self.centre)
-        self.weight = _RISK_WEIGHT * rarer**2 / (rarer**2 + _ROWS_PER_COEFFICIENT**2)
+        self.weight = tuning.RISK_WEIGHT * rarer**2 / (rarer**2 + tuning.ROWS_PER_COEFFICIENT**2)
         self.risk = _Risk(cells, self.centre, self.draws)
-        for _ in range(3):
+        for _ in range(tuning.WEIGHT_TRIES):
             steered = self.solve(self.centre, widths, zeros, zeros)
             if self.norm(steered - self.centre) <= allowed:
                 return steered
-            self.weight /= 5
+            self.weight /= tuning.WEIGHT_DIVISOR
         self.risk, self.weight = None, 0.0
         return plain
 
@@ -113,10 +105,10 @@ class Anchors:
         self, start: np.ndarray, widths: Widths, biases: list[np.ndarray], margins: list[np.ndarray]
     ) -> np.ndarray:
         """The anchor from ``start``, with each group's value plus its bias inside by its margin."""
-        for _ in range(_MOST_CUTS):
+        for _ in range(tuning.MOST_CUTS):
             found = self._descend(_Slack(self, start, widths, biases, margins))
             start = nearest(found[None], self.fixed, self.norm, typical=self.draws)[0]
-            if not self.fixed.curved or self.norm(found - start) < 0.05 * self.unit:
+            if not self.fixed.curved or self.norm(found - start) < tuning.CUT_TOLERANCE * self.unit:
                 break
             # The optimiser knows faces only, so a curved set is closed in on by its tangents.
             normal = (found - start) @ self.norm.inverse.T @ self.norm.inverse
@@ -130,7 +122,7 @@ class Anchors:
             risk, slope = self.risk(self.centre + self.root @ z)
             value, gradient = value + self.weight * risk, z + self.weight * slope @ self.root
         # The optimiser starts by assuming a curvature of 1.
-        curvature = 1 + self.weight / 2
+        curvature = 1 + self.weight * tuning.RISK_CURVATURE
         return value / curvature, np.append(gradient, np.zeros(len(self.needs))) / curvature
 
     def _descend(self, slack: _Slack) -> np.ndarray:
@@ -142,16 +134,17 @@ class Anchors:
                 jac=True,
                 method="SLSQP",
                 constraints=dict(type="ineq", fun=lambda x: slack(x)[0], jac=lambda x: slack(x)[1]),
-                options=dict(maxiter=40, ftol=0.02),
+                options=dict(maxiter=tuning.MOST_ITERATIONS, ftol=tuning.OBJECTIVE_TOLERANCE),
                 callback=lambda x: seen.append(x.copy()),
             )
             best = result.x
             # An inconsistent step can throw the optimiser out to where every kernel is flat.
-            reach = 10 * (np.linalg.norm(slack.start) + self.norm(self.centre) / self.unit + 1)
+            usual = np.linalg.norm(slack.start) + self.norm(self.centre) / self.unit + 1
+            reach = tuning.RUNAWAY_FACTOR * usual
             if not (result.success and np.linalg.norm(best) < reach):
                 seen = [x for x in seen if np.linalg.norm(x) < reach]
                 # The latest of the iterates that were feasible, or else the closest to being so.
-                worst = [min(slack(x)[0].min(), -0.05) for x in seen[::-1]]
+                worst = [min(slack(x)[0].min(), -tuning.FEASIBLE_WITHIN) for x in seen[::-1]]
                 best = seen[::-1][int(np.nan_to_num(worst, nan=-np.inf).argmax())]
         return self.centre + self.root @ best[: len(self.centre)]
 
@@ -178,7 +171,8 @@ class _Slack:
         self.units, floors = [], []
         for line in linearise(anchors.needs, start, widths):
             steepness = np.linalg.norm(line.slopes @ anchors.root, axis=1).mean()
-            self.units.append(max(steepness, 1e-5 * np.abs(line.values).max(), 1e-12))
+            least = tuning.LEAST_STEEPNESS * np.abs(line.values).max()
+            self.units.append(max(steepness, least, 1e-12))
             floors.append(np.median(line.values) / self.units[-1])
         z = anchors.norm.inverse @ (start - anchors.centre) / anchors.unit
         self.start = np.append(z, floors)

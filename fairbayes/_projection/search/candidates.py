@@ -8,11 +8,9 @@ from fairbayes._convex.nearest import nearest
 from fairbayes._convex.norms import Norm
 from fairbayes._projection.promise import Reached
 from fairbayes._projection.requirements import small_cells
+from fairbayes._projection.search import tuning
 from fairbayes._projection.search.anchor import Anchors
 from fairbayes.errors import UnreachableToleranceError
-
-# The sizes of a random search's steps, in posterior standard deviations.
-_STEPS = np.geomspace(0.6, 0.015, 24)
 
 
 class Candidates:
@@ -45,8 +43,7 @@ class Candidates:
         )
         if self.table is not None:
             risks = self.table.risk(reached.totals[self.table].draws)
-            # At least a tenth of the weight of a likelihood, or scores near 0 would always win.
-            weight = max(anchors.weight, 0.1) / self.table.usual_cost
+            weight = max(anchors.weight, tuning.LEAST_RISK_WEIGHT) / self.table.usual_cost
             costs += weight * self.table.sizes.sum() * risks
         fair = np.where(worst <= 0, costs, np.inf)
         if fair.min() < self._best_cost:
@@ -57,15 +54,21 @@ class Candidates:
     def search(self, start: np.ndarray, spread: Norm) -> None:
         """An evolution strategy on the real rates, for when they are too rough for any gradient."""
         anchors, generator = self.anchors, np.random.default_rng(0)
-        count = 20 if anchors.fixed.curved else max(200, 4 * len(start))
-        for step in _STEPS:
+        count = max(tuning.LEAST_POPULATION, tuning.POPULATION_PER_COEFFICIENT * len(start))
+        if anchors.fixed.curved:
+            count = tuning.CURVED_POPULATION
+        for step in np.geomspace(
+            tuning.FIRST_RANDOM_STEP, tuning.LAST_RANDOM_STEP, tuning.GENERATIONS
+        ):
             theta = start + step * generator.standard_normal((count, len(start))) @ spread.root.T
             theta = nearest(theta, anchors.fixed, anchors.norm, typical=anchors.draws)
             reached = Reached.of(self.needs, theta)
             costs = self.add(theta, reached, np.count_nonzero(theta, axis=1) > 0)
             excess = np.sum([need.excess(reached.values(need)[:-2]) for need in self.needs], axis=0)
             # Fair points come first, by their objective, and then the least unfair.
-            start = theta[np.lexsort([costs, excess])[: count // 10]].mean(axis=0)
+            start = theta[np.lexsort([costs, excess])[: count // tuning.POINTS_PER_PARENT]].mean(
+                axis=0
+            )
 
     def lift(self) -> np.ndarray:
         """The change of coefficients that adds 1 to every score, as nearly as the design allows."""
@@ -80,16 +83,16 @@ class Candidates:
         if self.table is None:
             return
         lift = self.lift()
-        tails = 0.01 * 0.6 ** np.arange(1, 9)
-        shares = np.concatenate([np.linspace(0, 1, 101), tails, 1 - tails])
+        tails = tuning.TAIL_START * tuning.TAIL_RATIO ** np.arange(1, tuning.TAIL_THRESHOLDS + 1)
+        shares = np.concatenate([np.linspace(0, 1, tuning.EVEN_THRESHOLDS), tails, 1 - tails])
         for point in points:
             scores = self.table.rows.scores(point)
             # A cut is kept off any row's own score, so that the candidate has room around it.
             span = np.ptp(scores) or 1.0
-            ends = [scores.min() - span / 10, scores.max() + span / 10]
-            theta = point - np.outer(
-                np.append(np.quantile(scores, shares) + span / 1e4, ends), lift
-            )
+            cuts = np.quantile(scores, shares) + span / tuning.CUT_OFFSET_DIVISOR
+            beyond = span / tuning.END_OFFSET_DIVISOR
+            ends = [scores.min() - beyond, scores.max() + beyond]
+            theta = point - np.outer(np.append(cuts, ends), lift)
             theta = theta[self.anchors.fixed.contains(theta)]
             if len(theta):
                 self.add(theta, Reached.of(self.needs, theta), np.count_nonzero(theta, axis=1) > 0)

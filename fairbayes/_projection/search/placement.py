@@ -9,7 +9,8 @@ from scipy.optimize import lsq_linear
 
 from fairbayes._convex.norms import Norm
 from fairbayes._projection.promise import Reached
-from fairbayes._projection.requirements import MOST_PAIRED_GROUPS, Requirement, pairs
+from fairbayes._projection.requirements import Requirement, pairs
+from fairbayes._projection.search import tuning
 from fairbayes._projection.search.anchor import Linearised, Widths
 
 Faces = tuple[np.ndarray, np.ndarray]
@@ -41,7 +42,8 @@ class Chart:
         """Each draw's place relative to the anchor."""
         if self.level is not None:
             levels = theta @ self.level
-            theta = theta / np.maximum(levels, 0.2 * np.abs(levels).mean() or 1.0)[:, None]
+            least = tuning.LEAST_CHART_LEVEL * np.abs(levels).mean() or 1.0
+            theta = theta / np.maximum(levels, least)[:, None]
         return theta - self.anchor
 
     def absolute(self, faces: Faces) -> Faces:
@@ -57,7 +59,7 @@ def _gap_faces(need: Requirement, line: Linearised, bias: np.ndarray, margin: np
     """Where the linearised values meet the requirement, each with its margin to spare."""
     values, slopes, ratio = line.values + bias, line.slopes, need.ratio
     upper, lower = ratio * (values + margin), values - margin
-    if len(values) <= MOST_PAIRED_GROUPS:
+    if len(values) <= tuning.MOST_PAIRED_GROUPS:
         high, low = pairs(len(values))
         return ratio * slopes[high] - slopes[low], need.gap - upper[high] + lower[low]
     # Many groups share one band, which takes two faces a group instead of two a pair.
@@ -84,7 +86,7 @@ class Residuals:
 
     def margins(self, depth: float) -> list[np.ndarray]:
         parts = zip(self.noises, self.rooms, strict=True)
-        return [np.minimum(depth * noise, 0.999 * room) for noise, room in parts]
+        return [np.minimum(depth * noise, tuning.MOST_ROOM_USED * room) for noise, room in parts]
 
     @property
     def deepest(self) -> float:
@@ -139,7 +141,8 @@ class Placement:
             residuals = real - line.values - offsets @ line.slopes.T
             found.biases.append(residuals.mean(axis=0))
             found.rooms.append(need.room(np.median(real, axis=0)))
-            found.noises.append(np.maximum(residuals.std(axis=0), 0.002 * found.rooms[-1] + 1e-12))
+            least = tuning.LEAST_NOISE * found.rooms[-1] + 1e-12
+            found.noises.append(np.maximum(residuals.std(axis=0), least))
         return found
 
 
@@ -154,12 +157,12 @@ def steering_face(
     A, room = faces
     normals, rest = A @ norm.root, norm.inverse @ (centre - anchor)
     lengths = np.linalg.norm(normals, axis=1)
-    touching = (room <= 0.5 * unit * lengths) & (lengths > 0)
+    touching = (room <= tuning.TOUCHING_DISTANCE * unit * lengths) & (lengths > 0)
     if touching.any():
         normals = normals[touching] / lengths[touching, None]
         # Not nnls, which raises on dependent normals in SciPy 1.13 and 1.14.
         rest = rest - lsq_linear(normals.T, rest, (0, np.inf), method="bvls").x @ normals
-    if np.linalg.norm(rest) < 0.5 * unit:
+    if np.linalg.norm(rest) < tuning.LEAST_STEERING * unit:
         return np.empty((0, len(anchor))), np.empty(0)
     return (rest @ norm.inverse)[None], np.zeros(1)
 
@@ -183,11 +186,11 @@ class Confinement:
             own = [need for need in needs if need.cells is cells]
             step = sum(((need.coefficients / need.sizes[:, None]) ** 2).sum(axis=0) for need in own)
             smoothed = cells.smoothed
-            slopes = np.abs(smoothed.steps(anchor, 2 * width)[2])
+            slopes = np.abs(smoothed.steps(anchor, tuning.NEAR_CUT_WIDENING * width)[2])
             weights = (
                 smoothed.weights
                 * np.asarray(step)[smoothed.codes]
-                * (slopes + 1e-3 * slopes.mean() + 1e-100)
+                * (slopes + tuning.FAR_ROW_SLOPE * slopes.mean() + 1e-100)
             )
             whitened = smoothed.X @ spread.root
             gram = (whitened.T * weights) @ whitened
@@ -199,6 +202,6 @@ class Confinement:
 
     def faces(self, radius: float) -> Faces:
         """At ``radius`` posterior standard deviations along the tightest direction."""
-        near = radius * self.reach < 5
+        near = radius * self.reach < tuning.FARTHEST_FACE
         normals, room = self.normals[near], radius * self.reach[near]
         return np.vstack([normals, -normals]), np.tile(room, 2)

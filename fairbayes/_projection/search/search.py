@@ -21,6 +21,7 @@ from fairbayes._convex.polyhedral import Polyhedron
 from fairbayes._convex.region import Region, intersection
 from fairbayes._projection.promise import Reached, triviality
 from fairbayes._projection.requirements import Requirement
+from fairbayes._projection.search import tuning
 from fairbayes._projection.search.anchor import Anchors, Widths, linearise
 from fairbayes._projection.search.candidates import Candidates
 from fairbayes._projection.search.placement import (
@@ -33,22 +34,6 @@ from fairbayes._projection.search.placement import (
     steering_face,
 )
 from fairbayes.errors import ConstraintError, ProjectionError
-
-_PILOT_DRAWS = 400
-# A set on which the batched solver fails more often than this is empty, or too thin to use.
-_MOST_UNVERIFIED = 20
-# For each stage: how near the anchor the draws are confined, and the kernel's least width.
-_STAGES = ((np.inf, 0.07), (0.25, 0.04), (0.07, 0.02))
-_ROUNDS = 4
-_NEWTON_STEPS = 8
-# The least that a scale-free draw may have of the anchor's direction, as a share of the anchor.
-_LEAST_LEVEL = 0.01
-# The 0-1 loss that a wider set may cost, beyond what the posterior's own width does.
-_WASTE = 0.001
-# The 95th percentile of a difference of two noises, in units of the sum of their sizes.
-_USUAL_DEPTH = 1.2
-# Faces within this depth of the shallowest that would do have moved no further than needed.
-_SLACK = 0.25
 
 
 @dataclass(frozen=True, eq=False)
@@ -63,7 +48,7 @@ class Trial:
 
 def collapsed_draws(before: np.ndarray, after: np.ndarray) -> np.ndarray:
     """Which draws lost their direction by being projected to 0."""
-    return np.linalg.norm(after, axis=1) < 1e-7 * np.linalg.norm(before, axis=1)
+    return np.linalg.norm(after, axis=1) < tuning.COLLAPSED_LENGTH * np.linalg.norm(before, axis=1)
 
 
 class SetSearch:
@@ -82,7 +67,7 @@ class SetSearch:
         self.scale_free, self.start = scale_free, start
         draws = at_one_radius(theta) if scale_free else theta
         self.spread = norm if norm.name == "posterior" else posterior_norm(theta, scale_free)
-        most = _PILOT_DRAWS // 4 if fixed.curved else _PILOT_DRAWS
+        most = tuning.CURVED_PILOT_DRAWS if fixed.curved else tuning.PILOT_DRAWS
         self.pilot = theta[np.unique(np.linspace(0, len(theta) - 1, most).astype(int))]
         self.anchors = Anchors(needs, draws, norm, fixed)
         self.scatter = {c: c.smoothed.scatter(self.anchors.centre, draws) for c in start.totals}
@@ -90,7 +75,7 @@ class SetSearch:
 
     def run(self) -> Trial:
         """The widest set found that keeps the promise without wasting accuracy."""
-        widths, cells = self._widths(*_STAGES[0]), self.candidates.table
+        widths, cells = self._widths(*tuning.STAGES[0]), self.candidates.table
         trial = self._run_from(self.anchors.first(widths))
         if cells is None or not self._is_trivial(trial):
             return trial
@@ -112,7 +97,7 @@ class SetSearch:
 
     def _run_from(self, first: np.ndarray) -> Trial:
         kept, candidates = [], self.candidates
-        for radius, least in _STAGES:
+        for radius, least in tuning.STAGES:
             trial = self._stage(first, radius, self._widths(radius, least))
             if trial is not None:
                 if self._sound(trial):
@@ -137,8 +122,8 @@ class SetSearch:
 
         A random search cannot come near enough to one for a tolerance of about 0.
         """
-        widths, root = self._widths(*_STAGES[-1]), self.norm.root
-        for _ in range(_NEWTON_STEPS):
+        widths, root = self._widths(*tuning.STAGES[-1]), self.norm.root
+        for _ in range(tuning.NEWTON_STEPS):
             reached = Reached.of(self.needs, point[None])
             self.candidates.add(point[None], reached, self.fixed.contains(point[None]))
             misses = np.concatenate([np.diff(reached.values(need)[0]) for need in self.needs])
@@ -159,12 +144,12 @@ class SetSearch:
         if self._is_trivial(trial):
             return False
         risks = cells.risk(self.start.totals[cells].draws)
-        allowed = risks.mean() - risks.min() + _WASTE * cells.usual_cost
+        allowed = risks.mean() - risks.min() + tuning.WASTE * cells.usual_cost
         return not self.anchors.weight or trial.reached.risk <= self.candidates.best_risk + allowed
 
     def _widths(self, radius: float, least: float) -> Widths:
         """Kernels as wide as the confined draws' scatter, which make the best linearisation."""
-        share = min(1.0, 1.5 * radius)
+        share = min(1.0, tuning.SCATTER_PER_RADIUS * radius)
         return {cells: np.hypot(share * scatter, least) for cells, scatter in self.scatter.items()}
 
     def _place(
@@ -187,9 +172,9 @@ class SetSearch:
 
     def _stage(self, anchor: np.ndarray, radius: float, widths: Widths) -> Trial | None:
         """A trial of all the draws that keeps the promise at this radius, if one is found."""
-        known, depth = Residuals.unknown(self.needs), _USUAL_DEPTH
+        known, depth = Residuals.unknown(self.needs), tuning.USUAL_DEPTH
         tried: list[tuple[tuple[float, float], Placement, float]] = []
-        for number in range(_ROUNDS):
+        for number in range(tuning.ROUNDS):
             placement = self._place(anchor, radius, widths, known, depth)
             anchor = placement.chart.anchor
             faces = placement.faces(depth)
@@ -202,18 +187,25 @@ class SetSearch:
                 rank = (0.0, trial.reached.risk) if trial.kept else (1.0, step)
                 tried.append((rank, placement, step))
                 # Unconfined draws follow the faces when they move; confined ones need a new anchor.
-                if -_SLACK < step <= 0 or (abs(step) < 0.5 and not np.isfinite(radius)):
+                follow = abs(step) < tuning.SMALL_STEP and not np.isfinite(radius)
+                if -tuning.SLACK < step <= 0 or follow:
                     break
-                depth = float(np.clip(depth + step / 2, 0, 3))
-            if known.crowding > (1.3 if number else 2.5):
+                depth = float(
+                    np.clip(depth + step * tuning.ROUND_DAMPING, 0, tuning.MOST_ANCHOR_DEPTH)
+                )
+            if known.crowding > (tuning.MOST_CROWDING if number else tuning.MOST_FIRST_CROWDING):
                 break
         if not tried:
             return None
         _, placement, step = min(tried, key=lambda one: one[0])
-        depth = placement.depth + np.clip(step, -0.5, 0.5) + _SLACK / 2
+        depth = (
+            placement.depth
+            + np.clip(step, -tuning.SMALL_STEP, tuning.SMALL_STEP)
+            + tuning.SLACK / 2
+        )
         if step <= 0 and np.isfinite(radius):
             depth = placement.depth
-        if abs(step) > 0.5 or np.isfinite(radius) or self.fixed.curved:
+        if abs(step) > tuning.SMALL_STEP or np.isfinite(radius) or self.fixed.curved:
             found = self._move(placement, self.pilot, depth)
             if found is None or len(self.pilot) == len(self.theta):
                 return None if found is None else found[1]
@@ -227,7 +219,7 @@ class SetSearch:
         """The shallowest depth found at which ``theta`` keeps the promise, and its trial."""
         deepest, short, enough = placement.known.deepest, -np.inf, np.inf
         found, previous = None, np.nan
-        for number in range(8):
+        for number in range(tuning.MOST_MOVES):
             depth = min(depth, deepest)
             trial = self._try(placement.chart, placement.faces(depth), theta)
             if trial is None:
@@ -238,30 +230,31 @@ class SetSearch:
             step = placement.known.deeper(trial.reached)
             if trial.kept:
                 # Faces that the draws have stopped following have come back far enough.
-                if step > -_SLACK or (step == previous and found):
+                if step > -tuning.SLACK or (step == previous and found):
                     return depth, trial
                 enough, found = depth, (depth, trial)
             else:
                 short = depth
                 # Going deeper has stopped helping.
-                if not found and step > previous + 0.1:
+                if not found and step > previous + tuning.MOST_SETBACK:
                     break
-            if short >= deepest or enough - short < 0.1:
+            if short >= deepest or enough - short < tuning.DEPTH_RESOLUTION:
                 break
             previous = step
-            depth += step * 1.5**number + _SLACK / 2
+            depth += step * tuning.STEP_GROWTH**number + tuning.SLACK / 2
             if not short < depth < enough:
-                depth = (short + enough) / 2 if np.isfinite(short + enough) else short + 0.1
+                middle = (short + enough) / 2
+                depth = middle if np.isfinite(middle) else short + tuning.DEPTH_RESOLUTION
         return found
 
     def _try(self, chart: Chart, faces: Faces, theta: np.ndarray) -> Trial | None:
         """Project ``theta`` and count. None if the faces leave no point."""
         A, b = chart.absolute(faces)
-        found = self._onto(A, b, theta)
-        if found and chart.level is not None and (found[1] @ chart.level < _LEAST_LEVEL).any():
+        found, least = self._onto(A, b, theta), tuning.LEAST_LEVEL
+        if found and chart.level is not None and (found[1] @ chart.level < least).any():
             # A draw that points away from a cone lands on its tip, 0, which is no classifier.
             # With the tip cut off, it lands on a direction inside.
-            found = self._onto(np.vstack([A, -chart.level]), np.append(b, -_LEAST_LEVEL), theta)
+            found = self._onto(np.vstack([A, -chart.level]), np.append(b, -least), theta)
         if found is None:
             return None
         region, projected = found
@@ -280,7 +273,8 @@ class SetSearch:
             return None
         region = intersection([self.fixed, Region(A, b, "")], theta.shape[1])
         projected, verified = Polyhedron(*region.faces, self.norm).project(theta)
-        if np.count_nonzero(~verified) > min(_MOST_UNVERIFIED, len(theta) // 2):
+        allowed = min(tuning.MOST_UNVERIFIED, len(theta) * tuning.MOST_UNVERIFIED_SHARE)
+        if np.count_nonzero(~verified) > allowed:
             return None
         if region.curved or not verified.all():
             try:
@@ -296,8 +290,8 @@ class SetSearch:
         """
         kept = []
         chart = Chart.at(anchor, self.norm, self.scale_free)
-        box = Confinement(self.needs, anchor, self._widths(*_STAGES[-1]), self.spread)
-        for radius in 0.1 * 0.35 ** np.arange(18):
+        box = Confinement(self.needs, anchor, self._widths(*tuning.STAGES[-1]), self.spread)
+        for radius in tuning.FIRST_PIN_RADIUS * tuning.PIN_RATIO ** np.arange(tuning.PIN_RADII):
             faces = box.faces(radius)
             faces = joined(faces, self._steering(anchor, faces))
             trial = self._try(chart, faces, self.pilot)
@@ -305,6 +299,6 @@ class SetSearch:
                 trial = self._try(chart, faces, self.theta)
             if trial is not None and trial.kept:
                 kept.append(trial)
-                if self._sound(trial) or len(kept) == 2:
+                if self._sound(trial) or len(kept) == tuning.MOST_PINNED:
                     break
         return kept

@@ -4,15 +4,24 @@ from __future__ import annotations
 
 import hashlib
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from pathlib import Path
-from typing import Any
+from typing import TypeAlias
 
 import numba
 import numpy as np
 from llvmlite import ir
 from numba import types
+from numba.core.base import BaseContext
+from numba.core.dispatcher import Dispatcher
+from numba.core.typing import Context, Signature
 from numba.extending import intrinsic
+
+# What an intrinsic returns: its signature, and the function that emits its code.
+Emitted: TypeAlias = tuple[
+    Signature,
+    Callable[[BaseContext, ir.IRBuilder, Signature, Sequence[ir.Value]], ir.Value],
+]
 
 # Sums may be reordered, so that they vectorise; infinities and NaN keep their meaning.
 _OPTIONS = {"fastmath": {"reassoc", "contract", "nsz"}, "error_model": "numpy"}
@@ -21,14 +30,19 @@ _DIGEST = hashlib.sha256(
 ).hexdigest()[:10]
 
 # A part allocates nothing, so it can skip reference counts, which would cost more than its work.
-_PART = {"_nrt": False, "no_cpython_wrapper": True, "no_cfunc_wrapper": True, **_OPTIONS}
-part: Callable[[Any], Any] = numba.njit(**_PART)
+_PART = {
+    "_nrt": False,
+    "no_cpython_wrapper": True,
+    "no_cfunc_wrapper": True,
+    **_OPTIONS,
+}
+part: Callable[[Callable[..., object]], Dispatcher] = numba.njit(**_PART)
 # Tuples of arrays are passed field by field, so the path of a quick move makes no calls at all.
-hot: Callable[[Any], Any] = numba.njit(forceinline=True, **_PART)
-inline: Callable[[Any], Any] = numba.njit(inline="always", **_OPTIONS)
+hot: Callable[[Callable[..., object]], Dispatcher] = numba.njit(forceinline=True, **_PART)
+inline: Callable[[Callable[..., object]], Dispatcher] = numba.njit(inline="always", **_OPTIONS)
 
 
-def kernel(function: Any) -> Any:
+def kernel(function: Callable[..., object]) -> Dispatcher:
     """Compile an entry point that releases the GIL and is cached between processes."""
     # numba's cache only watches the entry point's own file. The name makes it watch them all.
     function.__qualname__ += f"_{_DIGEST}"
@@ -39,10 +53,15 @@ def kernel(function: Any) -> Any:
 
 
 @intrinsic
-def call_address(context: Any, address: Any, argument: Any) -> Any:
+def call_address(context: Context, address: types.Integer, argument: types.Integer) -> Emitted:
     """Call ``void f(int64)`` at an address. Unlike a function argument, this can be cached."""
 
-    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+    def generate(
+        context: BaseContext,
+        builder: ir.IRBuilder,
+        signature: Signature,
+        arguments: Sequence[ir.Value],
+    ) -> ir.Value:
         pointer = ir.FunctionType(ir.VoidType(), [ir.IntType(64)]).as_pointer()
         builder.call(builder.inttoptr(arguments[0], pointer), [arguments[1]])
         return context.get_dummy_value()
@@ -51,8 +70,13 @@ def call_address(context: Any, address: Any, argument: Any) -> Any:
 
 
 @intrinsic
-def _power_of_two(context: Any, exponent: Any) -> Any:
-    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+def _power_of_two(context: Context, exponent: types.Float) -> Emitted:
+    def generate(
+        context: BaseContext,
+        builder: ir.IRBuilder,
+        signature: Signature,
+        arguments: Sequence[ir.Value],
+    ) -> ir.Value:
         wide = ir.IntType(64)
         whole = builder.sext(builder.fptosi(arguments[0], ir.IntType(32)), wide)
         return builder.bitcast(
@@ -62,16 +86,24 @@ def _power_of_two(context: Any, exponent: Any) -> Any:
     return types.float64(types.float64), generate
 
 
-def _polynomial(coefficients: list[float]) -> Any:
+def _polynomial(coefficients: list[float]) -> Callable[[float], float]:
     """A compiled polynomial, lowest power first, as straight-line code that vectorises.
 
     Estrin's scheme pairs the terms, so that few operations wait on each other.
     """
 
     @intrinsic
-    def evaluate(context: Any, x: Any) -> Any:
-        def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-            power, terms = arguments[0], [ir.DoubleType()(value) for value in coefficients]
+    def evaluate(context: Context, x: types.Float) -> Emitted:
+        def generate(
+            context: BaseContext,
+            builder: ir.IRBuilder,
+            signature: Signature,
+            arguments: Sequence[ir.Value],
+        ) -> ir.Value:
+            power, terms = (
+                arguments[0],
+                [ir.DoubleType()(value) for value in coefficients],
+            )
             while len(terms) > 1:
                 products = [builder.fmul(term, power, flags=("contract",)) for term in terms[1::2]]
                 pairs = zip(terms[::2], products, strict=False)
@@ -106,7 +138,7 @@ def log1p(x: float) -> float:
 
 
 @inline
-def multiply(matrix: Any, vector: Any, out: Any) -> None:
+def multiply(matrix: np.ndarray, vector: np.ndarray, out: np.ndarray) -> None:
     """out = matrix @ vector, without the call into BLAS that small sizes cannot repay."""
     for i in range(matrix.shape[0]):
         total = 0.0
@@ -116,7 +148,7 @@ def multiply(matrix: Any, vector: Any, out: Any) -> None:
 
 
 @inline
-def multiply_transposed(matrix: Any, vector: Any, out: Any) -> None:
+def multiply_transposed(matrix: np.ndarray, vector: np.ndarray, out: np.ndarray) -> None:
     """out = matrix.T @ vector."""
     for j in range(matrix.shape[1]):
         out[j] = 0.0
@@ -135,7 +167,7 @@ def blurred_slope(score: float, steepness: float) -> float:
 
 
 @inline
-def squared_norm(vector: Any, size: int) -> float:
+def squared_norm(vector: np.ndarray, size: int) -> float:
     total = 0.0
     for j in range(size):
         total += vector[j] * vector[j]

@@ -6,7 +6,7 @@ few joint patterns, so each pattern is scored once and only the other columns ar
 
 from __future__ import annotations
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 from scipy.special import xlogy
@@ -48,18 +48,24 @@ class Table(NamedTuple):
 
 def no_table() -> Table:
     floats, indices = np.zeros(0), np.zeros(0, np.uint32)
-    fields: dict[str, Any] = {
-        **dict.fromkeys(("usual", "values", "y", "weights", "levels", "counts"), floats),
-        **dict.fromkeys(("pattern", "indices", "cells"), indices),
-        **dict.fromkeys(("shape", "constant", "cost"), 0.0),
-    }
     return Table(
         kind=ZERO_ONE,
+        shape=0.0,
+        constant=0.0,
         columns=np.zeros(0, np.int64),
         dense=np.zeros((0, 0, 0)),
+        usual=floats,
+        pattern=indices,
         starts=np.zeros(1, np.uint32),
+        indices=indices,
+        values=floats,
         source=np.zeros(0, np.int32),
-        **fields,
+        y=floats,
+        weights=floats,
+        levels=floats,
+        counts=floats,
+        cells=indices,
+        cost=0.0,
     )
 
 
@@ -73,7 +79,10 @@ def build_table(rows: Rows, loss: Loss, by_cell: bool) -> Table:
     traits = Traits(loss)
     assert traits.kernel is not None
     name, shape, factor = traits.kernel
-    kind, weights = _KINDS.index(name), counts * factor * row_costs(traits.costs, rows.y[first])
+    kind, weights = (
+        _KINDS.index(name),
+        counts * factor * row_costs(traits.costs, rows.y[first]),
+    )
     order = np.flatnonzero(weights)
     levels = np.zeros(-(-len(order) // BLOCK))
     if kind == LOGISTIC:  # sorted, the rows of most blocks share their label and weight

@@ -7,16 +7,17 @@ written as vector code, since no compiler keeps the sums in registers unasked. T
 
 from __future__ import annotations
 
-from collections.abc import Callable
-from typing import Any
+from collections.abc import Callable, Sequence
 
 import numpy as np
 from llvmlite import ir
 from numba import types
 from numba.core import cgutils
+from numba.core.base import BaseContext
+from numba.core.typing import Context, Signature
 from numba.extending import intrinsic
 
-from fairbayes._kernels.jit import inline
+from fairbayes._kernels.jit import Emitted, inline
 from fairbayes._kernels.scratch import BLOCK
 
 _BYTES = 256
@@ -56,7 +57,13 @@ def block_rows(tiles: np.ndarray) -> int:
 class _Stretch:
     """Emits the addressing for the tiles that hold rows ``start`` to ``stop``."""
 
-    def __init__(self, context: Any, builder: Any, signature: Any, arguments: Any) -> None:
+    def __init__(
+        self,
+        context: BaseContext,
+        builder: ir.IRBuilder,
+        signature: Signature,
+        arguments: Sequence[ir.Value],
+    ) -> None:
         tiles, self.given, self.result = (
             context.make_array(signature.args[k])(context, builder, arguments[k]) for k in (0, 3, 4)
         )
@@ -71,32 +78,45 @@ class _Stretch:
         self.count = builder.sdiv(rows, height)
         self.total = cgutils.alloca_once(builder, self.vector)
 
-    def address(self, data: Any, index: Any) -> Any:
+    def address(self, data: ir.Value, index: ir.Value) -> ir.Value:
         place = self.builder.gep(data, [self.builder.mul(index, index.type(self.height))])
         return self.builder.bitcast(place, self.vector.as_pointer())
 
-    def pick(self, vector: Any, lanes: list[int]) -> Any:
+    def pick(self, vector: ir.Value, lanes: list[int]) -> ir.Value:
         mask = ir.VectorType(ir.IntType(32), len(lanes))(lanes)
         return self.builder.shuffle_vector(vector, vector, mask)
 
     def clear(self) -> None:
         self.builder.store(self.vector(None), self.total)
 
-    def accumulate(self, tile: Any, column: Any, factors: Any) -> None:
+    def accumulate(self, tile: ir.Value, column: ir.Value, factors: ir.Value) -> None:
         builder = self.builder
         index = builder.add(builder.mul(builder.add(self.first, tile), self.columns), column)
         values = builder.load(self.address(self.data, index), align=1)
         product = builder.fmul(values, factors, flags=("contract",))
         builder.store(
-            builder.fadd(builder.load(self.total), product, flags=("contract",)), self.total
+            builder.fadd(builder.load(self.total), product, flags=("contract",)),
+            self.total,
         )
 
 
 @intrinsic
-def score_tiles(context: Any, tiles: Any, start: Any, stop: Any, vector: Any, out: Any) -> Any:
+def score_tiles(
+    context: Context,
+    tiles: types.Array,
+    start: types.Integer,
+    stop: types.Integer,
+    vector: types.Array,
+    out: types.Array,
+) -> Emitted:
     """out = matrix[start:stop] @ vector. ``start`` begins a tile; whole tiles are written."""
 
-    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+    def generate(
+        context: BaseContext,
+        builder: ir.IRBuilder,
+        signature: Signature,
+        arguments: Sequence[ir.Value],
+    ) -> ir.Value:
         code = _Stretch(context, builder, signature, arguments)
         with cgutils.for_range(builder, code.count) as tile:
             code.clear()
@@ -113,10 +133,22 @@ def score_tiles(context: Any, tiles: Any, start: Any, stop: Any, vector: Any, ou
 
 
 @intrinsic
-def add_tiles(context: Any, tiles: Any, start: Any, stop: Any, weights: Any, sums: Any) -> Any:
+def add_tiles(
+    context: Context,
+    tiles: types.Array,
+    start: types.Integer,
+    stop: types.Integer,
+    weights: types.Array,
+    sums: types.Array,
+) -> Emitted:
     """sums += weights @ matrix[start:stop]. ``start`` begins a tile; whole tiles are read."""
 
-    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+    def generate(
+        context: BaseContext,
+        builder: ir.IRBuilder,
+        signature: Signature,
+        arguments: Sequence[ir.Value],
+    ) -> ir.Value:
         code = _Stretch(context, builder, signature, arguments)
         with cgutils.for_range(builder, code.columns) as column:
             code.clear()

@@ -11,7 +11,7 @@ from fairbayes._base.rows import Rows
 from fairbayes._kernels.density import SPHERE
 from fairbayes._kernels.distinct import distinct_rows
 from fairbayes._kernels.moves import Ladder
-from fairbayes._sampling import start
+from fairbayes._sampling import start, tuning
 from fairbayes._sampling.annealing import anneal
 from fairbayes._sampling.diagnostics import effective_size
 from fairbayes._sampling.pilot import make_plan
@@ -113,7 +113,7 @@ def _minimiser(threads: Threads, rung: Rung, rng: np.random.Generator) -> np.nda
     cold = copy(problem)
     cold.rate = 30 * problem.rate
     with Threads(cold, threads.cores) as cooling:
-        x = rng.standard_normal((start.population_size(problem), problem.size))
+        x = rng.standard_normal((tuning.population(problem.size), problem.size))
         states = start.usable(cooling.evaluate(rung.mean + x @ rung.root.T), rng)
         stages = anneal(cooling, rung, states, rng)
     states = np.concatenate([stage.states for stage in stages])

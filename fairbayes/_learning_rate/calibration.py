@@ -5,14 +5,13 @@ from __future__ import annotations
 import warnings
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import Any
 
 import numpy as np
 import pandas as pd
 from scipy.special import ndtri
 
 from fairbayes._base.display import Description, Displayed
-from fairbayes._base.executors import Remote, check_executor, count_cores
+from fairbayes._base.executors import ExecutorLike, Remote, check_executor, count_cores
 from fairbayes._base.progress import Bar
 from fairbayes._base.seeds import Seed, as_seed
 from fairbayes._learning_rate import bootstrap
@@ -70,7 +69,7 @@ def calibrate(
     region: str = "marginal",
     n_bootstrap: int = 200,
     prior: Gaussian | General | None = None,
-    executor: Any = None,
+    executor: ExecutorLike = None,
     random_seed: Seed = None,
     progressbar: bool = True,
 ) -> Calibration:
@@ -136,7 +135,9 @@ def _check(target: Target, prob: float, region: str, n_bootstrap: int) -> None:
 class _Sampler:
     """Samples every bootstrap posterior at a rate, here or on the executor."""
 
-    def __init__(self, study: Study, threads: Threads, executor: Any, bar: Bar, count: int) -> None:
+    def __init__(
+        self, study: Study, threads: Threads, executor: ExecutorLike, bar: Bar, count: int
+    ) -> None:
         self.study, self.threads, self.bar, self.count = study, threads, bar, count
         self.remote = None if executor is None else Remote(executor, study)
         self.attempts, self.sweeps = 0, 2
@@ -218,7 +219,7 @@ def _search(sampler: _Sampler, prob: float) -> pd.DataFrame:
     return pd.DataFrame(path)
 
 
-def _row(found: Coverage, rate: float, index: int) -> dict[str, Any]:
+def _row(found: Coverage, rate: float, index: int) -> dict[str, float]:
     covered = found.covered[:, index]
     return {
         "learning_rate": float(rate * RATIOS[index]),

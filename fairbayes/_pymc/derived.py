@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Iterator, Mapping
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -11,6 +11,9 @@ from fairbayes.errors import ParameterError
 
 if TYPE_CHECKING:
     import xarray as xr
+    from numpy.typing import DTypeLike
+    from pymc import Model
+    from pytensor.graph.basic import Variable
 
 _CHECKED_DRAWS = 5
 
@@ -22,7 +25,7 @@ class Derived:
     which fails if the model or its data are not the ones that were sampled.
     """
 
-    def __init__(self, model: Any, names: Iterable[str], before: xr.Dataset) -> None:
+    def __init__(self, model: Model, names: Iterable[str], before: xr.Dataset) -> None:
         self.model, self.before = model, before
         self.projected = [model[name] for name in names]
         self.inputs = [*self.projected, *model.free_RVs]
@@ -39,7 +42,7 @@ class Derived:
         self.count = before.sizes["chain"] * before.sizes["draw"]
         self.checked_draws = np.unique(np.linspace(0, self.count - 1, _CHECKED_DRAWS).astype(int))
 
-    def graph(self, group: str, name: str) -> Any:
+    def graph(self, group: str, name: str) -> Variable | None:
         """The expression for a stored variable; None if the model has none."""
         import pymc as pm
 
@@ -55,7 +58,7 @@ class Derived:
             pass
         return None
 
-    def _ancestors(self, graph: Any) -> set[Any]:
+    def _ancestors(self, graph: Variable) -> set[Variable]:
         seen, stack = set(), [graph]
         while stack:
             node = stack.pop()
@@ -66,7 +69,12 @@ class Derived:
         return seen
 
     def _evaluate(
-        self, graph: Any, inputs: list[Any], draws: xr.Dataset, own: Any, others: Any
+        self,
+        graph: Variable,
+        inputs: list[Variable],
+        draws: xr.Dataset,
+        own: np.ndarray,
+        others: np.ndarray,
     ) -> Iterator[np.ndarray]:
         """``graph`` with the projected variables at the draws ``own``, the rest at ``others``."""
         import pytensor
@@ -87,7 +95,7 @@ class Derived:
                 )
             )
 
-    def at(self, graph: Any, own: np.ndarray, others: np.ndarray) -> np.ndarray | None:
+    def at(self, graph: Variable, own: np.ndarray, others: np.ndarray) -> np.ndarray | None:
         """``graph`` at some original draws, a row for each; None if that cannot be known."""
         from pytensor.graph.traversal import ancestors
         from pytensor.tensor.random.type import RandomType
@@ -116,7 +124,7 @@ class Derived:
         stored = stored.transpose("chain", "draw", ...)
         old = stored.values.reshape(self.count, *stored.shape[2:])
 
-        def evaluate(draws: xr.Dataset, which: np.ndarray, dtype: Any) -> np.ndarray:
+        def evaluate(draws: xr.Dataset, which: np.ndarray, dtype: DTypeLike) -> np.ndarray:
             new = np.empty((len(which), *old.shape[1:]), dtype=dtype)
             for place, values in enumerate(self._evaluate(graph, used, draws, which, which)):
                 new[place] = np.reshape(values, old.shape[1:])

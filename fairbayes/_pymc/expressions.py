@@ -2,13 +2,12 @@
 
 from __future__ import annotations
 
-from typing import Any
-
 import numpy as np
 import pytensor.tensor as pt
 from pytensor.gradient import undefined_grad
 from pytensor.graph.basic import Apply
 from pytensor.graph.op import Op
+from pytensor.tensor.variable import TensorVariable
 
 from fairbayes._losses.base import Loss
 from fairbayes._losses.builtin import Maths
@@ -18,7 +17,7 @@ from fairbayes._sampling.energy import RowEnergy
 _PYTENSOR = Maths(pt.maximum, pt.minimum, pt.neq, pt.exp, pt.softplus)
 
 
-def energy_expression(energy: RowEnergy, score: Any) -> Any:
+def energy_expression(energy: RowEnergy, score: TensorVariable) -> TensorVariable:
     rows, gap = energy.rows, energy.gap
     if energy.is_step or gap.cells:
         # The gradient would be 0 or misleading. Having none keeps NUTS away, whatever else fails.
@@ -41,17 +40,29 @@ class _OwnLoss(Op):
     def __init__(self, loss: Loss, y: np.ndarray, derivative: bool = False) -> None:
         self.loss, self.y, self.derivative = loss, y, derivative
 
-    def make_node(self, score: Any) -> Apply:
+    def make_node(self, score: TensorVariable) -> Apply:
         return Apply(self, [pt.as_tensor(score)], [pt.dvector()])
 
-    def perform(self, node: Apply, inputs: list[np.ndarray], outputs: list[list[Any]]) -> None:
+    def perform(
+        self, node: Apply, inputs: list[np.ndarray], outputs: list[list[np.ndarray | None]]
+    ) -> None:
         function = self.loss.derivative if self.derivative else self.loss
         outputs[0][0] = np.array(function(inputs[0], self.y), np.float64)
 
-    def pullback(self, inputs: list[Any], outputs: list[Any], cotangents: list[Any]) -> list[Any]:
+    def pullback(
+        self,
+        inputs: list[TensorVariable],
+        outputs: list[TensorVariable],
+        cotangents: list[TensorVariable],
+    ) -> list[TensorVariable]:
         if self.derivative or self.loss.scale_free:
             raise NotImplementedError
         return [cotangents[0] * _OwnLoss(self.loss, self.y, True)(inputs[0])]
 
-    def L_op(self, inputs: list[Any], outputs: list[Any], cotangents: list[Any]) -> list[Any]:
+    def L_op(
+        self,
+        inputs: list[TensorVariable],
+        outputs: list[TensorVariable],
+        cotangents: list[TensorVariable],
+    ) -> list[TensorVariable]:
         return self.pullback(inputs, outputs, cotangents)

@@ -3,15 +3,17 @@
 from __future__ import annotations
 
 from contextlib import suppress
-from typing import Any
 
 import numpy as np
 import pymc as pm
 import pytensor.tensor as pt
+from pytensor.compile import Function, SharedVariable
 from pytensor.gradient import NullTypeGradError
 from pytensor.graph.replace import graph_replace
+from pytensor.tensor.variable import TensorVariable
 
 from fairbayes._pymc.structure import Layout, find_terms
+from fairbayes._sampling import tuning
 from fairbayes._sampling.energy import root_mean_square
 
 
@@ -23,7 +25,7 @@ class GeneralModel:
 
     is_theta = True
 
-    def __init__(self, model: Any, *, with_energy: bool) -> None:
+    def __init__(self, model: pm.Model, *, with_energy: bool) -> None:
         self._start = model.initial_point(0)
         self.layout = layout = Layout(model, self._start)
         self.size = layout.size
@@ -52,10 +54,12 @@ class GeneralModel:
             for term in self.terms
         )
 
-    def _of_x(self, graphs: list[Any]) -> list[Any]:
+    def _of_x(self, graphs: list[TensorVariable]) -> list[TensorVariable]:
         return list(graph_replace(graphs, self._replacements, strict=False))
 
-    def _compile_gradient(self, x: Any, log_base: Any, scores: list[Any]) -> Any:
+    def _compile_gradient(
+        self, x: TensorVariable, log_base: TensorVariable, scores: list[TensorVariable]
+    ) -> Function | None:
         rough = any(
             t.energy.gap.cells or (t.energy.loss.scale_free and not t.energy.is_step)
             for t in self.terms
@@ -80,6 +84,7 @@ class GeneralModel:
         return float(log_base), sum(t.learning_rate * t.energy.value(s) for t, s in pairs)
 
     def gradient(self, x: np.ndarray, rate: float, width: float) -> np.ndarray:
+        assert self._gradient is not None
         pairs = zip(self.terms, self._value(x)[1:] if self.terms else (), strict=True)
         slopes = [-rate * t.learning_rate * t.energy.slopes(s, width) for t, s in pairs]
         return np.asarray(self._gradient(x, *slopes))
@@ -88,7 +93,9 @@ class GeneralModel:
         for index, term in enumerate(self.terms):
             if term.energy.is_step:
                 scores = np.array([np.array(self._value(x.copy())[1 + index]) for x in points])
-                return (scores / root_mean_square(scores))[:, :: max(1, scores.shape[1] // 1000)]
+                return (scores / root_mean_square(scores))[
+                    :, :: max(1, scores.shape[1] // tuning.BLUR_ROWS)
+                ]
         return None
 
     def draw(self, rng: np.random.Generator, count: int) -> tuple[np.ndarray, bool]:
@@ -111,13 +118,21 @@ class GeneralModel:
         return points
 
 
-def _compile(inputs: list[Any], outputs: Any, **options: Any) -> Any:
-    function = pm.pytensorf.compile(inputs, outputs, on_unused_input="ignore", **options)
+def _compile(
+    inputs: list[TensorVariable],
+    outputs: TensorVariable | list[TensorVariable],
+    *,
+    mode: str | None = None,
+    random_seed: int | None = None,
+) -> Function:
+    function = pm.pytensorf.compile(
+        inputs, outputs, on_unused_input="ignore", mode=mode, random_seed=random_seed
+    )
     function.trust_input = True
     return function
 
 
-def _compile_draws(model: Any) -> tuple[Any, list[Any]] | None:
+def _compile_draws(model: pm.Model) -> tuple[Function, list[SharedVariable]] | None:
     """A function that draws the value variables from their priors, and its random sources."""
     values = []
     for rv in model.free_RVs:

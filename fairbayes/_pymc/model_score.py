@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -13,7 +13,7 @@ from fairbayes._pymc.derived import Derived
 from fairbayes.errors import ParameterError
 
 if TYPE_CHECKING:
-    from pytensor.graph.basic import Variable
+    from pytensor.graph.basic import Apply, Variable
 
 # A score is whatever these build from the variables, up to the first other operation: its link.
 _BUILDS_A_SCORE = {
@@ -78,7 +78,7 @@ def check_scores(derived: Derived, notions: list[BoundNotion], theta: np.ndarray
             )
 
 
-def _operation(node: Any) -> str:
+def _operation(node: Apply) -> str:
     op = getattr(node.op, "core_op", node.op)
     is_elementwise = type(op).__name__ == "Elemwise"
     return type(op.scalar_op if is_elementwise else op).__name__

@@ -7,12 +7,13 @@ import sys
 import warnings
 from collections.abc import Sequence
 from itertools import product
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 
 from fairbayes._base import stacks
 from fairbayes._base.messages import listed
+from fairbayes._base.types import NormLike
 from fairbayes._convex.norms import resolve_norm
 from fairbayes._fairness.binding import BoundNotion
 from fairbayes._fairness.tolerances import as_list
@@ -23,9 +24,13 @@ from fairbayes.errors import DataError, ParameterError, StaleVariableWarning
 
 if TYPE_CHECKING:
     import xarray as xr
+    from arviz import InferenceData
+    from pymc import Model
+
+    from fairbayes._convex.convex_set import ConvexSet
 
 
-def _groups(idata: Any) -> dict[str, xr.Dataset]:
+def _groups(idata: InferenceData | xr.DataTree | xr.Dataset) -> dict[str, xr.Dataset]:
     import xarray as xr
 
     if isinstance(idata, xr.Dataset):
@@ -40,7 +45,7 @@ def _groups(idata: Any) -> dict[str, xr.Dataset]:
     return groups
 
 
-def _names(option: str, given: Any, posterior: xr.Dataset) -> list[str]:
+def _names(option: str, given: str | Sequence[str], posterior: xr.Dataset) -> list[str]:
     names = [given] if isinstance(given, str) else list(given or ())
     unknown = [name for name in names if name not in posterior.data_vars]
     if unknown:
@@ -104,7 +109,9 @@ def _unflatten(posterior: xr.Dataset, names: list[str], theta: np.ndarray) -> xr
     return result
 
 
-def _is_scale_free(constraints: Sequence[Any], groups: dict[str, xr.Dataset]) -> bool:
+def _is_scale_free(
+    constraints: Sequence[ConvexSet | BoundNotion], groups: dict[str, xr.Dataset]
+) -> bool:
     """What the notions say, or else the mark that a scale-free Gibbs loss leaves."""
     bound = [one for one in constraints if isinstance(one, BoundNotion)]
     stated = {one.scale_free for one in bound} - {None}
@@ -124,7 +131,7 @@ def _is_scale_free(constraints: Sequence[Any], groups: dict[str, xr.Dataset]) ->
     return any(marks) and not shifted
 
 
-def _model(model: Any, names: list[str]) -> Any:
+def _model(model: Model | None, names: list[str]) -> Model | None:
     """The given model; or the one in context, if it holds the variables."""
     if model is None:
         # Without PyMC imported there can be no model in context.
@@ -139,15 +146,15 @@ def _model(model: Any, names: list[str]) -> Any:
 
 
 def project(
-    idata: Any,
-    constraint: Any,
+    idata: InferenceData | xr.DataTree | xr.Dataset,
+    constraint: ConvexSet | BoundNotion | Sequence[ConvexSet | BoundNotion],
     *,
     var_names: str | Sequence[str],
-    norm: Any = "posterior",
+    norm: NormLike = "posterior",
     solver: str = "auto",
-    model: Any = None,
+    model: Model | None = None,
     keep: str | Sequence[str] = (),
-) -> Any:
+) -> InferenceData | xr.DataTree:
     """Move each posterior draw to its nearest point in one convex set (Sen, Patra and Dunson).
 
     Parameters
@@ -201,7 +208,7 @@ def project(
     names, keep = _names("var_names", var_names, posterior), _names("keep", keep, posterior)
     if not names:
         raise ParameterError("var_names is empty. Name the variables to project.")
-    constraints = as_list(constraint)
+    constraints: list[ConvexSet | BoundNotion] = as_list(constraint)
     model, theta = _model(model, names), _flatten(posterior, names)
     derived = None if model is None else Derived(model, names, posterior)
     if any(isinstance(one, BoundNotion) for one in constraints):
@@ -211,10 +218,10 @@ def project(
             check_scores(derived, [c for c in constraints if isinstance(c, BoundNotion)], theta)
     scale_free = _is_scale_free(constraints, groups)
     # Projected draws lie flat on a boundary, so the norm always comes from the original ones.
-    norm = resolve_norm(
+    metric = resolve_norm(
         norm, theta if original is posterior else _flatten(original, names), scale_free
     )
-    result = project_draws(theta, constraints, norm=norm, scale_free=scale_free, solver=solver)
+    result = project_draws(theta, constraints, norm=metric, scale_free=scale_free, solver=solver)  # type: ignore[arg-type]
 
     if result.moved.any():
         groups, dropped = refresh(
@@ -241,7 +248,7 @@ def project(
         },
         coords={name: posterior[name].values for name in ("chain", "draw")},
         attrs={
-            "norm": norm.name,
+            "norm": metric.name,
             "convex_set": result.region.description,
             "achieved": json.dumps(result.achieved),
         },

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import replace
-from typing import Any
 
 import numpy as np
 import pymc as pm
@@ -17,6 +16,7 @@ from pytensor.graph.op import HasInnerGraph
 from pytensor.graph.traversal import ancestors
 from pytensor.tensor.random.op import RandomVariable
 from pytensor.tensor.random.type import RandomType
+from pytensor.tensor.variable import TensorVariable
 
 from fairbayes._pymc.general import GeneralModel
 from fairbayes._pymc.structure import Term, as_gaussian, is_fixed, value_of
@@ -29,7 +29,7 @@ from fairbayes.errors import ParameterError
 class GeneralPrior(GeneralModel):
     """Any other continuous PyMC distribution on theta."""
 
-    def __init__(self, distribution: Any) -> None:
+    def __init__(self, distribution: TensorVariable) -> None:
         self.distribution = distribution
         # A prior on a subspace, such as a simplex, can only be explored through its transform.
         with pm.Model(model=None) as model:
@@ -48,11 +48,11 @@ class GeneralPrior(GeneralModel):
         return points if self.is_theta else np.apply_along_axis(self._to_theta, -1, points)
 
 
-def _copy(distribution: Any) -> Any:
+def _copy(distribution: TensorVariable) -> TensorVariable:
     return change_dist_size(distribution, (), expand=True)
 
 
-def as_prior(prior: Any, d: int) -> Gaussian | GeneralPrior:
+def as_prior(prior: TensorVariable, d: int) -> Gaussian | GeneralPrior:
     """Check a user's distribution, and give it one entry for each of ``d`` coefficients."""
     op = prior.owner.op if isinstance(prior, Variable) and prior.owner else None
     if not isinstance(op, RandomVariable | pm.SymbolicRandomVariable):
@@ -104,7 +104,9 @@ def _is_from_pymc(outputs: Sequence[Variable]) -> bool:
     return True
 
 
-def build_model(target: Target, prior: Gaussian | GeneralPrior, coef_names: Sequence[str]) -> Any:
+def build_model(
+    target: Target, prior: Gaussian | GeneralPrior, coef_names: Sequence[str]
+) -> pm.Model:
     rows = target.rows
     with pm.Model(coords={"coef": list(coef_names)}, model=None) as model:
         if isinstance(prior, GeneralPrior):

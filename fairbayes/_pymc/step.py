@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable
 from dataclasses import replace
-from typing import Any, ClassVar
+from typing import ClassVar
 
 import numpy as np
 import pymc as pm
 from pymc.step_methods.compound import BlockedStep, Competence
+from pytensor.tensor.variable import TensorVariable
 
 from fairbayes._base import checks, stacks
 from fairbayes._base.executors import count_cores
@@ -20,6 +22,7 @@ from fairbayes._pymc.structure import (
     is_fast,
     read_affine,
 )
+from fairbayes._sampling import tuning
 from fairbayes._sampling.chains import choose_sweeps
 from fairbayes._sampling.pilot import make_plan
 from fairbayes._sampling.problem import Problem
@@ -27,12 +30,12 @@ from fairbayes._sampling.target import Target
 from fairbayes._sampling.threads import Threads, Worker
 
 
-def _check_scores(model: Any) -> None:
+def _check_scores(model: pm.Model) -> None:
     for term, _, score in find_terms(model):
         check_score(model, score, len(term.energy.rows))  # pm.set_data may have changed it
 
 
-def problem_of(model: Any, layout: Layout) -> Problem:
+def problem_of(model: pm.Model, layout: Layout) -> Problem:
     """The quickest layout that leaves out no term of the model."""
     _check_scores(model)
     found = find_terms(model)
@@ -55,7 +58,7 @@ class GibbsLossStep(stacks.ChainHooks, BlockedStep):
     name = "gibbs_loss"
     default_blocked = True
     default_tune_steps = 500
-    stats_dtypes_shapes: ClassVar[dict[str, Any]] = {
+    stats_dtypes_shapes: ClassVar[dict[str, tuple[type, list[int]]]] = {
         "gibbs_energy": (np.float64, []),
         "sweeps": (np.int64, []),
         "scale_free": (np.int64, []),
@@ -63,7 +66,12 @@ class GibbsLossStep(stacks.ChainHooks, BlockedStep):
     }
 
     def __init__(
-        self, vars: Any = None, *, sweeps: int | None = None, model: Any = None, **ignored: Any
+        self,
+        vars: Iterable[TensorVariable] | None = None,
+        *,
+        sweeps: int | None = None,
+        model: pm.Model | None = None,
+        **ignored: object,
     ) -> None:
         model = pm.modelcontext(model)
         self.vars = model.value_vars if vars is None else list(vars)
@@ -73,11 +81,13 @@ class GibbsLossStep(stacks.ChainHooks, BlockedStep):
         self.problem = problem_of(model, self.layout)
         # PyMC gives a step no seed until its chain begins. The pilot only tunes, so one will do.
         with Threads(self.problem, count_cores(None)) as threads:
-            self.plan = make_plan(threads, np.random.default_rng(0), chains=8)
-        self.sweeps = fixed or choose_sweeps(self.plan, self.problem, 4000, wanted=3000)
+            self.plan = make_plan(threads, np.random.default_rng(0), chains=tuning.STEP_STARTS)
+        self.sweeps = fixed or choose_sweeps(
+            self.plan, self.problem, tuning.STEP_DRAWS, tuning.STEP_ESS
+        )
         self.begin_chain(np.random.default_rng())
 
-    def begin_chain(self, rng: Any) -> None:
+    def begin_chain(self, rng: np.random.Generator) -> None:
         self.rng = pm.util.get_random_generator(rng, copy=False)
         self.tune = True
         self._worker: Worker | None = None
@@ -92,7 +102,7 @@ class GibbsLossStep(stacks.ChainHooks, BlockedStep):
         elif not all(map(np.array_equal, given, self._values)):  # another step has moved it
             z = problem.to_chart(layout.join(given, self.rng)[None])
             self._states[0, -1] = self._worker.evaluate(z)[0]
-        sweeps = -(-self.sweeps // 5) if self.tune else self.sweeps
+        sweeps = -(-self.sweeps // tuning.STEP_TUNING_PARTS) if self.tune else self.sweeps
         self._worker.advance(self.plan.ladder, self._states, self.rng, sweeps)
         state = self._states[0, -1]
         self._values = layout.split(problem.to_theta(state[:-2], self.rng))
@@ -107,7 +117,7 @@ class GibbsLossStep(stacks.ChainHooks, BlockedStep):
         return {**point, **moved}, [stats]
 
     @staticmethod
-    def competence(var: Any, has_grad: bool) -> Competence:
+    def competence(var: TensorVariable, has_grad: bool) -> Competence:
         wish = getattr(var.tag, "fairbayes_step", None)
         if wish == "if fast":  # a smooth loss in any other model suits NUTS
             model = pm.Model.get_context(error_if_none=False)

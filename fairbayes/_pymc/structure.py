@@ -2,17 +2,19 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 import pymc as pm
 import pytensor
+from pytensor.graph.basic import Apply, Variable
 from pytensor.graph.traversal import ancestors
 from pytensor.tensor.random.type import RandomType
+from pytensor.tensor.variable import TensorVariable
 from scipy.linalg import block_diag
 
+from fairbayes._fairness.notions import Penalty
 from fairbayes._sampling.energy import RowEnergy
 from fairbayes._sampling.target import Gaussian
 from fairbayes.errors import DataError, ParameterError
@@ -24,34 +26,36 @@ class Term:
 
     energy: RowEnergy
     learning_rate: float
-    penalty: Any
+    penalty: Penalty | None
 
-    def __deepcopy__(self, memo: dict[int, Any]) -> Term:
+    def __deepcopy__(self, memo: dict[int, object]) -> Term:
         return self
 
 
-def find_terms(model: Any) -> list[tuple[Term, Any, Any]]:
+def find_terms(model: pm.Model) -> list[tuple[Term, TensorVariable, TensorVariable]]:
     """Each Gibbs term, with its potential and its score."""
-    found: list[tuple[Any, Any, Any]] = []
+    found: list[tuple[Term, TensorVariable, TensorVariable]] = []
     for potential in model.potentials:
-        term = getattr(potential.tag, "fairbayes_term", None)
-        for variable in ancestors([potential]) if term else ():
-            if getattr(variable.tag, "fairbayes_score_of", None) is term:
+        term: Term | None = getattr(potential.tag, "fairbayes_term", None)
+        if term is None:
+            continue
+        for variable in ancestors([potential]):
+            if term is getattr(variable.tag, "fairbayes_score_of", False):
                 found.append((term, potential, variable))
                 break
     return found
 
 
-def is_fixed(variable: Any) -> bool:
+def is_fixed(variable: Variable) -> bool:
     """Whether nothing random lies beneath a variable."""
     return not any(isinstance(parent.type, RandomType) for parent in ancestors([variable]))
 
 
-def value_of(variable: Any) -> np.ndarray:
+def value_of(variable: Variable) -> np.ndarray:
     return np.asarray(variable.eval(mode="FAST_COMPILE"))
 
 
-def as_gaussian(rv: Any) -> Gaussian | None:
+def as_gaussian(rv: TensorVariable) -> Gaussian | None:
     """A Normal or MvNormal with fixed parameters, flattened."""
     op = rv.owner.op
     if type(op) not in (type(pm.Normal.dist().owner.op), _mv_normal_type()):
@@ -77,7 +81,7 @@ def _mv_normal_type() -> type:
     return type(pm.MvNormal.dist(np.zeros(2), np.eye(2)).owner.op)
 
 
-def gaussian_prior(model: Any) -> Gaussian | None:
+def gaussian_prior(model: pm.Model) -> Gaussian | None:
     """The joint prior, if the model is Gaussian priors, one Gibbs term, and nothing else."""
     if model.observed_RVs or len(model.potentials) != 1:
         return None
@@ -103,13 +107,13 @@ _PRODUCTS = {"Mul", "Dot", "BatchedDot"}
 _STEP = 2.0**40
 
 
-def is_affine(score: Any, inputs: Sequence[Any]) -> bool:
+def is_affine(score: TensorVariable, inputs: Sequence[TensorVariable]) -> bool:
     """Whether the graph proves ``score`` affine in ``inputs``. Probing could miss a kink."""
     if any(not variable.dtype.startswith("float") for variable in inputs) or not is_fixed(score):
         return False
     varies = dict.fromkeys(inputs, True)
 
-    def visit(variable: Any) -> bool:
+    def visit(variable: Variable) -> bool:
         if variable not in varies:
             node = variable.owner
             varies[variable] = node is not None and _varies(node, visit)
@@ -126,7 +130,7 @@ class _NotAffine(Exception):
     pass
 
 
-def _varies(node: Any, visit: Any) -> bool:
+def _varies(node: Apply, visit: Callable[[Variable], bool]) -> bool:
     op, name = node.op, type(node.op).__name__
     if name in ("Shape", "Shape_i"):
         if None in node.inputs[0].type.shape:
@@ -163,7 +167,7 @@ class Layout:
     A discrete value k owns the stretch from k - 1/2 to k + 1/2, so one kernel serves all.
     """
 
-    def __init__(self, model: Any, point: dict[str, np.ndarray]) -> None:
+    def __init__(self, model: pm.Model, point: dict[str, np.ndarray]) -> None:
         self.names = [variable.name for variable in model.value_vars]
         self.shapes = [np.shape(point[name]) for name in self.names]
         self.dtypes = [variable.dtype for variable in model.value_vars]
@@ -173,7 +177,7 @@ class Layout:
         self.size = ends[-1]
         self.discrete = np.repeat([not dtype.startswith("float") for dtype in self.dtypes], sizes)
 
-    def split(self, x: Any) -> list[Any]:
+    def split(self, x: np.ndarray | TensorVariable) -> list[np.ndarray | TensorVariable]:
         """The variables' values, from an array or a symbolic vector."""
         floor = np.floor if isinstance(x, np.ndarray) else pytensor.tensor.floor
         return [
@@ -188,7 +192,9 @@ class Layout:
         return x + self.discrete * (rng.random(self.size) - 0.5)
 
 
-def read_affine(model: Any, score: Any, layout: Layout) -> tuple[np.ndarray, Any] | None:
+def read_affine(
+    model: pm.Model, score: TensorVariable, layout: Layout
+) -> tuple[np.ndarray, np.ndarray | None] | None:
     """X and the offset (or None), if ``score`` is ``X @ x + offset``.
 
     The graph must prove it, and PyTensor's own values at random points must bear it out.
@@ -214,7 +220,7 @@ def read_affine(model: Any, score: Any, layout: Layout) -> tuple[np.ndarray, Any
     return X, offset if offset.any() else None
 
 
-def is_fast(model: Any) -> bool:
+def is_fast(model: pm.Model) -> bool:
     """Whether the whole model fits a compiled kernel."""
     found = find_terms(model)
     if len(found) != 1 or gaussian_prior(model) is None:
@@ -222,7 +228,7 @@ def is_fast(model: Any) -> bool:
     return is_affine(model.replace_rvs_by_values([found[0][2]])[0], model.value_vars)
 
 
-def check_score(model: Any, score: Any, n: int) -> None:
+def check_score(model: pm.Model, score: TensorVariable, n: int) -> None:
     """Refuse a score that is not one finite number for each row."""
     if not set(ancestors([score])) & set(model.free_RVs):
         raise ParameterError(

@@ -3,16 +3,17 @@
 from __future__ import annotations
 
 from dataclasses import replace
-from typing import Any
 
 import numpy as np
 import pymc as pm
 import pytensor.tensor as pt
 from pytensor.graph.basic import Variable
 from pytensor.raise_op import CheckAndRaise
+from pytensor.tensor.variable import TensorVariable
 
 from fairbayes._base import checks
 from fairbayes._base.rows import Rows
+from fairbayes._base.types import GroupColumns, Label, Vector
 from fairbayes._fairness.notions import Penalty
 from fairbayes._learning_rate.auto import auto_rate, scale_free_rate
 from fairbayes._losses.base import Loss
@@ -27,17 +28,17 @@ from fairbayes.errors import DataError, ParameterError
 
 def GibbsLoss(
     name: str,
-    score: Any,
+    score: TensorVariable,
     *,
-    observed: Any,
+    observed: Vector,
     loss: str | Loss = "logistic",
     learning_rate: float | str = "auto",
-    positive: Any = None,
-    weights: Any = None,
+    positive: Label | None = None,
+    weights: Vector | None = None,
     penalty: Penalty | None = None,
-    sensitive_features: Any = None,
-    model: Any = None,
-) -> Any:
+    sensitive_features: GroupColumns | None = None,
+    model: pm.Model | None = None,
+) -> TensorVariable:
     """Add -omega * n * R_n to the model's log density (Bissiri, Holmes and Walker, 2016).
 
     R_n is the mean loss of ``score`` against ``observed``. A plain ``pm.sample()`` then picks a
@@ -90,7 +91,7 @@ def GibbsLoss(
     return add_term(model, name, score, Term(RowEnergy(rows, loss, penalty), rate, penalty))
 
 
-def add_term(model: Any, name: str, score: Any, term: Term) -> Any:
+def add_term(model: pm.Model, name: str, score: TensorVariable, term: Term) -> TensorVariable:
     n = len(term.energy.rows)
     if score.type.shape != (n,):  # in the graph, for samplers other than ours
         message = (
@@ -114,7 +115,12 @@ def add_term(model: Any, name: str, score: Any, term: Term) -> Any:
 
 
 def _read_rows(
-    observed: Any, loss: Loss, positive: Any, weights: Any, penalty: Any, groups: Any
+    observed: Vector,
+    loss: Loss,
+    positive: Label | None,
+    weights: Vector | None,
+    penalty: Penalty | None,
+    groups: GroupColumns | None,
 ) -> Rows:
     given = {"observed": observed, "weights": weights, "sensitive_features": groups}
     for argument, values in given.items():
@@ -146,7 +152,7 @@ def _read_rows(
     )
 
 
-def _auto(model: Any, score: Any, rows: Rows, loss: Loss) -> float:
+def _auto(model: pm.Model, score: TensorVariable, rows: Rows, loss: Loss) -> float:
     layout = Layout(model, model.initial_point(0))
     if loss.scale_free:
         return scale_free_rate(rows.n, layout.size)

@@ -7,6 +7,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from fairbayes._kernels.moves import WORK
+from fairbayes._sampling import tuning
 from fairbayes._sampling.rung import Rung, stack
 from fairbayes._sampling.threads import Threads
 
@@ -31,16 +32,21 @@ def resample(weights: np.ndarray, rng: np.random.Generator) -> np.ndarray:
 
 def _next_step(energies: np.ndarray, most: float, kept: float) -> float:
     """The rise in rate, up to ``most``, that leaves the share ``kept`` of the sample effective."""
-    steps = (
-        most * 2.0 ** -np.r_[0:16:0.125, 16 : 1000 : 0.5 if np.ptp(energies) * most > 1e4 else 1e3]
-    )
+    fine = np.arange(0, tuning.FINE_HALVINGS, tuning.FINE_SPACING)
+    coarse = np.arange(tuning.FINE_HALVINGS, tuning.MOST_HALVINGS, tuning.COARSE_SPACING)
+    is_steep = np.ptp(energies) * most > tuning.FINE_RANGE
+    steps = most * 2.0 ** -np.r_[fine, coarse if is_steep else coarse[:1]]
     weights = np.exp(-np.outer(steps, energies - energies.min()))
     enough = weights.mean(axis=1) ** 2 >= kept * (weights**2).mean(axis=1)
     return float(steps[np.argmax(enough)] if enough.any() else steps[-1])
 
 
 def anneal(
-    threads: Threads, rung: Rung, states: np.ndarray, rng: np.random.Generator, kept: float = 0.5
+    threads: Threads,
+    rung: Rung,
+    states: np.ndarray,
+    rng: np.random.Generator,
+    kept: float = tuning.KEPT_SHARE,
 ) -> list[Stage]:
     problem = threads.problem
     stages = [_mix(threads, rung, states, rng)]
@@ -50,14 +56,15 @@ def anneal(
         left = problem.rate - rung.rate
         step = _next_step(states[:, -1], left, kept)
         # A population that no longer mixes, or a path that never ends, gains nothing by patience.
-        hurry += stages[-1].memory > 400 + 20 * problem.size or len(stages) > 150
-        step = max(step, 0.1 * hurry * rung.rate)
-        rate = problem.rate if 1.15 * step >= left else rung.rate + step
+        is_stuck = stages[-1].memory > tuning.stuck_memory(problem.size)
+        hurry += is_stuck or len(stages) > tuning.PATIENT_STAGES
+        step = max(step, tuning.HURRY * hurry * rung.rate)
+        rate = problem.rate if tuning.LAST_STRETCH * step >= left else rung.rate + step
         weights = normalised(-(rate - rung.rate) * states[:, -1])
         rung = rung.refit(states[:, :-2], 1 / (weights @ weights), weights)
         states = states[resample(weights, rng)]
         size = np.linalg.slogdet(rung.root)[1] / problem.size
-        if size < focused - 1.0:  # the spread has fallen by a factor e
+        if size < focused - tuning.REFOCUS:
             problem.focus(states[:, :-2])
             focused = size
         rung = replace(rung, rate=rate, width=problem.blur_width(states[:, :-2]))
@@ -69,20 +76,22 @@ def _mix(threads: Threads, rung: Rung, states: np.ndarray, rng: np.random.Genera
     """Move the population until it has half forgotten where it was, or the budget is spent."""
     before = rung.whiten(states[:, :-2])
     states = states[:, None].copy()
-    budget = (10 + threads.problem.size / 2) * threads.problem.cost * len(states)
-    moves, spent, sweeps = 0, 0.0, 3
+    budget = tuning.stage_passes(threads.problem.size) * threads.problem.cost * len(states)
+    moves, spent, sweeps = 0, 0.0, tuning.FIRST_MOVES
     while True:
         tally = threads.advance(stack([rung]), states, rng, sweeps)[1][0]
         moves, spent = moves + sweeps, spent + tally[:, WORK].sum()
         after = rung.whiten(states[:, 0, :-2])
-        # tanh keeps a few far points from deciding a correlation.
-        a, b = (np.tanh((x - x.mean(axis=0)) / 2) for x in (before, after))
+        a, b = (np.tanh((x - x.mean(axis=0)) / tuning.SQUASH) for x in (before, after))
         moved = (((a - b) ** 2).mean(axis=0) / (a.var(axis=0) + b.var(axis=0) + 1e-300)).min()
         rung = rung.scored(tally)
-        if moved > 0.5 or spent > budget or moves > 60 + 4 * threads.problem.size:
+        if (
+            moved > tuning.FORGOTTEN
+            or spent > budget
+            or moves > tuning.most_moves(threads.problem.size)
+        ):
             break
         sweeps = moves
-    memory = moves / -np.log1p(-np.clip(moved, 1e-6, 0.9))
-    return Stage(
-        rung.refit(states[:, 0, :-2], len(states) * min(1, 0.2 + moved)), states[:, 0], memory
-    )
+    memory = moves / -np.log1p(-np.clip(moved, *tuning.FORGOTTEN_LIMITS))
+    effective = len(states) * min(1, tuning.UNMOVED_SHARE + moved)
+    return Stage(rung.refit(states[:, 0, :-2], effective), states[:, 0], memory)

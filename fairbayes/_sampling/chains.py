@@ -7,23 +7,23 @@ import warnings
 from copy import deepcopy
 from dataclasses import dataclass
 from functools import partial
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
 from fairbayes._base import checks
-from fairbayes._base.executors import Remote, check_executor, count_cores
+from fairbayes._base.executors import ExecutorLike, Remote, check_executor, count_cores
 from fairbayes._base.progress import Bar
 from fairbayes._base.seeds import Seed, as_seed
 from fairbayes._kernels.moves import Ladder
+from fairbayes._sampling import tuning
 from fairbayes._sampling.diagnostics import worst_diagnostics
 from fairbayes._sampling.pilot import Plan, make_plan, patience
 from fairbayes._sampling.problem import Problem
 from fairbayes._sampling.target import Draws, Gaussian, General, Target
 from fairbayes._sampling.threads import Threads, Worker, one_blas_thread
+from fairbayes._sampling.tuning import LEAST_ESS, MOST_R_HAT
 from fairbayes.errors import ConvergenceWarning
-
-MOST_R_HAT, LEAST_ESS = 1.01, 400
 
 
 @dataclass(frozen=True, eq=False)
@@ -55,10 +55,12 @@ def _run_leg_remotely(shared: tuple[Problem, Ladder], leg: _Leg) -> _Arrival:
         return _run_leg(shared[1], Worker(shared[0]), deepcopy(leg))
 
 
-def choose_sweeps(plan: Plan, problem: Problem, total: int, wanted: float = 1500) -> int:
+def choose_sweeps(
+    plan: Plan, problem: Problem, total: int, wanted: float = tuning.WANTED_ESS
+) -> int:
     """Sweeps a stored draw, for about ``wanted`` effective draws, or more where that is cheap."""
-    needed = plan.memory * min(wanted / total, 2.0)
-    cheap = min(0.3e9 / (total * plan.cost), 2.0 * plan.memory)
+    needed = plan.memory * min(wanted / total, tuning.MOST_MEMORIES)
+    cheap = min(tuning.CHEAP_RUN / (total * plan.cost), tuning.MOST_MEMORIES * plan.memory)
     return max(1, round(min(max(needed, cheap), patience(problem) / (total * plan.cost))))
 
 
@@ -72,12 +74,12 @@ def sample(
     sweeps: int | None = None,
     random_seed: Seed = None,
     progressbar: bool = True,
-    executor: Any = None,
+    executor: ExecutorLike = None,
     prior: Gaussian | General | None = None,
 ) -> Draws:
     """Sample the target. Unless ``sweeps`` is given, chains that have not converged run on."""
     draws, chains = checks.count("draws", draws), checks.count("chains", chains)
-    tune = 100 if tune is None else checks.count("tune", tune, least=0)
+    tune = tuning.BURN_IN if tune is None else checks.count("tune", tune, least=0)
     fixed = None if sweeps is None else checks.count("sweeps", sweeps)
     check_executor(executor)
     rng, began = np.random.default_rng(as_seed(random_seed)), time.perf_counter()
@@ -116,7 +118,7 @@ class _Run:
         threads: Threads,
         plan: Plan,
         chains: int,
-        executor: Any,
+        executor: ExecutorLike,
         bar: Bar,
         rng: np.random.Generator,
     ) -> None:
@@ -147,9 +149,11 @@ class _Run:
         if self.interrupted or (r_hat <= MOST_R_HAT and ess >= LEAST_ESS) or np.isnan(ess):
             return False
         # Thinning cannot help draws that are already independent, only too few.
-        helps = ess < 0.5 * total or (total >= 2 * LEAST_ESS and self.extensions < 3)
-        affordable = self.sweeps * total * self.plan.cost < 0.7 * patience(self.problem)
-        return helps and affordable and self.extensions < 8
+        may_retry = total >= tuning.AMPLE_DRAWS and self.extensions < tuning.RETRIES
+        helps = ess < tuning.CORRELATED_SHARE * total or may_retry
+        spent = self.sweeps * total * self.plan.cost
+        affordable = spent < tuning.EXTENSION_SHARE * patience(self.problem)
+        return helps and affordable and self.extensions < tuning.MOST_EXTENSIONS
 
     def extend(self) -> None:
         try:
@@ -196,7 +200,7 @@ class _Run:
                 f"{figures}. Sample again for a full fit."
             )
         remedy = f"Sample with sweeps={4 * self.sweeps}, which runs four times as long"
-        if not ess < 0.4 * chains * draws:
+        if not ess < tuning.INDEPENDENT_SHARE * chains * draws:
             remedy = f"Ask for more than {draws} draws a chain"
         elif self.problem.scale_free:
             remedy += (

@@ -8,9 +8,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-COMPONENTS = 16
-MOST_DIMENSIONS = 10
-_BROAD = 0.1  # the weight of the first component, which stays wide so that no region is shut out
+from fairbayes._sampling import tuning
+from fairbayes._sampling.tuning import BROAD_WEIGHT, COMPONENTS
 
 
 class Mixture(NamedTuple):
@@ -33,14 +32,14 @@ class Mixture(NamedTuple):
 
 def fit_mixture(x: np.ndarray, rng: np.random.Generator) -> Mixture:
     """Expectation-maximisation on whitened points."""
-    x = x[:: -(-len(x) // 1500)]
+    x = x[:: -(-len(x) // tuning.MIXTURE_POINTS)]
     m = x.shape[1]
     lifted = np.column_stack([np.ones(len(x)), x])
     products = (lifted[:, :, None] * lifted[:, None]).reshape(len(x), -1)
-    roots = np.tile(0.5 * np.eye(m), (COMPONENTS, 1, 1))
+    roots = np.tile(tuning.FIRST_DEVIATION * np.eye(m), (COMPONENTS, 1, 1))
     mixture = Mixture(np.ones(COMPONENTS), x[rng.integers(len(x), size=COMPONENTS)], roots)
-    for _ in range(15):
-        mixture.means[0], mixture.roots[0] = 0, 1.2 * np.eye(m)
+    for _ in range(tuning.MIXTURE_ITERATIONS):
+        mixture.means[0], mixture.roots[0] = 0, tuning.BROAD_DEVIATION * np.eye(m)
         logits = products @ mixture.quadratics().reshape(-1, COMPONENTS)
         shares = np.exp(np.maximum(logits - logits.max(axis=1, keepdims=True), -50))
         shares /= shares.sum(axis=1, keepdims=True)
@@ -48,9 +47,11 @@ def fit_mixture(x: np.ndarray, rng: np.random.Generator) -> Mixture:
         counts = sums[:, 0, 0]
         means = sums[:, 0, 1:] / counts[:, None]
         scatter = sums[:, 1:, 1:] - counts[:, None, None] * means[:, :, None] * means[:, None]
-        # A few imagined points keep a component from collapsing onto a chain's repeats.
-        covariances = (scatter + 0.3 * np.eye(m)) / (counts[:, None, None] + 2)
-        weights = np.r_[_BROAD, (1 - _BROAD) * (counts[1:] + 1) / (counts[1:] + 1).sum()]
-        mixture = Mixture(weights, means, 1.1 * np.linalg.cholesky(covariances))
-    mixture.means[0], mixture.roots[0] = 0, 1.2 * np.eye(m)
+        scatter += tuning.IMAGINED_SCATTER * np.eye(m)
+        covariances = scatter / (counts[:, None, None] + tuning.IMAGINED_POINTS)
+        weights = np.r_[
+            BROAD_WEIGHT, (1 - BROAD_WEIGHT) * (counts[1:] + 1) / (counts[1:] + 1).sum()
+        ]
+        mixture = Mixture(weights, means, tuning.WIDENING * np.linalg.cholesky(covariances))
+    mixture.means[0], mixture.roots[0] = 0, tuning.BROAD_DEVIATION * np.eye(m)
     return mixture

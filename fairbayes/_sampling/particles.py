@@ -11,24 +11,24 @@ import warnings
 from copy import deepcopy
 from dataclasses import dataclass
 from functools import partial
-from typing import Any
 
 import numpy as np
 from scipy.special import logsumexp
 
 from fairbayes._base import checks
-from fairbayes._base.executors import Remote, check_executor, count_cores
+from fairbayes._base.executors import ExecutorLike, Remote, check_executor, count_cores
 from fairbayes._base.progress import Bar
 from fairbayes._base.seeds import Seed, as_seed
 from fairbayes._kernels.moves import Ladder
-from fairbayes._sampling import start
+from fairbayes._sampling import start, tuning
 from fairbayes._sampling.annealing import anneal, normalised, resample
-from fairbayes._sampling.chains import LEAST_ESS, diagnose, to_coefficients
+from fairbayes._sampling.chains import diagnose, to_coefficients
 from fairbayes._sampling.pilot import patience
 from fairbayes._sampling.problem import Problem
 from fairbayes._sampling.rung import stack
 from fairbayes._sampling.target import Draws, Gaussian, General, Target
 from fairbayes._sampling.threads import Threads, Worker, one_blas_thread
+from fairbayes._sampling.tuning import LEAST_ESS, MOST_R_HAT
 from fairbayes.errors import ConvergenceWarning, SamplingError
 
 _Schedule = list[tuple[Ladder, int]]
@@ -65,7 +65,7 @@ def sample_particles(
     sweeps: int | None = None,
     random_seed: Seed = None,
     progressbar: bool = True,
-    executor: Any = None,
+    executor: ExecutorLike = None,
     prior: Gaussian | General | None = None,
 ) -> Draws:
     """``chains`` independent runs of ``draws`` equally weighted particles each."""
@@ -78,11 +78,15 @@ def sample_particles(
         problem = Problem(target, prior or Gaussian.standard(target.rows.X.shape[1]))
         starts = [_draw_start(problem, own, draws) for own in rng.spawn(chains)]
         with Threads(problem, count_cores(cores)) as threads:
-            first = start.from_prior(threads, rng, 2 * start.population_size(problem))
-            stages = anneal(threads, *first, rng, kept=0.6)[1:]
-            wishes = np.array([np.ceil(2 * stage.memory) for stage in stages])
+            count = tuning.PARTICLE_POPULATIONS * tuning.population(problem.size)
+            first = start.from_prior(threads, rng, count)
+            stages = anneal(threads, *first, rng, kept=tuning.PARTICLE_KEPT_SHARE)[1:]
+            wishes = np.array(
+                [np.ceil(tuning.PARTICLE_MEMORIES * stage.memory) for stage in stages]
+            )
             work = chains * draws * wishes @ [stage.rung.cost for stage in stages]
-            moves = np.ceil(wishes * min(1, patience(problem) / 2 / work)).astype(int).tolist()
+            affordable = min(1, patience(problem) / tuning.PARTICLE_PARTS / work)
+            moves = np.ceil(wishes * affordable).astype(int).tolist()
             schedule = [(stack([s.rung]), fixed or k) for s, k in zip(stages, moves, strict=True)]
             bar.phase(f"Moving {chains} sets of particles", chains * draws * len(stages))
             if executor is None:
@@ -95,7 +99,7 @@ def sample_particles(
     theta = to_coefficients(problem, states[..., :-2], rng)
     r_hat, ess = diagnose(problem, theta)
     # Shuffled particles have no order, so R-hat and ESS measure how far the runs agree.
-    disagree = r_hat > 1.01 + 8 / draws
+    disagree = r_hat > MOST_R_HAT + tuning.PARTICLE_SLACK / draws
     converged = not disagree and ess >= LEAST_ESS
     if not converged:
         fault = (

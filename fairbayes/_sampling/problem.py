@@ -5,7 +5,7 @@ from __future__ import annotations
 from copy import copy
 from dataclasses import replace
 from functools import cached_property
-from typing import Any
+from typing import TypeVar, cast
 
 import numpy as np
 
@@ -17,12 +17,15 @@ from fairbayes._kernels.screen import Screen, build_screen, merge_rows, no_scree
 from fairbayes._kernels.table import CACHE, build_table, no_table
 from fairbayes._losses.builtin import row_costs
 from fairbayes._losses.traits import Traits
+from fairbayes._sampling import tuning
 from fairbayes._sampling.energy import RowEnergy, is_scale_free
 from fairbayes._sampling.newton import Optimum, minimise, thinned
 from fairbayes._sampling.target import Gaussian, General, Target
 
+_Value = TypeVar("_Value")
 
-def as_compiled(value: Any) -> Any:
+
+def as_compiled(value: _Value) -> _Value:
     """A kernel's argument, with every array writable again.
 
     Travel between processes can change that flag, and numba would compile anew for it.
@@ -30,7 +33,7 @@ def as_compiled(value: Any) -> Any:
     if isinstance(value, tuple):
         return type(value)(*map(as_compiled, value))
     if isinstance(value, np.ndarray):
-        return np.require(value, requirements=["C", "W", "A"])
+        return cast(_Value, np.require(value, requirements=["C", "W", "A"]))
     return value
 
 
@@ -83,7 +86,7 @@ class Problem:
         other.__dict__.update(self.__dict__)
         return other
 
-    def __setstate__(self, state: dict[str, Any]) -> None:
+    def __setstate__(self, state: dict[str, object]) -> None:
         self.__dict__.update(state)
         density = as_compiled(self.density)
         screen = density.screen._replace(
@@ -95,7 +98,8 @@ class Problem:
     def cost(self) -> float:
         """Modelled nanoseconds for one evaluation that reads every row."""
         density = self.density
-        return 250 + 1.5 * density.lift.size + density.table.cost + density.hook_cost
+        overhead = tuning.CALL_COST + tuning.LIFT_COST * density.lift.size
+        return overhead + density.table.cost + density.hook_cost
 
     def _choose_chart(self) -> tuple[int, np.ndarray]:
         prior = self.gaussian or Gaussian.standard(self.d)
@@ -115,7 +119,7 @@ class Problem:
         """A smooth fit that lies near a scale-free loss's best direction."""
         assert self.target is not None
         rows, loss = self.target.rows, self.target.loss
-        some = replace(thinned(rows, max(4000, 700 * self.d)), offset=None)
+        some = replace(thinned(rows, tuning.guide_rows(self.d)), offset=None)
         precision = (self.gaussian or Gaussian.standard(self.d)).precision
         return minimise(some, Traits(loss).surrogate, 1.0, np.zeros(self.d), precision)
 
@@ -190,7 +194,7 @@ class Problem:
 
     def blur_width(self, z: np.ndarray) -> float:
         """How far to blur a 0-1 step for the force: by the score's spread near the boundary."""
-        z = z[:: max(1, len(z) // 48)]
+        z = z[:: max(1, len(z) // tuning.BLUR_POINTS)]
         if not self.has_gradient:
             return 1.0
         if self.target is None:
@@ -198,11 +202,13 @@ class Problem:
             scores = self.general.step_scores(z[::2])
         elif self.is_step:
             rows = self.target.rows
-            scores = rows.take(slice(None, None, max(1, len(rows) // 1000))).scores(self.lifted(z))
+            stride = max(1, len(rows) // tuning.BLUR_ROWS)
+            scores = rows.take(slice(None, None, stride)).scores(self.lifted(z))
         else:
             scores = None
         if scores is None:
             return 1.0
         spread = scores.std(axis=0) + 1e-300
-        nearest = np.argsort(np.abs(scores.mean(axis=0)) / spread)[: max(5, len(spread) // 20)]
-        return float(0.2 * np.median(spread[nearest]))
+        order = np.argsort(np.abs(scores.mean(axis=0)) / spread)
+        nearest = order[: tuning.boundary_rows(len(spread))]
+        return float(tuning.BLUR_SHARE * np.median(spread[nearest]))

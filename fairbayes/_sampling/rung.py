@@ -8,12 +8,12 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from fairbayes._kernels.moves import ACCEPTED, JUMP, MENU, MIXTURE, TRIES, WORK, Ladder
-from fairbayes._sampling.mixture import COMPONENTS, Mixture, fit_mixture
+from fairbayes._sampling import tuning
+from fairbayes._sampling.mixture import Mixture, fit_mixture
 from fairbayes._sampling.problem import Problem
 
 _KICKS = MENU[:, 2]
 _MIXED = MENU[:, 0] == MIXTURE
-_EXPLORING = 0.2  # the share of time spread over every move, which also frees a stuck chain
 
 
 @dataclass(frozen=True, eq=False)
@@ -34,8 +34,8 @@ class Rung:
         """A rung whose tally holds one imagined try of each move that the problem allows."""
         tally = np.zeros((len(MENU), 4))
         tally[:, TRIES] = (problem.has_gradient | (_KICKS == 0)) & ~_MIXED
-        tally[:, WORK] = tally[:, TRIES] * problem.cost * (1 + 1.6 * _KICKS)
-        tally[:, JUMP] = 1e-3 * tally[:, WORK] / problem.cost
+        tally[:, WORK] = tally[:, TRIES] * problem.cost * (1 + tuning.KICK_COST * _KICKS)
+        tally[:, JUMP] = tuning.IMAGINED_JUMP * tally[:, WORK] / problem.cost
         return cls(rate, mean, root, problem.blur_width(z), tally)
 
     def whiten(self, z: np.ndarray) -> np.ndarray:
@@ -47,15 +47,16 @@ class Rung:
         weights = np.full(len(x), 1 / len(x)) if weights is None else weights
         # The chart of a sphere has heavy tails, so far points count for less.
         squares = ((x - weights @ x) ** 2).sum(axis=1)
-        weights = weights / np.maximum(1, squares / ((3 + 20 / m) * np.median(squares) + 1e-300))
+        far = tuning.far_square(m) * np.median(squares) + 1e-300
+        weights = weights / np.maximum(1, squares / far)
         weights = weights / weights.sum()
         shift = weights @ x
         covariance = (x - shift).T * weights @ (x - shift)
-        size = max(np.trace(covariance) / m, 1e-4)
+        size = max(np.trace(covariance) / m, tuning.LEAST_VARIANCE)
         # James-Stein and Ledoit-Wolf shrinkage: what sampling noise could explain is ignored.
         excess = covariance - size * np.eye(m)
         noise = size**2 * m * (m + 1) / effective
-        trust = np.clip(1 - noise / ((excess**2).sum() + 1e-300), 0, 0.97)
+        trust = np.clip(1 - noise / ((excess**2).sum() + 1e-300), 0, tuning.MOST_TRUST)
         shift *= max(0, 1 - size * m / effective / (shift @ shift + 1e-300))
         root = self.root @ np.linalg.cholesky(size * np.eye(m) + trust * excess)
         return replace(self, mean=self.mean + self.root @ shift, root=root)
@@ -72,7 +73,7 @@ class Rung:
 
     def scored(self, tally: np.ndarray) -> Rung:
         """The rung with new evidence on its moves. A move's past fades as it is tried again."""
-        fading = 1 / (1 + tally[:, TRIES, None] / 30)
+        fading = 1 / (1 + tally[:, TRIES, None] / tuning.FADING_TRIES)
         return replace(self, tally=fading * self.tally + tally)
 
     @property
@@ -84,12 +85,13 @@ class Rung:
         """Time goes to the moves that travel furthest for their cost."""
         allowed = self.tally[:, TRIES] > 0
         costs = np.where(allowed, self.costs, np.inf)
-        # The added tries keep one lucky jump from taking all the time.
-        speed = self.tally[:, JUMP] / (self.tally[:, TRIES] + 3) / costs
+        tries = self.tally[:, TRIES] + tuning.ADDED_TRIES
+        speed = self.tally[:, JUMP] / tries / costs
         # A move that is seldom accepted sticks for longer than its average jump suggests.
-        speed *= np.sqrt((self.tally[:, ACCEPTED] + 1) / (self.tally[:, TRIES] + 3))
-        merit = (speed / (speed.max() + 1e-300)) ** 4 + 1e-300 * allowed
-        shares = (1 - _EXPLORING) * merit / merit.sum() + _EXPLORING * allowed / allowed.sum()
+        speed *= np.sqrt((self.tally[:, ACCEPTED] + 1) / tries)
+        merit = (speed / (speed.max() + 1e-300)) ** tuning.GREED + 1e-300 * allowed
+        exploring = tuning.EXPLORING * allowed / allowed.sum()
+        shares = (1 - tuning.EXPLORING) * merit / merit.sum() + exploring
         return shares / costs / (shares / costs).sum()
 
     @property
@@ -103,8 +105,8 @@ def stack(rungs: Sequence[Rung]) -> Ladder:
     roots = np.array([rung.root for rung in rungs])
     inverses = np.linalg.inv(roots)
     m = roots.shape[1] * any(rung.mixture is not None for rung in rungs)
-    shape = (len(rungs), COMPONENTS)
-    shares, quadratics = np.ones(shape), np.zeros((len(rungs), m + 1, m + 1, COMPONENTS))
+    shape = (len(rungs), tuning.COMPONENTS)
+    shares, quadratics = np.ones(shape), np.zeros((len(rungs), m + 1, m + 1, tuning.COMPONENTS))
     centres, spreads = np.zeros((*shape, m)), np.zeros((*shape, m, m))
     for k, rung in enumerate(rungs):
         if rung.mixture is not None:

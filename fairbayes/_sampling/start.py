@@ -8,26 +8,20 @@ from scipy.special import gammaln, logsumexp
 
 from fairbayes._kernels.density import FLAT, SPHERE
 from fairbayes._losses.traits import Traits
+from fairbayes._sampling import tuning
 from fairbayes._sampling.newton import Optimum, minimise, skew_shift
-from fairbayes._sampling.problem import Problem
 from fairbayes._sampling.rung import Rung
 from fairbayes._sampling.target import Gaussian, Target
 from fairbayes._sampling.threads import Threads
 from fairbayes._sampling.ties import find_ties
 from fairbayes.errors import SamplingError
 
-_ANNEALING_BUDGET = 8e9  # modelled nanoseconds
-
-
-def population_size(problem: Problem) -> int:
-    return 4 * min(max(40, 2 * problem.size), 128)
-
 
 def from_prior(threads: Threads, rng: np.random.Generator, count: int) -> tuple[Rung, np.ndarray]:
     z = threads.problem.draw_base(rng, count)[0]
     states = usable(threads.evaluate(z), rng)
     z = states[:, :-2]
-    low, middle, high = np.quantile(z, [0.16, 0.5, 0.84], axis=0)
+    low, middle, high = np.quantile(z, tuning.SPREAD_QUANTILES, axis=0)
     spread = np.where(high > low, (high - low) / 2, 1.0)
     rung = Rung.first(threads.problem, 0.0, z, middle, np.diag(spread))
     return rung.refit(z, count), states
@@ -52,12 +46,11 @@ def from_optimum(threads: Threads, rng: np.random.Generator) -> tuple[Rung, np.n
         return None
     if problem.is_convex and problem.gaussian is not None:  # log-concave: one mode
         return _laplace(threads, problem.gaussian, rng)
-    stages = 6 + 4 * np.sqrt(problem.size)
-    if stages * population_size(problem) * (8 + problem.size) * problem.cost < _ANNEALING_BUDGET:
+    if tuning.annealing_passes(problem.size) * problem.cost < tuning.ANNEALING_BUDGET:
         return None
     if problem.is_convex:
-        z = problem.draw_base(rng, 200)[0]
-        low, middle, high = np.quantile(z, [0.16, 0.5, 0.84], axis=0)
+        z = problem.draw_base(rng, tuning.SKETCH_DRAWS)[0]
+        low, middle, high = np.quantile(z, tuning.SPREAD_QUANTILES, axis=0)
         return _laplace(threads, Gaussian(middle, np.diag((high - low) / 2 + 1e-12)), rng)
     return _smoothed_step(threads, rng) if problem.density.chart == SPHERE else None
 
@@ -80,9 +73,9 @@ def _laplace(
     lift = problem.density.lift[:, 1:]
     root = _inverse_root(lift.T @ (problem.rate * hessian + prior.precision) @ lift)
     mean = problem.to_chart(theta[None])[0]
-    if Traits(target.loss).is_smooth and len(target.rows) < 10_000 * problem.size:
+    if Traits(target.loss).is_smooth and len(target.rows) < tuning.SKEW_ROWS * problem.size:
         mean += root @ skew_shift(target.rows, target.loss, problem.rate, theta, lift @ root)
-    return _around(threads, problem.rate, mean, root, rng, 16)
+    return _around(threads, problem.rate, mean, root, rng, tuning.DIRECT_STARTS)
 
 
 def _inverse_root(precision: np.ndarray) -> np.ndarray:
@@ -99,7 +92,7 @@ def _around(
     rng: np.random.Generator,
     count: int,
 ) -> tuple[Rung, np.ndarray]:
-    z = mean + rng.standard_normal((max(count, 200), len(mean))) @ root.T
+    z = mean + rng.standard_normal((max(count, tuning.SKETCH_DRAWS), len(mean))) @ root.T
     threads.problem.focus(z)
     rung = Rung.first(threads.problem, rate, z, mean, root)
     return rung, usable(threads.evaluate(z[:count]), rng)
@@ -110,13 +103,14 @@ def _smoothed_step(threads: Threads, rng: np.random.Generator) -> tuple[Rung, np
     problem, target = threads.problem, threads.problem.target
     assert target is not None and target.loss.upper_bound is not None
     rows, lift, m = target.rows, problem.density.lift, problem.size
-    rate = min(problem.rate, rows.n ** (-1 / 3))
+    rate = min(problem.rate, tuning.smooth_rate(rows.n))
     # Near the boundary, the 0-1 risk curves half as much as the logistic one. The guide lies on
     # the chart's pole, where theta is about radius * lift @ (1, 2z).
     radius = np.linalg.norm(np.linalg.solve(lift, problem.guide.theta))
     across = 2 * radius * lift[:, 1:]
     root = _inverse_root(rate / 2 * across.T @ problem.guide.hessian @ across + 2 * m * np.eye(m))
-    width = 3 * problem.blur_width(rng.standard_normal((48, m)) @ root.T)
+    sketch = rng.standard_normal((tuning.BLUR_POINTS, m)) @ root.T
+    width = tuning.SEARCH_BLUR * problem.blur_width(sketch)
     rise = rows.weights * (target.loss(np.ones(1), rows.y) - target.loss(np.zeros(1), rows.y))
 
     def objective(x: np.ndarray) -> tuple[float, np.ndarray]:
@@ -127,9 +121,9 @@ def _smoothed_step(threads: Threads, rng: np.random.Generator) -> tuple[Rung, np
         gradient = stretch * (pull[1:] - (stretch * (pull[0] + pull[1:] @ z) - m) * z)
         return rate / 2 * rise @ step - m * np.log(stretch), gradient @ root
 
-    options = {"maxiter": 60, "gtol": 0.05}
+    options = {"maxiter": tuning.SEARCH_ITERATIONS, "gtol": tuning.SEARCH_GRADIENT}
     mean = root @ minimize(objective, np.zeros(m), jac=True, method="L-BFGS-B", options=options).x
-    count = 16 if rate == problem.rate else population_size(problem)
+    count = tuning.DIRECT_STARTS if rate == problem.rate else tuning.population(m)
     rung, states = _around(threads, rate, mean, root, rng, count)
 
     # A constant classifier is worse, but owns much of the prior. If that could outweigh the
@@ -137,7 +131,9 @@ def _smoothed_step(threads: Threads, rng: np.random.Generator) -> tuple[Rung, np
     area = np.log(2) + (m + 1) / 2 * np.log(np.pi) - gammaln((m + 1) / 2)
     entropy = np.linalg.slogdet(root)[1] + m / 2 * np.log(2 * np.pi * np.e)
     near = np.median(states[:, -2] - problem.rate * states[:, -1]) + entropy - area
-    elsewhere = problem.rate * threads.evaluate(problem.draw_base(rng, 32)[0])[:, -1]
-    elsewhere[elsewhere < problem.rate * np.median(states[:, -1]) + m + 5] = np.inf  # in the mode
-    far = logsumexp(-elsewhere, b=1 / 32)
-    return (rung, states) if near > far + 3 else None
+    draws = problem.draw_base(rng, tuning.FAR_DRAWS)[0]
+    elsewhere = problem.rate * threads.evaluate(draws)[:, -1]
+    in_mode = elsewhere < problem.rate * np.median(states[:, -1]) + m + tuning.MODE_DEPTH
+    elsewhere[in_mode] = np.inf
+    far = logsumexp(-elsewhere, b=1 / tuning.FAR_DRAWS)
+    return (rung, states) if near > far + tuning.MODE_LEAD else None

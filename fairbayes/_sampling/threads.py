@@ -5,10 +5,10 @@ from __future__ import annotations
 import ctypes
 import threading
 from collections.abc import Callable, Sequence
-from concurrent.futures import FIRST_EXCEPTION, ThreadPoolExecutor, wait
-from contextlib import ExitStack
+from concurrent.futures import FIRST_EXCEPTION, Future, ThreadPoolExecutor, wait
+from contextlib import AbstractContextManager, ExitStack
 from functools import cache
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 from threadpoolctl import ThreadpoolController
@@ -20,6 +20,8 @@ from fairbayes._kernels.moves import MENU, Ladder
 from fairbayes._kernels.tempering import advance
 from fairbayes._sampling.problem import Problem, as_compiled
 
+_Item = TypeVar("_Item")
+_Result = TypeVar("_Result")
 _HOOK_TYPE = ctypes.CFUNCTYPE(None, ctypes.c_int64)
 _HOOK_LOCK = threading.Lock()  # compiled PyTensor functions are not safe across threads
 LANES = 4  # the pilot always splits its work this way, so that `cores` cannot change a result
@@ -71,7 +73,7 @@ class Worker:
     def stop(self) -> None:
         self.scratch.status[places.STOP] = 2
 
-    def _call(self, kernel: Any, *arguments: Any) -> None:
+    def _call(self, kernel: Callable[..., None], *arguments: object) -> None:
         if not self.problem.density.hook_cost:
             kernel(*arguments)
             return
@@ -118,7 +120,7 @@ def _blas() -> ThreadpoolController:
     return ThreadpoolController()
 
 
-def one_blas_thread() -> Any:
+def one_blas_thread() -> AbstractContextManager[object]:
     """Idle BLAS threads spin, which takes cores from the chains; their number also alters sums."""
     return _blas().limit(limits=1, user_api="blas")
 
@@ -142,10 +144,12 @@ class Threads(ExitStack):
         count = _count_threads(problem, cores)
         self._pool = self.enter_context(ThreadPoolExecutor(count, "fairbayes"))
         self.workers: list[Worker] = []
-        self.futures: list[Any] = []
+        self.futures: list[Future[Any]] = []
         self.watch: Callable[[], None] = lambda: None
 
-    def map(self, task: Callable[[Worker, Any], Any], items: Sequence[Any]) -> list[Any]:
+    def map(
+        self, task: Callable[[Worker, _Item], _Result], items: Sequence[_Item]
+    ) -> list[_Result]:
         self.workers, self.futures = [Worker(self.problem) for _ in items], []
         try:
             for worker, item in zip(self.workers, items, strict=True):

@@ -9,7 +9,7 @@ import fairbayes as fb
 from fairbayes._base.rows import Groups, Rows
 from fairbayes._kernels.moves import MENU
 from fairbayes._losses.traits import Traits, resolve_loss
-from fairbayes._sampling import Gaussian, Target, pilot, sample, sample_particles, start
+from fairbayes._sampling import Gaussian, Target, pilot, sample, sample_particles, start, tuning
 from fairbayes._sampling.annealing import resample
 from fairbayes._sampling.problem import Problem
 from fairbayes._sampling.rung import Rung, stack
@@ -90,7 +90,7 @@ def test_a_rough_posterior_on_the_circle(ladder, monkeypatch):
 
 
 def test_the_start_from_the_smoothed_mode(monkeypatch):
-    monkeypatch.setattr(start, "_ANNEALING_BUDGET", 0)
+    monkeypatch.setattr(tuning, "ANNEALING_BUDGET", 0)
     monkeypatch.setattr(start, "from_prior", None)
     x, _, y = table(n=1500, d=2)
     draws = sample(Target(Rows(x, y, np.ones(1500)), fb.losses.ZeroOne(), 0.1), **QUIET)

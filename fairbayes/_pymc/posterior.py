@@ -221,7 +221,7 @@ def project(
     metric = resolve_norm(
         norm, theta if original is posterior else _flatten(original, names), scale_free
     )
-    result = project_draws(theta, constraints, norm=metric, scale_free=scale_free, solver=solver)  # type: ignore[arg-type]
+    result = project_draws(theta, constraints, norm=metric, scale_free=scale_free, solver=solver)
 
     if result.moved.any():
         groups, dropped = refresh(

@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Callable
 from typing import Any
 
+import dask
 import dask.dataframe as dd
 import pandas as pd
 from dask.dataframe.dask_expr._cumulative import CumSum
@@ -52,5 +54,11 @@ def partition_bounds(table: dd.DataFrame) -> dd.Series:
 
     They are counted in the same computation as the rows, since Dask divides a table anew for each.
     """
+    # Dask is optional, so nothing holds it at the declared version, and an older one miscounts.
+    if [int(part) for part in re.findall(r"\d+", dask.__version__)] < [2025, 4, 1]:
+        raise ImportError(
+            f"Randomized decisions need Dask 2025.4.1 or later, and this is {dask.__version__}. "
+            "Run: pip install 'fairbayes[dask]'"
+        )
     extents = map_rows(table, _extent, meta=pd.Series([], dtype="int64"))
     return dd.Series(_Bounds(*extents.cumsum().expr.operands))

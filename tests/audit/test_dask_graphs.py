@@ -161,3 +161,11 @@ def test_randomized_decisions_are_the_same_however_they_are_computed(fit, tmp_pa
         np.testing.assert_array_equal(decisions, expected)
     np.testing.assert_array_equal(lazy.head(7), expected[:7])
     np.testing.assert_array_equal(lazy.partitions[1:].compute(), expected[50:])
+
+
+def test_a_dask_that_would_misplace_randomized_decisions_is_refused(fit, monkeypatch):
+    frame = dd.from_pandas(people(20), npartitions=2)
+    monkeypatch.setattr(dask, "__version__", "2025.4.0")
+    with pytest.raises(ImportError, match=r"2025\.4\.1 or later"):
+        fit.predict(frame, **RANDOMIZED)
+    assert len(fit.predict(frame).compute()) == 20

@@ -5,6 +5,8 @@ from __future__ import annotations
 import math
 from collections.abc import Iterable
 
+import numpy as np
+from numpy.typing import ArrayLike
 from scipy.special import rel_entr
 
 from fairbayes._base import checks
@@ -61,7 +63,8 @@ def kl_interval(rate: float, kl: float, n: float, delta: float) -> tuple[float, 
     """
     if checks.positive("rate", rate, allow_zero=True) > 1:
         raise ParameterError(f"rate is {rate!r}. Pass a share: divide a loss in [0, B] by B.")
-    return invert_kl(float(rate), _budget(kl, n, delta))
+    lower, upper = invert_kl(rate, _budget(kl, n, delta))
+    return float(lower), float(upper)
 
 
 def gap_deviation(
@@ -214,21 +217,17 @@ def sensitivity(measure: str, n_groups: int) -> float:
     return 1.0 if measure == "range" else 2 * (n_groups - 1) / n_groups**2
 
 
-def invert_kl(rate: float, budget: float) -> tuple[float, float]:
+def invert_kl(rate: ArrayLike, budget: ArrayLike) -> tuple[np.ndarray, np.ndarray]:
     """The ends of {p: kl(rate || p) <= budget}, by bisection that keeps the outer point."""
-    ends = []
-    for outer in (0.0, 1.0):
-        inner = rate
-        for _ in range(64):
-            middle = (inner + outer) / 2
-            divergence = rel_entr(rate, middle) + rel_entr(1 - rate, 1 - middle)
-            # The margin is more than the rounding in the two logarithms.
-            if divergence > budget * (1 + 1e-12) + 1e-15:
-                outer = middle
-            else:
-                inner = middle
-        ends.append(outer)
-    return ends[0], ends[1]
+    rate, budget = np.broadcast_arrays(np.asarray(rate, float), np.asarray(budget, float))
+    inner, outer = np.array([rate, rate]), np.array([0 * rate, 0 * rate + 1])
+    for _ in range(64):
+        middle = (inner + outer) / 2
+        divergence = rel_entr(rate, middle) + rel_entr(1 - rate, 1 - middle)
+        # The margin is more than the rounding in the two logarithms.
+        beyond = divergence > budget * (1 + 1e-12) + 1e-15
+        inner, outer = np.where(beyond, inner, middle), np.where(beyond, middle, outer)
+    return outer[0], outer[1]
 
 
 def _budget(kl: float, n: float, delta: float) -> float:

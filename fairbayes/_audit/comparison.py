@@ -61,8 +61,9 @@ class Comparison:
             for group in np.flatnonzero(np.isnan(self[name].estimate))
         }
 
-    def gap(self, metric: str | Rate, measure: str, groups: np.ndarray, alpha: float) -> Interval:
-        """The spread of a metric, or of the two that make up equalised odds."""
-        metrics = EQUALIZED_ODDS if metric == "equalized_odds" else (metric,)
-        parts = [self[one].take(groups).spread(measure, alpha / len(metrics)) for one in metrics]
+    def gap(
+        self, metrics: Sequence[str | Rate], measure: str, groups: np.ndarray, alpha: float
+    ) -> Interval:
+        """The worst spread of some metrics; for the mean deviation, their average."""
+        parts = [self[one].take(groups).spread(measure, alpha, len(metrics)) for one in metrics]
         return combine(parts, {"range": "max", "ratio": "min", "mean_deviation": "mean"}[measure])

@@ -12,7 +12,7 @@ import numpy as np
 import pandas as pd
 
 from fairbayes._audit import summary
-from fairbayes._audit.comparison import Comparison, position
+from fairbayes._audit.comparison import EQUALIZED_ODDS, Comparison, position
 from fairbayes._audit.moments import Moments
 from fairbayes._audit.verdict import Verdict, judge
 from fairbayes._base import checks
@@ -126,7 +126,8 @@ class Figures(Displayed):
             Groups to leave out. If the metric is undefined in any other, the gap is NaN.
         """
         checks.choice("measure", measure, MEASURES)
-        return self._comparison.gap(metric, measure, kept_groups(self.groups, exclude), self._alpha)
+        metrics = EQUALIZED_ODDS if metric == "equalized_odds" else [metric]
+        return worst_gap(self, metrics, exclude, measure)
 
     def verdict(self, constraint: Notions) -> Verdict:
         """Whether these rows show that a notion's tolerance, or each in a list, is kept.
@@ -268,6 +269,13 @@ class Figures(Displayed):
             table.attrs.clear()
             rates.append(table)
         return Description("Audit", self._facts, pd.concat(rates, ignore_index=True), self.notes)
+
+
+def worst_gap(
+    audit: Figures, metrics: Sequence[str | Rate], exclude: object, measure: str = "range"
+) -> Interval:
+    """``Audit.gap``, for the worst of several metrics."""
+    return audit._comparison.gap(metrics, measure, kept_groups(audit.groups, exclude), audit._alpha)
 
 
 def totals_of(audit: Figures) -> Counts | Moments:

@@ -59,7 +59,7 @@ def _gaps(comparison: Comparison, metric: str, parts: tuple[str, ...], alpha: fl
         quantities[_PAPER[metric]] = "mean_deviation"
     records = []
     for quantity, measure in quantities.items():
-        interval: Interval = comparison.gap(metric, measure, everyone, alpha)
+        interval: Interval = comparison.gap(parts, measure, everyone, alpha)
         why = note or ("a group's value is below 0" if np.isnan(interval.estimate) else "")
         records.append((metric, quantity, "", "", n, *interval, why))
     return records

@@ -90,7 +90,8 @@ class Verdict(Displayed, str):
         For an inconclusive verdict, roughly how many more rows like these would settle it if the
         estimates stayed as they are. None if it is settled, or if no number would.
     table : DataFrame
-        Each gap that was judged, with its interval. The intervals hold simultaneously.
+        Each gap that was judged, with its interval. The ends that could show a tolerance broken
+        allow for there being several gaps; those that could show it kept have no need to.
     """
 
     _comparison: Comparison
@@ -221,9 +222,7 @@ def _find(comparison: Comparison, claims: list[_Claim], prob: float) -> list[_Fi
         reasons = comparison.undefined(claim.metric)
         defined = np.array([names[group] not in reasons for group in claim.groups])
         # The groups in which it is defined can still show that the tolerance is broken.
-        interval = metric.take(claim.groups[defined]).spread(
-            claim.measure, (1 - prob) / len(claims)
-        )
+        interval = metric.take(claim.groups[defined]).spread(claim.measure, 1 - prob, len(claims))
         undefined = [reasons[names[group]] for group in claim.groups[~defined]]
         findings.append(_Finding(claim, interval, undefined))
     return findings

@@ -26,7 +26,7 @@ class Certificate(Displayed):
         The largest rate minus the smallest; the worst such gap, if the notion has several rates.
         If a ``Penalty`` was passed as the notion, the gap that it charges. NaN for a regression.
     rates : DataFrame
-        The bounds on each group's rates, from which ``gap`` follows.
+        The bounds on each group's rates.
     delta : float
         The total probability of failure, over every claim and every candidate fit.
     method : {"holdout", "particles", "boltzmann"}

@@ -7,6 +7,7 @@ import warnings
 from collections.abc import Callable
 from functools import partial
 
+import numpy as np
 import pandas as pd
 
 from fairbayes import _bounds
@@ -14,6 +15,7 @@ from fairbayes._base import checks
 from fairbayes._base.rows import Rows
 from fairbayes._certify import divergence, samples, statements, validity
 from fairbayes._certify.certificate import Certificate
+from fairbayes._certify.pairwise import bound_range, bound_rates
 from fairbayes._certify.samples import GroupMean, Risk
 from fairbayes._certify.subject import Subject
 from fairbayes._fairness.intervals import (
@@ -56,9 +58,12 @@ def certify(
     share = delta / n_candidates
     kl = gamma = None
     if method == "holdout":
-        tail = share / (2 * (1 + len(_events(cells))))
+        # Equal parts of delta go to the risk, to all the groups' rates, and to their gap.
+        share /= 1 + bool(cells) + _bounds_pairs(notion)
+        tail = share / 2 / max(1, len(_events(cells)))
         cell_ends: Ends = partial(_clopper_pearson if rule == "vote" else _chernoff, tail)
-        risk_ends: Ends = cell_ends if risk.is_count else partial(_chernoff, tail)
+        is_count = risk.is_count and rule == "vote"
+        risk_ends: Ends = partial(_clopper_pearson if is_count else _chernoff, share / 2)
     else:
         gamma = subject.learning_rate * rows.n
         if method == "particles":
@@ -75,6 +80,8 @@ def certify(
     risk_bounds = around(risk.mean, lower * risk.bound, upper * risk.bound)
     rates = _bound_cells(cells, cell_ends)
     gap = _bound_gap(rates, notion)
+    if method == "holdout" and _bounds_pairs(notion):
+        gap = _narrowed(gap, rates, share, rule)
     weaknesses = statements.weaknesses(risk, risk_bounds, gap, notion, kl)
     return Certificate(
         risk=risk_bounds,
@@ -139,7 +146,8 @@ def _clopper_pearson(tail: float, mean: float, n: float) -> tuple[float, float]:
 
 def _chernoff(tail: float, mean: float, n: float) -> tuple[float, float]:
     """Hoeffding's kl form, which holds for the mean of any independent values in [0, 1]."""
-    return _bounds.invert_kl(mean, -math.log(tail) / n)
+    lower, upper = _bounds.invert_kl(mean, -math.log(tail) / n)
+    return float(lower), float(upper)
 
 
 def _pac_bayes(kl: float, delta: float, mean: float, n: float) -> tuple[float, float]:
@@ -165,3 +173,20 @@ def _bound_gap(rates: pd.DataFrame, notion: RateParity | Penalty | None) -> Inte
         estimate, lower, upper = cells[["estimate", "lower", "upper"]].to_numpy().T
         gaps.append(spread_within(estimate, lower, upper, measure))
     return combine(gaps, how)
+
+
+def _bounds_pairs(notion: RateParity | Penalty | None) -> bool:
+    """Whether the gap is that of the widest pair. A penalty's is an average."""
+    return isinstance(notion, RateParity)
+
+
+def _narrowed(gap: Interval, rates: pd.DataFrame, delta: float, rule: str) -> Interval:
+    """``gap``, cut to what the pairs' own bounds allow. The upper end gets most of ``delta``."""
+    least, most, whole = gap.lower, -np.inf, rule == "vote"
+    metrics = rates.groupby("metric")
+    for _, cells in metrics:
+        n = cells["n"].to_numpy(float)
+        hits = np.nan_to_num(cells["estimate"].to_numpy()) * n
+        most = max(most, bound_rates(hits, n, "range", 0.8 * delta, whole=whole).excess)
+        least = max(least, bound_range(hits, n, 0.2 * delta, len(metrics), whole))
+    return around(gap.estimate, least, min(most, gap.upper))

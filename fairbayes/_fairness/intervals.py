@@ -2,14 +2,19 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, replace
+import math
+from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
 import numpy as np
 from scipy.special import betainccinv, betaincinv, ndtri
 
+from fairbayes._fairness.pairs import furthest_ends, largest
+
 MEASURES = ("range", "mean_deviation", "ratio")
 _DRAWS_IN_A_TAIL = 25
+# Every ordered pair of six groups. Of more, these many that are likeliest to set an end.
+_MOST_PAIRS = 30
 
 
 class Interval(NamedTuple):
@@ -64,20 +69,25 @@ class Metric:
     draws: np.ndarray
     is_share: bool = False
     is_beta: bool = False
+    _ends: dict[float, tuple[np.ndarray, np.ndarray]] = field(default_factory=dict, init=False)
 
     def take(self, index: np.ndarray) -> Metric:
         """The metric in some of the groups."""
+        if np.array_equal(index, np.arange(len(self.n))):
+            return self
         return replace(
             self, n=self.n[index], estimate=self.estimate[index], draws=self.draws[:, index]
         )
 
     def ends(self, alpha: float) -> tuple[np.ndarray, np.ndarray]:
         """Each group's equal-tailed interval, which leaves out the probability ``alpha``."""
-        if self.is_beta:
-            lower, upper = _binomial_ends(self.n * self.estimate, self.n, alpha)
-        else:
-            lower, upper = _quantiles(self.draws, alpha, is_share=self.is_share)
-        return np.minimum(lower, self.estimate), np.maximum(upper, self.estimate)
+        if alpha not in self._ends:
+            if self.is_beta:
+                lower, upper = _binomial_ends(self.n * self.estimate, self.n, alpha)
+            else:
+                lower, upper = _quantiles(self.draws, alpha, is_share=self.is_share)
+            self._ends[alpha] = np.minimum(lower, self.estimate), np.maximum(upper, self.estimate)
+        return self._ends[alpha]
 
     def difference(self, a: int, b: int, alpha: float) -> Interval:
         """Group ``a`` minus group ``b``."""
@@ -107,27 +117,49 @@ class Metric:
                 lower, upper = -np.inf, np.inf
         return around(estimate, lower, upper)
 
-    def spread(self, measure: str, alpha: float) -> Interval:
-        """The gap over all the groups.
+    def spread(self, measure: str, alpha: float, claims: int = 1) -> Interval:
+        """The gap over all the groups, as one of ``claims`` that are judged together.
 
         The largest of several noisy values minus the smallest is biased upwards, so its draws are
-        never used. Two groups fold their signed interval; more use simultaneous intervals.
+        never used. The far end is the furthest of the pairs' own: the widest pair is among them,
+        so it needs no correction. The near end is a claim about any pair, and is corrected.
         """
-        if len(self.n) < 2 or np.isnan(self.estimate).any():
+        k = len(self.n)
+        if k < 2 or np.isnan(self.estimate).any():
             return UNDEFINED
         if measure == "ratio" and (self.estimate < 0).any():
             return UNDEFINED
-        if len(self.n) > 2:
-            return spread_within(self.estimate, *self.ends(alpha / len(self.n)), measure)
-        estimate = spread_of(self.estimate, measure)
-        if measure == "ratio":
-            _, lower, upper = self.ratio(0, 1, alpha)
-            inverses = [1 / end if end > 0 else np.inf for end in (upper, lower)]
-            least = max(0.0, min(lower, inverses[0]))
-            return around(estimate, least, min(1.0, upper, inverses[1]))
-        _, lower, upper = self.difference(0, 1, alpha)
-        scale = 1.0 if measure == "range" else 0.5
-        return around(estimate, scale * max(0.0, lower, -upper), scale * max(-lower, upper))
+        if measure == "mean_deviation":
+            if k > 2:
+                return spread_within(self.estimate, *self.ends(alpha / claims / k), measure)
+            return Interval(*(end / 2 for end in self.spread("range", alpha / claims)))
+        far = self._widest(measure, alpha, side=1)
+        near = max(0.0, self._widest(measure, alpha / claims / math.comb(k, 2), side=-1))
+        ends = (math.exp(-far), math.exp(-near)) if measure == "ratio" else (near, far)
+        return around(spread_of(self.estimate, measure), *ends)
+
+    def _widest(self, measure: str, alpha: float, side: int) -> float:
+        """The largest upper (``side`` 1) or lower (-1) end of a pair's difference or log ratio."""
+        pairs, limit = [(0, 1), (1, 0)], np.inf
+        with np.errstate(divide="ignore", invalid="ignore"):
+            if len(self.n) > 2:
+                values = np.array([self.draws.mean(axis=0), *self.ends(alpha)])
+                centre, lower, upper = _logs(values) if measure == "ratio" else values
+                count = _MOST_PAIRS if side > 0 else 3
+                high, low, ends = furthest_ends(centre, lower, upper, side, count)
+                pairs = list(zip(high.tolist(), low.tolist(), strict=True))
+                if side < 0 and len(self.draws) * alpha / 2 < _DRAWS_IN_A_TAIL:
+                    limit = ends[0]  # A skewed tail this far out is known better from the groups.
+            if measure == "range":
+                found = [self.difference(a, b, alpha)[1 + (side > 0)] for a, b in pairs]
+            else:
+                smaller = [self.ratio(b, a, alpha)[1 + (side < 0)] for a, b in pairs]
+                found = list(-_logs(np.array(smaller)))
+        return float(min(max(found), limit))
+
+
+def _logs(values: np.ndarray) -> np.ndarray:
+    return np.log(np.maximum(values, 0))
 
 
 def spread_of(values: np.ndarray, measure: str) -> float:
@@ -142,14 +174,10 @@ def spread_of(values: np.ndarray, measure: str) -> float:
 def spread_within(
     estimate: np.ndarray, lower: np.ndarray, upper: np.ndarray, measure: str
 ) -> Interval:
-    """Bounds on the spread of any values that all lie between their ``lower`` and ``upper``."""
-    other = ~np.eye(len(lower), dtype=bool)
+    """Bounds on the range or mean deviation of any values that lie between their own ends."""
     if measure == "range":
         least = max(0.0, lower.max() - upper.min())
-        most = (upper[:, None] - lower)[other].max()
-    elif measure == "ratio":
-        least = 0.0 if lower.min() <= 0 else (lower[:, None] / upper)[other].min()
-        most = min(1.0, upper.min() / lower.max()) if lower.max() > 0 else 1.0
+        most = largest(upper[:, None] - lower, 1).figure[0]
     elif np.isfinite([lower, upper]).all():
         least, most = _mean_deviation_within(lower, upper)
     else:

@@ -14,7 +14,7 @@ import numpy as np
 import pandas as pd
 from threadpoolctl import threadpool_limits
 
-from fairbayes._audit.figures import totals_of
+from fairbayes._audit.figures import totals_of, worst_gap
 from fairbayes._audit.fitted import RULES, audit_draws
 from fairbayes._audit.result import Audit
 from fairbayes._base import checks
@@ -23,7 +23,7 @@ from fairbayes._base.seeds import Seed
 from fairbayes._base.types import NormLike
 from fairbayes._fairness.cells import mean_cost
 from fairbayes._fairness.counts import Counts
-from fairbayes._fairness.intervals import Interval, around, combine
+from fairbayes._fairness.intervals import Interval, around
 from fairbayes._fairness.linear import LinearSource
 from fairbayes._fairness.notions import Notion, Parity
 from fairbayes._fairness.tolerances import Tolerance, metrics_of, with_tolerance
@@ -105,11 +105,7 @@ def _measured(
             *audit_on(together).rate("mean_loss").iloc[0][["estimate", "lower", "upper"]]
         )
         by_group = audit.rate("mean_loss")["estimate"].to_numpy()
-    # Several rates share the error allowed, so that the interval holds for the largest gap.
-    shared = (
-        audit if len(metrics) == 1 else replace(audit, prob=1 - (1 - audit.prob) / len(metrics))
-    )
-    gap = combine([shared.gap(one, exclude=notion.exclude) for one in metrics.values()], "max")
+    gap = worst_gap(audit, list(metrics.values()), notion.exclude)
     names = {"estimate": "rate", "lower": "rate_lower", "upper": "rate_upper"}
     table = pd.concat(
         audit.rate(one).rename(columns=names).reset_index().assign(metric=name, group_loss=by_group)

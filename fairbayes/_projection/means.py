@@ -6,10 +6,11 @@ import numpy as np
 
 from fairbayes._convex.region import Region
 from fairbayes._fairness.notions import MeanPredictionParity, MeanScoreParity, Notion, rows_among
+from fairbayes._fairness.pairs import all_pairs
 from fairbayes._losses.base import Loss
 from fairbayes._losses.traits import Traits
 from fairbayes._projection.promise import Achieved
-from fairbayes._projection.requirements import compared_groups, need_task, pairs
+from fairbayes._projection.requirements import compared_groups, need_task
 from fairbayes._projection.totals import Cells
 from fairbayes.errors import ConstraintError
 
@@ -78,7 +79,7 @@ class MeanScores:
             # Stay inside by more than rounding, so that a recomputed gap or ratio still passes.
             gap, ratio = gap * (1 - 1e-9), min(1.0, ratio * (1 + 1e-9))
             description = f"the exact set of {self.notion!r}"
-        high, low = pairs(len(self.groups))
+        high, low = all_pairs(len(self.groups))
         A = ratio * self.design[high] - self.design[low]
         # Means that differ only by rounding, as in a balanced design, are equal.
         A[np.abs(A) <= 1e-12 * self.magnitudes] = 0.0

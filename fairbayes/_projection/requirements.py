@@ -144,9 +144,3 @@ def small_cells(needs: list[Requirement]) -> str:
         f"{', '.join(found)}. A single row moves the rate a long way, so holding it fits noise. "
         f"Merge groups, or pass exclude={list(excluded)!r}."
     )
-
-
-def pairs(count: int) -> tuple[np.ndarray, np.ndarray]:
-    """Every ordered pair of different groups."""
-    high, low = np.nonzero(~np.eye(count, dtype=bool))
-    return high, low

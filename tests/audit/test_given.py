@@ -107,10 +107,18 @@ def test_two_groups_fold_their_signed_interval():
     assert near.gap(FPR, measure="ratio").upper == 1
 
 
-def test_more_groups_use_simultaneous_intervals():
+def test_more_groups_take_the_widest_pairs_own_upper_end_and_correct_its_lower():
     result = from_false_positives(a=(5, 100), b=(20, 100), c=(50, 100))
-    low, high = (stats.beta(x + 0.5, 100.5 - x).interval(1 - 0.05 / 3) for x in (5, 50))
-    assert result.gap(FPR) == pytest.approx((0.45, high[0] - low[1], high[1] - low[0]))
+    low, high = (stats.beta(x + 0.5, 100.5 - x).rvs(10**6, random_state=x) for x in (5, 50))
+    tails = np.array([0.025 / 3, 0.975])
+    # The standard error of a quantile of the audit's 10,000 draws.
+    errors = np.sqrt(tails * (1 - tails) / 10_000) / stats.norm.pdf(stats.norm.ppf(tails))
+    found = np.array(result.gap(FPR)[1:])
+    assert (abs(found - np.quantile(high - low, tails)) < 4 * errors * np.std(high - low)).all()
+    assert result.gap(FPR).upper == result.difference(FPR, "c", "a").upper
+    assert result.gap(FPR, measure="ratio").lower == pytest.approx(
+        result.ratio(FPR, "a", "c").lower
+    )
     assert result.gap(FPR, exclude="c") == pytest.approx(result.difference(FPR, "b", "a"))
 
 
@@ -233,3 +241,17 @@ def test_an_audit_imports_no_sampler_or_solver():
         "print({'pymc', 'pytensor', 'arviz', 'cvxpy', 'numba', 'dask'} & set(sys.modules))"
     )
     assert subprocess.check_output([sys.executable, "-c", code], text=True).strip() == "set()"
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_among_many_groups_the_gap_ends_where_the_furthest_of_all_pairs_does(seed):
+    rng = np.random.default_rng(seed)
+    sizes = rng.integers(5, 2000, 40)
+    hits = rng.binomial(sizes, rng.uniform(0.1, 0.3, 40))
+    result = from_false_positives(
+        **{f"g{i}": pair for i, pair in enumerate(zip(hits, sizes, strict=True))}
+    )
+    pairs = [(a, b) for a in result.groups for b in result.groups if a != b]
+    assert result.gap(FPR).upper == max(result.difference(FPR, *pair).upper for pair in pairs)
+    least = min(result.ratio(FPR, *pair).lower for pair in pairs)
+    assert result.gap(FPR, measure="ratio").lower == pytest.approx(least)

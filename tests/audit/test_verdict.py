@@ -59,12 +59,13 @@ def test_no_number_of_rows_settles_an_estimate_at_the_tolerance():
     assert verdict.more_rows is None
 
 
-def test_a_list_is_judged_at_once_with_wider_intervals():
+def test_a_list_is_judged_at_once_and_only_a_violation_pays_for_it():
     result = from_false_positives(a=(200, 10_000), b=(400, 10_000))
     alone, both = result.verdict(WITHIN_5), result.verdict([WITHIN_5, FOUR_FIFTHS])
     assert (alone, both) == ("met", "violated")
     assert list(both.table.verdict) == ["met", "violated"]
-    assert both.table.upper[0] > alone.table.upper[0]
+    assert both.table.upper[0] == alone.table.upper[0]
+    assert both.table.lower[0] < alone.table.lower[0]
 
 
 def test_other_groups_can_break_a_tolerance_when_one_is_undefined():
@@ -91,7 +92,7 @@ def test_what_cannot_be_judged_is_refused(constraint, message):
 @given(
     seed=st.integers(0, 10_000),
     k=st.integers(2, 6),
-    measure=st.sampled_from(["range", "mean_deviation", "ratio"]),
+    measure=st.sampled_from(["range", "mean_deviation"]),
 )
 def test_bounds_on_the_spread_hold_in_the_whole_box_and_are_reached(seed, k, measure):
     rng = np.random.default_rng(seed)
@@ -102,7 +103,4 @@ def test_bounds_on_the_spread_hold_in_the_whole_box_and_are_reached(seed, k, mea
     corners = [spread_of(np.array(c), measure) for c in itertools.product(*np.c_[lower, upper])]
     inside = [spread_of(point, measure) for point in rng.uniform(lower, upper, (100, k))]
     assert least - 1e-12 <= min(corners + inside) <= max(corners + inside) <= most + 1e-12
-    if measure == "ratio":
-        assert least == pytest.approx(min(corners))
-    else:
-        assert most == pytest.approx(max(corners))
+    assert most == pytest.approx(max(corners))

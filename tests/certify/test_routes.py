@@ -10,6 +10,7 @@ from scipy.special import expit, logsumexp, rel_entr
 import fairbayes as fb
 from fairbayes import bounds, losses
 from fairbayes._base.rows import Groups
+from fairbayes._certify.pairwise import melded
 from fairbayes._certify.routes import certify
 from fairbayes._certify.subject import Subject
 from fairbayes._fairness.linear import LinearSource
@@ -60,10 +61,10 @@ def chernoff(mean, n, tail):
 def test_the_vote_on_held_out_rows_is_clopper_pearson_with_delta_split_over_the_tails():
     found, vote = certify(CHAINS, NEW, delta=0.06), shares(NEW) > 0.5
 
-    def exact(hits):
-        return stats.binomtest(int(hits.sum()), len(hits)).proportion_ci(1 - 0.06 / 3)
+    def exact(hits, alpha=0.06 / 3):
+        return stats.binomtest(int(hits.sum()), len(hits)).proportion_ci(1 - alpha)
 
-    women, men = (exact(vote[cell(NEW, group)]) for group in (0, 1))
+    women, men = ((vote[cell(NEW, group)].sum(), cell(NEW, group).sum()) for group in (0, 1))
     assert (found.method, found.rule, found.delta, found.vacuous) == (
         "holdout",
         "vote",
@@ -71,17 +72,20 @@ def test_the_vote_on_held_out_rows_is_clopper_pearson_with_delta_split_over_the_
         False,
     )
     assert found.risk == pytest.approx(((vote != NEW.y).mean(), *exact(vote != NEW.y)))
-    assert found.gap[1:] == pytest.approx((men.low - women.high, men.high - women.low))
+    first = found.rates.iloc[0]
+    assert (first.lower, first.upper) == pytest.approx(exact(vote[cell(NEW, 0)], 0.06 / 3 / 2))
+    least, most = -melded(*women, *men, "range", 0.002), melded(*men, *women, "range", 0.016)
+    assert found.gap[1:] == pytest.approx((least, most))
     assert "majority vote of the 400 stored draws" in found.covers
 
 
 def test_the_randomised_rule_on_held_out_rows_inverts_kl():
     found = certify(CHAINS, NEW, fb.EqualizedOdds(), rule="randomized", n_candidates=4)
-    error, tail = np.abs(shares(NEW) - NEW.y).mean(), 0.05 / 4 / 10
+    error, tail = np.abs(shares(NEW) - NEW.y).mean(), 0.05 / 4 / 6
     assert found.risk == pytest.approx((error, *chernoff(error, len(NEW), tail)))
     members = cell(NEW, 1, y=1)
     last = found.rates.iloc[-1]
-    expected = chernoff(shares(NEW)[members].mean(), members.sum(), tail)
+    expected = chernoff(shares(NEW)[members].mean(), members.sum(), tail / 4)
     assert (last.lower, last.upper) == pytest.approx(expected)
     assert found.gap.estimate == found.rates.groupby("metric").estimate.agg(np.ptp).max()
 

@@ -8,8 +8,9 @@ import numpy as np
 from scipy.optimize import lsq_linear
 
 from fairbayes._convex.norms import Norm
+from fairbayes._fairness.pairs import all_pairs
 from fairbayes._projection.promise import Reached
-from fairbayes._projection.requirements import Requirement, pairs
+from fairbayes._projection.requirements import Requirement
 from fairbayes._projection.search import tuning
 from fairbayes._projection.search.anchor import Linearised, Widths
 
@@ -60,7 +61,7 @@ def _gap_faces(need: Requirement, line: Linearised, bias: np.ndarray, margin: np
     values, slopes, ratio = line.values + bias, line.slopes, need.ratio
     upper, lower = ratio * (values + margin), values - margin
     if len(values) <= tuning.MOST_PAIRED_GROUPS:
-        high, low = pairs(len(values))
+        high, low = all_pairs(len(values))
         return ratio * slopes[high] - slopes[low], need.gap - upper[high] + lower[low]
     # Many groups share one band, which takes two faces a group instead of two a pair.
     floor = (lower.min() + upper.max() - need.gap) / 2

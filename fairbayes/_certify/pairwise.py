@@ -1,0 +1,138 @@
+"""One-sided bounds on the gap of an ordered pair of groups, which hold at any sample size.
+
+A pair's *excess* is ``high - low`` for a range, and ``1 - low / high`` for a ratio, so that more
+is always less fair. "No pair's excess is above t" is shown when each pair's own bound is at most
+t, with no correction: if the claim is false, it is false of one pair, whose own bound must fail.
+"""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import ArrayLike
+from scipy.optimize import brentq
+from scipy.special import betainc, betainccinv, betaincinv, gammainccinv, ndtr
+
+from fairbayes._bounds import invert_kl
+from fairbayes._fairness.intervals import clopper_pearson
+from fairbayes._fairness.pairs import largest
+
+# Normal scores for integrating over a Beta's quantiles. The tails beyond weigh 1e-12.
+_SCORES = np.linspace(-7, 7, 113)
+_WEIGHTS = np.exp(-(_SCORES**2) / 2) / np.exp(-(_SCORES**2) / 2).sum()
+_MOST_PAIRS = 200
+_BUDGET_STEPS = 48
+
+
+class Bound(NamedTuple):
+    """The largest excess that is not ruled out, and the pair of groups that has it."""
+
+    excess: float
+    high: int
+    low: int
+
+
+def excess_of(high: ArrayLike, low: ArrayLike, measure: str) -> np.ndarray:
+    high, low = np.asarray(high), np.asarray(low)
+    if measure == "range":
+        return high - low
+    with np.errstate(divide="ignore", invalid="ignore"):
+        return np.where(high == low, 0.0, 1 - low / high)
+
+
+def melded(x1: float, m1: float, x2: float, m2: float, measure: str, tail: float) -> float:
+    """The bound of Fay, Proschan and Brittain (2015), for x1 hits of m1 against x2 of m2.
+
+    It is the upper ``tail`` quantile of the excess of U ~ Beta(x1 + 1, m1 - x1) over
+    L ~ Beta(x2, m2 - x2 + 1), the two distributions that give Clopper and Pearson's ends.
+    """
+    upper, lower = (x1 + 1, m1 - x1), (x2, m2 - x2 + 1)
+    if x1 == m1 or x2 == 0:  # One of them is a constant.
+        high = 1.0 if x1 == m1 else betainccinv(*upper, tail)
+        return float(excess_of(high, betaincinv(*lower, tail) if x2 else 0.0, measure))
+    by_ratio = measure == "ratio"
+    # The integrand is smooth if the quantiles are those of the narrower one.
+    widths = [a * b / (a + b) ** 2 / (a + b + 1) for a, b in (upper, lower)]
+    if by_ratio:
+        widths = [b / a / (a + b + 1) for a, b in (upper, lower)]
+    over_upper = widths[0] < widths[1]
+    nodes = betaincinv(*(upper if over_upper else lower), ndtr(_SCORES))
+
+    def beyond(t: float) -> float:
+        scale, shift = (1 - t, 0.0) if by_ratio else (1.0, t)
+        if over_upper:
+            chances = betainc(*lower, np.clip(scale * nodes - shift, 0, 1))
+        else:
+            chances = betainc(*upper[::-1], 1 - np.clip((nodes + shift) / max(scale, 1e-300), 0, 1))
+        return float(_WEIGHTS @ chances) - tail
+
+    # At one end the excess is surely larger, and at the other surely smaller.
+    least = excess_of(betaincinv(*upper, 1e-9), betainccinv(*lower, 1e-9), measure)
+    return float(brentq(beyond, float(least), 1.0, xtol=1e-9))
+
+
+def chernoff_budget(tail: float) -> float:
+    """c with (1 + c) exp(-c) = ``tail``: the upper quantile of a sum of two exponentials."""
+    return float(gammainccinv(2, tail))
+
+
+def chernoff(x1: float, m1: float, x2: float, m2: float, measure: str, tail: float) -> float:
+    """The same for sums of values in [0, 1], such as the shares of the draws that vote yes.
+
+    By Hoeffding's inequality, each group's one-sided m kl(mean || truth) is stochastically below
+    an exponential. So their sum is below ``chernoff_budget``, however it divides between them.
+    """
+    budgets = chernoff_budget(tail) * np.linspace(0, 1, _BUDGET_STEPS + 1)[1:]
+    high = invert_kl(x1 / m1, budgets / m1)[1] if m1 else 1.0
+    low = invert_kl(x2 / m2, budgets[::-1] / m2)[0] if m2 else 0.0
+    return float(excess_of(high, low, measure).max())
+
+
+def bound_rates(
+    hits: np.ndarray,
+    n: np.ndarray,
+    measure: str,
+    tail: float,
+    *,
+    whole: bool,
+    among: np.ndarray | None = None,
+) -> Bound:
+    """The largest of the pairs' bounds. ``whole`` says that each row is a hit or a miss.
+
+    ``among`` is a square that marks the ordered pairs (high, low) to bound; by default all.
+    """
+    if whole:
+        hits = np.round(hits)
+        lower, upper = clopper_pearson(hits, n, tail)
+    else:
+        rows = np.maximum(n, 1)
+        lower, upper = invert_kl(hits / rows, np.where(n > 0, chernoff_budget(tail), np.inf) / rows)
+    # These ends bound every pair's own bound from above, so most pairs need no other.
+    rough = excess_of(upper[:, None], lower, measure)
+    pairs = largest(rough if among is None else np.where(among, rough, -np.inf), _MOST_PAIRS)
+    best = Bound(-np.inf, 0, 1)
+    for rank, (a, b, figure) in enumerate(zip(*(part.tolist() for part in pairs), strict=True)):
+        if figure <= best.excess or not (among is None or among[a, b]):
+            break
+        if rank + 1 < _MOST_PAIRS:
+            figure = (melded if whole else chernoff)(hits[a], n[a], hits[b], n[b], measure, tail)
+        best = max(best, Bound(figure, a, b))
+    return best
+
+
+def bound_range(hits: np.ndarray, n: np.ndarray, tail: float, claims: int, whole: bool) -> float:
+    """A lower bound on the largest rate minus the smallest, corrected for every pair and claim."""
+    each = tail / claims / (len(n) * (len(n) - 1))
+    hits = np.round(hits) if whole else hits
+    with np.errstate(invalid="ignore"):  # A group without rows shows nothing.
+        lower, upper = clopper_pearson(hits, n, 2 * each)
+    high, low, _ = largest(lower[:, None] - upper, 3)
+    bound = melded if whole else chernoff
+    return max(
+        0.0,
+        *(
+            -bound(hits[b], n[b], hits[a], n[a], "range", each)
+            for a, b in zip(high, low, strict=True)
+        ),
+    )

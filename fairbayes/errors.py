@@ -11,6 +11,7 @@ __all__ = [
     "FairbayesError",
     "FairbayesWarning",
     "FileFormatError",
+    "InsufficientEvidenceError",
     "ParameterError",
     "ProjectionError",
     "SamplingError",
@@ -69,6 +70,25 @@ class ProjectionError(FairbayesError, RuntimeError):
 
 class CertificateError(FairbayesError, ValueError):
     """The requested certificate would not be valid."""
+
+
+class InsufficientEvidenceError(FairbayesError, RuntimeError):
+    """The validation rows show the tolerance for no fit.
+
+    Attributes
+    ----------
+    best_bound : float
+        The bound that stopped the nearest fit: a gap for ``max_gap``, a ratio for ``min_ratio``.
+        NaN if there was no fit to test.
+    more_rows : int or None
+        Roughly how many more validation rows would do. None if no number is likely to.
+    """
+
+    def __init__(
+        self, message: str, best_bound: float = float("nan"), more_rows: int | None = None
+    ) -> None:
+        super().__init__(message)
+        self.best_bound, self.more_rows = best_bound, more_rows
 
 
 class FairbayesWarning(UserWarning):

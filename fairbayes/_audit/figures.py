@@ -62,6 +62,7 @@ class Figures(Displayed):
     _shape: tuple[int, int] | None = None
     _weighted: bool = False
     _no_ratio: str | None = None
+    _chosen_on: bool = False
 
     @property
     def groups(self) -> tuple[str, ...]:
@@ -142,7 +143,7 @@ class Figures(Displayed):
             self._comparison,
             constraint,
             prob=self.prob,
-            training=self.training,
+            used=self._used,
             subject=self._facts[:2],
             cautions=self._near_constant,
             given=self.rule == "given",
@@ -179,6 +180,11 @@ class Figures(Displayed):
             notes.append(
                 "These are the training rows. Gaps and errors on new rows are usually larger than "
                 "these intervals allow: audit held-out rows."
+            )
+        elif self._chosen_on:
+            notes.append(
+                "These are the validation rows on which the fit was chosen, which flatters its "
+                "gaps and its accuracy. Rely on fit.evidence, or audit fresh rows."
             )
         if self.dropped:
             notes.append(f"Left out as incomplete: {counted(self.dropped, 'row')}.")
@@ -232,8 +238,12 @@ class Figures(Displayed):
         return int(np.argmax(self._totals.sizes))
 
     @property
+    def _used(self) -> str:
+        return "training" if self.training else "validation" if self._chosen_on else ""
+
+    @property
     def _attrs(self) -> dict[str, Any]:
-        rows = "training" if self.training else "given" if self.rule == "given" else "held-out"
+        rows = self._used or ("given" if self.rule == "given" else "held-out")
         return {"rule": self.rule, "rows": rows, "prob": self.prob}
 
     @property
@@ -276,6 +286,11 @@ def worst_gap(
 ) -> Interval:
     """``Audit.gap``, for the worst of several metrics."""
     return audit._comparison.gap(metrics, measure, kept_groups(audit.groups, exclude), audit._alpha)
+
+
+def rows_kind(audit: Figures) -> str:
+    """Whether the rows are "training", "validation", "held-out" or just "given"."""
+    return audit._attrs["rows"]
 
 
 def totals_of(audit: Figures) -> Counts | Moments:

@@ -43,6 +43,7 @@ def audit_draws(
     prob: float = 0.95,
     random_seed: Seed = 0,
     training: bool = False,
+    chosen_on: bool = False,
     constraints: Sequence[Any] = (),
     dropped: int = 0,
     positive: Label | None = None,
@@ -73,6 +74,7 @@ def audit_draws(
         _shape=source.shape if rule == "posterior" else None,
         _weighted=part.weighted,
         _no_ratio=no_ratio,
+        _chosen_on=chosen_on,
     )
 
 

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -11,6 +10,7 @@ import pandas as pd
 
 from fairbayes._audit.comparison import Comparison
 from fairbayes._audit.moments import Moments
+from fairbayes._base import bisection
 from fairbayes._base.display import Description, Displayed
 from fairbayes._fairness.cells import kept_groups
 from fairbayes._fairness.intervals import Interval
@@ -22,8 +22,17 @@ from fairbayes._fairness.notions import (
 from fairbayes._fairness.tolerances import Notions, as_list, metrics_of, tolerance_of
 from fairbayes.errors import ParameterError
 
-_MOST_TIMES_THE_ROWS = 10_000
 _MOST_NAMED = 6
+_WITHHELD = {
+    "training": (
+        "The model was fitted to these rows, so they cannot show that the tolerance is kept. "
+        "Audit held-out rows."
+    ),
+    "validation": (
+        "The fit was chosen on these rows, so an audit of them cannot show that the tolerance is "
+        "kept. Its evidence allows for that choice: see fit.evidence."
+    ),
+}
 
 
 @dataclass(frozen=True, eq=False)
@@ -97,7 +106,7 @@ class Verdict(Displayed, str):
     _comparison: Comparison
     _findings: list[_Finding]
     _prob: float
-    _training: bool
+    _used: str
     _subject: list[tuple[str, str]]
     _cautions: list[str]
     _given: bool
@@ -111,21 +120,15 @@ class Verdict(Displayed, str):
     @cached_property
     def more_rows(self) -> int | None:
         undefined = any(finding.undefined for finding in self._findings)
-        if self != "inconclusive" or self._training or undefined:
+        if self != "inconclusive" or self._used or undefined:
             return None
         totals, claims = self._comparison.totals, [finding.claim for finding in self._findings]
 
-        def settles(log_factor: float) -> bool:
-            larger = Comparison(totals.scaled(math.exp(log_factor)), self._comparison.seed)
+        def settles(factor: float) -> bool:
+            larger = Comparison(totals.scaled(factor), self._comparison.seed)
             return _overall(_find(larger, claims, self._prob)) != "inconclusive"
 
-        low, high = 0.0, math.log(_MOST_TIMES_THE_ROWS)
-        if not settles(high):
-            return None
-        for _ in range(8):
-            middle = (low + high) / 2
-            low, high = (low, middle) if settles(middle) else (middle, high)
-        return int(float(f"{math.ceil(math.expm1(high) * totals.sizes.sum()):.2g}"))
+        return bisection.more_rows(settles, totals.sizes.sum())
 
     @property
     def reason(self) -> str:
@@ -142,11 +145,8 @@ class Verdict(Displayed, str):
             return "These rows show that the tolerance is kept."
         if self == "violated":
             return "These rows show that the tolerance is exceeded."
-        if self._training:
-            return (
-                "The model was fitted to these rows, so they cannot show that the tolerance is "
-                "kept. Audit held-out rows."
-            )
+        if self._used:
+            return _WITHHELD[self._used]
         if any(finding.undefined for finding in self._findings):
             return "Add such rows, or leave those groups out with exclude=."
         if any(np.isnan(finding.interval.estimate) for finding in self._findings):
@@ -169,7 +169,7 @@ class Verdict(Displayed, str):
                 "measure": "min_ratio" if finding.claim.measure == "ratio" else "gap",
                 "tolerance": finding.claim.tolerance,
                 **finding.interval._asdict(),
-                "verdict": _withhold(finding.outcome, self._training),
+                "verdict": _withhold(finding.outcome, self._used),
             }
             for finding in self._findings
         ]
@@ -184,13 +184,14 @@ def judge(
     constraint: Notions,
     *,
     prob: float,
-    training: bool,
+    used: str,
     subject: list[tuple[str, str]],
     cautions: list[str],
     given: bool,
 ) -> Verdict:
     """The verdict on a notion, or on all of a list at once.
 
+    ``used`` is "training" or "validation" if the rows were those, and otherwise empty.
     ``given`` is whether the decisions are someone else's, whose training rows are not known.
     """
     notions = as_list(constraint)
@@ -198,16 +199,16 @@ def judge(
         raise ParameterError("The list of constraints is empty. Pass a notion with a tolerance.")
     claims = [claim for notion in notions for claim in _claims(notion, comparison)]
     findings = _find(comparison, claims, prob)
-    verdict = Verdict(_withhold(_overall(findings), training))
+    verdict = Verdict(_withhold(_overall(findings), used))
     verdict._comparison, verdict._findings = comparison, findings
-    verdict._prob, verdict._training = prob, training
+    verdict._prob, verdict._used = prob, used
     verdict._cautions, verdict._given = cautions, given
     verdict._subject = [("constraint", ", ".join(map(repr, notions))), *subject]
     return verdict
 
 
-def _withhold(outcome: str, training: bool) -> str:
-    return "inconclusive" if training and outcome == "met" else outcome
+def _withhold(outcome: str, used: str) -> str:
+    return "inconclusive" if used and outcome == "met" else outcome
 
 
 def _overall(findings: list[_Finding]) -> str:

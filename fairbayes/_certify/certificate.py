@@ -8,7 +8,7 @@ import pandas as pd
 
 from fairbayes._base.display import Description, Displayed
 from fairbayes._fairness.intervals import Interval
-from fairbayes._fairness.notions import Penalty, RateParity
+from fairbayes._fairness.notions import Notion, Penalty
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
@@ -29,7 +29,8 @@ class Certificate(Displayed):
         The bounds on each group's rates.
     delta : float
         The total probability of failure, over every claim and every candidate fit.
-    method : {"holdout", "particles", "boltzmann"}
+    method : {"holdout", "particles", "boltzmann", "validation"}
+        The last is that of ``Fit.evidence``.
     rule : {"vote", "randomized"}
     vacuous : bool
         Whether the bound on the risk or on the gap is too weak to be of use. ``notes`` says why.
@@ -56,7 +57,7 @@ class Certificate(Displayed):
     covers: str
     assumptions: tuple[str, ...]
     notes: tuple[str, ...]
-    notion: RateParity | Penalty | None
+    notion: Notion | Penalty | None
     n: float
     kl: float | None
     gamma: float | None

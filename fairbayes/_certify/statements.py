@@ -23,19 +23,37 @@ def covers(subject: Subject, method: str, rule: str) -> str:
     projected = "projected " if subject.constraints else ""
     kind = "particles" if method == "particles" else "draws"
     stored = f"the {math.prod(subject.source.shape):,} stored {projected}{kind}"
-    is_classifier = subject.loss.task == "classification"
-    if rule == "vote":
-        return f"the {'majority vote' if is_classifier else 'mean prediction'} of {stored}"
     source = f"the exact {projected}posterior" if method == "boltzmann" else stored
-    predictor = "classifier" if is_classifier else "predictor"
-    return f"the randomised {predictor} that takes a new draw from {source} for each row"
+    return predictor(rule, source, subject.loss.task == "classification")
+
+
+def predictor(rule: str, draws: str, classifies: bool) -> str:
+    """What ``rule`` makes of some draws."""
+    if rule == "vote":
+        return f"the {'majority vote' if classifies else 'mean prediction'} of {draws}"
+    kind = "classifier" if classifies else "predictor"
+    return f"the randomised {kind} that takes a new draw from {draws} for each row"
+
+
+def _of_rows(weighted: bool) -> list[str]:
+    said = ["the rows are independent, and from the population on which the model will be used."]
+    if weighted:
+        said.append("a weight of k stands for k independent rows, not for a survey's weight.")
+    return said
+
+
+def of_validation(weighted: bool, n_candidates: int) -> tuple[str, ...]:
+    """What must be true, and cannot be checked, for the evidence of ``Fit.meet`` to hold."""
+    tried = "no other model or tolerance was tried on these rows; n_candidates= pays for that."
+    if n_candidates > 1:
+        tried = f"at most {n_candidates:,} models or tolerances were tried on these rows."
+    apart = "the validation rows played no part in fitting or tuning the model."
+    return (*_of_rows(weighted), apart, tried)
 
 
 def assumptions(subject: Subject, rows: Rows, method: str, n_candidates: int) -> tuple[str, ...]:
     """What must be true, and cannot be checked, for the bounds to hold."""
-    said = ["the rows are independent, and from the population on which the model will be used."]
-    if (rows.weights > 1).any():
-        said.append("a weight of k stands for k independent rows, not for a survey's weight.")
+    said = _of_rows(bool((rows.weights > 1).any()))
     if method == "holdout":
         said.append("the held-out rows played no part in fitting or tuning the model.")
     else:

@@ -66,13 +66,19 @@ class Training:
             apart = fingerprints.split_weights(weights, split)
             aside = replace(rows, weights=apart).take(apart > 0)
             rows = replace(rows, weights=weights - apart).take(weights > apart)
-        twins = 0.0
-        if (weights % 1 == 0).all() and weights.max() > 1:
-            loose = schema.weights == LOOSE_WEIGHTS
-            twins = weights[weights > 1].sum() / weights.sum() if loose else _RECURRING_COUNT
-        hashes = schema.hashes(selection)
-        memory = fingerprints.RowMemory(hashes, selection.index, twins)
-        return cls(rows, aside, memory, fingerprints.digest(hashes, weights), selection.dropped)
+        memory = remember(schema, selection, weights)
+        return cls(
+            rows, aside, memory, fingerprints.digest(memory.hashes, weights), selection.dropped
+        )
+
+
+def remember(schema: Schema, selection: Selection, weights: np.ndarray) -> fingerprints.RowMemory:
+    """What recognises these rows when they come back."""
+    twins = 0.0
+    if (weights % 1 == 0).all() and weights.max(initial=0) > 1:
+        loose = schema.weights == LOOSE_WEIGHTS
+        twins = weights[weights > 1].sum() / weights.sum() if loose else _RECURRING_COUNT
+    return fingerprints.RowMemory(schema.hashes(selection), selection.index, twins)
 
 
 def read_training(

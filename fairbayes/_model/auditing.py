@@ -26,7 +26,7 @@ def audit_fit(
         training = fit.rows_for("An audit without data")
         rows, dropped, is_training = training.rows, training.dropped, True
     else:
-        labelled = read_labelled(data, fit.recipe, fit.training, lazy=True)
+        labelled = read_labelled(data, fit, lazy=True)
         labelled.warn_if_mixed()
         rows, dropped, is_training = labelled.rows, labelled.dropped, labelled.is_training
     return audit_draws(
@@ -37,6 +37,7 @@ def audit_fit(
         prob=prob,
         random_seed=random_seed,
         training=is_training,
+        chosen_on=data is not None and labelled.is_validation,
         constraints=() if fit.projection is None else fit.projection.notions,
         dropped=dropped,
         positive=None if schema.labels is None else schema.labels.positive,

@@ -29,12 +29,17 @@ def certify_fit(
         raise ParameterError(f"The first argument is held-out data. Pass notion={data!r}.")
     held_out = None
     if data is not None:
-        labelled = read_labelled(data, recipe, training)
+        labelled = read_labelled(data, fit)
         if labelled.is_training:
             raise CertificateError(
                 "A held-out certificate needs rows that the fit has not seen, but "
                 f'{labelled.shared}. Pass new rows; or sample with method="particles", and '
                 "certify without data."
+            )
+        if labelled.is_validation:
+            raise CertificateError(
+                "This fit was chosen on these rows, so they cannot certify it again. Use "
+                "fit.evidence, which allows for the choice, or pass fresh rows."
             )
         held_out = labelled.rows
     whole = recipe.split is None

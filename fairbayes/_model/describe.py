@@ -90,9 +90,11 @@ def describe_fit(fit: FitState) -> Description:
         facts.append(("projected", f"onto {projection.convex_set.description} ({moved})"))
         classifies = recipe.schema.labels is not None
         facts += [("achieved", _reached(record, classifies)) for record in projection.achieved]
-        if projection.achieved:
-            notes.append("Achieved values promise nothing about new rows: audit held-out data.")
-        if projection.achieved and recipe.split:
+        if fit.evidence is not None:
+            facts.append(("met", fit.evidence.statement))
+        elif projection.achieved:
+            notes.append("The tolerance is for the training rows. For new rows, use fit.meet().")
+        if any(record["rows"] == "set aside" for record in projection.achieved):
             notes.append("The set was built on the rows set aside, so the others may miss it.")
     theta = flat(fit.theta)
     if recipe.loss.scale_free:

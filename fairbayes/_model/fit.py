@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -17,14 +17,18 @@ from fairbayes._base.display import Description, Displayed
 from fairbayes._base.seeds import Seed, as_seed
 from fairbayes._base.stacks import make_idata
 from fairbayes._base.types import FilePath, NormLike, TableLike
+from fairbayes._certify.evidence import Evidence
 from fairbayes._design.design import refuse_beyond_memory
 from fairbayes._fairness.notions import Notion, Penalty, RateParity
+from fairbayes._fairness.tolerances import Notions
 from fairbayes._losses.base import Loss
 from fairbayes._model import containers
 from fairbayes._model.auditing import audit_fit
 from fairbayes._model.certifying import certify_fit
 from fairbayes._model.describe import describe_fit
 from fairbayes._model.held_out import read_labelled
+from fairbayes._model.meeting import meet
+from fairbayes._model.planning import plan
 from fairbayes._model.predicting import Predictor
 from fairbayes._model.projecting import Constraints, other_constraints, project_fit
 from fairbayes._model.reporting import fit_content
@@ -90,6 +94,11 @@ class Fit(Displayed):
         table = pd.DataFrame(records, columns=[*columns, "spread_kept", "rows"])
         return table.rename(columns={"gibbs": "randomized"})
 
+    @property
+    def evidence(self) -> Evidence | None:
+        """What :meth:`meet` showed, as a :class:`Certificate`; None for any other fit."""
+        return self._state.evidence
+
     def design(self, data: TableLike) -> pd.DataFrame:
         """The design matrix of ``data``, on the scale of ``theta``."""
         schema = self._state.recipe.schema
@@ -148,6 +157,8 @@ class Fit(Displayed):
     ) -> Fit:
         """A new fit, whose draws are the nearest points of one convex set.
 
+        The tolerance is for the training rows: for new rows, use :meth:`meet`.
+
         Projecting again starts from the original draws, with the constraints accumulated. For a
         notion of 0-1 rates, the vote, the randomized classifier and 95% of the draws meet the
         tolerance on the training rows; with ``split``, on the rows set aside, for their own fit.
@@ -169,6 +180,101 @@ class Fit(Displayed):
         return Fit(
             project_fit(self._state, constraint, norm=norm, var_name=var_name, solver=solver)
         )
+
+    def meet(
+        self,
+        constraint: Notions,
+        validation: TableLike,
+        *,
+        prob: float = 0.95,
+        rule: str = "vote",
+        norm: NormLike = "posterior",
+        n_candidates: int = 1,
+        progressbar: bool = True,
+    ) -> Fit:
+        """The most accurate projected fit that validation rows show to meet a tolerance.
+
+        The chance that it returns a fit whose gap in the population is beyond the tolerance is at
+        most ``1 - prob``. Candidates are built and ordered from the training rows, and tested in
+        that order by the exact bound of Fay, Proschan and Brittain (2015) on each pair of groups.
+
+        Parameters
+        ----------
+        constraint : notion or list of notions
+            Of rates, or ``MeanPredictionParity``, whose test is approximate. A projected fit keeps
+            its other constraints, and drops any on the same rates.
+        validation : table or path
+            Rows that played no part in fitting or tuning. Training rows are refused.
+        prob : float
+        rule : {"vote", "randomized"}
+            The predictor that must meet the tolerance.
+        norm : {"posterior", "euclidean"} or matrix
+            As for :meth:`project`.
+        n_candidates : int
+            How many models or tolerances you try on these rows in all.
+        progressbar : bool
+
+        Returns
+        -------
+        Fit
+            Its :attr:`evidence` holds the statement.
+
+        Raises
+        ------
+        fairbayes.errors.InsufficientEvidenceError
+            If no fit passes. It has the best bound and the rows needed.
+
+        Examples
+        --------
+        >>> import fairbayes as fb
+        >>> train, held_out = fb.datasets.load_adult()
+        >>> formula = "income ~ age + education_num + marital_status"
+        >>> model = fb.Model(formula, train, sensitive="sex", positive=">50K")
+        >>> fit = model.sample(250, random_seed=1, progressbar=False)
+        >>> policy = fb.FalsePositiveRateParity(max_gap=0.03)
+        >>> fit.meet(policy, held_out, progressbar=False).evidence.gap.upper
+        0.03
+        """
+        return Fit(
+            meet(
+                self._state,
+                constraint,
+                validation,
+                prob=prob,
+                rule=rule,
+                norm=norm,
+                n_candidates=n_candidates,
+                progressbar=progressbar,
+            )
+        )
+
+    def plan(
+        self,
+        constraint: Notions,
+        rows: int | Iterable[int],
+        *,
+        prob: float = 0.95,
+        norm: NormLike = "posterior",
+        progressbar: bool = True,
+    ) -> pd.DataFrame:
+        """What :meth:`meet` could show for the vote, judged from the training rows alone.
+
+        Parameters
+        ----------
+        constraint : notion or list of notions
+        rows : int or sequence of int
+            Numbers of validation rows, with groups and outcomes in the training rows' proportions.
+        prob, norm, progressbar
+            As for :meth:`meet`.
+
+        Returns
+        -------
+        pandas.DataFrame
+            By ``rows``: the ``chance`` that ``meet`` succeeds, and the ``tightest`` tolerance with
+            a chance of 80%, or NaN if there is none. Of a list it is the first notion's, with the
+            others in proportion.
+        """
+        return plan(self._state, constraint, rows, prob=prob, norm=norm, progressbar=progressbar)
 
     def audit(
         self,
@@ -267,7 +373,7 @@ class Fit(Displayed):
 
         self._state.require_groups("A frontier")
         training = self._state.rows_for("A frontier")
-        labelled = None if data is None else read_labelled(data, self._state.recipe, training)
+        labelled = None if data is None else read_labelled(data, self._state)
         table = frontier(
             self._state.sample.theta,
             notion,

@@ -2,17 +2,14 @@
 
 from __future__ import annotations
 
-import os
 import warnings
 from collections.abc import Callable, Iterable, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from functools import cache, partial
 from typing import Any
 
 import numpy as np
 import pandas as pd
-from threadpoolctl import threadpool_limits
 
 from fairbayes._audit.figures import totals_of, worst_gap
 from fairbayes._audit.fitted import RULES, audit_draws
@@ -29,7 +26,7 @@ from fairbayes._fairness.notions import Notion, Parity
 from fairbayes._fairness.tolerances import Tolerance, metrics_of, with_tolerance
 from fairbayes._losses.base import Loss
 from fairbayes._losses.traits import Traits
-from fairbayes._projection.draws import Projected, Projector
+from fairbayes._projection.draws import Projected, Projector, map_projections
 from fairbayes.errors import (
     DataWarning,
     ParameterError,
@@ -37,8 +34,6 @@ from fairbayes.errors import (
     UnreachableToleranceError,
 )
 
-_THREADED_SCORES = 10**7
-_MOST_THREADS = 4
 _COLUMNS = (
     "max_gap status loss loss_lower loss_upper gap gap_lower gap_upper training_gap spread_kept "
     "metric group n rate rate_lower rate_upper group_loss"
@@ -122,16 +117,6 @@ def _status(projected: Projected, before: np.ndarray) -> str:
     return "already met" if np.array_equal(projected.theta, before) else "projected"
 
 
-def _in_threads(function: Callable[[Any], Any], arguments: list[Any]) -> list[Any]:
-    """Points are independent, and their matrix products are too small to use several cores well."""
-    pool = ThreadPoolExecutor(min(len(arguments), os.cpu_count() or 1, _MOST_THREADS))
-    with threadpool_limits(1, "blas"):
-        try:
-            return list(pool.map(function, arguments))
-        finally:
-            pool.shutdown(cancel_futures=True)
-
-
 def frontier(
     theta: np.ndarray,
     notion: Notion,
@@ -191,9 +176,7 @@ def frontier(
             spread_kept=own[0]["spread_kept"],
         )
 
-    # Other constraints may call the user's own functions, which need not be safe in threads.
-    threaded = not constraints and len(rows) * len(draws) >= _THREADED_SCORES
-    points = _in_threads(point, notions) if threaded else [point(one) for one in notions]
+    points = map_projections(projector, point, notions, in_threads=not constraints)
     points = [table.assign(max_gap=gap) for table, gap in zip(points, gaps, strict=True)]
     for caution in cautions.values():
         warnings.warn(caution, stacklevel=3)

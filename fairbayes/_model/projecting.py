@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import partial
 from typing import Any, TypeAlias
 
 from fairbayes._base import checks
@@ -14,7 +15,7 @@ from fairbayes._design.ratios import why_no_ratio
 from fairbayes._fairness.notions import Notion
 from fairbayes._fairness.tolerances import as_list, refuse_ratios
 from fairbayes._model.state import FitState, Projection, Recipe
-from fairbayes._projection.draws import apply_projection, measure_draws, project_draws
+from fairbayes._projection.draws import Projected, apply_projection, measure_draws, project_draws
 from fairbayes.errors import ParameterError
 
 Constraints: TypeAlias = Notion | ConvexSet | Sequence[Notion | ConvexSet]
@@ -48,14 +49,14 @@ def _in_theta(given: list[Any], var_name: str | None, recipe: Recipe) -> list[An
     return constraints
 
 
-def other_constraints(projection: Projection | None, notion: Notion) -> list[Any]:
-    """A fit's constraints, but for those that bound the same rates as ``notion``."""
+def other_constraints(projection: Projection | None, *notions: Notion) -> list[Any]:
+    """A fit's constraints, but for those that bound the same rates as one of ``notions``."""
 
     def subject(one: object) -> Any:
         return getattr(one, "rates", type(one))
 
     constraints = () if projection is None else projection.constraints
-    return [one for one in constraints if subject(one) != subject(notion)]
+    return [one for one in constraints if subject(one) not in map(subject, notions)]
 
 
 def project_fit(
@@ -78,25 +79,39 @@ def project_fit(
         training = fit.rows_for("Projecting onto a fairness notion")
         rows, aside = training.rows, training.aside
     loss, theta = recipe.loss, flat(sample.theta)
-    options = {"loss": loss, "norm": norm, "scale_free": loss.scale_free, "solver": solver}
+    project = partial(
+        project_draws, loss=loss, norm=norm, scale_free=loss.scale_free, solver=solver
+    )
     if sample.aside is None:
-        result = project_draws(theta, constraints, rows=rows, **options)
+        result = project(theta, constraints, rows=rows)
         achieved = [{**record, "rows": "training"} for record in result.achieved]
     else:
-        frozen = project_draws(flat(sample.aside), constraints, rows=aside, **options)
+        frozen = project(flat(sample.aside), constraints, rows=aside)
         result = apply_projection(theta, frozen, solver=solver)
         reached = [] if rows is None else measure_draws(result.theta, notions, rows=rows, loss=loss)
         achieved = [{**record, "rows": "training"} for record in reached]
         achieved += [{**record, "rows": "set aside"} for record in frozen.achieved]
-    shape = sample.theta.shape
+    reuses_set = reuses_set or bool(earlier and earlier.reuses_set)
+    return with_projection(fit, result, constraints, achieved, reuses_set)
+
+
+def with_projection(
+    fit: FitState,
+    result: Projected,
+    constraints: Sequence[Notion | ConvexSet],
+    achieved: list[dict[str, Any]],
+    reuses_set: bool,
+) -> FitState:
+    """The fit, with ``result`` in place of any earlier projection and its evidence."""
+    shape = fit.sample.theta.shape
     projection = Projection(
         theta=result.theta.reshape(shape),
         distance=result.distance.reshape(shape[:2]),
         moved=result.moved.reshape(shape[:2]),
         constraints=tuple(constraints),
         convex_set=as_convex_set(result.region),
-        norm=norm if isinstance(norm, str) else "matrix",
+        norm=result.norm.name,
         achieved=achieved,
-        reuses_set=reuses_set or bool(earlier and earlier.reuses_set),
+        reuses_set=reuses_set,
     )
     return replace(fit, projection=projection)

@@ -7,11 +7,13 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from fairbayes._certify.evidence import Evidence
 from fairbayes._design.schema import Schema
 from fairbayes._design.training import Training
 from fairbayes._fairness.notions import Notion, Penalty
 from fairbayes._losses.base import Loss
 from fairbayes._model.source import FormulaSource
+from fairbayes._tables.fingerprints import Seen
 from fairbayes.errors import ParameterError, TrainingDataError
 
 if TYPE_CHECKING:
@@ -69,6 +71,15 @@ class Sample:
     versions: dict[str, str]
 
 
+@dataclass(frozen=True, eq=False)
+class Choice:
+    """Why ``Fit.meet`` chose a projection, and on which rows."""
+
+    evidence: Evidence
+    validation: Seen
+    weighted: bool
+
+
 @dataclass(frozen=True, eq=False, kw_only=True)
 class Projection:
     """The draws after one map. ``constraints`` holds notions, and sets in terms of theta.
@@ -84,6 +95,7 @@ class Projection:
     norm: str
     achieved: list[dict[str, Any]]
     reuses_set: bool
+    choice: Choice | None = None
 
     @property
     def notions(self) -> tuple[Notion, ...]:
@@ -107,6 +119,11 @@ class FitState:
     @property
     def source(self) -> FormulaSource:
         return FormulaSource(self.theta, self.recipe.schema)
+
+    @property
+    def evidence(self) -> Evidence | None:
+        choice = self.projection and self.projection.choice
+        return choice.evidence if choice else None
 
     @property
     def converged(self) -> bool:

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 from matplotlib.axes import Axes
 
-from fairbayes._audit.figures import draws_of
+from fairbayes._audit.figures import draws_of, rows_kind
 from fairbayes._audit.result import Audit
 from fairbayes._fairness.intervals import Interval
 from fairbayes._fairness.notions import MeanPredictionParity, Notion, Rate, RateParity
@@ -48,7 +48,7 @@ def _basis(audits: dict[str, Audit]) -> str:
     """Which intervals, rows and predictor these are."""
     described = []
     for audit in audits.values():
-        kind = "training" if audit.training else "held-out"
+        kind = rows_kind(audit)
         rows = f", {kind} rows, {audit.rule} rule" if audit.rule != "given" else ""
         described.append(f"{100 * audit.prob:g}% intervals{rows}")
     return f"({'; '.join(dict.fromkeys(described))})".replace("; ", ";\n")

@@ -3,12 +3,16 @@
 from __future__ import annotations
 
 import warnings
-from collections.abc import Sequence
+from collections.abc import Callable, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
+from typing import TypeVar
 
 import numpy as np
+from threadpoolctl import threadpool_limits
 
 from fairbayes._base import checks
+from fairbayes._base.executors import count_cores
 from fairbayes._base.rows import Rows
 from fairbayes._base.types import NormLike
 from fairbayes._convex.convex_set import ConvexSet, region_of
@@ -35,7 +39,12 @@ from fairbayes.errors import (
 
 Constraint = Notion | BoundNotion | ConvexSet
 
+T = TypeVar("T")
+R = TypeVar("R")
+
 _LEAST_SPREAD = 0.1
+_THREADED_SCORES = 10**7
+_MOST_THREADS = 4
 
 
 @dataclass(frozen=True, eq=False)
@@ -145,18 +154,25 @@ class Projector:
                 parts.needs.extend(requirements(bound.notion, cells))
         return parts
 
-    def project(self, constraints: Sequence[Constraint]) -> Projected:
-        """The draws on the intersection. What deserves a warning is left in ``cautions``."""
+    def project(
+        self, constraints: Sequence[Constraint], edges: Mapping[Notion, float] | None = None
+    ) -> Projected:
+        """The draws on the intersection. What deserves a warning is left in ``cautions``.
+
+        ``edges`` makes some of the notions stricter, as in :func:`lean`. What is ``achieved`` is
+        still told in terms of the notions as they were given.
+        """
         if not len(constraints):
             raise ParameterError("There is nothing to project onto. Pass a notion or a ConvexSet.")
         theta, parts = self.theta, self.sort(constraints)
-        sets = parts.sets + [means.region(theta) for means in parts.means]
+        aims = self._leaned(parts, edges) if edges else parts
+        sets = parts.sets + [means.region(theta) for means in aims.means]
         fixed = intersection(sets, theta.shape[1])
         projected = nearest(theta, fixed, self.norm, solver=self.solver)
         nothing = np.empty(0)
         result = Projected(theta, nothing, nothing, fixed, [], self.norm, self.scale_free)
         if parts.needs:
-            result, projected = self._calibrated(parts.needs, result, projected)
+            result, projected = self._calibrated(parts.needs, aims.needs, result, projected)
         result = _finish(theta, projected, result)
         achieved = result.achieved + [means.record(projected) for means in parts.means]
         spread = self._spread_kept(projected) if achieved else 1.0
@@ -165,6 +181,18 @@ class Projector:
             cautions += (_narrowed(spread),)
         achieved = [{**record, "spread_kept": spread} for record in achieved]
         return replace(result, achieved=achieved, cautions=cautions)
+
+    def _leaned(self, parts: _Parts, edges: Mapping[Notion, float]) -> _Parts:
+        totals = self._start(parts.needs, self.theta).totals
+        means = [
+            one.leaned(self.theta, edges[one.notion]) if one.notion in edges else one
+            for one in parts.means
+        ]
+        needs = [
+            one.leaned(totals[one.cells].vote, edges[one.notion]) if one.notion in edges else one
+            for one in parts.needs
+        ]
+        return _Parts(parts.sets, means, needs)
 
     def _spread_kept(self, projected: np.ndarray) -> float:
         stacks = [self.theta, projected]
@@ -181,27 +209,32 @@ class Projector:
         return Reached(needs, {need.cells: self._unprojected[need.cells] for need in needs})
 
     def _calibrated(
-        self, needs: list[Requirement], result: Projected, projected: np.ndarray
+        self,
+        needs: list[Requirement],
+        aims: list[Requirement],
+        result: Projected,
+        projected: np.ndarray,
     ) -> tuple[Projected, np.ndarray]:
-        """Add the faces that keep the promise to ``result``, whose set gave ``projected``."""
+        """Add faces that keep ``aims``, and so ``needs``, to the set that gave ``projected``."""
         notions = ", ".join(dict.fromkeys(repr(need.notion) for need in needs))
         region = fixed = result.region
-        reached = start = self._start(needs, projected)
+        reached = start = self._start(aims, projected)
         description = f"no faces for {notions}, which the draws already met"
         if not start.kept:
-            trial = SetSearch(needs, self.theta, fixed, self.norm, self.scale_free, start).run()
+            trial = SetSearch(aims, self.theta, fixed, self.norm, self.scale_free, start).run()
             region, projected, reached = trial.region, trial.theta, trial.reached
             description = f"the calibrated set of {notions}"
             if (spread := self._spread_kept(projected)) < 0.5:
                 description += f", which leaves the draws {100 * spread:.2g}% of their spread"
             if self.solver == "cvxpy":
                 projected = nearest(self.theta, region, self.norm, solver="cvxpy")
-                reached = Reached.of(needs, projected)
+                reached = Reached.of(aims, projected)
                 if not reached.kept:
                     raise ProjectionError(
                         f"cvxpy's projections are not accurate enough to keep {notions}. "
                         "Leave solver at 'auto'."
                     )
+        reached = Reached(needs, reached.totals)
         description = "; ".join(filter(None, [fixed.description, description]))
         result = replace(
             result,
@@ -232,6 +265,25 @@ def _cautions(notions: str, start: Reached, reached: Reached) -> tuple[Fairbayes
             )
             return (*cautions, TrivialClassifierWarning(message))
     return tuple(cautions)
+
+
+def map_projections(
+    projector: Projector, task: Callable[[T], R], arguments: Sequence[T], *, in_threads: bool
+) -> list[R]:
+    """``task`` of each argument, where each projects the same draws.
+
+    They are independent, and their matrix products are too small to use several cores well. Pass
+    ``in_threads=False`` if they call the user's own functions, which need not be safe in threads.
+    """
+    scores = len(projector.theta) * len(projector.rows or ())
+    if not in_threads or scores < _THREADED_SCORES:
+        return [task(argument) for argument in arguments]
+    pool = ThreadPoolExecutor(min(len(arguments), count_cores(None), _MOST_THREADS))
+    with threadpool_limits(1, "blas"):
+        try:
+            return list(pool.map(task, arguments))
+        finally:
+            pool.shutdown(cancel_futures=True)
 
 
 def check_notions(constraints: Sequence[Constraint], rows: Rows, loss: Loss) -> None:

@@ -9,6 +9,7 @@ from fairbayes._fairness.notions import MeanPredictionParity, MeanScoreParity, N
 from fairbayes._fairness.pairs import all_pairs
 from fairbayes._losses.base import Loss
 from fairbayes._losses.traits import Traits
+from fairbayes._projection.leaning import lean
 from fairbayes._projection.promise import Achieved
 from fairbayes._projection.requirements import compared_groups, need_task
 from fairbayes._projection.totals import Cells
@@ -27,7 +28,7 @@ class MeanScores:
     """The groups' mean scores, ``design @ theta + offset``, with ``ratio * max - min <= gap``."""
 
     def __init__(self, notion: Notion, cells: Cells) -> None:
-        self.notion = notion
+        self.notion, self.cells = notion, cells
         self.by_ratio = getattr(notion, "min_ratio", None) is not None
         self.ratio = getattr(notion, "min_ratio", None) or 1.0
         if isinstance(notion, MeanScoreParity):
@@ -59,6 +60,13 @@ class MeanScores:
 
     def values(self, theta: np.ndarray) -> np.ndarray:
         return theta @ self.design.T + self.offset
+
+    def leaned(self, theta: np.ndarray, edge: float) -> MeanScores:
+        """Stricter, as in :func:`lean`, on the side where the groups stand at the draws' mean."""
+        notion, factor, shift = lean(self.notion, self.values(theta.mean(axis=0)), edge)
+        other = MeanScores(notion, self.cells)
+        other.design, other.offset = factor[:, None] * self.design, factor * self.offset + shift
+        return other
 
     def region(self, theta: np.ndarray) -> Region:
         """The polyhedron with a face for each ordered pair of groups."""

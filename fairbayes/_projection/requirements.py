@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from typing import cast
 
 import numpy as np
 
@@ -14,6 +15,7 @@ from fairbayes._fairness.notions import (
 )
 from fairbayes._fairness.rates import rates_on
 from fairbayes._losses.traits import Traits
+from fairbayes._projection.leaning import lean
 from fairbayes._projection.totals import Cells
 from fairbayes.errors import ConstraintError
 
@@ -47,6 +49,16 @@ class Requirement:
 
     def values(self, totals: np.ndarray) -> np.ndarray:
         return (self.constant + totals @ self.coefficients.T) / self.sizes
+
+    def leaned(self, totals: np.ndarray, edge: float) -> Requirement:
+        """Stricter, as in :func:`lean`, on the side where the groups stand at ``totals``."""
+        notion, factor, shift = lean(self.notion, self.values(totals), edge)
+        return replace(
+            self,
+            notion=cast(Parity, notion),
+            coefficients=factor[:, None] * self.coefficients,
+            constant=factor * self.constant + shift * self.sizes,
+        )
 
     def slopes(self, jacobian: np.ndarray) -> np.ndarray:
         return self.coefficients @ jacobian / self.sizes[:, None]

@@ -147,3 +147,21 @@ def split_weights(weights: np.ndarray, share: float) -> np.ndarray:
     aside = np.zeros(len(weights), dtype=bool)
     aside[np.argsort(noise)[: round(share * len(weights))]] = True
     return np.where(aside, weights, 0.0)
+
+
+@dataclass(frozen=True, eq=False)
+class Seen:
+    """Rows that a fit has used. Without ``memory``, as after loading, only the whole is known."""
+
+    rows: int
+    checksum: int
+    memory: RowMemory | None = None
+
+    def compare(self, hashes: np.ndarray, index: pd.Index) -> Overlap:
+        if self.memory is None:
+            return Overlap(len(hashes), checksum(hashes))
+        return self.memory.compare(hashes, index)
+
+    def recognises(self, overlap: Overlap) -> bool:
+        same = (overlap.rows, overlap.checksum) == (self.rows, self.checksum)
+        return same or bool(self.memory and self.memory.recognises(overlap))

@@ -6,6 +6,7 @@ import pytest
 
 import fairbayes as fb
 from fairbayes._model.held_out import read_labelled
+from fairbayes._model.state import FitState
 from fairbayes._tables.fingerprints import split_weights
 from fairbayes.errors import CertificateError, DataWarning
 from tests.model.tables import QUICK, draws_of, fit_of, model_of, people
@@ -16,7 +17,7 @@ NOTION = fb.FalsePositiveRateParity(max_gap=0.1)
 
 
 def recognised(model, data):
-    return read_labelled(data, model._recipe, model._training).is_training
+    return read_labelled(data, FitState(model._recipe, None, None, model._training)).is_training
 
 
 @pytest.mark.parametrize(

@@ -17,6 +17,7 @@ from fairbayes._losses.base import Loss
 from fairbayes._losses.traits import resolve_loss
 from fairbayes._model.fit import Fit
 from fairbayes._model.state import FitState, Projection, Recipe, Sample
+from fairbayes._model.storage.evidence import read_choice
 from fairbayes._model.storage.manifest import AbsentLoss, get, read_recipe, require, write_loss
 from fairbayes._model.storage.notions import notion_from_dict
 from fairbayes._model.storage.saving import (
@@ -64,7 +65,7 @@ def load(path: FilePath, data: TableLike | None = None, *, loss: Loss | None = N
         stored, arrays = _read_file(file)
         recipe = read_recipe(stored)
         sample = _read_sample(stored, arrays, recipe)
-        projection = _read_projection(stored, arrays, sample)
+        projection = _read_projection(stored, arrays, sample, recipe)
     except FileFormatError:
         raise
     except Exception as error:  # HDF5 and JSON report damage as almost any type.
@@ -176,7 +177,7 @@ def _read_sample(stored: dict[str, Any], arrays: dict[str, np.ndarray], recipe: 
 
 
 def _read_projection(
-    stored: dict[str, Any], arrays: dict[str, np.ndarray], sample: Sample
+    stored: dict[str, Any], arrays: dict[str, np.ndarray], sample: Sample, recipe: Recipe
 ) -> Projection | None:
     about = get(stored, "projection", dict, type(None))
     if about is None:
@@ -211,7 +212,10 @@ def _read_projection(
     )
     shapes = {a.shape[:2] for a in (projection.theta, projection.distance, projection.moved)}
     require(shapes == {sample.theta.shape[:2]}, "its projected draws do not match the others")
-    return projection
+    if "evidence" not in about:
+        return projection
+    choice = read_choice(get(about, "evidence", dict), projection.moved.size, recipe.learning_rate)
+    return replace(projection, choice=choice)
 
 
 def _own_loss(stored: Loss, given: Loss) -> Loss:

@@ -18,6 +18,7 @@ from fairbayes._convex.convex_set import ConvexSet, set_to_arrays
 from fairbayes._fairness.notions import Notion
 from fairbayes._model import containers
 from fairbayes._model.state import FitState, Projection
+from fairbayes._model.storage.evidence import write_choice
 from fairbayes._model.storage.manifest import write_recipe
 from fairbayes._model.storage.notions import notion_to_dict
 from fairbayes.errors import FileFormatError, ParameterError
@@ -97,7 +98,7 @@ def _write_projection(projection: Projection) -> tuple[dict[str, Any], dict[str,
             "faces": suffix if len(arrays["b"]) else None,
         }
 
-    stored = {
+    stored: dict[str, object] = {
         "constraints": [
             notion_to_dict(one) if isinstance(one, Notion) else write_set(one, f"_{i}")
             for i, one in enumerate(projection.constraints)
@@ -107,4 +108,6 @@ def _write_projection(projection: Projection) -> tuple[dict[str, Any], dict[str,
         "achieved": projection.achieved,
         "reuses_set": projection.reuses_set,
     }
+    if projection.choice is not None:
+        stored["evidence"] = write_choice(projection.choice)
     return stored, faces

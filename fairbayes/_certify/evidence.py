@@ -1,0 +1,121 @@
+"""The statement that ``Fit.meet`` attaches to the fit that it returns."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+import pandas as pd
+
+from fairbayes._base.display import Description
+from fairbayes._base.messages import listed
+from fairbayes._certify import statements
+from fairbayes._certify.certificate import Certificate
+from fairbayes._fairness.intervals import Interval
+from fairbayes._fairness.notions import Notion, RateParity
+
+CLAIM_COLUMNS = ("notion", "metric", "measure", "tolerance", "estimate", "bound", "high", "low")
+RATE_COLUMNS = ("metric", "group", "n", "estimate")
+_CLAIMS = {
+    "gap": "the gap in {} is at most {:g}",
+    "min_ratio": "the smallest {} is at least {:g} of the largest",
+}
+
+
+@dataclass(frozen=True, eq=False, repr=False, kw_only=True)
+class Evidence(Certificate):
+    """That a fit keeps its tolerances in the population, except with probability ``delta``.
+
+    The fit was chosen by its tests, so only the tolerances are certified: ``gap`` ends at the
+    largest gap that they allow, and ``risk`` and ``rates`` hold estimates without ends.
+
+    Attributes
+    ----------
+    table : DataFrame
+        For each notion and metric: the ``tolerance``, the validation rows' ``estimate``, the
+        ``bound`` that the test found, and the ``high`` and ``low`` groups of its worst pair.
+    notions : tuple
+        Every notion that is met. ``notion`` is the first.
+    approximate : bool
+        Whether the test rests on a large-sample approximation, as for mean predictions.
+    """
+
+    table: pd.DataFrame
+    notions: tuple[Notion, ...]
+    approximate: bool
+
+    @property
+    def statement(self) -> str:
+        """The finding in one sentence."""
+        met = "; ".join(
+            _CLAIMS[row.measure].format(row.metric.replace("_", " "), row.tolerance)
+            for row in self.table.itertuples()
+        )
+        excluded = dict.fromkeys(group for notion in self.notions for group in notion.exclude)
+        apart = f", leaving out {listed(excluded)}" if excluded else ""
+        sure = f"{'about ' * self.approximate}{100 * (1 - self.delta):g}% confidence"
+        return (
+            f"{self.n:,.0f} validation rows show, with {sure}, that in the population {met}{apart}."
+        )
+
+    def _describe(self) -> Description:
+        facts = [("met", self.statement), ("covers", self.covers)]
+        notes = [*self.notes, *(f"Assumes: {text}" for text in self.assumptions)]
+        title = "Evidence (approximate)" if self.approximate else "Evidence"
+        return Description(title, facts, self.table.drop(columns="notion"), notes)
+
+
+def make_evidence(
+    *,
+    table: pd.DataFrame,
+    rates: pd.DataFrame,
+    notions: Sequence[Notion],
+    risk: float,
+    n: float,
+    delta: float,
+    rule: str,
+    n_candidates: int,
+    weighted: bool,
+    n_draws: int,
+    learning_rate: float,
+) -> Evidence:
+    """Evidence from its facts, as a test finds them or a file holds them."""
+    approximate = not isinstance(notions[0], RateParity)
+    # Two rates in the ratio r differ by at most 1 - r.
+    by_ratio = np.inf if approximate else 1 - table["tolerance"]
+    allowed = pd.Series(np.where(table["measure"] == "gap", table["tolerance"], by_ratio))
+    most = allowed.groupby(table["metric"]).min().max()
+    gap = rates.groupby("metric")["estimate"].agg(np.ptp).max()
+    notes = [
+        "The fit was chosen as the most accurate that passed, so the estimates and the tests' "
+        "bounds flatter it. The tolerance itself is what is shown."
+    ]
+    if approximate:
+        notes.append(
+            "Means are compared by Student's t with a correction for skewness, which needs tens of "
+            "rows in each group, and more under heavy tails."
+        )
+    return Evidence(
+        risk=Interval(risk, np.nan, np.nan),
+        gap=Interval(float(gap), 0.0, float(most)),
+        rates=rates.assign(lower=np.nan, upper=np.nan),
+        delta=delta,
+        method="validation",
+        rule=rule,
+        vacuous=False,
+        covers=statements.predictor(
+            rule, f"the {n_draws:,} stored projected draws", not approximate
+        ),
+        assumptions=statements.of_validation(weighted, n_candidates),
+        notes=tuple(notes),
+        notion=notions[0],
+        n=n,
+        kl=None,
+        gamma=None,
+        learning_rate=learning_rate,
+        n_candidates=n_candidates,
+        table=table,
+        notions=tuple(notions),
+        approximate=approximate,
+    )

@@ -1,0 +1,158 @@
+"""From a tolerance and validation rows to a fit that is shown to meet it."""
+
+from __future__ import annotations
+
+import warnings
+from dataclasses import replace
+
+import numpy as np
+import pandas as pd
+
+from fairbayes._audit.moments import Moments, sum_draws
+from fairbayes._base import bisection, checks
+from fairbayes._base.progress import Bar
+from fairbayes._base.rows import Rows
+from fairbayes._base.types import NormLike, TableLike
+from fairbayes._certify import validity
+from fairbayes._certify.evidence import CLAIM_COLUMNS, RATE_COLUMNS, make_evidence
+from fairbayes._certify.outlook import LIKELY, Outlook
+from fairbayes._certify.sequence import Finding, Trial, run_trial, values_of
+from fairbayes._fairness.counts import Counts, count_decisions
+from fairbayes._fairness.intervals import spread_of
+from fairbayes._fairness.linear import LinearScores
+from fairbayes._fairness.scores import Scores
+from fairbayes._fairness.tolerances import Notions
+from fairbayes._losses.base import Loss
+from fairbayes._model.candidates import build_candidates, check_request, mean_loss, said_by
+from fairbayes._model.held_out import read_labelled
+from fairbayes._model.projecting import with_projection
+from fairbayes._model.state import Choice, FitState
+from fairbayes.errors import CertificateError, InsufficientEvidenceError
+
+
+def meet(
+    fit: FitState,
+    constraint: Notions,
+    validation: TableLike,
+    *,
+    prob: float = 0.95,
+    rule: str = "vote",
+    norm: NormLike = "posterior",
+    n_candidates: int = 1,
+    progressbar: bool = True,
+) -> FitState:
+    """The work of ``Fit.meet``."""
+    delta = round(1 - checks.fraction("prob", prob), 15)
+    n_candidates = checks.count("n_candidates", n_candidates)
+    checks.choice("rule", rule, ("vote", "randomized"))
+    notions, loss = check_request(fit, constraint, "meet"), fit.recipe.loss
+    labelled = read_labelled(validation, fit)
+    if labelled.is_training:
+        raise CertificateError(
+            f"meet needs validation rows that the fit has not seen, but {labelled.shared}. Hold "
+            "some rows out of the Model, and pass those."
+        )
+    rows, level = labelled.rows, delta / n_candidates
+    validity.check_rows(rows)
+    with Bar(progressbar) as bar:
+        candidates = build_candidates(fit, notions, norm, rule, bar)
+        bar.phase("Testing them", len(candidates.projections))
+        totals, losses = [], []
+        for projected in candidates.projections:
+            scores = LinearScores(rows.X, projected.theta, rows.offset)
+            said = said_by(scores, loss, rule)
+            totals.append(_totals(rows, scores, said, loss))
+            losses.append(mean_loss(rows, said, scores, loss))
+            bar.advance()
+        # The order may depend on the sizes of the cells, since each test is conditional on them.
+        claims = candidates.outlook.claims
+        counted = [values_of(totals[0], claim)[1] for claim in claims]
+        order = candidates.outlook.best_order(counted, level)[0]
+        trial = run_trial(totals, claims, order, level, rule)
+        if trial.misses.min() > 0:
+            raise _insufficient(trial, totals, candidates.outlook, level, rule)
+    pooled = fit.recipe.n * candidates.losses + rows.n * np.array(losses)
+    best = int(np.argmin(np.where(trial.misses <= 0, pooled, np.inf)))
+    chosen, weighted = candidates.projections[best], bool((rows.weights > 1).any())
+    for caution in chosen.cautions:
+        warnings.warn(caution, stacklevel=3)
+    table, rates = _tables(trial.of(best), totals[best])
+    evidence = make_evidence(
+        table=table,
+        rates=rates,
+        notions=notions,
+        risk=losses[best],
+        n=rows.n,
+        delta=delta,
+        rule=rule,
+        n_candidates=n_candidates,
+        weighted=weighted,
+        n_draws=len(chosen.theta),
+        learning_rate=fit.recipe.learning_rate,
+    )
+    achieved = [{**record, "rows": "training"} for record in chosen.achieved]
+    # Even with split=, this set was built on the rows of the posterior's loss.
+    fit = with_projection(fit, chosen, candidates.constraints, achieved, reuses_set=True)
+    assert fit.projection is not None and labelled.seen is not None
+    choice = Choice(evidence, labelled.seen, weighted)
+    return replace(fit, projection=replace(fit.projection, choice=choice))
+
+
+def _totals(rows: Rows, scores: Scores, said: np.ndarray, loss: Loss) -> Counts | Moments:
+    assert rows.groups is not None
+    if loss.task == "classification":
+        return count_decisions(rows.groups, rows.y, said, rows.weights)
+    return sum_draws(rows, rows.groups, scores, loss, "vote")
+
+
+def _tables(findings: list[Finding], totals: Counts | Moments) -> tuple[pd.DataFrame, pd.DataFrame]:
+    """A row for each claim, and one for each metric and group."""
+    claims, rates = [], []
+    for claim, excess, high, low in findings:
+        (values, n), (measure, tolerance) = values_of(totals, claim), claim.tolerance
+        names = [totals.names[group] for group in claim.groups]
+        about = repr(claim.notion), claim.label, "min_ratio" if measure == "ratio" else "gap"
+        figures = tolerance, spread_of(values, measure), claim.in_its_terms(excess)
+        claims.append((*about, *figures, names[high], names[low]))
+        rates += [(claim.label, *row) for row in zip(names, n, values, strict=True)]
+    by_group = pd.DataFrame(rates, columns=RATE_COLUMNS).drop_duplicates(ignore_index=True)
+    return pd.DataFrame(claims, columns=CLAIM_COLUMNS), by_group
+
+
+def _insufficient(
+    trial: Trial, totals: list[Counts | Moments], outlook: Outlook, level: float, rule: str
+) -> InsufficientEvidenceError:
+    (claim, excess, *pair), n = trial.limiting, totals[0].sizes.sum()
+    counted = [values_of(totals[0], one)[1] for one in outlook.claims]
+
+    def is_enough(factor: float) -> bool:
+        """Whether so many rows would probably do, and would if the estimates stayed as they are."""
+        order, chance = outlook.best_order([factor * sizes for sizes in counted], level)
+        larger = [one.scaled(factor) for one in totals]
+        return (
+            chance >= LIKELY
+            and run_trial(larger, outlook.claims, order, level, rule).misses.min() <= 0
+        )
+
+    sizes, bound = values_of(totals[0], claim)[1], claim.in_its_terms(excess)
+    small, other = sorted(pair, key=lambda group: sizes[group])
+    name, rival = (totals[0].names[claim.groups[group]] for group in (small, other))
+    among = getattr(claim.metric, "among", "all").replace("all", "rows")
+    what = "ratio of" if claim.tolerance.measure == "ratio" else "gap in"
+    found = (
+        f"These {n:,.0f} validation rows do not show {claim.notion!r} for any fit. At best they "
+        f"bound the {what} {claim.label.replace('_', ' ')} by {bound:.3g}, between {name!r} and "
+        f"{rival!r}. The limiting cell is {name!r}, with {sizes[small]:,.0f} {among}."
+    )
+    more = bisection.more_rows(is_enough, n) if sizes[small] else None
+    remedy = f"About {more:,} more rows like these would probably do" if more else ""
+    if more is None:
+        remedy = "More rows like these are unlikely to do: " + (
+            "add training rows" if sizes[small] else "add some of that cell"
+        )
+    return InsufficientEvidenceError(
+        f"{found} {remedy}; or loosen the tolerance, merge small groups or leave them out with "
+        "exclude=. Count a further try on these rows in n_candidates=.",
+        bound,
+        more,
+    )

@@ -408,10 +408,35 @@ class Fit(Displayed):
         target = Target(rows, self.loss, self.learning_rate, self._state.recipe.penalty)
         return loo_risk(self._state.sample.theta, target)
 
-    def report(self, path: FilePath, data: TableLike | None = None) -> Path:
-        """Write a self-contained report: HTML or JSON, by the suffix of ``path``."""
+    def report(
+        self,
+        path: FilePath,
+        data: TableLike | None = None,
+        *,
+        constraint: Notions | None = None,
+        rule: str | None = None,
+        n_candidates: int = 1,
+    ) -> Path:
+        """Write a self-contained report: HTML or JSON, by the suffix of ``path``.
+
+        Parameters
+        ----------
+        path : str or path
+        data : table or path, optional
+            Held-out rows to audit and certify on. By default the training rows are shown.
+        constraint : notion or list of notions, optional
+            The tolerance to judge. By default what the fit was projected onto, and for a fit from
+            :meth:`meet` the report leads with its evidence.
+        rule : {"posterior", "vote", "randomized"}, optional
+            By default that of the evidence, or else ``"posterior"``.
+        n_candidates : int
+            How many fits you chose this one from, using ``data``.
+        """
         check_destination(path, SUFFIXES)
-        return write_report(fit_content(self._state, data), path)
+        content = fit_content(
+            self._state, data, constraint=constraint, rule=rule, n_candidates=n_candidates
+        )
+        return write_report(content, path)
 
     def save(self, path: FilePath) -> None:
         """Write one netCDF file, atomically, which ArviZ opens and :func:`load` reads back.

@@ -32,6 +32,8 @@ def fit_content(
     audit: Audit | None = None,
     constraint: Notions | None = None,
     reference: GroupName | None = None,
+    rule: str | None = None,
+    n_candidates: int = 1,
 ) -> Content:
     """The report of a fit on ``data``, or on its training rows.
 
@@ -40,7 +42,7 @@ def fit_content(
     recipe, sample = fit.recipe, fit.sample
     if data is not None and not is_dask(data):
         data = read_table(data, text_columns=recipe.schema.text_columns)
-    audit = audit_fit(fit, data) if audit is None else audit
+    audit = audit_fit(fit, data, rule=rule or "posterior") if audit is None else audit
     audit_of = partial(audit_fit, data=data, prob=audit.prob, random_seed=audit.random_seed)
     notions = judgeable(audit) if constraint is None else as_list(constraint)
     content = audit_content(audit, notions or None, reference)

@@ -14,6 +14,7 @@ from fairbayes._audit.result import Audit
 from fairbayes._base import checks
 from fairbayes._base.atomic import check_destination
 from fairbayes._base.display import Description, Displayed
+from fairbayes._base.executors import ExecutorLike
 from fairbayes._base.seeds import Seed, as_seed
 from fairbayes._base.stacks import make_idata
 from fairbayes._base.types import FilePath, NormLike, TableLike
@@ -27,6 +28,7 @@ from fairbayes._model.auditing import audit_fit
 from fairbayes._model.certifying import certify_fit
 from fairbayes._model.describe import describe_fit
 from fairbayes._model.held_out import read_labelled
+from fairbayes._model.intervals import coefficient_intervals
 from fairbayes._model.meeting import meet
 from fairbayes._model.planning import plan
 from fairbayes._model.predicting import Predictor
@@ -275,6 +277,53 @@ class Fit(Displayed):
             others in proportion.
         """
         return plan(self._state, constraint, rows, prob=prob, norm=norm, progressbar=progressbar)
+
+    def intervals(
+        self,
+        prob: float = 0.95,
+        *,
+        n_bootstrap: int = 200,
+        executor: ExecutorLike = None,
+        random_seed: Seed = 0,
+        progressbar: bool = True,
+    ) -> pd.DataFrame:
+        """Each coefficient's interval, which after projection includes the set's own uncertainty.
+
+        A notion's set is estimated from the rows, so a Bayesian bootstrap repeats the projection.
+        For any other fit these are the draws' quantiles. After :meth:`meet`, the choice among the
+        candidates is left out.
+
+        Parameters
+        ----------
+        prob : float
+        n_bootstrap : int
+            The number of replicates.
+        executor : concurrent.futures.Executor or Dask Client, optional
+            Where they run. The result does not depend on it.
+        random_seed : int or numpy.random.Generator
+        progressbar : bool
+
+        Returns
+        -------
+        pandas.DataFrame
+            By coefficient: ``estimate``, the draws' mean, with ``lower`` and ``upper``. They are in
+            your own units; for a scale-free loss, they are of theta's direction.
+
+        Raises
+        ------
+        fairbayes.errors.TrainingDataError
+            If the set was built from rows that a loaded fit lacks.
+        fairbayes.errors.ParameterError
+            If the projection cannot be repeated: under a matrix norm, or onto another fit's set.
+        """
+        return coefficient_intervals(
+            self._state,
+            prob,
+            n_bootstrap=n_bootstrap,
+            executor=executor,
+            random_seed=random_seed,
+            progressbar=progressbar,
+        )
 
     def audit(
         self,

@@ -1,0 +1,194 @@
+"""Intervals for a fit's coefficients that allow for a set estimated from the rows."""
+
+from __future__ import annotations
+
+import math
+import re
+from dataclasses import dataclass, replace
+
+import numpy as np
+import pandas as pd
+
+from fairbayes._base import checks
+from fairbayes._base.executors import ExecutorLike, Remote, check_executor
+from fairbayes._base.progress import Bar
+from fairbayes._base.rows import Rows, flat
+from fairbayes._base.seeds import Seed, as_seed
+from fairbayes._convex.convex_set import ConvexSet, region_of
+from fairbayes._convex.nearest import nearest
+from fairbayes._convex.norms import at_one_radius, resolve_norm
+from fairbayes._convex.region import Region, intersection
+from fairbayes._learning_rate.auto import auto_rate
+from fairbayes._model.state import FitState, Projection
+from fairbayes._projection.replicates import Replicator, Resampler
+from fairbayes._sampling import Target
+from fairbayes._sampling.threads import one_blas_thread
+from fairbayes.errors import ConstraintError, ParameterError, ProjectionError
+
+# A saved set keeps its origin only in its description.
+_FROM_ROWS = re.compile("the (calibrated|mean-score|exact) set of |no faces for ")
+
+
+def _user_sets(projection: Projection) -> list[ConvexSet]:
+    return [one for one in projection.constraints if isinstance(one, ConvexSet)]
+
+
+def _borrows_set(projection: Projection) -> bool:
+    """Whether a constraint is the set that another projection built from rows."""
+    sets = _user_sets(projection)
+    return projection.reuses_set and any(_FROM_ROWS.search(one.description) for one in sets)
+
+
+def has_estimated_set(fit: FitState) -> bool:
+    """Whether the draws' own quantiles leave out the uncertainty of a set built from rows."""
+    projection = fit.projection
+    return projection is not None and (bool(projection.notions) or _borrows_set(projection))
+
+
+def as_reported(fit: FitState, theta: np.ndarray) -> np.ndarray:
+    """A stack of thetas in the user's units, or their directions under a scale-free loss."""
+    if fit.recipe.loss.scale_free:
+        return theta / np.linalg.norm(theta, axis=1, keepdims=True)
+    return theta @ fit.recipe.schema.design.transform().T
+
+
+def coefficient_intervals(
+    fit: FitState,
+    prob: float = 0.95,
+    *,
+    n_bootstrap: int = 200,
+    executor: ExecutorLike = None,
+    random_seed: Seed = 0,
+    progressbar: bool = False,
+) -> pd.DataFrame:
+    """The work of ``Fit.intervals``."""
+    prob, n_bootstrap = checks.fraction("prob", prob), checks.count("n_bootstrap", n_bootstrap)
+    check_executor(executor)
+    seed, draws = as_seed(random_seed), as_reported(fit, flat(fit.theta))
+    lower, upper = np.quantile(draws, [(1 - prob) / 2, (1 + prob) / 2], axis=0)
+    if has_estimated_set(fit):
+        _check_request(fit, prob, n_bootstrap)
+        with Bar(progressbar) as bar:
+            bar.phase("Replicating the projection", n_bootstrap)
+            with one_blas_thread():
+                study = _prepare(fit, seed)
+            if executor is None:
+                moves = []
+                for index in range(n_bootstrap):
+                    moves.append(_replicate(study, index))
+                    bar.advance()
+            else:
+                # Threads share one BLAS setting, which a task that ends would give back too soon.
+                with one_blas_thread():
+                    remote = Remote(executor, study)
+                    moves = remote.map(_replicate, range(n_bootstrap), bar.advance)
+        ends = _ends(fit, study, np.array(moves), prob)
+        # The bootstrap does not see what the prior leaves open, and the draws do.
+        lower, upper = np.minimum(lower, ends[0]), np.maximum(upper, ends[1])
+    return pd.DataFrame(
+        {"estimate": draws.mean(axis=0), "lower": lower, "upper": upper},
+        index=pd.Index(fit.recipe.schema.design.names, name="coef"),
+    )
+
+
+def _check_request(fit: FitState, prob: float, n_bootstrap: int) -> None:
+    assert fit.projection is not None
+    if _borrows_set(fit.projection):
+        raise ParameterError(
+            "This fit was projected onto another fit's convex_set, which cannot be built again "
+            "from other rows, so its uncertainty is unknown. Project onto the notion itself."
+        )
+    if fit.projection.norm == "matrix":
+        raise ParameterError(
+            "Intervals repeat the projection, and a fit does not keep the matrix of its norm. "
+            "Project with norm='posterior' or norm='euclidean'."
+        )
+    if n_bootstrap < (least := math.ceil(round(prob / (1 - prob), 9))):
+        raise ParameterError(
+            f"n_bootstrap is {n_bootstrap}, too few for prob={prob:g}. Pass at least {least}."
+        )
+
+
+@dataclass(frozen=True, eq=False)
+class _Study:
+    """All that the replicates share. With ``split``, ``apart`` is the fit that the set receives."""
+
+    replicator: Replicator
+    anchor: np.ndarray
+    landed: np.ndarray
+    apart: tuple[Resampler, Region] | None
+    seed: int
+
+
+def _prepare(fit: FitState, seed: int) -> _Study:
+    recipe, projection = fit.recipe, fit.projection
+    assert projection is not None
+    training = fit.rows_for("An interval that allows for the set's uncertainty")
+    theta, projected, free = flat(fit.sample.theta), flat(fit.theta), recipe.loss.scale_free
+    size, rng = theta.shape[1], np.random.default_rng([seed, 0])
+    fixed = intersection([region_of(one, size) for one in _user_sets(projection)], size)
+    landed = (at_one_radius(projected) if free else projected).mean(axis=0)
+    target = Target(training.rows, recipe.loss, recipe.learning_rate, recipe.penalty)
+    source, apart = Resampler.of(target, theta, landed, rng), None
+    # Fit.meet builds its set on the rows of the loss, even when others were set aside.
+    if fit.sample.aside is not None and projection.choice is None:
+        assert training.aside is not None
+        region = region_of(projection.convex_set, size)
+        apart, theta = (source, region), flat(fit.sample.aside)
+        target = _aside_target(target, training.aside, recipe.rate_source)
+        projected = nearest(theta, region, resolve_norm(projection.norm, theta, free))
+        source = Resampler.of(target, theta, landed, rng)
+    notions, leaned = projection.notions, fit.evidence.notions if fit.evidence else ()
+    replicator = Replicator(
+        source, target, theta, projected, notions, leaned, fixed, projection.norm
+    )
+    anchor = replicator.anchor(source.rows.weights, np.zeros(size))
+    return _Study(replicator, anchor, landed, apart, seed)
+
+
+def _aside_target(target: Target, aside: Rows, rate_source: str) -> Target:
+    """The fit that built the set, at the rate that ``Model`` gave it, which is not stored."""
+    rows, loss, rate = target.rows, target.loss, target.learning_rate
+    if rate_source != "given":
+        rate = auto_rate(rows if loss.scale_free else aside, loss)
+    return replace(target, rows=aside, learning_rate=rate * rows.n / aside.n)
+
+
+def _replicate(study: _Study, index: int) -> np.ndarray:
+    """How far the projected draws' mean moves in one replicate; NaN if it has no set."""
+    replicator, rng = study.replicator, np.random.default_rng([study.seed, 1, index])
+
+    def change(before: np.ndarray, after: np.ndarray) -> np.ndarray:
+        if not replicator.loss.scale_free:
+            return after - before
+        turn = after / np.linalg.norm(after) - before / np.linalg.norm(before)
+        return turn * np.linalg.norm(study.landed)
+
+    with one_blas_thread(), np.errstate(invalid="ignore"):
+        weights, shift = replicator.source.draw(rng)
+        try:
+            move = change(study.anchor, replicator.anchor(weights, shift))
+            if study.apart is not None:
+                # The set moves with the anchor, so only the shifts' difference remains.
+                other, region = study.apart
+                points = other.draws.mean(axis=0) + [0 * shift, other.draw(rng)[1] - shift]
+                move += change(*nearest(points, region, replicator.norm, typical=other.draws))
+        except (ConstraintError, ProjectionError):
+            return np.full(len(shift), np.nan)
+    return move
+
+
+def _ends(fit: FitState, study: _Study, moves: np.ndarray, prob: float) -> np.ndarray:
+    """Quantiles of the estimate plus and minus each move, within the user's own sets."""
+    found = moves[np.isfinite(moves).all(axis=1)]
+    # A new move is within the k-th smallest with chance k / (count + 1). Failures count as largest.
+    rank = math.ceil(round(prob * (len(moves) + 1), 9))
+    if rank > len(found):
+        raise ProjectionError(
+            f"No set met the constraints in {len(moves) - len(found)} of {len(moves)} replicates, "
+            "so the intervals have no ends. Loosen the constraints, or lower prob."
+        )
+    replicator, points = study.replicator, study.landed + np.vstack([found, -found])
+    points = nearest(points, replicator.fixed, replicator.norm, typical=replicator.source.draws)
+    beyond = len(found) - rank
+    return np.sort(as_reported(fit, points), axis=0)[[beyond, -1 - beyond]]

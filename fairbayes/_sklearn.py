@@ -10,7 +10,8 @@ import pandas as pd
 from numpy.typing import ArrayLike
 from scipy.sparse import sparray, spmatrix
 
-from fairbayes._base.seeds import Seed
+from fairbayes._base import checks
+from fairbayes._base.seeds import Seed, as_seed
 from fairbayes._base.types import Frame, GroupColumns, Label, NormLike, Vector
 from fairbayes._fairness.linear import LinearScores
 from fairbayes._fairness.notions import Penalty
@@ -22,6 +23,7 @@ from fairbayes._model.model import Model, check_notions_early, recipe_of
 from fairbayes._model.projecting import Constraints
 from fairbayes._tables.columns import as_groups, as_weights, check_aligned
 from fairbayes._tables.fingerprints import hash_rows
+from fairbayes._tables.splitting import hold_out
 from fairbayes.errors import DataError, ParameterError
 
 if TYPE_CHECKING:
@@ -48,6 +50,10 @@ class FairGibbsClassifier(ClassifierMixin, BaseEstimator):
     ----------
     constraint : fairness notion or list of them, optional
         Such as ``fb.FalsePositiveRateParity(max_gap=0.02)``. With None, nothing is projected.
+    validation : float, optional
+        A share of the rows to hold out, by ``random_state``, for :meth:`Fit.meet`. The tolerance is
+        then shown for new rows, in ``fit_.evidence``, or ``fit`` raises
+        ``InsufficientEvidenceError``. Without it, the tolerance is for the training rows.
     loss, learning_rate, prior, penalty, standardize
         As for :class:`Model`. The design is an intercept and the columns of X.
     norm
@@ -67,7 +73,7 @@ class FairGibbsClassifier(ClassifierMixin, BaseEstimator):
         Posterior means in the features' own units, signed towards ``classes_[1]``. They summarise
         the draws; predictions are the draws' vote.
     fit_ : Fit
-        The whole fit, for its draws and its training-row audit.
+        The whole fit, for its draws, its evidence and its training-row audit.
 
     Examples
     --------
@@ -88,6 +94,7 @@ class FairGibbsClassifier(ClassifierMixin, BaseEstimator):
         self,
         constraint: Constraints | None = None,
         *,
+        validation: float | None = None,
         loss: str | Loss = "logistic",
         learning_rate: float | str = "auto",
         prior: TensorVariable | None = None,
@@ -101,6 +108,7 @@ class FairGibbsClassifier(ClassifierMixin, BaseEstimator):
         random_state: Seed = None,
     ) -> None:
         self.constraint = constraint
+        self.validation = validation
         self.loss = loss
         self.learning_rate = learning_rate
         self.prior = prior
@@ -137,6 +145,8 @@ class FairGibbsClassifier(ClassifierMixin, BaseEstimator):
         loss = resolve_loss(self.loss)
         if loss.task != "classification":
             raise ParameterError(f'{loss!r} is a regression loss. Pass "logistic" or "zero_one".')
+        if self.validation is not None and self.constraint is None:
+            raise ParameterError("validation= is for showing a tolerance. Pass a constraint too.")
         is_fair = self.constraint is not None or self.penalty is not None
         if is_fair and sensitive_features is None:
             raise ParameterError(
@@ -171,14 +181,20 @@ class FairGibbsClassifier(ClassifierMixin, BaseEstimator):
         standardize = self.standardize
         if isinstance(standardize, Mapping):
             standardize = {self._column(name): pair for name, pair in standardize.items()}
+        table, seed, validation, column = table.iloc[first], as_seed(self.random_state), None, None
+        if self.validation is not None:
+            # Held-out rows carry their weights in a column.
+            share, column = checks.fraction("validation", self.validation), _unused("weight", table)
+            table = table.assign(**{column: weights})
+            table, validation = hold_out(table, weights, column, share, seed)
         model = Model(
             f"{outcome} ~ .",
-            table.iloc[first],
+            table,
             sensitive=None if sensitive_features is None else group,
             loss=loss,
             learning_rate=self.learning_rate,
             prior=self.prior,
-            weights=weights,
+            weights=column or weights,
             penalty=self.penalty,
             standardize=standardize,
         )
@@ -188,10 +204,15 @@ class FairGibbsClassifier(ClassifierMixin, BaseEstimator):
             self.draws,
             chains=self.chains,
             cores=self.cores,
-            random_seed=self.random_state,
+            random_seed=seed,
             progressbar=False,
         )
-        self.fit_ = fit if self.constraint is None else fit.project(self.constraint, norm=self.norm)
+        if validation is not None:
+            notions = as_list(self.constraint)
+            fit = fit.meet(notions, validation, norm=self.norm, progressbar=False)
+        elif self.constraint is not None:
+            fit = fit.project(self.constraint, norm=self.norm)
+        self.fit_ = fit
         means = recipe_of(model).schema.design.transform() @ state_of(self.fit_).theta.mean(
             axis=(0, 1)
         )

@@ -19,10 +19,12 @@ WITH_EXAMPLES = [
 def test_the_readme_runs(tmp_path, monkeypatch, capsys):
     monkeypatch.chdir(tmp_path)
     [code] = re.findall(r"```python\n(.*?)```", PAGES[0].read_text(encoding="utf-8"), re.DOTALL)
-    exec(code, {})
-    printed = capsys.readouterr().out
-    assert "Female" in printed and "inconclusive" in printed and "Certificate" in printed
-    assert "Female" in (tmp_path / "report.html").read_text(encoding="utf-8")
+    names = {}
+    exec(code, names)
+    assert names["fit"].audit().gap("false_positive_rate").lower > 2 * names["parity"].max_gap
+    assert "16,281 validation rows show" in capsys.readouterr().out
+    page = (tmp_path / "report.html").read_text(encoding="utf-8")
+    assert "<h1>The tolerance is met</h1>" in page and "Female" in page
 
 
 @pytest.mark.parametrize("name", WITH_EXAMPLES)

@@ -8,13 +8,19 @@ import numpy as np
 import pandas as pd
 
 from fairbayes._audit.figures import Figures
+from fairbayes._audit.paired import Change
 from fairbayes._report.content import Content
 
 _LEAST_ROWS = 30
 
 
-def cost(before: Figures, after: Figures, metrics: list[str], notions: list[Any]) -> Content:
-    """Each metric before and after projection, and the largest changes in words."""
+def cost(
+    before: Figures, after: Figures, metrics: list[str], notions: list[Any], paired: list[Change]
+) -> Content:
+    """Each metric before and after projection, and the largest changes in words.
+
+    ``paired`` is empty if the rows are not in memory.
+    """
     changes = _changes(before, after, metrics, notions)
     quality, share, worse = "accuracy", "selection_rate", -1
     if "mean_loss" in metrics:
@@ -30,12 +36,15 @@ def cost(before: Figures, after: Figures, metrics: list[str], notions: list[Any]
         return row if sign * row["change"] > 0 else None
 
     overall = changes[(changes["metric"] == quality) & (changes["quantity"] == "all rows")].iloc[0]
-    sentences = [f"Over all rows, {quality.replace('_', ' ')} went {_move(overall)}."]
+    sentences = [f"Over all rows, {quality.replace('_', ' ')} went {_move(overall)}"]
+    sentences[0] += f"{_interval(paired[0], after.prob) if paired else ''}."
     bearer = most(quality, worse)
     if bearer is None:
         sentences.append("It got worse for no group.")
     else:
         sentences.append(f"It worsened most for {bearer.name!r}, {_move(bearer)}.")
+    for auc in (one for one in paired if one.metric == "auc" and np.isfinite(one.change)):
+        sentences.append(f"The AUC went {_move(auc._asdict())}{_interval(auc, after.prob)}.")
     for verb, sign in (("fell", -1), ("rose", 1)):
         if (row := most(share, sign)) is not None:
             name = share.replace("_", " ")
@@ -46,6 +55,7 @@ def cost(before: Figures, after: Figures, metrics: list[str], notions: list[Any]
         "summary": " ".join(sentences),
         "borne_most_by": None if bearer is None else bearer.name,
         "changes": changes,
+        "paired": paired,
     }
 
 
@@ -75,5 +85,11 @@ def _overall(rates: pd.DataFrame) -> float:
     return float(np.average(present["estimate"], weights=present["n"]))
 
 
-def _move(row: pd.Series) -> str:
+def _interval(change: Change, prob: float) -> str:
+    if np.isnan(change.lower):
+        return ""
+    return f" ({100 * prob:g}% interval for the change: {change.lower:+.2g} to {change.upper:+.2g})"
+
+
+def _move(row: pd.Series | dict[str, Any]) -> str:
     return f"from {row['before']:.4g} to {row['after']:.4g}"

@@ -52,6 +52,7 @@ def audit_content(
         "format": "fairbayes-report",
         "format_version": 1,
         "verdict": verdict,
+        "evidence": None,
         "notes": audit.notes,
         "data": {
             "rows": audit._attrs["rows"],
@@ -96,6 +97,7 @@ def _verdict(audit: Figures, constraint: Notions | None) -> Content:
         gaps = jsonable(verdict.table)
     return {
         "outcome": outcome,
+        "basis": None if outcome is None else "audit",
         "headline": _HEADLINES[outcome],
         "reason": reason,
         "scope": _SCOPE,
@@ -103,4 +105,5 @@ def _verdict(audit: Figures, constraint: Notions | None) -> Content:
         "gaps": gaps,
         "more_rows": more_rows,
         "other_rules": [],
+        "of_audit": None,
     }

@@ -10,7 +10,7 @@ import numpy as np
 import pandas as pd
 
 from fairbayes._audit.given import audit
-from fairbayes._audit.reporting import audit_content, judgeable
+from fairbayes._audit.reporting import audit_content
 from fairbayes._base.messages import listed
 from fairbayes._base.types import Label
 from fairbayes._cli import shared
@@ -33,7 +33,6 @@ def run(options: Namespace) -> int:
 
 def _of_fit(options: Namespace, notions: list[Notion]) -> Content:
     # Imported here: an audit of a column needs no model.
-    from fairbayes._model.auditing import audit_fit
     from fairbayes._model.fit import state_of
     from fairbayes._model.reporting import fit_content
     from fairbayes._model.storage.loading import load
@@ -46,12 +45,17 @@ def _of_fit(options: Namespace, notions: list[Notion]) -> Content:
         schema = replace(fit.recipe.schema, missing=options.missing)
         fit = replace(fit, recipe=replace(fit.recipe, schema=schema))
     table = shared.open_file(options.file, options).frame(fit.recipe.schema.text_columns)
-    settings = {"rule": options.rule or "posterior", "prob": options.prob}
-    result = audit_fit(fit, table, random_seed=options.seed, **settings)
-    shared.check_results(options, has_tolerance=bool(notions or judgeable(result)))
-    return fit_content(
-        fit, table, audit=result, constraint=notions or None, reference=options.reference
+    content = fit_content(
+        fit,
+        table,
+        constraint=notions or None,
+        reference=options.reference,
+        rule=options.rule,
+        prob=options.prob,
+        random_seed=options.seed,
     )
+    shared.check_results(options, has_tolerance=content["verdict"]["outcome"] is not None)
+    return content
 
 
 def _of_column(options: Namespace, notions: list[Notion]) -> Content:
@@ -95,7 +99,7 @@ def _of_column(options: Namespace, notions: list[Notion]) -> Content:
             groups.codes, pd.Index(groups.names), ordered=True
         ),
         weights=weights,
-        prob=options.prob,
+        prob=0.95 if options.prob is None else options.prob,
         random_seed=options.seed,
     )
     result = replace(result, dropped=used.dropped, positive=positive)

@@ -1,4 +1,4 @@
-"""``fairbayes demo``: Ng's example and a larger one, on the Adult data."""
+"""``fairbayes demo``: Ng's example on the Adult data, and a tolerance met for new rows."""
 
 from __future__ import annotations
 
@@ -17,6 +17,7 @@ from fairbayes._base.atomic import check_destination, write_whole
 from fairbayes._base.display import Description, as_text
 from fairbayes._cli.messages import tell
 from fairbayes._model.describe import describe_fit
+from fairbayes._model.evidence_report import lead_with
 from fairbayes._model.fit import state_of
 
 _METRIC = "false_positive_rate"
@@ -30,6 +31,7 @@ class _Example:
     loss: str
     learning_rate: float | str
     max_gap: float
+    for_new_rows: bool
 
 
 _EXAMPLES = (
@@ -39,24 +41,26 @@ _EXAMPLES = (
         "zero_one",
         1.0,
         0.005,
+        for_new_rows=False,
     ),
     _Example(
         "Adult-43: 43 coefficients, logistic loss",
         "income ~ . - fnlwgt - education - native_country",
         "logistic",
         "auto",
-        0.02,
+        0.03,
+        for_new_rows=True,
     ),
 )
 
 
 def run(options: Namespace) -> int:
     target = check_destination(options.figure, (".png", ".svg", ".pdf"))
-    train, test = fb.datasets.load_adult()
+    train, held_out = fb.datasets.load_adult()
     print(
-        f"Who earns over $50,000? Fitted to {len(train):,} rows and tested on {len(test):,}.\n"
+        f"Who earns over $50,000? Fitted to {len(train):,} rows, with {len(held_out):,} held out.\n"
         "Each posterior is projected so that the sexes' false positive rates stay close.\n"
-        "Brackets hold 95% credible intervals, which include the test rows' sampling noise.\n",
+        "Brackets hold 95% intervals, which include the test rows' sampling noise.\n",
         flush=True,
     )
     # Adult's occupation is unknown just where its workclass is, which the prior copes with.
@@ -74,7 +78,12 @@ def run(options: Namespace) -> int:
         )
         fit = model.sample(random_seed=options.seed, progressbar=sys.stderr.isatty())
         notion = fb.FalsePositiveRateParity(max_gap=example.max_gap)
-        projected.append(fit.project(notion))
+        if example.for_new_rows:
+            validation, test = held_out[::2], held_out[1::2]
+            projected.append(fit.meet(notion, validation, progressbar=sys.stderr.isatty()))
+        else:
+            test = held_out
+            projected.append(fit.project(notion))
         print(as_text(_describe(example, fit, projected[-1], notion, test)), end="\n\n", flush=True)
     write_whole(target, _figure(projected[0], _EXAMPLES[0], target.suffix[1:].lower()))
     print(f"Adult-4's coefficients, before and after projection: {options.figure}")
@@ -99,21 +108,24 @@ def _results(fit: fb.Fit, audit: fb.Audit, test: pd.DataFrame) -> dict[str, str]
 def _describe(
     example: _Example, fit: fb.Fit, fair: fb.Fit, notion: fb.RateParity, test: pd.DataFrame
 ) -> Description:
-    audit = fair.audit(test)
+    evidence = fair.evidence
+    audit = fair.audit(test, rule=evidence.rule if evidence else "posterior")
     table = pd.DataFrame(
         {
-            "unprojected": _results(fit, fit.audit(test), test),
+            "unprojected": _results(fit, fit.audit(test, rule=audit.rule), test),
             "projected": _results(fair, audit, test),
         }
     )
     known = dict(describe_fit(state_of(fair)).facts)
     facts = [(label, known[label]) for label in ("formula", "learning rate", "convergence")]
+    content = audit_content(audit, notion)
+    if evidence is not None:
+        lead_with(evidence, content)
     facts += [
-        ("tolerance", repr(notion)),
-        ("test rule", audit_content(audit)["audit"]["predictor"]),
+        ("tolerance", f"{notion!r}, for {'new' if evidence else 'the training'} rows"),
+        ("test rule", f"{content['audit']['predictor']}, on {len(test):,} rows"),
     ]
-    verdict = audit.verdict(notion)
-    note = f"Verdict on the test rows: {verdict!s}. {verdict.reason}"
+    note = f"Verdict: {content['verdict']['outcome']}. {content['verdict']['reason']}"
     return Description(example.title, facts, table, [note])
 
 

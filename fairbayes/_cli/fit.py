@@ -4,10 +4,17 @@ from __future__ import annotations
 
 import sys
 from argparse import Namespace
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+import numpy as np
+import pandas as pd
 
 from fairbayes._base.atomic import check_destination
+from fairbayes._certify.validity import check_rows
 from fairbayes._cli import shared
-from fairbayes._cli.messages import tell
+from fairbayes._cli.messages import tell, with_options
+from fairbayes._design.schema import Schema
 from fairbayes._fairness.notions import Notion, RateParity
 from fairbayes._losses.base import Loss
 from fairbayes._losses.builtin import BUILT_IN
@@ -15,34 +22,34 @@ from fairbayes._losses.traits import option_names
 from fairbayes._model.fit import state_of
 from fairbayes._model.model import Model, check_notions_early, recipe_of
 from fairbayes._model.reporting import fit_content
-from fairbayes.errors import FairbayesError, ParameterError
+from fairbayes._tables.files.read import TableFile
+from fairbayes._tables.splitting import hold_out
+from fairbayes.errors import FairbayesError, InsufficientEvidenceError, ParameterError
 
 
 def run(options: Namespace) -> int:
     notions = shared.tolerances(options)
     _check_options(options, notions)
-    model = Model(
-        options.formula or f"`{options.outcome}` ~ .",
-        # Model reads an opened file too, which its public signature leaves out.
-        shared.open_file(options.file, options),  # type: ignore[arg-type]
-        sensitive=options.sensitive,
-        positive=options.positive,
-        loss=_loss(options),
-        learning_rate=options.learning_rate,
-        weights=options.weights,
-        exposure=options.exposure,
-        missing=options.missing or "raise",
-    )
+    file = shared.open_file(options.file, options)
+    model, validation = _model(file, options), None
+    if isinstance(options.validation, float):
+        training, validation = _split(file, recipe_of(model).schema, options)
+        # Scales, levels and knots too must come from the training rows alone.
+        model = _model(training, options)
     schema = recipe_of(model).schema
     check_notions_early(model, notions)
+    if isinstance(options.validation, str):
+        validation = shared.open_file(options.validation, options).frame(schema.text_columns)
     test = None
     if options.test:
         test = shared.open_file(options.test, options).frame(schema.text_columns)
-        try:
-            # A mistake in the held-out rows should not cost a whole fit.
+    # A mistake in the held-out rows should not cost a whole fit.
+    if validation is not None:
+        with _naming("the validation rows"):
+            check_rows(schema.rows(*schema.labelled(validation)))
+    if test is not None:
+        with _naming(options.test):
             schema.rows(*schema.labelled(test))
-        except FairbayesError as error:
-            raise type(error)(f"In {options.test}: {error}") from None
     tell(f"sampling {len(schema.design.names)} coefficients on {recipe_of(model).n_rows:,} rows")
     fit = model.sample(
         options.draws,
@@ -53,7 +60,19 @@ def run(options: Namespace) -> int:
         random_seed=options.seed,
         progressbar=sys.stderr.isatty(),
     )
-    if notions:
+    if validation is not None:
+        tell(f"testing {', '.join(map(repr, notions))} on {len(validation):,} validation rows")
+        try:
+            fit = fit.meet(
+                notions,
+                validation,
+                n_candidates=options.n_candidates,
+                progressbar=sys.stderr.isatty(),
+            )
+        except InsufficientEvidenceError as error:
+            tell(f"inconclusive, so nothing is written: {with_options(str(error), options)}")
+            return shared.STATUS["inconclusive"]
+    elif notions:
         tell(f"projecting onto {', '.join(map(repr, notions))}")
         fit = fit.project(notions)
     if options.output:
@@ -61,16 +80,60 @@ def run(options: Namespace) -> int:
         tell(f"wrote {options.output}")
     else:
         tell("the fit is not saved; pass --output FIT.nc to keep it")
-    return shared.deliver(fit_content(state_of(fit), test), options)
+    shown = validation if test is None else test
+    content = fit_content(state_of(fit), shown, n_candidates=options.n_candidates)
+    return shared.deliver(content, options)
+
+
+def _model(table: TableFile | pd.DataFrame, options: Namespace) -> Model:
+    return Model(
+        options.formula or f"`{options.outcome}` ~ .",
+        # Model reads an opened file too, which its public signature leaves out.
+        table,  # type: ignore[arg-type]
+        sensitive=options.sensitive,
+        positive=options.positive,
+        loss=_loss(options),
+        learning_rate=options.learning_rate,
+        weights=options.weights,
+        exposure=options.exposure,
+        missing=options.missing or "raise",
+    )
+
+
+def _split(
+    file: TableFile, schema: Schema, options: Namespace
+) -> tuple[pd.DataFrame, pd.DataFrame]:
+    """The training and the validation rows. Unusable rows stay with the first, to be counted."""
+    table = file.frame(schema.text_columns)
+    usable, counts = schema.labelled(table.reset_index(drop=True))
+    weights = np.zeros(len(table))
+    weights[usable.index] = counts
+    return hold_out(table, weights, schema.weights, options.validation, options.seed)
+
+
+@contextmanager
+def _naming(rows: str) -> Iterator[None]:
+    try:
+        yield
+    except FairbayesError as error:
+        raise type(error)(f"In {rows}: {error}") from None
 
 
 def _check_options(options: Namespace, notions: list[Notion]) -> None:
-    shared.refuse_overwriting([options.output, options.report], [options.file, options.test])
+    validation = options.validation if isinstance(options.validation, str) else None
+    inputs = [options.file, options.test, validation]
+    shared.refuse_overwriting([options.output, options.report], inputs)
     shared.check_results(options, has_tolerance=bool(notions))
     if options.output:
         check_destination(options.output)
-    if options.check and not options.test:
-        raise ParameterError("--check needs --test: training rows never show that it is met.")
+    if options.validation is not None and not notions:
+        raise ParameterError(
+            "--validation needs a tolerance to show. Add --notion with --max-gap or --min-ratio."
+        )
+    if options.check and not (options.test or options.validation):
+        raise ParameterError(
+            "--check needs --test or --validation: training rows never show that it is met."
+        )
     classifies = BUILT_IN[options.loss].task == "classification"
     if any(isinstance(notion, RateParity) != classifies for notion in notions):
         suited = "a notion of rates" if classifies else "--notion mean-prediction"

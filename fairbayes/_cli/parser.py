@@ -23,7 +23,7 @@ exit status:
   0  done; with --check, the tolerance is met
   2  a mistake in the command or its files
   3  with --check, the tolerance is violated
-  4  with --check, the rows do not settle it"""
+  4  with --check, the rows do not settle it; with --validation, no fit passed"""
 
 
 def _finite(text: str) -> float:
@@ -39,6 +39,22 @@ def _seed(text: str) -> int:
     if not text.isdecimal():
         raise argparse.ArgumentTypeError(f"{text!r} is not a whole number of 0 or more")
     return int(text)
+
+
+def _count(text: str) -> int:
+    if not text.isdecimal() or not int(text):
+        raise argparse.ArgumentTypeError(f"{text!r} is not a whole number of 1 or more")
+    return int(text)
+
+
+def _share_or_file(text: str) -> float | str:
+    try:
+        share = float(text)
+    except ValueError:
+        return text
+    if not 0 < share < 1:
+        raise argparse.ArgumentTypeError(f"{text!r} is not a share between 0 and 1, such as 0.3")
+    return share
 
 
 def _rate(text: str) -> float | str:
@@ -74,7 +90,7 @@ def _command(
 
 
 def _add_demo(commands: argparse._SubParsersAction) -> None:
-    summary = "fit, project and audit two models of the Adult data"
+    summary = "run Ng's example on the Adult data, and meet a tolerance for new rows"
     parser = _command(commands, "demo", summary, "example:\n  fairbayes demo")
     add = parser.add_argument
     add("--figure", default="fairbayes-demo.png", metavar="FILE", help="default: %(default)s")
@@ -86,12 +102,28 @@ def _add_fit(commands: argparse._SubParsersAction) -> None:
 example:
   fairbayes fit loans.csv --formula "repaid ~ age + income + region" --positive yes \\
       --sensitive sex --notion equalized-odds --max-gap 0.05 \\
-      --test new.csv --output fit.nc --report report.html"""
+      --validation 0.3 --output fit.nc --report report.html"""
     summary = "fit a Gibbs posterior, and project it onto a tolerance"
     parser = _command(commands, "fit", summary, f"{example}\n\n{_STATUS}")
     parser.add_argument("file", metavar="FILE", help=f"the training rows: {_TABLE}")
     parser.add_argument("-o", "--output", metavar="FIT.nc", help="save the fit here")
-    parser.add_argument("--test", metavar="FILE", help="held-out rows, to audit and certify on")
+
+    add = parser.add_argument_group("held-out rows").add_argument
+    add(
+        "--validation",
+        type=_share_or_file,
+        metavar="FILE|SHARE",
+        help="rows on which to show that the tolerance holds for new rows: a table, or a share of "
+        "FILE such as 0.3, drawn by --seed",
+    )
+    add("--test", metavar="FILE", help="further rows, to audit and certify on")
+    add(
+        "--n-candidates",
+        type=_count,
+        default=1,
+        metavar="N",
+        help="how many models or tolerances you try on these rows in all (default: 1)",
+    )
 
     group = parser.add_argument_group("model")
     add = group.add_mutually_exclusive_group(required=True).add_argument
@@ -155,10 +187,10 @@ examples:
     add(
         "--rule",
         choices=("posterior", "vote", "randomized"),
-        help="with --fit: the predictor to audit (default: posterior)",
+        help="with --fit: the predictor to audit (default: its evidence's, or posterior)",
     )
     add("--reference", metavar="GROUP", help="for differences and ratios (default: the largest)")
-    add("--prob", type=_finite, default=0.95, metavar="P", help="of the intervals (default: 0.95)")
+    add("--prob", type=_finite, metavar="P", help="of the intervals (default: 0.95)")
     add("--seed", type=_seed, default=0, metavar="N", help="default: 0")
     _add_tolerance(parser)
     _add_results(parser)

@@ -17,7 +17,7 @@ from fairbayes._report.write import SUFFIXES, as_json, write_report
 from fairbayes._tables.files.read import TableFile, open_table
 from fairbayes.errors import ParameterError
 
-_STATUS = {"met": 0, "violated": 3, "inconclusive": 4}
+STATUS = {"met": 0, "violated": 3, "inconclusive": 4}
 
 
 def open_file(path: str, options: Namespace) -> TableFile:
@@ -84,4 +84,4 @@ def deliver(content: Content, options: Namespace) -> int:
         reason = " ".join(with_options(content["verdict"]["reason"], options).split("\n  "))
         verdict = {**content["verdict"], "reason": reason}
         print(as_summary({**content, "verdict": verdict}))
-    return _STATUS[content["verdict"]["outcome"]] if options.check else 0
+    return STATUS[content["verdict"]["outcome"]] if options.check else 0

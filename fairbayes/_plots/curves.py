@@ -22,13 +22,19 @@ from fairbayes.errors import ParameterError
 if TYPE_CHECKING:
     from fairbayes._certify.certificate import Certificate
     from fairbayes._learning_rate.calibration import Calibration
+    from fairbayes._model.fit import Fit
     from fairbayes._model.model import Model
 
 _DASHES: tuple[Any, ...] = ("-", "--")
 
 
 def plot_frontier(
-    frontier: pd.DataFrame, *, kind: str = "loss", metric: str | None = None, ax: Axes | None = None
+    frontier: pd.DataFrame,
+    *,
+    kind: str = "loss",
+    metric: str | None = None,
+    chosen: Fit | None = None,
+    ax: Axes | None = None,
 ) -> Axes:
     """Plot what a tolerance costs, or who pays.
 
@@ -37,10 +43,13 @@ def plot_frontier(
     frontier : pandas.DataFrame
         The result of ``Fit.frontier``. Tolerances that could not be reached are counted in a note.
     kind : {"loss", "rates", "group_loss"}
-        The loss against the gap, each with its interval; each group's rate against the tolerance;
-        or each group's loss against the tolerance.
+        The loss against the gap, with intervals and each point's tolerance; each group's rate
+        against the tolerance; or each group's loss against the tolerance.
     metric : str, optional
         For ``"rates"``, which of the notion's rates. By default, the first.
+    chosen : Fit, optional
+        For ``"loss"``, a result of ``Fit.meet``. It is marked at its gap and loss on the validation
+        rows, so make the frontier on those rows and under the same rule.
     ax : Axes, optional
 
     Returns
@@ -55,16 +64,23 @@ def plot_frontier(
         raise ParameterError("No tolerance on this frontier was reached. Try larger ones.")
     metrics = list(reached["metric"].unique())
     metric = checks.choice("metric", metrics[0] if metric is None else metric, metrics)
+    if chosen is not None and kind != "loss":
+        raise ParameterError('A chosen fit is marked on the plot of loss. Pass kind="loss".')
+    mark = None if chosen is None else _chosen_point(chosen, metrics)
     ax = style.one_axes(ax)
     loss = words(frontier.attrs.get("loss_name", "loss"))
     if kind == "loss":
         _loss_against_gap(ax, reached.drop_duplicates("max_gap"))
+        if mark is not None:
+            ax.plot(*mark[:2], "*", color="black", markersize=13, label=mark[2])
+        style.legend_above(ax, *ax.get_legend_handles_labels())
         ax.set(xlabel=f"gap in {' or '.join(map(words, metrics))}", ylabel=loss)
     else:
         _groups_against_tolerance(ax, reached[reached["metric"] == metric], kind)
         ax.set(xlabel="tolerance (max_gap)", ylabel=words(metric) if kind == "rates" else loss)
     missed = frontier["max_gap"].nunique() - reached["max_gap"].nunique()
     note = f"{reached['rows'].iloc[0]} rows, {reached['rule'].iloc[0]} rule"
+    note += "; labels are tolerances" if kind == "loss" else ""
     note += f"; {missed} of the tolerances could not be reached" if missed else ""
     ax.set_xlabel(f"{ax.get_xlabel()}\n({note})")
     return ax
@@ -79,7 +95,24 @@ def _loss_against_gap(ax: Axes, points: pd.DataFrame) -> None:
     for status, part in points.groupby("status", sort=False):
         colour, marker = looks.get(str(status), ("black", "X"))
         ax.plot(part["gap"], part["loss"], marker, color=colour, label=status)
-    style.legend_above(ax, *ax.get_legend_handles_labels())
+    # Every tolerance that does not bind gives the same point.
+    for point, tolerances in points.groupby(["gap", "loss"])["max_gap"]:
+        text = "\u2265 " * (len(tolerances) > 1) + f"{tolerances.min():g}"
+        where = cast("tuple[float, float]", point)
+        ax.annotate(text, where, xytext=(5, 5), textcoords="offset points", fontsize="small")
+
+
+def _chosen_point(chosen: Fit, metrics: list[str]) -> tuple[float, float, str]:
+    """The gap and loss of a fit from ``meet``, and its label."""
+    evidence = getattr(chosen, "evidence", None)
+    if evidence is None or not set(metrics) <= set(evidence.rates["metric"]):
+        raise ParameterError(
+            f"chosen= has no evidence on the {' and '.join(map(words, metrics))}. Pass what "
+            "Fit.meet returns for the frontier's notion."
+        )
+    rates = evidence.rates.groupby("metric")["estimate"]
+    gap = (rates.max() - rates.min())[metrics].max()
+    return gap, evidence.risk.estimate, f"chosen (validation rows, {evidence.rule})"
 
 
 def _groups_against_tolerance(ax: Axes, table: pd.DataFrame, kind: str) -> None:

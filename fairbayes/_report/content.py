@@ -33,6 +33,12 @@ def jsonable(value: object) -> Any:
     return value if value is None or isinstance(value, int) else str(value)
 
 
+def evidence_title(evidence: Content) -> str:
+    """The heading of a fit's evidence, with what qualifies it."""
+    marks = ", ".join(mark for mark in ("approximate", "withdrawn") if evidence[mark])
+    return f"Evidence ({marks})" if marks else "Evidence"
+
+
 def versions(packages: Iterable[str]) -> dict[str, str]:
     """The installed versions, read without importing anything."""
     found = {"fairbayes": __version__, "python": platform.python_version()}

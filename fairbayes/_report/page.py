@@ -10,7 +10,7 @@ from importlib.resources import files
 import jinja2
 
 from fairbayes._base.display import format_value, printable
-from fairbayes._report.content import Content
+from fairbayes._report.content import Content, evidence_title
 
 _MEANINGS = {
     "selection_rate": "The share of all rows that are predicted positive.",
@@ -105,6 +105,7 @@ def as_page(content: Content) -> str:
     environment.filters.update(
         number=_number, count=_count, outwards=_outwards, words=lambda name: name.replace("_", " ")
     )
+    environment.filters["evidence_title"] = evidence_title
     source = (files("fairbayes._report") / "page.html.jinja").read_text(encoding="utf-8")
     return environment.from_string(source).render(
         **content,

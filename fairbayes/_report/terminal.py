@@ -5,7 +5,7 @@ from __future__ import annotations
 import pandas as pd
 
 from fairbayes._base.display import Description, as_text, wrap
-from fairbayes._report.content import Content
+from fairbayes._report.content import Content, evidence_title
 
 
 def as_summary(content: Content) -> str:
@@ -24,6 +24,8 @@ def as_summary(content: Content) -> str:
     parts = []
     if verdict["outcome"] is not None:
         parts.append(f"Verdict: {verdict['outcome']}\n{wrap(verdict['reason'], '  ')}")
+    if evidence := content["evidence"]:
+        parts.append(as_text(_evidence(evidence, stated=verdict["basis"] == "evidence")))
     if model := content["model"]:
         achieved = [("achieved", text) for text in model["achieved_in_words"]]
         parts.append(as_text(Description("Model", [*model["facts"].items(), *achieved])))
@@ -33,6 +35,14 @@ def as_summary(content: Content) -> str:
         if content[section]:
             parts.append(f"{section.capitalize()}\n{wrap(content[section]['summary'], '  ')}")
     return "\n\n".join(parts)
+
+
+def _evidence(evidence: Content, *, stated: bool) -> Description:
+    facts = [] if stated else [("finding", evidence["statement"])]
+    facts.append(("covers", evidence["covers"]))
+    notes = [*evidence["notes"], *(f"Assumes: {text}" for text in evidence["assumptions"])]
+    tests = pd.DataFrame(evidence["tests"]).drop(columns="notion")
+    return Description(evidence_title(evidence), facts, tests, notes)
 
 
 def _rates(audit: Content) -> pd.DataFrame:

@@ -126,6 +126,19 @@ def test_frontier():
     assert "1 of the tolerances could not be reached" in fb.plot_frontier(frontier).get_xlabel()
 
 
+def test_a_frontier_labels_its_tolerances_and_marks_the_chosen_fit():
+    notion, validation, chosen = fb.FalsePositiveRateParity(), people(2, 4000), examples.met()
+    frontier = examples.fit().frontier(notion, [0.05, 0.8, 0.9], validation, rule="vote")
+    ax = fb.plot_frontier(frontier, chosen=chosen)
+    assert [text.get_text() for text in ax.texts] == ["0.05", "\u2265 0.8"]
+    assert ax.texts[0].xy == tuple(frontier.iloc[0][["gap", "loss"]])
+    gap = chosen.audit(validation, rule="vote").gap("false_positive_rate").estimate
+    wrong = (chosen.predict(validation) != validation["hired"]).mean()
+    np.testing.assert_allclose(ax.lines[-1].get_xydata(), [[gap, wrong]])
+    with pytest.raises(ParameterError, match="no evidence"):
+        fb.plot_frontier(frontier, chosen=examples.fair())
+
+
 def test_certificates_are_ordered_by_gamma():
     certificates = [
         examples.model(loss="zero_one", learning_rate=rate, standardize=False)

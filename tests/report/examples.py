@@ -41,6 +41,12 @@ def fair():
     return fit().project(NOTION)
 
 
+@cache
+def met():
+    policy = fb.FalsePositiveRateParity(max_gap=0.12)
+    return fit().meet(policy, people(2, 4000), progressbar=False)
+
+
 def audit_of(counts):
     """An audit with these (false positives, negatives) in each group, and five true positives."""
     rows = []

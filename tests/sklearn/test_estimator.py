@@ -10,8 +10,9 @@ from sklearn.preprocessing import OneHotEncoder, StandardScaler
 from sklearn.utils.estimator_checks import parametrize_with_checks
 
 import fairbayes as fb
-from fairbayes.errors import DataError, ParameterError
+from fairbayes.errors import DataError, InsufficientEvidenceError, ParameterError
 from tests.model.tables import people
+from tests.report import examples
 
 DATA = people()
 X, Y = DATA[["x", "z"]], DATA.y == "yes"
@@ -85,3 +86,39 @@ def test_groups_are_required_and_must_line_up():
         classifier.fit(X, Y)
     with pytest.raises(DataError, match="different indexes"):
         classifier.fit(X, Y, sensitive_features=DATA.group[::-1])
+
+
+def test_validation_rows_are_held_out_and_give_evidence():
+    table = examples.people(0, 3000)
+    features, hired, groups = table[["skill", "proxy"]], table.hired == "yes", table[examples.GROUP]
+    notion = fb.FalsePositiveRateParity(max_gap=0.15)
+    classifier = fb.FairGibbsClassifier(notion, validation=0.4, **QUICK)
+    fit = classifier.fit(features, hired, sensitive_features=groups).fit_
+    assert (fit.audit().n, fit.evidence.n, classifier.coef_.shape) == (1800, 1200, (1, 2))
+    fresh = examples.people(1, 20_000)
+    said = classifier.predict(fresh[["skill", "proxy"]])
+    gap = false_positive_rate_difference(
+        fresh.hired == "yes", said, sensitive_features=fresh[examples.GROUP]
+    )
+    assert gap < 0.15
+    with pytest.raises(InsufficientEvidenceError):
+        classifier.set_params(validation=0.005).fit(features, hired, sensitive_features=groups)
+    with pytest.raises(ParameterError, match="Pass a constraint"):
+        classifier.set_params(constraint=None).fit(features, hired)
+
+
+def test_with_validation_a_weight_is_still_so_many_copies():
+    table = examples.people(0, 3000).round(0).assign(hired=lambda t: t.hired == "yes")
+    counted = table.value_counts().rename("w").reset_index()
+    notion = fb.FalsePositiveRateParity(max_gap=0.25)
+    copies, weighted = (
+        fb.FairGibbsClassifier(notion, validation=0.4, **QUICK).fit(
+            rows[["skill", "proxy"]],
+            rows.hired,
+            rows.get("w"),
+            sensitive_features=rows[examples.GROUP],
+        )
+        for rows in (table, counted)
+    )
+    np.testing.assert_array_equal(copies.coef_, weighted.coef_)
+    assert copies.fit_.audit().n + copies.fit_.evidence.n == 3000

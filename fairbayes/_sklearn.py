@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Container, Mapping
-from typing import TYPE_CHECKING, ClassVar
+from typing import TYPE_CHECKING, ClassVar, cast
 
 import numpy as np
 import pandas as pd
@@ -14,7 +14,7 @@ from fairbayes._base import checks
 from fairbayes._base.seeds import Seed, as_seed
 from fairbayes._base.types import Frame, GroupColumns, Label, NormLike, Vector
 from fairbayes._fairness.linear import LinearScores
-from fairbayes._fairness.notions import Penalty
+from fairbayes._fairness.notions import Notion, Penalty
 from fairbayes._fairness.tolerances import as_list
 from fairbayes._losses.base import Loss
 from fairbayes._losses.traits import Traits, resolve_loss
@@ -208,7 +208,7 @@ class FairGibbsClassifier(ClassifierMixin, BaseEstimator):
             progressbar=False,
         )
         if validation is not None:
-            notions = as_list(self.constraint)
+            notions = cast("list[Notion]", as_list(self.constraint))  # meet refuses anything else
             fit = fit.meet(notions, validation, norm=self.norm, progressbar=False)
         elif self.constraint is not None:
             fit = fit.project(self.constraint, norm=self.norm)

@@ -71,6 +71,7 @@ def audit_content(
             "summary": audit.summary(reference=reference).drop(columns=["rule", "rows"]),
         },
         "cost": None,
+        "coefficients": None,
         "model": None,
         "convergence": None,
         "certificate": None,

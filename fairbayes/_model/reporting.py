@@ -18,6 +18,7 @@ from fairbayes._fairness.notions import RateParity
 from fairbayes._fairness.tolerances import Notions, as_list
 from fairbayes._model.auditing import audit_fit
 from fairbayes._model.certifying import certify_fit
+from fairbayes._model.coefficient_report import coefficient_changes
 from fairbayes._model.describe import describe_fit
 from fairbayes._model.evidence_report import evidence_content, lead_with, why_not_leading
 from fairbayes._model.held_out import read_labelled
@@ -83,6 +84,7 @@ def fit_content(
             rows = (fit.rows_for("A report") if data is None else read_labelled(data, fit)).rows
             paired = paired_changes(rows, sample.theta, fit.theta, recipe.loss, audit.rule, level)
         content["cost"] = cost(before, audit, content["audit"]["leading_metrics"], notions, paired)
+        content["coefficients"] = coefficient_changes(fit, level)
     content["data"]["columns"] = {
         "outcome": [recipe.schema.outcome.name],
         "sensitive": recipe.schema.sensitive,

@@ -31,7 +31,7 @@ def as_summary(content: Content) -> str:
         parts.append(as_text(Description("Model", [*model["facts"].items(), *achieved])))
     rates = Description("Audit", facts, _rates(audit), content["notes"])
     parts.append(as_text(rates, max_rows=None))
-    for section in ("cost", "convergence", "certificate"):
+    for section in ("cost", "coefficients", "convergence", "certificate"):
         if content[section]:
             parts.append(f"{section.capitalize()}\n{wrap(content[section]['summary'], '  ')}")
     return "\n\n".join(parts)

@@ -74,3 +74,19 @@ def test_the_report_pairs_the_audits_own_figures(rule, tmp_path):
     cost = both(fair, tmp_path, test, rule=rule)[0]["cost"]
     (loss,) = cost["paired"]
     assert (loss["before"], loss["after"]) == pytest.approx(overall(cost))
+
+
+def test_a_change_of_sign_is_marked_and_a_convex_set_prevents_it(tmp_path):
+    notion, fit = fb.DemographicParity(max_gap=0.1), examples.fit()
+    reversed_proxy = fit.project(fb.ConvexSet(lambda b: [b[2] <= -0.1]), var_name="coefficients")
+    content, page = both(reversed_proxy, tmp_path)
+    table = content["coefficients"]["table"]
+    assert [row["sign_changed"] for row in table[1:]] == [False, True]
+    means = reversed_proxy.idata.posterior["coefficients"].mean(("chain", "draw"))
+    assert [row["after"] for row in table] == pytest.approx(means.values)
+    assert "'proxy'" in content["coefficients"]["summary"] in page.text
+    signs = fb.ConvexSet(lambda b: [b[[1, 2]] >= 0])
+    kept = fit.project([signs, notion], var_name="coefficients")
+    assert not any(
+        row["sign_changed"] for row in both(kept, tmp_path)[0]["coefficients"]["table"][1:]
+    )

@@ -1,0 +1,42 @@
+"""What a report says about the coefficients before and after projection."""
+
+from __future__ import annotations
+
+import numpy as np
+import pandas as pd
+
+from fairbayes._base.messages import listed
+from fairbayes._base.rows import flat
+from fairbayes._model.state import FitState
+from fairbayes._report.content import Content
+
+
+def coefficient_changes(fit: FitState, prob: float) -> Content:
+    """Each coefficient's mean and interval at both stages, and which changed sign."""
+    design = fit.recipe.schema.design
+    table = pd.DataFrame({"coefficient": design.names})
+    for stage, draws in (("before", fit.sample.theta), ("after", fit.theta)):
+        values = _in_users_terms(fit, flat(draws))
+        table[stage] = values.mean(axis=0)
+        ends = np.quantile(values, [(1 - prob) / 2, (1 + prob) / 2], axis=0)
+        table[f"{stage}_lower"], table[f"{stage}_upper"] = ends
+    # A coefficient that a set holds at 0 lands there only to the solver's precision.
+    clear = table["after"].abs() > 1e-6 * (table["before_upper"] - table["before_lower"])
+    table["sign_changed"] = (table["before"] * table["after"] < 0) & clear
+    turned = table.loc[table["sign_changed"], "coefficient"].tolist()
+    return {
+        "summary": f"The sign changed for {listed(turned)}." if turned else "No sign changed.",
+        "scale": "direction" if fit.recipe.loss.scale_free else "coefficients",
+        "intervals": (
+            f"The {100 * prob:g}% intervals are the draws' own. They leave out the uncertainty of "
+            "a set that was built from the training rows, so after such a projection they are too "
+            "narrow."
+        ),
+        "table": table,
+    }
+
+
+def _in_users_terms(fit: FitState, theta: np.ndarray) -> np.ndarray:
+    if fit.recipe.loss.scale_free:
+        return theta / np.linalg.norm(theta, axis=1, keepdims=True)
+    return theta @ fit.recipe.schema.design.transform().T

@@ -33,12 +33,13 @@ class Setting(NamedTuple):
     rows: int
     loss: str
     max_gap: float
+    n_bootstrap: int = 39
 
 
 SETTINGS = (
     Setting("Adult, sex", 5_000, "logistic", 0.03),
     Setting("COMPAS, race", 3_700, "logistic", 0.08),
-    Setting("Adult, sex", 5_000, "zero_one", 0.03),
+    Setting("Adult, sex", 5_000, "zero_one", 0.03, 19),
     Setting("COMPAS, race", 3_700, "zero_one", 0.08),
 )
 
@@ -98,7 +99,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     tables.add_folder_option(parser)
     parser.add_argument("--repeats", type=int, default=100)
-    parser.add_argument("--n-bootstrap", type=int, default=39, help="replicates in each repeat")
+    parser.add_argument("--n-bootstrap", type=int, help="replicates (default: 19 or 39, for speed)")
     parser.add_argument("--only", type=int, nargs="+", help="positions of settings, from 0")
     add_executor_options(parser)
     options = parser.parse_args()
@@ -107,7 +108,8 @@ def main() -> None:
         if not (options.data or setting.table.startswith("Adult")):
             continue
         whole = _projected(setting, population(setting.table, options.data), 1000, 0)
-        jobs = [(setting, options.data, options.n_bootstrap, 1 + i) for i in range(options.repeats)]
+        n_bootstrap = options.n_bootstrap or setting.n_bootstrap
+        jobs = [(setting, options.data, n_bootstrap, 1 + i) for i in range(options.repeats)]
         found = summarise(run_repeats(one_repeat, jobs, executor), _draws(whole).mean())
         results.append(found)
         rows.append(
@@ -115,6 +117,7 @@ def main() -> None:
                 "table, rows": f"{setting.table}, {setting.rows:,}",
                 "loss": setting.loss,
                 "tolerance": f"false positive rate {setting.max_gap:g}",
+                "replicates": str(n_bootstrap),
                 "`intervals` cover": f"{found['coverage']:.1%} ± {found['error']:.1%}",
                 "worst coefficient": f"{found['least']:.0%}",
                 "width / needed": f"{found['width']:.2f}",

@@ -10,6 +10,7 @@ import pandas as pd
 from fairbayes._base.display import Description
 from fairbayes._base.messages import listed
 from fairbayes._base.rows import flat
+from fairbayes._model.intervals import as_reported, has_estimated_set
 from fairbayes._model.state import FitState, Recipe
 
 
@@ -96,13 +97,16 @@ def describe_fit(fit: FitState) -> Description:
             notes.append("The tolerance is for the training rows. For new rows, use fit.meet().")
         if any(record["rows"] == "set aside" for record in projection.achieved):
             notes.append("The set was built on the rows set aside, so the others may miss it.")
-    theta = flat(fit.theta)
+    theta = as_reported(fit, flat(fit.theta))
     if recipe.loss.scale_free:
-        theta = theta / np.linalg.norm(theta, axis=1, keepdims=True)
         notes.append("The table shows the direction of theta: this loss ignores its length.")
     else:
-        theta = theta @ recipe.schema.design.transform().T
         notes.append("The table shows the coefficients in the predictors' own units.")
+    if has_estimated_set(fit):
+        notes.append(
+            "Its sd and quantiles leave out the uncertainty of the set, which was estimated from "
+            "the rows. fit.intervals() includes it."
+        )
     if fit.training is None:
         notes.append("Loaded without its training rows; fb.load(path, data=...) gives them back.")
     lower, upper = np.quantile(theta, [0.025, 0.975], axis=0)

@@ -28,6 +28,10 @@ from fairbayes.errors import ConstraintError, ParameterError, ProjectionError
 # A saved set keeps its origin only in its description.
 _FROM_ROWS = re.compile("the (calibrated|mean-score|exact) set of |no faces for ")
 
+# The anchor for a notion of decisions jumps between local optima, and reweighted rows show too few
+# of the jumps. This factor on its moves is empirical: see benchmarks/intervals.py.
+_WIDENING = 1.3
+
 
 def _user_sets(projection: Projection) -> list[ConvexSet]:
     return [one for one in projection.constraints if isinstance(one, ConvexSet)]
@@ -85,10 +89,12 @@ def coefficient_intervals(
         ends = _ends(fit, study, np.array(moves), prob)
         # The bootstrap does not see what the prior leaves open, and the draws do.
         lower, upper = np.minimum(lower, ends[0]), np.maximum(upper, ends[1])
-    return pd.DataFrame(
+    table = pd.DataFrame(
         {"estimate": draws.mean(axis=0), "lower": lower, "upper": upper},
         index=pd.Index(fit.recipe.schema.design.names, name="coef"),
     )
+    table.attrs["prob"] = prob
+    return table
 
 
 def _check_request(fit: FitState, prob: float, n_bootstrap: int) -> None:
@@ -149,7 +155,12 @@ def _prepare(fit: FitState, seed: int) -> _Study:
 def _aside_target(target: Target, aside: Rows, rate_source: str) -> Target:
     """The fit that built the set, at the rate that ``Model`` gave it, which is not stored."""
     rows, loss, rate = target.rows, target.loss, target.learning_rate
-    if rate_source != "given":
+    if rate_source not in ("given", "auto"):
+        raise ParameterError(
+            "With split=, a calibrated fit does not keep the learning rate that its set was built "
+            f"under. Make the Model again with learning_rate={rate:.4g}, and project that fit."
+        )
+    if rate_source == "auto":
         rate = auto_rate(rows if loss.scale_free else aside, loss)
     return replace(target, rows=aside, learning_rate=rate * rows.n / aside.n)
 
@@ -171,7 +182,8 @@ def _replicate(study: _Study, index: int) -> np.ndarray:
             if study.apart is not None:
                 # The set moves with the anchor, so only the shifts' difference remains.
                 other, region = study.apart
-                points = other.draws.mean(axis=0) + [0 * shift, other.draw(rng)[1] - shift]
+                centre = other.draws.mean(axis=0)
+                points = np.array([centre, centre + other.draw(rng)[1] - shift])
                 move += change(*nearest(points, region, replicator.norm, typical=other.draws))
         except (ConstraintError, ProjectionError):
             return np.full(len(shift), np.nan)
@@ -188,7 +200,10 @@ def _ends(fit: FitState, study: _Study, moves: np.ndarray, prob: float) -> np.nd
             f"No set met the constraints in {len(moves) - len(found)} of {len(moves)} replicates, "
             "so the intervals have no ends. Loosen the constraints, or lower prob."
         )
-    replicator, points = study.replicator, study.landed + np.vstack([found, -found])
+    replicator = study.replicator
+    if replicator.aims and replicator.loss.task == "classification":
+        found = _WIDENING * found
+    points = study.landed + np.vstack([found, -found])
     points = nearest(points, replicator.fixed, replicator.norm, typical=replicator.source.draws)
     beyond = len(found) - rank
     return np.sort(as_reported(fit, points), axis=0)[[beyond, -1 - beyond]]

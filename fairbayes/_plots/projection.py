@@ -8,12 +8,15 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, cast
 
 import numpy as np
+import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.lines import Line2D
 from matplotlib.patches import Patch
 
 from fairbayes._base import checks
 from fairbayes._base.stacks import groups_of
+from fairbayes._model.fit import Fit, state_of
+from fairbayes._model.intervals import has_estimated_set
 from fairbayes._plots import style
 from fairbayes._plots.style import BLUE, SKY, VERMILION, literal
 from fairbayes.errors import ParameterError
@@ -21,8 +24,6 @@ from fairbayes.errors import ParameterError
 if TYPE_CHECKING:
     from arviz import InferenceData
     from xarray import DataTree
-
-    from fairbayes._model.fit import Fit
 
 _MOST_PANELS = 9
 _LEAST_MASS = 0.01
@@ -59,6 +60,7 @@ def plot_projection(
     coefs: Sequence[str] | None = None,
     kind: str = "auto",
     prob: float = 0.95,
+    intervals: pd.DataFrame | None = None,
     ax: Axes | Sequence[Axes] | np.ndarray | None = None,
 ) -> Any:
     """Plot each coefficient's posterior before and after projection.
@@ -80,6 +82,9 @@ def plot_projection(
         takes histograms for up to nine coefficients, unless ``ax`` is a single axes for several.
     prob : float
         The probability of the forest's equal-tailed intervals.
+    intervals : pandas.DataFrame, optional
+        The result of ``fit.intervals()``, to draw in the forest behind the draws' own intervals,
+        which leave out the uncertainty of a set that was estimated from the rows.
     ax : Axes or array of Axes, optional
         One for each coefficient's histogram, or one for the forest.
 
@@ -90,12 +95,43 @@ def plot_projection(
     """
     checks.choice("kind", kind, ("auto", "hist", "forest"))
     prob = checks.fraction("prob", prob)
+    if intervals is not None:
+        var_name, kind = _units_of(intervals, fit, var_name, kind), "forest"
     var_name, marginals = _marginals(fit, var_name, coefs)
     if kind == "auto" and ax is not None:
         kind = "forest" if isinstance(ax, Axes) and len(marginals) > 1 else "hist"
     if kind == "forest" or (kind == "auto" and len(marginals) > _MOST_PANELS):
-        return _forest(marginals, var_name, prob, cast("Axes | None", ax))
+        ax = _forest(marginals, var_name, prob, intervals, cast("Axes | None", ax))
+        # A bare container does not say where its set came from.
+        if not isinstance(fit, Fit):
+            caveat = "The draws' intervals leave out any uncertainty in the set itself."
+        elif has_estimated_set(state_of(fit)):
+            caveat = "The draws' intervals leave out the uncertainty of the estimated set."
+        else:
+            return ax
+        ax.set_xlabel(f"{ax.get_xlabel()}\n{caveat}")
+        return ax
     return _histograms(marginals, var_name, ax)
+
+
+def _units_of(
+    intervals: pd.DataFrame, fit: Fit | DataTree | InferenceData, var_name: str | None, kind: str
+) -> str:
+    """The variable that ``intervals`` are of, if they are this fit's and can be drawn."""
+    if isinstance(fit, Fit) and isinstance(intervals, pd.DataFrame):
+        units = "direction" if fit.loss.scale_free else "coefficients"
+        if var_name not in (None, units) or kind == "hist":
+            raise ParameterError(
+                f"intervals are drawn in a forest of {units!r}. Leave out var_name and kind."
+            )
+        means = fit.idata.posterior[units].mean(["chain", "draw"]).to_series()
+        if {"estimate", "lower", "upper"} <= set(intervals.columns):
+            estimates = intervals["estimate"].reindex(means.index)
+            if np.allclose(estimates, means, atol=1e-9 * means.abs().max()):
+                return units
+    raise ParameterError(
+        "intervals is not this fit's table. Pass a Fit, and the whole result of its intervals()."
+    )
 
 
 def _marginals(
@@ -211,7 +247,13 @@ def _histogram(ax: Axes, marginal: _Marginal, var_name: str) -> None:
     ax.spines["left"].set_visible(False)
 
 
-def _forest(marginals: list[_Marginal], var_name: str, prob: float, ax: Axes | None) -> Axes:
+def _forest(
+    marginals: list[_Marginal],
+    var_name: str,
+    prob: float,
+    intervals: pd.DataFrame | None,
+    ax: Axes | None,
+) -> Axes:
     ax = style.one_axes(ax, 8, 1.3 + 0.27 * max(len(marginals), 4))
     levels = [(1 - prob) / 2, 0.5, (1 + prob) / 2]
     rows = np.arange(len(marginals))
@@ -222,6 +264,11 @@ def _forest(marginals: list[_Marginal], var_name: str, prob: float, ax: Axes | N
         look, y = style.series_style(index, 2), rows + 0.4 * (index - 0.5)
         ax.hlines(y, lower, upper, color=look["color"])
         handles += ax.plot(median, y, linestyle="", markersize=3.5, **look)
+    if intervals is not None:
+        lower, upper = intervals.loc[[m.name for m in marginals], ["lower", "upper"]].to_numpy().T
+        ax.hlines(rows + 0.2, lower, upper, color=SKY, linewidth=5, alpha=0.6, zorder=1.5)
+        handles.append(Line2D([], [], color=SKY, linewidth=5, alpha=0.6))
+        labels.append(f"with the set's uncertainty ({100 * intervals.attrs.get('prob', prob):g}%)")
     masses = [(row, *mass) for row, m in enumerate(marginals) for mass in m.point_masses()]
     for row, value, mask in masses:
         ax.plot(value, row + 0.2, marker="^", color="black", markersize=6)
@@ -238,5 +285,5 @@ def _forest(marginals: list[_Marginal], var_name: str, prob: float, ax: Axes | N
     ax.axvline(0, color=style.GREY, linewidth=0.6, zorder=1)
     style.label_rows(ax, [literal(marginal.name) for marginal in marginals])
     ax.set_xlabel(f"{literal(var_name)}: median and {100 * prob:g}% interval")
-    style.legend_above(ax, handles, labels)
+    style.legend_above(ax, handles, labels, 3 if intervals is None else 2)
     return ax

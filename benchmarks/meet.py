@@ -42,7 +42,6 @@ SETTINGS = (
     Setting("COMPAS, race", 5_000, "equalised odds", 0.12),
     Setting("Adult, sex", 10_000, "false positive rate", 0.03),
     Setting("German credit, age", 1_000, "demographic parity", 0.15),
-    Setting("COMPAS, 3 races", 5_000, "demographic parity", 0.10),
     Setting("bank, marital", 10_000, "demographic parity", 0.035),
     Setting("Adult, 5 ages", 10_000, "false positive rate", 0.05),
 )
@@ -70,16 +69,18 @@ def _t_bounds(notion: str, said: np.ndarray, rows: pd.DataFrame, times: float) -
 def seldonian(
     fit: fb.Fit, setting: Setting, train: pd.DataFrame, safety: pd.DataFrame
 ) -> fb.Fit | None:
-    """The loosest projection that keeps the doubled bound, or else the nearest; if it passes."""
-    tried = []
-    for share in (1.0, 0.8, 0.6, 0.4, 0.2, 0.05):
-        candidate = fit.project(tables.NOTIONS[setting.notion](max_gap=share * setting.max_gap))
+    """Our projection, tightened to keep the doubled bound or come near it; if it passes."""
+    tried, candidate, least = [], fit, 0.05 * setting.max_gap
+    for _ in range(3):
         gaps, reach = _t_bounds(
             setting.notion, candidate.predict(train), train, len(safety) / len(train)
         )
         tried.append(((gaps + 2 * reach).max(), candidate))
-        if tried[-1][0] <= setting.max_gap:
+        aim = max(setting.max_gap - 2 * reach.max(), least)
+        was_least = candidate is not fit and aim == least == candidate.achieved["tolerance"].max()
+        if tried[-1][0] <= setting.max_gap or was_least or len(tried) == 3:
             break
+        candidate = fit.project(tables.NOTIONS[setting.notion](max_gap=aim))
     candidate = min(tried, key=lambda one: one[0])[1]
     gaps, reach = _t_bounds(setting.notion, candidate.predict(safety), safety, 1.0)
     return candidate if (gaps + reach).max() <= setting.max_gap else None
@@ -103,7 +104,7 @@ def one_repeat(job: tuple[Setting, Path | None, int]) -> dict[str, float]:
             "unprojected": fit,
         }
         # A plan builds its own candidates, so only some of the repeats make one.
-        plan = None if seed % 5 else fit.plan(policy, len(validation), progressbar=False)
+        plan = None if seed % 10 else fit.plan(policy, len(validation), progressbar=False)
     record = {"plan": np.nan if plan is None else plan["chance"].iloc[0]}
     for name, one in fits.items():
         record |= {

@@ -6,6 +6,7 @@ import pandas as pd
 import pytest
 
 from benchmarks.evidence import as_markdown, study
+from benchmarks.evidence.clearing import cleared
 
 
 @pytest.mark.parametrize(
@@ -24,6 +25,10 @@ def test_the_guarantees_hold_and_the_controls_fail(setting, repeats, controls):
     table = study([setting], repeats=repeats, workers=1)
     assert table.as_expected.all(), as_markdown(table)
     assert table.is_control.sum() == controls
+
+
+def test_five_identical_groups_are_usually_cleared():
+    assert cleared(5, 2000, 400) >= 0.65
 
 
 def test_an_executor_gives_the_same_table():

@@ -98,6 +98,8 @@ SETTINGS = {
     "two-groups": (partial(given, [500, 200], [0.1, 0.2], [0.7, 0.6]), 2000),
     "small-cells": (partial(given, [10, 5], [0.1, 0.3], [0.8, 0.6]), 2000),
     "ten-identical": (partial(given, [30] * 10, [0.2] * 10, [0.7] * 10), 1000),
+    "five-identical": (partial(given, [2000] * 5, [0.2] * 5, [0.7] * 5), 1000),
+    "five-in-two-camps": (partial(given, [500] * 5, [0.2, 0.2, 0.25, 0.25, 0.25], [0.7] * 5), 1000),
     "five-unequal": (
         partial(given, [2000, 400, 100, 30, 8], [0.1, 0.3, 0.15, 0.2, 0.2], [0.7] * 5),
         1000,

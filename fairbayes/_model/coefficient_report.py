@@ -7,8 +7,10 @@ import pandas as pd
 
 from fairbayes._base.messages import listed
 from fairbayes._base.rows import flat
+from fairbayes._model.intervals import as_reported, coefficient_intervals, has_estimated_set
 from fairbayes._model.state import FitState
 from fairbayes._report.content import Content
+from fairbayes.errors import ParameterError, ProjectionError, TrainingDataError
 
 
 def coefficient_changes(fit: FitState, prob: float) -> Content:
@@ -16,10 +18,25 @@ def coefficient_changes(fit: FitState, prob: float) -> Content:
     design = fit.recipe.schema.design
     table = pd.DataFrame({"coefficient": design.names})
     for stage, draws in (("before", fit.sample.theta), ("after", fit.theta)):
-        values = _in_users_terms(fit, flat(draws))
+        values = as_reported(fit, flat(draws))
         table[stage] = values.mean(axis=0)
         ends = np.quantile(values, [(1 - prob) / 2, (1 + prob) / 2], axis=0)
         table[f"{stage}_lower"], table[f"{stage}_upper"] = ends
+    about = f"The {100 * prob:g}% intervals are the draws' own."
+    if has_estimated_set(fit):
+        try:
+            whole = coefficient_intervals(fit, prob)
+        except (ParameterError, ProjectionError, TrainingDataError) as error:
+            about += (
+                " After projection they are too narrow: they leave out the uncertainty of a set "
+                f"that was built from the training rows. Wider ones could not be made. {error}"
+            )
+        else:
+            table[["after_lower", "after_upper"]] = whole[["lower", "upper"]].to_numpy()
+            about = (
+                f"The {100 * prob:g}% intervals after projection include the uncertainty of the "
+                "set, which was built from the training rows."
+            )
     # A coefficient that a set holds at 0 lands there only to the solver's precision.
     clear = table["after"].abs() > 1e-6 * (table["before_upper"] - table["before_lower"])
     table["sign_changed"] = (table["before"] * table["after"] < 0) & clear
@@ -27,16 +44,6 @@ def coefficient_changes(fit: FitState, prob: float) -> Content:
     return {
         "summary": f"The sign changed for {listed(turned)}." if turned else "No sign changed.",
         "scale": "direction" if fit.recipe.loss.scale_free else "coefficients",
-        "intervals": (
-            f"The {100 * prob:g}% intervals are the draws' own. They leave out the uncertainty of "
-            "a set that was built from the training rows, so after such a projection they are too "
-            "narrow."
-        ),
+        "intervals": about,
         "table": table,
     }
-
-
-def _in_users_terms(fit: FitState, theta: np.ndarray) -> np.ndarray:
-    if fit.recipe.loss.scale_free:
-        return theta / np.linalg.norm(theta, axis=1, keepdims=True)
-    return theta @ fit.recipe.schema.design.transform().T

@@ -16,7 +16,7 @@ from fairbayes._base.types import NormLike, TableLike
 from fairbayes._certify import validity
 from fairbayes._certify.evidence import CLAIM_COLUMNS, RATE_COLUMNS, make_evidence
 from fairbayes._certify.outlook import LIKELY, Outlook
-from fairbayes._certify.sequence import Finding, Trial, run_trial, values_of
+from fairbayes._certify.sequence import Finding, Order, Trial, run_trial, values_of
 from fairbayes._fairness.counts import Counts, count_decisions
 from fairbayes._fairness.intervals import spread_of
 from fairbayes._fairness.linear import LinearScores
@@ -28,6 +28,8 @@ from fairbayes._model.held_out import read_labelled
 from fairbayes._model.projecting import with_projection
 from fairbayes._model.state import Choice, FitState
 from fairbayes.errors import CertificateError, InsufficientEvidenceError
+
+_VERY_MANY = 1000  # times the validation rows: enough to leave their estimates nearly no margin
 
 
 def meet(
@@ -125,14 +127,19 @@ def _insufficient(
     (claim, excess, *pair), n = trial.limiting, totals[0].sizes.sum()
     counted = [values_of(totals[0], one)[1] for one in outlook.claims]
 
+    def would_pass(factor: float, order: Order) -> bool:
+        larger = [one.scaled(factor) for one in totals]
+        return bool(run_trial(larger, outlook.claims, order, level, rule).misses.min() <= 0)
+
+    # Far too few rows may put every estimate beyond the tolerance. Then those are only noise.
+    are_noise = outlook.best_order(counted, level)[1] < 1 - LIKELY and not would_pass(
+        _VERY_MANY, trial.order
+    )
+
     def is_enough(factor: float) -> bool:
         """Whether so many rows would probably do, and would if the estimates stayed as they are."""
         order, chance = outlook.best_order([factor * sizes for sizes in counted], level)
-        larger = [one.scaled(factor) for one in totals]
-        return (
-            chance >= LIKELY
-            and run_trial(larger, outlook.claims, order, level, rule).misses.min() <= 0
-        )
+        return chance >= LIKELY and (are_noise or would_pass(factor, order))
 
     sizes, bound = values_of(totals[0], claim)[1], claim.in_its_terms(excess)
     small, other = sorted(pair, key=lambda group: sizes[group])

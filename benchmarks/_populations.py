@@ -6,7 +6,7 @@ known exactly: they are those of the whole table. Columns ``y`` and ``group`` ar
 
 from __future__ import annotations
 
-from functools import cache, partial
+from functools import cache
 from pathlib import Path
 
 import numpy as np
@@ -24,11 +24,11 @@ def population(name: str, folder: Path | None) -> pd.DataFrame:
     else:
         assert folder is not None
         makers = {"German credit": tables.german, "bank": tables.bank}
-        task = makers.get(table, partial(tables.compas, all_races=groups == "3 races"))(folder, 0)
+        task = makers.get(table, tables.compas)(folder, 0)
     rows = pd.concat([task.train, task.test], ignore_index=True)
     if groups == "5 ages":
         rows["group"] = pd.qcut(rows["age"], 5, labels=False)
-    most = {"3 races": 3, "marital": 3}.get(groups)
+    most = 3 if groups == "marital" else None
     rows = rows[rows["group"].isin(rows["group"].value_counts().index[:most])]
     rows = rows.assign(group=rows["group"].astype(str))
     # Every level must be in every sample, for a fit to score the whole population.

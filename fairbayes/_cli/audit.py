@@ -99,7 +99,7 @@ def _of_column(options: Namespace, notions: list[Notion]) -> Content:
             groups.codes, pd.Index(groups.names), ordered=True
         ),
         weights=weights,
-        prob=0.95 if options.prob is None else options.prob,
+        prob=options.prob,
         random_seed=options.seed,
     )
     result = replace(result, dropped=used.dropped, positive=positive)

@@ -190,7 +190,7 @@ examples:
         help="with --fit: the predictor to audit (default: its evidence's, or posterior)",
     )
     add("--reference", metavar="GROUP", help="for differences and ratios (default: the largest)")
-    add("--prob", type=_finite, metavar="P", help="of the intervals (default: 0.95)")
+    add("--prob", type=_finite, default=0.95, metavar="P", help="of the intervals (default: 0.95)")
     add("--seed", type=_seed, default=0, metavar="N", help="default: 0")
     _add_tolerance(parser)
     _add_results(parser)

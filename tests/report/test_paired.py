@@ -90,3 +90,13 @@ def test_a_change_of_sign_is_marked_and_a_convex_set_prevents_it(tmp_path):
     assert not any(
         row["sign_changed"] for row in both(kept, tmp_path)[0]["coefficients"]["table"][1:]
     )
+
+
+def test_the_coefficients_intervals_allow_for_the_set_or_say_that_they_do_not(tmp_path):
+    notion, fit = fb.DemographicParity(max_gap=0.1), examples.fit()
+    fair = fit.project(notion)
+    content, page = both(fair, tmp_path)
+    ends = [[row["after_lower"], row["after_upper"]] for row in content["coefficients"]["table"]]
+    np.testing.assert_allclose(ends, fair.intervals(progressbar=False)[["lower", "upper"]])
+    assert "include the uncertainty of the set" in page.text
+    assert "too narrow" in both(fit.project(notion, norm=np.eye(3)), tmp_path)[1].text

@@ -10,7 +10,7 @@ from fairbayes._base.rows import flat
 from fairbayes._model.intervals import as_reported, coefficient_intervals, has_estimated_set
 from fairbayes._model.state import FitState
 from fairbayes._report.content import Content
-from fairbayes.errors import ParameterError, ProjectionError, TrainingDataError
+from fairbayes.errors import ConstraintError, ParameterError, ProjectionError, TrainingDataError
 
 
 def coefficient_changes(fit: FitState, prob: float) -> Content:
@@ -26,7 +26,7 @@ def coefficient_changes(fit: FitState, prob: float) -> Content:
     if has_estimated_set(fit):
         try:
             whole = coefficient_intervals(fit, prob)
-        except (ParameterError, ProjectionError, TrainingDataError) as error:
+        except (ConstraintError, ParameterError, ProjectionError, TrainingDataError) as error:
             about += (
                 " After projection they are too narrow: they leave out the uncertainty of a set "
                 f"that was built from the training rows. Wider ones could not be made. {error}"

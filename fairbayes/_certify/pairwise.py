@@ -1,4 +1,4 @@
-"""One-sided bounds on the gap of an ordered pair of groups, which hold at any sample size.
+"""One-sided bounds on the gap of an ordered pair of groups, with no large-sample approximation.
 
 A pair's *excess* is ``high - low`` for a range, and ``1 - low / high`` for a ratio, so that more
 is always less fair. "No pair's excess is above t" is shown when each pair's own bound is at most

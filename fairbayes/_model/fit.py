@@ -198,7 +198,7 @@ class Fit(Displayed):
 
         The chance that it returns a fit whose gap in the population is beyond the tolerance is at
         most ``1 - prob``. Candidates are built and ordered from the training rows, and tested in
-        that order by the exact bound of Fay, Proschan and Brittain (2015) on each pair of groups.
+        that order by the melded bound of Fay, Proschan and Brittain (2015) on each pair of groups.
 
         Parameters
         ----------

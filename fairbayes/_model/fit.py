@@ -261,6 +261,9 @@ class Fit(Displayed):
     ) -> pd.DataFrame:
         """What :meth:`meet` could show for the vote, judged from the training rows alone.
 
+        With many groups its chance is too hopeful: the fits look more even on the training rows
+        than they are.
+
         Parameters
         ----------
         constraint : notion or list of notions

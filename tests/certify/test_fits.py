@@ -48,6 +48,7 @@ def test_k_hat_estimates_the_exact_divergence(strength):
     assert np.mean(found) == pytest.approx(exact, abs=4.5 * np.std(found, ddof=1) / np.sqrt(10))
 
 
+@pytest.mark.filterwarnings("ignore:The set leaves the draws")
 def test_what_was_built_on_the_certified_rows_is_refused_and_the_split_repairs_it():
     for fit, cause in [
         (sample(standardize=True), "means and scales"),

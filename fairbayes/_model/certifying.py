@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
+
 from fairbayes._base.types import TableLike
 from fairbayes._certify.certificate import Certificate
 from fairbayes._certify.routes import certify
@@ -27,6 +29,11 @@ def certify_fit(
     recipe, sample, projection, training = fit.recipe, fit.sample, fit.projection, fit.training
     if isinstance(data, Notion | Penalty):
         raise ParameterError(f"The first argument is held-out data. Pass notion={data!r}.")
+    if data is None and recipe.learner:
+        raise CertificateError(
+            "The learner was fitted to the training rows, so no bound holds on them. Pass held-out "
+            "rows, as in fit.certify(test)."
+        )
     held_out = None
     if data is not None:
         labelled = read_labelled(data, fit)
@@ -65,6 +72,7 @@ def certify_fit(
         log_evidence=sample.log_evidence,
         energy=None if sample.log_evidence is None else sample.stats["energy"],
     )
-    return certify(
+    certificate = certify(
         subject, held_out, notion, delta=delta, rule=rule, method=method, n_candidates=n_candidates
     )
+    return replace(certificate, notes=(*certificate.notes, *recipe.notes))

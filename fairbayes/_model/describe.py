@@ -35,6 +35,8 @@ def _rows(recipe: Recipe) -> str:
 def _model_facts(recipe: Recipe) -> list[tuple[str, str]]:
     schema = recipe.schema
     facts = [("formula", recipe.formula), ("rows", _rows(recipe))]
+    if recipe.learner:
+        facts.append(("learner", recipe.learner))
     if schema.labels is not None:
         facts.append(
             ("positive", f"{schema.labels.positive!r}, against {schema.labels.negative!r}")
@@ -78,7 +80,7 @@ def describe_fit(fit: FitState) -> Description:
         *_model_facts(recipe),
         ("draws", f"{chains} {unit} of {draws:,}; seed {sample.random_seed}"),
     ]
-    notes = []
+    notes = list(recipe.notes)
     if "r_hat" in sample.attrs and "ess_bulk" in sample.attrs:
         worst = f"R-hat {sample.attrs['r_hat']:.3f}, bulk ESS {sample.attrs['ess_bulk']:,.0f}"
         facts.append(

@@ -54,6 +54,7 @@ def fit_content(
         constraint = list(evidence.notions)
     notions = judgeable(audit) if constraint is None else as_list(constraint)
     content = audit_content(audit, constraint, reference)
+    content["notes"] += [note for note in recipe.notes if note not in content["notes"]]
     if n_candidates > 1:
         content["notes"].append(
             f"This fit was chosen among {n_candidates:,} on these rows. The intervals, the verdict "
@@ -105,7 +106,8 @@ def _model(fit: FitState) -> Content:
     described = describe_fit(fit).facts
     shown_apart = ("achieved", "convergence", "draws", "met")
     facts = [(label, text) for label, text in described if label not in shown_apart]
-    facts.insert(1, ("predictors", ", ".join(recipe.schema.design.sources) or "none"))
+    predictors = [name for name in recipe.schema.predictor_roles if name != recipe.schema.exposure]
+    facts.insert(1, ("predictors", ", ".join(predictors) or "none"))
     return {
         "facts": dict(facts),
         "achieved_in_words": [text for label, text in described if label == "achieved"],

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -35,6 +35,10 @@ class Recipe:
         The table's rows that were used, and those left out as incomplete.
     data_hash, checksum
         Of the used rows: in their order, and regardless of it.
+    learner : str or None
+        In words, a learner that was fitted to the training rows and gives the design its columns.
+    notes : tuple of str
+        Caveats that the fit's display, audits, certificates and reports carry.
     """
 
     formula: str
@@ -52,13 +56,16 @@ class Recipe:
     dropped: int
     data_hash: str
     checksum: int
+    learner: str | None = None
+    notes: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class Sample:
     """The unprojected draws, of shape (chain, draw, coef), and how they were made.
 
-    ``aside`` holds the draws of the separate fit on the rows that ``split`` set aside.
+    ``aside`` holds the draws of the separate fit on the rows that ``split`` set aside, and
+    ``scales`` the standard deviations of any group effects, on the scale of theta.
     """
 
     theta: np.ndarray
@@ -69,6 +76,7 @@ class Sample:
     method: str
     random_seed: int
     versions: dict[str, str]
+    scales: np.ndarray | None = None
 
 
 @dataclass(frozen=True, eq=False)
@@ -123,7 +131,10 @@ class FitState:
     @property
     def evidence(self) -> Evidence | None:
         choice = self.projection and self.projection.choice
-        return choice.evidence if choice else None
+        if not choice:
+            return None
+        evidence, notes = choice.evidence, self.recipe.notes
+        return replace(evidence, notes=(*evidence.notes, *notes)) if notes else evidence
 
     @property
     def converged(self) -> bool:

@@ -192,8 +192,8 @@ def test_truncated_foreign_and_newer_files(path, tmp_path):
         with pytest.raises(FileFormatError, match="not a saved fairbayes fit"):
             fb.load(other)
     with h5py.File(path, "r+") as file:
-        file.attrs["fairbayes_format"] = 2
-    with pytest.raises(FileFormatError, match=r"version 2.*Upgrade"):
+        file.attrs["fairbayes_format"] = 3
+    with pytest.raises(FileFormatError, match=r"version 3.*Upgrade"):
         fb.load(path)
 
 

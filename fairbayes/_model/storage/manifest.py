@@ -186,6 +186,7 @@ def write_recipe(recipe: Recipe) -> dict[str, Any]:
         "prior": recipe.prior,
         "proper_prior": bool(recipe.proper_prior),
         "split": recipe.split,
+        "notes": list(recipe.notes),
     }
     data = {
         "rows": recipe.n_rows,
@@ -229,6 +230,7 @@ def read_recipe(stored: dict[str, Any]) -> Recipe:
         dropped=get(data, "dropped", int),
         data_hash=get(data, "sha256", str),
         checksum=int(get(data, "checksum", str), 16),
+        notes=_each(model, "notes", str) if "notes" in model else (),
     )
     require(schema.missing in ("raise", "drop"), "its treatment of missing values is unknown")
     require(recipe.learning_rate > 0, "its learning rate is not positive")

@@ -23,7 +23,7 @@ from fairbayes._model.storage.manifest import write_recipe
 from fairbayes._model.storage.notions import notion_to_dict
 from fairbayes.errors import FileFormatError, ParameterError
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 VERSION_KEY, MANIFEST_KEY, SEAL_KEY = "fairbayes_format", "fairbayes_manifest", "fairbayes_sha256"
 
 
@@ -46,6 +46,11 @@ def save_fit(path: FilePath, fit: FitState) -> None:
     import h5netcdf
     import xarray as xr
 
+    if fit.recipe.learner:
+        raise ParameterError(
+            "This fit scores rows with a fitted learner, and a saved fit holds no code. Store the "
+            "whole FairGibbsClassifier with pickle or joblib."
+        )
     target = check_destination(as_path(path))
     sample, projection, groups = fit.sample, fit.projection, containers.datasets(fit)
     stored = write_recipe(fit.recipe)
@@ -66,7 +71,8 @@ def save_fit(path: FilePath, fit: FitState) -> None:
     }
     stored["arrays"] = sorted(arrays)
     manifest = json.dumps(stored, default=lambda value: value.item())
-    attrs = {VERSION_KEY: FORMAT_VERSION, MANIFEST_KEY: manifest, SEAL_KEY: seal(manifest, arrays)}
+    version = _least_version(fit)
+    attrs = {VERSION_KEY: version, MANIFEST_KEY: manifest, SEAL_KEY: seal(manifest, arrays)}
 
     # Built in memory: after a failed write to disk, HDF5 can crash the interpreter.
     image = io.BytesIO()
@@ -80,6 +86,11 @@ def save_fit(path: FilePath, fit: FitState) -> None:
         raise FileFormatError(error.strerror or str(error)) from error
     except (ValueError, RuntimeError) as error:
         raise FileFormatError(f"Cannot write {path}: {error}.") from error
+
+
+def _least_version(fit: FitState) -> int:
+    """The oldest format that holds the fit, so that older releases read all that they can."""
+    return 2 if fit.sample.scales is not None else 1
 
 
 def _write_projection(projection: Projection) -> tuple[dict[str, Any], dict[str, Any]]:

@@ -3,6 +3,7 @@ import pytest
 import sklearn
 from fairlearn.metrics import demographic_parity_difference, false_positive_rate_difference
 from sklearn.compose import make_column_transformer
+from sklearn.ensemble import HistGradientBoostingClassifier
 from sklearn.linear_model import LogisticRegression
 from sklearn.model_selection import cross_validate
 from sklearn.pipeline import make_pipeline
@@ -21,7 +22,12 @@ QUICK = {"draws": 400, "cores": 1, "random_state": 0}
 
 # The checks' tables are tiny and degenerate, and the chains are short: both rightly warn.
 @pytest.mark.filterwarnings("ignore::fairbayes.errors.FairbayesWarning")
-@parametrize_with_checks([fb.FairGibbsClassifier(draws=50, chains=2, cores=1, random_state=0)])
+@parametrize_with_checks(
+    [
+        fb.FairGibbsClassifier(estimator=learner, draws=50, chains=2, cores=1, random_state=0)
+        for learner in (None, HistGradientBoostingClassifier(max_iter=3, min_samples_leaf=2))
+    ]
+)
 def test_scikit_learns_checks(estimator, check):
     check(estimator)
 
@@ -32,7 +38,35 @@ def test_unconstrained_it_is_logistic_regression():
     np.testing.assert_allclose(ours.coef_, theirs.coef_, rtol=0.03)
     np.testing.assert_allclose(ours.intercept_, theirs.intercept_, rtol=0.03)
     np.testing.assert_allclose(ours.decision_function(X), theirs.decision_function(X), atol=0.1)
-    assert not hasattr(ours, "predict_proba")
+    np.testing.assert_allclose(ours.predict_proba(X), theirs.predict_proba(X), atol=0.01)
+
+
+@pytest.mark.parametrize("positive", ["yes", "no"])
+def test_unequal_costs_move_the_cutoff_and_not_the_probabilities(positive):
+    loss = fb.losses.Logistic(false_negative_cost=3)
+    ours = fb.FairGibbsClassifier(loss=loss, pos_label=positive, **QUICK).fit(X, DATA.y)
+    chances, plain = ours.predict_proba(X), LogisticRegression().fit(X, DATA.y).predict_proba(X)
+    # Left in, the tilt would add about 0.18.
+    assert np.abs(chances - plain).mean() < 0.02
+    chance = chances[:, list(ours.classes_).index(positive)]
+    np.testing.assert_array_equal(chance > 1 / 4, ours.predict(X) == positive)
+
+
+def test_only_the_logistic_loss_gives_probabilities():
+    assert not hasattr(fb.FairGibbsClassifier(loss="zero_one"), "predict_proba")
+    assert not hasattr(fb.FairGibbsClassifier(loss="hinge"), "predict_proba")
+
+
+def test_with_the_groups_it_is_logistic_regression_on_them_too():
+    y = Y | ((DATA.group == "f") & (DATA["size"] > 2))
+    ours = fb.FairGibbsClassifier(use_groups=True, learning_rate=1.0, **QUICK)
+    ours.fit(X, y, sensitive_features=DATA.group)
+    wide = X.assign(male=DATA.group == "m")
+    theirs = LogisticRegression().fit(wide, y)
+    np.testing.assert_allclose(ours.coef_, theirs.coef_[:, :2], rtol=0.03)
+    scores = ours.decision_function(X, sensitive_features=DATA.group)
+    np.testing.assert_allclose(scores, theirs.decision_function(wide), atol=0.1)
+    assert "Some laws forbid" in " ".join(ours.fit_.audit().notes)
 
 
 @pytest.mark.parametrize(

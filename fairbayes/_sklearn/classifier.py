@@ -35,7 +35,6 @@ from fairbayes._sklearn.learners import Layout, unused
 from fairbayes._sklearn.posteriors import Job, sample_linear, sample_on_learner
 from fairbayes._sklearn.stacked import LearnerSchema
 from fairbayes._tables.columns import as_groups, as_weights, check_aligned
-from fairbayes._tables.files.read import read_table
 from fairbayes.errors import DataError, ParameterError
 
 if TYPE_CHECKING:
@@ -174,7 +173,7 @@ class FairGibbsClassifier(ClassifierMixin, BaseEstimator):
         self._check_options(loss, sensitive_features is not None)
         given = {"X": X, "y": y, "weights": sample_weight, "sensitive_features": sensitive_features}
         check_aligned(**{k: v for k, v in given.items() if isinstance(v, pd.Series | pd.DataFrame)})
-        vars(self).pop("fit_", None)  # If this fit fails, the last one must not answer for it.
+        self.__dict__.pop("fit_", None)  # If this fit fails, the last one must not answer for it.
         features, labels = self._read_training(X, y)
         check_classification_targets(labels)
         if type_of_target(labels, input_name="y") != "binary":
@@ -395,16 +394,14 @@ class FairGibbsClassifier(ClassifierMixin, BaseEstimator):
     def _read_training(self, X: Matrix, y: Vector) -> tuple[Matrix, np.ndarray]:
         if not self._is_for_learner(X):
             return validate_data(self, X, y, ensure_min_samples=2, **self._array_checks())
-        frame = read_table(cast(Frame, X))
+        frame = tables.as_pandas(X)
         validate_data(self, frame, y, skip_check_array=True)
         return frame, check_X_y(np.zeros(frame.shape, bool), y, ensure_min_samples=2)[1]
 
     def _new_rows(self, X: Matrix, sensitive_features: GroupColumns | None) -> pd.DataFrame:
         check_is_fitted(self)
         if self._is_for_learner(X):
-            checked = validate_data(
-                self, read_table(cast(Frame, X)), reset=False, skip_check_array=True
-            )
+            checked = validate_data(self, tables.as_pandas(X), reset=False, skip_check_array=True)
         else:
             checked = validate_data(self, X, reset=False, **self._array_checks())
         table, cells = self._table(checked), self._group_cells

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
+from typing import TypeAlias
 
 import numpy as np
 import pandas as pd
@@ -13,7 +14,7 @@ from sklearn.dummy import DummyClassifier
 from fairbayes.errors import DataError
 
 FOLDS = 5
-Features = pd.DataFrame | np.ndarray
+Features: TypeAlias = pd.DataFrame | np.ndarray
 
 
 def deal_folds(cells: np.ndarray, rng: np.random.Generator) -> np.ndarray:

@@ -84,6 +84,11 @@ class Layout:
         columns = [_filled(series, name) for name, series in self.columns(table).items()]
         return hash_rows([*columns, outcome], len(table))
 
+    def copies_of(self, column: str, table: pd.DataFrame) -> list[str]:
+        """The predictors that are this column, under any name and with any labels."""
+        codes = pd.factorize(table[column])[0]
+        return [one for one in self.features if np.array_equal(pd.factorize(table[one])[0], codes)]
+
     def _categories(self) -> dict[Hashable, pd.CategoricalDtype]:
         assert self.empty is not None
         return {k: v for k, v in self.empty.dtypes.items() if isinstance(v, pd.CategoricalDtype)}
@@ -118,14 +123,13 @@ class Learners:
         if self.use_groups:
             found = select(table, dict.fromkeys(sensitive, "use_groups=True"), None).table
             codes = read_groups(found, sensitive, self.group_names).codes
-        for code, chance in enumerate(chances[1:], 1):
-            name = self.group_names[code]
+            for code, name in enumerate(self.group_names[1:], 1):
+                columns[f"is {name}"] = 1.0 * (codes == code)
+                columns[f"log odds, if {name}"] = odds * (codes == code)
+        for name, chance in zip(self.group_names[1:], chances[1:], strict=False):
             columns[f"P({name})"] = chance
             if self.use_groups:
-                member = 1.0 * (codes == code)
-                columns[f"is {name}"] = member
-                columns[f"log odds, if {name}"] = member * odds
-                columns[f"P({name}), if {name}"] = member * chance
+                columns[f"P({name}), if {name}"] = chance * columns[f"is {name}"]
             else:
                 columns[f"log odds * P({name})"] = odds * chance
         taken = [self.layout.outcome, *sensitive]
@@ -164,7 +168,9 @@ def fit_learners(
             raise
 
     fitted = [learn("the outcome", is_second, positive)]
-    for code, name in enumerate(groups.names[1:], 1):
+    # Where X holds the groups, their chances would only repeat the groups' own columns.
+    are_known = use_groups and all(layout.copies_of(name, table) for name in layout.sensitive)
+    for code, name in enumerate(() if are_known else groups.names[1:], 1):
         members = groups.codes == code
         what = f"who is in the group {name!r}, of {counted(members.sum(), 'row')}"
         fitted.append(learn(what, members, 1))

@@ -71,7 +71,8 @@ def sample_on_learner(
     """The posterior on a learner's columns, and any validation rows, which no learner has seen."""
     table, fractions = repeat_copies(table, layout, weights)
     notes = [_USES_GROUPS] if job.use_groups else [_PROXIES] * bool(layout.sensitive)
-    if not job.use_groups and (copies := _copies_of_groups(layout, table)):
+    copies = [one for name in layout.sensitive for one in layout.copies_of(name, table)]
+    if copies and not job.use_groups:
         warn(
             f"X holds the group, in {listed(copies)}, so the decisions use it. Remove that from X, "
             "or pass use_groups=True."
@@ -107,13 +108,3 @@ def sample_on_learner(
 def _noting(fit: Fit, *notes: str) -> Fit:
     state = state_of(fit)
     return Fit(replace(state, recipe=replace(state.recipe, notes=notes)))
-
-
-def _copies_of_groups(layout: Layout, table: pd.DataFrame) -> list[str]:
-    """The predictors that are a sensitive column, under any name and with any labels."""
-    groups = [pd.factorize(table[name])[0] for name in layout.sensitive]
-    return [
-        name
-        for name in layout.features
-        if any(np.array_equal(pd.factorize(table[name])[0], codes) for codes in groups)
-    ]

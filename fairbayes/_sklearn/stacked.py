@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 
 from fairbayes._base.types import TableLike
-from fairbayes._design.schema import Schema, Selection, column_names
+from fairbayes._design.schema import Schema, Selection, select
 from fairbayes._model.fit import Fit, state_of
 from fairbayes._sklearn.learners import Learners
 from fairbayes._tables import fingerprints
@@ -46,9 +46,9 @@ class LearnerSchema(Schema):
 
     def labelled(self, data: TableLike, *, training: bool = False) -> tuple[Selection, np.ndarray]:
         table = self.read(data)
-        learned = self.learners.columns(table)
-        others = table.loc[:, [name not in learned for name in column_names(table)]]
-        joined = others.assign(**{name: learned[name].to_numpy() for name in learned})
+        others = {k: v for k, v in self._plain().roles.items() if k not in self.design.sources}
+        found = select(table, others, None).table
+        joined = self.learners.columns(table).assign(**{k: v.array for k, v in found.items()})
         selection, weights = self._plain().labelled(joined, training=training)
         hashes = pd.Series(self.learners.layout.hashes(table), index=table.index)
         return replace(selection, table={**selection.table, _HASH: hashes}), weights

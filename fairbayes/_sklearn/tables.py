@@ -37,6 +37,11 @@ class Named:
         return self.table[list(self.sensitive)].iloc[first].set_axis(list(self.groups.names))
 
 
+def as_pandas(frame: Any) -> pd.DataFrame:
+    """By the table's own conversion if it has one, since that keeps its categories."""
+    return frame.to_pandas() if hasattr(type(frame), "to_pandas") else read_table(frame)
+
+
 def plainly(
     X: pd.DataFrame, y: np.ndarray, sensitive_features: GroupColumns | None, outcome: str = "y"
 ) -> Named:

@@ -201,6 +201,28 @@ def test_a_group_among_the_predictors_is_not_passed_off_as_unread():
     assert "Some laws forbid" in notes and "do not read" not in notes
 
 
+def test_groups_that_x_holds_need_not_be_passed_again():
+    columns = [*NUMBERS, "sex"]
+    classifier = fb.FairGibbsClassifier(estimator=TREES, use_groups=True, **QUICK)
+    X = SMALL[columns].astype({"sex": "category"})
+    classifier.fit(X, SMALL.hired, sensitive_features=SMALL.sex)
+    rows = FRESH[:100]
+    np.testing.assert_array_equal(
+        classifier.vote_share(rows[columns]),
+        classifier.vote_share(rows[columns], sensitive_features=rows.sex),
+    )
+
+
+def test_a_polars_table_keeps_its_categories():
+    pl = pytest.importorskip("polars")
+    classifier = fb.FairGibbsClassifier(estimator=TREES, **QUICK)
+    X, rows = pl.from_pandas(features(TRAIN)), FRESH[COLUMNS][:100]
+    classifier.fit(X, pl.from_pandas(TRAIN.hired), sensitive_features=pl.from_pandas(TRAIN.sex))
+    np.testing.assert_allclose(
+        classifier.decision_function(pl.from_pandas(rows)), fitted(None).decision_function(rows)
+    )
+
+
 def test_the_groups_are_needed_to_predict_only_if_they_are_used():
     rows, classifier = FRESH[:50], fitted(use_groups=True)
     with pytest.raises(ParameterError, match="sensitive_features"):

@@ -17,6 +17,9 @@ from ._fairness.notions import Penalty as Penalty
 from ._fairness.notions import Rate as Rate
 from ._fairness.notions import RateParity as RateParity
 from ._fairness.notions import TruePositiveRateParity as TruePositiveRateParity
+from ._model.external.entry import from_bambi as from_bambi
+from ._model.external.entry import from_pymc as from_pymc
+from ._model.external.entry import from_scores as from_scores
 from ._model.fit import Fit as Fit
 from ._model.model import Model as Model
 from ._model.storage.loading import load as load

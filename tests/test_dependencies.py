@@ -13,7 +13,7 @@ import fairbayes as fb
 
 PYPROJECT = Path(__file__).parents[1] / "pyproject.toml"
 PROJECT = tomllib.loads(PYPROJECT.read_text(encoding="utf-8"))["project"]
-USERS_EXTRAS = ("files", "sklearn", "dask")
+USERS_EXTRAS = ("files", "sklearn", "dask", "bambi")
 DISTRIBUTIONS = packages_distributions()
 
 

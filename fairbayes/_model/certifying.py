@@ -34,14 +34,21 @@ def certify_fit(
             "The learner was fitted to the training rows, so no bound holds on them. Pass held-out "
             "rows, as in fit.certify(test)."
         )
+    if data is None and recipe.external:
+        raise CertificateError(
+            "A bound without held-out rows needs the posterior's divergence from its prior, which "
+            "is unknown for a model that was sampled elsewhere. Pass held-out rows, as in "
+            "fit.certify(test)."
+        )
     held_out = None
     if data is not None:
         labelled = read_labelled(data, fit)
         if labelled.is_training:
+            other = '; or sample with method="particles", and certify without data'
+            other = "" if recipe.external or recipe.learner else other
             raise CertificateError(
                 "A held-out certificate needs rows that the fit has not seen, but "
-                f'{labelled.shared}. Pass new rows; or sample with method="particles", and '
-                "certify without data."
+                f"{labelled.shared}. Pass new rows{other}."
             )
         if labelled.is_validation:
             raise CertificateError(

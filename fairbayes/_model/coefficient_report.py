@@ -7,6 +7,7 @@ import pandas as pd
 
 from fairbayes._base.messages import listed
 from fairbayes._base.rows import flat
+from fairbayes._model.external.telling import meaningful
 from fairbayes._model.intervals import as_reported, coefficient_intervals, has_estimated_set
 from fairbayes._model.state import FitState
 from fairbayes._report.content import Content
@@ -15,10 +16,13 @@ from fairbayes.errors import ConstraintError, ParameterError, ProjectionError, T
 
 def coefficient_changes(fit: FitState, prob: float) -> Content:
     """Each coefficient's mean and interval at both stages, and which changed sign."""
-    design = fit.recipe.schema.design
-    table = pd.DataFrame({"coefficient": design.names})
+    shown = meaningful(fit)
+    table = pd.DataFrame({"coefficient": fit.recipe.schema.design.names[shown]})
+    if table.empty:
+        summary = "The projection moved the scores themselves, which have no coefficients."
+        return {"summary": summary, "scale": "coefficients", "intervals": "", "table": table}
     for stage, draws in (("before", fit.sample.theta), ("after", fit.theta)):
-        values = as_reported(fit, flat(draws))
+        values = as_reported(fit, flat(draws))[:, shown]
         table[stage] = values.mean(axis=0)
         ends = np.quantile(values, [(1 - prob) / 2, (1 + prob) / 2], axis=0)
         table[f"{stage}_lower"], table[f"{stage}_upper"] = ends
@@ -41,9 +45,11 @@ def coefficient_changes(fit: FitState, prob: float) -> Content:
     clear = table["after"].abs() > 1e-6 * (table["before_upper"] - table["before_lower"])
     table["sign_changed"] = (table["before"] * table["after"] < 0) & clear
     turned = table.loc[table["sign_changed"], "coefficient"].tolist()
+    summary = f"The sign changed for {listed(turned)}." if turned else "No sign changed."
+    span = fit.recipe.span
     return {
-        "summary": f"The sign changed for {listed(turned)}." if turned else "No sign changed.",
-        "scale": "direction" if fit.recipe.loss.scale_free else "coefficients",
+        "summary": "These terms of the correction were added to the scores." if span else summary,
+        "scale": "direction" if fit.recipe.loss.scale_free and not span else "coefficients",
         "intervals": about,
         "table": table,
     }

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from fairbayes._base.display import printable
+from fairbayes._model.external.telling import posterior_of
 from fairbayes._model.state import FitState
 
 if TYPE_CHECKING:
@@ -43,6 +44,8 @@ def datasets(fit: FitState) -> dict[str, xr.Dataset]:
     }
 
     def posterior(theta: np.ndarray, **more: Any) -> xr.Dataset:
+        if recipe.external:
+            return posterior_of(fit, theta).assign_attrs({**attrs, **more})
         arrays = {"theta": theta, "coefficients": theta @ transform.T}
         if recipe.loss.scale_free:
             arrays["direction"] = theta / np.linalg.norm(theta, axis=-1, keepdims=True)

@@ -8,8 +8,9 @@ import numpy as np
 import pandas as pd
 
 from fairbayes._base.display import Description
-from fairbayes._base.messages import listed
+from fairbayes._base.messages import counted, listed
 from fairbayes._base.rows import flat
+from fairbayes._model.external.telling import meaningful, what_moves
 from fairbayes._model.intervals import as_reported, has_estimated_set
 from fairbayes._model.state import FitState, Recipe
 
@@ -45,8 +46,10 @@ def _model_facts(recipe: Recipe) -> list[tuple[str, str]]:
         facts.append(("exposure", schema.exposure))
     if schema.sensitive:
         facts.append(("groups", f"{' & '.join(schema.sensitive)}: {listed(schema.group_names)}"))
-    facts += [("loss", repr(recipe.loss)), ("learning rate", _rate(recipe))]
-    facts.append(("prior", recipe.prior or "N(0, I)"))
+    facts.append(("loss", repr(recipe.loss)))
+    if recipe.external:
+        return [*facts, ("projects", what_moves(recipe.external))]
+    facts += [("learning rate", _rate(recipe)), ("prior", recipe.prior or "N(0, I)")]
     if recipe.penalty is not None:
         penalty = recipe.penalty
         facts.append(
@@ -75,17 +78,17 @@ def _reached(record: dict[str, Any], classifies: bool) -> str:
 def describe_fit(fit: FitState) -> Description:
     recipe, sample, projection = fit.recipe, fit.sample, fit.projection
     chains, draws, _ = sample.theta.shape
-    unit = "chains" if sample.method == "mcmc" else "particle runs"
-    facts = [
-        *_model_facts(recipe),
-        ("draws", f"{chains} {unit} of {draws:,}; seed {sample.random_seed}"),
-    ]
+    unit = "particle runs" if sample.method == "particles" else "chains"
+    origin = "sampled elsewhere" if recipe.external else f"seed {sample.random_seed}"
+    facts = [*_model_facts(recipe), ("draws", f"{chains} {unit} of {draws:,}; {origin}")]
     notes = list(recipe.notes)
     if "r_hat" in sample.attrs and "ess_bulk" in sample.attrs:
         worst = f"R-hat {sample.attrs['r_hat']:.3f}, bulk ESS {sample.attrs['ess_bulk']:,.0f}"
         facts.append(
             ("convergence", f"{worst} at worst{', before projection' if projection else ''}")
         )
+    if divergences := sample.attrs.get("divergences"):
+        notes.append(f"The sampler reported {counted(divergences, 'divergence')}.")
     if not fit.converged:
         notes.append("NOT CONVERGED: do not rely on these draws. Sample again with more draws.")
     if projection is not None:
@@ -99,23 +102,28 @@ def describe_fit(fit: FitState) -> Description:
             notes.append("The tolerance is for the training rows. For new rows, use fit.meet().")
         if any(record["rows"] == "set aside" for record in projection.achieved):
             notes.append("The set was built on the rows set aside, so the others may miss it.")
-    theta = as_reported(fit, flat(fit.theta))
-    if recipe.loss.scale_free:
+    if fit.training is None:
+        notes.append("Loaded without its training rows; fb.load(path, data=...) gives them back.")
+    title = "posterior" if recipe.external else "Gibbs posterior"
+    title = f"Projected {title}" if projection else title[0].upper() + title[1:]
+    shown = meaningful(fit)
+    names, theta = recipe.schema.design.names[shown], as_reported(fit, flat(fit.theta))[:, shown]
+    if not names:
+        return Description(title, facts, None, notes)
+    if recipe.span:
+        notes.append("The table shows the correction, in its columns' own units.")
+    elif recipe.loss.scale_free:
         notes.append("The table shows the direction of theta: this loss ignores its length.")
     else:
         notes.append("The table shows the coefficients in the predictors' own units.")
     if has_estimated_set(fit):
         notes.append(
             "Its sd and quantiles leave out the uncertainty of the set, which was estimated from "
-            "the rows. fit.intervals() includes it."
+            f"the rows.{'' if recipe.external else ' fit.intervals() includes it.'}"
         )
-    if fit.training is None:
-        notes.append("Loaded without its training rows; fb.load(path, data=...) gives them back.")
     lower, upper = np.quantile(theta, [0.025, 0.975], axis=0)
     table = pd.DataFrame(
         {"mean": theta.mean(axis=0), "sd": theta.std(axis=0), "2.5%": lower, "97.5%": upper},
-        index=pd.Index(recipe.schema.design.names, name="coef"),
+        index=pd.Index(names, name="coef"),
     )
-    return Description(
-        "Projected Gibbs posterior" if projection else "Gibbs posterior", facts, table, notes
-    )
+    return Description(title, facts, table, notes)

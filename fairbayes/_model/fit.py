@@ -51,9 +51,10 @@ if TYPE_CHECKING:
 class Fit(Displayed):
     """Draws from a model's posterior, perhaps projected. It never changes.
 
-    :meth:`Model.sample` and :func:`load` make one. ``rule`` says which predictor is meant:
-    ``"vote"``, the majority of the draws (a tie is negative); ``"randomized"``, a new draw for each
-    row; or, in audits, ``"posterior"``, the classifier of one unknown theta.
+    :meth:`Model.sample`, :func:`from_bambi`, :func:`from_pymc`, :func:`from_scores` and
+    :func:`load` make one. ``rule`` says which predictor is meant: ``"vote"``, the majority of the
+    draws (a tie is negative); ``"randomized"``, a new draw for each row; or, in audits,
+    ``"posterior"``, the classifier of one unknown theta.
     """
 
     _state: FitState
@@ -75,7 +76,7 @@ class Fit(Displayed):
 
     @property
     def learning_rate(self) -> float:
-        """The learning rate that the draws were made with."""
+        """The learning rate that the draws were made with; NaN if they were made elsewhere."""
         return self._state.recipe.learning_rate
 
     @property
@@ -279,6 +280,7 @@ class Fit(Displayed):
             a chance of 80%, or NaN if there is none. Of a list it is the first notion's, with the
             others in proportion.
         """
+        norm = self._state.recipe.norm_for(norm)
         return plan(self._state, constraint, rows, prob=prob, norm=norm, progressbar=progressbar)
 
     def intervals(
@@ -434,7 +436,7 @@ class Fit(Displayed):
             held_out=None if labelled is None else labelled.rows,
             loss=self.loss,
             constraints=other_constraints(self._state.projection, notion),
-            norm=norm,
+            norm=self._state.recipe.norm_for(norm),
             scale_free=self.loss.scale_free,
             rule=rule,
             prob=prob,
@@ -451,6 +453,9 @@ class Fit(Displayed):
         from fairbayes._model.leave_one_out import loo_risk
         from fairbayes._sampling import Target
 
+        self._state.require_formula(
+            "Leaving a row out reweights the posterior", "Use az.loo, or audit held-out rows."
+        )
         if self._state.projection is not None:
             raise ParameterError(
                 "Leave-one-out weights are valid for unprojected draws only. Call loo_risk() on "

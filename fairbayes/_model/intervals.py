@@ -51,7 +51,7 @@ def has_estimated_set(fit: FitState) -> bool:
 
 def as_reported(fit: FitState, theta: np.ndarray) -> np.ndarray:
     """A stack of thetas in the user's units, or their directions under a scale-free loss."""
-    if fit.recipe.loss.scale_free:
+    if fit.recipe.loss.scale_free and fit.recipe.span is None:
         return theta / np.linalg.norm(theta, axis=1, keepdims=True)
     return theta @ fit.recipe.schema.design.transform().T
 
@@ -68,6 +68,11 @@ def coefficient_intervals(
     """The work of ``Fit.intervals``."""
     prob, n_bootstrap = checks.fraction("prob", prob), checks.count("n_bootstrap", n_bootstrap)
     check_executor(executor)
+    if fit.recipe.span is not None:
+        raise ParameterError(
+            "These draws are scores, with no coefficients to give intervals for. Use fit.scores() "
+            "for a row's draws, or fit.audit(test) for the groups' rates."
+        )
     seed, draws = as_seed(random_seed), as_reported(fit, flat(fit.theta))
     lower, upper = np.quantile(draws, [(1 - prob) / 2, (1 + prob) / 2], axis=0)
     if has_estimated_set(fit):
@@ -99,6 +104,10 @@ def coefficient_intervals(
 
 def _check_request(fit: FitState, prob: float, n_bootstrap: int) -> None:
     assert fit.projection is not None
+    fit.require_formula(
+        "An interval that includes the set's uncertainty refits the model to reweighted rows",
+        "The quantiles of fit.idata leave it out; held-out audits do not need it.",
+    )
     if _borrows_set(fit.projection):
         raise ParameterError(
             "This fit was projected onto another fit's convex_set, which cannot be built again "

@@ -52,12 +52,12 @@ def meet(
     if labelled.is_training:
         raise CertificateError(
             f"meet needs validation rows that the fit has not seen, but {labelled.shared}. Hold "
-            "some rows out of the Model, and pass those."
+            "some rows out of the model, and pass those."
         )
     rows, level = labelled.rows, delta / n_candidates
     validity.check_rows(rows)
     with Bar(progressbar) as bar:
-        candidates = build_candidates(fit, notions, norm, rule, bar)
+        candidates = build_candidates(fit, notions, fit.recipe.norm_for(norm), rule, bar)
         bar.phase("Testing them", len(candidates.projections))
         totals, losses = [], []
         for projected in candidates.projections:

@@ -12,7 +12,7 @@ from fairbayes._base.types import TableLike
 from fairbayes._design.schema import select
 from fairbayes._fairness.scores import mean_prediction, vote_share
 from fairbayes._losses.base import Loss
-from fairbayes._model.source import FormulaSource
+from fairbayes._model.source import Source
 from fairbayes._tables.fingerprints import mix
 from fairbayes._tables.partitions import is_dask
 from fairbayes.errors import DataError
@@ -22,7 +22,7 @@ from fairbayes.errors import DataError
 class Predictor:
     """What a worker needs in order to predict. ``output`` is a rule, or ``"vote_share"``."""
 
-    source: FormulaSource
+    source: Source
     loss: Loss
     output: str
     seed: int = 0

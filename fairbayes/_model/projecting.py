@@ -14,6 +14,7 @@ from fairbayes._convex.convex_set import ConvexSet, as_convex_set, is_from_proje
 from fairbayes._design.ratios import why_no_ratio
 from fairbayes._fairness.notions import Notion
 from fairbayes._fairness.tolerances import as_list, refuse_ratios
+from fairbayes._model.external.telling import warn_if_dear
 from fairbayes._model.state import FitState, Projection, Recipe
 from fairbayes._projection.draws import Projected, apply_projection, measure_draws, project_draws
 from fairbayes.errors import ParameterError
@@ -80,7 +81,11 @@ def project_fit(
         rows, aside = training.rows, training.aside
     loss, theta = recipe.loss, flat(sample.theta)
     project = partial(
-        project_draws, loss=loss, norm=norm, scale_free=loss.scale_free, solver=solver
+        project_draws,
+        loss=loss,
+        norm=recipe.norm_for(norm),
+        scale_free=loss.scale_free,
+        solver=solver,
     )
     if sample.aside is None:
         result = project(theta, constraints, rows=rows)
@@ -114,4 +119,6 @@ def with_projection(
         achieved=achieved,
         reuses_set=reuses_set,
     )
-    return replace(fit, projection=projection)
+    fit = replace(fit, projection=projection)
+    warn_if_dear(fit)
+    return fit

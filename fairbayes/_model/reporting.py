@@ -12,7 +12,7 @@ from fairbayes._audit.cost import cost
 from fairbayes._audit.paired import paired_changes
 from fairbayes._audit.reporting import audit_content, judgeable
 from fairbayes._base import checks
-from fairbayes._base.messages import listed
+from fairbayes._base.messages import counted, listed
 from fairbayes._base.types import GroupName, TableLike
 from fairbayes._fairness.notions import RateParity
 from fairbayes._fairness.tolerances import Notions, as_list
@@ -95,7 +95,7 @@ def fit_content(
     content["certificate"] = _certificate(fit, data, notions, audit.rule, n_candidates)
     provenance = content["provenance"]
     provenance["hashes"]["training_rows"] = recipe.data_hash
-    provenance["seeds"]["sampler"] = sample.random_seed
+    provenance["seeds"]["sampler"] = None if recipe.external else sample.random_seed
     provenance["versions"] |= versions(("cvxpy",))
     provenance["versions_at_sampling"] = sample.versions
     return jsonable(content)
@@ -107,7 +107,9 @@ def _model(fit: FitState) -> Content:
     shown_apart = ("achieved", "convergence", "draws", "met")
     facts = [(label, text) for label, text in described if label not in shown_apart]
     predictors = [name for name in recipe.schema.predictor_roles if name != recipe.schema.exposure]
-    facts.insert(1, ("predictors", ", ".join(predictors) or "none"))
+    facts.insert(
+        1, ("columns read" if recipe.external else "predictors", ", ".join(predictors) or "none")
+    )
     return {
         "facts": dict(facts),
         "achieved_in_words": [text for label, text in described if label == "achieved"],
@@ -132,6 +134,8 @@ def _convergence(fit: FitState) -> Content:
         summary += (
             f": R-hat is at most {r_hat:.3f}, and the effective draws are at least {ess:,.0f}"
         )
+    if divergences := attrs.get("divergences"):
+        summary += f". It reported {counted(divergences, 'divergence')}"
     return {
         "summary": summary + ("." if converged else ". Sample again with more draws."),
         "converged": converged,

@@ -1,21 +1,23 @@
-"""Where a fit's scores come from."""
+"""Where a fit's scores come from: a design times the draws, or the user's code as it is."""
 
 from __future__ import annotations
 
 from dataclasses import dataclass
+from typing import TypeAlias
 
 import pandas as pd
 
-from fairbayes._base.rows import flat
+from fairbayes._base.rows import Rows, flat
 from fairbayes._base.types import TableLike
 from fairbayes._design.schema import Schema
 from fairbayes._fairness.linear import LinearScores, LinearSource
 from fairbayes._fairness.scores import Scores
+from fairbayes._model.external.design import ExternalSchema, ScoredRows
 
 
 @dataclass(frozen=True, eq=False)
-class FormulaSource(LinearSource):
-    """Turns a table into each draw's scores, through a formula's design."""
+class DesignSource(LinearSource):
+    """Turns a table into each draw's scores, through a design: a formula's, or a model's own."""
 
     schema: Schema
 
@@ -23,3 +25,25 @@ class FormulaSource(LinearSource):
         """The scores of every row, with the rows' index. The outcome is not needed."""
         X, offset, index = self.schema.features(data, offset=exposure)
         return LinearScores(X, flat(self.theta), offset), index
+
+
+@dataclass(frozen=True, eq=False)
+class FunctionSource:
+    """The same for unprojected draws that are any functions of a row."""
+
+    schema: ExternalSchema
+
+    @property
+    def shape(self) -> tuple[int, int]:
+        return self.schema.design.shape
+
+    def of_rows(self, rows: Rows) -> Scores:
+        assert isinstance(rows, ScoredRows)
+        return rows.own
+
+    def of_table(self, data: TableLike, *, exposure: bool = True) -> tuple[Scores, pd.Index]:
+        selection = self.schema.predictors(data)
+        return self.schema.design.scores(selection.table), selection.index
+
+
+Source: TypeAlias = DesignSource | FunctionSource

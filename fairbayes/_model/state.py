@@ -3,16 +3,18 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, cast
 
 import numpy as np
 
+from fairbayes._base.types import NormLike
 from fairbayes._certify.evidence import Evidence
 from fairbayes._design.schema import Schema
 from fairbayes._design.training import Training
 from fairbayes._fairness.notions import Notion, Penalty
 from fairbayes._losses.base import Loss
-from fairbayes._model.source import FormulaSource
+from fairbayes._model.external.design import ExternalDesign, ExternalSchema, Span
+from fairbayes._model.source import DesignSource, FunctionSource, Source
 from fairbayes._tables.fingerprints import Seen
 from fairbayes.errors import ParameterError, TrainingDataError
 
@@ -26,7 +28,8 @@ class Recipe:
 
     Attributes
     ----------
-    rate_source : {"given", "auto", "calibrated", "calibration not converged"}
+    rate_source : {"given", "auto", "calibrated", "calibration not converged", "external"}
+        For a model that was sampled elsewhere, the rate is NaN.
     prior : str or None
         A description of the prior; None for N(0, I).
     n, n_aside : float
@@ -58,6 +61,26 @@ class Recipe:
     checksum: int
     learner: str | None = None
     notes: tuple[str, ...] = ()
+
+    @property
+    def external(self) -> ExternalDesign | None:
+        """The design of a model that was sampled elsewhere; None for a formula's."""
+        design = self.schema.design
+        return design if isinstance(design, ExternalDesign) else None
+
+    @property
+    def span(self) -> Span | None:
+        """The space of scores in which draws are projected, if they have no coefficients."""
+        return self.external and self.external.span
+
+    def norm_for(self, norm: NormLike) -> NormLike:
+        """A span's draws do not vary in every direction, so it states its own posterior norm."""
+        if self.span is None or not isinstance(norm, str) or norm != "posterior":
+            return norm
+        from fairbayes._convex.norms import Norm
+
+        steps = self.span.steps
+        return cast(NormLike, Norm("posterior", np.diag(steps), np.diag(1 / steps)))
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -125,8 +148,10 @@ class FitState:
         return (self.projection or self.sample).theta
 
     @property
-    def source(self) -> FormulaSource:
-        return FormulaSource(self.theta, self.recipe.schema)
+    def source(self) -> Source:
+        if self.recipe.span is not None and self.projection is None:
+            return FunctionSource(cast(ExternalSchema, self.recipe.schema))
+        return DesignSource(self.theta, self.recipe.schema)
 
     @property
     def evidence(self) -> Evidence | None:
@@ -155,9 +180,16 @@ class FitState:
                 "predict() for the posterior mean, or scores() for the draws."
             )
 
+    def require_formula(self, what: str, instead: str) -> None:
+        if self.recipe.external:
+            raise ParameterError(
+                f"{what}, which fairbayes cannot do for a model that was sampled elsewhere. "
+                f"{instead}"
+            )
+
     def require_groups(self, what: str) -> None:
         if not self.recipe.schema.sensitive:
             raise ParameterError(
                 f"{what} compares groups, and this model has none. Name their column in "
-                "Model(sensitive=...)."
+                f"{'sensitive=' if self.recipe.external else 'Model(sensitive=...)'}."
             )

@@ -30,7 +30,7 @@ if TYPE_CHECKING:
     from fairbayes._convex.convex_set import ConvexSet
 
 
-def _groups(idata: InferenceData | xr.DataTree | xr.Dataset) -> dict[str, xr.Dataset]:
+def posterior_groups(idata: InferenceData | xr.DataTree | xr.Dataset) -> dict[str, xr.Dataset]:
     import xarray as xr
 
     if isinstance(idata, xr.Dataset):
@@ -58,7 +58,7 @@ def _names(option: str, given: str | Sequence[str], posterior: xr.Dataset) -> li
     return names
 
 
-def _flatten(posterior: xr.Dataset, names: list[str]) -> np.ndarray:
+def flatten(posterior: xr.Dataset, names: list[str]) -> np.ndarray:
     """The draws as rows, chain by chain."""
     parts = []
     for name in names:
@@ -84,7 +84,7 @@ def _flatten(posterior: xr.Dataset, names: list[str]) -> np.ndarray:
     return np.hstack(parts, dtype=float)
 
 
-def _coefficient_names(posterior: xr.Dataset, names: list[str]) -> list[list[str]]:
+def coefficient_names(posterior: xr.Dataset, names: list[str]) -> list[list[str]]:
     """For each flattened value, ArviZ's name for it and the shorter ones that it may go by."""
     found = []
     for name in names:
@@ -98,7 +98,7 @@ def _coefficient_names(posterior: xr.Dataset, names: list[str]) -> list[list[str
     return found
 
 
-def _unflatten(posterior: xr.Dataset, names: list[str], theta: np.ndarray) -> xr.Dataset:
+def unflatten(posterior: xr.Dataset, names: list[str], theta: np.ndarray) -> xr.Dataset:
     result, start = posterior.copy(), 0
     for name in names:
         variable = posterior[name].transpose("chain", "draw", ...)
@@ -201,7 +201,7 @@ def project(
     """
     import xarray as xr
 
-    groups = _groups(idata)
+    groups = posterior_groups(idata)
     groups.pop("projection", None)
     posterior = groups["posterior"]
     original = groups.pop("unprojected_posterior", posterior)
@@ -209,23 +209,23 @@ def project(
     if not names:
         raise ParameterError("var_names is empty. Name the variables to project.")
     constraints: list[ConvexSet | BoundNotion] = as_list(constraint)
-    model, theta = _model(model, names), _flatten(posterior, names)
+    model, theta = _model(model, names), flatten(posterior, names)
     derived = None if model is None else Derived(model, names, posterior)
     if any(isinstance(one, BoundNotion) for one in constraints):
-        known = _coefficient_names(posterior, names)
+        known = coefficient_names(posterior, names)
         constraints = [c.matched(known) if isinstance(c, BoundNotion) else c for c in constraints]
         if derived is not None:
             check_scores(derived, [c for c in constraints if isinstance(c, BoundNotion)], theta)
     scale_free = _is_scale_free(constraints, groups)
     # Projected draws lie flat on a boundary, so the norm always comes from the original ones.
     metric = resolve_norm(
-        norm, theta if original is posterior else _flatten(original, names), scale_free
+        norm, theta if original is posterior else flatten(original, names), scale_free
     )
     result = project_draws(theta, constraints, norm=metric, scale_free=scale_free, solver=solver)
 
     if result.moved.any():
         groups, dropped = refresh(
-            groups, _unflatten(posterior, names, result.theta), names, keep, derived
+            groups, unflatten(posterior, names, result.theta), names, keep, derived
         )
         if dropped:
             remedy = (

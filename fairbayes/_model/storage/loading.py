@@ -5,7 +5,7 @@ from __future__ import annotations
 import json
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -18,6 +18,7 @@ from fairbayes._losses.traits import resolve_loss
 from fairbayes._model.fit import Fit
 from fairbayes._model.state import FitState, Projection, Recipe, Sample
 from fairbayes._model.storage.evidence import read_choice
+from fairbayes._model.storage.external import Code, check_on_rows, read_source
 from fairbayes._model.storage.manifest import AbsentLoss, get, read_recipe, require, write_loss
 from fairbayes._model.storage.notions import notion_from_dict
 from fairbayes._model.storage.saving import (
@@ -32,6 +33,13 @@ from fairbayes._tables.fingerprints import checksum
 from fairbayes._version import __version__
 from fairbayes.errors import DataError, FileFormatError, ParameterError, TrainingDataError
 
+if TYPE_CHECKING:
+    import bambi
+    import pymc
+
+    from fairbayes._model.external.scorers import ScoreFunction
+    from fairbayes._pymc.scorer import Inputs
+
 _HDF5 = b"\x89HDF\r\n\x1a\n"
 # Deflate, shuffle and Fletcher-32 are built in; HDF5 would look for a plugin to run any other.
 _FILTERS = (1, 2, 3)
@@ -40,7 +48,15 @@ _ACHIEVED_TEXT = ("notion", "metric", "measure", "rows")
 _ACHIEVED_NUMBERS = ("tolerance", "vote", "gibbs", "share_of_draws")
 
 
-def load(path: FilePath, data: TableLike | None = None, *, loss: Loss | None = None) -> Fit:
+def load(
+    path: FilePath,
+    data: TableLike | None = None,
+    *,
+    loss: Loss | None = None,
+    scores: ScoreFunction | None = None,
+    model: pymc.Model | bambi.Model | None = None,
+    inputs: Inputs | None = None,
+) -> Fit:
     """Read a fit that :meth:`Fit.save` wrote. No code in the file is ever run.
 
     Parameters
@@ -51,6 +67,10 @@ def load(path: FilePath, data: TableLike | None = None, *, loss: Loss | None = N
         projecting onto a notion, ``frontier``, ``loo_risk`` and training-row results do.
     loss : Loss, optional
         Your own loss, if the model had one, since the file holds only its description.
+    scores, model, inputs : optional
+        What :func:`from_scores`, :func:`from_bambi` or :func:`from_pymc` was given under these
+        names. The code must reproduce scores that the file holds. A model need not be sampled
+        again, unless it has BART's trees.
 
     Raises
     ------
@@ -58,13 +78,22 @@ def load(path: FilePath, data: TableLike | None = None, *, loss: Loss | None = N
         If the file is absent, foreign, truncated, altered, or from a newer release.
     fairbayes.errors.TrainingDataError
         If ``data`` is not the training table.
+    fairbayes.errors.ParameterError
+        If the fit's code is not given, or gives other scores.
     """
     file = as_path(path)
     _check_signature(file)
     try:
         stored, arrays = _read_file(file)
         recipe = read_recipe(stored)
-        sample = _read_sample(stored, arrays, recipe)
+        source, size = None, len(recipe.schema.design.columns)
+        if "source" in stored:
+            source = read_source(get(stored, "source", dict), arrays, recipe.schema)
+            # The posterior groups hold the model's own variables, under the model's own names.
+            arrays["posterior/theta"] = arrays["source/theta"]
+            arrays["unprojected_posterior/theta"] = arrays["source/unprojected"]
+            size = source.size
+        sample = _read_sample(stored, arrays, recipe, size)
         projection = _read_projection(stored, arrays, sample, recipe)
     except FileFormatError:
         raise
@@ -75,7 +104,13 @@ def load(path: FilePath, data: TableLike | None = None, *, loss: Loss | None = N
         ) from error
     if loss is not None:
         recipe = replace(recipe, loss=_own_loss(recipe.loss, resolve_loss(loss)))
+    code = Code(scores, model, inputs)
+    code.require(source and source.kind)
+    if source is not None:
+        recipe = source.attach(recipe, code, data is not None)
     training = None if data is None else _training(recipe, data)
+    if training is not None and recipe.external:
+        check_on_rows(recipe.external, training.rows)
     return Fit(FitState(recipe, sample, projection, training))
 
 
@@ -148,8 +183,10 @@ def _draws(arrays: dict[str, np.ndarray], group: str, size: int) -> np.ndarray:
     return theta
 
 
-def _read_sample(stored: dict[str, Any], arrays: dict[str, np.ndarray], recipe: Recipe) -> Sample:
-    about, size = get(stored, "sample", dict), len(recipe.schema.design.columns)
+def _read_sample(
+    stored: dict[str, Any], arrays: dict[str, np.ndarray], recipe: Recipe, size: int
+) -> Sample:
+    about = get(stored, "sample", dict)
     group = "posterior" if stored.get("projection") is None else "unprojected_posterior"
     theta = _draws(arrays, group, size)
     stats = {

@@ -1,4 +1,4 @@
-"""A model as the plain JSON data of format version 1, and back with every value checked.
+"""A model as the plain JSON data of a saved fit, and back with every value checked.
 
 Each key is spelled out, so that renaming something in the code cannot change the format.
 """
@@ -20,6 +20,7 @@ from fairbayes._fairness.notions import Penalty
 from fairbayes._losses.base import Loss
 from fairbayes._losses.builtin import BUILT_IN
 from fairbayes._losses.traits import Traits, option_names
+from fairbayes._model.external.design import INTERCEPT
 from fairbayes._model.state import Recipe
 from fairbayes._model.storage.notions import notion_from_dict, notion_to_dict
 from fairbayes._tables.columns import Labels
@@ -41,7 +42,7 @@ def get(stored: object, key: str, *kinds: type) -> Any:
     return value
 
 
-def _each(stored: object, key: str, kind: type) -> tuple[Any, ...]:
+def each(stored: object, key: str, kind: type) -> tuple[Any, ...]:
     return tuple(get({key: item}, key, kind) for item in get(stored, key, list))
 
 
@@ -116,21 +117,21 @@ def _read_factor(stored: dict[str, Any]) -> Factor:
     require(columns_in(tree), "a term uses no column")
     state: dict[str, Any] = {}
     if kind == "category":
-        state = {key: list(_each(stored, key, str)) for key in ("levels", "pooled")}
+        state = {key: list(each(stored, key, str)) for key in ("levels", "pooled")}
     if kind in ("bs", "poly"):
         state["degree"] = get(stored, "degree", int)
         require(0 <= state["degree"] <= MAX_DEGREE, "a degree is out of range")
     if kind == "bs":
         state["complete"] = get(stored, "complete", bool)
     if kind in ("bs", "cr", "cc"):
-        state["knots"] = knots = list(_each(stored, "knots", float))
+        state["knots"] = knots = list(each(stored, "knots", float))
         state["extrapolation"] = get(stored, "extrapolation", str)
         require(len(knots) > 1 and (np.diff(knots) > 0).all(), "a spline's knots are not in order")
         require(state["extrapolation"] in EXTRAPOLATIONS, "an extrapolation is unknown")
     if kind == "poly":
         for key, size in (("shifts", state["degree"]), ("norms", state["degree"] + 1)):
             raw = get(stored, "shifts", list, _NONE) is None
-            state[key] = None if raw else list(_each(stored, key, float))
+            state[key] = None if raw else list(each(stored, key, float))
             require(raw or len(state[key]) == size, "a polynomial is incomplete")
     factor = Factor(get(stored, "name", str), kind, tree, state)
     require(factor.width <= MAX_COEFFICIENTS + 1, "a term is too wide")
@@ -149,7 +150,7 @@ def _write_design(design: Design) -> dict[str, Any]:
 
 
 def _read_design(stored: dict[str, Any]) -> Design:
-    factors = tuple(map(_read_factor, _each(stored, "factors", dict)))
+    factors = tuple(map(_read_factor, each(stored, "factors", dict)))
 
     def part(p: dict[str, Any]) -> Part:
         factor, index = get(p, "factor", int), get(p, "index", int)
@@ -158,20 +159,20 @@ def _read_design(stored: dict[str, Any]) -> Design:
         return Part(factor, index, get(p, "centre", float), get(p, "scale", float))
 
     columns = tuple(
-        Column(get(column, "name", str), tuple(map(part, _each(column, "parts", dict))))
-        for column in _each(stored, "columns", dict)
+        Column(get(column, "name", str), tuple(map(part, each(column, "parts", dict))))
+        for column in each(stored, "columns", dict)
     )
     require(0 < len(columns) <= MAX_COEFFICIENTS, f"it has {len(columns)} coefficients")
-    design = Design(factors, columns, _each(stored, "learned", str))
+    design = Design(factors, columns, each(stored, "learned", str))
     design.transform()
     return design
 
 
 def write_recipe(recipe: Recipe) -> dict[str, Any]:
-    schema, labels = recipe.schema, recipe.schema.labels
+    schema, labels, external = recipe.schema, recipe.schema.labels, recipe.external
     model = {
         "formula": recipe.formula,
-        "design": _write_design(schema.design),
+        "design": _write_design((external.correction or INTERCEPT) if external else schema.design),
         "outcome": _write_factor(schema.outcome),
         "labels": labels and {"negative": labels.negative, "positive": labels.positive},
         "sensitive": list(schema.sensitive),
@@ -180,7 +181,7 @@ def write_recipe(recipe: Recipe) -> dict[str, Any]:
         "exposure": schema.exposure,
         "missing": schema.missing,
         "loss": write_loss(recipe.loss),
-        "learning_rate": recipe.learning_rate,
+        "learning_rate": None if external else recipe.learning_rate,
         "learning_rate_source": recipe.rate_source,
         "penalty": recipe.penalty and notion_to_dict(recipe.penalty),
         "prior": recipe.prior,
@@ -208,8 +209,8 @@ def read_recipe(stored: dict[str, Any]) -> Recipe:
         outcome=_read_factor(get(model, "outcome", dict)),
         labels=labels
         and Labels(get(labels, "negative", *_LABEL), get(labels, "positive", *_LABEL)),
-        sensitive=_each(model, "sensitive", str),
-        group_names=_each(model, "groups", str),
+        sensitive=each(model, "sensitive", str),
+        group_names=each(model, "groups", str),
         weights=get(model, "weights", str, _NONE),
         exposure=get(model, "exposure", str, _NONE),
         missing=get(model, "missing", str),
@@ -218,7 +219,7 @@ def read_recipe(stored: dict[str, Any]) -> Recipe:
         formula=get(model, "formula", str),
         schema=schema,
         loss=_read_loss(get(model, "loss", dict)),
-        learning_rate=get(model, "learning_rate", float),
+        learning_rate=math.nan if "source" in stored else get(model, "learning_rate", float),
         rate_source=get(model, "learning_rate_source", str),
         penalty=None if penalty is None else notion_from_dict(penalty),
         prior=get(model, "prior", str, _NONE),
@@ -230,10 +231,10 @@ def read_recipe(stored: dict[str, Any]) -> Recipe:
         dropped=get(data, "dropped", int),
         data_hash=get(data, "sha256", str),
         checksum=int(get(data, "checksum", str), 16),
-        notes=_each(model, "notes", str) if "notes" in model else (),
+        notes=each(model, "notes", str) if "notes" in model else (),
     )
     require(schema.missing in ("raise", "drop"), "its treatment of missing values is unknown")
-    require(recipe.learning_rate > 0, "its learning rate is not positive")
+    require(not recipe.learning_rate <= 0, "its learning rate is not positive")
     require(isinstance(recipe.penalty, Penalty | None), "its penalty is not one")
     task = "regression" if schema.labels is None else "classification"
     require(recipe.loss.task == task, "its loss does not suit its outcome")

@@ -13,12 +13,14 @@ from typing import Any
 import numpy as np
 
 from fairbayes._base.atomic import check_destination, write_whole
+from fairbayes._base.display import printable
 from fairbayes._base.types import FilePath
 from fairbayes._convex.convex_set import ConvexSet, set_to_arrays
 from fairbayes._fairness.notions import Notion
 from fairbayes._model import containers
 from fairbayes._model.state import FitState, Projection
 from fairbayes._model.storage.evidence import write_choice
+from fairbayes._model.storage.external import write_source
 from fairbayes._model.storage.manifest import write_recipe
 from fairbayes._model.storage.notions import notion_to_dict
 from fairbayes.errors import FileFormatError, ParameterError
@@ -63,7 +65,10 @@ def save_fit(path: FilePath, fit: FitState) -> None:
     stored["projection"] = None
     if projection is not None:
         stored["projection"], faces = _write_projection(projection)
-        groups["convex_sets"] = xr.Dataset(faces, coords={"coef": groups["posterior"]["coef"]})
+        names = [printable(name) for name in fit.recipe.schema.design.names]
+        groups["convex_sets"] = xr.Dataset(faces, coords={"coef": names})
+    if fit.recipe.external:
+        stored["source"], groups = write_source(fit, fit.recipe.external, groups)
     arrays = {
         f"{group}/{name}": values.to_numpy()
         for group, dataset in groups.items()
@@ -90,7 +95,7 @@ def save_fit(path: FilePath, fit: FitState) -> None:
 
 def _least_version(fit: FitState) -> int:
     """The oldest format that holds the fit, so that older releases read all that they can."""
-    return 2 if fit.sample.scales is not None else 1
+    return 2 if fit.sample.scales is not None or fit.recipe.external else 1
 
 
 def _write_projection(projection: Projection) -> tuple[dict[str, Any], dict[str, Any]]:

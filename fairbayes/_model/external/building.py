@@ -1,0 +1,290 @@
+"""From a scorer and its training table to the state of a fit."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from importlib.metadata import version
+from typing import cast
+
+import numpy as np
+import pandas as pd
+
+from fairbayes._base.messages import listed, warn
+from fairbayes._base.rows import Rows
+from fairbayes._base.types import Label, Vector
+from fairbayes._design.design import Design
+from fairbayes._design.schema import LOOSE_WEIGHTS, Schema, select
+from fairbayes._design.training import Training, read_training
+from fairbayes._losses.base import Loss
+from fairbayes._losses.traits import Traits
+from fairbayes._model.external import probing
+from fairbayes._model.external.design import (
+    ExternalDesign,
+    ExternalSchema,
+    Span,
+    columns_named,
+    group_means,
+    span_columns,
+)
+from fairbayes._model.external.scorers import AffineScorer, FunctionScores, Scorer, run
+from fairbayes._model.external.span import find_directions
+from fairbayes._model.state import FitState, Recipe, Sample
+from fairbayes._pymc.posterior import coefficient_names
+from fairbayes._sampling.diagnostics import worst_diagnostics
+from fairbayes._sampling.tuning import LEAST_ESS, MOST_R_HAT
+from fairbayes._tables.fingerprints import checksum
+from fairbayes._tables.values import as_series
+from fairbayes._version import __version__
+from fairbayes.errors import DataError, ParameterError
+
+# A step of a correction's standardised column, as a share of the mean scores' deviation.
+CORRECTION_STEP = 0.1
+_LEAST_MEAN_STEP = 1e-3
+
+
+@dataclass(frozen=True, kw_only=True)
+class Request:
+    """What the user said of the rows. ``outcome`` is the left side of a formula.
+
+    ``inputs`` are the columns that the scorer reads, if it can tell.
+    """
+
+    outcome: str
+    sensitive: str | Sequence[str] | None
+    positive: Label | None
+    loss: Loss
+    weights: str | Vector | None
+    correction: str | None = None
+    inputs: tuple[str, ...] | None = None
+    missing: str = "raise"
+
+
+def build(
+    scorer: Scorer, frame: pd.DataFrame, request: Request, stats: Mapping[str, np.ndarray]
+) -> FitState:
+    loss, correction = request.loss, request.correction
+    plain, plain_training = _read_outcomes(frame, request)
+    if plain.weights == LOOSE_WEIGHTS:
+        loose = as_series(cast(Vector, request.weights), "weights").to_numpy()
+        frame = frame.assign(**{LOOSE_WEIGHTS: loose})
+    places = plain.labelled(frame.reset_index(drop=True), training=True)[0].index
+    used = frame.iloc[places].drop(columns=LOOSE_WEIGHTS, errors="ignore")
+    if request.missing == "drop":
+        used = used.dropna(subset=list(request.inputs or ()))
+    some = probing.some_rows(used if request.inputs is None else used[list(request.inputs)])
+    tried = run(scorer, some)
+    probing.check_rows_are_separate(scorer, some, tried)
+    inputs = request.inputs or probing.columns_read(scorer, some, tried)
+    whole = FunctionScores(scorer, (tried.shape[0], tried.shape[1]), used)
+    design = ExternalDesign(
+        factors=plain.design.factors,
+        columns=(),
+        scorer=scorer,
+        inputs=inputs,
+        shape=whole.shape,
+        made_up=probing.made_up_rows(used.loc[:, ~used.columns.duplicated()][list(inputs)]),
+        span=None,
+        group_means=np.empty(0),
+    )
+    schema = ExternalSchema(**vars(plain) | {"design": design})
+    if scorer.var_names:
+        schema, training, theta = _of_variables(schema, frame, whole, loss)
+    else:
+        _refuse_probabilities(tried, loss)
+        extra = (plain.design if correction else None, correction)
+        schema, training, theta = _of_span(schema, frame, whole, plain_training.rows, loss, *extra)
+    rows = training.rows
+    schema = replace(schema, design=replace(schema.design, group_means=group_means(rows)))
+    _warn_if_reversed(schema, rows, theta)
+    recipe = Recipe(
+        formula=f"{schema.outcome.name} ~ {scorer.about}",
+        schema=schema,
+        loss=loss,
+        learning_rate=math.nan,
+        rate_source="external",
+        penalty=None,
+        prior=None,
+        proper_prior=False,
+        split=None,
+        n=rows.n,
+        n_aside=0.0,
+        n_rows=len(rows),
+        dropped=training.dropped,
+        data_hash=training.digest,
+        checksum=checksum(training.memory.hashes),
+        notes=_notes(schema),
+    )
+    # Weights that are not identified, as in a network, may wander while the scores mix well.
+    sample = _sample(theta, theta if scorer.var_names else tried, scorer, stats)
+    return FitState(recipe, sample, None, training)
+
+
+def _read_outcomes(frame: pd.DataFrame, request: Request) -> tuple[Schema, Training]:
+    """The outcome, groups and weights, read as for a formula whose right side is the correction."""
+    correction, loss = request.correction, request.loss
+    if correction is not None and (not isinstance(correction, str) or "~" in correction):
+        raise ParameterError(
+            f'correction is {correction!r}. Pass the right side of a formula, such as "sex + age".'
+        )
+    if loss.task == "regression" and request.positive is not None:
+        raise ParameterError(f"positive is for classification, not for {loss!r}. Leave it out.")
+    schema, training = read_training(
+        f"{request.outcome} ~ {correction or 1}",
+        frame,
+        classify=loss.task == "classification",
+        sensitive=request.sensitive,
+        positive=request.positive,
+        weights=request.weights,
+        exposure=None,
+        standardize=True,
+        split=None,
+        missing="drop",
+    )
+    if training.dropped and request.missing == "raise":
+        select(frame, schema.roles, None)
+    Traits(loss).check_outcome(training.rows.y)
+    return replace(schema, missing=request.missing), training
+
+
+def _training(schema: ExternalSchema, frame: pd.DataFrame) -> Training:
+    return Training.of(schema, *schema.labelled(frame, training=True), None)
+
+
+def _check_columns(schema: ExternalSchema, ours: np.ndarray, theirs: np.ndarray) -> None:
+    if not probing.agree(ours, theirs):
+        raise DataError(
+            f"The scores seemed to depend on {listed(schema.design.inputs, 12)} alone, but with "
+            "only those columns some rows' scores change. Select each needed column by its name."
+        )
+
+
+def _of_variables(
+    schema: ExternalSchema, frame: pd.DataFrame, whole: FunctionScores, loss: Loss
+) -> tuple[ExternalSchema, Training, np.ndarray]:
+    scorer = cast(AffineScorer, schema.design.scorer)
+    assert scorer.posterior is not None
+    theta = scorer.theta()
+    names = [known[0] for known in coefficient_names(scorer.posterior, list(scorer.var_names))]
+    schema = replace(schema, design=replace(schema.design, columns=columns_named(names)))
+    training, centre = _training(schema, frame), theta.mean(axis=0)
+    means = [np.append(centre, 1) @ values for _, values in whole.blocks()]
+    _check_columns(schema, training.rows.scores(centre), np.concatenate(means))
+    if loss.scale_free and training.rows.offset is not None:
+        raise ParameterError(
+            f"The score has a fixed part, so the size of {listed(scorer.var_names)} matters, which "
+            f'{loss!r} says it does not. Pass loss="logistic": only its costs are used.'
+        )
+    return schema, training, theta.reshape(scorer.posterior.sizes["chain"], -1, len(names))
+
+
+def _of_span(
+    schema: ExternalSchema,
+    frame: pd.DataFrame,
+    whole: FunctionScores,
+    outcomes: Rows,
+    loss: Loss,
+    correction: Design | None,
+    formula: str | None,
+) -> tuple[ExternalSchema, Training, np.ndarray]:
+    """The columns are the directions, in which draws have variance 1, the mean, and any more."""
+    found, count = find_directions(whole, outcomes, loss), whole.n_draws
+    k, root = found.units.shape[1], math.sqrt(max(count - 1, 1))
+    if not k and correction is None:
+        raise ParameterError(
+            "Every draw gives the same scores, so they span nothing to move along. Name columns in "
+            'correction="...", or for one fitted learner use fb.FairGibbsClassifier(estimator=...).'
+        )
+    combinations = np.column_stack([found.units / root, np.full(count, 1 / count), np.zeros(count)])
+    span = Span(
+        combinations=found.factors[:, None] * combinations,
+        correction=correction,
+        formula=formula,
+        steps=np.empty(0),
+        kept=1.0,
+    )
+
+    def with_span(span: Span) -> ExternalSchema:
+        return replace(schema, design=replace(schema.design, span=span, columns=span_columns(span)))
+
+    training = _training(with_span(span), frame)
+    X, weights, mean = training.rows.X, training.rows.weights, found.mean
+    _check_columns(schema, X[:, k], mean)
+    more = X.shape[1] - k - 1
+    theta = np.column_stack([root * found.units, np.ones(count), np.zeros((count, more))])
+    # The mean may be stretched about as much as the draws themselves stretch it.
+    stretch = np.linalg.norm((weights * mean) @ X[:, :k]) / (weights @ mean**2 or 1.0)
+    spread = np.sqrt(np.cov(mean, aweights=weights, ddof=0)) or 1.0
+    steps = [*[1.0] * k, max(stretch, _LEAST_MEAN_STEP), *[CORRECTION_STEP * spread] * more]
+    span = replace(span, steps=np.array(steps))
+    if not found.complete:
+        squares = weights @ np.einsum("ij,ij->i", X[:, :k], X[:, :k])
+        span = replace(span, kept=min(1.0, float(squares * root**2 / found.squares)))
+    elif k and not (loss.task == "regression" and Traits(loss).has_log_link):
+        # A linear model's mean lies in the span. What is left of it on rows unlike any training
+        # row becomes the offset, which a log link would take for an exposure.
+        centre = np.linalg.lstsq(X[:, :k], mean)[0]
+        if np.abs(X[:, :k] @ centre - mean).max() <= 1e-9 * np.abs(mean).max():
+            theta[:, :k] += centre
+            combinations = span.combinations[:, :-1].copy()
+            combinations[:, k] -= combinations[:, :k] @ centre
+            span = replace(span, combinations=combinations, steps=np.delete(steps, k))
+            theta, rows = np.delete(theta, k, axis=1), replace(training.rows, X=np.delete(X, k, 1))
+            training = replace(training, rows=rows)
+    return with_span(span), training, theta.reshape(*whole.shape, -1)
+
+
+def _refuse_probabilities(scores: np.ndarray, loss: Loss) -> None:
+    if loss.task == "classification" and scores.min() >= 0 and scores.max() <= 1:
+        raise ParameterError(
+            "The scores lie between 0 and 1, like probabilities, but a score above 0 predicts the "
+            "positive label. Give the score before its link, such as scipy.special.logit(p)."
+        )
+
+
+def _warn_if_reversed(schema: ExternalSchema, rows: Rows, theta: np.ndarray) -> None:
+    if schema.labels is None:
+        return
+    scores = rows.scores(theta.mean(axis=(0, 1)))
+    low, high = (np.average(scores, weights=rows.weights * (rows.y == y)) for y in (0, 1))
+    if high < low:
+        warn(
+            f"Rows with {schema.outcome.name} = {schema.labels.positive!r} have lower scores than "
+            "the others, but a high score must predict that label. Check positive=."
+        )
+
+
+def _notes(schema: ExternalSchema) -> tuple[str, ...]:
+    correction = schema.design.correction
+    if correction is None or not (used := [c for c in schema.sensitive if c in correction.sources]):
+        return ()
+    return (f"The correction reads {listed(used)} at each decision, which some laws forbid.",)
+
+
+def _sample(
+    theta: np.ndarray, watched: np.ndarray, scorer: Scorer, stats: Mapping[str, np.ndarray]
+) -> Sample:
+    varies = np.ptp(watched, axis=(0, 1)) > 0
+    r_hat, ess = worst_diagnostics(watched[..., varies]) if varies.any() else (math.nan, math.nan)
+    attrs = {
+        "sampler": f"your own, through from_{scorer.kind}",
+        "r_hat": r_hat,
+        "ess_bulk": ess,
+        "converged": int(not varies.any() or (r_hat <= MOST_R_HAT and ess >= LEAST_ESS)),
+    }
+    if "diverging" in stats:
+        attrs["divergences"] = int(stats["diverging"].sum())
+    libraries = {name: version(name) for name in ("pymc", "arviz", "numpy")}
+    if scorer.kind == "bambi":
+        libraries["bambi"] = version("bambi")
+    return Sample(
+        theta=theta,
+        stats=dict(stats),
+        attrs=attrs,
+        log_evidence=None,
+        aside=None,
+        method="external",
+        random_seed=0,
+        versions={"fairbayes": __version__, **libraries},
+    )

@@ -1,0 +1,232 @@
+"""``from_bambi``, ``from_pymc`` and ``from_scores``."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from typing import TYPE_CHECKING
+
+import numpy as np
+import pandas as pd
+
+from fairbayes._base.types import Label, TableLike, Vector
+from fairbayes._losses.base import Loss
+from fairbayes._losses.traits import Traits, resolve_loss
+from fairbayes._model.external.building import Request, build
+from fairbayes._model.external.probing import some_rows
+from fairbayes._model.external.scorers import FunctionScorer, ScoreFunction
+from fairbayes._model.fit import Fit
+from fairbayes._pymc.bambi_scorer import BambiScorer
+from fairbayes._pymc.consistency import warn_of_bounds
+from fairbayes._pymc.posterior import posterior_groups
+from fairbayes._pymc.scorer import Inputs, from_sampled
+from fairbayes._tables.files.read import read_table
+from fairbayes.errors import ParameterError
+
+if TYPE_CHECKING:
+    import bambi
+    import pymc
+    import xarray as xr
+    from arviz import InferenceData
+
+
+def from_bambi(
+    model: bambi.Model,
+    idata: InferenceData | xr.DataTree,
+    *,
+    sensitive: str | Sequence[str] | None,
+    positive: Label | None = None,
+    loss: str | Loss | None = None,
+    weights: str | Vector | None = None,
+) -> Fit:
+    """A :class:`Fit` of a sampled Bambi model, whose own terms are what a projection moves.
+
+    ``model.predict`` on a projected fit's ``idata`` gives that fit's scores. A group's level that
+    the model has not seen gets the population's effect, 0.
+
+    Parameters
+    ----------
+    model : bambi.Model
+        Of the Bernoulli family with a logit or probit link, or of a mean with an identity or log
+        link. Its table is the training table.
+    idata : InferenceData or DataTree
+        What ``model.fit`` returned. It is not changed.
+    sensitive : str, list of str or None
+        The groups' column in the model's table, as for :class:`Model`.
+    positive : optional
+        By default, and necessarily, the label whose probability the model gives.
+    loss : str or fairbayes.losses.Loss, optional
+        What measures errors. By default logistic, squared or Poisson, after the model's link.
+    weights : str or array, optional
+        The rows' frequencies, for rates and risks.
+    """
+    groups = posterior_groups(idata)
+    scorer = BambiScorer(model, groups["posterior"])
+    own, frame = resolve_loss(scorer.loss), _table(model.data, sensitive)
+    loss = own if loss is None else resolve_loss(loss)
+    traits = [(one.task, Traits(one).has_link, Traits(one).has_log_link) for one in (own, loss)]
+    if traits[0] != traits[1] or loss.scale_free:
+        raise ParameterError(
+            f"{loss!r} does not read a score as this model's {scorer.link} link does. Leave loss "
+            f"out, or pass one like {own!r}."
+        )
+    modelled = scorer.positive()
+    if None not in (modelled, positive) and positive != modelled:
+        raise ParameterError(
+            f"The model gives the probability of {modelled!r}, so {positive!r} cannot be positive. "
+            f"Leave positive out, or refit with a response such as y[{positive!r}]."
+        )
+    request = Request(
+        outcome=scorer.outcome,
+        sensitive=sensitive,
+        positive=modelled if positive is None else positive,
+        loss=loss,
+        weights=weights,
+        inputs=scorer.columns,
+        missing="drop" if model.response_term.shape[0] < len(frame) else "raise",
+    )
+    if not scorer.columns:
+        raise ParameterError("The model has no predictors, so it treats every row alike. Add some.")
+    scorer.check(some_rows(frame[list(scorer.columns)].dropna()).reset_index(drop=True))
+    warn_of_bounds(model.backend.model, scorer.var_names)
+    return Fit(build(scorer, frame, request, _stats(groups)))
+
+
+def from_pymc(
+    model: pymc.Model,
+    idata: InferenceData | xr.DataTree,
+    data: TableLike,
+    *,
+    score: str,
+    inputs: Inputs,
+    outcome: str,
+    sensitive: str | Sequence[str] | None,
+    var_names: str | Sequence[str] | None = None,
+    correction: str | None = None,
+    positive: Label | None = None,
+    loss: str | Loss = "logistic",
+    weights: str | Vector | None = None,
+) -> Fit:
+    """A :class:`Fit` of a sampled PyMC model. Neither the model nor ``idata`` is changed.
+
+    Parameters
+    ----------
+    model : pymc.Model
+        Whatever varies by row must be a ``pm.Data``. It may hold a ``pymc_bart.BART``.
+    idata : InferenceData or DataTree
+    data : table or path
+        The rows that the model was sampled on.
+    score : str
+        The variable that holds each row's score before its link. Above 0 it predicts ``positive``.
+    inputs : callable
+        From a pandas table to what ``pm.set_data`` takes for those rows. It needs no outcome.
+    outcome : str
+        The outcome's column.
+    var_names : str or list of str, optional
+        All the coefficients of the score, which must be affine in them. They are then what a
+        projection moves, and ``idata`` stays a posterior of the model. Name a non-centred effect by
+        its ``pm.Deterministic``. By default the scores are projected, as in :func:`from_scores`.
+    sensitive, correction, positive, loss, weights
+        As for :func:`from_scores`.
+    """
+    groups, frame = posterior_groups(idata), _table(data, sensitive)
+    names = [var_names] if isinstance(var_names, str) else list(dict.fromkeys(var_names or ()))
+    if names and correction is not None:
+        raise ParameterError(
+            "With var_names the model's own variables move, and it has none for a correction. "
+            "Leave out one of the two."
+        )
+    request = Request(
+        outcome=_column(outcome),
+        sensitive=sensitive,
+        positive=positive,
+        loss=resolve_loss(loss),
+        weights=weights,
+        correction=correction,
+    )
+    scorer = from_sampled(model, groups, frame, score=score, inputs=inputs, var_names=names)
+    return Fit(build(scorer, frame, request, _stats(groups)))
+
+
+def from_scores(
+    scores: ScoreFunction,
+    data: TableLike,
+    *,
+    outcome: str,
+    sensitive: str | Sequence[str] | None,
+    correction: str | None = None,
+    positive: Label | None = None,
+    loss: str | Loss = "logistic",
+    weights: str | Vector | None = None,
+) -> Fit:
+    """A :class:`Fit` of any posterior whose draws can score a table.
+
+    Unprojected, it predicts from your scores as they are. A projection maps each draw onto one
+    convex set of scores, in a space made of their mean and of up to 200 directions in which the
+    draws vary. For a linear model that is the projection of its coefficients.
+
+    Parameters
+    ----------
+    scores : callable
+        From a pandas table to an array (chain, draw, row) of scores before their link. It gets a
+        block of rows at a time, and a row's scores must follow from that row alone.
+    data : table or path
+        The rows that the model was fitted to.
+    outcome : str
+        The outcome's column.
+    sensitive : str, list of str or None
+        The groups' column, or several for their intersections.
+    correction : str, optional
+        The right side of a formula, such as ``"sex + age"``: further directions, along which moving
+        is cheap. Use it when the draws' own would cost much accuracy.
+    positive : optional
+        The label that a score above 0 predicts; required unless the outcome is boolean or 0/1.
+    loss : str or fairbayes.losses.Loss
+        It gives the task, the link and the costs of errors.
+    weights : str or array, optional
+        The rows' frequencies, for rates and risks.
+
+    Examples
+    --------
+    >>> import numpy as np, fairbayes as fb
+    >>> train, test = fb.datasets.load_adult()
+    >>> slopes = np.random.default_rng(1).normal(0.36, 0.005, (4, 250, 1))
+    >>> def scores(table):
+    ...     return slopes * table["education_num"].to_numpy() - 5
+    >>> fit = fb.from_scores(scores, train, outcome="income", sensitive="sex", positive=">50K")
+    >>> fit.predict(test.head(2)).tolist()
+    ['<=50K', '<=50K']
+    """
+    request = Request(
+        outcome=_column(outcome),
+        sensitive=sensitive,
+        positive=positive,
+        loss=resolve_loss(loss),
+        weights=weights,
+        correction=correction,
+    )
+    return Fit(build(FunctionScorer(scores), _table(data, sensitive), request, {}))
+
+
+def _table(data: TableLike, sensitive: str | Sequence[str] | None) -> pd.DataFrame:
+    names = sensitive if isinstance(sensitive, list | tuple) else [sensitive]
+    labels = {name: () for name in names if isinstance(name, str)}
+    return read_table(data, text_columns=labels).rename(columns=str)
+
+
+def _column(outcome: object) -> str:
+    if not isinstance(outcome, str):
+        raise ParameterError(
+            "outcome takes a column's name, so that held-out tables can supply it too. Add the "
+            'values to the table, as in data.assign(y=values), and pass outcome="y".'
+        )
+    return f"`{outcome}`"
+
+
+def _stats(groups: Mapping[str, xr.Dataset]) -> dict[str, np.ndarray]:
+    """The sampler's statistics that have one number for each of the posterior's draws."""
+    shape = groups["posterior"].sizes["chain"], groups["posterior"].sizes["draw"]
+    return {
+        str(name): values.to_numpy().copy()
+        for name, values in groups.get("sample_stats", {}).items()
+        if values.shape == shape and values.dtype.kind in "biuf"
+    }

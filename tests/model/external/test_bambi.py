@@ -1,0 +1,121 @@
+import numpy as np
+import pymc as pm
+import pytest
+import xarray as xr
+from pytensor.compile import Mode
+from scipy.special import logit
+
+import fairbayes as fb
+from fairbayes._base.stacks import make_idata
+from fairbayes.errors import DataError, ParameterError
+from tests.model.external.people import PARITY, TEST, TRAIN, assert_promise, report_of
+
+bmb = pytest.importorskip("bambi")
+
+LABELS = {0: "no", 1: "yes"}
+ROWS, NEW = (table.assign(y=table["y"].map(LABELS)) for table in (TRAIN, TEST))
+FORMULA = "y['yes'] ~ x + I(z * 2) + (1|region)"
+UNCOMPILED = Mode("py", None)
+
+
+@pytest.fixture(scope="module")
+def sampled():
+    model = bmb.Model(FORMULA, ROWS, family="bernoulli")
+    options = {"omit_offsets": False, "compute_convergence_checks": False, "quiet": True}
+    return model, model.fit(150, tune=150, chains=2, cores=1, random_seed=1, **options)
+
+
+@pytest.fixture(scope="module")
+def fair(sampled):
+    return fb.from_bambi(*sampled, sensitive="sex").project(PARITY)
+
+
+def predicted(model, fit, table, name="p"):
+    return model.predict(fit.idata, data=table, inplace=False).posterior[name].to_numpy()
+
+
+def made_up_draws(model):
+    """Small values of every free variable, and the deterministics that follow from them."""
+    model.build()
+    backend, rng = model.backend.model, np.random.default_rng(0)
+    variables = {}
+    for one in backend.free_RVs:
+        dims = backend.named_vars_to_dims.get(one.name, ())
+        shape = [len(backend.coords[dim]) for dim in dims]
+        variables[one.name] = ("chain", "draw", *dims), rng.uniform(0.1, 0.6, (2, 60, *shape))
+    coords = {"chain": range(2), "draw": range(60)}
+    posterior = xr.Dataset(variables, coords | {k: list(v) for k, v in backend.coords.items()})
+    more = pm.compute_deterministics(
+        posterior, model=backend, progressbar=False, compile_kwargs={"mode": UNCOMPILED}
+    )
+    return make_idata({"posterior": posterior.merge(more)})
+
+
+def test_bambi_predicts_the_projected_scores(sampled, fair):
+    model, idata = sampled
+    assert_promise(fair)
+    np.testing.assert_allclose(logit(predicted(model, fair, NEW)), fair.scores(NEW), atol=1e-8)
+    posterior = fair.idata.posterior
+    assert abs(posterior["1|region"] - idata.posterior["1|region"]).mean() > 1e-3
+    effects = posterior["1|region_offset"] * posterior["1|region_sigma"]
+    np.testing.assert_allclose(effects, posterior["1|region"], atol=1e-10)
+    assert np.mean(fair.predict(NEW) == NEW["y"]) > 0.65
+
+
+def test_a_new_level_gets_the_populations_effect(fair):
+    rows, posterior = NEW.head(5).assign(region="abroad"), fair.idata.posterior
+    slopes = np.stack([posterior["Intercept"], posterior["x"], posterior["I(z * 2)"]], axis=-1)
+    expected = slopes @ [np.ones(5), rows["x"], rows["z"] * 2]
+    np.testing.assert_allclose(fair.scores(rows), expected)
+
+
+def test_meet_report_and_save(sampled, tmp_path):
+    fit = fb.from_bambi(*sampled, sensitive="sex")
+    fair = fit.meet(fb.DemographicParity(max_gap=0.15), NEW, progressbar=False)
+    fair.save(tmp_path / "fit.nc")
+    unsampled = bmb.Model(FORMULA, ROWS, family="bernoulli")
+    loaded = fb.load(tmp_path / "fit.nc", ROWS, model=unsampled)
+    np.testing.assert_array_equal(loaded.scores(NEW), fair.scores(NEW))
+    assert loaded.idata.posterior.to_dataset().equals(fair.idata.posterior.to_dataset())
+    assert report_of(loaded, tmp_path)["verdict"]["outcome"] == "met"
+    with pytest.raises(ParameterError, match="this model differs"):
+        fb.load(tmp_path / "fit.nc", model=bmb.Model("y ~ x", ROWS, family="bernoulli"))
+
+
+@pytest.mark.parametrize(
+    ("formula", "family", "inverse"),
+    [
+        ("count ~ scale(x) * sex + (sex|region) + offset(z)", "poisson", np.log),
+        ("np.log(count + 1) ~ bs(x, df=4) + (x|region:sex)", "gaussian", lambda mean: mean),
+        ("count ~ x + hsgp(z, by=sex, m=4, c=2)", "t", lambda mean: mean),
+    ],
+)
+def test_other_terms_and_families(formula, family, inverse):
+    rows, new = (one.assign(count=one["y"] * 2 + (one["x"] > 0)) for one in (TRAIN, TEST.head(50)))
+    model = bmb.Model(formula, rows, family=family)
+    fit = fb.from_bambi(model, made_up_draws(model), sensitive="sex")
+    fair = fit.project(fb.MeanScoreParity(1e-4))
+    assert fair.idata.projection["moved"].mean() > 0.5
+    means = predicted(model, fair, new, "mu")
+    np.testing.assert_allclose(inverse(means), fair.scores(new), atol=1e-8)
+    np.testing.assert_allclose(means.mean(axis=(0, 1)), fair.predict(new))
+    if family == "poisson":
+        with pytest.raises(DataError, match=r"levels \(x\)"):
+            fair.predict(new.assign(sex="x"))
+
+
+def test_rows_that_bambi_dropped_are_dropped():
+    rows = TRAIN.assign(x=TRAIN["x"].where(TRAIN.index > 9))
+    model = bmb.Model("y ~ x", rows, family="bernoulli", dropna=True)
+    audit = fb.from_bambi(model, made_up_draws(model), sensitive="sex").audit()
+    assert (audit.n, audit.dropped) == (790, 10)
+
+
+def test_what_would_be_misread_is_refused(sampled):
+    with pytest.raises(ParameterError, match="gives the probability of 'yes'"):
+        fb.from_bambi(*sampled, sensitive="sex", positive="no")
+    with pytest.raises(ParameterError, match="does not read a score"):
+        fb.from_bambi(*sampled, sensitive="sex", loss="squared")
+    skewed = bmb.Model(FORMULA, ROWS, family="bernoulli", link="cloglog")
+    with pytest.raises(ParameterError, match="link 'cloglog' is not supported"):
+        fb.from_bambi(skewed, sampled[1], sensitive="sex")

@@ -4,21 +4,17 @@ from __future__ import annotations
 
 import math
 import os
-from collections import Counter
-from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
-from itertools import combinations, product
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from itertools import combinations, groupby
 from typing import Any
 
 import numpy as np
 
-from fairbayes._base import checks
-from fairbayes._base.messages import listed
-from fairbayes._design.expressions import columns_in, moments
-from fairbayes._design.factors import Factor, Table, fit_factor
-from fairbayes._design.formula import MAX_COEFFICIENTS, ParsedFormula, find_column
-from fairbayes._design.meaning import check_meaning
-from fairbayes.errors import DataError, ParameterError
+from fairbayes._design.expressions import columns_in
+from fairbayes._design.factors import Factor, Table
+from fairbayes.errors import DataError
 
 _BLOCK_CELLS = 2**17
 Atom = tuple[int, int]
@@ -47,6 +43,21 @@ class Column:
 
 
 @dataclass(frozen=True)
+class Effect:
+    """A term's coefficients, one for each level of a grouping, which share a scale."""
+
+    name: str  # such as "1|region"
+    grouping: str
+    levels: tuple[str, ...]
+    columns: slice
+
+
+def level_of(parts: Sequence[Part], factors: Sequence[Factor]) -> str:
+    """The name of the level that some parts of groupings pick out together."""
+    return ":".join(factors[part.factor].state["levels"][part.index] for part in parts)
+
+
+@dataclass(frozen=True)
 class Design:
     """A frozen map from a table's row to the design's row, whatever rows come with it.
 
@@ -65,6 +76,42 @@ class Design:
     def sources(self) -> list[str]:
         """The table's columns that it reads."""
         return list(dict.fromkeys(c for factor in self.factors for c in columns_in(factor.tree)))
+
+    @cached_property
+    def effects(self) -> tuple[Effect, ...]:
+        """The group effects. Their columns follow the common ones."""
+
+        def by(column: Column) -> list[Part]:
+            return [p for p in column.parts if self.factors[p.factor].kind == "grouping"]
+
+        def term(column: Column) -> tuple[list[int], list[Part]] | None:
+            own = by(column)
+            rest = [part for part in column.parts if part not in own]
+            return ([part.factor for part in own], rest) if own else None
+
+        effects: list[Effect] = []
+        stop = 0
+        for key, run in groupby(self.columns, term):
+            columns = list(run)
+            start, stop = stop, stop + len(columns)
+            if key is None and effects:
+                raise ValueError("its group effects are not its last columns")
+            if key is not None:
+                levels = tuple(level_of(by(column), self.factors) for column in columns)
+                name = columns[0].name.removesuffix(f"[{levels[0]}]")
+                grouping = ":".join(self.factors[i].name for i in key[0])
+                effects.append(Effect(name, grouping, levels, slice(start, stop)))
+        return tuple(effects)
+
+    @property
+    def owners(self) -> np.ndarray:
+        """For each column after the common ones, its place in ``effects``."""
+        sizes = [len(effect.levels) for effect in self.effects]
+        return np.repeat(np.arange(len(sizes)), sizes)
+
+    @property
+    def n_common(self) -> int:
+        return self.effects[0].columns.start if self.effects else len(self.columns)
 
     def matrix(self, table: Table, n: int) -> np.ndarray:
         """The (n, coefficients) design, filled block by block."""
@@ -94,11 +141,11 @@ class Design:
 
     def transform(self) -> np.ndarray:
         """T, such that ``T @ theta`` multiplies the design's columns in the user's units."""
-        span = _Span(self)
+        span = Span(self)
         T = np.zeros((len(self.columns),) * 2)
         for j, column in enumerate(self.columns):
             scale = math.prod(part.scale for part in column.parts)
-            for left_out in _subsets([part for part in column.parts if part.centre]):
+            for left_out in subsets([part for part in column.parts if part.centre]):
                 rest = span.express(frozenset(p.atom for p in column.parts if p not in left_out))
                 if rest is None:
                     raise ValueError(f"its column {column.name!r} is centred outside the design")
@@ -107,11 +154,11 @@ class Design:
         return T
 
 
-def _subsets(items: Sequence[Any]) -> Iterator[tuple[Any, ...]]:
+def subsets(items: Sequence[Any]) -> Iterator[tuple[Any, ...]]:
     return (subset for size in range(len(items) + 1) for subset in combinations(items, size))
 
 
-class _Span:
+class Span:
     """Writes a product of factors' columns as a sum of the design's unscaled columns."""
 
     def __init__(self, design: Design) -> None:
@@ -173,146 +220,3 @@ def refuse_beyond_memory(values: int, what: str) -> None:
             f"{what} needs {8 * values / 1e9:,.0f} GB, and "
             f"this machine has {memory / 1e9:,.0f} GB. Pass fewer rows at a time."
         )
-
-
-def fit_design(
-    formula: ParsedFormula,
-    table: Table,
-    weights: np.ndarray,
-    whole: Table,
-    standardize: bool | Mapping[str, tuple[float, float]],
-) -> Design:
-    """Freeze the formula on ``table``, which is ``whole`` or the part that a split set aside."""
-    check_meaning(formula.outcome.written, whole, formula.outcome.name)
-    fitted = [fit_factor(spec, table, weights, whole) for spec in formula.factors]
-    factors = tuple(factor for factor, _ in fitted)
-    learned = tuple(what for _, what in fitted if what)
-    design = Design(factors, _lay_out(formula.terms, factors), learned)
-    if isinstance(standardize, Mapping):
-        return _with_fixed_scaling(design, standardize)
-    if not isinstance(standardize, bool | np.bool_):
-        raise ParameterError(
-            f"standardize is {standardize!r}. Pass True, False or {{column: (centre, scale)}}."
-        )
-    scaling = {}
-    for i, factor in enumerate(factors):
-        if standardize and factor.scalable:
-            for index, values in enumerate(factor.expand(factor.values(table))):
-                mean, sd = moments(values, weights)
-                scaling[i, index] = (mean, sd or abs(mean) or 1.0)
-    if scaling:
-        design = replace(design, learned=("the predictors' means and scales", *learned))
-    return _scaled(design, scaling)
-
-
-def _codings(terms: Sequence[tuple[int, ...]], factors: Sequence[Factor]) -> list[dict[int, bool]]:
-    """For each block of columns, its factors and whether each leaves out its first column.
-
-    This is the rule of patsy and formulaic: a term spans every subset of its categories, and
-    brings only the subsets that no earlier term brought.
-    """
-    spanned: set[frozenset[int]] = set()
-    codings = []
-    for term in terms:
-        summing = [i for i in term if factors[i].sums_to_one]
-        if 2 ** len(summing) > MAX_COEFFICIENTS:
-            raise DataError(f"A term crosses {len(summing)} categories. Cross at most 10.")
-        blocks: list[dict[int, bool]] = []
-        for subset in _subsets(summing):
-            block = {i: i in subset for i in term if i in subset or i not in summing}
-            if frozenset(block) not in spanned:
-                spanned.add(frozenset(block))
-                blocks.append(_absorb(block, blocks))
-        codings += blocks
-    return codings
-
-
-def _absorb(block: dict[int, bool], blocks: list[dict[int, bool]]) -> dict[int, bool]:
-    """Merge a reduced factor's block with the same block without it, giving the full coding."""
-    for other in blocks:
-        extra = [i for i in block if i not in other]
-        if len(extra) == 1 and block == {**other, extra[0]: True}:
-            blocks.remove(other)
-            return _absorb({**block, extra[0]: False}, blocks)
-    return block
-
-
-def _lay_out(terms: Sequence[tuple[int, ...]], factors: Sequence[Factor]) -> tuple[Column, ...]:
-    codings = _codings(terms, factors)
-    sizes = [math.prod(factors[i].width - cut for i, cut in coding.items()) for coding in codings]
-    if sum(sizes) > MAX_COEFFICIENTS:
-        widest = ":".join(factors[i].name for i in codings[int(np.argmax(sizes))])
-        blame = f", {max(sizes):,} of them for {widest}" if max(sizes) > 1 else ""
-        raise DataError(
-            f"The formula makes {sum(sizes):,} coefficients{blame}; the limit is "
-            f"{MAX_COEFFICIENTS:,}. Drop terms, or merge rare levels."
-        )
-    columns = []
-    for coding in codings:
-        choices = [[Part(i, k) for k in range(cut, factors[i].width)] for i, cut in coding.items()]
-        for backwards in product(*reversed(choices)):
-            parts = backwards[::-1]
-            labels = (factors[p.factor].label(p.index, reduced=coding[p.factor]) for p in parts)
-            columns.append(Column(":".join(labels) if parts else "Intercept", parts))
-    repeated = [name for name, count in Counter(c.name for c in columns).items() if count > 1]
-    if repeated:
-        raise DataError(f"Two coefficients would be named {repeated[0]!r}. Rename that column.")
-    if not columns:
-        raise DataError("The formula makes no coefficients. Name a predictor that varies.")
-    return tuple(columns)
-
-
-def _scaled(design: Design, scaling: Mapping[Atom, tuple[float, float]]) -> Design:
-    """Scale every part, and centre it where that only renames the coefficients.
-
-    Centring x in x:z adds a multiple of z, so it would be another model unless z is in the design.
-    """
-    span = _Span(design)
-    columns = []
-    for column in design.columns:
-        atoms = frozenset(part.atom for part in column.parts)
-        centred: list[Atom] = []
-        for atom in (part.atom for part in column.parts if part.atom in scaling):
-            lower = (atoms - {atom, *others} for others in _subsets(centred))
-            if all(span.express(rest) is not None for rest in lower):
-                centred.append(atom)
-        parts = []
-        for part in column.parts:
-            centre, scale = scaling.get(part.atom, (0.0, 1.0))
-            parts.append(Part(*part.atom, centre if part.atom in centred else 0.0, scale))
-        columns.append(Column(column.name, tuple(parts)))
-    return replace(design, columns=tuple(columns))
-
-
-def _with_fixed_scaling(design: Design, given: Mapping[str, tuple[float, float]]) -> Design:
-    atoms = {
-        factor.label(index): (i, index)
-        for i, factor in enumerate(design.factors)
-        for index in range(factor.width if factor.scalable else 0)
-    }
-    scaling = {}
-    for key, pair in given.items():
-        name = find_column(str(key), atoms)
-        if name is None:
-            raise ParameterError(
-                f"standardize names {key!r}, which is not a numeric term of the formula. Its "
-                f"numeric terms are: {listed(atoms, 20) or 'none'}."
-            )
-        try:
-            centre, scale = pair
-            valid = math.isfinite(centre)
-        except (TypeError, ValueError):
-            valid = False
-        if not valid:
-            raise ParameterError(f"standardize[{key!r}] is {pair!r}. Pass (centre, scale).")
-        scaling[atoms[name]] = (float(centre), checks.positive(f"The scale of {key!r}", scale))
-    scaled = _scaled(design, scaling)
-    centred = {part.atom for column in scaled.columns for part in column.parts if part.centre}
-    for name, atom in atoms.items():
-        if scaling.get(atom, (0.0,))[0] and atom not in centred:
-            raise ParameterError(
-                f"Centring {name!r} would change the model, because the formula lacks the "
-                "intercept or lower-order term that absorbs the shift. Add that term, pass a "
-                "centre of 0, or write the shift in the formula with I(x - centre)."
-            )
-    return scaled

@@ -26,7 +26,8 @@ from fairbayes._tables.values import (
 from fairbayes.errors import DataError
 
 MAX_LEVELS = 1000
-KINDS = ("number", "indicator", "category", *bases.FITTERS)
+# A grouping is the category after a bar. A level that it does not know has no column.
+KINDS = ("number", "indicator", "category", "grouping", *bases.FITTERS)
 Table = Mapping[str, pd.Series]
 _LOOKS_NUMERIC = re.compile(r"\s*[-+(\u2212]?[$€£]?\s*[.,]?\d[\d.,'\s]*([eE][-+]?\d+)?[%$€£)]?\s*")
 
@@ -44,7 +45,11 @@ class Factor:
     def width(self) -> int:
         if self.kind in bases.FITTERS:
             return bases.width(self.kind, self.state)
-        return len(self.state["levels"]) if self.kind == "category" else 1
+        return len(self.state["levels"]) if self.has_levels else 1
+
+    @property
+    def has_levels(self) -> bool:
+        return self.kind in ("category", "grouping")
 
     @property
     def sums_to_one(self) -> bool:
@@ -63,8 +68,8 @@ class Factor:
         return self.name
 
     def values(self, table: Table) -> np.ndarray:
-        """One checked value for each row: a number, or the position of a level."""
-        if self.kind == "category":
+        """One checked value for each row: a number, or the position of a level (or -1)."""
+        if self.has_levels:
             return self._codes(table)
         numbers = numbers_of(self.tree, table, self.name)
         if self.state.get("extrapolation") == "raise":
@@ -87,7 +92,7 @@ class Factor:
 
     def expand(self, values: np.ndarray) -> np.ndarray:
         """The columns for a block of ``values``, of shape (columns, rows)."""
-        if self.kind == "category":
+        if self.has_levels:
             return np.arange(self.width)[:, None] == values
         numbers = np.ascontiguousarray(values, dtype=np.float64)
         if self.kind in bases.FITTERS:
@@ -99,6 +104,8 @@ class Factor:
         codes, distinct = distinct_values(series, _subject(self.name, self.tree), merge=False)
         levels = self.state["levels"]
         found = positions(distinct, [*levels, *self.state["pooled"]])
+        if self.kind == "grouping":
+            return np.where(found < len(levels), found, -1).astype(np.int16)[codes]
         if (found < 0).any():
             raise DataError(
                 f"{_subject(self.name, self.tree)} holds levels that the model does not know: "
@@ -139,15 +146,21 @@ def fit_factor(
         raise DataError(f"{spec.name} has an option that it cannot use: {reason}.") from None
     except ValueError as error:
         raise DataError(f"{spec.name} cannot be built: {error}") from None
-    kind = "category" if spec.basis == "C" else _kind_of(series, spec.name)
+    kind = "category" if spec.basis == "C" else spec.basis or _kind_of(series, spec.name)
     factor = Factor(spec.name, kind, tree)
-    if kind != "category":
+    if not factor.has_levels:
         return factor, learned
     if levels is None:
-        factor = _learn_levels(factor, series, evaluate(tree, table), weights, spec.basis == "C")
+        factor = _learn_levels(factor, series, evaluate(tree, table), weights, bool(spec.basis))
         learned = f"the levels of {spec.name}"
     else:
         factor = replace(factor, state={"levels": levels, "pooled": []})
+        if kind == "grouping" and (unlisted := factor.values(whole) < 0).any():
+            warn(
+                f"The levels listed for {spec.name} leave out the value in "
+                f"{counted(int(unlisted.sum()), 'row')} (first in {first_row(series, unlisted)}), "
+                "which then get no effect of their own. If that is not meant, list every level."
+            )
     return (factor if reference is None else _with_reference(factor, reference)), learned
 
 
@@ -234,8 +247,9 @@ def _learn_levels(
     pooled = [level for i, level in enumerate(levels) if i not in seen]
     levels = [level for i, level in enumerate(levels) if i in seen]
     if pooled:
+        fate = "are coded like its first level" if factor.kind == "category" else "get no effect"
         warn(
-            f"The rows set aside by split= lack {listed(pooled)} in {factor.name}, so these are "
-            f"coded like its first level. To keep them apart, write C(column, levels=[...])."
+            f"The rows set aside by split= lack {listed(pooled)} in {factor.name}, so these "
+            f"{fate}. To keep them apart, write C(column, levels=[...])."
         )
     return replace(factor, state={"levels": levels, "pooled": pooled})

@@ -6,10 +6,11 @@ import ast
 import difflib
 import re
 from collections.abc import Collection, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from fairbayes._base.messages import listed
+from fairbayes._design.bars import split_bars
 from fairbayes._design.expressions import Tree, columns_in, compile_tree, learns, unmarked
 from fairbayes._tables.values import spelling_key
 from fairbayes.errors import DataError
@@ -32,7 +33,10 @@ _ALIAS = re.compile(r"_fairbayes_(\d+)_")
 
 @dataclass(frozen=True)
 class FactorSpec:
-    """One factor of a term: an expression, and the basis (C, bs, ...) that wraps it, if any."""
+    """One factor of a term: an expression, and the basis (C, bs, ...) that wraps it, if any.
+
+    After a bar, the basis is "grouping".
+    """
 
     name: str
     written: Tree
@@ -47,11 +51,15 @@ class FactorSpec:
 
 @dataclass(frozen=True)
 class ParsedFormula:
-    """``terms`` holds tuples of positions in ``factors``; the empty tuple is the intercept."""
+    """``terms`` holds tuples of positions in ``factors``; the empty tuple is the intercept.
+
+    ``varying`` gives, for each grouping, the terms whose coefficients vary by its levels.
+    """
 
     outcome: FactorSpec
     factors: tuple[FactorSpec, ...]
     terms: tuple[tuple[int, ...], ...]
+    varying: dict[tuple[int, ...], list[tuple[int, ...]]]
 
 
 def find_column(name: str, columns: Collection[str]) -> str | None:
@@ -83,16 +91,22 @@ def check_formula(formula: str) -> None:
 def parse_formula(
     formula: str, columns: Sequence[str], reserved: Collection[str | None]
 ) -> ParsedFormula:
-    """Parse ``formula``. A dot stands for every column but the outcome's and the ``reserved``."""
+    """Parse ``formula``. A dot stands for every column but the outcome's, a grouping's and the
+    ``reserved``.
+    """
     names = _Names(columns)
     left, _, right = _TOKEN.sub(names.substitute, formula).partition("~")
     try:
         outcome = _outcome(left, names)
-        taken = {*reserved, *columns_in(outcome.tree)}
+        right, bars = split_bars(right)
+        groupings = [_expand(text, names, [], intercept=False) for _, text in bars]
+        by = {text: _grouping(text, names) for each in groupings for term in each for text in term}
+        taken = {*reserved, *(c for spec in (outcome, *by.values()) for c in columns_in(spec.tree))}
         rest = [names.alias(column) for column in columns if column not in taken]
         terms = _expand(right, names, rest)
-        texts = list(dict.fromkeys(text for term in terms for text in term))
-        factors = tuple(_factor(text, names) for text in texts)
+        slopes = [_expand(text, names, rest) for text, _ in bars]
+        texts = list(dict.fromkeys(t for each in (terms, *slopes) for term in each for t in term))
+        factors = (*(_factor(text, names) for text in texts), *by.values())
     except DataError:
         raise
     except Exception as error:  # Malformed text surfaces from the parsers as almost any type.
@@ -101,13 +115,26 @@ def parse_formula(
             f"The formula {formula!r} cannot be read: {reason.rstrip('.')}. Check its brackets "
             "and operators, and write a name with spaces or symbols between backticks."
         ) from None
-    if not terms:
+    if not all(slopes) or not all(each and all(each) for each in groupings):
+        raise DataError(
+            f"A group effect in {formula!r} has nothing on one side of its bar. Write (1|g) for an "
+            "intercept that varies by the column g, and (x|g) for a slope too."
+        )
+    if not terms and not bars:
         raise DataError(f"The formula {formula!r} has no terms. Name a predictor after the ~.")
     for factor in factors:
         if factor.tree == outcome.tree:
             raise DataError(f"The outcome {outcome.name!r} is also a predictor. Remove it there.")
     place = {text: i for i, text in enumerate(texts)}
-    return ParsedFormula(outcome, factors, tuple(tuple(place[t] for t in term) for term in terms))
+    after = {text: len(texts) + i for i, text in enumerate(by)}
+    varying: dict[tuple[int, ...], list[tuple[int, ...]]] = {}
+    for own, each in zip(slopes, groupings, strict=True):
+        for grouping in each:
+            key = tuple(after[text] for text in grouping)
+            known = varying.setdefault(next((k for k in varying if {*k} == {*key}), key), [])
+            known[:] = sorted([*known, *(tuple(place[t] for t in term) for term in own)], key=len)
+    common = tuple(tuple(place[t] for t in term) for term in terms)
+    return ParsedFormula(outcome, factors, common, varying)
 
 
 class _Names:
@@ -231,6 +258,13 @@ def _factor(text: str, names: _Names) -> FactorSpec:
     if not columns_in(tree):
         raise DataError(f"The formula's term {shown} uses no column. Remove it.")
     return FactorSpec(shown, tree, **spec)
+
+
+def _grouping(text: str, names: _Names) -> FactorSpec:
+    spec = _factor(text, names)
+    if spec.basis not in (None, "C"):
+        raise DataError(f"{spec.name} has no levels to group by. Name a column after the bar.")
+    return replace(spec, name=spec.tree.get("column", spec.name), basis="grouping")
 
 
 def _literal(node: ast.AST, shown: str) -> Any:

@@ -15,7 +15,8 @@ def warn_of_redundant_columns(design: Design, rows: Rows) -> None:
     """Name constant and collinear columns. They stay: the prior keeps the posterior proper."""
     from scipy.linalg import solve_triangular
 
-    names, X = design.names, rows.X
+    # Group effects are meant to overlap the other columns.
+    names, X = design.names[: design.n_common], rows.X[:, : design.n_common]
     gram = X.T @ X
     lengths = np.sqrt(np.diag(gram))
     unit = np.where(lengths > 0, lengths, 1)
@@ -41,6 +42,11 @@ def warn_of_redundant_columns(design: Design, rows: Rows) -> None:
             collinear.append(f"{names[j]!r} is a combination of {listed(others, 4)}")
         else:
             collinear[4:] = ["and more"]
+    if single := [effect.name for effect in design.effects if len(effect.levels) == 1]:
+        warn(
+            f"These group effects have one level, so nothing in them varies: {listed(single)}. "
+            "Remove them from the formula, or add rows of other levels."
+        )
     if constant:
         warn(
             f"These predictors are constant in the training rows: {listed(constant)}. The data "

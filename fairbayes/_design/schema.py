@@ -142,7 +142,7 @@ class Schema:
         labels = {
             factor.tree["column"]: [*factor.state["levels"], *factor.state.get("pooled", ())]
             for factor in self.design.factors
-            if factor.kind == "category" and "column" in factor.tree
+            if factor.has_levels and "column" in factor.tree
         }
         # The name of an intersection is its labels, joined.
         parts = [name.split(" & ", len(self.sensitive) - 1) for name in self.group_names]

@@ -14,7 +14,6 @@ from fairbayes._base import checks
 from fairbayes._base.messages import listed, warn
 from fairbayes._base.rows import Rows
 from fairbayes._base.types import Label, TableLike, Vector
-from fairbayes._design.design import fit_design
 from fairbayes._design.expressions import columns_in, evaluate
 from fairbayes._design.factors import Factor
 from fairbayes._design.formula import (
@@ -25,6 +24,7 @@ from fairbayes._design.formula import (
     missing_column,
     parse_formula,
 )
+from fairbayes._design.layout import fit_design
 from fairbayes._design.redundancy import warn_of_redundant_columns
 from fairbayes._design.schema import (
     LOOSE_WEIGHTS,
@@ -171,8 +171,9 @@ def _refuse_wide_dot(formula: str, columns: int) -> None:
 
 def _label_columns(parsed: ParsedFormula, sensitive: tuple[str, ...]) -> dict[str, tuple[()]]:
     """The groups' columns, and those that the formula uses only as categories."""
-    coded = {spec.tree.get("column") for spec in parsed.factors if spec.basis == "C"}
-    others = (spec for spec in parsed.factors if spec.basis != "C" or "column" not in spec.tree)
+    levelled = [spec for spec in parsed.factors if spec.basis in ("C", "grouping")]
+    coded = {spec.tree.get("column") for spec in levelled}
+    others = (spec for spec in parsed.factors if spec not in levelled or "column" not in spec.tree)
     computed = {column for spec in others for column in columns_in(spec.tree)}
     return {name: () for name in (*sensitive, *(coded - computed)) if name}
 

@@ -5,6 +5,10 @@ SPHERE  theta = lift @ unit(z), the stereographic map. A scale-free loss leaves 
         centred Gaussian prior independent of the direction, so the radius is drawn afterwards.
 POLAR   as SPHERE, with ln radius as a last coordinate, for a scale-free loss under another prior.
 
+Group effects add their scales' logarithms and then themselves to any chart, both in units of the
+radius and of the scales' half-normal prior. ``lift`` is then for the common coefficients alone.
+Those and the scales are a centred Gaussian together, so SPHERE can still leave the radius out.
+
 A hook is a Python function that the kernels call for whatever they cannot compute themselves.
 It supplies any base but the built-in one, and any energy beyond the table's.
 """
@@ -35,6 +39,7 @@ from fairbayes._kernels.screen import (
     screen_prepare,
 )
 from fairbayes._kernels.table import Table, table_energy, table_gradient, table_prepare
+from fairbayes._kernels.warp import Warp
 
 FLAT, SPHERE, POLAR = range(3)
 VALUE, GRADIENT = range(2)  # what a hook is asked for
@@ -46,6 +51,7 @@ class Density(NamedTuple):
     table: Table
     screen: Screen
     gap: Gap
+    warp: Warp
     hook_cost: float  # modelled nanoseconds a call; 0 without a hook
     gaussian: bool  # whether the base is the built-in one
     pooled: bool  # whether independent proposals are evaluated ahead, several to a pass
@@ -70,7 +76,49 @@ def place(density: Density, z: np.ndarray, scratch: Scratch) -> float:
     if density.chart == POLAR:
         scratch.message[places.RADIUS] = np.exp(z[m])
         log_base += (m + 1) * z[m]
+    if len(density.warp.pivots):
+        log_base += _place_effects(density.warp, density.chart, z, scratch)
     return log_base
+
+
+@part
+def _place_effects(warp: Warp, chart: int, z: np.ndarray, scratch: Scratch) -> float:
+    count, first = len(warp.pivots), warp.first
+    common = len(scratch.theta) - 1 - len(warp.owners)
+    log_base, square, inverse = 0.0, 0.0, 0.0
+    for j in range(len(warp.owners)):
+        log_scale, effect = z[first + warp.owners[j]], z[first + count + j]
+        if j == 0 or warp.owners[j] != warp.owners[j - 1]:
+            inverse = np.exp(-log_scale)
+            log_base, square = log_base + log_scale, square + np.exp(2.0 * log_scale)
+        log_base -= 0.5 * (effect * inverse) ** 2 + log_scale
+        scratch.theta[common + j] = warp.width * effect
+    if chart == SPHERE:
+        return log_base - 0.5 * (common + count) * np.log1p(square)
+    radius = scratch.message[places.RADIUS]
+    return log_base - 0.5 * radius**2 * square + count * np.log(radius)
+
+
+@part
+def _push_effects(warp: Warp, chart: int, z: np.ndarray, scratch: Scratch, out: np.ndarray) -> None:
+    """The force on the scales and the effects, given ``scratch.gradient`` in theta."""
+    count, first = len(warp.pivots), warp.first
+    common = len(scratch.theta) - 1 - len(warp.owners)
+    square, inverse = 0.0, 0.0
+    for k in range(count):
+        square += np.exp(2.0 * z[first + k])
+    pressure = scratch.message[places.RADIUS] ** 2
+    if chart == SPHERE:
+        pressure = (common + count) / (1.0 + square)
+    elif chart == POLAR:
+        out[first - 1] += count - pressure * square
+    for j in range(len(warp.owners)):
+        scale, effect = first + warp.owners[j], z[first + count + j]
+        if j == 0 or warp.owners[j] != warp.owners[j - 1]:
+            inverse = np.exp(-2.0 * z[scale])
+            out[scale] = 1.0 - pressure / inverse
+        out[scale] += effect * effect * inverse - 1.0
+        out[first + count + j] = warp.width * scratch.gradient[common + j] - effect * inverse
 
 
 @hot
@@ -122,7 +170,7 @@ def force(
 ) -> None:
     """The gradient in z of a smooth stand-in for the log density. It only steers proposals."""
     place(density, z, scratch)
-    d, m = density.lift.shape[0], density.lift.shape[1] - 1
+    d, m = len(scratch.hook_gradient), density.lift.shape[1] - 1
     gradient, lifted = scratch.gradient, scratch.lifted
     scratch.work[0] += 250.0 + 3.0 * density.lift.size
     screen, table = density.screen, density.table
@@ -141,6 +189,8 @@ def force(
             outward += pull * scratch.theta[i]
         if density.chart == POLAR:
             out[m] = outward + m + 1
+    if len(density.warp.pivots):
+        _push_effects(density.warp, density.chart, z, scratch, out)
     multiply_transposed(density.lift, gradient, lifted)
     if density.chart == FLAT:
         for j in range(m):

@@ -159,6 +159,33 @@ def multiply_transposed(matrix: np.ndarray, vector: np.ndarray, out: np.ndarray)
 
 
 @inline
+def multiply_block(matrix: np.ndarray, dense: int, vector: np.ndarray, out: np.ndarray) -> None:
+    """out = matrix @ vector, for a matrix that is diagonal beyond its first ``dense`` rows."""
+    for i in range(dense):
+        total = 0.0
+        for j in range(dense):
+            total += matrix[i, j] * vector[j]
+        out[i] = total
+    for i in range(dense, len(matrix)):
+        out[i] = matrix[i, i] * vector[i]
+
+
+@inline
+def multiply_block_transposed(
+    matrix: np.ndarray, dense: int, vector: np.ndarray, out: np.ndarray
+) -> None:
+    """out = matrix.T @ vector, for such a matrix."""
+    for j in range(dense):
+        out[j] = 0.0
+    for i in range(dense):
+        factor = vector[i]
+        for j in range(dense):
+            out[j] += matrix[i, j] * factor
+    for i in range(dense, len(matrix)):
+        out[i] = matrix[i, i] * vector[i]
+
+
+@inline
 def blurred_slope(score: float, steepness: float) -> float:
     """The slope of a step at 0, blurred by a triweight kernel of deviation 1 / ``steepness``."""
     t = score * steepness / 3.0

@@ -3,6 +3,7 @@
 A rung carries a Gaussian that roughly fits its density; moves work in that Gaussian's whitened
 coordinates x. A rotation turns x towards fresh noise, which is exact Hamiltonian flow for the
 Gaussian. Kicks on the way add the force that the Gaussian misses (split Hamiltonian Monte Carlo).
+With group effects, the Gaussian is fitted before the rung's warp: z = warp(mean + root @ x).
 """
 
 from __future__ import annotations
@@ -11,12 +12,21 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fairbayes._kernels.density import Density, evaluate, force
-from fairbayes._kernels.jit import exp, hot, multiply, multiply_transposed, part, squared_norm
+from fairbayes._kernels.density import FLAT, POLAR, Density, evaluate, force
+from fairbayes._kernels.jit import (
+    exp,
+    hot,
+    multiply,
+    multiply_block,
+    multiply_block_transposed,
+    part,
+    squared_norm,
+)
 from fairbayes._kernels.pool import fill_pool
 from fairbayes._kernels.scratch import POOLED, Scratch
+from fairbayes._kernels.warp import apply_warp, pull_back, undo_warp
 
-WALK, COORDINATE, HEAVY, ROTATE, MIXTURE = range(5)
+WALK, COORDINATE, HEAVY, ROTATE, MIXTURE, STRETCH = range(6)
 _QUARTER = np.pi / 2
 # kind, size (a step or an angle), kicks
 MENU = np.array(
@@ -42,6 +52,9 @@ INDEPENDENT = MENU.tolist().index([ROTATE, _QUARTER, 0])  # a quarter turn forge
 _COS, _SIN = np.cos(MENU[:, 1]), np.sin(MENU[:, 1])
 TRIES, WORK, JUMP, ACCEPTED = range(4)  # what a tally holds for each move
 _DEGREES = 5.0  # of the Student t behind heavy-tailed rotations
+# The share of stretches, in a flat chart and on a sphere. They are not on the menu, since a pilot
+# that has not seen the tail that they reach would find no use for them.
+_FLAT_STRETCHES, _ROUND_STRETCHES = 0.05, 0.2
 
 
 class Ladder(NamedTuple):
@@ -78,17 +91,25 @@ def move(
         scratch.vectors[2],
         scratch.vectors[3],
     )
-    mean, root = ladder.means[rung], ladder.roots[rung]
+    mean, root, rate = ladder.means[rung], ladder.roots[rung], ladder.rates[rung]
+    dense, is_warped = density.warp.dense, len(density.warp.pivots) > 0
     pick, choice, work = rng.random(), 0, scratch.work[0]
     while choice < len(MENU) - 1 and pick >= ladder.cumulative[rung, choice]:
         choice += 1
     kind, size, kicks = int(MENU[choice, 0]), MENU[choice, 1], int(MENU[choice, 2])
+    if is_warped and rng.random() < (
+        _FLAT_STRETCHES if density.chart == FLAT else _ROUND_STRETCHES
+    ):
+        kind, is_warped = STRETCH, False
 
     # 1. Propose x, with ln q(back) - ln q(forth) in `correction`.
     for j in range(m):
-        z[j] = state[j] - mean[j]
+        z[j] = state[j]
+    log_jacobian = undo_warp(density.warp, rate, z, scratch) if is_warped else 0.0
+    for j in range(m):
+        z[j] -= mean[j]
         noise[j] = rng.standard_normal()
-    multiply(ladder.inverses[rung], z, start)
+    multiply_block(ladder.inverses[rung], dense, z, start)
     correction, pooled = 0.0, -1
     if choice == INDEPENDENT and scratch.status[POOLED] >= 0:
         if scratch.status[POOLED] == 0:
@@ -99,6 +120,9 @@ def move(
             x[j] = scratch.pool[pooled, j]
         correction = 0.5 * (squared_norm(x, m) - squared_norm(start, m))
         scratch.work[0] += scratch.pool[pooled, m + 2]
+    elif kind == STRETCH:
+        for j in range(m):
+            x[j] = start[j]
     elif kind == WALK:
         step = size * (0.5 + rng.random()) * 2.4 / np.sqrt(m)
         for j in range(m):
@@ -139,25 +163,66 @@ def move(
         correction -= 0.5 * squared_norm(noise, m)
 
     # 2. Accept or reject on the real density. NaN fails the comparison, and so is rejected.
-    multiply(root, x, z)
+    multiply_block(root, dense, x, z)
     jump = 0.0
     for j in range(m):
         z[j] += mean[j]
         jump += (x[j] - start[j]) ** 2
     if jump < np.inf:
+        if is_warped:
+            correction += apply_warp(density.warp, rate, z, scratch) - log_jacobian
+        elif kind == STRETCH:
+            step = 2.0 * noise[0] * np.exp(-3.0 * rng.random())
+            correction = _stretch(density, state, step, rng.random(), z)
+            if density.chart != FLAT and rng.random() < 0.3:
+                correction += _turn(density.lift.shape[1] - 1, noise[1:], z)
         if pooled >= 0:
             log_base, energy = scratch.pool[pooled, m], scratch.pool[pooled, m + 1]
         else:
             log_base, energy = evaluate(density, z, scratch)
-        gain = log_base - state[m] - ladder.rates[rung] * (energy - state[m + 1]) + correction
+        gain = log_base - state[m] - rate * (energy - state[m + 1]) + correction
         if gain > -rng.standard_exponential():
             for j in range(m):
                 state[j] = z[j]
             state[m], state[m + 1] = log_base, energy
             tally[choice, JUMP] += min(jump / (2 * m), 2.0)
-            tally[choice, ACCEPTED] += 1.0
-    tally[choice, TRIES] += 1.0
+            tally[choice, ACCEPTED] += kind != STRETCH
+    tally[choice, TRIES] += kind != STRETCH
     tally[choice, WORK] += scratch.work[0] - work
+
+
+@part
+def _stretch(density: Density, state: np.ndarray, step: float, pick: float, z: np.ndarray) -> float:
+    """Multiply one scale and its effects, or all, by exp(step). Returns the log Jacobian.
+
+    It goes where the warp's quadratic forbids and the loss does not: under a 0-1 loss, to effects
+    that dwarf the common coefficients.
+    """
+    warp, count = density.warp, len(density.warp.pivots)
+    chosen, factor, log_jacobian = int(2 * count * pick), np.exp(step), 0.0
+    for j in range(len(z)):
+        z[j] = state[j]
+    for k in range(count):
+        z[warp.first + k] += step * (chosen == k or chosen >= count)
+    for j in range(len(warp.owners)):
+        if chosen == warp.owners[j] or chosen >= count:
+            z[warp.first + count + j] *= factor
+            log_jacobian += step
+    if density.chart == POLAR and chosen >= count:  # the common coefficients shrink instead
+        z[warp.first - 1] -= step
+    return log_jacobian
+
+
+@part
+def _turn(m: int, noise: np.ndarray, z: np.ndarray) -> float:
+    """Give the common coefficients a uniform direction, as they have where the effects dwarf them.
+
+    Returns ln q(back) - ln q(forth).
+    """
+    before, length = squared_norm(z, m), np.sqrt(squared_norm(noise, m + 1))
+    for j in range(m):
+        z[j] = noise[j] / (length + noise[m])
+    return m * (np.log1p(squared_norm(z, m)) - np.log1p(before))
 
 
 @part
@@ -195,14 +260,19 @@ def _trajectory(
         scratch.vectors[4],
     )
     root, step = ladder.roots[rung], angle / kicks
+    rate, dense, is_warped = ladder.rates[rung], density.warp.dense, len(density.warp.pivots) > 0
     cos, sin = np.cos(0.5 * step), np.sin(0.5 * step)
     for _ in range(kicks):
         _rotate(x, momentum, cos, sin)
-        multiply(root, x, z)
+        multiply_block(root, dense, x, z)
         for j in range(len(z)):
             z[j] += ladder.means[rung, j]
-        force(density, z, ladder.rates[rung], ladder.widths[rung], scratch, pull)
-        multiply_transposed(root, pull, z)
+        if is_warped:
+            apply_warp(density.warp, rate, z, scratch)
+        force(density, z, rate, ladder.widths[rung], scratch, pull)
+        if is_warped:
+            pull_back(density.warp, pull, scratch)
+        multiply_block_transposed(root, dense, pull, z)
         for j in range(len(z)):
             momentum[j] += step * (x[j] + z[j])
         _rotate(x, momentum, cos, sin)

@@ -37,10 +37,16 @@ class Scratch(NamedTuple):
     hook_gradient: np.ndarray
     pool: np.ndarray
     pool_thetas: np.ndarray
+    factors: np.ndarray  # the warp's Cholesky factor, and the slopes in its entries
+    factored: np.ndarray  # its log scales, their precisions, its rate and its log Jacobian
+    solved: np.ndarray  # five vectors in the factor's order
 
 
-def make_scratch(d: int, size: int, patterns: int, cells: int) -> Scratch:
-    """Scratch space for ``d`` coefficients, in a chart with ``size`` coordinates."""
+def make_scratch(d: int, size: int, patterns: int, cells: int, scales: int, factor: int) -> Scratch:
+    """Scratch space for ``d`` coefficients, in a chart with ``size`` coordinates.
+
+    Of those, ``scales`` belong to group effects, whose warp has a factor of ``factor`` entries.
+    """
 
     def zeros(length: int, dtype: type = np.float64) -> np.ndarray:
         # The margins keep two threads' small arrays off each other's cache lines.
@@ -51,6 +57,8 @@ def make_scratch(d: int, size: int, patterns: int, cells: int) -> Scratch:
 
     theta = zeros(d + 1)
     theta[d] = 1.0
+    factored = zeros(2 * scales + 2)
+    factored[:] = np.nan
     return Scratch(
         theta=theta,
         gradient=zeros(d + 1),
@@ -72,4 +80,7 @@ def make_scratch(d: int, size: int, patterns: int, cells: int) -> Scratch:
         hook_gradient=zeros(d),
         pool=np.zeros((POOL, size + 4)),
         pool_thetas=np.zeros((POOL, d + 1)),
+        factors=slots(factor, count=2),
+        factored=factored,
+        solved=slots(size - scales, count=5),
     )

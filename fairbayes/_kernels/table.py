@@ -2,6 +2,7 @@
 
 Equal rows are merged. Columns with two values (the intercept, and the dummies of categories) take
 few joint patterns, so each pattern is scored once and only the other columns are read row by row.
+Columns that are nearly all 0, such as slopes by level, join them: a row then reads its own few.
 """
 
 from __future__ import annotations
@@ -24,6 +25,8 @@ from fairbayes._losses.traits import Traits
 _KINDS = ("zero_one", "logistic", "hinge", "pinball", "huber", "poisson")
 ZERO_ONE, LOGISTIC, HINGE, PINBALL, HUBER, POISSON = range(len(_KINDS))
 CACHE = 3e6  # bytes beyond which a pass over the rows waits for memory
+# Sparse columns can give every row a pattern of its own, which only many of them repay.
+_SPARSE_SHARE, _LEAST_SPARSE = 0.05, 30
 
 
 class Table(NamedTuple):
@@ -136,7 +139,9 @@ def build_table(rows: Rows, loss: Loss, by_cell: bool) -> Table:
 def _patterns(X: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]:
     # A sample picks the columns. A wrong pick costs time, never accuracy.
     sample = np.sort(X[:: max(1, len(X) // 512)], axis=0)
-    paired = np.flatnonzero(((sample == sample[0]) | (sample == sample[-1])).all(axis=0))
+    is_paired = ((sample == sample[0]) | (sample == sample[-1])).all(axis=0)
+    is_sparse = ~is_paired & ((sample != 0).mean(axis=0) < _SPARSE_SHARE)
+    paired = np.flatnonzero(is_paired | is_sparse * (is_sparse.sum() >= _LEAST_SPARSE))
     first, pattern = distinct_rows(X, paired, np.zeros((len(X), 0)))
     middle = sample[len(sample) // 2]
     if (

@@ -2,15 +2,23 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
+
 import numpy as np
 
 from fairbayes._base.rows import Rows
 from fairbayes._losses.base import Loss
 from fairbayes._losses.traits import Traits
-from fairbayes._sampling.newton import minimise, weighted_gram
+from fairbayes._sampling.effects import Approximation
+from fairbayes._sampling.newton import curvature, minimise, score_variances, weighted_gram
 from fairbayes._sampling.ties import find_ties
-from fairbayes._sampling.units import units_of
+from fairbayes._sampling.units import for_smoothing, units_of
 from fairbayes.errors import DataError
+
+_MOST_ROUNDS = 25
+_TOLERANCE = 0.005
+# A rate that grows by this factor in two rounds is on its way to infinity.
+_MOST_GROWTH = 1e18
 
 
 def scale_free_rate(n: float, d: int) -> float:
@@ -23,25 +31,28 @@ def scale_free_rate(n: float, d: int) -> float:
     return max(n ** (-1 / 3), min(16 * min(d, 50) / n, 0.5))
 
 
-def auto_rate(rows: Rows, loss: Loss) -> float:
+def auto_rate(rows: Rows, loss: Loss, owners: np.ndarray | None = None) -> float:
     """d / tr(A^-1 V), or :func:`scale_free_rate`.
 
     A is the mean Hessian and V the covariance of the rows' gradients, at the minimiser under the
     default prior. This rate matches the posterior's spread to the minimiser's, on average over
-    directions.
+    directions. ``owners`` gives the scale of each group effect, in the last columns.
     """
     d = rows.X.shape[1]
     if loss.scale_free:
         return scale_free_rate(rows.n, d)
     units = units_of(rows, loss)
-    prior = units.prior(rows)
+    effects = 0 if owners is None else len(owners)
+    common = replace(rows, X=rows.X[:, : d - effects])
+    prior = units.prior(common)
     if units.direct and (ties := find_ties(rows, loss)):
         rows = ties.spread(rows, ties.width)
-    first = _first_rate(rows, loss, rows.scores(prior.mean), units.scale / 4)
-    linked = loss.task == "regression" and not (units.direct or Traits(loss).is_smooth)
-    theta, hessian = minimise(
-        rows, _WithoutResiduals(loss) if linked else loss, first, prior.mean, prior.precision
-    )
+    first = _first_rate(rows, loss, rows.scores(np.pad(prior.mean, (0, effects))), units.scale / 4)
+    smoothed = for_smoothing(loss, rows)
+    if owners is not None and effects:
+        near = Approximation.first(rows, smoothed, first, prior, owners, units.width(common))
+        return _checked(_with_effects(near), loss)
+    theta, hessian = minimise(rows, smoothed, first, prior.mean, prior.precision)
     slopes = loss.derivative(rows.scores(theta), rows.y)
     total = (rows.weights * slopes) @ rows.X
     spread = weighted_gram(rows.X, rows.weights * slopes**2) - np.outer(total, total) / rows.n
@@ -57,6 +68,10 @@ def auto_rate(rows: Rows, loss: Loss) -> float:
     inverse = np.linalg.inv((hessian + ridge) * np.outer(scale, scale)) * np.outer(scale, scale)
     with np.errstate(divide="ignore", invalid="ignore"):
         rate = float((inverse * hessian).sum() / (inverse * spread).sum())
+    return _checked(rate, loss)
+
+
+def _checked(rate: float, loss: Loss) -> float:
     if not 0 < rate < np.inf:
         raise DataError(
             f'learning_rate="auto" found no rate for {loss!r}: the loss is flat, or the model fits '
@@ -65,19 +80,31 @@ def auto_rate(rows: Rows, loss: Loss) -> float:
     return rate
 
 
-class _WithoutResiduals(Loss):
-    """A loss with a link. Outcome less score means nothing, so it is smoothed as a classifier's."""
+def _with_effects(near: Approximation) -> float:
+    """tr(S A) / tr(S V), at the rate and scales where that agrees with the posterior covariance S.
 
-    task = "classification"
-
-    def __init__(self, loss: Loss) -> None:
-        self.loss = loss
-
-    def __call__(self, score: np.ndarray, y: np.ndarray) -> np.ndarray:
-        return self.loss(score, y)
-
-    def derivative(self, score: np.ndarray, y: np.ndarray) -> np.ndarray:
-        return self.loss.derivative(score, y)
+    Group effects have no minimiser of their own, so the prior stays in S. A level's effect follows
+    its few rows, and makes their slopes look small, so A and V are averaged over the posterior.
+    For squared loss, this is close to the residual variance of restricted maximum likelihood.
+    """
+    rows, loss, rate = near.rows, near.loss, near.rate
+    for _ in range(_MOST_ROUNDS):
+        before, near = near, near.improved(rate)
+        scores, variances = rows.scores(near.theta), score_variances(rows.X, near.covariance)
+        bends = curvature(loss, scores, rows.y, near.boxes)
+        nodes = scores + np.sqrt(3 * variances) * np.array([[-1.0], [0.0], [1.0]])
+        squares = (
+            np.array([1, 4, 1]) / 6 @ np.array([loss.derivative(s, rows.y) for s in nodes]) ** 2
+        )
+        with np.errstate(divide="ignore", invalid="ignore"):
+            rate = float(
+                (rows.weights * variances) @ bends / ((rows.weights * variances) @ squares)
+            )
+        if not 0 < rate < _MOST_GROWTH * before.rate:
+            return np.inf
+        if near.is_near(before) and abs(np.log(rate / near.rate)) < _TOLERANCE:
+            break
+    return rate
 
 
 def _first_rate(rows: Rows, loss: Loss, scores: np.ndarray, step: float) -> float:

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from fairbayes._base.display import printable
+from fairbayes._model.effects import effect_variables
 from fairbayes._model.external.telling import posterior_of
 from fairbayes._model.state import FitState
 
@@ -43,13 +44,16 @@ def datasets(fit: FitState) -> dict[str, xr.Dataset]:
         "scale_free": int(recipe.loss.scale_free),
     }
 
-    def posterior(theta: np.ndarray, **more: Any) -> xr.Dataset:
+    def posterior(
+        theta: np.ndarray, scales: np.ndarray | None = sample.scales, **more: Any
+    ) -> xr.Dataset:
         if recipe.external:
             return posterior_of(fit, theta).assign_attrs({**attrs, **more})
         arrays = {"theta": theta, "coefficients": theta @ transform.T}
         if recipe.loss.scale_free:
             arrays["direction"] = theta / np.linalg.norm(theta, axis=-1, keepdims=True)
-        return _dataset(arrays, design.names, {**attrs, **more})
+        dataset = _dataset(arrays, design.names, {**attrs, **more})
+        return dataset.assign(effect_variables(design, theta, scales))
 
     groups = {"posterior": posterior(sample.theta, **sample.attrs)}
     stats = dict(sample.stats)
@@ -66,5 +70,5 @@ def datasets(fit: FitState) -> dict[str, xr.Dataset]:
             {"norm": projection.norm, "convex_set": projection.convex_set.description},
         )
     if sample.aside is not None:
-        groups["split_posterior"] = posterior(sample.aside)
+        groups["split_posterior"] = posterior(sample.aside, None)
     return groups

@@ -10,6 +10,7 @@ import pandas as pd
 from fairbayes._base.display import Description
 from fairbayes._base.messages import counted, listed
 from fairbayes._base.rows import flat
+from fairbayes._model.effects import with_scales
 from fairbayes._model.external.telling import meaningful, what_moves
 from fairbayes._model.intervals import as_reported, has_estimated_set
 from fairbayes._model.state import FitState, Recipe
@@ -126,4 +127,7 @@ def describe_fit(fit: FitState) -> Description:
         {"mean": theta.mean(axis=0), "sd": theta.std(axis=0), "2.5%": lower, "97.5%": upper},
         index=pd.Index(names, name="coef"),
     )
+    if sample.scales is not None:
+        design, free = recipe.schema.design, recipe.loss.scale_free
+        table = with_scales(table, design, sample.theta, sample.scales, free)
     return Description(title, facts, table, notes)

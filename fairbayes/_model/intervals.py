@@ -19,7 +19,7 @@ from fairbayes._convex.nearest import nearest
 from fairbayes._convex.norms import at_one_radius, resolve_norm
 from fairbayes._convex.region import Region, intersection
 from fairbayes._learning_rate.auto import auto_rate
-from fairbayes._model.state import FitState, Projection
+from fairbayes._model.state import FitState, Projection, Recipe
 from fairbayes._projection.replicates import Replicator, Resampler
 from fairbayes._sampling import Target
 from fairbayes._sampling.threads import one_blas_thread
@@ -150,7 +150,7 @@ def _prepare(fit: FitState, seed: int) -> _Study:
         assert training.aside is not None
         region = region_of(projection.convex_set, size)
         apart, theta = (source, region), flat(fit.sample.aside)
-        target = _aside_target(target, training.aside, recipe.rate_source)
+        target = _aside_target(target, training.aside, recipe)
         projected = nearest(theta, region, resolve_norm(projection.norm, theta, free))
         source = Resampler.of(target, theta, landed, rng)
     notions, leaned = projection.notions, fit.evidence.notions if fit.evidence else ()
@@ -161,16 +161,16 @@ def _prepare(fit: FitState, seed: int) -> _Study:
     return _Study(replicator, anchor, landed, apart, seed)
 
 
-def _aside_target(target: Target, aside: Rows, rate_source: str) -> Target:
+def _aside_target(target: Target, aside: Rows, recipe: Recipe) -> Target:
     """The fit that built the set, at the rate that ``Model`` gave it, which is not stored."""
     rows, loss, rate = target.rows, target.loss, target.learning_rate
-    if rate_source not in ("given", "auto"):
+    if recipe.rate_source not in ("given", "auto"):
         raise ParameterError(
             "With split=, a calibrated fit does not keep the learning rate that its set was built "
             f"under. Make the Model again with learning_rate={rate:.4g}, and project that fit."
         )
-    if rate_source == "auto":
-        rate = auto_rate(rows if loss.scale_free else aside, loss)
+    if recipe.rate_source == "auto":
+        rate = auto_rate(rows if loss.scale_free else aside, loss, recipe.schema.design.owners)
     return replace(target, rows=aside, learning_rate=rate * rows.n / aside.n)
 
 

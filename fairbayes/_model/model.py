@@ -17,6 +17,7 @@ from fairbayes._base.executors import ExecutorLike
 from fairbayes._base.rows import Rows, flat
 from fairbayes._base.seeds import Seed, as_seed
 from fairbayes._base.types import Label, TableLike, Vector
+from fairbayes._design.design import Design
 from fairbayes._design.ratios import why_no_ratio
 from fairbayes._design.training import read_training
 from fairbayes._fairness.cells import cell_sums
@@ -28,7 +29,7 @@ from fairbayes._losses.traits import Traits, resolve_loss
 from fairbayes._model.constant import warn_if_constant
 from fairbayes._model.describe import describe_model
 from fairbayes._model.fit import Fit
-from fairbayes._model.priors import choose_prior
+from fairbayes._model.priors import choose_prior, common_part
 from fairbayes._model.scales import warn_of_raw_predictors, warn_of_shrunk_outcome, warn_of_weights
 from fairbayes._model.state import FitState, Recipe, Sample
 from fairbayes._projection.draws import check_notions
@@ -53,7 +54,8 @@ class Model(Displayed):
     ----------
     formula : str
         Such as ``"y ~ age + job + bs(income, df=5)"``. A dot stands for every column but the
-        outcome, ``sensitive``, ``weights`` and ``exposure``.
+        outcome, ``sensitive``, ``weights`` and ``exposure``. ``(1|region)`` adds an intercept that
+        varies by region, and ``(age|region)`` a slope too.
     data : table or path
         A pandas or polars frame, a dict of columns, an array, or a CSV, TSV, Parquet or xlsx file.
     sensitive : str, list of str or None
@@ -65,7 +67,8 @@ class Model(Displayed):
     learning_rate : float or "auto"
     prior : PyMC distribution, optional
         Such as ``pm.StudentT.dist(nu=3)``, for the design's coefficients. By default N(0, I)
-        for a classifier, and for a regression normals in the outcome's units.
+        for a classifier, and for a regression normals in the outcome's units. Group effects keep
+        their own: normal, with a half-normal scale of the default's width.
     weights : str or array, optional
         Frequency weights: 2 means the row twice. Held-out tables need a column named here too.
     exposure : str, optional
@@ -139,14 +142,15 @@ class Model(Displayed):
                 len(self._training.memory.hashes),
                 rows.weights,
             )
-        self._prior, in_words, proper = choose_prior(prior, self._training, schema.design, loss)
+        design = schema.design
+        self._prior, in_words, proper = choose_prior(prior, self._training, design, loss)
         self._pymc_model: pm.Model | None = None
         self._calibration: Calibration | None = None
         self._recipe = Recipe(
             formula=formula,
             schema=schema,
             loss=loss,
-            learning_rate=self._rate_for(rows, loss),
+            learning_rate=self._rate_for(rows, loss, design),
             rate_source="auto" if self._given_rate is None else "given",
             penalty=penalty,
             prior=in_words,
@@ -161,9 +165,10 @@ class Model(Displayed):
         )
         if prior is None:
             if standardize is not True:
-                warn_of_raw_predictors(schema.design, rows, loss)
-            default = cast("Gaussian", self._prior)
-            warn_of_shrunk_outcome(schema.outcome.name, rows, loss, self.learning_rate, default)
+                warn_of_raw_predictors(design, rows, loss)
+            default = cast("Gaussian", getattr(self._prior, "common", self._prior))
+            common = common_part(rows, design)
+            warn_of_shrunk_outcome(schema.outcome.name, common, loss, self.learning_rate, default)
 
     def __getstate__(self) -> dict[str, object]:
         # A pm.Model cannot be pickled, and is built again when it is asked for.
@@ -186,12 +191,14 @@ class Model(Displayed):
 
     @property
     def pymc_model(self) -> pm.Model:
-        """The same posterior as a ``pm.Model``, with the variable ``theta``."""
+        """The same posterior as a ``pm.Model``, with the variable ``theta``.
+
+        With group effects, ``theta`` is computed from ``common``, ``scales`` and ``offsets``.
+        """
         if self._pymc_model is None:
             from fairbayes._pymc.prior import build_model
 
-            names = self._recipe.schema.design.names
-            self._pymc_model = build_model(self._target(), self._prior, names)
+            self._pymc_model = build_model(self._target(), self._prior, self._recipe.schema.design)
         return self._pymc_model
 
     def sample(
@@ -255,6 +262,7 @@ class Model(Displayed):
         libraries = {name: version(name) for name in ("pymc", "arviz", "numpy", "numba")}
         sample = Sample(
             theta=result.theta,
+            scales=result.scales,
             stats=dict(result.stats),
             attrs=dict(result.attrs),
             log_evidence=result.log_evidence,
@@ -298,7 +306,15 @@ class Model(Displayed):
             A new model with the chosen rate; its ``calibration`` holds the search's path.
         """
         from fairbayes._learning_rate.calibration import calibrate
+        from fairbayes._sampling import Hierarchy
 
+        if isinstance(self._prior, Hierarchy):
+            raise ParameterError(
+                "Calibration tunes intervals to cover the risk's minimiser, but group effects are "
+                "shrunk away from it on purpose, and only the prior tells them from the common "
+                'coefficients. Keep learning_rate="auto"; or calibrate the formula with the '
+                "grouping as a plain category, and pass on that learning_rate."
+            )
         calibration = calibrate(
             self._target(),
             prob=checks.fraction("prob", prob),
@@ -318,12 +334,12 @@ class Model(Displayed):
         )
         return model
 
-    def _rate_for(self, rows: Rows, loss: Loss) -> float:
+    def _rate_for(self, rows: Rows, loss: Loss, design: Design) -> float:
         if self._given_rate is not None:
             return self._given_rate
         from fairbayes._learning_rate.auto import auto_rate
 
-        return float(auto_rate(rows, loss))
+        return float(auto_rate(rows, loss, design.owners))
 
     def _target(self) -> Target:
         from fairbayes._sampling import Target
@@ -338,7 +354,7 @@ class Model(Displayed):
         """
         rows, aside, loss = self._training.rows, self._training.aside, self._recipe.loss
         assert aside is not None
-        rate = self._rate_for(rows if loss.scale_free else aside, loss)
+        rate = self._rate_for(rows if loss.scale_free else aside, loss, self._recipe.schema.design)
         return replace(self._target(), rows=aside, learning_rate=rate * rows.n / aside.n)
 
     def _describe(self) -> Description:

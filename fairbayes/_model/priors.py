@@ -3,39 +3,68 @@
 from __future__ import annotations
 
 import math
+from dataclasses import replace
 from typing import TYPE_CHECKING
 
+from fairbayes._base.rows import Rows
 from fairbayes._design.design import Design
 from fairbayes._design.training import Training
 from fairbayes._losses.base import Loss
+from fairbayes.errors import ParameterError
 
 if TYPE_CHECKING:
-    from fairbayes._pymc.prior import GeneralPrior
-    from fairbayes._sampling import Gaussian
+    from fairbayes._sampling import Prior
+    from fairbayes._sampling.units import Units
 
 
 def choose_prior(
     given: object, training: Training, design: Design, loss: Loss
-) -> tuple[Gaussian | GeneralPrior, str | None, bool]:
+) -> tuple[Prior, str | None, bool]:
     """The prior, its description (None for N(0, I)), and whether it is known to be proper."""
-    if given is not None:
+    from fairbayes._sampling import Gaussian, Hierarchy
+    from fairbayes._sampling.units import STANDARD
+
+    rows = common_part(training.rows if training.aside is None else training.aside, design)
+    if given is None:
+        units = _units(rows, training, design, loss)
+        prior, words, proper = units.prior(rows), None, True
+        if units != STANDARD:
+            centre = units.centre if prior.mean.any() else 0
+            words = f"normal with sd {units.width(rows):.4g}, about the constant score {centre:.4g}"
+    else:
         from pymc.printing import str_for_dist
 
         from fairbayes._pymc.prior import as_prior, is_proper
 
-        prior = as_prior(given, len(design.columns))
-        return prior, str(str_for_dist(given)).rpartition(" ~ ")[2], is_proper(given)
+        if not design.n_common:
+            raise ParameterError(
+                "prior is for the coefficients that all levels share, and the formula has none. "
+                "Leave it out, or keep the intercept."
+            )
+        prior = as_prior(given, design.n_common, has_effects=bool(design.effects))
+        words, proper = str(str_for_dist(given)).rpartition(" ~ ")[2], is_proper(given)
+    if not design.effects:
+        return prior, words, proper
+    if not (isinstance(prior, Gaussian) or prior.is_theta):
+        raise ParameterError(
+            "With group effects, the prior must give each common coefficient a value of its own, "
+            "which one on a simplex or another subspace does not. Pass another prior."
+        )
+    width = _units(rows, training, design, loss).width(rows)
+    words = f"{words or 'N(0, I)'}; group effects N(0, sigma^2), sigma ~ HalfNormal({width:.4g})"
+    return Hierarchy(prior, design.owners, width), words, proper
+
+
+def common_part(rows: Rows, design: Design) -> Rows:
+    """The rows without the columns of any group effects."""
+    return replace(rows, X=rows.X[:, : design.n_common])
+
+
+def _units(rows: Rows, training: Training, design: Design, loss: Loss) -> Units:
     from fairbayes._sampling.units import STANDARD, units_of
 
     # A PAC-Bayes prior may not depend on the certified rows. So the units come from the rows that
     # the design comes from, and where the training rows could certify the fit, from none.
-    rows = training.rows if training.aside is None else training.aside
     bounded = loss.upper_bound is not None and loss.upper_bound < math.inf
     certifiable = bounded and training.aside is None and not design.learned
-    units = STANDARD if certifiable else units_of(rows, loss)
-    default = units.prior(rows)
-    if units == STANDARD:
-        return default, None, True
-    centre = units.centre if default.mean.any() else 0
-    words = f"normal with sd {default.root[0, 0]:.4g}, about the constant score {centre:.4g}"
-    return default, words, True
+    return STANDARD if certifiable else units_of(rows, loss)

@@ -21,21 +21,27 @@ _FAR = 50.0
 
 def warn_of_raw_predictors(design: Design, rows: Rows, loss: Loss) -> None:
     """Name predictors whose units call for coefficients that the prior rules out."""
-    raw = []
+    raw, owners = [], design.owners
     sample = rows.take(slice(None, None, max(1, len(rows) // 100_000)))
     has_intercept = any(not column.parts for column in design.columns)
     for j, column in enumerate(design.columns):
-        if len(column.parts) != 1 or not design.factors[column.parts[0].factor].scalable:
+        parts = [part for part in column.parts if design.factors[part.factor].kind != "grouping"]
+        if len(parts) != 1 or not design.factors[parts[0].factor].scalable:
             continue
-        values = sample.X[:, j]
+        name, values, is_common = column.name, sample.X[:, j], j < design.n_common
+        if not is_common:
+            effect = design.effects[owners[j - design.n_common]]
+            if j > effect.columns.start:
+                continue
+            name, values = effect.name, sample.X[:, effect.columns].sum(axis=1)
         mean, sd = moments(values, sample.weights)
         if sd == 0 or np.isin(values, (0, 1)).all():
             continue
         # A wide predictor needs a small coefficient. The prior allows that, unless only the
         # direction counts: then nearly every direction is that predictor alone.
         wide = loss.scale_free and sd > _FAR and len(design.columns) > 1
-        if wide or sd < 1 / _FAR or (has_intercept and abs(mean) > _FAR / 5 * sd):
-            raw.append(column.name)
+        if wide or sd < 1 / _FAR or (has_intercept and is_common and abs(mean) > _FAR / 5 * sd):
+            raw.append(name)
     if raw:
         warn(
             "The default prior on each coefficient suits predictors with a mean near 0 and a "
@@ -66,7 +72,7 @@ def warn_of_shrunk_outcome(
 
     Least squares stands in for the loss's minimiser, and a quadratic for the loss around it.
     """
-    if loss.task != "regression" or Traits(loss).has_link:
+    if loss.task != "regression" or Traits(loss).has_link or not len(prior.mean):
         return
     n, d = rows.n, rows.X.shape[1]
     rows = rows.take(slice(None, None, max(1, len(rows) // max(100_000, 50 * d))))

@@ -18,11 +18,12 @@ from pytensor.tensor.random.op import RandomVariable
 from pytensor.tensor.random.type import RandomType
 from pytensor.tensor.variable import TensorVariable
 
+from fairbayes._design.design import Design
 from fairbayes._pymc.general import GeneralModel
 from fairbayes._pymc.structure import Term, as_gaussian, is_fixed, value_of
 from fairbayes._pymc.term import add_term
 from fairbayes._sampling.energy import RowEnergy
-from fairbayes._sampling.target import Gaussian, Target
+from fairbayes._sampling.target import Gaussian, General, Hierarchy, Prior, Target
 from fairbayes.errors import ParameterError
 
 
@@ -52,7 +53,9 @@ def _copy(distribution: TensorVariable) -> TensorVariable:
     return change_dist_size(distribution, (), expand=True)
 
 
-def as_prior(prior: TensorVariable, d: int) -> Gaussian | GeneralPrior:
+def as_prior(
+    prior: TensorVariable, d: int, *, has_effects: bool = False
+) -> Gaussian | GeneralPrior:
     """Check a user's distribution, and give it one entry for each of ``d`` coefficients."""
     op = prior.owner.op if isinstance(prior, Variable) and prior.owner else None
     if not isinstance(op, RandomVariable | pm.SymbolicRandomVariable):
@@ -67,14 +70,15 @@ def as_prior(prior: TensorVariable, d: int) -> Gaussian | GeneralPrior:
     shape = tuple(value_of(prior.shape).tolist())
     if shape != (d,):
         raise ParameterError(
-            f"prior has the shape {shape}, but the design has {d} coefficients. "
+            f"prior has the shape {shape}, but the design has {d} coefficients"
+            f"{' besides its group effects' if has_effects else ''}. "
             f"Pass a scalar distribution, or one of the shape ({d},)."
         )
     parameters = [v for v in prior.owner.inputs if not isinstance(v.type, RandomType)]
     if isinstance(op, RandomVariable) and not all(map(is_fixed, parameters)):
         raise ParameterError(
-            "prior has a random parameter. For a hierarchy, write the PyMC model yourself and "
-            "add fb.GibbsLoss to it."
+            "prior has a random parameter. For a hierarchy, put (1|group) in the formula, or write "
+            "the PyMC model yourself and add fb.GibbsLoss to it."
         )
     return as_gaussian(prior) or GeneralPrior(prior)
 
@@ -104,17 +108,35 @@ def _is_from_pymc(outputs: Sequence[Variable]) -> bool:
     return True
 
 
-def build_model(
-    target: Target, prior: Gaussian | GeneralPrior, coef_names: Sequence[str]
-) -> pm.Model:
+def _add_prior(model: pm.Model, name: str, prior: Gaussian | General, dim: str) -> TensorVariable:
+    if not isinstance(prior, Gaussian):
+        assert isinstance(prior, GeneralPrior)
+        return model.register_rv(_copy(prior.distribution), name, dims=dim)
+    if np.count_nonzero(prior.root) == len(prior.mean):
+        return pm.Normal(name, prior.mean, np.diag(prior.root), dims=dim)
+    return pm.MvNormal(name, prior.mean, chol=prior.root, dims=dim)
+
+
+def _add_hierarchy(model: pm.Model, prior: Hierarchy, design: Design) -> TensorVariable:
+    """Non-centred, as Bambi writes it: an effect is its scale times its offset."""
+    parts = []
+    if design.n_common:
+        model.add_coord("common_coef", design.names[: design.n_common])
+        parts.append(_add_prior(model, "common", prior.common, "common_coef"))
+    model.add_coord("scale", [effect.name for effect in design.effects])
+    model.add_coord("effect", design.names[design.n_common :])
+    scales = pm.HalfNormal("scales", prior.width, dims="scale")
+    parts.append(scales[prior.owners] * pm.Normal("offsets", dims="effect"))
+    return pm.Deterministic("theta", pt.concatenate(parts), dims="coef")
+
+
+def build_model(target: Target, prior: Prior, design: Design) -> pm.Model:
     rows = target.rows
-    with pm.Model(coords={"coef": list(coef_names)}, model=None) as model:
-        if isinstance(prior, GeneralPrior):
-            theta = model.register_rv(_copy(prior.distribution), "theta", dims="coef")
-        elif np.count_nonzero(prior.root) == len(prior.mean):
-            theta = pm.Normal("theta", prior.mean, np.diag(prior.root), dims="coef")
+    with pm.Model(coords={"coef": design.names}, model=None) as model:
+        if isinstance(prior, Hierarchy):
+            theta = _add_hierarchy(model, prior, design)
         else:
-            theta = pm.MvNormal("theta", prior.mean, chol=prior.root, dims="coef")
+            theta = _add_prior(model, "theta", prior, "coef")
         score = pt.as_tensor(rows.X) @ theta
         energy = RowEnergy(replace(rows, X=rows.X[:, :0]), target.loss, target.penalty)
         term = Term(energy, target.learning_rate, target.penalty)

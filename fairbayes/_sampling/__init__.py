@@ -2,6 +2,6 @@
 
 from fairbayes._sampling.chains import sample
 from fairbayes._sampling.particles import sample_particles
-from fairbayes._sampling.target import Draws, Gaussian, Target
+from fairbayes._sampling.target import Draws, Gaussian, Hierarchy, Prior, Target
 
-__all__ = ["Draws", "Gaussian", "Target", "sample", "sample_particles"]
+__all__ = ["Draws", "Gaussian", "Hierarchy", "Prior", "Target", "sample", "sample_particles"]

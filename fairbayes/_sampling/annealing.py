@@ -61,13 +61,13 @@ def anneal(
         step = max(step, tuning.HURRY * hurry * rung.rate)
         rate = problem.rate if tuning.LAST_STRETCH * step >= left else rung.rate + step
         weights = normalised(-(rate - rung.rate) * states[:, -1])
-        rung = rung.refit(states[:, :-2], 1 / (weights @ weights), weights)
+        rung = replace(rung, rate=rate).refit(states[:, :-2], 1 / (weights @ weights), weights)
         states = states[resample(weights, rng)]
-        size = np.linalg.slogdet(rung.root)[1] / problem.size
+        size = rung.log_volume(states[:, :-2]) / problem.size
         if size < focused - tuning.REFOCUS:
             problem.focus(states[:, :-2])
             focused = size
-        rung = replace(rung, rate=rate, width=problem.blur_width(states[:, :-2]))
+        rung = replace(rung, width=problem.blur_width(states[:, :-2]))
         stages.append(_mix(threads, rung, states, rng))
     return stages
 

@@ -20,7 +20,7 @@ from fairbayes._sampling import tuning
 from fairbayes._sampling.diagnostics import worst_diagnostics
 from fairbayes._sampling.pilot import Plan, make_plan, patience
 from fairbayes._sampling.problem import Problem
-from fairbayes._sampling.target import Draws, Gaussian, General, Target
+from fairbayes._sampling.target import Draws, Gaussian, Prior, Target
 from fairbayes._sampling.threads import Threads, Worker, one_blas_thread
 from fairbayes._sampling.tuning import LEAST_ESS, MOST_R_HAT
 from fairbayes.errors import ConvergenceWarning
@@ -75,7 +75,7 @@ def sample(
     random_seed: Seed = None,
     progressbar: bool = True,
     executor: ExecutorLike = None,
-    prior: Gaussian | General | None = None,
+    prior: Prior | None = None,
 ) -> Draws:
     """Sample the target. Unless ``sweeps`` is given, chains that have not converged run on."""
     draws, chains = checks.count("draws", draws), checks.count("chains", chains)
@@ -107,7 +107,8 @@ def sample(
         "converged": int(converged),
         "sampling_time": time.perf_counter() - began,
     }
-    return Draws(run.theta, {"energy": run.kept[..., -1] / target.rows.n}, attrs)
+    theta, scales = split_scales(problem, run.theta)
+    return Draws(theta, {"energy": run.kept[..., -1] / target.rows.n}, attrs, scales=scales)
 
 
 class _Run:
@@ -190,6 +191,7 @@ class _Run:
     def complaint(self) -> str:
         (r_hat, ess), (chains, draws) = self.diagnostics, self.kept.shape[:2]
         of = "theta's direction" if self.problem.scale_free else "theta"
+        of += " and the effects' scales" if self.problem.n_scales else ""
         figures = (
             f"on {of}, R-hat reaches {r_hat:.3f} (at most {MOST_R_HAT} is wanted) and the bulk "
             f"ESS falls to {ess:.0f} (at least {LEAST_ESS} is wanted)"
@@ -215,9 +217,15 @@ def to_coefficients(problem: Problem, z: np.ndarray, rng: np.random.Generator) -
     return theta if problem.general is None else problem.general.coefficients(theta)
 
 
+def split_scales(problem: Problem, theta: np.ndarray) -> tuple[np.ndarray, np.ndarray | None]:
+    """Whole parameters, as their coefficients and any scales."""
+    scales = theta[..., problem.d :].copy() if problem.n_scales else None
+    return np.ascontiguousarray(theta[..., : problem.d]), scales
+
+
 def diagnose(problem: Problem, theta: np.ndarray) -> tuple[float, float]:
     """The worst R-hat and ESS. A well-mixed radius would hide a stuck direction."""
-    if problem.scale_free and theta.shape[-1] > 1:
-        radius = np.linalg.norm(theta, axis=-1, keepdims=True)
+    if problem.scale_free and problem.d > 1:
+        radius = np.linalg.norm(theta[..., : problem.d], axis=-1, keepdims=True)
         theta = np.concatenate([theta / radius, radius], axis=-1)
     return worst_diagnostics(theta)

@@ -3,13 +3,16 @@
 from __future__ import annotations
 
 from dataclasses import replace
-from typing import NamedTuple
+from typing import NamedTuple, cast
 
 import numpy as np
+from scipy import sparse
 
 from fairbayes._base.rows import Rows
 from fairbayes._losses.base import Loss
 from fairbayes._losses.traits import Traits
+
+Width = float | np.ndarray  # one for all rows, or one for each
 
 
 class Optimum(NamedTuple):
@@ -17,8 +20,24 @@ class Optimum(NamedTuple):
     hessian: np.ndarray  # of the summed loss, without the rate or the prior
 
 
+def compact(rows: Rows) -> Rows:
+    """The rows, with a design of many levels held as a sparse array. It serves this module only."""
+    X = rows.X
+    if sparse.issparse(X) or X.shape[1] < 100 or (X[:: max(1, len(X) // 512)] != 0).mean() > 0.1:
+        return rows
+    return replace(rows, X=cast(np.ndarray, sparse.csr_array(X)))
+
+
+def score_variances(X: np.ndarray, covariance: np.ndarray) -> np.ndarray:
+    """Of each row's score, when theta has this covariance."""
+    blocks = (X[start : start + 2048] for start in range(0, X.shape[0], 2048))
+    return np.maximum(np.concatenate([(b * (b @ covariance)).sum(axis=1) for b in blocks]), 0)
+
+
 def weighted_gram(X: np.ndarray, weights: np.ndarray) -> np.ndarray:
     """X' diag(weights) X for weights >= 0, in blocks."""
+    if sparse.issparse(X):
+        return sparse.csr_array(X.T @ (X * weights[:, None])).toarray()
     gram = np.zeros((X.shape[1], X.shape[1]))
     for start in range(0, len(X), 2048):
         block = X[start : start + 2048] * np.sqrt(weights[start : start + 2048, None])
@@ -58,7 +77,7 @@ def minimise(
     A loss that may have kinks is averaged over a box around each score, and the box is narrowed
     in steps. The Hessian comes from the wider box that estimates a density best.
     """
-    theta = mean
+    rows, theta = compact(rows), mean
     if len(rows) > max(400 * len(theta), 4000):  # most steps can be taken on fewer rows
         some = thinned(rows, max(100 * len(theta), len(rows) // 30))
         start = minimise(some, loss, rate, mean, precision).theta if some is not rows else mean
@@ -66,17 +85,17 @@ def minimise(
             totals = [rows.weights @ loss(rows.scores(t), rows.y) for t in (start, mean)]
         theta = start if totals[0] < totals[1] else mean
     if Traits(loss).is_smooth:
-        return _newton(rows, loss, rate, mean, precision, theta, 0.0)
+        return descend(rows, loss, rate, mean, precision, theta, 0.0)
     width = np.inf
     for _ in range(30):  # the bandwidth shrinks with the residuals
         previous, width = width, bandwidth(rows, loss, rows.scores(theta))
-        theta = _newton(rows, loss, rate, mean, precision, theta, width).theta
+        theta = descend(rows, loss, rate, mean, precision, theta, width).theta
         if 0.8 < width / previous < 1.25:
             break
     for share in (0.25, 0.05):
-        theta = _newton(rows, loss, rate, mean, precision, theta, share * width).theta
-    curvature = _curvature(loss, rows.scores(theta), rows.y, width)
-    return Optimum(theta, weighted_gram(rows.X, rows.weights * curvature))
+        theta = descend(rows, loss, rate, mean, precision, theta, share * width).theta
+    bends = curvature(loss, rows.scores(theta), rows.y, width)
+    return Optimum(theta, weighted_gram(rows.X, rows.weights * bends))
 
 
 def skew_shift(
@@ -96,24 +115,26 @@ def skew_shift(
     return np.clip(np.nan_to_num(-rate * pull @ root), -1, 1)
 
 
-def _curvature(loss: Loss, scores: np.ndarray, y: np.ndarray, width: float) -> np.ndarray:
-    width = width or 1e-4
+def curvature(loss: Loss, scores: np.ndarray, y: np.ndarray, width: Width) -> np.ndarray:
+    width = width if np.any(width) else 1e-4
     rise = loss.derivative(scores + width, y) - loss.derivative(scores - width, y)
     return np.maximum(rise / (2 * width), 0)
 
 
 @np.errstate(over="ignore", invalid="ignore")
-def _newton(
+def descend(
     rows: Rows,
     loss: Loss,
     rate: float,
     mean: np.ndarray,
     precision: np.ndarray,
     theta: np.ndarray,
-    width: float,
+    width: Width,
 ) -> Optimum:
+    """Newton's method from ``theta``, on the loss averaged over ``width`` to either side."""
+
     def slopes_at(scores: np.ndarray) -> np.ndarray:
-        if width == 0:
+        if not np.any(width):
             return rows.weights * loss.derivative(scores, rows.y)
         rise = loss(scores + width, rows.y) - loss(scores - width, rows.y)
         return rows.weights * rise / (2 * width)
@@ -121,7 +142,7 @@ def _newton(
     scores = rows.scores(theta)
     slopes = slopes_at(scores)
     for _ in range(100):
-        hessian = weighted_gram(rows.X, rows.weights * _curvature(loss, scores, rows.y, width))
+        hessian = weighted_gram(rows.X, rows.weights * curvature(loss, scores, rows.y, width))
         gradient = rate * slopes @ rows.X + precision @ (theta - mean)
         step = -_solve(rate * hessian + precision, gradient)
         descent = -float(gradient @ step)
@@ -137,6 +158,12 @@ def _newton(
             length /= 2
         theta, scores = theta + length * step, scores + length * shift
     return Optimum(theta, hessian)
+
+
+def inverse(matrix: np.ndarray) -> np.ndarray:
+    """Of a positive definite matrix whose columns may differ hugely in scale."""
+    scales = np.outer(*[1 / np.sqrt(np.diag(matrix))] * 2)
+    return scales * np.linalg.inv(matrix * scales + 1e-13 * np.eye(len(matrix)))
 
 
 def _solve(matrix: np.ndarray, vector: np.ndarray) -> np.ndarray:

@@ -22,11 +22,11 @@ from fairbayes._base.seeds import Seed, as_seed
 from fairbayes._kernels.moves import Ladder
 from fairbayes._sampling import start, tuning
 from fairbayes._sampling.annealing import anneal, normalised, resample
-from fairbayes._sampling.chains import diagnose, to_coefficients
+from fairbayes._sampling.chains import diagnose, split_scales, to_coefficients
 from fairbayes._sampling.pilot import patience
 from fairbayes._sampling.problem import Problem
 from fairbayes._sampling.rung import stack
-from fairbayes._sampling.target import Draws, Gaussian, General, Target
+from fairbayes._sampling.target import Draws, Gaussian, Prior, Target
 from fairbayes._sampling.threads import Threads, Worker, one_blas_thread
 from fairbayes._sampling.tuning import LEAST_ESS, MOST_R_HAT
 from fairbayes.errors import ConvergenceWarning, SamplingError
@@ -66,7 +66,7 @@ def sample_particles(
     random_seed: Seed = None,
     progressbar: bool = True,
     executor: ExecutorLike = None,
-    prior: Gaussian | General | None = None,
+    prior: Prior | None = None,
 ) -> Draws:
     """``chains`` independent runs of ``draws`` equally weighted particles each."""
     draws, chains = checks.count("draws", draws), checks.count("chains", chains)
@@ -123,7 +123,8 @@ def sample_particles(
         "sampling_time": time.perf_counter() - began,
     }
     log_evidence = np.array([log_evidence for _, log_evidence in results])
-    return Draws(theta, {"energy": states[..., -1] / target.rows.n}, attrs, log_evidence)
+    theta, scales = split_scales(problem, theta)
+    return Draws(theta, {"energy": states[..., -1] / target.rows.n}, attrs, log_evidence, scales)
 
 
 def _draw_start(problem: Problem, rng: np.random.Generator, count: int) -> _Start:

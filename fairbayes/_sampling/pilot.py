@@ -62,8 +62,8 @@ def _add_guide(threads: Threads, last: Stage, starts: np.ndarray) -> None:
 
     They leave it if it is too narrow to matter. If they cannot be reconciled, R-hat says so.
     """
-    if threads.problem.scale_free and threads.problem.guide.theta.any():
-        [state] = threads.evaluate(threads.problem.to_chart(threads.problem.guide.theta[None]))
+    if threads.problem.scale_free and threads.problem.guide.theta[: threads.problem.common].any():
+        [state] = threads.evaluate(threads.problem.guide_point[None])
         if (
             np.isfinite(state).all()
             and state[-1] < last.states[:, -1].min()
@@ -77,10 +77,10 @@ def _polish(
 ) -> Plan:
     """Run the ladder for longer and longer, retuning every rung from its own draws."""
     problem = threads.problem
-    wanted = tuning.polish_ess(problem.size, len(rungs))
+    wanted = tuning.polish_ess(problem.density.warp.dense, len(rungs))
     sweeps, spent = tuning.FIRST_SWEEPS, 0.0
     while True:
-        thin = -(-sweeps // tuning.STORED_DRAWS)
+        thin = -(-sweeps // tuning.stored_draws(wanted))
         out, tally = threads.advance(stack(rungs), states, rng, thin, sweeps // thin, len(rungs))
         spent += tally[..., WORK].sum()
         points = out[..., :-2]

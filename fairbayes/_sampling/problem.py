@@ -8,19 +8,24 @@ from functools import cached_property
 from typing import TypeVar, cast
 
 import numpy as np
+from scipy.linalg import block_diag
 
 from fairbayes._kernels.density import FLAT, POLAR, SPHERE, Density
 from fairbayes._kernels.distinct import readonly
 from fairbayes._kernels.gap import build_gap, no_gap
-from fairbayes._kernels.scratch import MOST_POOLED_PATTERNS
+from fairbayes._kernels.scratch import MOST_POOLED_PATTERNS, Scratch, make_scratch
 from fairbayes._kernels.screen import Screen, build_screen, merge_rows, no_screen
 from fairbayes._kernels.table import CACHE, build_table, no_table
+from fairbayes._kernels.warp import Warp, build_warp, no_warp, warp_points
 from fairbayes._losses.builtin import row_costs
 from fairbayes._losses.traits import Traits
 from fairbayes._sampling import tuning
+from fairbayes._sampling.effects import Approximation
 from fairbayes._sampling.energy import RowEnergy, is_scale_free
 from fairbayes._sampling.newton import Optimum, minimise, thinned
-from fairbayes._sampling.target import Gaussian, General, Target
+from fairbayes._sampling.target import Gaussian, Hierarchy, Prior, Target
+from fairbayes._sampling.ties import without_ties
+from fairbayes._sampling.units import for_smoothing
 
 _Value = TypeVar("_Value")
 
@@ -41,15 +46,19 @@ class Problem:
     """Holds the kernels' :class:`Density`, and maps between its chart and theta.
 
     Without a target, ``base`` is a whole :class:`General` model and the rate to reach is 1.
+    With group effects, ``base`` is the prior of the first ``common`` coefficients, and a whole
+    parameter is theta followed by the scales.
     """
 
-    def __init__(
-        self, target: Target | None, base: Gaussian | General, *, reweightable: bool = False
-    ) -> None:
+    def __init__(self, target: Target | None, prior: Prior, *, reweightable: bool = False) -> None:
+        self.hierarchy = prior if isinstance(prior, Hierarchy) else None
+        base = prior.common if isinstance(prior, Hierarchy) else prior
+        owners = prior.owners if isinstance(prior, Hierarchy) else np.zeros(0, int)
         self.target, self.base = target, base
         self.gaussian = base if isinstance(base, Gaussian) else None
         self.general = None if isinstance(base, Gaussian) else base
-        self.d = d = len(base.mean) if isinstance(base, Gaussian) else base.size
+        self.common = len(base.mean) if isinstance(base, Gaussian) else base.size
+        self.d, self.n_scales = self.common + len(owners), len(set(owners))
         self.rate = 1.0 if target is None else target.learning_rate
         self.is_step = self.is_convex = self.scale_free = False
         direct = self.general is None or self.general.is_theta
@@ -70,11 +79,20 @@ class Problem:
                 self._merged = merge_rows(rows, costs, gap.cells, reweightable)
         hook_cost = sum(part.cost for part in (self.general, self.python_energy) if part)
         chart, lift = self._choose_chart()
+        self.size = self.d + self.n_scales - (chart == SPHERE)
+        warp = no_warp(self.size) if self.hierarchy is None else self._choose_warp(chart, lift)
         self.density = Density(
-            chart, lift, table, no_screen(), gap, float(hook_cost), self.general is None, False
+            chart,
+            lift,
+            table,
+            no_screen(),
+            gap,
+            warp,
+            float(hook_cost),
+            self.general is None,
+            False,
         )
         self._use(no_screen())
-        self.size = d - (chart == SPHERE)
         self.has_gradient = not (target is not None and target.penalised) and (
             self.general is None or self.general.has_gradient
         )
@@ -99,17 +117,23 @@ class Problem:
         """Modelled nanoseconds for one evaluation that reads every row."""
         density = self.density
         overhead = tuning.CALL_COST + tuning.LIFT_COST * density.lift.size
-        return overhead + density.table.cost + density.hook_cost
+        return overhead + density.table.cost + density.hook_cost + density.warp.cost
+
+    def make_scratch(self) -> Scratch:
+        density = self.density
+        patterns, factor = len(density.table.starts) - 1, len(density.warp.curvature)
+        return make_scratch(self.d, self.size, patterns, density.gap.cells, self.n_scales, factor)
 
     def _choose_chart(self) -> tuple[int, np.ndarray]:
-        prior = self.gaussian or Gaussian.standard(self.d)
+        p = self.common
+        prior = self.gaussian or Gaussian.standard(p)
         flat = FLAT, np.column_stack([prior.mean, prior.root])
-        if self.target is None or not self.scale_free or self.d == 1 or prior.mean.any():
+        if self.target is None or not self.scale_free or p < 2 or prior.mean.any():
             return flat
-        if self.general is not None and not self.target.rows.X.any(axis=0).all():
+        if self.general is not None and not self.target.rows.X[:, :p].any(axis=0).all():
             return flat  # some variables, such as hyperparameters, are no part of the direction
         # The chart is best near its pole, so the pole goes where a logistic fit points.
-        pole = np.linalg.solve(prior.root, self.guide.theta)
+        pole = np.linalg.solve(prior.root, self.guide.theta[:p])
         axes = np.linalg.qr(pole[:, None], mode="complete")[0]
         lift = np.ascontiguousarray(prior.root @ (axes if axes[:, 0] @ pole >= 0 else -axes))
         return SPHERE if self.general is None else POLAR, lift
@@ -118,10 +142,82 @@ class Problem:
     def guide(self) -> Optimum:
         """A smooth fit that lies near a scale-free loss's best direction."""
         assert self.target is not None
+        if self.hierarchy is not None:
+            return Optimum(self.approximation.theta, self.approximation.hessian)
         rows, loss = self.target.rows, self.target.loss
         some = replace(thinned(rows, tuning.guide_rows(self.d)), offset=None)
         precision = (self.gaussian or Gaussian.standard(self.d)).precision
         return minimise(some, Traits(loss).surrogate, 1.0, np.zeros(self.d), precision)
+
+    @property
+    def guide_point(self) -> np.ndarray:
+        """The guide, in the chart."""
+        scales = self.approximation.width * self.approximation.scales if self.n_scales else []
+        return self.to_chart(np.concatenate([self.guide.theta, scales])[None])[0]
+
+    @cached_property
+    def approximation(self) -> Approximation:
+        """Of a posterior with group effects; for a scale-free loss, of its guide's."""
+        assert self.target is not None and self.hierarchy is not None
+        rows, loss, rate = self.target.rows, self.target.loss, self.rate
+        if self.scale_free:
+            rows, loss, rate = replace(rows, offset=None), Traits(loss).surrogate, 1.0
+            common = replace(
+                self.gaussian or Gaussian.standard(self.common), mean=np.zeros(self.common)
+            )
+        else:
+            rows, loss = without_ties(rows, loss, rate), for_smoothing(loss, rows)
+            common = self.gaussian or self.sketch(np.random.default_rng(0))
+        owners, width = self.hierarchy.owners, self.hierarchy.width
+        return Approximation.first(rows, loss, rate, common, owners, width).settled()
+
+    def sketch(self, rng: np.random.Generator) -> Gaussian:
+        """Independent normals that stand in for a general prior."""
+        assert self.general is not None
+        theta = self.general.draw(rng, tuning.SKETCH_DRAWS)[0]
+        low, middle, high = np.quantile(theta, tuning.SPREAD_QUANTILES, axis=0)
+        return Gaussian(middle, np.diag((high - low) / 2 + 1e-12))
+
+    def _choose_warp(self, chart: int, lift: np.ndarray) -> Warp:
+        """The approximation's quadratic, carried into the chart."""
+        near, p = self.approximation, self.common
+        across, effects, radius = lift[:, 1:], near.theta[p:] / near.width, 1.0
+        if chart == FLAT:
+            centre = np.linalg.solve(across, near.theta[:p] - lift[:, 0])
+            prior = np.diag(across.T @ near.common.precision @ across)
+            # A loss that ignores the radius is nowhere near quadratic in a flat chart.
+            share = 0.0 if self.scale_free else 1.0
+        else:
+            # The guide lies on the pole, where theta is about radius * lift @ (1, 2z). Near the
+            # boundary, the 0-1 risk curves half as much as the logistic one.
+            radius = float(np.linalg.norm(np.linalg.solve(lift, near.theta[:p]))) or 1.0
+            across = np.column_stack([2 * across, np.zeros((p, int(chart == POLAR)))])
+            centre, share = np.zeros(across.shape[1]), 0.5
+            prior = np.full(len(centre), 2.0 * (p - 1))
+        slopes = radius * block_diag(across, near.width * np.eye(len(effects)))
+        curvature = share * slopes.T @ near.hessian @ slopes
+        pull = curvature @ np.r_[centre, effects / radius] - share * near.gradient @ slopes
+        return build_warp(
+            near.owners, near.width, np.log(near.scales / radius), curvature, pull, prior
+        )
+
+    def warped(self, rate: float, y: np.ndarray) -> np.ndarray:
+        """Points of the chart, from the coordinates that a rung at this rate is fitted in."""
+        return self._warp(rate, y, undo=False)[0]
+
+    def unwarped(self, rate: float, z: np.ndarray) -> np.ndarray:
+        return self._warp(rate, z, undo=True)[0]
+
+    def log_stretch(self, rate: float, z: np.ndarray) -> float:
+        """The logarithm of the warp's Jacobian, on average over some points of the chart."""
+        return float(np.mean(self._warp(rate, z, undo=True)[1]))
+
+    def _warp(self, rate: float, x: np.ndarray, *, undo: bool) -> tuple[np.ndarray, np.ndarray]:
+        if self.hierarchy is None:
+            return x, np.zeros(1)
+        points = np.array(x.reshape(-1, self.size), order="C")
+        logs = warp_points(self.density.warp, float(rate), points, undo, self.make_scratch())
+        return points.reshape(x.shape), logs
 
     def focus(self, points: np.ndarray) -> None:
         """Make the 0-1 count quick near these points of the chart. Its values do not change."""
@@ -134,8 +230,8 @@ class Problem:
         density, table = self.density, self.density.table
         size = table.dense.nbytes * (len(table.starts) <= MOST_POOLED_PATTERNS)
         is_large = (screen.tiles.nbytes if screen.cost else size) > CACHE
-        # A pool calls no hook, and keeps no counts by cell.
-        pooled = is_large and not (density.hook_cost or density.gap.cells)
+        # A pool calls no hook, keeps no counts by cell, and is not warped.
+        pooled = is_large and not (density.hook_cost or density.gap.cells or self.n_scales)
         self.density = density._replace(screen=screen, pooled=pooled)
 
     def reweighted(self, weights: np.ndarray) -> Problem:
@@ -161,35 +257,49 @@ class Problem:
 
     def lifted(self, z: np.ndarray) -> np.ndarray:
         """theta for points of the chart, at radius 1 on a sphere."""
-        lift = self.density.lift
+        lift, warp = self.density.lift, self.density.warp
+        x, effects = z[..., : lift.shape[1] - 1], z[..., warp.first + self.n_scales :]
         if self.density.chart == FLAT:
-            return lift[:, 0] + z @ lift[:, 1:].T
-        z = z[..., : self.d - 1]
-        stretch = 2 / (1 + (z**2).sum(axis=-1, keepdims=True))
-        return np.concatenate([stretch - 1, stretch * z], axis=-1) @ lift.T
+            common = lift[:, 0] + x @ lift[:, 1:].T
+        else:
+            stretch = 2 / (1 + (x**2).sum(axis=-1, keepdims=True))
+            common = np.concatenate([stretch - 1, stretch * x], axis=-1) @ lift.T
+        return np.concatenate([common, warp.width * effects], axis=-1)
 
     def to_theta(self, z: np.ndarray, rng: np.random.Generator) -> np.ndarray:
-        """theta for points of the chart, with an exact draw of the radius where it was left out."""
+        """The parameter for points of the chart, with an exact draw of a radius left out."""
+        warp = self.density.warp
+        scales = np.exp(z[..., warp.first : warp.first + self.n_scales])
+        whole = np.concatenate([self.lifted(z), warp.width * scales], axis=-1)
         if self.density.chart == SPHERE:
-            return self.lifted(z) * np.sqrt(rng.chisquare(self.d, (*z.shape[:-1], 1)))
-        return self.lifted(z) * (np.exp(z[..., -1:]) if self.density.chart == POLAR else 1)
+            squares = rng.chisquare(self.common + self.n_scales, (*z.shape[:-1], 1))
+            return whole * np.sqrt(squares / (1 + (scales**2).sum(axis=-1, keepdims=True)))
+        return whole * (np.exp(z[..., warp.first - 1, None]) if self.density.chart == POLAR else 1)
 
     def to_chart(self, theta: np.ndarray) -> np.ndarray:
-        """The points of the chart for a stack of thetas."""
-        lift = self.density.lift
+        """The points of the chart for a stack of parameters."""
+        lift, unit = self.density.lift, np.array(self.density.warp.width)
+        common, effects, scales = np.split(theta, [self.common, self.d], axis=1)
         if self.density.chart == FLAT:
-            return np.linalg.solve(lift[:, 1:], (theta - lift[:, 0]).T).T
-        white = np.linalg.solve(lift, theta.T).T
-        radius = np.linalg.norm(white, axis=1, keepdims=True)
-        z = white[:, 1:] / (radius + white[:, :1])
-        return z if self.density.chart == SPHERE else np.column_stack([z, np.log(radius)])
+            z = np.linalg.solve(lift[:, 1:], (common - lift[:, 0]).T).T
+        else:
+            white = np.linalg.solve(lift, common.T).T
+            radius = np.linalg.norm(white, axis=1, keepdims=True)
+            z, unit = white[:, 1:] / (radius + white[:, :1]), unit * radius
+            z = z if self.density.chart == SPHERE else np.column_stack([z, np.log(radius)])
+        return np.column_stack([z, np.log(scales / unit), effects / unit])
 
     def draw_base(self, rng: np.random.Generator, count: int) -> tuple[np.ndarray, bool]:
-        """Points of the chart, and whether they are exact draws from the base."""
+        """Points of the chart, and whether they are exact draws from the prior."""
         if isinstance(self.base, Gaussian):
-            theta = self.base.mean + rng.standard_normal((count, self.d)) @ self.base.root.T
-            return self.to_chart(theta), True
-        theta, exact = self.base.draw(rng, count)
+            noise = rng.standard_normal((count, self.common))
+            theta, exact = self.base.mean + noise @ self.base.root.T, True
+        else:
+            theta, exact = self.base.draw(rng, count)
+        if self.hierarchy is not None:
+            scales = np.abs(rng.normal(0, self.hierarchy.width, (count, self.n_scales)))
+            effects = rng.normal(0, scales[:, self.hierarchy.owners])
+            theta = np.column_stack([theta, effects, scales])
         return self.to_chart(theta), exact
 
     def blur_width(self, z: np.ndarray) -> float:

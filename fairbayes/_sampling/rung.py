@@ -18,14 +18,18 @@ _MIXED = MENU[:, 0] == MIXTURE
 
 @dataclass(frozen=True, eq=False)
 class Rung:
-    """A Gaussian that fits the density at ``rate``, and how well each move has done there."""
+    """A Gaussian that fits the density at ``rate``, and how well each move has done there.
 
+    With group effects it lies in the coordinates that the problem warps into the chart's.
+    """
+
+    problem: Problem
     rate: float
     mean: np.ndarray
     root: np.ndarray
     width: float
     tally: np.ndarray
-    mixture: Mixture | None = None  # in the chart's coordinates
+    mixture: Mixture | None = None  # in the coordinates of the Gaussian
 
     @classmethod
     def first(
@@ -36,10 +40,16 @@ class Rung:
         tally[:, TRIES] = (problem.has_gradient | (_KICKS == 0)) & ~_MIXED
         tally[:, WORK] = tally[:, TRIES] * problem.cost * (1 + tuning.KICK_COST * _KICKS)
         tally[:, JUMP] = tuning.IMAGINED_JUMP * tally[:, WORK] / problem.cost
-        return cls(rate, mean, root, problem.blur_width(z), tally)
+        return cls(problem, rate, mean, root, problem.blur_width(z), tally)
 
     def whiten(self, z: np.ndarray) -> np.ndarray:
-        return (z - self.mean) @ np.linalg.inv(self.root).T
+        y, dense = self.problem.unwarped(self.rate, z) - self.mean, self.problem.density.warp.dense
+        block = y[..., :dense] @ np.linalg.inv(self.root[:dense, :dense]).T
+        return np.concatenate([block, y[..., dense:] / np.diag(self.root)[dense:]], axis=-1)
+
+    def log_volume(self, z: np.ndarray) -> float:
+        """The logarithm of the Gaussian's root determinant, in the chart, near some points."""
+        return float(np.linalg.slogdet(self.root)[1]) + self.problem.log_stretch(self.rate, z)
 
     def refit(self, z: np.ndarray, effective: float, weights: np.ndarray | None = None) -> Rung:
         """Move the Gaussian towards some points, as far as ``effective`` draws can justify."""
@@ -51,14 +61,14 @@ class Rung:
         weights = weights / np.maximum(1, squares / far)
         weights = weights / weights.sum()
         shift = weights @ x
-        covariance = (x - shift).T * weights @ (x - shift)
-        size = max(np.trace(covariance) / m, tuning.LEAST_VARIANCE)
-        # James-Stein and Ledoit-Wolf shrinkage: what sampling noise could explain is ignored.
-        excess = covariance - size * np.eye(m)
-        noise = size**2 * m * (m + 1) / effective
-        trust = np.clip(1 - noise / ((excess**2).sum() + 1e-300), 0, tuning.MOST_TRUST)
-        shift *= max(0, 1 - size * m / effective / (shift @ shift + 1e-300))
-        root = self.root @ np.linalg.cholesky(size * np.eye(m) + trust * excess)
+        x, dense, root = x - shift, self.problem.density.warp.dense, self.root.copy()
+        covariance = x[:, :dense].T * weights @ x[:, :dense]
+        shift[:dense], covariance = _shrunk(shift[:dense], covariance, np.eye(dense), effective)
+        root[:dense, :dense] = root[:dense, :dense] @ np.linalg.cholesky(covariance)
+        if dense < m:
+            variances, ones = weights @ x[:, dense:] ** 2, np.ones(m - dense)
+            shift[dense:], variances = _shrunk(shift[dense:], variances, ones, effective)
+            root[dense:, dense:] *= np.sqrt(variances)
         return replace(self, mean=self.mean + self.root @ shift, root=root)
 
     def with_mixture(self, z: np.ndarray, rng: np.random.Generator) -> Rung:
@@ -98,6 +108,22 @@ class Rung:
     def cost(self) -> float:
         """Modelled nanoseconds a move."""
         return float(self.probabilities @ self.costs)
+
+
+def _shrunk(
+    shift: np.ndarray, spread: np.ndarray, identity: np.ndarray, effective: float
+) -> tuple[np.ndarray, np.ndarray]:
+    """James-Stein and Ledoit-Wolf shrinkage: what sampling noise could explain is ignored.
+
+    ``spread`` and ``identity`` are both matrices, or both diagonals.
+    """
+    m = len(shift)
+    size = max((spread * identity).sum() / m, tuning.LEAST_VARIANCE)
+    excess = spread - size * identity
+    noise = size**2 * (spread.size + m) / effective
+    trust = np.clip(1 - noise / ((excess**2).sum() + 1e-300), 0, tuning.MOST_TRUST)
+    kept = max(0, 1 - size * m / effective / (shift @ shift + 1e-300))
+    return kept * shift, size * identity + trust * excess
 
 
 def stack(rungs: Sequence[Rung]) -> Ladder:

@@ -10,10 +10,11 @@ from fairbayes._kernels.density import FLAT, SPHERE
 from fairbayes._losses.traits import Traits
 from fairbayes._sampling import tuning
 from fairbayes._sampling.newton import Optimum, minimise, skew_shift
+from fairbayes._sampling.problem import Problem
 from fairbayes._sampling.rung import Rung
 from fairbayes._sampling.target import Gaussian, Target
 from fairbayes._sampling.threads import Threads
-from fairbayes._sampling.ties import find_ties
+from fairbayes._sampling.ties import without_ties
 from fairbayes.errors import SamplingError
 
 
@@ -21,7 +22,8 @@ def from_prior(threads: Threads, rng: np.random.Generator, count: int) -> tuple[
     z = threads.problem.draw_base(rng, count)[0]
     states = usable(threads.evaluate(z), rng)
     z = states[:, :-2]
-    low, middle, high = np.quantile(z, tuning.SPREAD_QUANTILES, axis=0)
+    y = threads.problem.unwarped(0.0, z)
+    low, middle, high = np.quantile(y, tuning.SPREAD_QUANTILES, axis=0)
     spread = np.where(high > low, (high - low) / 2, 1.0)
     rung = Rung.first(threads.problem, 0.0, z, middle, np.diag(spread))
     return rung.refit(z, count), states
@@ -44,24 +46,19 @@ def from_optimum(threads: Threads, rng: np.random.Generator) -> tuple[Rung, np.n
     problem, target = threads.problem, threads.problem.target
     if target is None or not problem.compiled or target.penalised:
         return None
-    if problem.is_convex and problem.gaussian is not None:  # log-concave: one mode
+    if problem.is_convex and problem.gaussian is not None:  # log-concave, given any scales
         return _laplace(threads, problem.gaussian, rng)
     if tuning.annealing_passes(problem.size) * problem.cost < tuning.ANNEALING_BUDGET:
         return None
     if problem.is_convex:
-        z = problem.draw_base(rng, tuning.SKETCH_DRAWS)[0]
-        low, middle, high = np.quantile(z, tuning.SPREAD_QUANTILES, axis=0)
-        return _laplace(threads, Gaussian(middle, np.diag((high - low) / 2 + 1e-12)), rng)
+        return _laplace(threads, problem.sketch(rng), rng)
     return _smoothed_step(threads, rng) if problem.density.chart == SPHERE else None
 
 
 def find_mode(target: Target, prior: Gaussian) -> Optimum:
     """The mode of a convex loss's posterior, with a curvature that gives about its width."""
-    rows, rate = target.rows, target.learning_rate
-    if ties := find_ties(rows, target.loss):
-        # At a tie the posterior is a cone, within which scores vary by about this much.
-        rows = ties.spread(rows, min(ties.width, len(prior.mean) / (rate * ties.slope * rows.n)))
-    return minimise(rows, target.loss, rate, prior.mean, prior.precision)
+    loss, rate = target.loss, target.learning_rate
+    return minimise(without_ties(target.rows, loss, rate), loss, rate, prior.mean, prior.precision)
 
 
 def _laplace(
@@ -69,6 +66,10 @@ def _laplace(
 ) -> tuple[Rung, np.ndarray]:
     problem, target = threads.problem, threads.problem.target
     assert target is not None and problem.density.chart == FLAT
+    if problem.hierarchy is not None:
+        mean = problem.unwarped(problem.rate, problem.guide_point)
+        root = _warped_root(problem, problem.rate)
+        return _around(threads, problem.rate, mean, root, rng, tuning.DIRECT_STARTS)
     theta, hessian = find_mode(target, prior)
     lift = problem.density.lift[:, 1:]
     root = _inverse_root(lift.T @ (problem.rate * hessian + prior.precision) @ lift)
@@ -76,6 +77,14 @@ def _laplace(
     if Traits(target.loss).is_smooth and len(target.rows) < tuning.SKEW_ROWS * problem.size:
         mean += root @ skew_shift(target.rows, target.loss, problem.rate, theta, lift @ root)
     return _around(threads, problem.rate, mean, root, rng, tuning.DIRECT_STARTS)
+
+
+def _warped_root(problem: Problem, rate: float) -> np.ndarray:
+    """The warp leaves only the scales to be whitened. ``rate`` is the approximation's."""
+    root, first = np.eye(problem.size), problem.density.warp.first
+    scales = slice(first, first + problem.n_scales)
+    root[scales, scales] = _inverse_root(problem.approximation.information(rate))
+    return root
 
 
 def _inverse_root(precision: np.ndarray) -> np.ndarray:
@@ -92,18 +101,22 @@ def _around(
     rng: np.random.Generator,
     count: int,
 ) -> tuple[Rung, np.ndarray]:
-    z = mean + rng.standard_normal((max(count, tuning.SKETCH_DRAWS), len(mean))) @ root.T
+    x = rng.standard_normal((max(count, tuning.SKETCH_DRAWS), len(mean)))
+    z = threads.problem.warped(rate, mean + x @ root.T)
     threads.problem.focus(z)
     rung = Rung.first(threads.problem, rate, z, mean, root)
     return rung, usable(threads.evaluate(z[:count]), rng)
 
 
-def _smoothed_step(threads: Threads, rng: np.random.Generator) -> tuple[Rung, np.ndarray] | None:
-    """The mode of the blurred 0-1 posterior, at a rate where the real one is not yet rough."""
-    problem, target = threads.problem, threads.problem.target
+def _blurred_mode(
+    problem: Problem, rate: float, rng: np.random.Generator
+) -> tuple[np.ndarray, np.ndarray]:
+    """A Gaussian's mean and root, at the mode of the blurred 0-1 posterior."""
+    if problem.hierarchy is not None:  # the warp is centred on the guide
+        return np.zeros(problem.size), _warped_root(problem, rate / 2)
+    target = problem.target
     assert target is not None and target.loss.upper_bound is not None
     rows, lift, m = target.rows, problem.density.lift, problem.size
-    rate = min(problem.rate, tuning.smooth_rate(rows.n))
     # Near the boundary, the 0-1 risk curves half as much as the logistic one. The guide lies on
     # the chart's pole, where theta is about radius * lift @ (1, 2z).
     radius = np.linalg.norm(np.linalg.solve(lift, problem.guide.theta))
@@ -122,14 +135,26 @@ def _smoothed_step(threads: Threads, rng: np.random.Generator) -> tuple[Rung, np
         return rate / 2 * rise @ step - m * np.log(stretch), gradient @ root
 
     options = {"maxiter": tuning.SEARCH_ITERATIONS, "gtol": tuning.SEARCH_GRADIENT}
-    mean = root @ minimize(objective, np.zeros(m), jac=True, method="L-BFGS-B", options=options).x
+    found = minimize(objective, np.zeros(m), jac=True, method="L-BFGS-B", options=options)
+    return root @ found.x, root
+
+
+def _smoothed_step(threads: Threads, rng: np.random.Generator) -> tuple[Rung, np.ndarray] | None:
+    """A start at the 0-1 posterior's mode, at a rate where it is not yet rough."""
+    problem, m = threads.problem, threads.problem.size
+    assert problem.target is not None
+    rate = min(problem.rate, tuning.smooth_rate(problem.target.rows.n))
+    mean, root = _blurred_mode(problem, rate, rng)
     count = tuning.DIRECT_STARTS if rate == problem.rate else tuning.population(m)
     rung, states = _around(threads, rate, mean, root, rng, count)
 
     # A constant classifier is worse, but owns much of the prior. If that could outweigh the
     # mode, only annealing from the prior finds the balance.
-    area = np.log(2) + (m + 1) / 2 * np.log(np.pi) - gammaln((m + 1) / 2)
-    entropy = np.linalg.slogdet(root)[1] + m / 2 * np.log(2 * np.pi * np.e)
+    # The base integrates to the sphere's area where scales are positive, times the effects' part.
+    axes = problem.common + problem.n_scales
+    area = (1 - problem.n_scales) * np.log(2) + axes / 2 * np.log(np.pi) - gammaln(axes / 2)
+    area += (problem.d - problem.common) / 2 * np.log(2 * np.pi)
+    entropy = rung.log_volume(states[:, :-2]) + m / 2 * np.log(2 * np.pi * np.e)
     near = np.median(states[:, -2] - problem.rate * states[:, -1]) + entropy - area
     draws = problem.draw_base(rng, tuning.FAR_DRAWS)[0]
     elsewhere = problem.rate * threads.evaluate(draws)[:, -1]

@@ -71,6 +71,21 @@ class General(Protocol):
 
 
 @dataclass(frozen=True, eq=False)
+class Hierarchy:
+    """A prior whose last coefficients are group effects: N(0, scale^2), with half-normal scales.
+
+    ``owners`` gives each effect's scale, in ascending order, and ``width`` is the half-normal's.
+    """
+
+    common: Gaussian | General
+    owners: np.ndarray
+    width: float
+
+
+Prior = Gaussian | General | Hierarchy
+
+
+@dataclass(frozen=True, eq=False)
 class Draws:
     """``stats["energy"]`` is H; ``log_evidence`` is each particle run's ln Z-hat for that H."""
 
@@ -78,3 +93,4 @@ class Draws:
     stats: dict[str, np.ndarray]
     attrs: dict[str, Any]
     log_evidence: np.ndarray | None = None
+    scales: np.ndarray | None = None  # of any group effects

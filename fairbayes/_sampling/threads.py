@@ -32,9 +32,7 @@ class Worker:
 
     def __init__(self, problem: Problem) -> None:
         self.problem = problem
-        density = problem.density
-        patterns = len(density.table.starts) - 1
-        self.scratch = places.make_scratch(problem.d, problem.size, patterns, density.gap.cells)
+        self.scratch = problem.make_scratch()
         self._error: BaseException | None = None
 
     def evaluate(self, z: np.ndarray) -> np.ndarray:
@@ -101,8 +99,9 @@ class Worker:
         message = self.scratch.message
         general, own = self.problem.general, self.problem.python_energy
         theta = self.scratch.theta[:-1] * message[places.RADIUS]
+        common = slice(self.problem.common)
         if question == VALUE:
-            log_base, energy = (0.0, 0.0) if general is None else general.value(theta)
+            log_base, energy = (0.0, 0.0) if general is None else general.value(theta[common])
             if own is not None and log_base > -np.inf:
                 theta = theta if general is None else general.coefficients(theta)
                 energy += own.value(own.rows.scores(theta))
@@ -110,7 +109,9 @@ class Worker:
             return
         rate, width = message[places.RATE], message[places.ENERGY]
         gradient = self.scratch.hook_gradient
-        gradient[:] = 0.0 if general is None else general.gradient(theta, rate, width)
+        gradient[:] = 0.0
+        if general is not None:
+            gradient[common] = general.gradient(theta[common], rate, width)
         if own is not None:
             gradient -= rate * own.slopes(own.rows.scores(theta), width) @ own.rows.X
 

@@ -42,6 +42,16 @@ def boundary_rows(rows: int) -> int:
     return max(5, rows // 20)
 
 
+# ---- The approximation for group effects (effects.py) ----
+
+# Scales begin at this share of their prior's width: large enough to let the effects show.
+FIRST_SCALE = 0.3
+# They have settled when a step changes no logarithm by this much, a small part of its own spread.
+SETTLED = 0.02
+# Steps on one quadratic, which read no rows, and rounds of them. It is only a start.
+SCALE_STEPS = 8
+SCALE_ROUNDS = 6
+
 # ---- The start (start.py) ----
 
 
@@ -179,14 +189,22 @@ def polish_ess(size: int, rungs: int) -> int:
 
     Several rungs mean a rough posterior, whose ridges take more draws to find.
     """
-    return (150 + 4 * size) * (2 if rungs > 1 else 1)
+    return min((150 + 4 * size) * (2 if rungs > 1 else 1), 1200)
 
 
 # The first round is short, since its tuning is the worst. None is too short to show a correlation.
 FIRST_SWEEPS = 32
 LEAST_SWEEPS = 16
-# Draws stored from a chain in one round. Thinning to this bounds the memory and the refit's work.
-STORED_DRAWS = 256
+
+
+def stored_draws(wanted: int) -> int:
+    """From a chain in one round. Thinning to this bounds the memory and the refit's work.
+
+    The chains' draws must well outnumber the effective ones wanted, or no round could show those.
+    """
+    return max(256, wanted // 2)
+
+
 # The quantile of the coordinates' effective sizes that stands for the slowest. The least is noisy.
 SLOW_QUANTILE = 0.1
 # With a fresh draw in this many sweeps, and enough draws to believe it, more tuning costs more

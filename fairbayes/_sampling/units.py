@@ -37,8 +37,35 @@ class Units(NamedTuple):
             return Gaussian(np.zeros(d), np.hypot(self.centre, self.scale) * np.eye(d))
         return Gaussian(self.centre * constant, self.scale * np.eye(d))
 
+    def width(self, rows: Rows) -> float:
+        """The standard deviation of those normals."""
+        reaches = not self.centre or _constant(rows) is not None
+        return self.scale if reaches else float(np.hypot(self.centre, self.scale))
+
 
 STANDARD = Units(0.0, 1.0)
+
+
+def for_smoothing(loss: Loss, rows: Rows) -> Loss:
+    """The loss as Newton's method should see it, which takes a kink's width from the residuals."""
+    if loss.task != "regression" or Traits(loss).name or units_of(rows, loss).direct:
+        return loss
+    return _WithoutResiduals(loss)
+
+
+class _WithoutResiduals(Loss):
+    """A loss with a link. Outcome less score means nothing, so it is smoothed as a classifier's."""
+
+    task = "classification"
+
+    def __init__(self, loss: Loss) -> None:
+        self.loss = loss
+
+    def __call__(self, score: np.ndarray, y: np.ndarray) -> np.ndarray:
+        return self.loss(score, y)
+
+    def derivative(self, score: np.ndarray, y: np.ndarray) -> np.ndarray:
+        return self.loss.derivative(score, y)
 
 
 @np.errstate(all="ignore")
@@ -89,6 +116,8 @@ def _best_constant(rows: Rows, loss: Loss, start: float, step: float) -> float:
 def _constant(rows: Rows) -> np.ndarray | None:
     """The coefficients that add 1 to every score: an intercept, or levels that stand for one."""
     X = rows.X
+    if not X.shape[1]:
+        return None
     for j in np.flatnonzero(X[0] == 1):
         if (X[:, j] == 1).all():
             return np.eye(X.shape[1])[j]

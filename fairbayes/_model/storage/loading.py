@@ -201,8 +201,14 @@ def _read_sample(
     diagnostics, versions = get(about, "diagnostics", dict), get(about, "versions", dict)
     require(all(type(v) in (str, int, float) for v in diagnostics.values()), "bad diagnostics")
     get(versions, "fairbayes", str)
+    scales = None
+    if effects := recipe.schema.design.effects:
+        scales = arrays[f"{group}/scales"]
+        fits = scales.shape == (*theta.shape[:2], len(effects)) and np.isfinite(scales).all()
+        require(fits and (scales >= 0).all(), "its scales do not suit its group effects")
     return Sample(
         theta=theta,
+        scales=scales,
         stats=stats,
         attrs=diagnostics,
         log_evidence=log_evidence,

@@ -116,7 +116,7 @@ def _read_factor(stored: dict[str, Any]) -> Factor:
     check_tree(tree)
     require(columns_in(tree), "a term uses no column")
     state: dict[str, Any] = {}
-    if kind == "category":
+    if kind in ("category", "grouping"):
         state = {key: list(each(stored, key, str)) for key in ("levels", "pooled")}
     if kind in ("bs", "poly"):
         state["degree"] = get(stored, "degree", int)
@@ -165,6 +165,7 @@ def _read_design(stored: dict[str, Any]) -> Design:
     require(0 < len(columns) <= MAX_COEFFICIENTS, f"it has {len(columns)} coefficients")
     design = Design(factors, columns, each(stored, "learned", str))
     design.transform()
+    require(all(effect.name for effect in design.effects), "a group effect has no name")
     return design
 
 

@@ -9,16 +9,17 @@ import numpy as np
 from fairbayes._base.rows import Rows
 from fairbayes._losses.base import Loss
 from fairbayes._losses.traits import Traits
-from fairbayes._sampling.effects import Approximation
-from fairbayes._sampling.newton import curvature, minimise, score_variances, weighted_gram
+from fairbayes._sampling.effects import GRID_STEP, Approximation
+from fairbayes._sampling.newton import bandwidth, curvature, minimise, weighted_gram
 from fairbayes._sampling.ties import find_ties
 from fairbayes._sampling.units import for_smoothing, units_of
 from fairbayes.errors import DataError
 
-_MOST_ROUNDS = 25
+_MOST_ROUNDS = 60
+_MOST_STEP = 4  # the factor by which the approximation can follow a rate in one round
 _TOLERANCE = 0.005
-# A rate that grows by this factor in two rounds is on its way to infinity.
-_MOST_GROWTH = 1e18
+# A rate is on its way to infinity if it grows by this factor in all, or by that in the last round.
+_MOST_GROWTH, _STILL_GROWING = 1e18, 1.2
 
 
 def scale_free_rate(n: float, d: int) -> float:
@@ -87,24 +88,33 @@ def _with_effects(near: Approximation) -> float:
     its few rows, and makes their slopes look small, so A and V are averaged over the posterior.
     For squared loss, this is close to the residual variance of restricted maximum likelihood.
     """
-    rows, loss, rate = near.rows, near.loss, near.rate
+    first = rate = near.rate
     for _ in range(_MOST_ROUNDS):
         before, near = near, near.improved(rate)
-        scores, variances = rows.scores(near.theta), score_variances(rows.X, near.covariance)
-        bends = curvature(loss, scores, rows.y, near.boxes)
-        nodes = scores + np.sqrt(3 * variances) * np.array([[-1.0], [0.0], [1.0]])
-        squares = (
-            np.array([1, 4, 1]) / 6 @ np.array([loss.derivative(s, rows.y) for s in nodes]) ** 2
-        )
-        with np.errstate(divide="ignore", invalid="ignore"):
-            rate = float(
-                (rows.weights * variances) @ bends / ((rows.weights * variances) @ squares)
-            )
-        if not 0 < rate < _MOST_GROWTH * before.rate:
+        rate = _next_rate(near)
+        if not 0 < rate < _MOST_GROWTH * first:
             return np.inf
         if near.is_near(before) and abs(np.log(rate / near.rate)) < _TOLERANCE:
             break
-    return rate
+    return rate if rate < _STILL_GROWING * near.rate else np.inf
+
+
+@np.errstate(all="ignore")
+def _next_rate(near: Approximation) -> float:
+    rows, loss, is_smooth = near.rows, near.loss, Traits(near.loss).is_smooth
+    scores, shares = rows.scores(near.theta), rows.weights * near.variances
+    # A kink must not fall between the nodes, nor be judged by too few rows.
+    boxes = GRID_STEP / 2 * np.sqrt(near.variances)
+    boxes = np.maximum(boxes, 1e-100 if is_smooth else bandwidth(rows, loss, scores))
+    bends = squares = np.float64(0)
+    for block, nodes, chances in near.tilted():
+        weights, y = shares[block] * chances, rows.y[block]
+        bends += (weights * curvature(loss, nodes, y, boxes[block])).sum()
+        squares += (weights * loss.derivative(nodes, y) ** 2).sum()
+    # For a smooth loss, what the spread adds to V goes as 1 / rate, which allows a longer step.
+    rest = shares @ loss.derivative(scores, rows.y) ** 2 if is_smooth else squares
+    step = (bends - near.rate * squares) / rest
+    return float(np.clip(near.rate + step, near.rate / _MOST_STEP, near.rate * _MOST_STEP))
 
 
 def _first_rate(rows: Rows, loss: Loss, scores: np.ndarray, step: float) -> float:

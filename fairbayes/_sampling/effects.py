@@ -1,8 +1,15 @@
-"""A Gaussian approximation of a posterior with group effects, at likely values of their scales."""
+"""A Gaussian approximation of a posterior with group effects, at likely values of their scales.
+
+The mode would not do: where a level has few rows, it is far from the mean, and sits on the loss's
+kinks. So each row's loss gets the quadratic that gives its score the right mean and variance, by
+expectation propagation (Minka, 2001).
+"""
 
 from __future__ import annotations
 
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
+from functools import cached_property
 
 import numpy as np
 from scipy.linalg import block_diag
@@ -13,14 +20,17 @@ from fairbayes._losses.traits import Traits
 from fairbayes._sampling import newton, tuning
 from fairbayes._sampling.target import Gaussian
 
+# Rules for an integral against N(0, 1). A kink needs an even grid, and many more nodes.
+_HERMITE = np.polynomial.hermite_e.hermegauss(7)
+GRID_STEP = 0.4
+_EVEN = GRID_STEP * np.arange(-15, 16)
+_GRID = _EVEN, np.exp(-(_EVEN**2) / 2)
+_BLOCK = 4096
+
 
 @dataclass(frozen=True, eq=False)
 class Approximation:
-    """N(theta, covariance), for each row's loss averaged over its own score's spread.
-
-    The mode would not do: where a level has few rows, it is far from the mean, and sits on the
-    loss's kinks. ``scales`` are in units of their prior's width.
-    """
+    """N(theta, covariance). ``scales`` are in units of their prior's width."""
 
     rows: Rows
     loss: Loss
@@ -30,80 +40,170 @@ class Approximation:
     rate: float
     scales: np.ndarray
     theta: np.ndarray
-    hessian: np.ndarray  # of the summed loss
-    gradient: np.ndarray
-    boxes: np.ndarray | float = 0.0  # half the width that each row's loss is averaged over
+    slopes: np.ndarray  # of each row's quadratic, at theta
+    bends: np.ndarray  # its curvature
+    hessian: np.ndarray  # of their sum
 
     @classmethod
     def first(
-        cls, rows: Rows, loss: Loss, rate: float, common: Gaussian, owners: np.ndarray, width: float
+        cls,
+        rows: Rows,
+        loss: Loss,
+        rate: float,
+        common: Gaussian,
+        owners: np.ndarray,
+        width: float,
+        scale: float = tuning.FIRST_SCALE,
     ) -> Approximation:
-        scales, none = np.full(owners[-1] + 1, tuning.FIRST_SCALE), np.zeros(0)
-        own = cls(newton.compact(rows), loss, common, owners, width, rate, scales, none, none, none)
-        return own._at(*newton.minimise(own.rows, loss, rate, own.mean, own.precision))
+        """At the mode, for a guess at the scales."""
+        rows, scales = newton.compact(rows), np.full(owners[-1] + 1, scale)
+        own = cls(rows, loss, common, owners, width, rate, scales, *[np.zeros(0)] * 4)
+        theta, hessian = newton.minimise(rows, loss, rate, own.mean, own.precision)
+        scores = rows.scores(theta)
+        slopes, box = loss.derivative(scores, rows.y), 0.0
+        if not Traits(loss).is_smooth:
+            # The mode's residuals can all be 0, but no row pins its score closer than this.
+            least = 1 / (rate * (np.abs(slopes).max() or 1.0))
+            box = max(newton.bandwidth(rows, loss, scores), least)
+            slopes = (loss(scores + box, rows.y) - loss(scores - box, rows.y)) / (2 * box)
+        bends = newton.curvature(loss, scores, rows.y, box)
+        if box:
+            hessian = newton.weighted_gram(rows.X, rows.weights * bends)
+        return replace(own, theta=theta, slopes=slopes, bends=bends, hessian=hessian)
 
     @property
     def mean(self) -> np.ndarray:
         """The prior's."""
         return np.concatenate([self.common.mean, np.zeros(len(self.owners))])
 
-    @property
+    @cached_property
     def precision(self) -> np.ndarray:
         """The prior's, given the scales."""
         return block_diag(self.common.precision, np.diag(self._spreads**-2))
 
-    @property
+    @cached_property
     def covariance(self) -> np.ndarray:
         return newton.inverse(self.rate * self.hessian + self.precision)
+
+    @cached_property
+    def variances(self) -> np.ndarray:
+        """Of each row's score."""
+        return newton.score_variances(self.rows.X, self.covariance)
+
+    @property
+    def gradient(self) -> np.ndarray:
+        """Of the quadratics' sum."""
+        return (self.rows.weights * self.slopes) @ self.rows.X
 
     @property
     def _spreads(self) -> np.ndarray:
         return self.width * self.scales[self.owners]
 
-    def _at(self, theta: np.ndarray, hessian: np.ndarray) -> Approximation:
-        # At the optimum, the loss's gradient balances the prior's.
-        gradient = self.precision @ (self.mean - theta) / self.rate
-        return replace(self, theta=theta, hessian=hessian, gradient=gradient)
+    @property
+    def _rule(self) -> tuple[np.ndarray, np.ndarray]:
+        return _HERMITE if Traits(self.loss).is_smooth else _GRID
+
+    def tilted(self) -> Iterator[tuple[slice, np.ndarray, np.ndarray]]:
+        """Blocks of rows, with nodes and their chances, both of the shape (nodes, rows).
+
+        They give each score's distribution, with its own row's loss in place of its quadratic.
+        """
+        rows, loss, scores = self.rows, self.loss, self.rows.scores(self.theta)
+        nodes, chances = (v[:, None] for v in self._rule)
+        for start in range(0, len(rows), _BLOCK):
+            block = slice(start, start + _BLOCK)
+            steps = nodes * np.sqrt(self.variances[block])
+            quadratic = steps * (self.slopes[block] + steps * self.bends[block] / 2)
+            logs = quadratic - loss(scores[block] + steps, rows.y[block])
+            logs = self.rate * np.minimum(rows.weights[block], 1) * (logs - logs.max(axis=0))
+            weights = chances * np.exp(logs)
+            yield block, scores[block] + steps, weights / weights.sum(axis=0)
+
+    @np.errstate(all="ignore")
+    def _matched(self) -> Approximation:
+        """With every quadratic moved part of the way to matching its tilted moments."""
+        rows, scores, deviations = self.rows, self.rows.scores(self.theta), np.sqrt(self.variances)
+        means, spreads = np.empty(len(rows)), np.empty(len(rows))
+        for block, nodes, chances in self.tilted():
+            x = (nodes - scores[block]) / deviations[block]
+            means[block] = (chances * x).sum(axis=0)
+            spreads[block] = (chances * (x - means[block]) ** 2).sum(axis=0)
+        # Nodes cannot measure a distribution that is far narrower than their own, or lies at their
+        # edge. It must not look narrow there, or the next nodes would reach it even less.
+        spreads = np.maximum(spreads + means**2 / 2, GRID_STEP**2)
+        share = tuning.DAMPING / (self.rate * np.minimum(rows.weights, 1))
+        changes = share * np.array([-means / deviations, (1 - spreads) / deviations**2]) / spreads
+        changes[:, ~np.isfinite(changes).all(axis=0)] = 0  # a score that no coefficient moves
+        bends = np.maximum(self.bends + changes[1], 0)
+        hessian = newton.weighted_gram(rows.X, rows.weights * bends)
+        return replace(self, slopes=self.slopes + changes[0], bends=bends, hessian=hessian)
+
+    def _solved(self, fitted: Approximation) -> Approximation:
+        """At the optimum of the quadratics and the prior, but near where they were ``fitted``."""
+        pull = self.rate * self.gradient + self.precision @ (self.theta - self.mean)
+        move = self.theta - self.covariance @ pull - fitted.theta
+        reach = tuning.THETA_REACH * np.sqrt(np.diag(fitted.covariance))
+        step = fitted.theta + move / max(1, np.abs(move / reach).max()) - self.theta
+        slopes = self.slopes + self.bends * (self.rows.X @ step)
+        other = replace(self, theta=self.theta + step, slopes=slopes)
+        vars(other)["covariance"] = self.covariance  # it is the same, and dear
+        return other
 
     def improved(self, rate: float) -> Approximation:
-        """One round: the scales for the present quadratic, then the quadratic for those scales."""
-        own, first = replace(self, rate=rate), len(self.common.mean)
-        pull = rate * (self.hessian @ self.theta - self.gradient) + self.precision @ self.mean
+        """One round: new quadratics, and then likelier scales by steps of Fellner and Schall's."""
+        own, first = replace(self._matched(), rate=rate)._solved(self), len(self.common.mean)
+        limits = self.scales / tuning.SCALE_REACH, self.scales * tuning.SCALE_REACH
         for _ in range(tuning.SCALE_STEPS):
-            # Where the logarithm's marginal density is flat, by a step of Fellner and Schall's.
-            covariance, before = own.covariance, own.scales
-            squares = np.bincount(self.owners, ((covariance @ pull)[first:] / own._spreads) ** 2)
-            learned = np.bincount(self.owners, 1 - np.diag(covariance)[first:] / own._spreads**2)
-            change = np.sqrt((squares + 1) / (np.maximum(learned, 0) + before**2))
-            own = replace(own, scales=before * change)
-            if np.abs(np.log(change)).max() < tuning.SETTLED:
+            squares = np.bincount(own.owners, (own.theta[first:] / own._spreads) ** 2)
+            learned = np.bincount(own.owners, 1 - np.diag(own.covariance)[first:] / own._spreads**2)
+            change = np.sqrt((squares + 1) / (np.maximum(learned, 0) + own.scales**2))
+            scales = np.clip(own.scales * change, *limits)
+            if np.abs(np.log(scales / own.scales)).max() < tuning.SETTLED / 4:
                 break
-        rows, loss = self.rows, self.loss
-        boxes = np.sqrt(3 * newton.score_variances(rows.X, covariance))
-        kink = 0.0
-        if not Traits(loss).is_smooth:
-            kink = newton.bandwidth(rows, loss, rows.scores(self.theta))
-        narrow = np.maximum(boxes, max(kink / 4, 1e-4 * boxes.max(), 1e-100))
-        theta, hessian = newton.descend(
-            rows, loss, rate, own.mean, own.precision, self.theta, narrow
-        )
-        own = replace(own, boxes=np.maximum(narrow, kink))
-        if kink:
-            curvature = newton.curvature(loss, rows.scores(theta), rows.y, own.boxes)
-            hessian = newton.weighted_gram(rows.X, rows.weights * curvature)
-        return own._at(theta, hessian)
+            own = replace(own, scales=scales)._solved(self)
+        return own
+
+    def widened(self) -> Approximation:
+        """At the same scales, with the quadratics of the largest scales that are still plausible.
+
+        A quadratic that was fitted where an effect can hardly move may have a slope and no
+        curvature, and is then wildly wrong for a larger scale. The reverse error is slight.
+        """
+        spreads = np.sqrt(np.diag(np.linalg.inv(self.information(self.rate))))
+        steps = int(spreads.max() / tuning.WIDENING_STEP)
+        own = self
+        for share in np.linspace(0, tuning.PLAUSIBLE_DEVIATIONS, steps + 1)[1:]:
+            own = replace(own, scales=self.scales * np.exp(share * spreads))._solved(own)._matched()
+        return replace(own, scales=self.scales)._solved(self)
 
     def is_near(self, other: Approximation) -> bool:
         changes = np.append(self.scales / other.scales, self.rate / other.rate)
-        return bool(np.abs(np.log(changes)).max() < tuning.SETTLED)
+        moves = (self.theta - other.theta) ** 2 / np.diag(self.covariance)
+        moves += np.log(np.diag(self.covariance) / np.diag(other.covariance)) ** 2
+        return bool(max(np.abs(np.log(changes)).max(), moves.max() / 5) < tuning.SETTLED)
 
     def settled(self) -> Approximation:
-        own = self
+        """After enough rounds. At a steep kink they can swing ever wider: then the best of them."""
+        own = best = self
         for _ in range(tuning.SCALE_ROUNDS):
             before, own = own, own.improved(self.rate)
             if own.is_near(before):
-                break
-        return own
+                return own
+            if own.evidence > best.evidence:
+                best = own
+        return best
+
+    @cached_property
+    def evidence(self) -> float:
+        """A lower bound on the log density of the scales' logarithms, up to a constant."""
+        rows, (nodes, chances) = self.rows, self._rule
+        scores, deviations = rows.scores(self.theta), np.sqrt(self.variances)
+        sums = [rows.weights @ self.loss(scores + node * deviations, rows.y) for node in nodes]
+        miss = self.theta - self.mean
+        squares = miss @ self.precision @ miss + (self.precision * self.covariance).sum()
+        volume = np.linalg.slogdet(self.covariance)[1] / 2 - np.log(self._spreads).sum()
+        prior = (np.log(self.scales) - self.scales**2 / 2).sum()
+        return float(prior + volume - squares / 2 - self.rate * np.average(sums, weights=chances))
 
     def information(self, rate: float) -> np.ndarray:
         """About the scales' logarithms, with the prior's, if the quadratic held at this rate."""

@@ -12,8 +12,6 @@ from fairbayes._base.rows import Rows
 from fairbayes._losses.base import Loss
 from fairbayes._losses.traits import Traits
 
-Width = float | np.ndarray  # one for all rows, or one for each
-
 
 class Optimum(NamedTuple):
     theta: np.ndarray
@@ -85,15 +83,15 @@ def minimise(
             totals = [rows.weights @ loss(rows.scores(t), rows.y) for t in (start, mean)]
         theta = start if totals[0] < totals[1] else mean
     if Traits(loss).is_smooth:
-        return descend(rows, loss, rate, mean, precision, theta, 0.0)
+        return _newton(rows, loss, rate, mean, precision, theta, 0.0)
     width = np.inf
     for _ in range(30):  # the bandwidth shrinks with the residuals
         previous, width = width, bandwidth(rows, loss, rows.scores(theta))
-        theta = descend(rows, loss, rate, mean, precision, theta, width).theta
+        theta = _newton(rows, loss, rate, mean, precision, theta, width).theta
         if 0.8 < width / previous < 1.25:
             break
     for share in (0.25, 0.05):
-        theta = descend(rows, loss, rate, mean, precision, theta, share * width).theta
+        theta = _newton(rows, loss, rate, mean, precision, theta, share * width).theta
     bends = curvature(loss, rows.scores(theta), rows.y, width)
     return Optimum(theta, weighted_gram(rows.X, rows.weights * bends))
 
@@ -115,26 +113,27 @@ def skew_shift(
     return np.clip(np.nan_to_num(-rate * pull @ root), -1, 1)
 
 
-def curvature(loss: Loss, scores: np.ndarray, y: np.ndarray, width: Width) -> np.ndarray:
+def curvature(
+    loss: Loss, scores: np.ndarray, y: np.ndarray, width: float | np.ndarray
+) -> np.ndarray:
+    """The loss's second derivative, averaged over ``width`` to either side of each score."""
     width = width if np.any(width) else 1e-4
     rise = loss.derivative(scores + width, y) - loss.derivative(scores - width, y)
     return np.maximum(rise / (2 * width), 0)
 
 
 @np.errstate(over="ignore", invalid="ignore")
-def descend(
+def _newton(
     rows: Rows,
     loss: Loss,
     rate: float,
     mean: np.ndarray,
     precision: np.ndarray,
     theta: np.ndarray,
-    width: Width,
+    width: float,
 ) -> Optimum:
-    """Newton's method from ``theta``, on the loss averaged over ``width`` to either side."""
-
     def slopes_at(scores: np.ndarray) -> np.ndarray:
-        if not np.any(width):
+        if width == 0:
             return rows.weights * loss.derivative(scores, rows.y)
         rise = loss(scores + width, rows.y) - loss(scores - width, rows.y)
         return rows.weights * rise / (2 * width)

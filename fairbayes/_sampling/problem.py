@@ -24,7 +24,7 @@ from fairbayes._sampling.effects import Approximation
 from fairbayes._sampling.energy import RowEnergy, is_scale_free
 from fairbayes._sampling.newton import Optimum, minimise, thinned
 from fairbayes._sampling.target import Gaussian, Hierarchy, Prior, Target
-from fairbayes._sampling.ties import without_ties
+from fairbayes._sampling.ties import find_ties
 from fairbayes._sampling.units import for_smoothing
 
 _Value = TypeVar("_Value")
@@ -166,10 +166,15 @@ class Problem:
                 self.gaussian or Gaussian.standard(self.common), mean=np.zeros(self.common)
             )
         else:
-            rows, loss = without_ties(rows, loss, rate), for_smoothing(loss, rows)
+            loss = for_smoothing(loss, rows)
             common = self.gaussian or self.sketch(np.random.default_rng(0))
         owners, width = self.hierarchy.owners, self.hierarchy.width
-        return Approximation.first(rows, loss, rate, common, owners, width).settled()
+        starts = [tuning.FIRST_SCALE] + [tuning.TIED_SCALE] * bool(find_ties(rows, loss))
+        found = [
+            Approximation.first(rows, loss, rate, common, owners, width, scale).settled()
+            for scale in starts
+        ]
+        return max(found, key=lambda one: one.evidence).widened()
 
     def sketch(self, rng: np.random.Generator) -> Gaussian:
         """Independent normals that stand in for a general prior."""

@@ -14,7 +14,7 @@ from fairbayes._sampling.problem import Problem
 from fairbayes._sampling.rung import Rung
 from fairbayes._sampling.target import Gaussian, Target
 from fairbayes._sampling.threads import Threads
-from fairbayes._sampling.ties import without_ties
+from fairbayes._sampling.ties import find_ties
 from fairbayes.errors import SamplingError
 
 
@@ -57,8 +57,11 @@ def from_optimum(threads: Threads, rng: np.random.Generator) -> tuple[Rung, np.n
 
 def find_mode(target: Target, prior: Gaussian) -> Optimum:
     """The mode of a convex loss's posterior, with a curvature that gives about its width."""
-    loss, rate = target.loss, target.learning_rate
-    return minimise(without_ties(target.rows, loss, rate), loss, rate, prior.mean, prior.precision)
+    rows, rate = target.rows, target.learning_rate
+    if ties := find_ties(rows, target.loss):
+        # At a tie the posterior is a cone, within which scores vary by about this much.
+        rows = ties.spread(rows, min(ties.width, len(prior.mean) / (rate * ties.slope * rows.n)))
+    return minimise(rows, target.loss, rate, prior.mean, prior.precision)
 
 
 def _laplace(

@@ -31,15 +31,6 @@ class Ties(NamedTuple):
         return replace(cut, y=cut.y + shifts, weights=cut.weights / pieces[index])
 
 
-def without_ties(rows: Rows, loss: Loss, rate: float) -> Rows:
-    """Rows on which the loss's curvature gives about the posterior's width."""
-    ties = find_ties(rows, loss)
-    if ties is None:
-        return rows
-    # At a tie the posterior is a cone, within which scores vary by about this much.
-    return ties.spread(rows, min(ties.width, rows.X.shape[1] / (rate * ties.slope * rows.n)))
-
-
 def find_ties(rows: Rows, loss: Loss) -> Ties | None:
     """The ties, if they hold half of the rows and the loss has a kink where a score meets one."""
     if loss.task != "regression" or Traits(loss).is_smooth:

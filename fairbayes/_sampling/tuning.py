@@ -46,11 +46,23 @@ def boundary_rows(rows: int) -> int:
 
 # Scales begin at this share of their prior's width: large enough to let the effects show.
 FIRST_SCALE = 0.3
+# With many tied outcomes at a kink, scales near 0 are another mode, which is sought from here.
+TIED_SCALE = 1e-3
 # They have settled when a step changes no logarithm by this much, a small part of its own spread.
 SETTLED = 0.02
 # Steps on one quadratic, which read no rows, and rounds of them. It is only a start.
 SCALE_STEPS = 8
-SCALE_ROUNDS = 6
+SCALE_ROUNDS = 25
+# All rows' quadratics change at once, which would overshoot if each went the whole way.
+DAMPING = 0.6
+# One quadratic is trusted to change a scale by this factor at most.
+SCALE_REACH = 2
+# And to move a coefficient by this many of its deviations.
+THETA_REACH = 3
+# The quadratics are then fitted this many deviations up a scale's logarithm, with a step on the way
+# for each so much of one deviation.
+PLAUSIBLE_DEVIATIONS = 2.0
+WIDENING_STEP = 0.12
 
 # ---- The start (start.py) ----
 

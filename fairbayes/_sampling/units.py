@@ -78,7 +78,7 @@ def units_of(rows: Rows, loss: Loss) -> Units:
     mean = float(share @ rest)
     # A loss of the user's may hide a link, and then a score equal to the outcome is not the best.
     direct = not Traits(loss).has_link and bool(
-        share @ loss(rows.y, rows.y) <= share @ loss(np.full(len(rows), mean) + offset, rows.y)
+        share @ loss(rows.y, rows.y) - share @ loss(np.full(len(rows), mean) + offset, rows.y) <= 0
     )
     if direct:
         spread = float(np.sqrt(share @ (rest - mean) ** 2)) if np.ptp(rest) else abs(mean) or 1.0

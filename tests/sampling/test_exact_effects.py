@@ -9,7 +9,7 @@ from scipy.special import logsumexp
 
 import fairbayes as fb
 from fairbayes._base.rows import Groups, Rows
-from fairbayes._kernels.moves import MENU, ROTATE
+from fairbayes._kernels.moves import ACCEPTED, MENU, ROTATE, TRIES
 from fairbayes._losses.traits import resolve_loss
 from fairbayes._pymc.prior import as_prior
 from fairbayes._sampling import Gaussian, Hierarchy, Target, sample, sample_particles, start, tuning
@@ -215,5 +215,5 @@ def test_fine_trajectories_follow_the_true_gradient_through_the_warp(dense):
     ladder = ladder._replace(cumulative=1.0 * (np.arange(len(MENU)) >= fine)[None])
     worker = Worker(problem)
     states = worker.evaluate(z)
-    worker.advance(ladder, states[:, None], rng, sweeps=1)
-    assert (states[:, :-2] != z).any(axis=1).mean() > 0.99
+    tally = worker.advance(ladder, states[:, None], rng, sweeps=1)[1][0, fine]
+    assert tally[ACCEPTED] > 0.99 * tally[TRIES] > 0

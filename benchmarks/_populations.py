@@ -26,8 +26,8 @@ def population(name: str, folder: Path | None) -> pd.DataFrame:
         makers = {"German credit": tables.german, "bank": tables.bank}
         task = makers.get(table, tables.compas)(folder, 0)
     rows = pd.concat([task.train, task.test], ignore_index=True)
-    if groups == "5 ages":
-        rows["group"] = pd.qcut(rows["age"], 5, labels=False)
+    if groups.endswith(" ages"):
+        rows["group"] = pd.qcut(rows["age"], int(groups.split()[0]), labels=False)
     most = 3 if groups == "marital" else None
     rows = rows[rows["group"].isin(rows["group"].value_counts().index[:most])]
     rows = rows.assign(group=rows["group"].astype(str))

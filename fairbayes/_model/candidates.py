@@ -33,7 +33,7 @@ from fairbayes.errors import (
 
 # How far the highest group may lead the lowest, in tolerances. Validation rows can place a gap to
 # about a third of the tolerance that they can show, so finer steps would gain little.
-_EDGES = (-0.35, -0.2, -0.05, 0.1, 0.25, 0.4, 0.55, 0.7, 0.85, 1.0)
+_EDGES = (-0.55, -0.35, -0.2, -0.05, 0.1, 0.25, 0.4, 0.55, 0.7, 0.85, 1.0)
 
 
 @dataclass(frozen=True, eq=False)

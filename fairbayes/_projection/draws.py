@@ -26,8 +26,10 @@ from fairbayes._losses.base import Loss
 from fairbayes._projection.means import MeanScores, is_linear
 from fairbayes._projection.promise import Achieved, Reached, triviality
 from fairbayes._projection.requirements import Requirement, requirements, small_cells
-from fairbayes._projection.search.search import SetSearch, collapsed_draws
+from fairbayes._projection.search.search import find_set
+from fairbayes._projection.search.trial import collapsed_draws
 from fairbayes._projection.totals import Cells, Totals
+from fairbayes._sampling.threads import one_blas_thread
 from fairbayes.errors import (
     DataError,
     DataWarning,
@@ -159,8 +161,8 @@ class Projector:
     ) -> Projected:
         """The draws on the intersection. What deserves a warning is left in ``cautions``.
 
-        ``edges`` makes some of the notions stricter, as in :func:`lean`. What is ``achieved`` is
-        still told in terms of the notions as they were given.
+        ``edges`` makes some of the notions stricter, as in :func:`lean`. For rates that is only
+        where the anchor aims: holding every draw to a narrow band would fit the rows' noise.
         """
         if not len(constraints):
             raise ParameterError("There is nothing to project onto. Pass a notion or a ConvexSet.")
@@ -172,7 +174,9 @@ class Projector:
         nothing = np.empty(0)
         result = Projected(theta, nothing, nothing, fixed, [], self.norm, self.scale_free)
         if parts.needs:
-            result, projected = self._calibrated(parts.needs, aims.needs, result, projected)
+            result, projected = self._calibrated(
+                parts.needs, aims.needs if edges else [], result, projected
+            )
         result = _finish(theta, projected, result)
         achieved = result.achieved + [means.record(projected) for means in parts.means]
         spread = self._spread_kept(projected) if achieved else 1.0
@@ -189,8 +193,9 @@ class Projector:
             for one in parts.means
         ]
         needs = [
-            one.leaned(totals[one.cells].vote, edges[one.notion]) if one.notion in edges else one
+            one.leaned(totals[one.cells].vote, edges[one.notion])
             for one in parts.needs
+            if one.notion in edges
         ]
         return _Parts(parts.sets, means, needs)
 
@@ -215,31 +220,32 @@ class Projector:
         result: Projected,
         projected: np.ndarray,
     ) -> tuple[Projected, np.ndarray]:
-        """Add faces that keep ``aims``, and so ``needs``, to the set that gave ``projected``."""
+        """Add faces that keep ``needs``, near ``aims``, to the set that gave ``projected``."""
         notions = ", ".join(dict.fromkeys(repr(need.notion) for need in needs))
         region = fixed = result.region
-        reached = start = self._start(aims, projected)
+        reached = start = self._start(needs, projected)
         description = f"no faces for {notions}, which the draws already met"
-        if not start.kept:
-            trial = SetSearch(aims, self.theta, fixed, self.norm, self.scale_free, start).run()
+        stage = "already met"
+        if not start.kept or any(aim.shortfall(start.values(aim)[-1]) > 0 for aim in aims):
+            with one_blas_thread():
+                trial, stage = find_set(needs, aims, self.theta, fixed, self.norm, self.scale_free)
             region, projected, reached = trial.region, trial.theta, trial.reached
             description = f"the calibrated set of {notions}"
             if (spread := self._spread_kept(projected)) < 0.5:
                 description += f", which leaves the draws {100 * spread:.2g}% of their spread"
             if self.solver == "cvxpy":
                 projected = nearest(self.theta, region, self.norm, solver="cvxpy")
-                reached = Reached.of(aims, projected)
+                reached = Reached.of(needs, projected)
                 if not reached.kept:
                     raise ProjectionError(
                         f"cvxpy's projections are not accurate enough to keep {notions}. "
                         "Leave solver at 'auto'."
                     )
-        reached = Reached(needs, reached.totals)
         description = "; ".join(filter(None, [fixed.description, description]))
         result = replace(
             result,
             region=Region(*region.faces, description, region.curved),
-            achieved=[reached.record(need) for need in needs],
+            achieved=[{**reached.record(need), "stage": stage} for need in needs],
             cautions=_cautions(notions, start, reached),
         )
         return result, projected

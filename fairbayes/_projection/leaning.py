@@ -14,8 +14,7 @@ from fairbayes._fairness.notions import Notion
 from fairbayes._fairness.tolerances import Tolerance, tolerance_of, with_tolerance
 
 # With more than two groups, the band that holds them all stays this share of the tolerance wide.
-# A narrower one leaves the draws no room.
-_LEAST_WIDTH = 0.3
+_LEAST_WIDTH = 0.05
 
 
 class Lean(NamedTuple):
@@ -29,7 +28,7 @@ class Lean(NamedTuple):
 def lean(notion: Notion, values: np.ndarray, edge: float) -> Lean:
     """Let the highest of ``values`` lead the lowest by at most ``edge`` times the tolerance.
 
-    For an ``edge`` from -0.4 to 1, whatever meets the result also meets ``notion``.
+    For an ``edge`` from -0.9 to 1, whatever meets the result also meets ``notion``.
     """
     measure, tolerance = tolerance_of(notion, "project onto")
     # Two groups keep the tolerance's whole other side, which costs nothing and leaves them room.

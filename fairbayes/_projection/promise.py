@@ -24,7 +24,8 @@ class Achieved(TypedDict):
 
     ``vote`` and ``gibbs`` are those classifiers' real gaps or ratios; in regression both are the
     posterior mean's. ``share_of_draws`` is the share within the tolerance. Only a projection has
-    ``spread_kept``, the projected draws' spread over the original ones'.
+    ``spread_kept``, the projected draws' spread over the original ones', and
+    the ``stage`` that ended the search for a set of rates.
     """
 
     notion: str
@@ -35,6 +36,7 @@ class Achieved(TypedDict):
     gibbs: float
     share_of_draws: float
     spread_kept: NotRequired[float]
+    stage: NotRequired[str]
 
 
 @dataclass(frozen=True, eq=False)

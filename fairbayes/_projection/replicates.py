@@ -24,19 +24,18 @@ from fairbayes._projection.influence import influence
 from fairbayes._projection.means import MeanScores, is_linear
 from fairbayes._projection.promise import Reached
 from fairbayes._projection.requirements import Requirement, requirements
-from fairbayes._projection.search.anchor import Anchors, linearise
+from fairbayes._projection.search.anchor import Anchors
 from fairbayes._projection.totals import Cells
 from fairbayes._sampling import Target
 
 # A taller table is thinned to about this many rows, or to this many for each coefficient.
 _MOST_ROWS = 6000
 _ROWS_PER_COEFFICIENT = 100
-# The kernel's least width, and the reach of "near the cut", as shares of the scores' spread.
-_LEAST_WIDTH = 0.07
+# The reach of "near the cut", as a share of the scores' spread.
 _NEAR_CUT = 0.25
 # A replicate keeps this share of the tolerance, since the optimiser needs some room.
 _LEAST_ROOM = 0.05
-_EDGES = np.arange(-8, 21) / 20
+_EDGES = np.arange(-12, 21) / 20
 
 
 @dataclass(frozen=True, eq=False)
@@ -136,10 +135,8 @@ class Replicator:
         self.aims: list[_Aim] = []
         if needs:
             landed = (at_one_radius(projected) if self.loss.scale_free else projected).mean(axis=0)
-            scatter = thin.smoothed.scatter(source.draws.mean(axis=0), source.draws)
-            self.widths = np.hypot(scatter, _LEAST_WIDTH)
             reached = Reached.of(needs, projected)
-            lines = linearise(thin_needs, landed, {thin: self.widths})
+            lines = Anchors(thin_needs, (), source.draws, self.norm, fixed).linearise(landed)
             strict = _leaned_needs(reached, theta, leaned)
             self.aims = [
                 _Aim.of(need, aim, line.values, reached)
@@ -166,7 +163,7 @@ class Replicator:
         if not needs:
             return nearest(draws.mean(axis=0)[None], region, self.norm, typical=draws)[0]
         aimed = [aim.applied(need) for aim, need in zip(self.aims, needs, strict=True)]
-        return Anchors(aimed, draws, self.norm, region).first({cells: self.widths})
+        return Anchors(aimed, (), draws, self.norm, region).first
 
 
 @dataclass(frozen=True, eq=False)
@@ -187,7 +184,8 @@ class _Aim:
         misses = strict.shortfall(values)
         measure, tolerance = tolerance_of(strict.notion, "project onto")
         room = tolerance if measure == "range" else 1 - tolerance
-        room = max(room - reached.binding(misses) + misses[-2], _LEAST_ROOM * room)
+        if strict is need:
+            room = max(room - reached.binding(misses) + misses[-2], _LEAST_ROOM * room)
         narrower = Tolerance(measure, room if measure == "range" else 1 - room)
         notion = cast(Parity, with_tolerance(strict.notion, narrower))
         return cls(notion, factor, values[-2] - factor * smoothed)
@@ -215,7 +213,7 @@ def _leaned_means(means: MeanScores, theta: np.ndarray, projected: np.ndarray) -
 def _leaned_needs(
     reached: Reached, theta: np.ndarray, leaned: Collection[Notion]
 ) -> list[Requirement]:
-    """With the ``leaned`` notions at the strictest edge that the projected draws keep."""
+    """With the ``leaned`` notions at the strictest edge that the Gibbs classifier keeps."""
     needs = reached.needs
     if not any(need.notion in leaned for need in needs):
         return needs
@@ -224,4 +222,5 @@ def _leaned_needs(
         [need.leaned(vote, float(edge)) if need.notion in leaned else need for need in needs]
         for edge in _EDGES
     )
-    return next((one for one in options if Reached(one, reached.totals).kept), needs)
+    met = (one for one in options if Reached(one, reached.totals).shortfalls[:, -2].max() <= 0)
+    return next(met, needs)

@@ -83,10 +83,14 @@ class Requirement:
             missed = missed - np.maximum(rounding - room, 0)
         return np.where(np.isfinite(missed), missed, np.inf)
 
-    def excess(self, values: np.ndarray) -> np.ndarray:
-        """How far the groups are from the farthest others, beyond the tolerance, added up."""
+    def excess(self, values: np.ndarray, spare: float) -> np.ndarray:
+        """How far the groups are from the farthest others, beyond the tolerance, added up.
+
+        A share ``spare`` of what the tolerance allows is not to be used.
+        """
         low, high = values.min(axis=-1, keepdims=True), values.max(axis=-1, keepdims=True)
-        sides = np.stack([self.ratio * values - low, self.ratio * high - values]) - self.gap
+        ratio, gap = self.ratio + spare * (1 - self.ratio), (1 - spare) * self.gap
+        sides = np.stack([ratio * values - low, ratio * high - values]) - gap
         return np.maximum(sides, 0).sum(axis=(0, -1))
 
     def room(self, values: np.ndarray) -> float:

@@ -8,9 +8,9 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import pairwise
 
 import numpy as np
-from scipy import sparse
 
 from fairbayes._base.rows import Rows
 from fairbayes._fairness.cells import cell_codes, mean_cost
@@ -87,16 +87,12 @@ class Smoothed:
             )
             rows, codes = rows.take(kept), codes[kept]
             weights = rows.weights * cells.sizes[codes] / np.bincount(codes, rows.weights)[codes]
-        self.cells, self.X, self.codes, self.weights = (
-            cells,
-            np.ascontiguousarray(rows.X),
-            codes,
-            weights,
-        )
+        order = np.argsort(codes, kind="stable")
+        rows, self.codes, weights = rows.take(order), codes[order], weights[order]
+        self.cells, self.X, self.weights = cells, np.ascontiguousarray(rows.X), weights
         self.offset = np.zeros(len(rows)) if rows.offset is None else rows.offset
-        self._by_cell = sparse.csr_array(
-            (np.ones(len(rows)), (codes, np.arange(len(rows)))), shape=(cells.count, len(rows))
-        )
+        ends = np.searchsorted(self.codes, np.arange(cells.count + 1))
+        self._slices = [slice(*pair) for pair in pairwise(ends)]
         self._last = np.empty(0), np.empty(0)
         terms, shares = np.column_stack([rows.X, self.offset]), weights / weights.sum()
         mean = shares @ terms
@@ -109,6 +105,13 @@ class Smoothed:
         if not np.array_equal(theta, last[0]):
             last = self._last = theta.copy(), self.X @ theta + self.offset
         return last[1]
+
+    @cached_property
+    def lift(self) -> np.ndarray:
+        """The change of coefficients that adds 1 to every score, as nearly as the design allows."""
+        lengths = np.linalg.norm(self.X, axis=0)
+        lengths[lengths == 0] = 1.0
+        return np.linalg.lstsq(self.X / lengths, np.ones(len(self.X)))[0] / lengths
 
     def spread(self, theta: np.ndarray) -> tuple[float, np.ndarray]:
         """About the scores' standard deviation, and the gradient of its logarithm."""
@@ -142,10 +145,9 @@ class Smoothed:
     ) -> tuple[np.ndarray, np.ndarray]:
         """The smoothed totals, and their Jacobian of shape (cells, coefficients)."""
         scores, values, slopes = self.steps(theta, widths)
-        by_cell = self._by_cell
-        weighted = (self.weights * slopes)[by_cell.indices]
-        sloped = sparse.csr_array((weighted, by_cell.indices, by_cell.indptr), shape=by_cell.shape)
-        jacobian = sloped @ self.X
+        values, slopes = self.weights * values, self.weights * slopes
+        jacobian = np.array([slopes[own] @ self.X[own] for own in self._slices])
         if self.cells.classifies:
-            jacobian -= np.outer(sloped @ scores, self.spread(theta)[1])
-        return by_cell @ (self.weights * values), jacobian
+            along = np.array([slopes[own] @ scores[own] for own in self._slices])
+            jacobian -= np.outer(along, self.spread(theta)[1])
+        return np.array([values[own].sum() for own in self._slices]), jacobian

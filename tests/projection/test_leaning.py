@@ -9,7 +9,7 @@ from fairbayes._projection.leaning import lean
 
 @pytest.mark.parametrize("tolerance", [{"max_gap": 0.1}, {"min_ratio": 0.8}])
 @pytest.mark.parametrize("groups", [2, 4])
-@pytest.mark.parametrize("edge", [-0.35, 0.1, 0.55, 1.0])
+@pytest.mark.parametrize("edge", [-0.55, 0.1, 0.55, 1.0])
 def test_what_meets_the_leaned_tolerance_meets_the_given_one(edge, groups, tolerance):
     rng, notion = np.random.default_rng(0), fb.DemographicParity(**tolerance)
     stricter, factor, shift = lean(notion, np.linspace(0.2, 0.5, groups), edge)
@@ -17,7 +17,8 @@ def test_what_meets_the_leaned_tolerance_meets_the_given_one(edge, groups, toler
     def meets(one, values):
         return (one.min_ratio or 1) * values.max(axis=1) - values.min(axis=1) <= (one.max_gap or 0)
 
-    values = rng.uniform(0.35, 0.5, (100_000, groups))
+    reach = np.geomspace(1e-4, 0.15, 100_000)[:, None]
+    values = (0.4 + reach * rng.uniform(0, 1, (100_000, groups)) - shift) / factor
     values = values[meets(stricter, factor * values + shift)]
     assert len(values) > 100 and meets(notion, values).all()
     leads = (values[:, -1] - values[:, 0]) / 0.1

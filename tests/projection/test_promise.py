@@ -150,7 +150,8 @@ def test_weights_count_rows_and_an_offset_is_part_of_the_score():
     assert_promise(notion, fair, *repeated)
 
 
-@MAY_NARROW
+# Under the equal costs that are assumed, the right threshold is no better than a constant.
+@pytest.mark.filterwarnings("ignore::fairbayes.errors.TrivialClassifierWarning")
 def test_the_threshold_of_unstated_costs_is_kept():
     X, y, groups = table(n=10_000)
     costs = np.where(y > 0, 5.0, 1.0)
@@ -158,7 +159,9 @@ def test_the_threshold_of_unstated_costs_is_kept():
     onto = fb.DemographicParity(max_gap=0.03)
     stated = onto.on(X, y, groups, loss=fb.losses.Logistic(false_negative_cost=5))
     for bound in (stated, onto.on(X, y, groups)):
-        assert (project(theta, bound) @ X.T > 0).mean() > (theta @ X.T > 0).mean() - 0.03
+        said = project(theta, bound) @ X.T > 0
+        assert said.mean() > (theta @ X.T > 0).mean() - 0.03
+        assert np.mean(costs * (said != y)) < np.mean(y == 0) - 0.025
 
 
 def test_steering_by_the_risk_beats_the_nearest_fair_point():

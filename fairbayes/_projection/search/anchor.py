@@ -2,7 +2,10 @@
 
 from __future__ import annotations
 
+import copy
+from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 from scipy.optimize import minimize
@@ -11,6 +14,7 @@ from fairbayes._convex.nearest import nearest
 from fairbayes._convex.norms import Norm
 from fairbayes._convex.region import Region
 from fairbayes._losses.traits import Traits
+from fairbayes._projection.promise import Reached
 from fairbayes._projection.requirements import Requirement
 from fairbayes._projection.search import tuning
 from fairbayes._projection.totals import Cells
@@ -26,7 +30,7 @@ class Linearised:
     slopes: np.ndarray
 
 
-def linearise(needs: list[Requirement], theta: np.ndarray, widths: Widths) -> list[Linearised]:
+def linearise(needs: Sequence[Requirement], theta: np.ndarray, widths: Widths) -> list[Linearised]:
     totals = {cells: cells.smoothed.totals(theta, width) for cells, width in widths.items()}
     return [
         Linearised(need.values(totals[need.cells][0]), need.slopes(totals[need.cells][1]))
@@ -37,19 +41,18 @@ def linearise(needs: list[Requirement], theta: np.ndarray, widths: Widths) -> li
 class _Risk:
     """The smoothed cost of the wrong decisions, up to a constant, in rows."""
 
-    def __init__(self, cells: Cells, centre: np.ndarray, draws: np.ndarray) -> None:
+    def __init__(self, cells: Cells, centre: np.ndarray, scatter: np.ndarray) -> None:
         self.smoothed = smoothed = cells.smoothed
-        self.widths = np.hypot(smoothed.scatter(centre, draws), tuning.RISK_WIDTH)
+        self.widths = np.hypot(scatter, tuning.RISK_WIDTH * cells.sizes.sum() ** -0.2)
         labels = cells.labels[smoothed.codes]
         false, missed = Traits(cells.loss).costs
-        # Where the posterior cuts reveals the costs that it was fitted under. They take over when
-        # the stated ones are far off, as they may be for a posterior made elsewhere.
+        # Where the posterior cuts reveals the costs that it was fitted under. They take over as
+        # the stated ones get far off, as they may be for a posterior made elsewhere.
         near = smoothed.weights * smoothed.steps(centre, tuning.NEAR_CUT_WIDENING * self.widths)[2]
         positives, negatives = near @ labels, near @ (1 - labels)
         if min(positives, negatives) > 0:
             mismatch = missed * positives / (false * negatives)
-            if not 1 / tuning.COST_MISMATCH < mismatch < tuning.COST_MISMATCH:
-                missed, false = negatives, positives
+            missed /= mismatch ** np.interp(max(mismatch, 1 / mismatch), tuning.MISMATCHES, [0, 1])
         self.costs = smoothed.weights * np.where(labels > 0, -missed, false) * 2 / (missed + false)
 
     def __call__(self, theta: np.ndarray) -> tuple[float, np.ndarray]:
@@ -60,7 +63,7 @@ class _Risk:
 
 
 class Anchors:
-    """Minimises |theta - centre|^2 / 2 + weight * smoothed 0-1 risk, subject to the requirements.
+    """Minimises |theta - centre|^2 / 2 + weight * smoothed 0-1 risk, within ``needs`` and ``aims``.
 
     The nearest fair point is seldom the most accurate one, since a norm knows nothing of where the
     scores are cut. The risk counts only under the posterior norm: a user who names another norm
@@ -68,9 +71,14 @@ class Anchors:
     """
 
     def __init__(
-        self, needs: list[Requirement], draws: np.ndarray, norm: Norm, fixed: Region
+        self,
+        needs: list[Requirement],
+        aims: Sequence[Requirement],
+        draws: np.ndarray,
+        norm: Norm,
+        fixed: Region,
     ) -> None:
-        self.needs, self.draws, self.norm, self.fixed = needs, draws, norm, fixed
+        self.needs, self.aims, self.draws, self.norm, self.fixed = needs, aims, draws, norm, fixed
         self.centre = draws.mean(axis=0)
         # The unknowns are z in theta = centre + root @ z, which the draws scatter by about 1.
         length = float(norm(self.centre))
@@ -78,35 +86,81 @@ class Anchors:
         self.unit = unit if unit > 1e-9 * length else tuning.FALLBACK_UNIT * length or 1.0
         self.root = self.unit * norm.root
         self.A, self.b = fixed.faces
+        # Kernels as wide as the draws' scatter make the best linearisation of their rates.
+        tables = dict.fromkeys(need.cells for need in needs)
+        scatter = {cells: cells.smoothed.scatter(self.centre, draws) for cells in tables}
+        least = tuning.RATE_WIDTH * min(need.sizes.min() for need in needs) ** -0.2
+        self.widths = {cells: np.hypot(one, least) for cells, one in scatter.items()}
+        self.table = table = next((cells for cells in tables if cells.classifies), None)
         self.risk: _Risk | None = None
         self.weight = 0.0
+        if table is not None and norm.name == "posterior":
+            self.risk = _Risk(table, self.centre, scatter[table])
+            positives = table.sizes @ table.labels
+            rarer = float(min(positives, table.sizes.sum() - positives)) / len(self.centre)
+            full = tuning.RISK_WEIGHT * rarer**2 / (rarer**2 + tuning.ROWS_PER_COEFFICIENT**2)
+            pull = float(np.linalg.norm(self.risk(self.centre)[1] @ self.root))
+            self.weight = min(full, tuning.MOST_DETOUR * self._distance() / (pull or 1.0))
 
-    def first(self, widths: Widths) -> np.ndarray:
-        """The first anchor. It also settles the risk's weight, for all later ones."""
-        zeros = [np.zeros(len(need.groups)) for need in self.needs]
-        plain = self.solve(self.centre, widths, zeros, zeros)
-        cells = next((cells for cells in widths if cells.classifies), None)
-        allowed = tuning.MOST_DETOUR * self.norm(plain - self.centre)
-        if cells is None or self.norm.name != "posterior" or allowed < self.unit:
-            return plain
-        positives = cells.sizes @ cells.labels
-        rarer = float(min(positives, cells.sizes.sum() - positives)) / len(self.centre)
-        self.weight = tuning.RISK_WEIGHT * rarer**2 / (rarer**2 + tuning.ROWS_PER_COEFFICIENT**2)
-        self.risk = _Risk(cells, self.centre, self.draws)
-        for _ in range(tuning.WEIGHT_TRIES):
-            steered = self.solve(self.centre, widths, zeros, zeros)
-            if self.norm(steered - self.centre) <= allowed:
-                return steered
-            self.weight /= tuning.WEIGHT_DIVISOR
-        self.risk, self.weight = None, 0.0
-        return plain
+    def _distance(self) -> float:
+        """How many units away the farthest requirement is, by its slope at the centre."""
+        every, distances = [*self.needs, *self.aims], [0.0]
+        for need, line in zip(every, linearise(every, self.centre, self.widths), strict=True):
+            pair = [line.values.argmax(), line.values.argmin()]
+            signs = np.array([need.ratio, -1.0])
+            steepness = float(np.linalg.norm(signs @ line.slopes[pair] @ self.root))
+            distances.append((signs @ line.values[pair] - need.gap) / (steepness or 1e-12))
+        return max(distances)
+
+    def linearise(self, theta: np.ndarray) -> list[Linearised]:
+        return linearise(self.needs, theta, self.widths)
+
+    def cost(self, theta: np.ndarray) -> float:
+        return self._objective(self.norm.inverse @ (theta - self.centre) / self.unit)[0]
+
+    def waste(self, before: np.ndarray, after: np.ndarray) -> float:
+        """The rise in the smoothed 0-1 loss, over the rise that margins may cost."""
+        if self.risk is None:
+            return 0.0
+        n = self.risk.smoothed.weights.sum()
+        allowed = max(tuning.WASTE * n**-0.5, tuning.LEAST_WASTE)
+        return (self.risk(after)[0] - self.risk(before)[0]) / n / allowed
+
+    @cached_property
+    def first(self) -> np.ndarray:
+        """The anchor before any draws have been projected."""
+        return self.solve(self.centre)
+
+    def narrowed(self, share: float) -> Anchors:
+        """The same problem, with the rates' kernels at a share of their width."""
+        other = copy.copy(self)
+        other.widths = {cells: share * width for cells, width in self.widths.items()}
+        return other
+
+    def sharpened(self, start: np.ndarray, share: float, spare: float, polish: bool) -> np.ndarray:
+        """The nearest point to ``start`` that is fair under narrower kernels, which agree there.
+
+        It leaves ``spare`` of the tolerance. With ``polish``, it puts right rows that are near ties.
+        """
+        near, real = self.narrowed(share), Reached.of(self.needs, start[None])
+        near.centre, near.weight = start, tuning.LEAST_RISK_WEIGHT * polish
+        if self.risk is not None:
+            near.risk = copy.copy(self.risk)
+            near.risk.widths = tuning.CONFINED_WIDTH * share * self.risk.widths
+        pairs = list(zip(self.needs, near.linearise(start), strict=True))
+        biases = [real.values(need)[0] - line.values for need, line in pairs]
+        margins = [0 * line.values + spare * need.room(line.values) for need, line in pairs]
+        return near.solve(start, biases, margins)
 
     def solve(
-        self, start: np.ndarray, widths: Widths, biases: list[np.ndarray], margins: list[np.ndarray]
+        self,
+        start: np.ndarray,
+        biases: Sequence[np.ndarray] = (),
+        margins: Sequence[np.ndarray] = (),
     ) -> np.ndarray:
         """The anchor from ``start``, with each group's value plus its bias inside by its margin."""
         for _ in range(tuning.MOST_CUTS):
-            found = self._descend(_Slack(self, start, widths, biases, margins))
+            found = self._descend(_Slack(self, start, biases, margins))
             start = nearest(found[None], self.fixed, self.norm, typical=self.draws)[0]
             if not self.fixed.curved or self.norm(found - start) < tuning.CUT_TOLERANCE * self.unit:
                 break
@@ -118,18 +172,17 @@ class Anchors:
     def _objective(self, x: np.ndarray) -> tuple[float, np.ndarray]:
         z = x[: len(self.centre)]
         value, gradient = z @ z / 2, z
-        if self.risk is not None:
+        if self.risk is not None and self.weight:
             risk, slope = self.risk(self.centre + self.root @ z)
             value, gradient = value + self.weight * risk, z + self.weight * slope @ self.root
-        # The optimiser starts by assuming a curvature of 1.
-        curvature = 1 + self.weight * tuning.RISK_CURVATURE
-        return value / curvature, np.append(gradient, np.zeros(len(self.needs))) / curvature
+        return value, np.append(gradient, np.zeros(len(x) - len(z)))
 
     def _descend(self, slack: _Slack) -> np.ndarray:
-        seen = [slack.start]
+        # The optimiser starts by assuming a curvature of 1.
+        seen, curvature = [slack.start], 1 + self.weight * tuning.RISK_CURVATURE
         with np.errstate(all="ignore"):
             result = minimize(
-                self._objective,
+                lambda x: tuple(part / curvature for part in self._objective(x)),
                 slack.start,
                 jac=True,
                 method="SLSQP",
@@ -160,16 +213,17 @@ class _Slack:
         self,
         anchors: Anchors,
         start: np.ndarray,
-        widths: Widths,
-        biases: list[np.ndarray],
-        margins: list[np.ndarray],
+        biases: Sequence[np.ndarray],
+        margins: Sequence[np.ndarray],
     ) -> None:
-        self.anchors, self.widths, self.biases, self.margins = anchors, widths, biases, margins
+        self.anchors, self.needs = anchors, [*anchors.needs, *anchors.aims]
+        zeros = [np.zeros(len(need.groups)) for need in self.needs]
+        self.biases, self.margins = ([*own, *zeros[len(own) :]] for own in (biases, margins))
         lengths = np.linalg.norm(anchors.A @ anchors.root, axis=1)
         real = lengths > 0
         self.A, self.b = anchors.A[real] / lengths[real, None], anchors.b[real] / lengths[real]
         self.units, floors = [], []
-        for line in linearise(anchors.needs, start, widths):
+        for line in linearise(self.needs, start, anchors.widths):
             steepness = np.linalg.norm(line.slopes @ anchors.root, axis=1).mean()
             least = tuning.LEAST_STEEPNESS * np.abs(line.values).max()
             self.units.append(max(steepness, least, 1e-12))
@@ -184,11 +238,11 @@ class _Slack:
         return self._last[1]
 
     def _evaluate(self, x: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        needs, root = self.anchors.needs, self.anchors.root
+        needs, root = self.needs, self.anchors.root
         theta = self.anchors.centre + root @ x[: len(root)]
         slack = [self.b - self.A @ theta]
         slopes = [np.hstack([-self.A @ root, np.zeros((len(self.b), len(needs)))])]
-        for j, line in enumerate(linearise(needs, theta, self.widths)):
+        for j, line in enumerate(linearise(needs, theta, self.anchors.widths)):
             need, unit, margin, floor = needs[j], self.units[j], self.margins[j], x[len(root) + j]
             value, slope = line.values + self.biases[j], line.slopes @ root / unit
             own = np.tile(np.eye(len(needs))[j], (len(value), 1))

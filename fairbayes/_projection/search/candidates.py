@@ -1,11 +1,11 @@
-"""A search's best single classifiers: its yardstick, its last resort, and its error's figure."""
+"""Single classifiers judged by their real rates, for when those are too rough for any gradient."""
 
 from __future__ import annotations
 
 import numpy as np
 
 from fairbayes._convex.nearest import nearest
-from fairbayes._convex.norms import Norm
+from fairbayes._convex.norms import posterior_norm
 from fairbayes._projection.promise import Reached
 from fairbayes._projection.requirements import small_cells
 from fairbayes._projection.search import tuning
@@ -14,88 +14,99 @@ from fairbayes.errors import UnreachableToleranceError
 
 
 class Candidates:
-    """Remembers the best point that was really fair, and the point that came closest to being so.
+    """Remembers the best point that was really fair or, while there is none, the closest to it.
 
     Best is by the anchors' own objective, with the real 0-1 risk for the smoothed one.
     """
 
     def __init__(self, anchors: Anchors, scale_free: bool) -> None:
         self.anchors, self.needs, self.scale_free = anchors, anchors.needs, scale_free
-        self.table = next((need.cells for need in self.needs if need.cells.classifies), None)
-        self.best: np.ndarray | None = None
-        self.best_risk = self._best_cost = np.inf
-        self.closest = anchors.centre
+        self.best, self._rank = anchors.centre, (np.inf, np.inf)
         self._shortfalls = np.full(len(self.needs), np.inf)
+        self._order = np.empty(0, dtype=int)
 
-    def add(self, theta: np.ndarray, reached: Reached, usable: np.ndarray) -> np.ndarray:
-        """Consider the usable points, which lie in the fixed set. Returns each one's objective."""
-        anchors = self.anchors
+    def add(self, theta: np.ndarray, spare: float = 0.0) -> bool:
+        """Consider points of the fixed set. Is the first fair, with ``spare`` of the tolerance?"""
+        anchors, table, reached = self.anchors, self.anchors.table, Reached.of(self.needs, theta)
         shortfalls = reached.shortfalls[:, :-2]
-        worst = np.where(usable, shortfalls.max(axis=0), np.inf)
+        worst = np.where(theta.any(axis=1), np.maximum(shortfalls.max(axis=0), 0), np.inf)
         if self.scale_free and not anchors.fixed.restricts:
             lengths = np.linalg.norm(theta, axis=1, keepdims=True)
             theta = theta * np.linalg.norm(anchors.centre) / np.where(lengths > 0, lengths, 1)
-        if worst.min() < self._shortfalls.max():
-            self.closest, self._shortfalls = theta[worst.argmin()], shortfalls[:, worst.argmin()]
-        costs, risks = (
-            (anchors.norm(theta - anchors.centre) / anchors.unit) ** 2 / 2,
-            np.zeros(len(theta)),
-        )
-        if self.table is not None:
-            risks = self.table.risk(reached.totals[self.table].draws)
-            weight = max(anchors.weight, tuning.LEAST_RISK_WEIGHT) / self.table.usual_cost
-            costs += weight * self.table.sizes.sum() * risks
-        fair = np.where(worst <= 0, costs, np.inf)
-        if fair.min() < self._best_cost:
-            self.best, self._best_cost = theta[fair.argmin()], fair.min()
-            self.best_risk = risks[fair.argmin()]
-        return costs
+        wanted = [(need, tuning.SPARE) for need in self.needs] + [(a, 0) for a in anchors.aims]
+        excess = np.sum([n.excess(reached.values(n)[:-2], share) for n, share in wanted], axis=0)
+        costs = (anchors.norm(theta - anchors.centre) / anchors.unit) ** 2 / 2
+        priced = costs
+        if table is not None:
+            weight = max(anchors.weight, tuning.LEAST_RISK_WEIGHT) * table.sizes.sum()
+            costs = costs + weight * table.risk(reached.totals[table].draws) / table.usual_cost
+            priced = costs + weight * excess  # A point of gap is worth one of accuracy.
+        self._order, top = np.lexsort([costs, excess]), np.lexsort([priced, worst])[0]
+        if (worst[top], priced[top]) < self._rank:
+            self.best, self._rank = theta[top], (worst[top], priced[top])
+            self._shortfalls = shortfalls[:, top]
+        short = spare and any(n.excess(reached.values(n)[0], spare) > 0 for n in self.needs)
+        return bool(worst[0] <= 0 and not short)
 
-    def search(self, start: np.ndarray, spread: Norm) -> None:
-        """An evolution strategy on the real rates, for when they are too rough for any gradient."""
+    @property
+    def has_fair(self) -> bool:
+        return self._rank[0] <= 0
+
+    def find(self, start: np.ndarray) -> np.ndarray:
+        """The best really fair point near ``start``, or failing that, anywhere along its scores."""
+        self._evolve(start)
+        found = self.best
+        if self.anchors.table is None:
+            self._equalise()
+        else:
+            self._add_thresholds(self.anchors.centre, start, found)
+        if not self.has_fair or self.best is not found:
+            self._evolve(self.best)
+        if not self.has_fair:
+            raise self.unreachable()
+        return self.best
+
+    def _evolve(self, start: np.ndarray) -> None:
+        """An evolution strategy: fair points come first, and then the least unfair."""
         anchors, generator = self.anchors, np.random.default_rng(0)
+        root = posterior_norm(anchors.draws, self.scale_free).root
+        # Unlike its eigenvectors, the covariance's triangular root moves little when it does.
+        root = np.linalg.qr(root.T, mode="r")
+        root *= np.copysign(1, np.diag(root))[:, None]
         count = max(tuning.LEAST_POPULATION, tuning.POPULATION_PER_COEFFICIENT * len(start))
-        if anchors.fixed.curved:
-            count = tuning.CURVED_POPULATION
-        for step in np.geomspace(
-            tuning.FIRST_RANDOM_STEP, tuning.LAST_RANDOM_STEP, tuning.GENERATIONS
-        ):
-            theta = start + step * generator.standard_normal((count, len(start))) @ spread.root.T
+        count = tuning.CURVED_POPULATION if anchors.fixed.curved else count
+        for step in tuning.RANDOM_STEPS:
+            theta = start + step * generator.standard_normal((count, len(start))) @ root
             theta = nearest(theta, anchors.fixed, anchors.norm, typical=anchors.draws)
-            reached = Reached.of(self.needs, theta)
-            costs = self.add(theta, reached, np.count_nonzero(theta, axis=1) > 0)
-            excess = np.sum([need.excess(reached.values(need)[:-2]) for need in self.needs], axis=0)
-            # Fair points come first, by their objective, and then the least unfair.
-            start = theta[np.lexsort([costs, excess])[: count // tuning.POINTS_PER_PARENT]].mean(
-                axis=0
-            )
+            self.add(theta)
+            start = theta[self._order[: count // tuning.POINTS_PER_PARENT]].mean(axis=0)
 
-    def lift(self) -> np.ndarray:
-        """The change of coefficients that adds 1 to every score, as nearly as the design allows."""
-        assert self.table is not None
-        X = self.table.smoothed.X
-        lengths = np.linalg.norm(X, axis=0)
-        lengths[lengths == 0] = 1.0
-        return np.linalg.lstsq(X / lengths, np.ones(len(X)))[0] / lengths
+    def _equalise(self) -> None:
+        """Newton's method for equal mean predictions, which a tolerance of about 0 asks for."""
+        point, root = self.best, self.anchors.norm.root
+        for _ in range(0 if self.has_fair else tuning.NEWTON_STEPS):
+            reached, lines = Reached.of(self.needs, point[None]), self.anchors.linearise(point)
+            misses = np.concatenate([np.diff(reached.values(need)[0]) for need in self.needs])
+            slopes = np.vstack([np.diff(line.slopes, axis=0) for line in lines]) @ root
+            if not (np.isfinite(misses).all() and np.isfinite(slopes).all()):
+                return
+            point = point - root @ np.linalg.lstsq(slopes, misses)[0]
+            if self.anchors.fixed.contains(point[None])[0]:
+                self.add(point[None])
 
-    def add_thresholds(self, *points: np.ndarray) -> None:
+    def _add_thresholds(self, *points: np.ndarray) -> None:
         """Consider each point with every threshold, out to the two constant classifiers."""
-        if self.table is None:
-            return
-        lift = self.lift()
-        tails = tuning.TAIL_START * tuning.TAIL_RATIO ** np.arange(1, tuning.TAIL_THRESHOLDS + 1)
-        shares = np.concatenate([np.linspace(0, 1, tuning.EVEN_THRESHOLDS), tails, 1 - tails])
+        table = self.anchors.table
+        assert table is not None
         for point in points:
-            scores = self.table.rows.scores(point)
+            scores = table.rows.scores(point)
             # A cut is kept off any row's own score, so that the candidate has room around it.
             span = np.ptp(scores) or 1.0
-            cuts = np.quantile(scores, shares) + span / tuning.CUT_OFFSET_DIVISOR
-            beyond = span / tuning.END_OFFSET_DIVISOR
-            ends = [scores.min() - beyond, scores.max() + beyond]
-            theta = point - np.outer(np.append(cuts, ends), lift)
-            theta = theta[self.anchors.fixed.contains(theta)]
-            if len(theta):
-                self.add(theta, Reached.of(self.needs, theta), np.count_nonzero(theta, axis=1) > 0)
+            cuts = np.quantile(scores, tuning.THRESHOLDS) + span * tuning.CUT_OFFSET
+            ends = [scores.min() - span / 10, scores.max() + span / 10]
+            theta = point - np.outer(np.append(cuts, ends), table.smoothed.lift)
+            if len(theta := theta[self.anchors.fixed.contains(theta)]):
+                self.add(theta)
 
     def unreachable(self) -> UnreachableToleranceError:
         worst = int(self._shortfalls.argmax())

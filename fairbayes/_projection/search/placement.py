@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 from scipy.optimize import lsq_linear
@@ -72,71 +72,46 @@ def _gap_faces(need: Requirement, line: Linearised, bias: np.ndarray, margin: np
 class Residuals:
     """How each group's real value sits around its linearised one, over the projected draws.
 
-    A depth says how many of its own noises each group keeps clear of the tolerance.
+    ``depth`` says how many of its own noises each group must keep clear of the tolerance.
     """
 
     needs: list[Requirement]
     biases: list[np.ndarray]
     noises: list[np.ndarray]
     rooms: list[float]
+    depth: float = 0.0
 
     @classmethod
     def unknown(cls, needs: list[Requirement]) -> Residuals:
         zeros = [np.zeros(len(need.groups)) for need in needs]
-        return cls(needs, zeros, zeros, [0.0] * len(needs))
-
-    def margins(self, depth: float) -> list[np.ndarray]:
-        parts = zip(self.noises, self.rooms, strict=True)
-        return [np.minimum(depth * noise, tuning.MOST_ROOM_USED * room) for noise, room in parts]
+        return cls(needs, zeros, [one + 1 for one in zeros], [0.0] * len(needs))
 
     @property
-    def deepest(self) -> float:
-        """The depth beyond which no face can move."""
-        return max(room / noise.min() for noise, room in zip(self.noises, self.rooms, strict=True))
+    def margins(self) -> list[np.ndarray]:
+        parts = zip(self.noises, self.rooms, strict=True)
+        return [np.minimum(self.depth * noise, tuning.MOST_ROOM * room) for noise, room in parts]
 
     @property
-    def crowding(self) -> float:
-        """The noisiest pair's noise over its room. Above about 1, too many draws stray."""
+    def crowded(self) -> bool:
+        """Whether some pair of groups is too noisy for the tolerance, wherever the faces lie."""
         parts = zip(self.noises, self.rooms, strict=True)
-        return max(np.hypot(*np.sort(noise)[-2:]) / (room or 1e-300) for noise, room in parts)
+        return any(np.hypot(*np.sort(n)[-2:]) > tuning.MOST_CROWDING * room for n, room in parts)
 
-    def deeper(self, reached: Reached) -> float:
-        """About how much deeper the faces must go; below 0, how far they can come back."""
-        misses = []
-        for need, noise in zip(self.needs, self.noises, strict=True):
-            values = np.nan_to_num(reached.values(need), posinf=1e100, neginf=-1e100)
-            excess = need.ratio * values.max(axis=1) - values.min(axis=1) - need.gap
-            misses.append(
-                excess / (need.ratio * noise[values.argmax(axis=1)] + noise[values.argmin(axis=1)])
-            )
-        return reached.binding(np.max(misses, axis=0))
+    def faces(self, lines: list[Linearised], give: float = 0.0) -> Faces:
+        """The faces that keep the margins. None passes the anchor by more than ``give`` noises."""
+        made = []
+        for need, line, bias, margin, noise in zip(
+            self.needs, lines, self.biases, self.margins, self.noises, strict=True
+        ):
+            A, room = _gap_faces(need, line, bias, margin)
+            shallower = _gap_faces(need, line, bias, margin - np.minimum(give * noise, margin))[1]
+            made.append((A, room - np.minimum(shallower, 0)))
+        return joined(*made)
 
-
-@dataclass(frozen=True, eq=False)
-class Placement:
-    """An anchor with its linearised requirements, and the ``others`` faces that stay put."""
-
-    chart: Chart
-    lines: list[Linearised]
-    known: Residuals
-    others: Faces
-    depth: float
-
-    def _gap_faces(self, depth: float) -> Faces:
-        known = self.known
-        parts = zip(known.needs, self.lines, known.biases, known.margins(depth), strict=True)
-        return joined(*(_gap_faces(*part) for part in parts))
-
-    def faces(self, depth: float) -> Faces:
-        """The faces at a depth. At their own, they hold the anchor even if it fell short."""
-        A, room = self._gap_faces(depth)
-        return joined((A, room - np.minimum(self._gap_faces(self.depth)[1], 0)), self.others)
-
-    def residuals(self, theta: np.ndarray, reached: Reached) -> Residuals:
-        """What the projected draws ``theta`` and their real values show."""
-        offsets = self.chart.offsets(theta)
-        found = Residuals(self.known.needs, [], [], [])
-        for need, line in zip(found.needs, self.lines, strict=True):
+    def renewed(self, lines: list[Linearised], offsets: np.ndarray, reached: Reached) -> Residuals:
+        """What draws at these ``offsets`` from the anchor show, on the faces that these gave."""
+        found = Residuals(self.needs, [], [], [], self.depth)
+        for need, line in zip(self.needs, lines, strict=True):
             real = reached.values(need)[:-2]
             real = np.where(np.isfinite(real), real, line.values)
             residuals = real - line.values - offsets @ line.slopes.T
@@ -144,7 +119,30 @@ class Placement:
             found.rooms.append(need.room(np.median(real, axis=0)))
             least = tuning.LEAST_NOISE * found.rooms[-1] + 1e-12
             found.noises.append(np.maximum(residuals.std(axis=0), least))
-        return found
+        # Each draw would have been where the linearised values put it, had the biases been known.
+        values = [
+            reached.values(need) - bias + old
+            for need, bias, old in zip(self.needs, found.biases, self.biases, strict=True)
+        ]
+        step = reached.binding(found._misses(values))
+        return found.moved(min(step, tuning.MOST_DEPTH - self.depth))
+
+    def moved(self, step: float) -> Residuals:
+        return replace(self, depth=float(np.clip(self.depth + step + tuning.SLACK / 2, 0, 1e3)))
+
+    def deeper(self, reached: Reached) -> float:
+        """About how much deeper the faces must go; below 0, how far they can come back."""
+        return reached.binding(self._misses([reached.values(need) for need in self.needs]))
+
+    def _misses(self, values: list[np.ndarray]) -> np.ndarray:
+        """By how many noises each row of the values misses its worst requirement."""
+        misses = []
+        for need, noise, own in zip(self.needs, self.noises, values, strict=True):
+            own = np.nan_to_num(own, posinf=1e100, neginf=-1e100)
+            excess = need.ratio * own.max(axis=1) - own.min(axis=1) - need.gap
+            high, low = noise[own.argmax(axis=1)], noise[own.argmin(axis=1)]
+            misses.append(excess / (need.ratio * high + low))
+        return np.max(misses, axis=0)
 
 
 def steering_face(

@@ -1,0 +1,64 @@
+"""Draws that stand in for the posterior's while the anchor is sought, made from the rows alone.
+
+Far from the posterior, real rates have many local optima, and the Monte Carlo noise of the draws is
+enough to choose among them. The Laplace approximation of a logistic regression has no such noise.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+
+import numpy as np
+from scipy.special import expit
+
+from fairbayes._convex.norms import posterior_norm
+from fairbayes._losses.traits import Traits
+from fairbayes._projection.search import tuning
+from fairbayes._projection.search.anchor import Anchors
+from fairbayes._projection.totals import Cells
+
+
+def laplace_draws(cells: Cells) -> np.ndarray:
+    """Draws with exactly the approximation's mean and covariance, under a prior worth one row."""
+    smoothed = cells.smoothed
+    X, labels = smoothed.X, cells.labels[smoothed.codes]
+    weights = smoothed.weights * np.take(Traits(cells.loss).costs, labels.astype(int))
+    weights *= smoothed.weights.sum() / weights.sum()
+    squares = np.average(X * X, axis=0, weights=weights)
+    prior, mode = np.where(squares > 0, squares, 1.0) / 4, np.zeros(X.shape[1])
+    for _ in range(tuning.NEWTON_STEPS):
+        p = expit(smoothed.scores(mode))
+        hessian = (X.T * (weights * p * (1 - p))) @ X + np.diag(prior)
+        mode = mode - np.linalg.solve(hessian, (weights * (p - labels)) @ X + prior * mode)
+    count = max(tuning.PILOT_DRAWS, 2 * len(mode))
+    noise = np.random.default_rng(0).standard_normal((count, len(mode)))
+    white = np.sqrt(count - 1) * np.linalg.qr(noise - noise.mean(axis=0))[0]
+    return mode + np.linalg.solve(np.linalg.cholesky(hessian).T, white.T).T
+
+
+def stand_in(own: Anchors, scale_free: bool) -> tuple[Anchors, Callable[[np.ndarray], np.ndarray]]:
+    """The anchors to be guided by, and the map of one of them to the posterior's own scale.
+
+    The stand-in serves a long move, unless the posterior knows better, as from a strong prior.
+    """
+    cells, norm = own.table, own.norm
+    if cells is None or not own.weight:
+        return own, np.asarray
+    before, after = cells.rows.scores(np.array([own.centre, own.first])) > 0
+    if np.average(before != after, weights=cells.rows.weights) < tuning.LONG_MOVE:
+        return own, np.asarray
+
+    def carried(point: np.ndarray) -> np.ndarray:
+        if cells.rows.offset is not None or (own.fixed.restricts and not scale_free):
+            return point
+        way, centre = norm.inverse @ point, norm.inverse @ own.centre
+        least = tuning.LEAST_CHART_LEVEL * np.linalg.norm(centre) * np.linalg.norm(way)
+        scaled = point * max(way @ centre, least) / (way @ way or 1.0)
+        return scaled if own.fixed.contains(scaled[None])[0] else point
+
+    draws = laplace_draws(cells)
+    other = Anchors(own.needs, own.aims, draws, posterior_norm(draws, False), own.fixed)
+    margin = tuning.STAND_IN_MARGIN * (norm(own.first - own.centre) / own.unit) ** 2
+    if own.cost(carried(other.first)) <= own.cost(own.first) + margin:
+        return other, carried
+    return own, np.asarray

@@ -1,0 +1,91 @@
+"""Some draws projected onto some faces, with their real rates counted."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from fairbayes._convex.nearest import nearest
+from fairbayes._convex.polyhedral import Polyhedron
+from fairbayes._convex.region import Region, intersection
+from fairbayes._projection.promise import Reached
+from fairbayes._projection.search import tuning
+from fairbayes._projection.search.anchor import Anchors
+from fairbayes._projection.search.placement import Chart, Faces, Residuals, joined, steering_face
+from fairbayes.errors import ConstraintError, ProjectionError
+
+
+@dataclass(frozen=True, eq=False)
+class Trial:
+    """A set, the draws projected onto it, and what they really do."""
+
+    region: Region
+    theta: np.ndarray
+    reached: Reached
+    kept: bool
+
+
+def collapsed_draws(before: np.ndarray, after: np.ndarray) -> np.ndarray:
+    """Which draws lost their direction by being projected to 0."""
+    return np.linalg.norm(after, axis=1) < tuning.COLLAPSED_LENGTH * np.linalg.norm(before, axis=1)
+
+
+class Site:
+    """Tries faces around one anchor."""
+
+    def __init__(self, anchors: Anchors, anchor: np.ndarray, scale_free: bool) -> None:
+        self.anchors, self.scale_free = anchors, scale_free
+        self.chart = Chart.at(anchor, anchors.norm, scale_free)
+        self.lines = anchors.linearise(anchor)
+
+    def steered(self, faces: Faces) -> Faces:
+        """With the face, if any is needed, that takes the draws' mean to the anchor."""
+        anchors, anchor, (A, b) = self.anchors, self.chart.anchor, self.anchors.fixed.faces
+        held = joined(faces, (A, b - A @ anchor))
+        return joined(
+            faces, steering_face(anchor, anchors.centre, held, anchors.norm, anchors.unit)
+        )
+
+    def measure(self, known: Residuals, pilot: np.ndarray) -> Residuals:
+        """What ``pilot`` shows on the faces that ``known`` suggests."""
+        trial = self.attempt(self.steered(known.faces(self.lines)), pilot)
+        if trial is None:
+            return known
+        return known.renewed(self.lines, self.chart.offsets(trial.theta), trial.reached)
+
+    def attempt(self, faces: Faces, theta: np.ndarray) -> Trial | None:
+        """Project ``theta`` and count. None if the faces leave no point."""
+        (A, b), level = self.chart.absolute(faces), self.chart.level
+        found, least = self._onto(A, b, theta), tuning.LEAST_LEVEL
+        if found and level is not None and (found[1] @ level < least).any():
+            # A draw that points away from a cone lands on its tip, 0, which is no classifier.
+            # With the tip cut off, it lands on a direction inside.
+            found = self._onto(np.vstack([A, -level]), np.append(b, -least), theta)
+        if found is None:
+            return None
+        region, projected = found
+        lost = collapsed_draws(theta, projected) & self.scale_free
+        if lost.all():
+            return None
+        reached = Reached.of(self.anchors.needs, projected)
+        return Trial(region, projected, reached, reached.kept and not lost.any())
+
+    def _onto(
+        self, A: np.ndarray, b: np.ndarray, theta: np.ndarray
+    ) -> tuple[Region, np.ndarray] | None:
+        """The fixed set cut by ``A t <= b``, and the draws on it. None if it has no point."""
+        anchors = self.anchors
+        if not (np.isfinite(A).all() and np.isfinite(b).all()):
+            return None
+        region = intersection([anchors.fixed, Region(A, b, "")], theta.shape[1])
+        projected, verified = Polyhedron(*region.faces, anchors.norm).project(theta)
+        allowed = min(tuning.MOST_UNVERIFIED, len(theta) * tuning.MOST_UNVERIFIED_SHARE)
+        if np.count_nonzero(~verified) > allowed:
+            return None
+        if region.curved or not verified.all():
+            try:
+                projected = nearest(theta, region, anchors.norm, typical=anchors.draws)
+            except (ConstraintError, ProjectionError):
+                return None
+        return region, projected

@@ -27,6 +27,7 @@ class Totals:
 
     draws: np.ndarray
     vote: np.ndarray
+    said: np.ndarray | None = None  # the vote's decision for each row
 
 
 class Cells:
@@ -48,14 +49,19 @@ class Cells:
         rows, source = self.rows, LinearScores(self.rows.X, theta, self.rows.offset)
         if self.classifies:
             tally = source.tally(self.codes, self.count, rows.weights)
-            voted = rows.weights * (2 * tally.votes > len(theta))
-            return Totals(tally.counts, np.bincount(self.codes, voted, self.count))
+            said = 2 * tally.votes > len(theta)
+            voted = np.bincount(self.codes, rows.weights * said, self.count)
+            return Totals(tally.counts, voted, said)
         totals = np.zeros((len(theta), self.count))
         for block, scores in source.blocks():
             members = self.codes[block, None] == np.arange(self.count)
             with np.errstate(over="ignore", invalid="ignore"):
                 totals += self.loss.prediction(scores) @ (members * rows.weights[block, None])
         return Totals(totals, totals.mean(axis=0))
+
+    def changed(self, theta: np.ndarray, said: np.ndarray | None) -> float:
+        """The share of the rows that one classifier decides otherwise than ``said``."""
+        return float(np.average((self.rows.scores(theta) > 0) != said, weights=self.rows.weights))
 
     @property
     def usual_cost(self) -> float:

@@ -39,10 +39,9 @@ def find_set(
         candidates, _some(guide.draws, fixed) if steady else pilot, steady
     )
     stage += " from the stand-in" if steady else ""
-    site = Site(own, carried(anchor), scale_free)
+    site = Site(own, carried(anchor), scale_free, firm=steady)
     known = site.measure(known, pilot)
-    # After a long move, even a little give changes many decisions.
-    if trial := _moved(site, known, theta, 0.0 if steady else tuning.MOST_GIVE):
+    if trial := _moved(site, known, theta):
         return trial, f"{stage}, open faces"
     if trial := _confined(site, known, pilot, theta):
         return trial, f"{stage}, confining faces"
@@ -91,17 +90,17 @@ def _anchor(
     return anchor if done else candidates.best, known, stage
 
 
-def _moved(site: Site, known: Residuals, theta: np.ndarray, give: float) -> Trial | None:
+def _moved(site: Site, known: Residuals, theta: np.ndarray) -> Trial | None:
     """Move the faces until all the draws keep the promise, and no further."""
     steering, found, previous = site.steered(known.faces(site.lines)), None, np.inf
     for number in range(0 if known.crowded else tuning.MOST_MOVES):
-        A, room = known.faces(site.lines, give)
+        A, room = known.faces(site.lines, 0.0 if site.firm else tuning.MOST_GIVE)
         trial = site.attempt((steering[0], np.append(room, steering[1][len(A) :])), theta)
         if trial is None:
             break
         step = known.deeper(trial.reached)
         found = trial if trial.kept else found
-        if step == previous or (trial.kept and step > -tuning.SLACK):
+        if step == previous or (step > -tuning.SLACK and trial.kept):
             break
         previous, known = step, known.moved(step * tuning.STEP_GROWTH**number)
     return found

@@ -44,8 +44,7 @@ def stand_in(own: Anchors, scale_free: bool) -> tuple[Anchors, Callable[[np.ndar
     cells, norm = own.table, own.norm
     if cells is None or not own.weight:
         return own, np.asarray
-    before, after = cells.rows.scores(np.array([own.centre, own.first])) > 0
-    if np.average(before != after, weights=cells.rows.weights) < tuning.LONG_MOVE:
+    if cells.changed(own.first, cells.rows.scores(own.centre) > 0) < tuning.LONG_MOVE:
         return own, np.asarray
 
     def carried(point: np.ndarray) -> np.ndarray:

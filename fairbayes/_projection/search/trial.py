@@ -32,10 +32,12 @@ def collapsed_draws(before: np.ndarray, after: np.ndarray) -> np.ndarray:
 
 
 class Site:
-    """Tries faces around one anchor."""
+    """Tries faces around one anchor. If that is ``firm``, the vote must also decide as it does."""
 
-    def __init__(self, anchors: Anchors, anchor: np.ndarray, scale_free: bool) -> None:
-        self.anchors, self.scale_free = anchors, scale_free
+    def __init__(
+        self, anchors: Anchors, anchor: np.ndarray, scale_free: bool, firm: bool = False
+    ) -> None:
+        self.anchors, self.scale_free, self.firm = anchors, scale_free, firm
         self.chart = Chart.at(anchor, anchors.norm, scale_free)
         self.lines = anchors.linearise(anchor)
 
@@ -69,7 +71,10 @@ class Site:
         if lost.all():
             return None
         reached = Reached.of(self.anchors.needs, projected)
-        return Trial(region, projected, reached, reached.kept and not lost.any())
+        kept, table = reached.kept and not lost.any(), self.anchors.table
+        if kept and self.firm and table is not None:
+            kept = table.changed(self.chart.anchor, reached.totals[table].said) < tuning.MOST_DRIFT
+        return Trial(region, projected, reached, kept)
 
     def _onto(
         self, A: np.ndarray, b: np.ndarray, theta: np.ndarray

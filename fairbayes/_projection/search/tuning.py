@@ -67,6 +67,8 @@ MOST_CUTS = 8
 LONG_MOVE = 0.05
 # Its anchor may cost this many squared distances more: at an equal risk, it may lie twice as far.
 STAND_IN_MARGIN = 1.5
+# The share of the rows on which the vote may differ from its anchor.
+MOST_DRIFT = 0.008
 # Near a root Newton's method doubles its digits at each step, so a few reach rounding.
 NEWTON_STEPS = 8
 

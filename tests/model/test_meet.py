@@ -22,6 +22,7 @@ pytestmark = pytest.mark.filterwarnings("ignore:The set leaves the draws")
 # Sizes at which the tolerance is all but sure to be shown. At 3,000 training rows, it is not shown
 # for about one table in fifty.
 TRAIN, VALIDATION, EVERYONE = people(8000), people(4000, seed=1), people(100_000, seed=2)
+PLENTY = people(16_000, seed=1)  # for a smaller delta, or a fit with less freedom
 POLICY = fb.FalsePositiveRateParity(max_gap=0.06)
 QUIET = {"progressbar": False}
 
@@ -173,9 +174,10 @@ def test_a_nearly_constant_classifier_never_passes():
         fit.meet(fb.DemographicParity(max_gap=0.01), apart(50_000, 1), **QUIET)
 
 
-def test_further_tries_are_paid_for(fit, fair):
-    careful = fit.meet(POLICY, VALIDATION, n_candidates=20, **QUIET)
-    surer = fit.meet(POLICY, VALIDATION, prob=1 - 0.05 / 20, **QUIET)
+def test_further_tries_are_paid_for(fit):
+    fair = fit.meet(POLICY, PLENTY, **QUIET)
+    careful = fit.meet(POLICY, PLENTY, n_candidates=20, **QUIET)
+    surer = fit.meet(POLICY, PLENTY, prob=1 - 0.05 / 20, **QUIET)
     pd.testing.assert_frame_equal(careful.evidence.table, surer.evidence.table)
     margins = [np.ptp(one.evidence.table[["estimate", "bound"]].values) for one in (careful, fair)]
     assert margins[0] > margins[1] and "20 models" in careful.evidence.assumptions[-1]
@@ -218,7 +220,7 @@ def test_the_validation_rows_cannot_judge_the_fit_again(fair):
 
 def test_other_constraints_are_kept_and_a_further_projection_drops_the_evidence(fit, fair):
     capped = fit.project(fb.ConvexSet(lambda t: [t[2] <= 0.8]), var_name="theta")
-    assert draws_of(capped.meet(POLICY, VALIDATION, **QUIET))[:, 2].max() <= 0.8 + 1e-9
+    assert draws_of(capped.meet(POLICY, PLENTY, **QUIET))[:, 2].max() <= 0.8 + 1e-9
     further = fair.project(fb.DemographicParity(max_gap=0.2))
     assert further.evidence is None and "fit.meet()" in repr(further)
 

@@ -13,6 +13,7 @@ import numpy as np
 
 from fairbayes._convex.norms import Norm, at_one_radius, posterior_norm
 from fairbayes._convex.region import Region
+from fairbayes._projection.promise import triviality
 from fairbayes._projection.requirements import Requirement
 from fairbayes._projection.search import tuning
 from fairbayes._projection.search.anchor import Anchors
@@ -85,7 +86,10 @@ def _anchor(
         stage, done = "sharpened anchor", candidates.add(anchor[None], least)
         if done:
             break
-    if not candidates.has_fair or (known.crowded and steady):
+    # Rates near 0 or 1 are nearly equal, which can trap a gradient at a constant classifier.
+    ends, table = (anchors.centre[None], anchor[None]), anchors.table
+    trapped = table is not None and triviality(table, *map(table.real, ends))
+    if trapped or not candidates.has_fair or (known.crowded and steady):
         return candidates.find(anchor), known, "counted anchor"
     return anchor if done else candidates.best, known, stage
 

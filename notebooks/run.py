@@ -11,6 +11,7 @@ import os
 import sys
 import tempfile
 import time
+from importlib.util import find_spec
 from pathlib import Path
 
 import nbformat
@@ -21,6 +22,8 @@ from traitlets.config import Config
 
 HERE = Path(__file__).resolve().parent
 KERNEL = "fairbayes-notebooks"
+# Bambi does not install beside PyMC 5. There the cells with this tag are passed over.
+SKIPPED_TAG = "skip-execution" if find_spec("bambi") else "bambi"
 
 
 def execute(path: Path) -> nbformat.NotebookNode:
@@ -40,6 +43,7 @@ def execute(path: Path) -> nbformat.NotebookNode:
             timeout=3600,
             record_timing=False,
             coalesce_streams=True,
+            skip_cells_with_tag=SKIPPED_TAG,
         )
         client.execute(cwd=scratch, env=environment)
     notebook.metadata = {
@@ -68,6 +72,8 @@ def main() -> int:
     for path in paths:
         if not path.exists():
             parser.error(f"there is no notebook {path.name}")
+    if options.save and SKIPPED_TAG == "bambi":
+        parser.error("--save runs every cell, so it needs Bambi, on Python 3.12 or later")
     if options.quick:
         os.environ["FAIRBAYES_QUICK"] = "1"
     if options.save:

@@ -71,7 +71,7 @@ class Recipe:
     @property
     def span(self) -> Span | None:
         """The space of scores in which draws are projected, if they have no coefficients."""
-        return self.external and self.external.span
+        return self.external.span if self.external else None
 
     def norm_for(self, norm: NormLike) -> NormLike:
         """A span's draws do not vary in every direction, so it states its own posterior norm."""

@@ -14,6 +14,7 @@ from fairbayes._base.stacks import make_idata
 from fairbayes._base.types import Label
 from fairbayes._pymc.consistency import made_consistent
 from fairbayes._pymc.posterior import flatten, unflatten
+from fairbayes._tables.values import positions, text_of
 from fairbayes.errors import DataError, ParameterError
 
 if TYPE_CHECKING:
@@ -61,7 +62,7 @@ class BambiScorer:
 
     kind = "bambi"
 
-    def __init__(self, model: Model, posterior: xr.Dataset) -> None:
+    def __init__(self, model: Model, posterior: xr.Dataset, *, positive: Label | None) -> None:
         if not hasattr(model, "family") or not hasattr(model, "formula"):
             raise ParameterError(f"model is a {type(model).__name__}. Pass a bambi.Model.")
         family, self.model = model.family, model
@@ -75,6 +76,11 @@ class BambiScorer:
         if not model.built:
             model.build()
         self.loss = _LOSSES[family.name][self.link]
+        self._sign = 1.0
+        if family.name == "bernoulli" and positive is not None:
+            modelled = model.response_term.success
+            if positive != modelled and positions([positive], [text_of(modelled)])[0] < 0:
+                self._sign = -1.0  # Both links are symmetric.
         self.options = {"link": self.link}
         self.about = f"{model.formula.main.partition('~')[2].strip()} (Bambi, {family.name})"
         self._part = part = model.parameters[family.likelihood.parent]
@@ -108,10 +114,11 @@ class BambiScorer:
         name = response.term.components[0].name
         return f"`{name}`" if name in self.model.data.columns else name
 
-    def positive(self) -> Label | None:
-        """The label whose probability the model gives; None in regression."""
-        is_label = self.model.family.name == "bernoulli"
-        return plain(self.model.response_term.success) if is_label else None
+    @property
+    def named_label(self) -> Label | None:
+        """The label in a response such as y['yes']. Otherwise Bambi takes whichever is first."""
+        named = getattr(self.model.response_term.term.components[0], "reference", None)
+        return None if named is None else plain(named)
 
     def __call__(self, frame: pd.DataFrame) -> np.ndarray:
         part, columns = self._part, []
@@ -135,7 +142,7 @@ class BambiScorer:
         offset = np.zeros((len(frame), 1))
         for name in part.offset_terms:
             offset += common.design_matrix[:, common.slices[name]]
-        return np.hstack([*columns, offset]).T[None]
+        return self._sign * np.hstack([*columns, offset]).T[None]
 
     def theta(self) -> np.ndarray:
         return flatten(self.posterior, list(self.var_names))
@@ -153,7 +160,7 @@ class BambiScorer:
         theirs = idata.posterior[self._part.alias or self._part.name].to_numpy()[0]
         [values] = self(frame)
         scores = flatten(few, list(self.var_names)) @ values[:-1] + values[-1]
-        ours = self.model.family.link[self._part.name].linkinv(scores)
+        ours = self.model.family.link[self._part.name].linkinv(self._sign * scores)
         if not np.allclose(ours, theirs, rtol=1e-6, atol=1e-6 * np.abs(theirs).max()):
             raise ParameterError(
                 "The terms of this Bambi model do not give its own predictions, so fairbayes "

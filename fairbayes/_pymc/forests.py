@@ -2,15 +2,23 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
 from typing import TYPE_CHECKING
 
 import numpy as np
+from scipy.cluster.vq import vq
+from scipy.optimize import linear_sum_assignment
+from scipy.spatial.distance import cdist
 
-from fairbayes._pymc.graphs import Batched
+from fairbayes._base.messages import warn
+from fairbayes._pymc.graphs import Batched, by_draw
 from fairbayes.errors import ParameterError
 
 if TYPE_CHECKING:
+    import xarray as xr
     from pytensor.graph.basic import Variable
+
+_MATCHED_ROWS = 200
 
 
 def is_forest(variable: Variable) -> bool:
@@ -45,31 +53,39 @@ class Forests:
             )
         self.predictors = Batched(self._op.dist_params(variable.owner)[:1], [])
 
-    def __call__(self, places: np.ndarray, data: dict[str, np.ndarray]) -> np.ndarray:
+    def __call__(self, places: np.ndarray, data: Mapping[str, np.ndarray]) -> np.ndarray:
         """The variable on these rows, under the forest at each place."""
-        return self._predict(_Chosen(places), data)
+        return self._predict(_Chosen(places), self.predictors([], data)[0])
 
-    def _predict(self, chosen: _Chosen, data: dict[str, np.ndarray]) -> np.ndarray:
-        [X], count = self.predictors([], data), len(chosen.places)
+    def _predict(self, chosen: _Chosen, X: np.ndarray) -> np.ndarray:
+        count = len(chosen.places)
         values = self._op.rng_fn(chosen, X, size=(count,)).reshape(-1, len(X), count)
         return np.moveaxis(values if self.variable.ndim > 1 else values[0], -1, 0)
 
-    def places(self, draws: np.ndarray, data: dict[str, np.ndarray]) -> np.ndarray:
-        """Each draw's forest, found by its values on the first training rows, which are ``data``.
+    def places(self, draws: xr.DataArray, sampled: Mapping[str, np.ndarray]) -> np.ndarray:
+        """Each draw's forest, found by its values on the first rows of the ``sampled`` data.
 
         Chains store their forests in the order in which they finish.
         """
-        counter = _Chosen(np.zeros(1, dtype=int))
-        rows = self._predict(counter, data).shape[-1]
-        stored = self(np.arange(counter.stored), data).reshape(counter.stored, -1)
-        wanted = draws[..., :rows].reshape(len(draws), -1)
-        found = np.array([np.abs(stored - one).max(axis=1).argmin() for one in wanted])
-        lost = np.abs(stored[found] - wanted).max(axis=1) > 1e-5 * np.abs(wanted).max()
-        if lost.any():
+        X, counter = self.predictors([], sampled)[0][:_MATCHED_ROWS], _Chosen(np.zeros(1, int))
+        self._predict(counter, X)
+        stored = self._predict(_Chosen(np.arange(counter.stored)), X).reshape(counter.stored, -1)
+        wanted = by_draw(draws)[..., : len(X)]
+        wanted, shape = wanted.reshape(len(wanted), -1), (draws.sizes["chain"], -1)
+        nearest, distances = vq(wanted, stored)
+        if (distances <= 1e-5 * np.linalg.norm(wanted, axis=1).max()).all():
+            return nearest.reshape(shape)
+        if len(stored) != len(wanted):
             raise ParameterError(
-                f"No forest in the model gives {lost.sum():,} of the {len(draws):,} draws of "
-                f"{self.variable.name!r}. Pass the training rows in their order, and the model "
-                "that was sampled. pymc-bart keeps one chain's trees when chains run in turn: "
-                "sample with as many cores as chains, or pass idata.sel(chain=[0])."
+                f"The model's {len(stored):,} forests do not give the {len(wanted):,} draws of "
+                f"{self.variable.name!r}. Pass the model that was sampled, with all of its draws. "
+                "pymc-bart keeps one chain's trees when chains run in turn: sample with as many "
+                "cores as chains, or pass idata.sel(chain=[0])."
             )
-        return found
+        warn(
+            f"The stored trees do not give the sampled values of {self.variable.name!r}, which "
+            "pymc-bart can cause when a predictor has few values. The fit uses the trees, as that "
+            "library's predictions do. To avoid it, add noise of about 1e-7 to X for sampling."
+        )
+        chains = linear_sum_assignment(cdist(wanted.reshape(shape), stored.reshape(shape)))[1]
+        return np.arange(len(stored)).reshape(shape)[chains]

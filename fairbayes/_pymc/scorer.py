@@ -24,7 +24,7 @@ if TYPE_CHECKING:
 Inputs: TypeAlias = Callable[[pd.DataFrame], Mapping[str, "ArrayLike"]]
 
 _CHUNK_SCORES = 1 << 16  # A hidden layer holds this many values for each of its units.
-_MATCHED_ROWS = 200
+_TRIED_ROWS = 200
 _FAR = 30  # posterior standard deviations: about as far as a projection moves a draw
 _IN_SCORES = "leave var_names out, to project the scores themselves"
 
@@ -207,7 +207,12 @@ def from_sampled(
     given, output = groups["posterior"], _variable(model, score, "score")
     named = [_variable(model, name, "var_names") for name in var_names]
     data = _read_inputs(model, inputs, frame.copy(deep=False))
-    is_same = _check_rows(model, groups.get("constant_data", {}), data)
+    constant = dict(groups["constant_data"]) if "constant_data" in groups else {}
+    sampled = {
+        name: np.asarray(constant.get(name, model[name].get_value()), values.dtype)
+        for name, values in data.items()
+    }
+    is_same = _check_rows(sampled, data, len(frame))
     of_rows = {model[name] for name in data}
     kept = [one for one in model.free_RVs if not is_forest(one)]
     for one in model.deterministics:
@@ -219,14 +224,13 @@ def from_sampled(
     shape = given.sizes["chain"], given.sizes["draw"]
     for one in named:
         posterior = _with_variable(model, one, posterior, shape)
-    first = _read_inputs(model, inputs, frame.head(_MATCHED_ROWS).copy())
     for one in random_inputs(model, [output]):
         if is_forest(one) and one.name in given and not named:
-            places = Forests(one).places(by_draw(given[one.name]), first)
-            posterior[places_name(one)] = ("chain", "draw"), places.reshape(shape)
+            places = Forests(one).places(given[one.name], sampled)
+            posterior[places_name(one)] = ("chain", "draw"), places
     scorer = PyMCScorer(model, posterior, score=score, inputs=inputs, var_names=var_names)
     if named:
-        scorer(frame.head(_MATCHED_ROWS).copy())
+        scorer(frame.head(_TRIED_ROWS).copy())
         _check_parents(model, list(var_names), posterior)
         warn_of_bounds(model, var_names)
     if is_same and score in given and not any(map(is_forest, model.free_RVs)):
@@ -248,12 +252,10 @@ def _with_variable(
     return posterior.assign({variable.name: (("chain", "draw", *dims), values)})
 
 
-def _check_rows(
-    model: Model, constant: Mapping[str, xr.DataArray] | xr.Dataset, data: dict[str, np.ndarray]
-) -> bool:
+def _check_rows(original: dict[str, np.ndarray], data: dict[str, np.ndarray], n: int) -> bool:
     """Whether ``data`` is what was sampled, in any order. As many other rows are a fault."""
     for name, values in data.items():
-        sampled = np.asarray(constant[name]) if name in constant else model[name].get_value()
+        sampled = original[name]
         if sampled.shape != values.shape:
             warn(
                 f"The model was sampled with {name!r} of shape {sampled.shape}, but inputs(data) "
@@ -261,11 +263,12 @@ def _check_rows(
                 "any others that are offered as held out. Pass the rows that were sampled on."
             )
             return False
-        ours, theirs = (np.sort(one.astype(float), axis=None) for one in (values, sampled))
-        if not np.allclose(ours, theirs, rtol=1e-5, atol=1e-7, equal_nan=True):
+        axis = values.shape.index(n) if n in values.shape else None
+        ours, theirs = (np.sort(one.astype(float), axis=axis) for one in (values, sampled))
+        if not np.allclose(ours, theirs, rtol=1e-5, atol=1e-5, equal_nan=True):
             raise DataError(
                 f"inputs(data) does not give the {name!r} that the model was sampled with. Pass "
-                "the training rows, and prepare them with the same centres and scales."
+                "the training rows, with the same columns, centres and scales."
             )
     return True
 

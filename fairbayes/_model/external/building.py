@@ -27,6 +27,7 @@ from fairbayes._model.external.design import (
     columns_named,
     group_means,
     span_columns,
+    with_design,
 )
 from fairbayes._model.external.scorers import AffineScorer, FunctionScores, Scorer, run
 from fairbayes._model.external.span import find_directions
@@ -39,8 +40,9 @@ from fairbayes._tables.values import as_series
 from fairbayes._version import __version__
 from fairbayes.errors import DataError, ParameterError
 
-# A step of a correction's standardised column, as a share of the mean scores' deviation.
-CORRECTION_STEP = 0.1
+# A step of a correction's standardised column, as a share of the mean scores' deviation. It is
+# many steps of a draw, so the correction does most of the moving. Far more would blunt the search.
+_CORRECTION_STEP = 0.5
 _LEAST_MEAN_STEP = 1e-3
 
 
@@ -88,7 +90,7 @@ def build(
         span=None,
         group_means=np.empty(0),
     )
-    schema = ExternalSchema(**vars(plain) | {"design": design})
+    schema = with_design(ExternalSchema, plain, design)
     if scorer.var_names:
         schema, training, theta = _of_variables(schema, frame, whole, loss)
     else:
@@ -142,6 +144,11 @@ def _read_outcomes(frame: pd.DataFrame, request: Request) -> tuple[Schema, Train
         split=None,
         missing="drop",
     )
+    if schema.design.effects:
+        raise ParameterError(
+            f"A correction has no prior to pool {schema.design.effects[0].name} with. Name the "
+            "column itself."
+        )
     if training.dropped and request.missing == "raise":
         select(frame, schema.roles, None)
     Traits(loss).check_outcome(training.rows.y)
@@ -216,7 +223,7 @@ def _of_span(
     # The mean may be stretched about as much as the draws themselves stretch it.
     stretch = np.linalg.norm((weights * mean) @ X[:, :k]) / (weights @ mean**2 or 1.0)
     spread = np.sqrt(np.cov(mean, aweights=weights, ddof=0)) or 1.0
-    steps = [*[1.0] * k, max(stretch, _LEAST_MEAN_STEP), *[CORRECTION_STEP * spread] * more]
+    steps = [*[1.0] * k, max(stretch, _LEAST_MEAN_STEP), *[_CORRECTION_STEP * spread] * more]
     span = replace(span, steps=np.array(steps))
     if not found.complete:
         squares = weights @ np.einsum("ij,ij->i", X[:, :k], X[:, :k])
@@ -229,7 +236,7 @@ def _of_span(
             theta[:, :k] += centre
             combinations = span.combinations[:, :-1].copy()
             combinations[:, k] -= combinations[:, :k] @ centre
-            span = replace(span, combinations=combinations, steps=np.delete(steps, k))
+            span = replace(span, combinations=combinations, steps=np.delete(span.steps, k))
             theta, rows = np.delete(theta, k, axis=1), replace(training.rows, X=np.delete(X, k, 1))
             training = replace(training, rows=rows)
     return with_span(span), training, theta.reshape(*whole.shape, -1)

@@ -2,13 +2,15 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, fields, replace
 from functools import cached_property
+from typing import TypeVar
 
 import numpy as np
 import pandas as pd
 from scipy.linalg import block_diag
 
+from fairbayes._base.messages import plain
 from fairbayes._base.rows import Rows
 from fairbayes._base.types import TableLike
 from fairbayes._design.design import Column, Design, refuse_beyond_memory
@@ -20,6 +22,7 @@ from fairbayes._tables.values import text_of
 
 INTERCEPT = Design((), (Column("Intercept", ()),))
 _ROUNDING = 1e-7
+S = TypeVar("S", bound=Schema)
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -74,7 +77,7 @@ class ExternalDesign(Design):
 
     @property
     def correction(self) -> Design | None:
-        return self.span and self.span.correction
+        return self.span.correction if self.span else None
 
     @property
     def sources(self) -> list[str]:
@@ -91,9 +94,10 @@ class ExternalDesign(Design):
         for name in self.inputs:
             columns[name], kind = table[name].array, self.example[name].dtype
             if isinstance(kind, pd.CategoricalDtype):
-                values = table[name].astype(object)
-                new = values[~values.isin(kind.categories)].unique()
-                columns[name] = pd.Categorical(values, [*kind.categories, *new], kind.ordered)
+                values = pd.Categorical(table[name])
+                given = {plain(level): level for level in values.categories}
+                levels = [given.pop(level, level) for level in kind.categories]
+                columns[name] = values.set_categories([*levels, *given.values()], kind.ordered)
         frame = pd.DataFrame(columns, index=table[self.inputs[0]].index)
         return FunctionScores(self.scorer, self.shape, frame)
 
@@ -117,6 +121,13 @@ class ExternalDesign(Design):
     def transform(self) -> np.ndarray:
         last = self.correction.transform() if self.correction else np.eye(0)
         return block_diag(np.eye(len(self.columns) - len(last)), last)
+
+
+def with_design(kind: type[S], schema: Schema, design: Design) -> S:
+    """The same reading of outcomes, groups and weights, as a schema of another kind."""
+    others = {field.name: getattr(schema, field.name) for field in fields(Schema)}
+    others["design"] = design
+    return kind(**others)
 
 
 def columns_named(names: list[str]) -> tuple[Column, ...]:
@@ -185,7 +196,7 @@ class ExternalSchema(Schema):
         return super().labelled(frame, training=training)
 
     def rows(self, selection: Selection, weights: np.ndarray) -> ScoredRows:
-        outcomes = Schema(**vars(self) | {"design": INTERCEPT}).rows(selection, weights)
+        outcomes = with_design(Schema, self, INTERCEPT).rows(selection, weights)
         X, offset = self.design.read(selection.table, len(selection))
         rows = replace(outcomes, X=X, offset=offset)
         return ScoredRows(**vars(rows), own=self.design.scores(selection.table))

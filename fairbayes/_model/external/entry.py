@@ -9,6 +9,7 @@ import numpy as np
 import pandas as pd
 
 from fairbayes._base.types import Label, TableLike, Vector
+from fairbayes._design.formula import find_column, missing_column
 from fairbayes._losses.base import Loss
 from fairbayes._losses.traits import Traits, resolve_loss
 from fairbayes._model.external.building import Request, build
@@ -53,14 +54,15 @@ def from_bambi(
     sensitive : str, list of str or None
         The groups' column in the model's table, as for :class:`Model`.
     positive : optional
-        By default, and necessarily, the label whose probability the model gives.
+        Required unless the response is boolean or 0/1, or names it, as ``y['yes']`` does. If Bambi
+        models the other label, the scores are its linear predictor with the sign turned.
     loss : str or fairbayes.losses.Loss, optional
         What measures errors. By default logistic, squared or Poisson, after the model's link.
     weights : str or array, optional
         The rows' frequencies, for rates and risks.
     """
     groups = posterior_groups(idata)
-    scorer = BambiScorer(model, groups["posterior"])
+    scorer = BambiScorer(model, groups["posterior"], positive=positive)
     own, frame = resolve_loss(scorer.loss), _table(model.data, sensitive)
     loss = own if loss is None else resolve_loss(loss)
     traits = [(one.task, Traits(one).has_link, Traits(one).has_log_link) for one in (own, loss)]
@@ -69,16 +71,10 @@ def from_bambi(
             f"{loss!r} does not read a score as this model's {scorer.link} link does. Leave loss "
             f"out, or pass one like {own!r}."
         )
-    modelled = scorer.positive()
-    if None not in (modelled, positive) and positive != modelled:
-        raise ParameterError(
-            f"The model gives the probability of {modelled!r}, so {positive!r} cannot be positive. "
-            f"Leave positive out, or refit with a response such as y[{positive!r}]."
-        )
     request = Request(
         outcome=scorer.outcome,
         sensitive=sensitive,
-        positive=modelled if positive is None else positive,
+        positive=scorer.named_label if positive is None else positive,
         loss=loss,
         weights=weights,
         inputs=scorer.columns,
@@ -136,7 +132,7 @@ def from_pymc(
             "Leave out one of the two."
         )
     request = Request(
-        outcome=_column(outcome),
+        outcome=_column(outcome, frame),
         sensitive=sensitive,
         positive=positive,
         loss=resolve_loss(loss),
@@ -196,15 +192,16 @@ def from_scores(
     >>> fit.predict(test.head(2)).tolist()
     ['<=50K', '<=50K']
     """
+    scorer, frame = FunctionScorer(scores), _table(data, sensitive)
     request = Request(
-        outcome=_column(outcome),
+        outcome=_column(outcome, frame),
         sensitive=sensitive,
         positive=positive,
         loss=resolve_loss(loss),
         weights=weights,
         correction=correction,
     )
-    return Fit(build(FunctionScorer(scores), _table(data, sensitive), request, {}))
+    return Fit(build(scorer, frame, request, {}))
 
 
 def _table(data: TableLike, sensitive: str | Sequence[str] | None) -> pd.DataFrame:
@@ -213,13 +210,15 @@ def _table(data: TableLike, sensitive: str | Sequence[str] | None) -> pd.DataFra
     return read_table(data, text_columns=labels).rename(columns=str)
 
 
-def _column(outcome: object) -> str:
+def _column(outcome: object, frame: pd.DataFrame) -> str:
     if not isinstance(outcome, str):
         raise ParameterError(
             "outcome takes a column's name, so that held-out tables can supply it too. Add the "
             'values to the table, as in data.assign(y=values), and pass outcome="y".'
         )
-    return f"`{outcome}`"
+    if (found := find_column(outcome, list(frame.columns))) is None:
+        raise missing_column(outcome, list(frame.columns), "outcome=")
+    return f"`{found}`"
 
 
 def _stats(groups: Mapping[str, xr.Dataset]) -> dict[str, np.ndarray]:

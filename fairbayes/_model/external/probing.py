@@ -8,6 +8,7 @@ import warnings
 import numpy as np
 import pandas as pd
 
+from fairbayes._base.messages import plain
 from fairbayes._model.external.scorers import Scorer, run
 from fairbayes.errors import ParameterError
 
@@ -28,11 +29,10 @@ def spread_rows(n: int, most: int) -> np.ndarray:
 def some_rows(frame: pd.DataFrame) -> pd.DataFrame:
     """Rows from all over the table, among which every column varies that varies at all."""
     chosen = spread_rows(len(frame), _TRIED_ROWS)
-    more = [
-        np.argmax(column.ne(column.iloc[0]).to_numpy(dtype=bool, na_value=False))
-        for _, column in frame.items()
-        if column.iloc[chosen].astype(str).nunique() == 1
-    ]
+    more = []
+    for _, column in frame.items():
+        if column.iloc[chosen].astype(str).nunique() <= 1:
+            more.append(np.argmax(~column.astype(str).duplicated().to_numpy()[1:]) + 1)
     return frame.iloc[np.union1d(chosen, more).astype(int)]
 
 
@@ -73,8 +73,10 @@ def made_up_rows(frame: pd.DataFrame) -> str:
             counts = column.value_counts().head(_MADE_UP_ROWS)
             values = counts.index[counts > 0].to_series()
             values = values.iloc[np.arange(_MADE_UP_ROWS) % len(values)]
-        # The two supported versions of pandas have different types for text.
-        values = values.astype(object) if isinstance(values.dtype, pd.StringDtype) else values
+            if isinstance(values.dtype, pd.CategoricalDtype):
+                values = values.cat.rename_categories(plain)
+            elif values.dtype.kind != "M":  # Text has another type in each version of pandas.
+                values = values.map(plain).astype(bool if values.dtype.kind == "b" else object)
         columns[name] = values.iloc[rng.permutation(_MADE_UP_ROWS)].reset_index(drop=True)
     return pd.DataFrame(columns).to_json(orient="table", index=False, double_precision=15)
 

@@ -17,6 +17,7 @@ from fairbayes._model.external.design import (
     Span,
     columns_named,
     group_means,
+    with_design,
 )
 from fairbayes._model.external.probing import agree, read_made_up
 from fairbayes._model.external.scorers import FunctionScorer, ScoreFunction, Scorer, run
@@ -85,7 +86,7 @@ def write_source(
     if span is not None:
         arrays["combinations"] = (("sample", "direction_or_offset"), span.combinations)
         arrays["steps"] = (("coef",), span.steps)
-    stored = {
+    stored: dict[str, object] = {
         "kind": scorer.kind,
         "options": dict(scorer.options),
         "var_names": list(scorer.var_names),
@@ -121,7 +122,7 @@ class StoredSource:
 
     def attach(self, recipe: Recipe, code: Code, has_rows: bool) -> Recipe:
         """The recipe with the user's code in it, if that gives the stored scores."""
-        design = ExternalDesign(scorer=self._scorer(code), **self.fields)
+        design = ExternalDesign(scorer=self._scorer(code, recipe.schema), **self.fields)
         if self.example is not None:
             if not agree(run(design.scorer, design.example), self.example):
                 raise ParameterError(
@@ -132,9 +133,9 @@ class StoredSource:
                 "This fit's code could not score the made-up rows by which it would be known "
                 "again. Also pass the training rows, as data=, to check it on those."
             )
-        return replace(recipe, schema=ExternalSchema(**vars(recipe.schema) | {"design": design}))
+        return replace(recipe, schema=with_design(ExternalSchema, recipe.schema, design))
 
-    def _scorer(self, code: Code) -> Scorer:
+    def _scorer(self, code: Code, schema: Schema) -> Scorer:
         if code.scores is not None:
             return FunctionScorer(code.scores)
         from fairbayes._pymc.bambi_scorer import BambiScorer
@@ -146,7 +147,8 @@ class StoredSource:
             return PyMCScorer(
                 code.model, self.posterior, score=score, inputs=code.inputs, var_names=names
             )
-        scorer = BambiScorer(code.model, self.posterior)
+        positive = schema.labels.positive if schema.labels else None
+        scorer = BambiScorer(code.model, self.posterior, positive=positive)
         if (scorer.var_names, scorer.options) != (self.var_names, self.options):
             raise ParameterError(
                 f"The fit has the terms {listed(self.var_names, 12)} and the "

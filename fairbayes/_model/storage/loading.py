@@ -105,7 +105,7 @@ def load(
     if loss is not None:
         recipe = replace(recipe, loss=_own_loss(recipe.loss, resolve_loss(loss)))
     code = Code(scores, model, inputs)
-    code.require(source and source.kind)
+    code.require(source.kind if source else None)
     if source is not None:
         recipe = source.attach(recipe, code, data is not None)
     training = None if data is None else _training(recipe, data)

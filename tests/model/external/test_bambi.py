@@ -62,6 +62,16 @@ def test_bambi_predicts_the_projected_scores(sampled, fair):
     assert np.mean(fair.predict(NEW) == NEW["y"]) > 0.65
 
 
+def test_either_label_may_be_positive(sampled, tmp_path):
+    yes, no = (fb.from_bambi(*sampled, sensitive="sex", positive=one) for one in ("yes", "no"))
+    no.save(tmp_path / "fit.nc")
+    np.testing.assert_array_equal(
+        fb.load(tmp_path / "fit.nc", model=sampled[0]).scores(NEW), -yes.scores(NEW)
+    )
+    ours = no.audit(NEW).rate("false_positive_rate")["estimate"]
+    np.testing.assert_allclose(ours, yes.audit(NEW).rate("false_negative_rate")["estimate"])
+
+
 def test_a_new_level_gets_the_populations_effect(fair):
     rows, posterior = NEW.head(5).assign(region="abroad"), fair.idata.posterior
     slopes = np.stack([posterior["Intercept"], posterior["x"], posterior["I(z * 2)"]], axis=-1)
@@ -112,8 +122,9 @@ def test_rows_that_bambi_dropped_are_dropped():
 
 
 def test_what_would_be_misread_is_refused(sampled):
-    with pytest.raises(ParameterError, match="gives the probability of 'yes'"):
-        fb.from_bambi(*sampled, sensitive="sex", positive="no")
+    unnamed = bmb.Model("y ~ x", ROWS, family="bernoulli")
+    with pytest.raises(DataError, match="Say which counts as positive"):
+        fb.from_bambi(unnamed, made_up_draws(unnamed), sensitive="sex")
     with pytest.raises(ParameterError, match="does not read a score"):
         fb.from_bambi(*sampled, sensitive="sex", loss="squared")
     skewed = bmb.Model(FORMULA, ROWS, family="bernoulli", link="cloglog")

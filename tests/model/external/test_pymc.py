@@ -153,8 +153,9 @@ def test_a_score_that_is_not_affine_in_the_names_is_refused(score, names, messag
 
 
 def test_faulty_inputs(model, fit):
-    with pytest.raises(DataError, match="same centres and scales"):
-        fit_of(model, inputs=lambda t: {**inputs(t), "X": 2 * t[["x", "z"]]})
+    for wrong in (lambda t: 2 * t[["x", "z"]], lambda t: t[["z", "x"]]):
+        with pytest.raises(DataError, match="same columns, centres and scales"):
+            fit_of(model, inputs=lambda t, wrong=wrong: {**inputs(t), "X": wrong(t)})
     with pytest.raises(DataError, match=r"must be a pm\.Data that inputs sets"):
         fit_of(model, inputs=lambda t: {"X": t[["x", "z"]]})
     with pytest.warns(DataWarning, match="sampled with 'X' of shape"):
@@ -263,5 +264,9 @@ def test_bart(tmp_path):
     fair.save(tmp_path / "fit.nc")
     loaded = fb.load(tmp_path / "fit.nc", model=model, inputs=options["inputs"])
     np.testing.assert_array_equal(flat_scores(loaded, TEST), flat_scores(fair, TEST))
-    with pytest.raises(ParameterError, match="No forest in the model gives"):
-        fb.from_pymc(model, idata, TRAIN[::-1], **options)
+    idata.posterior["trees"] += 0.1
+    with pytest.raises(ParameterError, match="120 forests do not give the 60 draws"):
+        fb.from_pymc(model, idata.isel(draw=slice(60)), TRAIN, **options)
+    with pytest.warns(DataWarning, match="The fit uses the trees"):
+        inexact = fb.from_pymc(model, idata.isel(draw=slice(None, None, -1)), TRAIN, **options)
+    np.testing.assert_allclose(inexact.scores(TEST)[:, ::-1], fit.scores(TEST))

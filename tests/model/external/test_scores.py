@@ -134,7 +134,7 @@ def test_a_correction_does_most_of_the_moving(fit, corrected):
     added = corrected.idata.posterior["correction"].mean(["chain", "draw"]).to_series()
     along = added["Intercept"] + added["sex[T.m]"] * (TEST["sex"] == "m") + added["x"] * TEST["x"]
     move = (flat_scores(corrected, TEST) - flat_scores(fit, TEST)).mean(axis=0)
-    assert added["sex[T.m]"] < 0 and np.var(move - along) < 0.5 * np.var(move)
+    assert added["sex[T.m]"] < 0 and np.var(move - along) < 0.05 * np.var(move)
     assert "some laws forbid" in repr(corrected)
     with pytest.raises(DataError, match="sex"):
         corrected.predict(TEST[["x", "z"]])
@@ -270,6 +270,21 @@ def test_categories_keep_their_training_codes(tmp_path):
         np.testing.assert_allclose(
             one.scores(west.astype({"region": "category"})), linear(west) + 0.75
         )
+
+
+def test_columns_of_other_types(tmp_path):
+    def extended(table):
+        days = pd.to_timedelta(table["z"].round(), "D")
+        return table.assign(
+            band=pd.cut(table["x"], [-9, 0, 9]), days=days, lists=[[1]] * len(table)
+        )
+
+    def scores(table):
+        return linear(table) + (table["band"].cat.codes + table["days"].dt.days).to_numpy() / 9
+
+    fb.from_scores(scores, extended(TRAIN), **NAMES).save(tmp_path / "fit.nc")
+    loaded = fb.load(tmp_path / "fit.nc", extended(TRAIN), scores=scores)
+    np.testing.assert_allclose(loaded.scores(extended(TEST)), scores(extended(TEST)))
 
 
 def test_dask_tables(fit, fair):

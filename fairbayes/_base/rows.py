@@ -2,17 +2,56 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 
+@dataclass(frozen=True)
+class Strata:
+    """Every one of ``groups`` within every stratum of ``names``, whether or not it has rows there.
+
+    Group ``g`` of stratum ``s`` is at the position ``s * len(groups) + g``. Only groups of the
+    same stratum are ever compared.
+    """
+
+    names: tuple[str, ...]
+    groups: tuple[str, ...]
+
+    @property
+    def crossed(self) -> tuple[str, ...]:
+        """A name for each position, for messages."""
+        return tuple(f"{group} in {name}" for name in self.names for group in self.groups)
+
+    @property
+    def positions(self) -> np.ndarray:
+        """The positions, of shape (strata, groups)."""
+        return np.arange(len(self.names) * len(self.groups)).reshape(len(self.names), -1)
+
+
 @dataclass(frozen=True, eq=False)
 class Groups:
-    """Each row's group, as an index into ``names``. A named group may have no rows."""
+    """Each row's group, as an index into ``names``. A named group may have no rows.
+
+    With ``strata``, a group within a stratum counts as a group: ``codes`` are its positions, and
+    ``names`` are ``strata.crossed``.
+    """
 
     codes: np.ndarray
     names: tuple[str, ...]
+    strata: Strata | None = None
+
+    def within(self, control: Groups) -> Groups:
+        """These groups within the strata that ``control`` gives the same rows."""
+        strata = Strata(control.names, self.names)
+        codes = control.codes.astype(np.intp) * len(self.names) + self.codes
+        return Groups(codes, strata.crossed, strata)
+
+    def pooled(self) -> Groups:
+        """The groups without their strata."""
+        if self.strata is None:
+            return self
+        return Groups(self.codes % len(self.strata.groups), self.strata.groups)
 
 
 @dataclass(frozen=True, eq=False)
@@ -44,7 +83,7 @@ class Rows:
             self.X[index],
             self.y[index],
             self.weights[index],
-            None if groups is None else Groups(groups.codes[index], groups.names),
+            None if groups is None else replace(groups, codes=groups.codes[index]),
             None if self.offset is None else self.offset[index],
         )
 

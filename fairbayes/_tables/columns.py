@@ -320,3 +320,22 @@ def as_groups(values: GroupColumns, name: str, *, known: Sequence[str] | None = 
             f"The known groups are {listed(names)}. Recode or remove those rows."
         )
     return Groups(position[codes], names)
+
+
+def in_strata(
+    groups: Groups, control: GroupColumns | None, name: str, *, known: Sequence[str] | None = None
+) -> Groups:
+    """``groups`` within the strata of one column or the intersections of several, if any.
+
+    With ``known``, the strata have those names, and any other is an error.
+    """
+    if control is None:
+        return groups
+    strata = as_groups(control, name, known=known)
+    if len(strata.names) * len(groups.names) > MAX_GROUPS:
+        raise DataError(
+            f"{name} makes {len(strata.names):,} strata, each with {len(groups.names):,} groups; "
+            f"the limit is {MAX_GROUPS:,} in all. If it is a measurement, cut it into bands with "
+            "pd.cut; otherwise merge the small strata."
+        )
+    return groups.within(strata)

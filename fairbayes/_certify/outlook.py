@@ -9,14 +9,18 @@ from __future__ import annotations
 import math
 from dataclasses import dataclass
 from itertools import product
+from typing import cast
 
 import numpy as np
 from scipy.special import ndtri
 
+from fairbayes._audit.moments import Moments
 from fairbayes._base.rows import Rows
-from fairbayes._certify.pairwise import chernoff_budget, excess_of
-from fairbayes._certify.sequence import Claim, Order
-from fairbayes._fairness.notions import Rate
+from fairbayes._certify.pairwise import chernoff_budget, chernoff_tail, excess_of
+from fairbayes._certify.sequence import Claim, Order, values_of
+from fairbayes._fairness.counts import Counts
+from fairbayes._fairness.notions import Rate, follows_decisions
+from fairbayes._fairness.rates import SHARES, builtin_name
 from fairbayes._losses.base import Loss
 from fairbayes._losses.traits import Traits
 
@@ -32,19 +36,25 @@ class _Metric:
     """One metric of each candidate, in each group of a claim, on the training rows.
 
     ``noise`` holds draws of one row's deviation from ``mean``, of shape (draws, candidates,
-    groups). Candidates decide most rows alike, so their deviations are nearly equal.
+    groups). Candidates decide most rows alike, so their deviations are nearly equal. Where the
+    decisions say which rows are counted, ``counted`` is the whole group, and ``share`` of it are.
     """
 
     mean: np.ndarray
     variance: np.ndarray
     counted: np.ndarray
     noise: np.ndarray
+    share: np.ndarray
 
 
 def _metric(rows: Rows, said: np.ndarray, claim: Claim, loss: Loss, count: int) -> _Metric:
     assert rows.groups is not None
     weights, exposure = rows.weights, np.ones(len(rows))
-    if isinstance(claim.metric, Rate):
+    if follows_decisions(claim.metric):
+        sizes = np.eye(2)[rows.y.astype(np.intp)]
+        rate = SHARES[builtin_name(cast(Rate, claim.metric))]
+        said, exposure = rate.observed(sizes, said[..., None] * sizes)
+    elif isinstance(claim.metric, Rate):
         weights, said = weights * claim.metric.mask(rows.y), claim.metric.value(said, rows.y)
     elif rows.offset is not None and Traits(loss).has_log_link:
         exposure = np.exp(rows.offset)
@@ -52,15 +62,18 @@ def _metric(rows: Rows, said: np.ndarray, claim: Claim, loss: Loss, count: int) 
     for group in claim.groups:
         members = np.flatnonzero((rows.groups.codes == group) & (weights > 0))
         share, values = weights[members] / weights[members].sum(), said[:, members]
-        mean = values @ share / (exposure[members] @ share)
-        deviations = (values - np.outer(mean, exposure[members])) / (exposure[members] @ share)
+        own = exposure[..., members]
+        part = np.broadcast_to(own @ share, len(said))
+        mean = values @ share / part
+        deviations = (values - mean[:, None] * own) / part[:, None]
         covariance = (deviations * share) @ deviations.T
         variances, axes = np.linalg.eigh(covariance)
         root = (axes * np.sqrt(np.maximum(variances, 0))) @ axes.T
         # Seeded by what is compared, so that two claims about one metric share their noise.
         rng = np.random.default_rng([int(group), *claim.label.encode()])
         noise = rng.standard_normal((count, len(said))) @ root
-        parts.append((mean, np.diag(covariance), weights[members].sum(), noise))
+        part = part if follows_decisions(claim.metric) else np.ones(len(said))
+        parts.append((mean, np.diag(covariance), weights[members].sum(), noise, part))
     return _Metric(*(np.stack(part, axis=-1) for part in zip(*parts, strict=True)))
 
 
@@ -84,7 +97,9 @@ class Outlook:
         loss: Loss,
         rule: str,
     ) -> None:
+        assert rows.groups is not None
         self.claims, self.worth, self.n = claims, worth, rows.n
+        self.sizes = np.bincount(rows.groups.codes, rows.weights, len(rows.groups.names))
         self.classifies = loss.task == "classification"
         self.by_chernoff = self.classifies and rule != "vote"
         size = len(said) * max(len(claim.groups) for claim in claims) ** 2
@@ -101,6 +116,19 @@ class Outlook:
     def counted(self, n: float) -> list[np.ndarray]:
         """For each claim, the rows that each group would count among ``n`` like the training's."""
         return [metric.counted * n / self.n for metric in self.metrics]
+
+    def counted_in(self, totals: Counts | Moments) -> list[np.ndarray]:
+        """The same for some validation rows, from no more than every test is conditional on.
+
+        A test of precision is conditional on the sizes of the groups, but not on their outcomes or
+        on another candidate's decisions.
+        """
+        if not any(follows_decisions(claim.metric) for claim in self.claims):
+            return [values_of(totals, claim)[1] for claim in self.claims]
+        return [
+            metric.counted * totals.sizes[claim.groups] / self.sizes[claim.groups]
+            for claim, metric in zip(self.claims, self.metrics, strict=True)
+        ]
 
     def best_order(
         self, counted: list[np.ndarray], delta: float, stretch: float = 1.0
@@ -122,7 +150,10 @@ class Outlook:
 
     def _deviate(self, tail: float) -> float:
         """How many standard errors a bound lies beyond its estimate."""
-        return math.sqrt(2 * chernoff_budget(tail)) if self.by_chernoff else float(-ndtri(tail))
+        if not self.by_chernoff:
+            return float(-ndtri(tail))
+        tail = min(chernoff_tail(tail, claim.metric) for claim in self.claims)
+        return math.sqrt(2 * chernoff_budget(tail))
 
     def _room(
         self,
@@ -139,13 +170,14 @@ class Outlook:
         high = low = seen
         high_variance = low_variance = np.broadcast_to(metric.variance / m, seen.shape)
         if self.classifies:  # The moments of the two Betas in ``melded``.
+            m = m * metric.share
             hits = np.clip(seen, 0, 1) * m
             high, low = (hits + 1) / (m + 1), hits / (m + 1)
             high_variance, low_variance = (p * (1 - p) / (m + 2) for p in (high, low))
         allowed = claim.allowed * stretch
         scale, gap = (1 - allowed, 0.0) if claim.tolerance.measure == "ratio" else (1.0, allowed)
         room = np.full((2, *seen.shape[:2]), np.inf)
-        for group in range(len(m)):
+        for group in range(len(counted)):
             own = np.s_[..., group, None]
             error = np.sqrt(scale**2 * high_variance[own] + low_variance) + 1e-300
             each = (gap - scale * high[own] + low) / error

@@ -7,6 +7,7 @@ t, with no correction: if the claim is false, it is false of one pair, whose own
 
 from __future__ import annotations
 
+import math
 from typing import NamedTuple
 
 import numpy as np
@@ -16,6 +17,7 @@ from scipy.special import betainc, betainccinv, betaincinv, gammainccinv, ndtr
 
 from fairbayes._bounds import invert_kl
 from fairbayes._fairness.intervals import clopper_pearson
+from fairbayes._fairness.notions import Rate, follows_decisions
 from fairbayes._fairness.pairs import largest
 
 # Normal scores for integrating over a Beta's quantiles. The tails beyond weigh 1e-12.
@@ -77,6 +79,17 @@ def chernoff_budget(tail: float) -> float:
     return float(gammainccinv(2, tail))
 
 
+def chernoff_tail(tail: float, metric: Rate | str) -> float:
+    """The tail at which Chernoff's bounds on a randomised classifier's ``metric`` err by ``tail``.
+
+    If the rows counted are themselves a sum of shares, as in precision, Hoeffding's inequality does
+    not apply. It would to decisions that were really drawn. The shares are their expectations, and
+    m kl is convex in the hits and m, so it is below an exponential in the increasing convex order.
+    Markov's inequality then gives the same bounds at e times the tail, for one group or a pair.
+    """
+    return tail / math.e if follows_decisions(metric) else tail
+
+
 def chernoff(x1: float, m1: float, x2: float, m2: float, measure: str, tail: float) -> float:
     """The same for sums of values in [0, 1], such as the shares of the draws that vote yes.
 
@@ -106,7 +119,7 @@ def bound_rates(
         hits = np.round(hits)
         lower, upper = clopper_pearson(hits, n, tail)
     else:
-        rows = np.maximum(n, 1)
+        rows = np.where(n > 0, n, 1)
         lower, upper = invert_kl(hits / rows, np.where(n > 0, chernoff_budget(tail), np.inf) / rows)
     # These ends bound every pair's own bound from above, so most pairs need no other.
     rough = excess_of(upper[:, None], lower, measure)

@@ -15,7 +15,7 @@ from fairbayes._base import checks
 from fairbayes._base.rows import Rows
 from fairbayes._certify import divergence, samples, statements, validity
 from fairbayes._certify.certificate import Certificate
-from fairbayes._certify.pairwise import bound_range, bound_rates
+from fairbayes._certify.pairwise import bound_range, bound_rates, chernoff_tail
 from fairbayes._certify.samples import GroupMean, Risk
 from fairbayes._certify.subject import Subject
 from fairbayes._fairness.intervals import (
@@ -26,7 +26,7 @@ from fairbayes._fairness.intervals import (
     combine,
     spread_within,
 )
-from fairbayes._fairness.notions import Penalty, RateParity
+from fairbayes._fairness.notions import Penalty, RateParity, follows_decisions
 from fairbayes._losses.traits import Traits
 from fairbayes.errors import ConvergenceWarning
 
@@ -50,6 +50,7 @@ def certify(
     method = validity.choose_method(subject, held_out is not None, method)
     rule = validity.choose_rule(method, rule)
     notion = validity.choose_notion(subject, notion)
+    validity.check_notion(notion, method)
     validity.check_loss(subject, method)
     rows = validity.training_rows(subject, method, n_candidates) if held_out is None else held_out
     validity.check_rows(rows)
@@ -60,8 +61,10 @@ def certify(
     if method == "holdout":
         # Equal parts of delta go to the risk, to all the groups' rates, and to their gap.
         share /= 1 + bool(cells) + _bounds_pairs(notion)
-        tail = share / 2 / max(1, len(_events(cells)))
-        cell_ends: Ends = partial(_clopper_pearson if rule == "vote" else _chernoff, tail)
+        # The cells that decisions make may be empty by chance, so those are paid for as well.
+        events = _events(cells) | {cell.event for cell in cells if follows_decisions(cell.rate)}
+        tail = share / 2 / max(1, len(events))
+        cell_ends: Callable[[GroupMean], tuple[float, float]] = partial(_held_out, tail, rule)
         is_count = risk.is_count and rule == "vote"
         risk_ends: Ends = partial(_clopper_pearson if is_count else _chernoff, share / 2)
     else:
@@ -74,14 +77,15 @@ def certify(
             share /= _boltzmann_events(subject, cells, penalised)
             kl, per_event = divergence.boltzmann_kl(subject, rows.n, penalised, share)
             _warn_unless_converged(subject)
-        risk_ends = cell_ends = partial(_pac_bayes, kl, per_event)
+        risk_ends = partial(_pac_bayes, kl, per_event)
+        cell_ends = partial(_of_cell, risk_ends)
 
     lower, upper = risk_ends(risk.mean / risk.bound, risk.n)
     risk_bounds = around(risk.mean, lower * risk.bound, upper * risk.bound)
     rates = _bound_cells(cells, cell_ends)
     gap = _bound_gap(rates, notion)
     if method == "holdout" and _bounds_pairs(notion):
-        gap = _narrowed(gap, rates, share, rule)
+        gap = _narrowed(gap, cells, share, rule)
     weaknesses = statements.weaknesses(risk, risk_bounds, gap, notion, kl)
     return Certificate(
         risk=risk_bounds,
@@ -154,10 +158,22 @@ def _pac_bayes(kl: float, delta: float, mean: float, n: float) -> tuple[float, f
     return _bounds.kl_interval(mean, kl, n, delta)
 
 
-def _bound_cells(cells: list[GroupMean], ends: Ends) -> pd.DataFrame:
+def _held_out(tail: float, rule: str, cell: GroupMean) -> tuple[float, float]:
+    if rule == "vote":
+        return _clopper_pearson(tail, cell.mean, cell.n)
+    return _chernoff(chernoff_tail(tail, cell.rate), cell.mean, cell.n)
+
+
+def _of_cell(ends: Ends, cell: GroupMean) -> tuple[float, float]:
+    return ends(cell.mean, cell.n)
+
+
+def _bound_cells(
+    cells: list[GroupMean], ends: Callable[[GroupMean], tuple[float, float]]
+) -> pd.DataFrame:
     records = [
-        (cell.metric, cell.group, int(cell.n), cell.mean)
-        + (ends(cell.mean, cell.n) if cell.n else (0.0, 1.0))
+        (cell.rate.name, cell.group, cell.n if cell.n % 1 else int(cell.n), cell.mean)
+        + (ends(cell) if cell.n else (0.0, 1.0))
         for cell in cells
     ]
     return pd.DataFrame(records, columns=["metric", "group", "n", "estimate", "lower", "upper"])
@@ -180,13 +196,13 @@ def _bounds_pairs(notion: RateParity | Penalty | None) -> bool:
     return isinstance(notion, RateParity)
 
 
-def _narrowed(gap: Interval, rates: pd.DataFrame, delta: float, rule: str) -> Interval:
+def _narrowed(gap: Interval, cells: list[GroupMean], delta: float, rule: str) -> Interval:
     """``gap``, cut to what the pairs' own bounds allow. The upper end gets most of ``delta``."""
     least, most, whole = gap.lower, -np.inf, rule == "vote"
-    metrics = rates.groupby("metric")
-    for _, cells in metrics:
-        n = cells["n"].to_numpy(float)
-        hits = np.nan_to_num(cells["estimate"].to_numpy()) * n
-        most = max(most, bound_rates(hits, n, "range", 0.8 * delta, whole=whole).excess)
-        least = max(least, bound_range(hits, n, 0.2 * delta, len(metrics), whole))
+    rates = dict.fromkeys(cell.rate for cell in cells)
+    for rate in rates:
+        n, means = np.array([(cell.n, cell.mean) for cell in cells if cell.rate == rate]).T
+        hits, tail = np.nan_to_num(means) * n, delta if whole else chernoff_tail(delta, rate)
+        most = max(most, bound_rates(hits, n, "range", 0.8 * tail, whole=whole).excess)
+        least = max(least, bound_range(hits, n, 0.2 * tail, len(rates), whole))
     return around(gap.estimate, least, min(most, gap.upper))

@@ -10,7 +10,7 @@ from fairbayes._audit.moments import row_values
 from fairbayes._base.rows import Rows
 from fairbayes._fairness.cells import mean_cost
 from fairbayes._fairness.counts import Counts, count_draws
-from fairbayes._fairness.notions import RateParity
+from fairbayes._fairness.notions import Rate, RateParity
 from fairbayes._fairness.rates import rates_on
 from fairbayes._fairness.scores import Scores
 from fairbayes._losses.base import Loss
@@ -38,7 +38,7 @@ class Risk:
 class GroupMean:
     """One rate in one group. ``event`` is the same for cells that one kl inequality covers."""
 
-    metric: str
+    rate: Rate
     group: str
     n: float
     mean: float
@@ -85,8 +85,8 @@ def means_of(counts: Counts, notion: RateParity) -> list[GroupMean]:
     """The cells that ``notion`` compares, rate by rate."""
     means = []
     for one in rates_on(notion, counts.names, counts.rows, allow_empty=True):
-        hits = one.share.observed(counts.rows, counts.positive[0])[0][one.groups]
-        for name, found, n in zip(one.names, hits.tolist(), one.counted.tolist(), strict=True):
+        hits, counted = one.share.observed(counts.rows[one.groups], counts.positive[0, one.groups])
+        for name, found, n in zip(one.names, hits.tolist(), counted.tolist(), strict=True):
             mean = found / n if n else np.nan
-            means.append(GroupMean(one.rate.name, name, n, mean, (one.share.event, name)))
+            means.append(GroupMean(one.rate, name, n, mean, (one.share.event, name)))
     return means

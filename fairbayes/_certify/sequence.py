@@ -18,10 +18,10 @@ from typing import NamedTuple, cast
 import numpy as np
 
 from fairbayes._audit.moments import Moments
-from fairbayes._certify.pairwise import Bound, bound_rates, excess_of
+from fairbayes._certify.pairwise import Bound, bound_rates, chernoff_tail, excess_of
 from fairbayes._fairness.cells import kept_groups
 from fairbayes._fairness.counts import Counts
-from fairbayes._fairness.notions import Notion, Rate
+from fairbayes._fairness.notions import Notion, Rate, follows_decisions
 from fairbayes._fairness.pairs import largest
 from fairbayes._fairness.rates import builtin_name
 from fairbayes._fairness.tolerances import Tolerance, metrics_of, tolerance_of
@@ -92,7 +92,10 @@ class Order:
 
 
 class Finding(NamedTuple):
-    """The bound on a claim's worst pair. ``high`` and ``low`` index the claim's groups."""
+    """The bound on a claim's worst pair. ``high`` and ``low`` index the claim's groups.
+
+    The excess is infinite if one of them has no value, and may have none in the population.
+    """
 
     claim: Claim
     excess: float
@@ -161,8 +164,11 @@ def _bound(
     measure = claim.tolerance.measure
     if isinstance(totals, Counts):
         values, n = values_of(totals, claim)
-        hits = np.nan_to_num(values) * n
-        return bound_rates(hits, n, measure, tail, whole=rule == "vote", among=among)
+        if follows_decisions(claim.metric) and not n.all():
+            return Bound(np.inf, int(n.argmin()), int(np.argsort(n, kind="stable")[-1]))
+        hits, whole = np.nan_to_num(values) * n, rule == "vote"
+        tail = tail if whole else chernoff_tail(tail, claim.metric)
+        return bound_rates(hits, n, measure, tail, whole=whole, among=among)
     draws = totals.measure(claim.label, 0).draws[:, claim.groups]
     ends = np.full(among.shape, -np.inf)
     for high, own in enumerate(draws.T):

@@ -114,8 +114,8 @@ def remarks(
     """What else a reader needs in order not to misread the bounds."""
     said = [NOT_CONVERGED] if method == "boltzmann" and not subject.converged else []
     said += [
-        f"The {cell.metric} of {cell.group!r} has no rows to count, so it may be anything. Leave "
-        "the group out with exclude= to bound the others' gap."
+        f"The {cell.rate.name} of {cell.group!r} has no rows to count, so it may be anything. "
+        "Leave the group out with exclude= to bound the others' gap."
         for cell in cells
         if not cell.n
     ]

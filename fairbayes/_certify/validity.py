@@ -7,7 +7,13 @@ import numpy as np
 from fairbayes._base import checks
 from fairbayes._base.rows import Rows
 from fairbayes._certify.subject import Subject
-from fairbayes._fairness.notions import FalsePositiveRateParity, Penalty, RateParity
+from fairbayes._fairness.notions import (
+    FalsePositiveRateParity,
+    Penalty,
+    RateParity,
+    follows_decisions,
+    rows_counted,
+)
 from fairbayes._losses.traits import Traits
 from fairbayes.errors import CertificateError, TrainingDataError
 
@@ -71,6 +77,17 @@ def choose_notion(
             "name. Pass one notion, such as fb.FalsePositiveRateParity()."
         )
     return notion
+
+
+def check_notion(notion: RateParity | Penalty | None, method: str) -> None:
+    """Refuse a rate that the route cannot bound."""
+    if method != "holdout" and isinstance(notion, RateParity):
+        for rate in filter(follows_decisions, notion.rates):
+            raise CertificateError(
+                "A PAC-Bayes bound is about a mean over rows that are fixed in advance, but "
+                f"{rate.name} counts the {rows_counted(rate)}, which change with the classifier. "
+                f"To bound it, {_HOLD_OUT}; or pass another notion=."
+            )
 
 
 def check_loss(subject: Subject, method: str) -> None:

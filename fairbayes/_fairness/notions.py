@@ -20,7 +20,8 @@ from fairbayes._tables.values import text_of
 from fairbayes.errors import ParameterError
 
 _AMONG = ("negatives", "positives", "all")
-_EVENTS = ("positive", "negative", "error")
+_DECIDED = ("predicted_negatives", "predicted_positives")
+_EVENTS = ("positive", "negative", "error", "correct")
 
 
 def rows_among(among: str, y: np.ndarray) -> np.ndarray:
@@ -39,9 +40,9 @@ class Rate:
     ----------
     name : str
         What messages and tables call it.
-    among : {"all", "negatives", "positives"}
-        The rows counted, by their true outcome.
-    event : {"positive", "negative", "error"}
+    among : {"all", "negatives", "positives", "predicted_negatives", "predicted_positives"}
+        The rows counted, by their true outcome or by the decision on them.
+    event : {"positive", "negative", "error", "correct"}
         The decision counted.
 
     Examples
@@ -60,19 +61,40 @@ class Rate:
     def __post_init__(self) -> None:
         if not isinstance(self.name, str) or not self.name:
             raise ParameterError(f"A rate's name is {self.name!r}. Pass some text.")
-        checks.choice("among", self.among, _AMONG)
+        checks.choice("among", self.among, (*_AMONG, *_DECIDED))
         checks.choice("event", self.event, _EVENTS)
+        if follows_decisions(self) and self.event in ("positive", "negative"):
+            raise ParameterError(
+                f"Every row among the {self.among} has the same decision, so event={self.event!r} "
+                "counts all of them or none. Pass event='correct' or event='error'."
+            )
 
-    def mask(self, y: np.ndarray) -> np.ndarray:
-        """Which rows the rate counts, given outcomes 0 and 1."""
-        return rows_among(self.among, y)
+    def mask(self, y: np.ndarray, predicted: np.ndarray | None = None) -> np.ndarray:
+        """Which rows the rate counts, given outcomes and decisions 0 and 1."""
+        if not follows_decisions(self):
+            return rows_among(self.among, y)
+        if predicted is None:
+            raise ParameterError(f"{self.name} counts {self.among}. Pass the decisions too.")
+        return rows_among(self.among.removeprefix("predicted_"), predicted)
 
     def value(self, predicted: np.ndarray, y: np.ndarray) -> np.ndarray:
         """Each row's part in the rate. It is linear in ``predicted``, a decision or a share."""
         predicted = np.asarray(predicted, dtype=float)
-        if self.event == "error":
-            return np.where(np.asarray(y) > 0, 1 - predicted, predicted)
+        if self.event in ("error", "correct"):
+            flipped = (np.asarray(y) > 0) == (self.event == "error")
+            return np.where(flipped, 1 - predicted, predicted)
         return predicted if self.event == "positive" else 1 - predicted
+
+
+def follows_decisions(metric: Rate | str) -> bool:
+    """Whether the decisions say which rows are counted, as in precision."""
+    return isinstance(metric, Rate) and metric.among in _DECIDED
+
+
+def rows_counted(metric: Rate | str) -> str:
+    """What a message calls the rows that are counted."""
+    among = metric.among if isinstance(metric, Rate) else "all"
+    return "rows" if among == "all" else among.replace("_", " ")
 
 
 def group_name(group: object) -> str:
@@ -224,6 +246,7 @@ class RateParity(Parity):
 
 _FALSE_POSITIVE = Rate("false_positive_rate", among="negatives")
 _TRUE_POSITIVE = Rate("true_positive_rate", among="positives")
+_PRECISION = Rate("precision", among="predicted_positives", event="correct")
 
 
 @dataclass(frozen=True, repr=False)
@@ -265,6 +288,16 @@ class ErrorRateParity(RateParity):
     """Groups get a wrong decision equally often. See :class:`RateParity`."""
 
     rates: tuple[Rate, ...] = field(default=(Rate("error_rate", event="error"),), init=False)
+
+
+@dataclass(frozen=True, repr=False)
+class PredictiveParity(RateParity):
+    """A yes is right equally often in each group: parity of precision. See :class:`RateParity`.
+
+    A group that is never called positive has no precision, and is never counted as fair.
+    """
+
+    rates: tuple[Rate, ...] = field(default=(_PRECISION,), init=False)
 
 
 @dataclass(frozen=True, repr=False)
@@ -371,6 +404,12 @@ class Penalty:
             raise ParameterError(
                 f"A penalty needs a notion of 0-1 rates, not {self.notion!r}. Pass one such as "
                 "fb.FalsePositiveRateParity()."
+            )
+        for rate in filter(follows_decisions, self.notion.rates):
+            raise ParameterError(
+                f"A penalty needs a gap for every classifier, but one with no {rows_counted(rate)} "
+                f"in a group has no {rate.name} there. Sample without the penalty, and project "
+                "onto the notion afterwards."
             )
         if has_tolerance(self.notion):
             raise ParameterError(

@@ -22,6 +22,7 @@ _LACKING: dict[tuple[int, ...], str] = {
     (_TN, _FP): "no rows whose outcome is negative",
     (_FN, _TP): "no rows whose outcome is positive",
     (_FP, _TP): "no rows predicted positive",
+    (_TN, _FN): "no rows predicted negative",
 }
 
 
@@ -51,12 +52,17 @@ class Share:
     @property
     def is_linear(self) -> bool:
         """Whether the rows counted are the same whatever the decisions."""
-        return not _slopes(self.hits + self.misses).any()
+        return not self.counting.any()
 
     @property
     def slopes(self) -> np.ndarray:
         """What calling one more row of each outcome positive adds to the hits."""
         return _slopes(self.hits)
+
+    @property
+    def counting(self) -> np.ndarray:
+        """What it adds to the rows counted."""
+        return _slopes(self.hits + self.misses)
 
     def observed(self, sizes: np.ndarray, called: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """Each group's hits, and the rows counted."""
@@ -81,14 +87,20 @@ METRICS = {
     "precision": Share((_TP,), (_FP,)),
     "accuracy": Share((_TN, _TP), (_FP, _FN)),
     "error_rate": Share((_FP, _FN), (_TN, _TP)),
+    "negative_predictive_value": Share((_TN,), (_FN,)),
 }
-# An audit does not list the rejection rate, but a user's own ``Rate`` can ask for it.
-SHARES = {**METRICS, "rejection_rate": Share((_TN, _FN), (_FP, _TP))}
+# An audit does not list the others, but a user's own ``Rate`` can ask for them.
+SHARES = {
+    **METRICS,
+    "rejection_rate": Share((_TN, _FN), (_FP, _TP)),
+    "false_discovery_rate": Share((_FP,), (_TP,)),
+    "false_omission_rate": Share((_FN,), (_TN,)),
+}
 
 
 def builtin_name(rate: Rate) -> str:
     """The name in ``SHARES`` of what ``rate`` counts."""
-    counted, hit = rate.mask(_OUTCOMES), rate.value(_DECISIONS, _OUTCOMES) > 0
+    counted, hit = rate.mask(_OUTCOMES, _DECISIONS), rate.value(_DECISIONS, _OUTCOMES) > 0
     share = Share(tuple(np.flatnonzero(counted & hit)), tuple(np.flatnonzero(counted & ~hit)))
     return next(name for name, known in SHARES.items() if known == share)
 
@@ -97,7 +109,7 @@ def builtin_name(rate: Rate) -> str:
 class GroupRates:
     """One rate of a notion on some rows, in the groups that the notion compares.
 
-    A group's value is ``(constant + called @ share.slopes) / counted``.
+    A group's value is ``(constant + called @ share.slopes) / (counted + called @ share.counting)``.
     """
 
     rate: Rate
@@ -120,7 +132,9 @@ def rates_on(
     for rate in notion.rates:
         share = SHARES[builtin_name(rate)]
         constant, counted = share.observed(sizes[groups], np.zeros((len(groups), 2)))
-        if not allow_empty:
+        if not allow_empty and share.is_linear:
             refuse_empty(notion, kept, counted, rate.among)
+        elif not allow_empty:
+            refuse_empty(notion, kept, sizes[groups].sum(axis=1), "all")
         made.append(GroupRates(rate, share, groups, kept, constant, counted))
     return made

@@ -261,7 +261,7 @@ def _narrowed(spread: float) -> FairbayesWarning:
 
 def _cautions(notions: str, start: Reached, reached: Reached) -> tuple[FairbayesWarning, ...]:
     cautions: list[FairbayesWarning] = []
-    if sentence := small_cells(reached.needs):
+    if sentence := small_cells(reached.needs, reached.totals):
         cautions.append(DataWarning(sentence))
     for cells, totals in reached.totals.items():
         if cells.classifies and (sentence := triviality(cells, start.totals[cells], totals)):

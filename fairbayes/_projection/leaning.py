@@ -33,6 +33,8 @@ def lean(notion: Notion, values: np.ndarray, edge: float) -> Lean:
     measure, tolerance = tolerance_of(notion, "project onto")
     # Two groups keep the tolerance's whole other side, which costs nothing and leaves them room.
     width = (1 + edge) / 2 if len(values) == 2 else max(edge, _LEAST_WIDTH)
+    # A group that is never called has no precision yet. It stands with the lowest.
+    values = np.nan_to_num(values, nan=np.fmin.reduce(np.append(values, 1.0)))
     places = (values - values.min()) / (np.ptp(values) or 1.0) - 0.5
     pull, ones = (width - edge) * places, np.ones(len(values))
     if measure == "ratio":

@@ -179,7 +179,7 @@ class _Aim:
         cls, need: Requirement, strict: Requirement, smoothed: np.ndarray, reached: Reached
     ) -> _Aim:
         """Smoothed values match the fit's real ones, and keep the margin that its draws need."""
-        factor = np.abs(strict.coefficients).sum(axis=1) / np.abs(need.coefficients).sum(axis=1)
+        factor = strict.factor * np.ones(len(need.groups))
         values = reached.values(strict)
         misses = strict.shortfall(values)
         measure, tolerance = tolerance_of(strict.notion, "project onto")
@@ -191,12 +191,7 @@ class _Aim:
         return cls(notion, factor, values[-2] - factor * smoothed)
 
     def applied(self, need: Requirement) -> Requirement:
-        return replace(
-            need,
-            notion=self.notion,
-            coefficients=self.factor[:, None] * need.coefficients,
-            constant=self.factor * need.constant + self.shift * need.sizes,
-        )
+        return need.mapped(self.notion, self.factor, self.shift)
 
 
 def _factor(plain: MeanScores, strict: MeanScores) -> np.ndarray:

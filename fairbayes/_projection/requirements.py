@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from typing import cast
 
@@ -12,16 +13,16 @@ from fairbayes._fairness.notions import (
     Notion,
     Parity,
     RateParity,
+    rows_counted,
 )
-from fairbayes._fairness.rates import rates_on
+from fairbayes._fairness.rates import GroupRates, rates_on
 from fairbayes._losses.traits import Traits
 from fairbayes._projection.leaning import lean
-from fairbayes._projection.totals import Cells
+from fairbayes._projection.totals import Cells, Totals
 from fairbayes.errors import ConstraintError
 
 SMALL_CELL = 30
 _ROUNDING = 1e-9
-_ROWS = {"all": "rows", "negatives": "negatives", "positives": "positives"}
 
 
 @dataclass(frozen=True, eq=False)
@@ -29,6 +30,9 @@ class Requirement:
     """One value of each group, held so that ``ratio * largest - smallest <= gap``.
 
     The values are ``(constant + totals @ coefficients.T) / sizes``, for the totals of ``cells``.
+    If the decisions say which rows are counted, the divisor is ``base + totals @ counting.T``, a
+    value is NaN where that is 0, and ``sizes`` are about what a good classifier would count.
+    ``factor`` is what :meth:`mapped` multiplied the values by.
     """
 
     notion: Parity
@@ -38,6 +42,9 @@ class Requirement:
     coefficients: np.ndarray
     constant: np.ndarray
     sizes: np.ndarray
+    counting: np.ndarray | None = None
+    base: np.ndarray | float = 0.0
+    factor: np.ndarray | float = 1.0
 
     @property
     def ratio(self) -> float:
@@ -47,21 +54,50 @@ class Requirement:
     def gap(self) -> float:
         return self.notion.max_gap or 0.0
 
-    def values(self, totals: np.ndarray) -> np.ndarray:
-        return (self.constant + totals @ self.coefficients.T) / self.sizes
+    def counted(self, totals: np.ndarray) -> np.ndarray:
+        """The rows that each group's value is an average of; NaN for none."""
+        if self.counting is None:
+            return self.sizes
+        counted = self.base + totals @ self.counting.T
+        return np.where(counted > _ROUNDING * self.sizes, counted, np.nan)
 
-    def leaned(self, totals: np.ndarray, edge: float) -> Requirement:
-        """Stricter, as in :func:`lean`, on the side where the groups stand at ``totals``."""
-        notion, factor, shift = lean(self.notion, self.values(totals), edge)
+    def values(self, totals: np.ndarray) -> np.ndarray:
+        return (self.constant + totals @ self.coefficients.T) / self.counted(totals)
+
+    def mapped(self, notion: Notion, factor: np.ndarray, shift: np.ndarray) -> Requirement:
+        """``notion``, of ``factor * value + shift``."""
+        coefficients, base = factor[:, None] * self.coefficients, self.sizes
+        if self.counting is not None:
+            coefficients, base = coefficients + shift[:, None] * self.counting, np.array(self.base)
         return replace(
             self,
             notion=cast(Parity, notion),
-            coefficients=factor[:, None] * self.coefficients,
-            constant=factor * self.constant + shift * self.sizes,
+            coefficients=coefficients,
+            constant=factor * self.constant + shift * base,
+            factor=factor * self.factor,
         )
+
+    def leaned(self, totals: np.ndarray, edge: float) -> Requirement:
+        """Stricter, as in :func:`lean`, on the side where the groups stand at ``totals``."""
+        return self.mapped(*lean(self.notion, self.values(totals), edge))
 
     def slopes(self, jacobian: np.ndarray) -> np.ndarray:
         return self.coefficients @ jacobian / self.sizes[:, None]
+
+    def linearised(self, totals: np.ndarray, jacobian: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """The values at smoothed ``totals``, and their slopes. Both are always finite rates."""
+        if self.counting is None:
+            return self.values(totals), self.coefficients @ jacobian / self.sizes[:, None]
+        counted = np.fmax(self.counted(totals), _ROUNDING * self.sizes)
+        values = (self.constant + self.coefficients @ totals) / counted
+        quotient = self.coefficients - values[:, None] * self.counting
+        return values, quotient @ jacobian / counted[:, None]
+
+    @property
+    def steps(self) -> np.ndarray:
+        """About how far one row of each cell moves each group's value."""
+        own = self.coefficients if self.counting is None else self.coefficients - self.counting / 2
+        return own / self.sizes[:, None]
 
     def measure(self, values: np.ndarray) -> np.ndarray:
         """The gap or, under ``min_ratio``, the ratio of values whose last axis is groups."""
@@ -69,7 +105,7 @@ class Requirement:
         if self.notion.min_ratio is None:
             return high - low
         with np.errstate(divide="ignore", invalid="ignore"):
-            return np.where(low == high, 1.0, np.where(high > 0, low / high, 0.0))
+            return np.where(low == high, 1.0, np.where(high <= 0, 0.0, low / high))
 
     def shortfall(self, values: np.ndarray) -> np.ndarray:
         """By how much the measure misses the tolerance; at most 0 where it meets it."""
@@ -91,7 +127,9 @@ class Requirement:
         low, high = values.min(axis=-1, keepdims=True), values.max(axis=-1, keepdims=True)
         ratio, gap = self.ratio + spare * (1 - self.ratio), (1 - spare) * self.gap
         sides = np.stack([ratio * values - low, ratio * high - values]) - gap
-        return np.maximum(sides, 0).sum(axis=(0, -1))
+        excess = np.maximum(sides, 0).sum(axis=(0, -1))
+        # A group without a rate is further from the others than any with one.
+        return excess if self.counting is None else np.nan_to_num(excess, nan=2 * len(self.groups))
 
     def room(self, values: np.ndarray) -> float:
         """The most that every group can keep clear of the tolerance, at the level of ``values``."""
@@ -128,30 +166,35 @@ def requirements(notion: Parity, cells: Cells) -> list[Requirement]:
         names, picks = tuple(cells.names[g] for g in kept), np.eye(cells.count)[kept]
         zeros = np.zeros(len(kept))
         return [Requirement(notion, "mean_prediction", names, cells, picks, zeros, sizes[kept])]
-    members = np.eye(len(cells.names))
-    return [
-        Requirement(
-            notion,
-            one.rate.name,
-            one.names,
-            cells,
-            np.kron(members[one.groups], one.share.slopes),
-            one.constant,
-            one.counted,
-        )
-        for one in rates_on(notion, cells.names, cells.sizes.reshape(-1, 2))
-    ]
+    rates = rates_on(notion, cells.names, cells.sizes.reshape(-1, 2))
+    return [_of_rate(notion, one, cells) for one in rates]
 
 
-def small_cells(needs: list[Requirement]) -> str:
-    """A sentence that names the cells too small for a rate to mean much; empty if none is."""
+def _of_rate(notion: RateParity, one: GroupRates, cells: Cells) -> Requirement:
+    members = np.eye(len(cells.names))[one.groups]
+    hits = np.kron(members, one.share.slopes)
+    need = Requirement(notion, one.rate.name, one.names, cells, hits, one.constant, one.counted)
+    if one.share.is_linear:
+        return need
+    counting = np.kron(members, one.share.counting)
+    # A perfect classifier calls the positives. One row keeps a group without any from vanishing.
+    perfect = np.maximum(one.counted + counting @ (cells.sizes * cells.labels), 1)
+    return replace(need, sizes=perfect, counting=counting, base=one.counted)
+
+
+def small_cells(needs: list[Requirement], totals: Mapping[Cells, Totals] | None = None) -> str:
+    """A sentence that names the cells too small for a rate to mean much; empty if none is.
+
+    Cells that the decisions make are those of the vote in ``totals``.
+    """
     found: dict[str, str] = {}
     for need in needs:
-        if isinstance(need.notion, RateParity):
-            among = next(rate.among for rate in need.notion.rates if rate.name == need.metric)
-            for name, size in zip(need.groups, need.sizes, strict=True):
+        if isinstance(need.notion, RateParity) and (totals or need.counting is None):
+            rate = next(rate for rate in need.notion.rates if rate.name == need.metric)
+            sizes = need.counted(totals[need.cells].vote) if totals else need.sizes
+            for name, size in zip(need.groups, sizes, strict=True):
                 if size < SMALL_CELL:
-                    found[f"{name!r} ({_ROWS[among]}: {size:g})"] = name
+                    found[f"{name!r} ({rows_counted(rate)}: {size:g})"] = name
     if not found:
         return ""
     excluded = dict.fromkeys([*(n for need in needs for n in need.notion.exclude), *found.values()])

@@ -16,7 +16,7 @@ from importlib.metadata import PackageNotFoundError, version
 from pathlib import Path
 
 COMPARED = (
-    *("zero_one", "logistic", "projection", "frontier", "meet", "audit"),
+    *("zero_one", "logistic", "group_effects", "projection", "frontier", "meet", "audit"),
     *("calibration", "limits", "start_up"),
 )
 TABLED = ("growth", "reach")  # each has a table of its own

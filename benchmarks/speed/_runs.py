@@ -5,6 +5,7 @@ from __future__ import annotations
 import logging
 import time
 import warnings
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cache
 from typing import Any
@@ -70,7 +71,9 @@ def ours(model: fb.Model, loss: str, seeds: int = 5, **options: Any) -> tuple[Ru
         began = time.perf_counter()
         fit = model.sample(random_seed=seed, progressbar=False, **options)
         seconds = time.perf_counter() - began
-        runs.append(Run.judged("fairbayes", seconds, fit.idata.posterior["theta"].values, loss))
+        posterior = fit.idata.posterior
+        draws = [posterior[name].values for name in ("theta", "scales") if name in posterior]
+        runs.append(Run.judged("fairbayes", seconds, np.concatenate(draws, axis=-1), loss))
     return sorted(runs, key=lambda run: run.converged * run.speed)[(seeds - 1) // 2], runs
 
 
@@ -116,6 +119,27 @@ def stock(model: Any, name: str, loss: str, cap: float, **options: Any) -> Run:
         except ValueError:  # stopped while still tuning
             theta = np.zeros((1, 0, 1))
         return Run.judged(name, times[-1] - times[0], theta, loss)
+
+
+def nutpie_run(
+    compiled: Any, name: str, cap: float, variables: Sequence[str] = ("theta",), **options: Any
+) -> Run:
+    """A compiled model under nutpie, stopped after ``cap`` seconds."""
+    import nutpie
+
+    # Its chains already fill the cores, and BLAS threads on top of them slow it down.
+    with threadpool_limits(1):
+        began = time.perf_counter()
+        running = nutpie.sample(
+            compiled, cores=2, seed=1, progress_bar=False, blocking=False, **options
+        )
+        try:
+            trace = running.wait(timeout=cap)
+        except TimeoutError:
+            trace = running.abort()
+    seconds = time.perf_counter() - began
+    draws = [np.atleast_3d(trace.posterior[one].dropna("draw").values) for one in variables]
+    return Run.judged(name, seconds, np.concatenate(draws, axis=-1), "logistic")
 
 
 def smc(model: Any, draws: int) -> Run:

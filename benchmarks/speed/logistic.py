@@ -4,9 +4,6 @@ from __future__ import annotations
 
 import time
 from importlib.util import find_spec
-from typing import Any
-
-from threadpoolctl import threadpool_limits
 
 import fairbayes as fb
 from benchmarks.speed import _runs
@@ -22,32 +19,14 @@ def run(quick: bool = False) -> list[dict]:
         import nutpie
 
         compiled = nutpie.compile_pymc_model(by_hand)
-        peers.append(_nutpie(compiled, "nutpie", cap, tune=100, chains=2))
+        peers.append(_runs.nutpie_run(compiled, "nutpie", cap, tune=100, chains=2))
         peers.append(
-            _nutpie(compiled, "nutpie, low rank", 7 * cap, adaptation="low_rank", chains=4)
+            _runs.nutpie_run(compiled, "nutpie, low rank", 7 * cap, adaptation="low_rank", chains=4)
         )
     row = _runs.speed_row("Adult-43, logistic loss", _runs.ours(model, "logistic"), peers)
     if len(peers) == 1:
         row["note"] += ". nutpie is not installed"
     return [row] if quick else [row, _whole_job()]
-
-
-def _nutpie(compiled: Any, name: str, cap: float, **options: Any) -> _runs.Run:
-    import nutpie
-
-    # Its chains already fill the cores, and BLAS threads on top of them slow it down.
-    with threadpool_limits(1):
-        began = time.perf_counter()
-        running = nutpie.sample(
-            compiled, cores=2, seed=1, progress_bar=False, blocking=False, **options
-        )
-        try:
-            trace = running.wait(timeout=cap)
-        except TimeoutError:
-            trace = running.abort()
-    seconds = time.perf_counter() - began
-    theta = trace.posterior["theta"].dropna("draw").values
-    return _runs.Run.judged(name, seconds, theta, "logistic")
 
 
 def _whole_job() -> dict:

@@ -65,7 +65,8 @@ class Fit(Displayed):
 
         ``posterior`` holds ``theta`` on the design's scale, ``coefficients`` in your own units and,
         for a scale-free loss, ``direction``. A projected fit also has ``unprojected_posterior``,
-        and ``projection`` with each draw's ``distance`` and whether it ``moved``.
+        and ``projection`` with each draw's ``distance`` and whether it ``moved``. A group effect
+        is also there by name, as ``1|g``, with its scale ``1|g_sigma``.
         """
         return make_idata(containers.datasets(self._state))
 

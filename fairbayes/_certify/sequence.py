@@ -124,8 +124,17 @@ class Trial:
     @property
     def limiting(self) -> Finding:
         """The finding that keeps the nearest candidate from passing."""
-        every = (f for sides in self.findings[self.order.start :] for side in sides for f in side)
+        every = (f for side in self.findings[self.limiting_candidate] for f in side)
         return next(finding for finding in every if finding.miss == self.misses.min())
+
+    @property
+    def limiting_candidate(self) -> int:
+        """Whose finding that is."""
+        return next(
+            candidate
+            for candidate in range(self.order.start, len(self.findings))
+            if any(f.miss == self.misses.min() for side in self.findings[candidate] for f in side)
+        )
 
     def of(self, candidate: int) -> list[Finding]:
         """Each claim's worst finding for one candidate."""

@@ -54,7 +54,6 @@ def fit_content(
         constraint = list(evidence.notions)
     notions = judgeable(audit) if constraint is None else as_list(constraint)
     content = audit_content(audit, constraint, reference)
-    content["notes"] += [note for note in recipe.notes if note not in content["notes"]]
     if n_candidates > 1:
         content["notes"].append(
             f"This fit was chosen among {n_candidates:,} on these rows. The intervals, the verdict "
@@ -83,7 +82,10 @@ def fit_content(
         paired = []
         if not is_dask(data):
             rows = (fit.rows_for("A report") if data is None else read_labelled(data, fit)).rows
-            paired = paired_changes(rows, sample.theta, fit.theta, recipe.loss, audit.rule, level)
+            exact = replace(fit, projection=None).source.of_rows(rows) if recipe.span else None
+            paired = paired_changes(
+                rows, sample.theta, fit.theta, recipe.loss, audit.rule, level, exact=exact
+            )
         content["cost"] = cost(before, audit, content["audit"]["leading_metrics"], notions, paired)
         content["coefficients"] = coefficient_changes(fit, level)
     content["data"]["columns"] = {

@@ -51,7 +51,9 @@ class Forests:
                 f"The model holds no trees for {variable.name!r}: pymc-bart keeps them in the "
                 "model object, not in idata. Pass the object that was sampled."
             )
-        self.predictors = Batched(self._op.dist_params(variable.owner)[:1], [])
+        X = self._op.dist_params(variable.owner)[0]
+        # With several outputs, PyMC gives X a leading axis of length 1.
+        self.predictors = Batched([X[0] if X.ndim > 2 else X], [])
 
     def __call__(self, places: np.ndarray, data: Mapping[str, np.ndarray]) -> np.ndarray:
         """The variable on these rows, under the forest at each place."""

@@ -97,7 +97,7 @@ def run(scorer: Scorer, frame: pd.DataFrame, shape: tuple[int, ...] | None = Non
             f"The scores of {len(frame):,} rows have the shape {values.shape}. Return the shape "
             f"({wanted}, {len(frame)}); for draws without chains, add [None]."
         )
-    if (wrong := ~np.isfinite(values).all(axis=(0, 1))).any():
+    if (wrong := np.asarray(~np.isfinite(values).all(axis=(0, 1)))).any():
         raise DataError(
             f"The score of {first_row(frame.index.to_series(), wrong)} is missing or infinite. "
             "Fill in or remove that row; to take the logit of a probability, clip it first."

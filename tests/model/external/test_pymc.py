@@ -249,8 +249,10 @@ def test_bart(tmp_path):
     pmb = pytest.importorskip("pymc_bart")
     with pm.Model() as model:
         X = pm.Data("X", TRAIN[["x", "z"]])
-        trees = pmb.BART("trees", X, TRAIN["y"].to_numpy(), m=10)
-        pm.Bernoulli("y", logit_p=pm.Deterministic("eta", 2 * trees), observed=TRAIN["y"])
+        trees = pmb.BART("trees", X, TRAIN["y"].to_numpy(), m=5, shape=(2, len(TRAIN)))
+        pm.Bernoulli(
+            "y", logit_p=pm.Deterministic("eta", trees[0] + 2 * trees[1]), observed=TRAIN["y"]
+        )
         idata = pm.sample(
             120, tune=60, chains=1, random_seed=1, quiet=True, compute_convergence_checks=False
         )

@@ -24,6 +24,7 @@ from tests.model.external.people import (
     TEST,
     TRAIN,
     assert_promise,
+    container,
     features,
     flat_scores,
     laplace,
@@ -87,18 +88,26 @@ def test_a_network_keeps_the_promise_in_one_set(fit, fair):
     assert accuracy[1] > accuracy[0] - 0.03
 
 
-@pytest.mark.parametrize("notion", [PARITY, fb.MeanScoreParity(0.01)])
-def test_a_linear_model_is_projected_as_its_coefficients_are(notion):
+def test_a_linear_model_is_projected_as_its_coefficients_are():
     model = fb.Model("y ~ x + z + region", TRAIN, sensitive="sex")
     own = model.sample(300, chains=2, random_seed=1, progressbar=False)
     theta = own.idata.posterior["theta"].to_numpy()
     outside = fb.from_scores(lambda table: theta @ own.design(table).to_numpy().T, TRAIN, **NAMES)
-    expected = flat_scores(own.project(notion), TEST)
-    move = np.abs(expected - flat_scores(own, TEST)).mean()
-    assert move > 0.05
-    np.testing.assert_allclose(
-        flat_scores(outside.project(notion), TEST), expected, atol=move / 1e4
-    )
+    ours, theirs = (one.project(fb.MeanScoreParity(0.01)).scores(TEST) for one in (outside, own))
+    assert abs(theirs - own.scores(TEST)).mean() > 0.05
+    np.testing.assert_allclose(ours, theirs, atol=1e-8)
+
+    # The search for a set of rates depends a little on the basis, so it is exact in the same one.
+    fair, X = outside.project(PARITY), outside.design(TRAIN).to_numpy()
+    rebased = theta @ np.linalg.lstsq(X, own.design(TRAIN))[0].T
+    bound = PARITY.on(X, TRAIN["y"], TRAIN["sex"])
+    bare = fb.project(container(theta=(["coef"], rebased)), bound, var_names="theta")
+    expected = bare.posterior["theta"].to_numpy() @ outside.design(TEST).to_numpy().T
+    np.testing.assert_allclose(fair.scores(TEST), expected, atol=1e-6)
+    changed = [
+        np.mean(fair.predict(TEST) != one.predict(TEST)) for one in (own, own.project(PARITY))
+    ]
+    assert changed[1] < changed[0] / 10
 
 
 def test_few_directions_still_move_as_the_whole_span_would(scores, monkeypatch):
@@ -201,7 +210,8 @@ def test_meet_plan_frontier_report_and_plots(fit, tmp_path):
     report = report_of(fair, tmp_path, fresh)
     assert report["verdict"]["outcome"] == "met" and report["certificate"]["issued"]
     assert report["model"]["facts"]["columns read"] == "x, z"
-    before = {row["metric"]: row["before"] for row in report["cost"]["paired"]}
+    changes = report["cost"]["changes"]
+    before = {row["metric"]: row["before"] for row in changes if row["quantity"] == "all rows"}
     assert before["accuracy"] == pytest.approx(np.mean(fit.predict(fresh) == fresh["y"]))
     frontier = fit.frontier(fb.DemographicParity(), [0.1], TEST, rule="vote")
     assert frontier["loss"][0] == pytest.approx(

@@ -38,7 +38,7 @@ from benchmarks._parallel import run_repeats
 from benchmarks._populations import population
 from fairbayes._model.fit import state_of
 
-TABLES = {"Adult": 10, "COMPAS": 30, "bank, marital": 30}
+TABLES = {"Adult": 10, "COMPAS": 20, "bank, marital": 20}
 COMPARED = ("false positive rate", "demographic parity", "equalised odds")
 TOLERANCES = (0.005, 0.01, 0.02, 0.04, 0.08, 0.12)
 SHARES = {"half": 0.5, "a quarter": 0.25}
@@ -245,10 +245,11 @@ def report(records: pd.DataFrame) -> None:
     print(f"\nAccuracy and gap at a training tolerance of 0.02\n\n{markdown(lines)}")
 
 
-def adult(seed: int) -> list[dict[str, Any]]:
+def adult(wide: bool, seed: int) -> list[dict[str, Any]]:
     """UCI's split with all defaults, at a training tolerance of 0.02, without the group."""
     train, test = fb.datasets.load_adult()
-    X = with_categories(train.drop(columns=["income", "sex", "fnlwgt"]))
+    unused = [] if wide else ["education", "native_country"]  # as in the other studies of Adult
+    X = with_categories(train.drop(columns=["income", "sex", "fnlwgt", *unused]))
     classifier = fb.FairGibbsClassifier(
         estimator=HistGradientBoostingClassifier(), pos_label=">50K", cores=1, random_state=seed
     ).fit(X, train["income"], sensitive_features=train["sex"])
@@ -259,7 +260,7 @@ def adult(seed: int) -> list[dict[str, Any]]:
         chance = classifier.predict_proba(test[X.columns])[:, 1]
         gaps = {one: float(gap(one, 1.0 * (chance > 0.5), y, test["sex"])) for one in COMPARED}
         scores = {"accuracy": np.mean((chance > 0.5) == y), "Brier": np.mean((chance - y) ** 2)}
-        records.append({"constraint": notion, **scores, **gaps})
+        records.append({"predictors": X.shape[1], "constraint": notion, **scores, **gaps})
     return records
 
 
@@ -267,14 +268,14 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__.partition("\n")[0])
     add_folder_option(parser)
     parser.add_argument("--adult", action="store_true", help="our accuracy on UCI's split instead")
-    parser.add_argument("--repeats", type=int, help="default: 10 for Adult, and 30 for the others")
+    parser.add_argument("--repeats", type=int, help="splits or seeds, in place of the defaults")
     parser.add_argument("--cache", type=Path, help="a folder that keeps the peers' decisions")
     parser.add_argument("--records", type=Path, help="a CSV file for every repeat's figures")
-    options = parser.parse_args()
+    options, results = parser.parse_args(), []
     if options.adult:
-        results = run_repeats(adult, range(options.repeats or TABLES["Adult"]))
+        for wide in (False, True):
+            results += run_repeats(partial(adult, wide), range(options.repeats or 5))
     else:
-        results = []
         for name in TABLES if options.data else ["Adult"]:
             one = partial(repeat, name, options.data, options.cache)
             results += run_repeats(one, range(options.repeats or TABLES[name]))
@@ -282,7 +283,7 @@ def main() -> None:
     if options.records:
         records.to_csv(options.records, index=False)
     if options.adult:
-        by_constraint = records.groupby("constraint", sort=False)
+        by_constraint = records.groupby(["predictors", "constraint"], sort=False)
         spread = by_constraint["accuracy"].agg(least="min", most="max")
         print(markdown(by_constraint.mean().join(spread).round(4).reset_index().to_dict("records")))
     else:

@@ -158,6 +158,14 @@ def test_the_fit_audits_raw_rows_from_a_frame_or_a_file(tmp_path):
         assert audit.gap("selection_rate").estimate == pytest.approx(expected)
 
 
+def test_the_fit_is_audited_by_a_column_that_it_never_saw():
+    rows, classifier = FRESH[:1000], fitted()
+    said = classifier.predict(rows[COLUMNS]) == "yes"
+    expected = demographic_parity_difference(said, said, sensitive_features=rows.town)
+    audit = classifier.fit_.audit(rows, sensitive="town", rule="vote")
+    assert audit.gap("selection_rate").estimate == pytest.approx(expected)
+
+
 def test_the_fit_reads_a_dask_table():
     dd = pytest.importorskip("dask.dataframe")
     rows, fit = FRESH[:500], fitted().fit_

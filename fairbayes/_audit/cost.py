@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from fairbayes._audit.figures import Figures
+from fairbayes._audit.figures import Figures, totals_of
 from fairbayes._audit.paired import Change
 from fairbayes._report.content import Content
 
@@ -26,7 +26,7 @@ def cost(
     if "mean_loss" in metrics:
         quality, share, worse = "mean_loss", "mean_prediction", 1
     # The largest change is nearly always in the smallest group, and is then noise.
-    sizes = after.rate(quality)["n"]
+    sizes = _by_name(after, quality)["n"]
     ranked = sizes.index[sizes >= min(_LEAST_ROWS, sizes.max())]
     rates = changes[changes["quantity"] == "rate"].set_index("group").loc[ranked]
 
@@ -67,7 +67,7 @@ def _changes(
     }
     records: list[tuple[Any, ...]] = []
     for metric in metrics:
-        old, new = before.rate(metric), after.rate(metric)
+        old, new = _by_name(before, metric), _by_name(after, metric)
         by_group = zip(new.index, old["estimate"], new["estimate"], strict=True)
         records += [(metric, "rate", *row) for row in by_group]
         if metric in ("accuracy", "mean_loss"):
@@ -78,6 +78,11 @@ def _changes(
             records.append((metric, "gap among the judged" if exclude else "gap", "", *gaps))
     changes = pd.DataFrame(records, columns=["metric", "quantity", "group", "before", "after"])
     return changes.assign(change=changes["after"] - changes["before"])
+
+
+def _by_name(audit: Figures, metric: str) -> pd.DataFrame:
+    """The rates, with one name for each group of each stratum."""
+    return audit.rate(metric).set_axis(pd.Index(totals_of(audit).names))
 
 
 def _overall(rates: pd.DataFrame) -> float:

@@ -4,26 +4,31 @@ from __future__ import annotations
 
 import hashlib
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 import pandas as pd
 
 from fairbayes._audit import summary
-from fairbayes._audit.comparison import EQUALIZED_ODDS, Comparison, position
-from fairbayes._audit.moments import Moments
+from fairbayes._audit.comparison import EQUALIZED_ODDS, Comparison, Totals, position
+from fairbayes._audit.established import Established, established, needs_care
+from fairbayes._audit.notes import mix_notes, small_cell_notes, undefined_notes
+from fairbayes._audit.standardised import Standardised
 from fairbayes._audit.verdict import Verdict, judge
 from fairbayes._base import checks
 from fairbayes._base.display import Description, Displayed
-from fairbayes._base.messages import counted, listed
+from fairbayes._base.messages import counted
+from fairbayes._base.rows import Strata
 from fairbayes._base.types import GroupName, Label
-from fairbayes._fairness.cells import kept_groups
 from fairbayes._fairness.counts import Counts
 from fairbayes._fairness.intervals import MEASURES, Interval
 from fairbayes._fairness.notions import Rate
 from fairbayes._fairness.tolerances import Notions, refuse_ratios
+from fairbayes.errors import ParameterError
+
+F = TypeVar("F", bound="Figures")
 
 _CLASSIFIERS = {
     "given": "the predictions that were passed",
@@ -44,14 +49,13 @@ LEADING_METRICS = (
     "mean_prediction",
     "mean_loss",
 )
-_SMALL_CELL = 30
 
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Figures(Displayed):
     """Everything in an :class:`Audit` but its report, which is written from these."""
 
-    _totals: Counts | Moments
+    _totals: Totals
     rule: str
     prob: float
     random_seed: int
@@ -63,16 +67,23 @@ class Figures(Displayed):
     _weighted: bool = False
     _no_ratio: str | None = None
     _chosen_on: bool = False
+    _strata: Strata | None = None
+    _remarks: tuple[str, ...] = ()
 
     @property
     def groups(self) -> tuple[str, ...]:
         """The groups' names."""
-        return self._totals.names
+        return self._comparison.layout.groups
+
+    @property
+    def strata(self) -> tuple[str, ...]:
+        """The names of the strata within which groups are compared. Empty if there are none."""
+        return () if self._strata is None else self._strata.names
 
     @property
     def metrics(self) -> tuple[str, ...]:
         """The names of the metrics that these rows give."""
-        return self._totals.metrics
+        return self._comparison.metrics
 
     @property
     def n(self) -> float:
@@ -84,33 +95,43 @@ class Figures(Displayed):
         """One metric by group, with the columns ``n``, ``estimate``, ``lower`` and ``upper``.
 
         ``n`` is the number of rows that the metric counts. Where it is 0 the rest is NaN, and
-        :meth:`undefined` says why.
+        :meth:`undefined` says why. With strata, the index is (stratum, group).
         """
         values = self._comparison[metric]
         lower, upper = values.ends(self._alpha)
         table = pd.DataFrame(
             {"n": _whole(values.n), "estimate": values.estimate, "lower": lower, "upper": upper},
-            index=pd.Index(self.groups, name="group"),
+            index=self._comparison.layout.index,
         )
         table.attrs.update(self._attrs, undefined=self.undefined(metric))
         return table
 
-    def undefined(self, metric: str | Rate) -> dict[str, str]:
-        """Why ``metric`` is NaN, for each group in which it is."""
-        return self._comparison.undefined(metric)
+    def undefined(self, metric: str | Rate) -> dict[Any, str]:
+        """Why ``metric`` is NaN, for each group, or (stratum, group), in which it is."""
+        key = self._comparison.layout.key
+        return {key(at): why for at, why in self._comparison.undefined(metric).items()}
 
-    def difference(self, metric: str | Rate, a: GroupName, b: GroupName) -> Interval:
-        """The metric in group ``a`` minus that in group ``b``."""
-        pair = position(a, self.groups), position(b, self.groups)
+    def difference(
+        self, metric: str | Rate, a: GroupName, b: GroupName, *, stratum: GroupName | None = None
+    ) -> Interval:
+        """The metric in group ``a`` minus that in group ``b``; with strata, in the one named."""
+        pair = self._comparison.layout.pair(a, b, stratum)
         return self._comparison[metric].difference(*pair, self._alpha)
 
-    def ratio(self, metric: str | Rate, a: GroupName, b: GroupName) -> Interval:
-        """The metric in group ``a`` over that in group ``b``."""
-        pair = position(a, self.groups), position(b, self.groups)
+    def ratio(
+        self, metric: str | Rate, a: GroupName, b: GroupName, *, stratum: GroupName | None = None
+    ) -> Interval:
+        """The metric in group ``a`` over that in group ``b``; with strata, in the one named."""
+        pair = self._comparison.layout.pair(a, b, stratum)
         return self._comparison[metric].ratio(*pair, self._alpha)
 
     def gap(
-        self, metric: str | Rate, *, measure: str = "range", exclude: Sequence[Any] = ()
+        self,
+        metric: str | Rate,
+        *,
+        measure: str = "range",
+        exclude: Sequence[Any] = (),
+        stratum: GroupName | None = None,
     ) -> Interval:
         """How far apart the groups are, with an interval that holds over all of them at once.
 
@@ -125,10 +146,13 @@ class Figures(Displayed):
             rate and equalised odds are DEOp+, DEOp- and DEOd of Oneto, Donini and Pontil.
         exclude : sequence of groups
             Groups to leave out. If the metric is undefined in any other, the gap is NaN.
+        stratum : optional
+            The stratum whose gap is wanted. By default it is the worst within any stratum. If one
+            lacks a value, that is the worst of the others, and its interval has no far end.
         """
         checks.choice("measure", measure, MEASURES)
         metrics = EQUALIZED_ODDS if metric == "equalized_odds" else [metric]
-        return worst_gap(self, metrics, exclude, measure)
+        return worst_gap(self, metrics, exclude, measure, stratum)
 
     def verdict(self, constraint: Notions) -> Verdict:
         """Whether these rows show that a notion's tolerance, or each in a list, is kept.
@@ -153,7 +177,8 @@ class Figures(Displayed):
         """Every rate, difference, ratio and gap, a row each.
 
         Differences and ratios are against ``reference``, by default the largest group. Each
-        interval holds by itself, not together with all the others.
+        interval holds by itself, not together with all the others. With strata there is a column
+        ``stratum``, which is empty for the gaps over all of them.
         """
         against = self._largest if reference is None else position(reference, self.groups)
         table = summary.tidy(self._comparison, against, self._alpha)
@@ -167,6 +192,7 @@ class Figures(Displayed):
     def idata(self) -> Any:
         """Draws of each metric by ``group``, and of ``<metric>_difference`` by ``contrast``.
 
+        With strata, each is also by ``stratum``.
         With more than ten groups the contrasts are against the largest. There are no draws of
         largest minus smallest, which are biased upwards: use :meth:`gap`.
         """
@@ -193,41 +219,30 @@ class Figures(Displayed):
                 "Weights count as repeated rows. The intervals do not hold for survey or "
                 "importance weights."
             )
-        notes += [*self._near_constant, *self._undefined_notes()]
+        if isinstance(self._totals, Standardised):
+            notes += mix_notes(self._totals)
+        notes += [*self._near_constant, *undefined_notes(self._comparison)]
         if self._no_ratio:
             notes.append(self._no_ratio)
-        counts = self._counts()
-        small = counts.index[((counts > 0) & (counts < _SMALL_CELL)).any(axis=1)]
-        if len(small):
-            notes.append(
-                f"Some figures rest on under {_SMALL_CELL} rows, and are imprecise, in "
-                f"{listed(small)}."
-            )
-        return tuple(notes)
-
-    def _undefined_notes(self) -> list[str]:
-        """One note for each thing that groups lack, however many they are."""
-        lacking: dict[tuple[str, str], list[str]] = {}
-        for metric in self.metrics:
-            for group in np.flatnonzero(np.isnan(self._comparison[metric].estimate)):
-                what = self._totals.lacking(metric, int(group))
-                lacking.setdefault((what, self.groups[group]), []).append(metric)
-        alike: dict[tuple[str, str], list[str]] = {}
-        for (what, name), metrics in lacking.items():
-            alike.setdefault((what, ", ".join(metrics)), []).append(name)
-        return [
-            f"{listed(names)} {'has' if len(names) == 1 else 'have'} {what}, "
-            f"so these are NaN: {of}."
-            for (what, of), names in alike.items()
-        ]
+        return (*notes, *small_cell_notes(self._comparison), *self._remarks)
 
     @property
     def _near_constant(self) -> list[str]:
-        return self._totals.near_constant() if isinstance(self._totals, Counts) else []
+        totals = self._totals
+        totals = totals.within.totals if isinstance(totals, Standardised) else totals
+        return totals.near_constant() if isinstance(totals, Counts) else []
+
+    def _established(self, metrics: Sequence[str]) -> list[Established]:
+        """What is established about each metric, if any of their largest gaps could mislead."""
+        comparison, blocks = self._comparison, self._comparison.layout.blocks()
+        metrics = [one for one in metrics if comparison.comparable(one, blocks)]
+        if not any(needs_care(comparison, one, "range", blocks) for one in metrics):
+            return []
+        return [established(comparison, one, blocks, self._alpha) for one in metrics]
 
     @cached_property
     def _comparison(self) -> Comparison:
-        return Comparison(self._totals, self.random_seed)
+        return Comparison([self._totals], self.random_seed, self._strata)
 
     @property
     def _alpha(self) -> float:
@@ -235,7 +250,7 @@ class Figures(Displayed):
 
     @property
     def _largest(self) -> int:
-        return int(np.argmax(self._totals.sizes))
+        return int(np.argmax(self._totals.sizes.reshape(-1, len(self.groups)).sum(axis=0)))
 
     @property
     def _used(self) -> str:
@@ -249,22 +264,27 @@ class Figures(Displayed):
     @property
     def _fingerprint(self) -> str:
         """A hash of the totals from which every figure follows, whatever the rows' order."""
-        digest = hashlib.sha256(repr(self.groups).encode())
+        digest = hashlib.sha256(repr(self._totals.names).encode())
         for array in self._totals.arrays():
             digest.update(np.ascontiguousarray(array, dtype="<f8").tobytes())
         return digest.hexdigest()
 
     def _counts(self) -> pd.DataFrame:
-        return self._totals.table().apply(_whole)
+        return self._totals.table().set_axis(self._comparison.layout.index).apply(_whole)
 
     @property
     def _facts(self) -> list[tuple[str, str]]:
-        predictors = _REGRESSIONS if isinstance(self._totals, Moments) else _CLASSIFIERS
+        predictors = _REGRESSIONS if "mean_loss" in self.metrics else _CLASSIFIERS
         kind = {"given": ""}.get(self._attrs["rows"], f" {self._attrs['rows']}")
         noise = "the posterior's uncertainty and " if self.rule == "posterior" else ""
+        groups = counted(len(self.groups), "group")
+        if count := len(self.strata):
+            groups += f", compared within {count:,} {'stratum' if count == 1 else 'strata'}"
+        if isinstance(self._totals, Standardised):
+            groups += ", standardised to one mix of strata"
         facts = [
             ("rule", f"{self.rule}: {predictors[self.rule]}"),
-            ("rows", f"{self.n:,}{kind} rows in {counted(len(self.groups), 'group')}"),
+            ("rows", f"{self.n:,}{kind} rows in {groups}"),
             ("intervals", f"{self.prob * 100:g}% credible, with {noise}the rows' sampling noise"),
         ]
         return facts if self.positive is None else [*facts, ("positive", repr(self.positive))]
@@ -274,18 +294,25 @@ class Figures(Displayed):
         rates = []
         for metric in shown:
             table = self.rate(metric).reset_index()
-            table.loc[len(table)] = ["(gap)", table["n"].sum(), *self.gap(metric)]
+            gap = ["(gap)", table["n"].sum(), *self.gap(metric)]
+            table.loc[len(table)] = ["(worst)", *gap] if self.strata else gap
             table.insert(0, "metric", [metric] + [""] * (len(table) - 1))
             table.attrs.clear()
             rates.append(table)
-        return Description("Audit", self._facts, pd.concat(rates, ignore_index=True), self.notes)
+        facts = [*self._facts, *(("finding", one.sentence) for one in self._established(shown))]
+        return Description("Audit", facts, pd.concat(rates, ignore_index=True), self.notes)
 
 
 def worst_gap(
-    audit: Figures, metrics: Sequence[str | Rate], exclude: object, measure: str = "range"
+    audit: Figures,
+    metrics: Sequence[str | Rate],
+    exclude: object,
+    measure: str = "range",
+    stratum: object = None,
 ) -> Interval:
     """``Audit.gap``, for the worst of several metrics."""
-    return audit._comparison.gap(metrics, measure, kept_groups(audit.groups, exclude), audit._alpha)
+    blocks = audit._comparison.layout.blocks(exclude, stratum)
+    return audit._comparison.gap(metrics, measure, blocks, audit._alpha)
 
 
 def rows_kind(audit: Figures) -> str:
@@ -293,14 +320,26 @@ def rows_kind(audit: Figures) -> str:
     return audit._attrs["rows"]
 
 
-def totals_of(audit: Figures) -> Counts | Moments:
+def totals_of(audit: Figures) -> Totals:
     """The totals from which every figure follows."""
     return audit._totals
 
 
 def draws_of(audit: Figures, metric: str | Rate) -> np.ndarray:
-    """The metric's draws, of shape (draws, groups)."""
+    """The metric's draws, with a column for each row of ``audit.rate(metric)``."""
     return audit._comparison[metric].draws
+
+
+def standardised(audit: F, exclude: object) -> F:
+    """The work of ``Audit.adjusted``."""
+    if audit._strata is None:
+        raise ParameterError(
+            "This audit has no strata to adjust for. Audit with control_features=, or for a fit "
+            "with control=."
+        )
+    totals = Standardised(audit._comparison, audit._comparison.layout.blocks(exclude))
+    # The fit's tolerances are about each stratum, and their groups may be gone.
+    return replace(audit, _totals=totals, _strata=None, constraints=())
 
 
 def _whole(counts: Any) -> Any:

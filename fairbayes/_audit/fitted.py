@@ -12,7 +12,7 @@ import pandas as pd
 from fairbayes._audit.moments import sum_draws
 from fairbayes._audit.result import Audit
 from fairbayes._base import checks
-from fairbayes._base.rows import Rows
+from fairbayes._base.rows import Rows, Strata
 from fairbayes._base.seeds import Seed, as_seed
 from fairbayes._base.types import Label
 from fairbayes._fairness.counts import count_draws
@@ -31,6 +31,7 @@ class _Part:
 
     totals: Any
     weighted: bool
+    strata: Strata | None
     dropped: int = 0
 
 
@@ -48,6 +49,7 @@ def audit_draws(
     dropped: int = 0,
     positive: Label | None = None,
     no_ratio: str | None = None,
+    notes: Sequence[str] = (),
 ) -> Audit:
     """Audit the predictor that ``rule`` makes of the draws."""
     checks.choice("rule", rule, RULES)
@@ -75,18 +77,20 @@ def audit_draws(
         _weighted=part.weighted,
         _no_ratio=no_ratio,
         _chosen_on=chosen_on,
+        _strata=part.strata,
+        _remarks=tuple(notes),
     )
 
 
 def _summarise(source: ScoreSource, loss: Loss, rule: str, rows: Rows, dropped: int = 0) -> _Part:
-    if rows.groups is None or len(rows.groups.names) < 2:
+    if rows.groups is None or len(rows.groups.pooled().names) < 2:
         raise DataError("An audit compares groups. Pass a sensitive column with two or more.")
     totals: Any
     if loss.task == "classification":
         totals = count_draws(rows, rows.groups, source.of_rows(rows), rule)
     else:
         totals = sum_draws(rows, rows.groups, source.of_rows(rows), loss, rule)
-    return _Part(totals, bool((rows.weights != 1).any()), dropped)
+    return _Part(totals, bool((rows.weights != 1).any()), rows.groups.strata, dropped)
 
 
 def _summarise_frame(
@@ -100,5 +104,6 @@ def _merge(parts: list[_Part]) -> _Part:
     return _Part(
         sum((part.totals for part in parts[1:]), parts[0].totals),
         any(part.weighted for part in parts),
+        parts[0].strata,
         sum(part.dropped for part in parts),
     )

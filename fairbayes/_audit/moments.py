@@ -1,8 +1,8 @@
 """A regression's predictions and losses summed by group, and the means that follow.
 
-A group's mean is sum(w a) / sum(w e), where e is the exposure for a mean prediction and otherwise
-1. The rows' noise is Student's t under Hall's (1992) transformation, which corrects for skewness:
-losses are skewed enough that a symmetric interval falls short in groups of hundreds of rows.
+A group's mean is sum(w a) / sum(w e), where e is the exposure for a prediction or a residual
+and otherwise 1. The rows' noise is Student's t under Hall's (1992) transformation, which corrects
+for skewness: losses are skewed enough that a symmetric interval falls short in hundreds of rows.
 """
 
 from __future__ import annotations
@@ -21,7 +21,7 @@ from fairbayes._losses.base import Loss
 from fairbayes._losses.traits import Traits
 from fairbayes.errors import DataError
 
-_METRICS = ("mean_prediction", "mean_loss", "mean_score")
+_METRICS = ("mean_prediction", "mean_loss", "mean_score", "mean_residual")
 _POWERS = [(i, j) for i in range(4) for j in range(4 - i)]
 
 
@@ -52,6 +52,24 @@ class _Sums:
         centre = np.where(self.power[0, 0] > 0, self.centre, other.centre)
         first, second = self.about(centre).power, other.about(centre).power
         return _Sums(centre, {key: first[key] + second[key] for key in _POWERS})
+
+
+@dataclass(frozen=True, eq=False)
+class Noise:
+    """Means of shape (predictors, groups), with their standard errors and skewness."""
+
+    mean: np.ndarray
+    error: np.ndarray
+    skew: np.ndarray
+    df: np.ndarray
+
+    def draws(self, rng: np.random.Generator) -> np.ndarray:
+        """Draws of the population's means, of shape (draws, groups)."""
+        predictors, groups = self.mean.shape
+        n_draws = number_of_draws(groups, predictors)
+        z = rng.standard_t(self.df, (n_draws // predictors, predictors, groups)) - self.skew / 6
+        root = np.cbrt(1 + self.skew * z)
+        return (self.mean - self.error * 3 * z / (root**2 + root + 1)).reshape(n_draws, -1)
 
 
 @dataclass(frozen=True, eq=False)
@@ -90,21 +108,20 @@ class Moments:
     def lacking(self, metric: str, group: int) -> str:
         return "no rows"
 
-    def measure(self, metric: str, seed: int) -> Metric:
-        """``metric`` in every group."""
+    def noise(self, metric: str) -> Noise:
         n, mean = self.sizes, self.sums[metric].mean
         power = self.sums[metric].about(mean).power
         squares = np.maximum(power[2, 0], 0)
         usable = np.where(n >= 2, n, np.nan)
         error = np.sqrt(squares * usable / (usable - 1)) / power[0, 1]
         skew = np.clip(power[3, 0] / np.where(squares > 0, squares**1.5, np.inf), -1, 1)
+        return Noise(mean, error, skew, np.maximum(n - 1, 1))
 
-        rng = np.random.default_rng([seed, _METRICS.index(metric)])
-        n_draws = number_of_draws(len(n), len(mean))
-        z = rng.standard_t(np.maximum(n - 1, 1), (n_draws // len(mean), *mean.shape)) - skew / 6
-        root = np.cbrt(1 + skew * z)
-        draws = mean - error * 3 * z / (root**2 + root + 1)
-        return Metric(n, np.where(n > 0, mean.mean(axis=0), np.nan), draws.reshape(n_draws, -1))
+    def measure(self, metric: str, seed: int) -> Metric:
+        """``metric`` in every group."""
+        n, noise = self.sizes, self.noise(metric)
+        draws = noise.draws(np.random.default_rng([seed, _METRICS.index(metric)]))
+        return Metric(n, np.where(n > 0, noise.mean.mean(axis=0), np.nan), draws)
 
 
 def sum_draws(rows: Rows, groups: Groups, scores: Scores, loss: Loss, rule: str) -> Moments:
@@ -115,7 +132,8 @@ def sum_draws(rows: Rows, groups: Groups, scores: Scores, loss: Loss, rule: str)
         metric: _Sums(
             np.zeros(shape), {(i, j): np.zeros(shape if i else (1, shape[1])) for i, j in _POWERS}
         )
-        for metric in _METRICS[: 2 if is_plain else 3]
+        for metric in _METRICS
+        if metric != "mean_score" or not is_plain
     }
     exposed = _has_exposure(rows, loss)
     codes = np.where(rows.weights > 0, groups.codes, -1)
@@ -125,8 +143,9 @@ def sum_draws(rows: Rows, groups: Groups, scores: Scores, loss: Loss, rule: str)
         for block, values in row_values(rows.take(members), scores.take(members), loss, rule):
             ones = np.ones(len(block))
             exposure = np.exp(block.offset) if exposed and block.offset is not None else ones
+            values["mean_residual"] = block.y - values["mean_prediction"]
             for metric, target in sums.items():
-                e = exposure if metric == "mean_prediction" else ones
+                e = exposure if metric in ("mean_prediction", "mean_residual") else ones
                 _accumulate(target, group, values[metric], e, block.weights)
     if not all(np.isfinite(one.power[3, 0]).all() for one in sums.values()):
         raise DataError(

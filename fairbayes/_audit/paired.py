@@ -14,7 +14,7 @@ from scipy.special import stdtrit
 from fairbayes._audit.moments import row_values
 from fairbayes._base.rows import Rows, flat
 from fairbayes._fairness.linear import LinearScores
-from fairbayes._fairness.scores import vote_share
+from fairbayes._fairness.scores import Scores, vote_share
 from fairbayes._losses.base import Loss
 
 
@@ -30,14 +30,24 @@ class Change(NamedTuple):
 
 
 def paired_changes(
-    rows: Rows, before: np.ndarray, after: np.ndarray, loss: Loss, rule: str, prob: float
+    rows: Rows,
+    before: np.ndarray,
+    after: np.ndarray,
+    loss: Loss,
+    rule: str,
+    prob: float,
+    *,
+    exact: Scores | None = None,
 ) -> list[Change]:
     """The changes from the draws ``before`` to those ``after``.
 
-    Unless the rule is the vote, a row counts by its mean over the draws.
+    Unless the rule is the vote, a row counts by its mean over the draws. ``exact`` holds the
+    scores before, if they are not linear in the draws.
     """
     stages = [flat(before), flat(after)]
-    scores = [LinearScores(rows.X, theta, rows.offset) for theta in stages]
+    scores: list[Scores] = [LinearScores(rows.X, theta, rows.offset) for theta in stages]
+    if exact is not None:
+        scores[0] = exact
     if loss.task != "classification":
         rule = "vote" if rule == "vote" else "randomized"
         old, new = (

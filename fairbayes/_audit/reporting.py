@@ -4,12 +4,17 @@ from __future__ import annotations
 
 from typing import Any
 
-from fairbayes._audit.figures import LEADING_METRICS, Figures
+import pandas as pd
+
+from fairbayes._audit.figures import LEADING_METRICS, Figures, standardised, totals_of
+from fairbayes._audit.notes import mix_notes
+from fairbayes._audit.standardised import Standardised
 from fairbayes._base.types import GroupName
 from fairbayes._fairness.notions import (
     MeanPredictionParity,
     MeanScoreParity,
     RateParity,
+    group_name,
     has_tolerance,
 )
 from fairbayes._fairness.tolerances import Notions, as_list, is_ratio_of_means
@@ -44,13 +49,15 @@ def audit_content(
         constraint = judgeable(audit) or None
     verdict = _verdict(audit, constraint)
     notions = as_list(constraint)
-    excluded = (group for notion in notions for group in getattr(notion, "exclude", ()))
+    excluded = list(dict.fromkeys(g for one in notions for g in getattr(one, "exclude", ())))
     judged = [gap["metric"] for gap in verdict["gaps"] if gap["metric"] in audit.metrics]
     leading = [*judged, *(metric for metric in LEADING_METRICS if metric in audit.metrics)]
-    facts = dict(audit._facts)
+    leading, facts = list(dict.fromkeys(leading)), dict(audit._facts)
+    is_adjusted = isinstance(totals_of(audit), Standardised)
     content = {
         "format": "fairbayes-report",
-        "format_version": 1,
+        # A reader of version 1 would take these gaps for those between whole groups.
+        "format_version": 2 if audit.strata or is_adjusted else 1,
         "verdict": verdict,
         "evidence": None,
         "notes": audit.notes,
@@ -58,8 +65,9 @@ def audit_content(
             "rows": audit._attrs["rows"],
             "n": audit.n,
             "dropped": audit.dropped,
-            "excluded_groups": list(dict.fromkeys(excluded)),
+            "excluded_groups": excluded,
             "positive": audit.positive,
+            "described": facts["rows"],
             "groups": audit._counts().reset_index(),
         },
         "audit": {
@@ -67,9 +75,11 @@ def audit_content(
             "predictor": facts["rule"],
             "prob": audit.prob,
             "intervals": facts["intervals"],
-            "leading_metrics": list(dict.fromkeys(leading)),
-            "summary": audit.summary(reference=reference).drop(columns=["rule", "rows"]),
+            "leading_metrics": leading,
+            "established": audit._established(leading),
+            "summary": _summary(audit, reference),
         },
+        "adjusted": _adjusted(audit, excluded, reference) if audit.strata else None,
         "cost": None,
         "coefficients": None,
         "model": None,
@@ -82,6 +92,19 @@ def audit_content(
         },
     }
     return jsonable(content)
+
+
+def _summary(audit: Figures, reference: GroupName | None) -> pd.DataFrame:
+    return audit.summary(reference=reference).drop(columns=["rule", "rows"])
+
+
+def _adjusted(audit: Figures, excluded: list[str], reference: GroupName | None) -> Content:
+    """The standardised figures, without the groups that the verdict leaves out if it can be."""
+    left_out = [one for one in excluded if reference is None or one != group_name(reference)]
+    adjusted = standardised(audit, left_out if len(audit.groups) - len(left_out) > 1 else ())
+    totals = totals_of(adjusted)
+    assert isinstance(totals, Standardised)
+    return {"notes": mix_notes(totals), "summary": _summary(adjusted, reference)}
 
 
 def _verdict(audit: Figures, constraint: Notions | None) -> Content:

@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from pathlib import Path
 
-from fairbayes._audit.figures import Figures
+from fairbayes._audit.figures import Figures, standardised
 from fairbayes._audit.reporting import audit_content
-from fairbayes._base.types import FilePath
+from fairbayes._base.types import FilePath, GroupName
 from fairbayes._fairness.tolerances import Notions
 from fairbayes._report.write import write_report
 
@@ -33,6 +34,20 @@ class Audit(Figures):
     positive : optional
         The label that counts as positive.
     """
+
+    def adjusted(self, *, exclude: Sequence[GroupName] = ()) -> Audit:
+        """The audit with every group standardised to one common mix of strata.
+
+        A group's value is the weighted mean of its values in the strata. A stratum's weight is its
+        share of the rows that the metric counts, over all the groups. Strata in which some group
+        has no value are left out and named in ``notes``, and no verdict is then "met".
+
+        Parameters
+        ----------
+        exclude : sequence of groups
+            Groups to leave out, such as one too small to appear in most strata.
+        """
+        return standardised(self, exclude)
 
     def report(self, path: FilePath, *, constraint: Notions | None = None) -> Path:
         """Write the audit as one HTML or JSON file, by the suffix of ``path``.

@@ -9,10 +9,11 @@ import numpy as np
 import pandas as pd
 
 from fairbayes._audit.comparison import Comparison
-from fairbayes._audit.moments import Moments
+from fairbayes._audit.established import established, needs_care
+from fairbayes._audit.standardised import Standardised
+from fairbayes._audit.summary import some
 from fairbayes._base import bisection
 from fairbayes._base.display import Description, Displayed
-from fairbayes._fairness.cells import kept_groups
 from fairbayes._fairness.intervals import Interval
 from fairbayes._fairness.notions import (
     MeanScoreParity,
@@ -20,9 +21,9 @@ from fairbayes._fairness.notions import (
     RateParity,
 )
 from fairbayes._fairness.tolerances import Notions, as_list, metrics_of, tolerance_of
+from fairbayes._report.content import in_words
 from fairbayes.errors import ParameterError
 
-_MOST_NAMED = 6
 _WITHHELD = {
     "training": (
         "The model was fitted to these rows, so they cannot show that the tolerance is kept. "
@@ -43,7 +44,7 @@ class _Claim:
     metric: str
     measure: str
     tolerance: float
-    groups: np.ndarray
+    blocks: np.ndarray
 
 
 @dataclass(frozen=True, eq=False)
@@ -66,19 +67,18 @@ class _Finding:
 
     def sentence(self, prob: float) -> str:
         claim, (estimate, lower, upper) = self.claim, self.interval
-        metric = claim.label.replace("_", " ")
+        metric = in_words(claim.label)
         lacking = ""
         if self.undefined:
-            named = "; ".join(self.undefined[:_MOST_NAMED])
-            if len(self.undefined) > _MOST_NAMED:
-                named += f"; and {len(self.undefined) - _MOST_NAMED:,} more"
-            lacking = f"The {metric} is undefined in some groups: {named}. "
+            lacking = f"The {metric} is undefined in some groups: {some(self.undefined)}. "
         if np.isnan(estimate):
             return lacking.strip() or f"A {metric} is below 0, so the groups have no ratio."
         if claim.measure == "ratio":
             said, allowed = f"The smallest {metric} over the largest", "at least"
         else:
             said, allowed = f"The gap in {metric}", "at most"
+        if len(claim.blocks) > 1:
+            said += " within a stratum, at its worst,"
         return (
             f"{lacking}{said}{' among the others' if lacking else ''} is {estimate:.3g} "
             f"({prob * 100:g}% interval {lower:.3g} to {upper:.3g}), and must be {allowed} "
@@ -122,18 +122,38 @@ class Verdict(Displayed, str):
         undefined = any(finding.undefined for finding in self._findings)
         if self != "inconclusive" or self._used or undefined:
             return None
-        totals, claims = self._comparison.totals, [finding.claim for finding in self._findings]
+        claims = [finding.claim for finding in self._findings]
 
         def settles(factor: float) -> bool:
-            larger = Comparison(totals.scaled(factor), self._comparison.seed)
+            larger = self._comparison.scaled(factor)
             return _overall(_find(larger, claims, self._prob)) != "inconclusive"
 
-        return bisection.more_rows(settles, totals.sizes.sum())
+        return bisection.more_rows(settles, self._comparison.totals.sizes.sum())
 
     @property
     def reason(self) -> str:
-        found = " ".join(finding.sentence(self._prob) for finding in self._findings)
-        return " ".join([found, self._conclusion(), *self._cautions])
+        found = (finding.sentence(self._prob) for finding in self._findings)
+        return " ".join([*self._established(), *found, self._conclusion(), *self._cautions])
+
+    def _established(self) -> list[str]:
+        """What comes before the estimates, where they would mislead by themselves."""
+        sentences = []
+        for finding in self._findings:
+            claim = finding.claim
+            if finding.outcome == "met" or np.isnan(finding.interval.estimate):
+                continue
+            if needs_care(self._comparison, claim.metric, claim.measure, claim.blocks):
+                found = established(
+                    self._comparison,
+                    claim.metric,
+                    claim.blocks,
+                    1 - self._prob,
+                    measure=claim.measure,
+                    claims=len(self._findings),
+                    label=claim.label,
+                )
+                sentences.append(found.sentence)
+        return sentences
 
     def _conclusion(self) -> str:
         if self == "met" and self._given:
@@ -148,7 +168,10 @@ class Verdict(Displayed, str):
         if self._used:
             return _WITHHELD[self._used]
         if any(finding.undefined for finding in self._findings):
-            return "Add such rows, or leave those groups out with exclude=."
+            remedy = "or leave those groups out with exclude="
+            if self._comparison.layout.strata or isinstance(self._comparison.totals, Standardised):
+                remedy = "merge those strata with others, or audit the other strata by themselves"
+            return f"A group that lacks a value is never counted as fair. Add such rows, {remedy}."
         if any(np.isnan(finding.interval.estimate) for finding in self._findings):
             return "Judge a difference instead, with max_gap=."
         if self.more_rows is None:
@@ -219,12 +242,14 @@ def _overall(findings: list[_Finding]) -> str:
 def _find(comparison: Comparison, claims: list[_Claim], prob: float) -> list[_Finding]:
     findings = []
     for claim in claims:
-        metric, names = comparison[claim.metric], comparison.totals.names
-        reasons = comparison.undefined(claim.metric)
-        defined = np.array([names[group] not in reasons for group in claim.groups])
         # The groups in which it is defined can still show that the tolerance is broken.
-        interval = metric.take(claim.groups[defined]).spread(claim.measure, 1 - prob, len(claims))
-        undefined = [reasons[names[group]] for group in claim.groups[~defined]]
+        interval = comparison.among_defined(
+            claim.metric, claim.measure, claim.blocks, 1 - prob, len(claims)
+        )
+        reasons = comparison.undefined(claim.metric)
+        undefined = [reasons[at] for at in claim.blocks.flat if at in reasons]
+        if isinstance(comparison.totals, Standardised):
+            undefined = comparison.totals.omitted(claim.metric)
         findings.append(_Finding(claim, interval, undefined))
     return findings
 
@@ -236,7 +261,7 @@ def _claims(notion: Notion, comparison: Comparison) -> list[_Claim]:
             "fb.FalsePositiveRateParity(max_gap=0.05)."
         )
     measure, tolerance = tolerance_of(notion, "judge")
-    is_regression = isinstance(comparison.totals, Moments)
+    is_regression = "mean_loss" in comparison.metrics
     if is_regression and isinstance(notion, RateParity):
         raise ParameterError(
             f"{notion!r} compares a classifier's rates, but this audit is of a regression. "
@@ -247,10 +272,10 @@ def _claims(notion: Notion, comparison: Comparison) -> list[_Claim]:
             f"{notion!r} compares means, but this audit is of a classifier's decisions. Pass a "
             "notion of rates, such as fb.FalsePositiveRateParity(max_gap=0.05)."
         )
-    groups = kept_groups(comparison.totals.names, notion.exclude)
+    blocks = comparison.layout.blocks(notion.exclude)
     if isinstance(notion, MeanScoreParity) and notion.among not in (None, "all"):
         raise ParameterError(f"A regression has no {notion.among}. Pass among='all'.")
     return [
-        _Claim(label, comparison.name_of(metric), measure, tolerance, groups)
+        _Claim(label, comparison.name_of(metric), measure, tolerance, blocks)
         for label, metric in metrics_of(notion).items()
     ]

@@ -33,6 +33,7 @@ def run(options: Namespace) -> int:
 
 def _of_fit(options: Namespace, notions: list[Notion]) -> Content:
     # Imported here: an audit of a column needs no model.
+    from fairbayes._model.auditing import audit_fit
     from fairbayes._model.fit import state_of
     from fairbayes._model.reporting import fit_content
     from fairbayes._model.storage.loading import load
@@ -44,16 +45,25 @@ def _of_fit(options: Namespace, notions: list[Notion]) -> Content:
     if options.missing:
         schema = replace(fit.recipe.schema, missing=options.missing)
         fit = replace(fit, recipe=replace(fit.recipe, schema=schema))
-    table = shared.open_file(options.file, options).frame(fit.recipe.schema.text_columns)
-    content = fit_content(
-        fit,
-        table,
-        constraint=notions or None,
-        reference=options.reference,
-        rule=options.rule,
-        prob=options.prob,
-        random_seed=options.seed,
-    )
+    others = {role: names for role in ("sensitive", "control") if (names := getattr(options, role))}
+    labels = {name: () for names in others.values() for name in names}
+    table = shared.open_file(options.file, options).frame(labels | fit.recipe.schema.text_columns)
+    settings = {"prob": options.prob, "random_seed": options.seed}
+    if others:
+        # The fit's evidence, cost and certificate are about its own groups, so they are left out.
+        rule = options.rule or (fit.evidence.rule if fit.evidence else "posterior")
+        result = audit_fit(fit, table, rule=rule, **others, **settings)
+        content = audit_content(result, notions or None, options.reference)
+        content["data"]["columns"] = {"sensitive": list(fit.recipe.schema.sensitive), **others}
+    else:
+        content = fit_content(
+            fit,
+            table,
+            constraint=notions or None,
+            reference=options.reference,
+            rule=options.rule,
+            **settings,
+        )
     shared.check_results(options, has_tolerance=content["verdict"]["outcome"] is not None)
     return content
 
@@ -67,12 +77,14 @@ def _of_column(options: Namespace, notions: list[Notion]) -> Content:
         raise ParameterError("This notion needs the true labels. Add --outcome COL.")
     shared.check_results(options, has_tolerance=bool(notions))
     file = shared.open_file(options.file, options)
-    table = file.frame(dict.fromkeys(options.sensitive, ())).rename(columns=str)
+    table = file.frame(dict.fromkeys([*options.sensitive, *(options.control or ())], ())).rename(
+        columns=str
+    )
     roles = {
         role: [
             _column(name, table, role) for name in ([given] if isinstance(given, str) else given)
         ]
-        for role in ("outcome", "prediction", "sensitive", "weights")
+        for role in ("outcome", "prediction", "sensitive", "control", "weights")
         if (given := getattr(options, role)) is not None
     }
     needed = {name: f"--{role}" for role, names in roles.items() for name in names}
@@ -85,19 +97,15 @@ def _of_column(options: Namespace, notions: list[Notion]) -> Content:
     weights = None
     for name in roles.get("weights", ()):
         weights = columns.as_weights(kept[name], len(kept), f"Column {name!r}")
-    sensitive = list(dict.fromkeys(roles["sensitive"]))
-    subject = f"Column {sensitive[0]!r}" if len(sensitive) == 1 else "--sensitive"
-    groups = columns.as_groups(kept[sensitive], subject)
-    if len(groups.names) < 2:
-        raise DataError(
-            f"{subject} has one group, {groups.names[0]!r}. An audit needs two or more."
-        )
+    groups, subject = _groups(kept, roles["sensitive"], "--sensitive")
+    if len(groups.categories) < 2:
+        raise DataError(f"{subject} has one group, {groups[0]!r}. An audit needs two or more.")
+    strata = _groups(kept, roles["control"], "--control")[0] if "control" in roles else None
     result = audit(
         outcomes,
         decisions,
-        sensitive_features=pd.Categorical.from_codes(
-            groups.codes, pd.Index(groups.names), ordered=True
-        ),
+        sensitive_features=groups,
+        control_features=strata,
         weights=weights,
         prob=options.prob,
         random_seed=options.seed,
@@ -106,9 +114,17 @@ def _of_column(options: Namespace, notions: list[Notion]) -> Content:
     content = audit_content(result, notions or None, options.reference)
     content["data"].update(columns=roles, threshold=options.threshold)
     content["provenance"]["hashes"]["audited_rows"] = _hash(
-        outcomes, decisions, groups.codes, weights
+        outcomes, decisions, groups.codes, weights, None if strata is None else strata.codes
     )
     return content
+
+
+def _groups(table: pd.DataFrame, names: list[str], option: str) -> tuple[pd.Categorical, str]:
+    """The columns' intersections, and what to call them. Messages then name the file's columns."""
+    names = list(dict.fromkeys(names))
+    subject = f"Column {names[0]!r}" if len(names) == 1 else option
+    found = columns.as_groups(table[names], subject)
+    return pd.Categorical.from_codes(found.codes, pd.Index(found.names), ordered=True), subject
 
 
 def _column(name: str, table: pd.DataFrame, role: str) -> str:

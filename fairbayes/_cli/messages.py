@@ -10,7 +10,7 @@ from fairbayes._base.display import printable
 from fairbayes.errors import FairbayesWarning
 
 # A saved fit knows these, so their options do not go with it.
-KNOWN_TO_A_FIT = ("outcome", "threshold", "sensitive", "positive", "weights", "exposure")
+KNOWN_TO_A_FIT = ("outcome", "threshold", "positive", "weights", "exposure")
 _NO_KEYWORD = ("command", "file", "fit", "test", "output", "report", "json", "check", "column")
 _BEYOND_KEYWORDS = {
     "of text (first": (
@@ -29,6 +29,8 @@ def with_options(message: str, options: Namespace) -> str:
     }
     if hasattr(options, "seed"):
         flags["random_seed"] = flags.pop("seed")
+    if hasattr(options, "prediction"):
+        flags["control_features"] = flags["control"]
     named = [
         f"{name} is {flag}"
         for name, flag in flags.items()

@@ -15,6 +15,7 @@ NOTIONS = {
     "equalized-odds": "EqualizedOdds",
     "demographic-parity": "DemographicParity",
     "error-rate": "ErrorRateParity",
+    "predictive-parity": "PredictiveParity",
     "mean-prediction": "MeanPredictionParity",
 }
 _TABLE = "a CSV, TSV, Parquet or xlsx table; - reads standard input"
@@ -209,6 +210,12 @@ def _add_columns(group: argparse._ArgumentGroup, *, sensitive_required: bool) ->
         required=sensitive_required,
         metavar="COL",
         help="each row's group; repeat it for intersections",
+    )
+    add(
+        "--control",
+        action="append",
+        metavar="COL",
+        help="compare groups only within this column's strata; repeat it for intersections",
     )
     add("--positive", metavar="LABEL", help="needed unless the labels are 0/1 or true/false")
     add("--weights", metavar="COL", help="how many times each row occurs")

@@ -13,6 +13,8 @@ from fairbayes._fairness.pairs import furthest_ends, largest
 
 MEASURES = ("range", "mean_deviation", "ratio")
 _DRAWS_IN_A_TAIL = 25
+# With fewer hits or misses than this, Jeffreys' interval falls well short.
+_AT_AN_END = 1.5
 # Every ordered pair of six groups. Of more, these many that are likeliest to set an end.
 _MOST_PAIRS = 30
 
@@ -83,7 +85,7 @@ class Metric:
         """Each group's equal-tailed interval, which leaves out the probability ``alpha``."""
         if alpha not in self._ends:
             if self.is_beta:
-                lower, upper = _binomial_ends(self.n * self.estimate, self.n, alpha)
+                lower, upper = binomial_ends(self.n * self.estimate, self.n, alpha)
             else:
                 lower, upper = _quantiles(self.draws, alpha, is_share=self.is_share)
             self._ends[alpha] = np.minimum(lower, self.estimate), np.maximum(upper, self.estimate)
@@ -95,8 +97,25 @@ class Metric:
         if np.isnan(estimate):
             return UNDEFINED
         lower, upper = _quantiles(self.draws[:, a] - self.draws[:, b], alpha)
+        if self._at_opposite_ends(a, b):
+            lower = min(lower, estimate - self._exact_reach(a, b, alpha))
+        if self._at_opposite_ends(b, a):
+            upper = max(upper, estimate + self._exact_reach(b, a, alpha))
         limit = 1.0 if self.is_share else np.inf
         return around(estimate, max(float(lower), -limit), min(float(upper), limit))
+
+    def _at_opposite_ends(self, high: int, low: int) -> bool:
+        """Whether one group has nearly all hits and the other nearly none.
+
+        The Betas would take 2 of 2 against 0 of 2 for a real difference, which one pair of equal
+        groups in eight shows. So the groups' exact intervals are used there.
+        """
+        misses, hits = self.n[high] * (1 - self.estimate[high]), self.n[low] * self.estimate[low]
+        return self.is_beta and max(misses, hits) < _AT_AN_END
+
+    def _exact_reach(self, high: int, low: int, alpha: float) -> float:
+        lower, upper = self.ends(alpha)
+        return math.hypot(self.estimate[high] - lower[high], upper[low] - self.estimate[low])
 
     def ratio(self, a: int, b: int, alpha: float) -> Interval:
         """Group ``a`` over group ``b``."""
@@ -107,6 +126,10 @@ class Metric:
             estimate, draws = top / bottom, self.draws[:, a] / self.draws[:, b]
             if self.is_share:
                 lower, upper = np.exp(_quantiles(np.log(draws), alpha))
+                if self._at_opposite_ends(a, b):
+                    lower = min(lower, self.ends(alpha)[0][a] / self.ends(alpha)[1][b])
+                if self._at_opposite_ends(b, a):
+                    upper = max(upper, self.ends(alpha)[1][a] / self.ends(alpha)[0][b])
             else:
                 lower, upper = _quantiles(draws, alpha)
         if np.isnan(estimate):
@@ -133,12 +156,17 @@ class Metric:
             if k > 2:
                 return spread_within(self.estimate, *self.ends(alpha / claims / k), measure)
             return Interval(*(end / 2 for end in self.spread("range", alpha / claims)))
-        far = self._widest(measure, alpha, side=1)
-        near = max(0.0, self._widest(measure, alpha / claims / math.comb(k, 2), side=-1))
+        far, _ = self._widest(measure, alpha, side=1)
+        near, _ = self.nearest_end(measure, alpha, claims)
         ends = (math.exp(-far), math.exp(-near)) if measure == "ratio" else (near, far)
         return around(spread_of(self.estimate, measure), *ends)
 
-    def _widest(self, measure: str, alpha: float, side: int) -> float:
+    def nearest_end(self, measure: str, alpha: float, claims: int) -> tuple[float, tuple[int, int]]:
+        """The least that the range or the log ratio can be, and the pair that shows it."""
+        end, pair = self._widest(measure, alpha / claims / math.comb(len(self.n), 2), side=-1)
+        return max(0.0, end), pair
+
+    def _widest(self, measure: str, alpha: float, side: int) -> tuple[float, tuple[int, int]]:
         """The largest upper (``side`` 1) or lower (-1) end of a pair's difference or log ratio."""
         pairs, limit = [(0, 1), (1, 0)], np.inf
         with np.errstate(divide="ignore", invalid="ignore"):
@@ -155,7 +183,7 @@ class Metric:
             else:
                 smaller = [self.ratio(b, a, alpha)[1 + (side < 0)] for a, b in pairs]
                 found = list(-_logs(np.array(smaller)))
-        return float(min(max(found), limit))
+        return float(min(max(found), limit)), pairs[found.index(max(found))]
 
 
 def _logs(values: np.ndarray) -> np.ndarray:
@@ -213,10 +241,10 @@ def clopper_pearson(
     return lower, upper
 
 
-def _binomial_ends(hits: np.ndarray, n: np.ndarray, alpha: float) -> tuple[np.ndarray, np.ndarray]:
+def binomial_ends(hits: np.ndarray, n: np.ndarray, alpha: float) -> tuple[np.ndarray, np.ndarray]:
     """Jeffreys' interval; or, where that falls well short, at 0 or 1 hits or misses, the exact."""
     jeffreys = _beta_ends(hits + 0.5, n - hits + 0.5, alpha)
-    at_an_end = np.minimum(hits, n - hits) < 1.5
+    at_an_end = np.minimum(hits, n - hits) < _AT_AN_END
     lower, upper = np.where(at_an_end, clopper_pearson(hits, n, alpha), jeffreys)
     return lower, upper
 

@@ -8,20 +8,30 @@ from fairbayes._base.seeds import Seed
 from fairbayes._base.types import TableLike
 from fairbayes._design.ratios import why_no_ratio
 from fairbayes._model.held_out import read_labelled
+from fairbayes._model.regrouping import Columns, Regrouping
 from fairbayes._model.state import FitState
+from fairbayes.errors import ParameterError
 
 
 def audit_fit(
     fit: FitState,
     data: TableLike | None = None,
     *,
+    sensitive: Columns = None,
+    control: Columns = None,
     rule: str = "posterior",
     prob: float = 0.95,
     random_seed: Seed = 0,
 ) -> Audit:
     """The work of ``Fit.audit``."""
-    fit.require_groups("An audit")
     schema = fit.recipe.schema
+    other = Regrouping.of(schema, sensitive, control)
+    if other is None:
+        fit.require_groups("An audit")
+    elif data is None:
+        raise ParameterError("A fit keeps no other columns than its own. Pass the table as data.")
+    else:
+        data = other.table(data)
     if data is None:
         training = fit.rows_for("An audit without data")
         rows, dropped, is_training = training.rows, training.dropped, True
@@ -29,6 +39,8 @@ def audit_fit(
         labelled = read_labelled(data, fit, lazy=True)
         labelled.warn_if_mixed()
         rows, dropped, is_training = labelled.rows, labelled.dropped, labelled.is_training
+        if other is not None:
+            rows, dropped = other.rows(data)
     return audit_draws(
         fit.source,
         rows,
@@ -38,8 +50,10 @@ def audit_fit(
         random_seed=random_seed,
         training=is_training,
         chosen_on=data is not None and labelled.is_validation,
-        constraints=() if fit.projection is None else fit.projection.notions,
+        # Its tolerances are about its own groups.
+        constraints=() if fit.projection is None or other else fit.projection.notions,
         dropped=dropped,
         positive=None if schema.labels is None else schema.labels.positive,
         no_ratio=why_no_ratio(schema),
+        notes=fit.recipe.notes,
     )

@@ -94,6 +94,8 @@ class Fit(Displayed):
     def achieved(self) -> pd.DataFrame:
         """The real gaps or ratios that projection reached, with a row for each notion's metric."""
         columns = ["notion", "metric", "measure", "tolerance", "vote", "gibbs", "share_of_draws"]
+        if self._state.recipe.schema.control:
+            columns.insert(2, "stratum")
         records = [] if self._state.projection is None else self._state.projection.achieved
         table = pd.DataFrame(records, columns=[*columns, "spread_kept", "rows"])
         return table.rename(columns={"gibbs": "randomized"})
@@ -335,6 +337,8 @@ class Fit(Displayed):
         self,
         data: TableLike | None = None,
         *,
+        sensitive: str | Sequence[str] | None = None,
+        control: str | Sequence[str] | None = None,
         rule: str = "posterior",
         prob: float = 0.95,
         random_seed: Seed = 0,
@@ -346,12 +350,23 @@ class Fit(Displayed):
         data : table, path or Dask DataFrame, optional
             Held-out rows. Without them, or if they prove to be training rows, the audit says that
             it used training rows, and no verdict is "met".
+        sensitive, control : str or list of str, optional
+            Columns of ``data`` that give the groups, and the strata within which they are compared.
+            By default they are the model's own; ``control=[]`` compares over all rows.
         rule : {"posterior", "vote", "randomized"}
         prob : float
             The intervals' probability.
         random_seed : int
         """
-        return audit_fit(self._state, data, rule=rule, prob=prob, random_seed=random_seed)
+        return audit_fit(
+            self._state,
+            data,
+            sensitive=sensitive,
+            control=control,
+            rule=rule,
+            prob=prob,
+            random_seed=random_seed,
+        )
 
     def certify(
         self,

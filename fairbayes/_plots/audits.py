@@ -90,11 +90,14 @@ def plot_rates(
             ax.text(0.01, row, "undefined", color=look["color"], fontsize="small", **place)
     labels = []
     for group in groups:
-        sizes = {table.loc[group, "n"] for table in tables if group in table.index}
-        labels.append(
-            literal(group, 36) + (f" (n = {sizes.pop():,.0f})" if len(sizes) == 1 else "")
-        )
+        sizes = {n for table in tables for key, n in table["n"].items() if key == group}
+        name = group if isinstance(group, str) else ": ".join(group)
+        labels.append(literal(name, 36) + (f" (n = {sizes.pop():,.0f})" if len(sizes) == 1 else ""))
     style.label_rows(ax, labels)
+    strata = [None if isinstance(group, str) else group[0] for group in groups]
+    for row in range(1, len(groups)):
+        if strata[row] != strata[row - 1]:
+            ax.axhline(row - 0.5, color=GREY, linewidth=0.6)
     ax.set_xlabel(f"{_in_words(metric)}\n{_basis(audits)}")
     if isinstance(audit, Mapping):
         style.legend_above(ax, handles, [literal(label) for label in audits])
@@ -120,7 +123,7 @@ def plot_gap(
 
     With two groups the histogram is their signed difference, or their ratio for a ``min_ratio``.
     With more it is that of the two whose estimates lie furthest apart, and the bar is the interval
-    of ``Audit.gap``, which holds over all groups at once.
+    of ``Audit.gap``, which holds over all groups at once. Each stratum gets a row of its own.
 
     Parameters
     ----------
@@ -151,7 +154,9 @@ def plot_gap(
             heading = [literal(label)] * bool(label) + [_in_words(metric)] * (len(metrics) > 1)
             colour = style.series_style(index, len(audits))["color"]
             first = next(iter(audits.values()))
-            ridges.append(_ridge(one, first, metric, constraint, ", ".join(heading), colour))
+            for stratum in one.strata or [None]:
+                named = ", ".join([*heading, *([] if stratum is None else [literal(stratum)])])
+                ridges.append(_ridge(one, first, metric, constraint, stratum, named, colour))
     ax = style.one_axes(ax, 7.5, 1.7 + 0.9 * len(ridges))
     for row, ridge in enumerate(ridges):
         _draw_ridge(ax, row, ridge)
@@ -182,23 +187,31 @@ def _ridge(
     first: Audit,
     metric: str | Rate,
     constraint: Notion | Rate | str,
+    stratum: str | None,
     heading: str,
     colour: str,
 ) -> _Ridge:
     exclude = getattr(constraint, "exclude", ())
     as_ratio = getattr(constraint, "min_ratio", None) is not None
-    interval = audit.gap(metric, measure="ratio" if as_ratio else "range", exclude=exclude)
+    measure = "ratio" if as_ratio else "range"
+    interval = audit.gap(metric, measure=measure, exclude=exclude, stratum=stratum)
     kept = [group for group in audit.groups if group not in exclude]
-    # With two groups every audit takes the first one's order, so that the signs can be compared.
-    ranking = first if len(kept) == 2 and first.groups == audit.groups else audit
-    order = ranking.rate(metric).loc[kept, "estimate"].sort_values(kind="stable").index
-    pair = (order[0], order[-1]) if as_ratio else (order[-1], order[0])
-    a, b = (draws_of(audit, metric)[:, audit.groups.index(group)] for group in pair)
+    keys: dict[str, Any] = {group: group if stratum is None else (stratum, group) for group in kept}
     if len(kept) == 2:
-        interval = (audit.ratio if as_ratio else audit.difference)(metric, *pair)
+        # Every audit and stratum takes one order, so that the signs can be compared.
+        ranking = first if first.groups == audit.groups else audit
+        estimates = ranking.rate(metric)["estimate"].groupby(level="group").mean()
+    else:
+        estimates = audit.rate(metric).loc[list(keys.values()), "estimate"].set_axis(kept)
+    order = estimates[kept].sort_values(kind="stable").index
+    pair = (order[0], order[-1]) if as_ratio else (order[-1], order[0])
+    places = list(audit.rate(metric).index)
+    a, b = (draws_of(audit, metric)[:, places.index(keys[group])] for group in pair)
+    if len(kept) == 2:
+        interval = (audit.ratio if as_ratio else audit.difference)(metric, *pair, stratum=stratum)
     sign = " / " if as_ratio else " \u2212 "
     label = literal(sign.join(pair), 34)
-    if reasons := [why for group, why in audit.undefined(metric).items() if group in kept]:
+    if reasons := [why for key, why in audit.undefined(metric).items() if key in keys.values()]:
         label = literal(reasons[0], 34)
     draws = a / b if as_ratio else a - b
     return _Ridge(f"{heading}\n{label}".strip(), draws, interval, colour, len(kept) > 2)

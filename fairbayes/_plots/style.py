@@ -10,6 +10,7 @@ from matplotlib.artist import Artist
 from matplotlib.axes import Axes
 
 from fairbayes._base.display import printable
+from fairbayes._report.content import in_words
 from fairbayes.errors import ParameterError
 
 # Okabe and Ito's palette, without its yellow. Markers differ too, so colour is never the only cue.
@@ -34,7 +35,7 @@ def literal(text: object, width: int = 44) -> str:
 
 def words(name: str) -> str:
     """A metric's name as a label."""
-    return literal(name.replace("_", " "))
+    return literal(in_words(name))
 
 
 def one_axes(ax: Axes | None, width: float = 6.4, height: float = 4.0) -> Axes:

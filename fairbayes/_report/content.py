@@ -33,6 +33,11 @@ def jsonable(value: object) -> Any:
     return value if value is None or isinstance(value, int) else str(value)
 
 
+def in_words(metric: str) -> str:
+    """A metric's name within a sentence."""
+    return {"auc": "AUC", "brier": "Brier score"}.get(metric, metric.replace("_", " "))
+
+
 def evidence_title(evidence: Content) -> str:
     """The heading of a fit's evidence, with what qualifies it."""
     marks = ", ".join(mark for mark in ("approximate", "withdrawn") if evidence[mark])

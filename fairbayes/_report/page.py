@@ -10,7 +10,7 @@ from importlib.resources import files
 import jinja2
 
 from fairbayes._base.display import format_value, printable
-from fairbayes._report.content import Content, evidence_title
+from fairbayes._report.content import Content, evidence_title, in_words
 
 _MEANINGS = {
     "selection_rate": "The share of all rows that are predicted positive.",
@@ -19,12 +19,18 @@ _MEANINGS = {
     "false_negative_rate": "Of the rows whose outcome is positive, the share predicted negative.",
     "true_negative_rate": "Of the rows whose outcome is negative, the share predicted negative.",
     "precision": "Of the rows predicted positive, the share whose outcome is positive.",
+    "negative_predictive_value": "Of the rows predicted negative, the share that are negative.",
     "accuracy": "The share of all rows that are predicted correctly.",
     "error_rate": "The share of all rows that are predicted wrongly.",
     "equalized_odds": "The false and the true positive rate, taken together.",
     "mean_prediction": "The mean prediction; with an exposure, per unit of it.",
     "mean_loss": "The mean of the model's loss.",
-    "mean_score": "The mean of the linear score.",
+    "mean_score": "The mean of the score.",
+    "mean_residual": "The mean of outcome minus prediction: above 0, the group is under-predicted.",
+    "auc": "The chance that a positive row outscores a negative one of its group; ties count half.",
+    "brier": "The mean squared difference between the probability and the outcome.",
+    "calibration_slope": "The slope of the outcome's log-odds on the score's. Below 1, the "
+    "probabilities are too extreme; above 1, too timid.",
 }
 _SPREADS = {
     "gap": "Gap: largest minus smallest",
@@ -42,7 +48,8 @@ class _Metric:
     name: str
     rates: list[Content] = field(default_factory=list)
     spreads: list[Content] = field(default_factory=list)
-    comparisons: dict[tuple[str, str], Content] = field(default_factory=dict)
+    comparisons: dict[tuple[str, str, str], Content] = field(default_factory=dict)
+    stratum_gaps: dict[str, Content] = field(default_factory=dict)
     reference: str = ""
 
     @cached_property
@@ -59,15 +66,18 @@ class _Metric:
 
 def _metrics(summary: list[Content]) -> dict[str, _Metric]:
     metrics: dict[str, _Metric] = {}
-    for row in summary:
+    for given in summary:
+        row = {"stratum": "", **given}
         metric = metrics.setdefault(row["metric"], _Metric(row["metric"]))
         if row["quantity"] == "rate":
             metric.rates.append(row)
         elif row["quantity"] in ("difference", "ratio"):
-            metric.comparisons[row["quantity"], row["group"]] = row
+            metric.comparisons[row["quantity"], row["stratum"], row["group"]] = row
             metric.reference = row["reference"]
-        else:
+        elif not row["stratum"]:
             metric.spreads.append(row)
+        elif row["quantity"] == "gap":
+            metric.stratum_gaps[row["stratum"]] = row
     return metrics
 
 
@@ -102,14 +112,14 @@ def as_page(content: Content) -> str:
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    environment.filters.update(
-        number=_number, count=_count, outwards=_outwards, words=lambda name: name.replace("_", " ")
-    )
+    environment.filters.update(number=_number, count=_count, outwards=_outwards, words=in_words)
+    environment.filters["heading"] = lambda name: in_words(name)[0].upper() + in_words(name)[1:]
     environment.filters["evidence_title"] = evidence_title
     source = (files("fairbayes._report") / "page.html.jinja").read_text(encoding="utf-8")
     return environment.from_string(source).render(
-        **content,
+        **{"adjusted": None, "comparison": None, **content},
         metrics=_metrics(content["audit"]["summary"]),
+        standardised=_metrics((content.get("adjusted") or {}).get("summary", [])),
         meanings=_MEANINGS,
         spreads=_SPREADS,
     )

@@ -11,9 +11,9 @@ from fairbayes._report.content import Content, evidence_title
 def as_summary(content: Content) -> str:
     """The verdict, the leading metrics, and one paragraph for each of a fit's sections."""
     verdict, data, audit = content["verdict"], content["data"], content["audit"]
-    kind = "" if data["rows"] == "given" else f" {data['rows']}"
+    leading = audit["leading_metrics"]
     facts = [
-        ("rows", f"{data['n']:,}{kind} rows in {len(data['groups'])} groups"),
+        ("rows", data["described"]),
         ("rule", audit["predictor"]),
         ("intervals", audit["intervals"]),
     ]
@@ -21,6 +21,7 @@ def as_summary(content: Content) -> str:
         facts.append(("positive", repr(data["positive"])))
     if data["excluded_groups"]:
         facts.append(("not judged", ", ".join(data["excluded_groups"])))
+    facts += [("finding", found["sentence"]) for found in audit["established"]]
     parts = []
     if verdict["outcome"] is not None:
         parts.append(f"Verdict: {verdict['outcome']}\n{wrap(verdict['reason'], '  ')}")
@@ -29,8 +30,12 @@ def as_summary(content: Content) -> str:
     if model := content["model"]:
         achieved = [("achieved", text) for text in model["achieved_in_words"]]
         parts.append(as_text(Description("Model", [*model["facts"].items(), *achieved])))
-    rates = Description("Audit", facts, _rates(audit), content["notes"])
+    rates = Description("Audit", facts, _rates(audit["summary"], leading), content["notes"])
     parts.append(as_text(rates, max_rows=None))
+    if adjusted := content["adjusted"]:
+        table = _rates(adjusted["summary"], leading)
+        title = "Adjusted to one mix of strata"
+        parts.append(as_text(Description(title, (), table, adjusted["notes"]), max_rows=None))
     for section in ("cost", "coefficients", "convergence", "certificate"):
         if content[section]:
             parts.append(f"{section.capitalize()}\n{wrap(content[section]['summary'], '  ')}")
@@ -45,14 +50,18 @@ def _evidence(evidence: Content, *, stated: bool) -> Description:
     return Description(evidence_title(evidence), facts, tests, notes)
 
 
-def _rates(audit: Content) -> pd.DataFrame:
+def _rates(summary: list[Content], metrics: list[str]) -> pd.DataFrame:
     records = []
-    for metric in audit["leading_metrics"]:
-        rows = [row for row in audit["summary"] if row["metric"] == metric]
+    for metric in metrics:
+        rows = [row for row in summary if row["metric"] == metric]
         shown = [row for row in rows if row["quantity"] in ("rate", "gap")]
         for index, row in enumerate(shown):
             group = row["group"] if row["quantity"] == "rate" else "(gap)"
-            records.append({**row, "metric": "" if index else metric, "group": group})
+            stratum = row.get("stratum") or "(worst)"
+            records.append(
+                {**row, "metric": "" if index else metric, "stratum": stratum, "group": group}
+            )
+    names = [name for name in ("metric", "stratum", "group") if name in summary[0]]
     numbers = ["n", "estimate", "lower", "upper"]
-    table = pd.DataFrame(records, columns=["metric", "group", *numbers])
+    table = pd.DataFrame(records, columns=[*names, *numbers])
     return table.astype(dict.fromkeys(numbers, float))

@@ -1,0 +1,67 @@
+"""What a reader must know about the groups and strata before relying on an audit's numbers."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from fairbayes._audit.comparison import SMALL_CELL, Comparison
+from fairbayes._audit.standardised import Standardised
+from fairbayes._base.messages import listed
+
+
+def undefined_notes(comparison: Comparison) -> list[str]:
+    """One note for each thing that groups lack, however many they are."""
+    layout, sizes = comparison.layout, comparison.totals.sizes
+    absent = np.flatnonzero(sizes == 0) if layout.strata else np.zeros(0, dtype=int)
+    lacking: dict[tuple[str, int], list[str]] = {}
+    for metric in comparison.metrics:
+        for at in np.setdiff1d(np.flatnonzero(np.isnan(comparison[metric].estimate)), absent):
+            what = comparison.source(metric).lacking(metric, int(at))
+            lacking.setdefault((what, int(at)), []).append(metric)
+    alike: dict[tuple[str, str], list[int]] = {}
+    for (what, at), metrics in lacking.items():
+        alike.setdefault((what, ", ".join(metrics)), []).append(at)
+    notes = [
+        f"{layout.listed(where)} {'has' if len(where) == 1 else 'have'} {what}, "
+        f"so these are NaN: {of}."
+        for (what, of), where in alike.items()
+    ]
+    if len(absent):
+        notes.insert(
+            0,
+            f"There are no rows of {layout.listed(absent, 12)}. A stratum that lacks a group is "
+            "not counted as fair, so the gap over all strata has no upper bound.",
+        )
+    return notes
+
+
+def small_cell_notes(comparison: Comparison) -> list[str]:
+    counts = comparison.totals.table().to_numpy()
+    small = np.flatnonzero(((counts > 0) & (counts < SMALL_CELL)).any(axis=1))
+    if not len(small):
+        return []
+    return [
+        f"Some figures rest on under {SMALL_CELL} rows, and are imprecise, in "
+        f"{comparison.layout.listed(small)}."
+    ]
+
+
+def mix_notes(totals: Standardised) -> list[str]:
+    """What a standardised figure is, and which strata it leaves out."""
+    notes = [
+        "Each group's values are averaged over one mix of strata: that of all these groups' rows "
+        "together. Gaps of opposite signs in different strata cancel here."
+    ]
+    layout, sizes = totals.within.layout, totals.within.totals.sizes[totals.blocks].sum(axis=1)
+    alike: dict[tuple[int, ...], list[str]] = {}
+    for metric in totals.metrics:
+        if left := tuple(np.flatnonzero(~totals.shared(metric)).tolist()):
+            alike.setdefault(left, []).append(metric)
+    for left, metrics in alike.items():
+        names = listed((layout.stratum(totals.blocks[one, 0]) for one in left), 12)
+        of = "every metric" if len(metrics) == len(totals.metrics) else ", ".join(metrics)
+        notes.append(
+            f"The mix leaves out {names} ({sizes[list(left)].sum() / sizes.sum():.1%} of the "
+            f"rows), where some group has no value, for {of}."
+        )
+    return notes

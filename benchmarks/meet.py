@@ -25,7 +25,7 @@ from scipy import stats
 import fairbayes as fb
 from benchmarks import _fairness_tables as tables
 from benchmarks._parallel import add_executor_options, executor_from, run_repeats
-from benchmarks._populations import draw, population
+from benchmarks._populations import population
 
 DELTA = 0.05
 
@@ -43,6 +43,7 @@ SETTINGS = (
     Setting("Adult, sex", 10_000, "false positive rate", 0.03),
     Setting("German credit, age", 1_000, "demographic parity", 0.15),
     Setting("bank, marital", 10_000, "demographic parity", 0.035),
+    Setting("Adult, 3 ages", 10_000, "demographic parity", 0.08),
     Setting("Adult, 5 ages", 10_000, "false positive rate", 0.05),
 )
 
@@ -89,7 +90,9 @@ def seldonian(
 def one_repeat(job: tuple[Setting, Path | None, int]) -> dict[str, float]:
     setting, folder, seed = job
     everyone, rng = population(setting.table, folder), np.random.default_rng([seed, 13])
-    train, validation = (draw(everyone, round(share * setting.rows), rng) for share in (0.6, 0.4))
+    drawn = [rng.integers(len(everyone), size=round(share * setting.rows)) for share in (0.6, 0.4)]
+    train, validation = (everyone.iloc[part].reset_index(drop=True) for part in drawn)
+    unseen = ~np.isin(np.arange(len(everyone)), drawn[0])
     policy = tables.NOTIONS[setting.notion](max_gap=setting.max_gap)
     with warnings.catch_warnings(action="ignore", category=fb.errors.FairbayesWarning):
         fit = tables.Task(train, validation).fit(draws=200, chains=2, cores=1, random_seed=seed)
@@ -104,19 +107,24 @@ def one_repeat(job: tuple[Setting, Path | None, int]) -> dict[str, float]:
             "unprojected": fit,
         }
         # A plan builds its own candidates, so only some of the repeats make one.
-        plan = None if seed % 10 else fit.plan(policy, len(validation), progressbar=False)
+        plan = None if seed % 20 else fit.plan(policy, len(validation), progressbar=False)
     record = {"plan": np.nan if plan is None else plan["chance"].iloc[0]}
     for name, one in fits.items():
         record |= {
             f"{name} found": one is not None,
             f"{name} wrong": False,
             f"{name} right": np.nan,
+            f"{name} right, unseen": np.nan,
         }
         if one is not None:
             said = one.predict(everyone)
             gap = tables.gap(setting.notion, said, everyone["y"], everyone["group"].factorize()[0])
             record[f"{name} wrong"] = gap > setting.max_gap
-            record[f"{name} right"] = np.mean(said == everyone["y"])
+            right = np.asarray(said == everyone["y"])
+            record[f"{name} right"], record[f"{name} right, unseen"] = (
+                right.mean(),
+                right[unseen].mean(),
+            )
     return record
 
 
@@ -143,8 +151,9 @@ def _rows(setting: Setting, found: pd.DataFrame) -> tuple[dict[str, str], dict[s
         name: f"{mean[f'{name} right']:.4f} ± {error[f'{name} right']:.4f}"
         for name in ("unprojected", "meet", "Seldonian")
     }
-    paired = found["meet right"] - found["Seldonian right"]
-    accuracy["difference, where both found one"] = f"{paired.mean():+.4f} ± {paired.sem():.4f}"
+    for name, key in {"difference": "right", "on rows not trained on": "right, unseen"}.items():
+        paired = found[f"meet {key}"] - found[f"Seldonian {key}"]
+        accuracy[name] = f"{paired.mean():+.4f} ± {paired.sem():.4f}"
     return about | {name: f"{mean[key]:.1%}" for name, key in shares.items()}, about | accuracy
 
 

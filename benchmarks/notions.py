@@ -27,7 +27,7 @@ MAX_GAP = 0.05
 SMALL_CELL = 30
 
 
-def _settings(folder: Path | None) -> Iterator[tuple[tables.Task, dict[str, pd.Series]]]:
+def settings(folder: Path | None) -> Iterator[tuple[tables.Task, dict[str, pd.Series]]]:
     """Each table, with the ways to group its training rows."""
     task = tables.adult()
     sex, race = task.train.group.astype(str), task.train.race.astype(str)
@@ -40,6 +40,11 @@ def _settings(folder: Path | None) -> Iterator[tuple[tables.Task, dict[str, pd.S
         }
         for name, task in others.items():
             yield task, {name: task.train.group}
+
+
+def small_groups(task: tables.Task, groups: pd.Series) -> list[str]:
+    sizes = pd.crosstab(groups.to_numpy(), task.train.y.to_numpy()).min(axis=1)
+    return list(sizes.index[sizes < SMALL_CELL])
 
 
 def _cell(fit: Any, task: tables.Task, groups: pd.Series, notion: str, exclude: list[str]) -> str:
@@ -80,17 +85,16 @@ def main() -> None:
     options = parser.parse_args()
     for loss in options.loss or ["logistic", "zero_one"]:
         rows = []
-        for task, groupings in _settings(options.data):
+        for task, groupings in settings(options.data):
             if not next(iter(groupings)).startswith(options.table or ""):
                 continue
             fit = task.fit(loss)
             accuracy = np.mean(fit.predict(task.test) == task.test.y)
             for name, groups in groupings.items():
-                sizes = pd.crosstab(groups.to_numpy(), task.train.y.to_numpy()).min(axis=1)
-                small = [] if options.keep_small else list(sizes.index[sizes < SMALL_CELL])
+                small = [] if options.keep_small else small_groups(task, groups)
                 row = {
                     "table, groups": name,
-                    "groups held": f"{len(sizes) - len(small)} of {len(sizes)}",
+                    "groups held": f"{groups.nunique() - len(small)} of {groups.nunique()}",
                     "unprojected": f"{accuracy:.3f}{'' if fit.converged else ' (not converged)'}",
                 }
                 rows.append(row | {n: _cell(fit, task, groups, n, small) for n in tables.NOTIONS})

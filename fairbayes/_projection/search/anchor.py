@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import copy
 from collections.abc import Sequence
-from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, lru_cache
+from typing import NamedTuple
 
 import numpy as np
 from scipy.optimize import minimize
@@ -22,8 +22,7 @@ from fairbayes._projection.totals import Cells
 Widths = dict[Cells, np.ndarray]
 
 
-@dataclass(frozen=True, eq=False)
-class Linearised:
+class Linearised(NamedTuple):
     """A requirement's smoothed values at a point, and their slopes, a row for each group."""
 
     values: np.ndarray
@@ -32,10 +31,7 @@ class Linearised:
 
 def linearise(needs: Sequence[Requirement], theta: np.ndarray, widths: Widths) -> list[Linearised]:
     totals = {cells: cells.smoothed.totals(theta, width) for cells, width in widths.items()}
-    return [
-        Linearised(need.values(totals[need.cells][0]), need.slopes(totals[need.cells][1]))
-        for need in needs
-    ]
+    return [Linearised(*need.linearised(*totals[need.cells])) for need in needs]
 
 
 class _Risk:
@@ -115,9 +111,6 @@ class Anchors:
     def linearise(self, theta: np.ndarray) -> list[Linearised]:
         return linearise(self.needs, theta, self.widths)
 
-    def cost(self, theta: np.ndarray) -> float:
-        return self._objective(self.norm.inverse @ (theta - self.centre) / self.unit)[0]
-
     def waste(self, before: np.ndarray, after: np.ndarray) -> float:
         """The rise in the smoothed 0-1 loss, over the rise that margins may cost."""
         if self.risk is None:
@@ -128,27 +121,28 @@ class Anchors:
 
     @cached_property
     def first(self) -> np.ndarray:
-        """The anchor before any draws have been projected."""
-        return self.solve(self.centre)
+        """The anchor before any draws are projected. Wide kernels lead it past local optima."""
+        return self.solve(self.rescaled(tuning.FIRST_WIDTH, tuning.FIRST_WIDTH).solve(self.centre))
 
-    def narrowed(self, share: float) -> Anchors:
-        """The same problem, with the rates' kernels at a share of their width."""
+    def rescaled(self, rates: float, risk: float = 1.0) -> Anchors:
+        """The same problem, with the kernels' widths multiplied."""
         other = copy.copy(self)
-        other.widths = {cells: share * width for cells, width in self.widths.items()}
+        other.widths = {cells: rates * width for cells, width in self.widths.items()}
+        if self.risk is not None:
+            other.risk = copy.copy(self.risk)
+            other.risk.widths = risk * self.risk.widths
         return other
 
     def sharpened(self, start: np.ndarray, share: float, spare: float, polish: bool) -> np.ndarray:
         """The nearest point to ``start`` that is fair under narrower kernels, which agree there.
 
-        It leaves ``spare`` of the tolerance. With ``polish``, it puts right rows that are near ties.
+        It leaves ``spare`` of the tolerance. ``polish`` moves rows that are near ties off the cut.
         """
-        near, real = self.narrowed(share), Reached.of(self.needs, start[None])
+        near = self.rescaled(share, tuning.CONFINED_WIDTH * share)
         near.centre, near.weight = start, tuning.LEAST_RISK_WEIGHT * polish
-        if self.risk is not None:
-            near.risk = copy.copy(self.risk)
-            near.risk.widths = tuning.CONFINED_WIDTH * share * self.risk.widths
+        real = Reached.of(self.needs, start[None])
         pairs = list(zip(self.needs, near.linearise(start), strict=True))
-        biases = [real.values(need)[0] - line.values for need, line in pairs]
+        biases = [np.nan_to_num(real.values(need)[0] - line.values) for need, line in pairs]
         margins = [0 * line.values + spare * need.room(line.values) for need, line in pairs]
         return near.solve(start, biases, margins)
 
@@ -159,8 +153,9 @@ class Anchors:
         margins: Sequence[np.ndarray] = (),
     ) -> np.ndarray:
         """The anchor from ``start``, with each group's value plus its bias inside by its margin."""
+        tolerance = tuning.OBJECTIVE_TOLERANCE if biases else tuning.ROUGH_TOLERANCE
         for _ in range(tuning.MOST_CUTS):
-            found = self._descend(_Slack(self, start, biases, margins))
+            found = self._descend(_Slack(self, start, biases, margins), tolerance)
             start = nearest(found[None], self.fixed, self.norm, typical=self.draws)[0]
             if not self.fixed.curved or self.norm(found - start) < tuning.CUT_TOLERANCE * self.unit:
                 break
@@ -177,8 +172,7 @@ class Anchors:
             value, gradient = value + self.weight * risk, z + self.weight * slope @ self.root
         return value, np.append(gradient, np.zeros(len(x) - len(z)))
 
-    def _descend(self, slack: _Slack) -> np.ndarray:
-        # The optimiser starts by assuming a curvature of 1.
+    def _descend(self, slack: _Slack, tolerance: float) -> np.ndarray:
         seen, curvature = [slack.start], 1 + self.weight * tuning.RISK_CURVATURE
         with np.errstate(all="ignore"):
             result = minimize(
@@ -187,18 +181,17 @@ class Anchors:
                 jac=True,
                 method="SLSQP",
                 constraints=dict(type="ineq", fun=lambda x: slack(x)[0], jac=lambda x: slack(x)[1]),
-                options=dict(maxiter=tuning.MOST_ITERATIONS, ftol=tuning.OBJECTIVE_TOLERANCE),
+                options=dict(maxiter=tuning.MOST_ITERATIONS, ftol=tolerance),
                 callback=lambda x: seen.append(x.copy()),
             )
-            best = result.x
             # An inconsistent step can throw the optimiser out to where every kernel is flat.
-            usual = np.linalg.norm(slack.start) + self.norm(self.centre) / self.unit + 1
-            reach = tuning.RUNAWAY_FACTOR * usual
+            best, usual = result.x, np.linalg.norm(slack.start) + self.norm(self.centre) / self.unit
+            reach = tuning.RUNAWAY_FACTOR * (usual + 1)
             if not (result.success and np.linalg.norm(best) < reach):
-                seen = [x for x in seen if np.linalg.norm(x) < reach]
                 # The latest of the iterates that were feasible, or else the closest to being so.
-                worst = [min(slack(x)[0].min(), -tuning.FEASIBLE_WITHIN) for x in seen[::-1]]
-                best = seen[::-1][int(np.nan_to_num(worst, nan=-np.inf).argmax())]
+                seen = [x for x in seen[::-1] if np.linalg.norm(x) < reach]
+                worst = [min(slack(x)[0].min(), -tuning.FEASIBLE_WITHIN) for x in seen]
+                best = seen[int(np.nan_to_num(worst, nan=-np.inf).argmax())]
         return self.centre + self.root @ best[: len(self.centre)]
 
 
@@ -230,14 +223,13 @@ class _Slack:
             floors.append(np.median(line.values) / self.units[-1])
         z = anchors.norm.inverse @ (start - anchors.centre) / anchors.unit
         self.start = np.append(z, floors)
-        self._last: tuple[np.ndarray, tuple[np.ndarray, np.ndarray]] | None = None
+        self._at = lru_cache(1)(self._evaluate)
 
     def __call__(self, x: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        if self._last is None or not np.array_equal(x, self._last[0]):
-            self._last = x.copy(), self._evaluate(x)
-        return self._last[1]
+        return self._at(x.tobytes())
 
-    def _evaluate(self, x: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    def _evaluate(self, key: bytes) -> tuple[np.ndarray, np.ndarray]:
+        x = np.frombuffer(key)
         needs, root = self.needs, self.anchors.root
         theta = self.anchors.centre + root @ x[: len(root)]
         slack = [self.b - self.A @ theta]

@@ -21,7 +21,7 @@ class Candidates:
 
     def __init__(self, anchors: Anchors, scale_free: bool) -> None:
         self.anchors, self.needs, self.scale_free = anchors, anchors.needs, scale_free
-        self.best, self._rank = anchors.centre, (np.inf, np.inf)
+        self.best, self.has_fair, self._rank = anchors.centre, False, (np.inf, np.inf)
         self._shortfalls = np.full(len(self.needs), np.inf)
         self._order = np.empty(0, dtype=int)
 
@@ -36,30 +36,27 @@ class Candidates:
         wanted = [(need, tuning.SPARE) for need in self.needs] + [(a, 0) for a in anchors.aims]
         excess = np.sum([n.excess(reached.values(n)[:-2], share) for n, share in wanted], axis=0)
         costs = (anchors.norm(theta - anchors.centre) / anchors.unit) ** 2 / 2
-        priced = costs
+        weight = 0.0
         if table is not None:
             weight = max(anchors.weight, tuning.LEAST_RISK_WEIGHT) * table.sizes.sum()
             costs = costs + weight * table.risk(reached.totals[table].draws) / table.usual_cost
-            priced = costs + weight * excess  # A point of gap is worth one of accuracy.
+        priced = costs + weight * excess  # A point of gap is worth one of accuracy.
         self._order, top = np.lexsort([costs, excess]), np.lexsort([priced, worst])[0]
         if (worst[top], priced[top]) < self._rank:
             self.best, self._rank = theta[top], (worst[top], priced[top])
-            self._shortfalls = shortfalls[:, top]
+            self._shortfalls, self.has_fair = shortfalls[:, top], bool(worst[top] <= 0)
         short = spare and any(n.excess(reached.values(n)[0], spare) > 0 for n in self.needs)
         return bool(worst[0] <= 0 and not short)
 
-    @property
-    def has_fair(self) -> bool:
-        return self._rank[0] <= 0
-
-    def find(self, start: np.ndarray) -> np.ndarray:
-        """The best really fair point near ``start``, or failing that, anywhere along its scores."""
-        self._evolve(start)
+    def find(self, *starts: np.ndarray) -> np.ndarray:
+        """The best really fair point near a start, or failing that, anywhere along its scores."""
+        for start in starts:
+            self._evolve(start)
         found = self.best
         if self.anchors.table is None:
             self._equalise()
         else:
-            self._add_thresholds(self.anchors.centre, start, found)
+            self._add_thresholds(self.anchors.centre, *starts, found)
         if not self.has_fair or self.best is not found:
             self._evolve(self.best)
         if not self.has_fair:

@@ -5,7 +5,6 @@ from __future__ import annotations
 from dataclasses import dataclass, replace
 
 import numpy as np
-from scipy.optimize import lsq_linear
 
 from fairbayes._convex.norms import Norm
 from fairbayes._fairness.pairs import all_pairs
@@ -119,51 +118,24 @@ class Residuals:
             found.rooms.append(need.room(np.median(real, axis=0)))
             least = tuning.LEAST_NOISE * found.rooms[-1] + 1e-12
             found.noises.append(np.maximum(residuals.std(axis=0), least))
-        # Each draw would have been where the linearised values put it, had the biases been known.
-        values = [
-            reached.values(need) - bias + old
-            for need, bias, old in zip(self.needs, found.biases, self.biases, strict=True)
-        ]
-        step = reached.binding(found._misses(values))
+        # Had the biases been known, the faces would have stopped each draw that much sooner.
+        step = found.deeper(reached, self.biases)
         return found.moved(min(step, tuning.MOST_DEPTH - self.depth))
 
     def moved(self, step: float) -> Residuals:
         return replace(self, depth=float(np.clip(self.depth + step + tuning.SLACK / 2, 0, 1e3)))
 
-    def deeper(self, reached: Reached) -> float:
-        """About how much deeper the faces must go; below 0, how far they can come back."""
-        return reached.binding(self._misses([reached.values(need) for need in self.needs]))
-
-    def _misses(self, values: list[np.ndarray]) -> np.ndarray:
-        """By how many noises each row of the values misses its worst requirement."""
+    def deeper(self, reached: Reached, assumed: list[np.ndarray]) -> float:
+        """How much deeper to go than faces that ``assumed`` some biases; below 0, how much less."""
         misses = []
-        for need, noise, own in zip(self.needs, self.noises, values, strict=True):
-            own = np.nan_to_num(own, posinf=1e100, neginf=-1e100)
-            excess = need.ratio * own.max(axis=1) - own.min(axis=1) - need.gap
-            high, low = noise[own.argmax(axis=1)], noise[own.argmin(axis=1)]
+        for need, noise, new, old in zip(
+            self.needs, self.noises, self.biases, assumed, strict=True
+        ):
+            values = np.nan_to_num(reached.values(need), posinf=1e100, neginf=-1e100) - new + old
+            excess = need.ratio * values.max(axis=1) - values.min(axis=1) - need.gap
+            high, low = noise[values.argmax(axis=1)], noise[values.argmin(axis=1)]
             misses.append(excess / (need.ratio * high + low))
-        return np.max(misses, axis=0)
-
-
-def steering_face(
-    anchor: np.ndarray, centre: np.ndarray, faces: Faces, norm: Norm, unit: float
-) -> Faces:
-    """The one further face, if any is needed, that makes the anchor the centre's projection.
-
-    The way from the anchor to the centre must be a nonnegative sum of the normals of the faces at
-    the anchor. What ``faces`` cannot make up is the normal of the new one.
-    """
-    A, room = faces
-    normals, rest = A @ norm.root, norm.inverse @ (centre - anchor)
-    lengths = np.linalg.norm(normals, axis=1)
-    touching = (room <= tuning.TOUCHING_DISTANCE * unit * lengths) & (lengths > 0)
-    if touching.any():
-        normals = normals[touching] / lengths[touching, None]
-        # Not nnls, which raises on dependent normals in SciPy 1.13 and 1.14.
-        rest = rest - lsq_linear(normals.T, rest, (0, np.inf), method="bvls").x @ normals
-    if np.linalg.norm(rest) < tuning.LEAST_STEERING * unit:
-        return np.empty((0, len(anchor))), np.empty(0)
-    return (rest @ norm.inverse)[None], np.zeros(1)
+        return reached.binding(np.max(misses, axis=0))
 
 
 class Confinement:
@@ -183,7 +155,7 @@ class Confinement:
         influence = np.zeros((len(anchor), len(anchor)))
         for cells, width in widths.items():
             own = [need for need in needs if need.cells is cells]
-            step = sum(((need.coefficients / need.sizes[:, None]) ** 2).sum(axis=0) for need in own)
+            step = sum((need.steps**2).sum(axis=0) for need in own)
             smoothed = cells.smoothed
             slopes = np.abs(smoothed.steps(anchor, tuning.NEAR_CUT_WIDENING * width)[2])
             weights = (

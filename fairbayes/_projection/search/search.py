@@ -36,9 +36,7 @@ def find_set(
     pilot, (guide, carried) = _some(theta, fixed), stand_in(own, scale_free)
     steady = guide is not own
     candidates = Candidates(guide, scale_free and not steady)
-    anchor, known, stage = _anchor(
-        candidates, _some(guide.draws, fixed) if steady else pilot, steady
-    )
+    anchor, known, stage = _anchor(candidates, _some(guide.draws, fixed), steady)
     stage += " from the stand-in" if steady else ""
     site = Site(own, carried(anchor), scale_free, firm=steady)
     known = site.measure(known, pilot)
@@ -76,13 +74,16 @@ def _anchor(
             margins = [granted * one for one in known.margins]
             anchor = anchors.solve(bare, known.biases, margins)
             if steady:  # The draws will be confined, so narrower kernels describe them.
-                anchor = anchors.narrowed(tuning.CONFINED_WIDTH).solve(anchor, (), margins)
+                finer = anchors.rescaled(tuning.CONFINED_WIDTH).solve(anchor, (), margins)
+                anchor = finer if anchors.waste(anchor, finer) < 1 else anchor
     # The draws of a 0-1 posterior have already weighed every row's own decision.
     polish = known.crowded and not candidates.scale_free
     least = tuning.SPARE / 2 * (known.crowded or granted < 1)
     stage, done = "smooth anchor", not polish and candidates.add(anchor[None], least)
-    for share in () if done else tuning.NARROWINGS:
-        anchor = anchors.sharpened(anchor, share, max(granted * share, tuning.SPARE), polish)
+    asked = max(m.max() / (room or 1.0) for m, room in zip(known.margins, known.rooms, strict=True))
+    for number, share in enumerate(() if done else tuning.NARROWINGS):
+        spare = max(min(granted * share, asked), 2 * least, number * tuning.SPARE / 5)
+        anchor = anchors.sharpened(anchor, share, spare, polish)
         stage, done = "sharpened anchor", candidates.add(anchor[None], least)
         if done:
             break
@@ -90,7 +91,7 @@ def _anchor(
     ends, table = (anchors.centre[None], anchor[None]), anchors.table
     trapped = table is not None and triviality(table, *map(table.real, ends))
     if trapped or not candidates.has_fair or (known.crowded and steady):
-        return candidates.find(anchor), known, "counted anchor"
+        return candidates.find(anchor, anchors.solve(anchors.centre)), known, "counted anchor"
     return anchor if done else candidates.best, known, stage
 
 
@@ -98,15 +99,15 @@ def _moved(site: Site, known: Residuals, theta: np.ndarray) -> Trial | None:
     """Move the faces until all the draws keep the promise, and no further."""
     steering, found, previous = site.steered(known.faces(site.lines)), None, np.inf
     for number in range(0 if known.crowded else tuning.MOST_MOVES):
-        A, room = known.faces(site.lines, 0.0 if site.firm else tuning.MOST_GIVE)
+        A, room = known.faces(site.lines, tuning.MOST_GIVE)
         trial = site.attempt((steering[0], np.append(room, steering[1][len(A) :])), theta)
         if trial is None:
             break
-        step = known.deeper(trial.reached)
+        step = known.deeper(trial.reached, known.biases)
         found = trial if trial.kept else found
         if step == previous or (step > -tuning.SLACK and trial.kept):
             break
-        previous, known = step, known.moved(step * tuning.STEP_GROWTH**number)
+        previous, known = step, known.moved(step * (1 + number / 2))  # Draws follow only in part.
     return found
 
 

@@ -24,8 +24,10 @@ def laplace_draws(cells: Cells) -> np.ndarray:
     X, labels = smoothed.X, cells.labels[smoothed.codes]
     weights = smoothed.weights * np.take(Traits(cells.loss).costs, labels.astype(int))
     weights *= smoothed.weights.sum() / weights.sum()
-    squares = np.average(X * X, axis=0, weights=weights)
-    prior, mode = np.where(squares > 0, squares, 1.0) / 4, np.zeros(X.shape[1])
+    # A row with each column's usual size, which for a rare level's column is 1 and not its mean.
+    squares = (X * X).sum(axis=0)
+    prior = np.divide((X**4).sum(axis=0), 4 * squares, out=np.ones(len(squares)), where=squares > 0)
+    mode = np.zeros(X.shape[1])
     for _ in range(tuning.NEWTON_STEPS):
         p = expit(smoothed.scores(mode))
         hessian = (X.T * (weights * p * (1 - p))) @ X + np.diag(prior)
@@ -39,12 +41,13 @@ def laplace_draws(cells: Cells) -> np.ndarray:
 def stand_in(own: Anchors, scale_free: bool) -> tuple[Anchors, Callable[[np.ndarray], np.ndarray]]:
     """The anchors to be guided by, and the map of one of them to the posterior's own scale.
 
-    The stand-in serves a long move, unless the posterior knows better, as from a strong prior.
+    The stand-in serves a long move, unless the posterior knows better, by its prior or costs.
     """
     cells, norm = own.table, own.norm
     if cells is None or not own.weight:
         return own, np.asarray
-    if cells.changed(own.first, cells.rows.scores(own.centre) > 0) < tuning.LONG_MOVE:
+    said = cells.rows.scores(own.centre) > 0
+    if (moved := cells.changed(own.first, said)) < tuning.LONG_MOVE:
         return own, np.asarray
 
     def carried(point: np.ndarray) -> np.ndarray:
@@ -57,7 +60,6 @@ def stand_in(own: Anchors, scale_free: bool) -> tuple[Anchors, Callable[[np.ndar
 
     draws = laplace_draws(cells)
     other = Anchors(own.needs, own.aims, draws, posterior_norm(draws, False), own.fixed)
-    margin = tuning.STAND_IN_MARGIN * (norm(own.first - own.centre) / own.unit) ** 2
-    if own.cost(carried(other.first)) <= own.cost(own.first) + margin:
-        return other, carried
-    return own, np.asarray
+    theirs, ours = norm(np.array([carried(other.first), own.first]) - own.centre)
+    serves = cells.changed(other.centre, said) < moved / 2 and theirs < tuning.STAND_IN_REACH * ours
+    return (other, carried) if serves else (own, np.asarray)

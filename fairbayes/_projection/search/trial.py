@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
+from scipy.optimize import lsq_linear
 
 from fairbayes._convex.nearest import nearest
 from fairbayes._convex.polyhedral import Polyhedron
@@ -12,12 +13,11 @@ from fairbayes._convex.region import Region, intersection
 from fairbayes._projection.promise import Reached
 from fairbayes._projection.search import tuning
 from fairbayes._projection.search.anchor import Anchors
-from fairbayes._projection.search.placement import Chart, Faces, Residuals, joined, steering_face
+from fairbayes._projection.search.placement import Chart, Faces, Residuals, joined
 from fairbayes.errors import ConstraintError, ProjectionError
 
 
-@dataclass(frozen=True, eq=False)
-class Trial:
+class Trial(NamedTuple):
     """A set, the draws projected onto it, and what they really do."""
 
     region: Region
@@ -42,12 +42,23 @@ class Site:
         self.lines = anchors.linearise(anchor)
 
     def steered(self, faces: Faces) -> Faces:
-        """With the face, if any is needed, that takes the draws' mean to the anchor."""
+        """With the one further face, if any is needed, that takes the centre to the anchor.
+
+        The way from the anchor to the centre must be a nonnegative sum of the normals of the faces
+        at the anchor. What the others cannot make up is the normal of the new one.
+        """
         anchors, anchor, (A, b) = self.anchors, self.chart.anchor, self.anchors.fixed.faces
-        held = joined(faces, (A, b - A @ anchor))
-        return joined(
-            faces, steering_face(anchor, anchors.centre, held, anchors.norm, anchors.unit)
-        )
+        (A, room), norm = joined(faces, (A, b - A @ anchor)), anchors.norm
+        normals, rest = A @ norm.root, norm.inverse @ (anchors.centre - anchor)
+        lengths = np.linalg.norm(normals, axis=1)
+        touching = (room <= tuning.TOUCHING_DISTANCE * anchors.unit * lengths) & (lengths > 0)
+        if touching.any():
+            normals = normals[touching] / lengths[touching, None]
+            # Not nnls, which raises on dependent normals in SciPy 1.13 and 1.14.
+            rest = rest - lsq_linear(normals.T, rest, (0, np.inf), method="bvls").x @ normals
+        if np.linalg.norm(rest) < tuning.LEAST_STEERING * anchors.unit:
+            return faces
+        return joined(faces, ((rest @ norm.inverse)[None], np.zeros(1)))
 
     def measure(self, known: Residuals, pilot: np.ndarray) -> Residuals:
         """What ``pilot`` shows on the faces that ``known`` suggests."""

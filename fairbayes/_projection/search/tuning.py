@@ -26,8 +26,8 @@ NEAR_CUT_WIDENING = 2
 # the rates. A narrower kernel is truer to the decisions, and has more local minima.
 RISK_WIDTH = 0.8
 RATE_WIDTH = 0.2
-# About the share of their scatter that confined draws keep.
-CONFINED_WIDTH = 0.4
+# Widths are multiplied by these for a first look, and to describe draws that are confined.
+FIRST_WIDTH, CONFINED_WIDTH = 3.0, 0.4
 
 # --- The anchor's objective
 
@@ -46,9 +46,9 @@ FALLBACK_UNIT = 0.01
 
 # --- Solving for the anchor
 
-# An optimiser that stops early stops where rounding has taken it.
-MOST_ITERATIONS = 100
-OBJECTIVE_TOLERANCE = 0.005
+# An optimiser that stops early stops where noise has taken it. That will do for a first anchor.
+MOST_ITERATIONS = 60
+OBJECTIVE_TOLERANCE, ROUGH_TOLERANCE = 0.005, 0.05
 # A guess at the curvature that each unit of the risk's weight adds. It scales the first steps.
 RISK_CURVATURE = 0.5
 # An iterate this many times farther out than the start and the origin is where kernels are flat.
@@ -65,8 +65,8 @@ MOST_CUTS = 8
 
 # It is tried when the first anchor changes this share of the decisions.
 LONG_MOVE = 0.05
-# Its anchor may cost this many squared distances more: at an equal risk, it may lie twice as far.
-STAND_IN_MARGIN = 1.5
+# It is refused if its anchor lies this many times as far from the posterior as the draws' own.
+STAND_IN_REACH = 1.5
 # The share of the rows on which the vote may differ from its anchor.
 MOST_DRIFT = 0.008
 # Near a root Newton's method doubles its digits at each step, so a few reach rounding.
@@ -142,8 +142,6 @@ MOST_MOVES = 5
 MOST_GIVE = 0.5
 # Faces within this depth of the shallowest that would do have moved no further than needed.
 SLACK = 0.25
-# Draws follow the faces only in part, so each step is stretched by this factor more than the last.
-STEP_GROWTH = 1.5
 # The radii that confine the draws, falling ever faster to about 2e-9.
 RADII = 0.6 ** (np.cumsum(1 + np.arange(15) / 4) - 1)
 # Rows far from the cut keep this share of the mean slope, since a long move flips them too.

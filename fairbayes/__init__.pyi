@@ -3,6 +3,8 @@ from . import datasets as datasets
 from . import errors as errors
 from . import losses as losses
 from ._audit.given import audit as audit
+from ._audit.given_scores import audit_scores as audit_scores
+from ._audit.models import compare as compare
 from ._audit.result import Audit as Audit
 from ._certify.certificate import Certificate as Certificate
 from ._convex.convex_set import ConvexSet as ConvexSet
@@ -14,6 +16,7 @@ from ._fairness.notions import FalsePositiveRateParity as FalsePositiveRateParit
 from ._fairness.notions import MeanPredictionParity as MeanPredictionParity
 from ._fairness.notions import MeanScoreParity as MeanScoreParity
 from ._fairness.notions import Penalty as Penalty
+from ._fairness.notions import PredictiveParity as PredictiveParity
 from ._fairness.notions import Rate as Rate
 from ._fairness.notions import RateParity as RateParity
 from ._fairness.notions import TruePositiveRateParity as TruePositiveRateParity
@@ -29,6 +32,8 @@ from ._plots.curves import plot_calibration as plot_calibration
 from ._plots.curves import plot_certificate as plot_certificate
 from ._plots.curves import plot_frontier as plot_frontier
 from ._plots.projection import plot_projection as plot_projection
+from ._plots.scores import plot_reliability as plot_reliability
+from ._plots.scores import plot_thresholds as plot_thresholds
 from ._pymc.posterior import project as project
 from ._pymc.term import GibbsLoss as GibbsLoss
 from ._sklearn import FairGibbsClassifier as FairGibbsClassifier

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import pandas as pd
@@ -9,6 +10,20 @@ import pandas as pd
 from fairbayes._base.display import Description, Displayed
 from fairbayes._fairness.intervals import Interval
 from fairbayes._fairness.notions import Notion, Penalty
+
+
+def with_strata(table: pd.DataFrame, strata: Sequence[str | None]) -> pd.DataFrame:
+    """The table with each row's ``stratum`` after its ``metric``, if there are strata."""
+    if any(stratum is not None for stratum in strata):
+        table.insert(list(table).index("metric") + 1, "stratum", list(strata))
+    return table
+
+
+def by_comparison(rates: pd.DataFrame) -> list[pd.DataFrame]:
+    """The groups' rates, in parts whose rows are compared with one another."""
+    return [
+        part for _, part in rates.groupby([key for key in ("metric", "stratum") if key in rates])
+    ]
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
@@ -23,10 +38,10 @@ class Certificate(Displayed):
         For a classifier, the share of wrong decisions, each weighed by its cost, whichever loss
         was fitted. For a regression, the mean loss.
     gap : Interval
-        The largest rate minus the smallest; the worst such gap, if the notion has several rates.
+        The largest rate minus the smallest; the worst such gap, over several rates or strata.
         If a ``Penalty`` was passed as the notion, the gap that it charges. NaN for a regression.
     rates : DataFrame
-        The bounds on each group's rates.
+        The bounds on each group's rates; with ``control=``, in each ``stratum``.
     delta : float
         The total probability of failure, over every claim and every candidate fit.
     method : {"holdout", "particles", "boltzmann", "validation"}
@@ -75,10 +90,11 @@ class Certificate(Displayed):
         ]
         if self.kl is not None:
             facts.append(("KL term", f"{self.kl:,.2f} at gamma = {self.gamma:,.6g}"))
-        bounds = [("risk", "", self.n, *self.risk)]
+        blank = [""] * (1 + ("stratum" in self.rates))
+        bounds = [("risk", *blank, self.n, *self.risk)]
         if self.notion is not None:
             facts.append(("gap", repr(self.notion)))
-            bounds.append(("gap", "", self.rates["n"].sum(), *self.gap))
+            bounds.append(("gap", *blank, self.rates["n"].sum(), *self.gap))
             bounds += self.rates.itertuples(index=False, name=None)
         table = pd.DataFrame(bounds, columns=["bound on", *self.rates.columns[1:]])
         notes = [*self.notes, *(f"Assumes: {text}" for text in self.assumptions)]

@@ -11,7 +11,7 @@ import pandas as pd
 from fairbayes._base.display import Description
 from fairbayes._base.messages import listed
 from fairbayes._certify import statements
-from fairbayes._certify.certificate import Certificate
+from fairbayes._certify.certificate import Certificate, by_comparison
 from fairbayes._fairness.intervals import Interval
 from fairbayes._fairness.notions import Notion, RateParity
 
@@ -33,8 +33,8 @@ class Evidence(Certificate):
     Attributes
     ----------
     table : DataFrame
-        For each notion and metric: the ``tolerance``, the validation rows' ``estimate``, the
-        ``bound`` that the test found, and the ``high`` and ``low`` groups of its worst pair.
+        For each notion, metric and any ``stratum``: the ``tolerance``, the validation rows'
+        ``estimate``, the test's ``bound``, and the ``high`` and ``low`` groups of its worst pair.
     notions : tuple
         Every notion that is met. ``notion`` is the first.
     approximate : bool
@@ -50,14 +50,13 @@ class Evidence(Certificate):
         """The finding in one sentence."""
         met = "; ".join(
             _CLAIMS[row.measure].format(row.metric.replace("_", " "), row.tolerance)
-            for row in self.table.itertuples()
+            for row in self.table.drop_duplicates(["notion", "metric"]).itertuples()
         )
+        where = "each stratum of the population" if "stratum" in self.table else "the population"
         excluded = dict.fromkeys(group for notion in self.notions for group in notion.exclude)
         apart = f", leaving out {listed(excluded)}" if excluded else ""
         sure = f"{'about ' * self.approximate}{100 * (1 - self.delta):g}% confidence"
-        return (
-            f"{self.n:,.0f} validation rows show, with {sure}, that in the population {met}{apart}."
-        )
+        return f"{self.n:,.0f} validation rows show, with {sure}, that in {where} {met}{apart}."
 
     def _describe(self) -> Description:
         facts = [("met", self.statement), ("covers", self.covers)]
@@ -86,7 +85,7 @@ def make_evidence(
     by_ratio = np.inf if approximate else 1 - table["tolerance"]
     allowed = pd.Series(np.where(table["measure"] == "gap", table["tolerance"], by_ratio))
     most = allowed.groupby(table["metric"]).min().max()
-    gap = rates.groupby("metric")["estimate"].agg(np.ptp).max()
+    gap = max(np.ptp(part["estimate"].to_numpy()) for part in by_comparison(rates))
     notes = [
         "The fit was chosen as the most accurate that passed, so the estimates and the tests' "
         "bounds flatter it. The tolerance itself is what is shown."

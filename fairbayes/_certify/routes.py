@@ -6,6 +6,7 @@ import math
 import warnings
 from collections.abc import Callable
 from functools import partial
+from itertools import groupby
 
 import numpy as np
 import pandas as pd
@@ -14,7 +15,7 @@ from fairbayes import _bounds
 from fairbayes._base import checks
 from fairbayes._base.rows import Rows
 from fairbayes._certify import divergence, samples, statements, validity
-from fairbayes._certify.certificate import Certificate
+from fairbayes._certify.certificate import Certificate, by_comparison, with_strata
 from fairbayes._certify.pairwise import bound_range, bound_rates, chernoff_tail
 from fairbayes._certify.samples import GroupMean, Risk
 from fairbayes._certify.subject import Subject
@@ -50,7 +51,7 @@ def certify(
     method = validity.choose_method(subject, held_out is not None, method)
     rule = validity.choose_rule(method, rule)
     notion = validity.choose_notion(subject, notion)
-    validity.check_notion(notion, method)
+    validity.check_notion(notion, method, subject.fitted if held_out is None else held_out)
     validity.check_loss(subject, method)
     rows = validity.training_rows(subject, method, n_candidates) if held_out is None else held_out
     validity.check_rows(rows)
@@ -86,6 +87,8 @@ def certify(
     gap = _bound_gap(rates, notion)
     if method == "holdout" and _bounds_pairs(notion):
         gap = _narrowed(gap, cells, share, rule)
+    if any(not c.n and (follows_decisions(c.rate) or c.stratum is not None) for c in cells):
+        gap = gap._replace(upper=1.0)  # That rate may not exist even in the population.
     weaknesses = statements.weaknesses(risk, risk_bounds, gap, notion, kl)
     return Certificate(
         risk=risk_bounds,
@@ -115,17 +118,18 @@ def _observe(
     if notion is None:
         return samples.own_risk(rows, scores, loss, rule), [], []
     counts = samples.count(rows, scores, rule)
-    cells = samples.means_of(counts, notion.notion if isinstance(notion, Penalty) else notion)
+    own = notion.notion if isinstance(notion, Penalty) else notion
+    cells = samples.means_of(counts, own, rows.groups.strata if rows.groups else None)
     penalised = []
     if method == "boltzmann":
         if not Traits(loss).is_step:
             samples.own_risk(rows, scores, loss, rule)  # Raises if it breaks its declared bound.
         if penalty is not None and penalty.strength:
-            penalised = samples.means_of(counts, penalty.notion)
+            penalised = samples.means_of(counts, penalty.notion, None)
     return samples.classification_risk(counts, loss), cells, penalised
 
 
-def _events(cells: list[GroupMean]) -> set[tuple[tuple[int, ...], str]]:
+def _events(cells: list[GroupMean]) -> set[tuple[tuple[int, ...], int]]:
     return {cell.event for cell in cells if cell.n}
 
 
@@ -176,7 +180,8 @@ def _bound_cells(
         + (ends(cell) if cell.n else (0.0, 1.0))
         for cell in cells
     ]
-    return pd.DataFrame(records, columns=["metric", "group", "n", "estimate", "lower", "upper"])
+    table = pd.DataFrame(records, columns=["metric", "group", "n", "estimate", "lower", "upper"])
+    return with_strata(table, [cell.stratum for cell in cells])
 
 
 def _bound_gap(rates: pd.DataFrame, notion: RateParity | Penalty | None) -> Interval:
@@ -185,7 +190,7 @@ def _bound_gap(rates: pd.DataFrame, notion: RateParity | Penalty | None) -> Inte
         return UNDEFINED
     measure, how = (notion.measure, "mean") if isinstance(notion, Penalty) else ("range", "max")
     gaps = []
-    for _, cells in rates.groupby("metric"):
+    for cells in by_comparison(rates):
         estimate, lower, upper = cells[["estimate", "lower", "upper"]].to_numpy().T
         gaps.append(spread_within(estimate, lower, upper, measure))
     return combine(gaps, how)
@@ -199,10 +204,10 @@ def _bounds_pairs(notion: RateParity | Penalty | None) -> bool:
 def _narrowed(gap: Interval, cells: list[GroupMean], delta: float, rule: str) -> Interval:
     """``gap``, cut to what the pairs' own bounds allow. The upper end gets most of ``delta``."""
     least, most, whole = gap.lower, -np.inf, rule == "vote"
-    rates = dict.fromkeys(cell.rate for cell in cells)
-    for rate in rates:
-        n, means = np.array([(cell.n, cell.mean) for cell in cells if cell.rate == rate]).T
+    parts = [list(own) for _, own in groupby(cells, lambda cell: (cell.rate, cell.stratum))]
+    for own in parts:
+        (n, means), rate = np.array([(cell.n, cell.mean) for cell in own]).T, own[0].rate
         hits, tail = np.nan_to_num(means) * n, delta if whole else chernoff_tail(delta, rate)
         most = max(most, bound_rates(hits, n, "range", 0.8 * tail, whole=whole).excess)
-        least = max(least, bound_range(hits, n, 0.2 * tail, len(rates), whole))
+        least = max(least, bound_range(hits, n, 0.2 * tail, len(parts), whole))
     return around(gap.estimate, least, min(most, gap.upper))

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from fairbayes._audit.moments import row_values
-from fairbayes._base.rows import Rows
+from fairbayes._base.rows import Rows, Strata
 from fairbayes._fairness.cells import mean_cost
 from fairbayes._fairness.counts import Counts, count_draws
 from fairbayes._fairness.notions import Rate, RateParity
@@ -42,7 +42,8 @@ class GroupMean:
     group: str
     n: float
     mean: float
-    event: tuple[tuple[int, ...], str]
+    event: tuple[tuple[int, ...], int]
+    stratum: str | None
 
 
 def count(rows: Rows, scores: Scores, rule: str) -> Counts:
@@ -81,12 +82,12 @@ def own_risk(rows: Rows, scores: Scores, loss: Loss, rule: str) -> Risk:
     return Risk(min(float(total) / rows.n, bound), rows.n, bound)
 
 
-def means_of(counts: Counts, notion: RateParity) -> list[GroupMean]:
+def means_of(counts: Counts, notion: RateParity, strata: Strata | None) -> list[GroupMean]:
     """The cells that ``notion`` compares, rate by rate."""
     means = []
-    for one in rates_on(notion, counts.names, counts.rows, allow_empty=True):
+    for one in rates_on(notion, counts.names, counts.rows, strata, allow_empty=True):
         hits, counted = one.share.observed(counts.rows[one.groups], counts.positive[0, one.groups])
-        for name, found, n in zip(one.names, hits.tolist(), counted.tolist(), strict=True):
-            mean = found / n if n else np.nan
-            means.append(GroupMean(one.rate, name, n, mean, (one.share.event, name)))
+        for at, (found, n) in enumerate(zip(hits.tolist(), counted.tolist(), strict=True)):
+            mean, event = found / n if n else np.nan, (one.share.event, int(one.groups[at]))
+            means.append(GroupMean(one.rate, one.names[at], n, mean, event, one.stratum))
     return means

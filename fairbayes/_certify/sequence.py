@@ -18,8 +18,9 @@ from typing import NamedTuple, cast
 import numpy as np
 
 from fairbayes._audit.moments import Moments
+from fairbayes._base.rows import Strata
 from fairbayes._certify.pairwise import Bound, bound_rates, chernoff_tail, excess_of
-from fairbayes._fairness.cells import kept_groups
+from fairbayes._fairness.cells import compared
 from fairbayes._fairness.counts import Counts
 from fairbayes._fairness.notions import Notion, Rate, follows_decisions
 from fairbayes._fairness.pairs import largest
@@ -36,6 +37,8 @@ class Claim:
     metric: str | Rate
     groups: np.ndarray
     tolerance: Tolerance
+    names: tuple[str, ...]
+    stratum: str | None
 
     @property
     def allowed(self) -> float:
@@ -47,13 +50,15 @@ class Claim:
         return 1 - excess if self.tolerance.measure == "ratio" else excess
 
 
-def claims_of(notions: Sequence[Notion], names: Sequence[str]) -> list[Claim]:
+def claims_of(
+    notions: Sequence[Notion], names: Sequence[str], strata: Strata | None = None
+) -> list[Claim]:
+    """One for each notion, metric and stratum. All must pass, so none pays for the others."""
     return [
-        Claim(
-            notion, label, metric, kept_groups(names, notion.exclude), tolerance_of(notion, "meet")
-        )
+        Claim(notion, label, metric, groups, tolerance_of(notion, "meet"), kept, stratum)
         for notion in notions
         for label, metric in metrics_of(notion).items()
+        for groups, kept, stratum in compared(names, strata, notion.exclude)
     ]
 
 
@@ -171,10 +176,10 @@ def _bound(
     totals: Counts | Moments, claim: Claim, tail: float, among: np.ndarray, rule: str
 ) -> Bound:
     measure = claim.tolerance.measure
+    values, n = values_of(totals, claim)
+    if not n.all() and (follows_decisions(claim.metric) or claim.stratum is not None):
+        return Bound(np.inf, int(n.argmin()), int(np.argsort(n, kind="stable")[-1]))
     if isinstance(totals, Counts):
-        values, n = values_of(totals, claim)
-        if follows_decisions(claim.metric) and not n.all():
-            return Bound(np.inf, int(n.argmin()), int(np.argsort(n, kind="stable")[-1]))
         hits, whole = np.nan_to_num(values) * n, rule == "vote"
         tail = tail if whole else chernoff_tail(tail, claim.metric)
         return bound_rates(hits, n, measure, tail, whole=whole, among=among)

@@ -7,6 +7,7 @@ import math
 from fairbayes._base.rows import Rows
 from fairbayes._certify.samples import GroupMean, Risk
 from fairbayes._certify.subject import Subject
+from fairbayes._fairness.cells import in_stratum
 from fairbayes._fairness.intervals import Interval
 from fairbayes._fairness.notions import Penalty, RateParity
 
@@ -16,6 +17,8 @@ NOT_CONVERGED = (
     "Sample for longer, or refit with "
     'model.sample(method="particles"), whose certificate assumes no convergence.'
 )
+_WITHOUT_GROUP = "Leave the group out with exclude= to bound the others' gap."
+_WITHOUT_STRATUM = "Add such rows, or fit again with that stratum merged into another."
 
 
 def covers(subject: Subject, method: str, rule: str) -> str:
@@ -114,11 +117,13 @@ def remarks(
     """What else a reader needs in order not to misread the bounds."""
     said = [NOT_CONVERGED] if method == "boltzmann" and not subject.converged else []
     said += [
-        f"The {cell.rate.name} of {cell.group!r} has no rows to count, so it may be anything. "
-        "Leave the group out with exclude= to bound the others' gap."
+        f"The {cell.rate.name} of {cell.group!r}{in_stratum(cell.stratum)} has no rows to count, "
+        "so it may be anything. " + (_WITHOUT_GROUP if cell.stratum is None else _WITHOUT_STRATUM)
         for cell in cells
         if not cell.n
     ]
+    if cells and cells[0].stratum is not None:
+        said.append("Groups are compared within each stratum only. The gap is the worst stratum's.")
     if risk.constant is None:
         return [*said, f"The risk is the mean of {subject.loss!r}."]
     if risk.is_count and risk.bound == 1:

@@ -79,8 +79,13 @@ def choose_notion(
     return notion
 
 
-def check_notion(notion: RateParity | Penalty | None, method: str) -> None:
-    """Refuse a rate that the route cannot bound."""
+def check_notion(notion: RateParity | Penalty | None, method: str, rows: Rows | None) -> None:
+    """Refuse a gap that the route cannot bound."""
+    if isinstance(notion, Penalty) and rows and rows.groups and rows.groups.strata:
+        raise CertificateError(
+            "A penalty's gap is over all rows, but this model compares groups within strata. Pass "
+            f"its notion, {notion.notion!r}."
+        )
     if method != "holdout" and isinstance(notion, RateParity):
         for rate in filter(follows_decisions, notion.rates):
             raise CertificateError(

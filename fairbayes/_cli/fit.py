@@ -91,6 +91,7 @@ def _model(table: TableFile | pd.DataFrame, options: Namespace) -> Model:
         # Model reads an opened file too, which its public signature leaves out.
         table,  # type: ignore[arg-type]
         sensitive=options.sensitive,
+        control=options.control,
         positive=options.positive,
         loss=_loss(options),
         learning_rate=options.learning_rate,

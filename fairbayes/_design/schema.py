@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass
+from dataclasses import KW_ONLY, dataclass
 
 import numpy as np
 import pandas as pd
@@ -14,7 +14,7 @@ from fairbayes._design.design import Design
 from fairbayes._design.expressions import columns_in, evaluate, numbers_of
 from fairbayes._design.factors import Factor, Table
 from fairbayes._design.formula import find_column, missing_column
-from fairbayes._tables.columns import Labels, as_groups, as_numbers, as_weights
+from fairbayes._tables.columns import Labels, as_groups, as_numbers, as_weights, in_strata
 from fairbayes._tables.files.read import read_table
 from fairbayes._tables.fingerprints import hash_rows
 from fairbayes._tables.values import first_row, is_missing, refuse_missing
@@ -96,6 +96,7 @@ def roles_of(
     outcome: Iterable[str] = (),
     sensitive: Iterable[str] = (),
     weights: str | None = None,
+    control: Iterable[str] = (),
 ) -> dict[str, str]:
     """Each needed column with what needs it, in the order in which rows are hashed."""
     return {
@@ -104,12 +105,30 @@ def roles_of(
         **dict.fromkeys(outcome, "the outcome"),
         **dict.fromkeys(sensitive, "sensitive="),
         **dict.fromkeys([weights] if weights else [], "weights= (set it to 1 for single rows)"),
+        **dict.fromkeys(control, "control="),
     }
 
 
 def read_groups(table: Table, sensitive: tuple[str, ...], known: tuple[str, ...] | None) -> Groups:
     name = f"Column {sensitive[0]!r}" if len(sensitive) == 1 else "sensitive"
     return as_groups({column: table[column] for column in sensitive}, name, known=known)
+
+
+def read_strata(
+    groups: Groups, table: Table, control: tuple[str, ...], known: tuple[str, ...] | None
+) -> Groups:
+    """``groups`` within the strata of the ``control`` columns, if there are any."""
+    name = f"Column {control[0]!r} (control=)" if len(control) == 1 else "control"
+    return in_strata(
+        groups, {column: table[column] for column in control} or None, name, known=known
+    )
+
+
+def _labels_in(columns: tuple[str, ...], names: tuple[str, ...]) -> dict[str, list[str]]:
+    # The name of an intersection is its labels, joined.
+    parts = [name.split(" & ", len(columns) - 1) for name in names]
+    labels = zip(columns, zip(*parts, strict=False), strict=False)
+    return {column: list(dict.fromkeys(known)) for column, known in labels}
 
 
 @dataclass(frozen=True)
@@ -124,6 +143,9 @@ class Schema:
     weights: str | None
     exposure: str | None
     missing: str
+    _: KW_ONLY
+    control: tuple[str, ...] = ()
+    stratum_names: tuple[str, ...] = ()
 
     @property
     def predictor_roles(self) -> dict[str, str]:
@@ -134,21 +156,22 @@ class Schema:
         """Every column of a labelled table. Weights given as a vector belong to training alone."""
         weights = None if self.weights == LOOSE_WEIGHTS else self.weights
         outcome = columns_in(self.outcome.tree)
-        return roles_of(self.design.sources, self.exposure, outcome, self.sensitive, weights)
+        return roles_of(
+            self.design.sources, self.exposure, outcome, self.sensitive, weights, self.control
+        )
 
     @property
     def text_columns(self) -> dict[str, list[str]]:
-        """The columns of groups and categories with their labels, for a file's reader."""
+        """The columns of groups, strata and categories with their labels, for a file's reader."""
         labels = {
             factor.tree["column"]: [*factor.state["levels"], *factor.state.get("pooled", ())]
             for factor in self.design.factors
             if factor.has_levels and "column" in factor.tree
         }
-        # The name of an intersection is its labels, joined.
-        parts = [name.split(" & ", len(self.sensitive) - 1) for name in self.group_names]
-        for column, known in zip(self.sensitive, zip(*parts, strict=False), strict=False):
-            labels[column] = list(dict.fromkeys(known))
-        return labels
+        strata = _labels_in(self.control, self.stratum_names)
+        # A stratum that is also a predictor, such as a pay grade, is read as the predictor is.
+        labels |= {name: strata[name] for name in strata if name not in self.predictor_roles}
+        return labels | _labels_in(self.sensitive, self.group_names)
 
     def read(self, data: TableLike) -> pd.DataFrame:
         return read_table(data, text_columns=self.text_columns)
@@ -186,7 +209,10 @@ class Schema:
                 )
         else:
             y = self.labels.encode(evaluate(self.outcome.tree, table), self.outcome_subject)
-        groups = read_groups(table, self.sensitive, self.group_names) if self.sensitive else None
+        groups = None
+        if self.sensitive:
+            groups = read_groups(table, self.sensitive, self.group_names)
+            groups = read_strata(groups, table, self.control, self.stratum_names)
         offset = self._offset(table)
         return Rows(self.design.matrix(table, len(selection)), y, weights, groups, offset)
 

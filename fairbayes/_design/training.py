@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import cast
 
@@ -32,6 +32,7 @@ from fairbayes._design.schema import (
     Selection,
     column_names,
     read_groups,
+    read_strata,
     roles_of,
     select,
     without_idle_rows,
@@ -93,6 +94,7 @@ def read_training(
     standardize: bool | Mapping[str, tuple[float, float]],
     split: float | None,
     missing: str,
+    control: str | Sequence[str] | None = None,
 ) -> tuple[Schema, Training]:
     """Check the table, freeze the formula on it (or on the part set aside), and build the rows."""
     checks.choice("missing", missing, ("raise", "drop"))
@@ -100,14 +102,17 @@ def read_training(
     source = open_table(data)
     names = source.names if isinstance(source, TableFile) else column_names(source)
     names = list(dict.fromkeys(names))
-    sensitive = _sensitive_columns(sensitive, names)
+    sensitive = _named_columns(sensitive, names, "sensitive")
+    control = _named_columns(control, names, "control")
     loose = weights if weights is not None and _is_array(weights) else None
     if weights is not None:
         weights = _named_column(weights, names, "weights") if loose is None else LOOSE_WEIGHTS
     exposure = None if exposure is None else _named_column(exposure, names, "exposure")
     _refuse_wide_dot(formula, len(names) - len(sensitive))
     parsed = parse_formula(formula, names, [*sensitive, weights, exposure])
-    frame = read_table(source, text_columns=_label_columns(parsed, sensitive))
+    others = {"sensitive": sensitive, "the outcome": columns_in(parsed.outcome.tree)}
+    _check_control(control, {**others, "the weights": [weights], "the exposure": [exposure]})
+    frame = read_table(source, text_columns=_label_columns(parsed, sensitive, control))
     if not len(frame):
         raise DataError("The table has no rows. Check the file, or the filter that made it.")
     if loose is not None:
@@ -121,7 +126,7 @@ def read_training(
         )
 
     predictors = [column for spec in parsed.factors for column in columns_in(spec.tree)]
-    roles = roles_of(predictors, exposure, columns_in(outcome.tree), sensitive, weights)
+    roles = roles_of(predictors, exposure, columns_in(outcome.tree), sensitive, weights, control)
     complete = select(frame, roles, missing)
     exposed = without_idle_rows(complete, None if classify else exposure, outcome)
     if len(complete) and not len(exposed):
@@ -141,7 +146,10 @@ def read_training(
             f"sensitive={listed(sensitive)} has one group, {group_names[0]!r}, so there is nothing "
             "to compare. Pass rows of two or more groups."
         )
-    for name in sensitive:
+    strata = None
+    if control:
+        strata = read_strata(read_groups(table, sensitive, None), table, control, None).strata
+    for name in (*sensitive, *control):
         warn_of_measurements(table[name], f"Column {name!r}")
     part, part_counts = selection, counts
     if split is not None:
@@ -151,10 +159,13 @@ def read_training(
         part, part_counts = selection.take(apart > 0), apart[apart > 0]
     design = fit_design(parsed, part.table, part_counts, table, standardize)
     schema = Schema(design, outcome, labels, sensitive, group_names, weights, exposure, missing)
+    if strata is not None:
+        schema = replace(schema, control=control, stratum_names=strata.names)
     training = Training.of(schema, selection, counts, split)
     warn_of_redundant_columns(design, training.rows)
     if classify:
         _check_classes(schema, training)
+    _warn_of_absent_groups(training)
     return schema, training
 
 
@@ -169,10 +180,12 @@ def _refuse_wide_dot(formula: str, columns: int) -> None:
         )
 
 
-def _label_columns(parsed: ParsedFormula, sensitive: tuple[str, ...]) -> dict[str, tuple[()]]:
-    """The groups' columns, and those that the formula uses only as categories."""
+def _label_columns(
+    parsed: ParsedFormula, sensitive: tuple[str, ...], control: tuple[str, ...]
+) -> dict[str, tuple[()]]:
+    """The groups' columns, and those that are used only as categories or strata."""
     levelled = [spec for spec in parsed.factors if spec.basis in ("C", "grouping")]
-    coded = {spec.tree.get("column") for spec in levelled}
+    coded = {spec.tree.get("column") for spec in levelled} | set(control)
     others = (spec for spec in parsed.factors if spec not in levelled or "column" not in spec.tree)
     computed = {column for spec in others for column in columns_in(spec.tree)}
     return {name: () for name in (*sensitive, *(coded - computed)) if name}
@@ -194,12 +207,40 @@ def _named_column(name: object, names: list[str], option: str) -> str:
     return found
 
 
-def _sensitive_columns(sensitive: str | Sequence[str] | None, names: list[str]) -> tuple[str, ...]:
-    if sensitive is None:
+def _named_columns(
+    wanted: str | Sequence[str] | None, names: list[str], option: str
+) -> tuple[str, ...]:
+    if wanted is None:
         return ()
-    is_list = isinstance(sensitive, list | tuple) and 0 < len(sensitive) <= len(names)
-    given = sensitive if is_list else [sensitive]
-    return tuple(dict.fromkeys(_named_column(name, names, "sensitive") for name in given))
+    is_list = isinstance(wanted, list | tuple) and 0 < len(wanted) <= len(names)
+    given = wanted if is_list else [wanted]
+    return tuple(dict.fromkeys(_named_column(name, names, option) for name in given))
+
+
+def _check_control(control: tuple[str, ...], others: Mapping[str, Collection[str | None]]) -> None:
+    if control and not others["sensitive"]:
+        raise ParameterError(
+            "control= names the strata within which groups are compared. Name the groups' column "
+            "in sensitive=."
+        )
+    for column in control:
+        for role in (role for role, columns in others.items() if column in columns):
+            raise ParameterError(
+                f"{column!r} is both {role} and control. Name the column of the strata, such as "
+                "a department or a product."
+            )
+
+
+def _warn_of_absent_groups(training: Training) -> None:
+    parts = [part.groups for part in (training.rows, training.aside) if part and part.groups]
+    if not parts or (strata := parts[0].strata) is None:
+        return
+    seen = np.concatenate([part.codes for part in parts])
+    if absent := [parts[0].names[at] for at in np.setdiff1d(strata.positions, seen)]:
+        warn(
+            f"Some strata lack a group, and can never be counted as fair: there are no rows of "
+            f"{listed(absent)}. Merge those strata with others, or leave their rows out."
+        )
 
 
 def _why_no_rows(frame: pd.DataFrame, roles: dict[str, str], dropped: int) -> str:
@@ -219,7 +260,7 @@ def _check_classes(schema: Schema, training: Training) -> None:
     size = len(schema.group_names)
     for label, kind, rate in ((0, "negatives", "false"), (1, "positives", "true")):
         counts = sum(
-            np.bincount(part.groups.codes[part.y == label], minlength=size)
+            np.bincount(part.groups.pooled().codes[part.y == label], minlength=size)
             for part in parts
             if part.groups is not None
         )

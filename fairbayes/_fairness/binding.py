@@ -88,14 +88,20 @@ def read_rows(
     weights: Vector | None,
     offset: Vector | None,
     *,
+    control: GroupColumns | None,
     binary: bool,
 ) -> Rows:
     """Check and copy the arguments of ``Notion.on``."""
     design = _design(X)
     columns.check_aligned(
-        X=X if hasattr(X, "shape") else design, y=y, groups=groups, weights=weights, offset=offset
+        X=X if hasattr(X, "shape") else design,
+        y=y,
+        groups=groups,
+        control=control,
+        weights=weights,
+        offset=offset,
     )
-    coded = columns.as_groups(groups, "groups")
+    coded = columns.in_strata(columns.as_groups(groups, "groups"), control, "control")
     if binary:
         outcome = columns.find_labels(y, positive, "y").encode(y, "y")
     else:

@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from typing import NamedTuple
 
 import numpy as np
 
 from fairbayes._base.messages import listed
-from fairbayes._base.rows import Groups
+from fairbayes._base.rows import Groups, Strata
 from fairbayes._fairness.notions import Notion, group_names
 from fairbayes.errors import ConstraintError, FairbayesError, ParameterError
 
@@ -53,11 +54,45 @@ def kept_groups(
     return kept
 
 
-def refuse_empty(notion: Notion, names: Sequence[str], counted: np.ndarray, among: str) -> None:
+class Compared(NamedTuple):
+    """Groups that are compared with one another: those of one stratum, if there are strata."""
+
+    positions: np.ndarray
+    names: tuple[str, ...]
+    stratum: str | None
+
+
+def compared(
+    names: Sequence[str],
+    strata: Strata | None,
+    exclude: object,
+    error: type[FairbayesError] = ParameterError,
+) -> list[Compared]:
+    """The groups that ``exclude`` leaves in, stratum by stratum."""
+    plain = names if strata is None else strata.groups
+    kept = kept_groups(plain, exclude, error)
+    own = tuple(plain[g] for g in kept)
+    if strata is None:
+        return [Compared(kept, own, None)]
+    parts = zip(strata.positions[:, kept], strata.names, strict=True)
+    return [Compared(positions, own, stratum) for positions, stratum in parts]
+
+
+def in_stratum(stratum: str | None) -> str:
+    """The words that place something in its stratum; none without strata."""
+    return "" if stratum is None else f" in stratum {stratum!r}"
+
+
+def refuse_empty(notion: Notion, groups: Compared, counted: np.ndarray, among: str) -> None:
     """Raise unless each of these groups has some of the rows that the notion counts."""
-    if empty := [name for name, count in zip(names, counted, strict=True) if count == 0]:
+    if empty := [name for name, count in zip(groups.names, counted, strict=True) if count == 0]:
         rows = "rows" if among == "all" else among
+        remedies = ["Merge groups"]
+        if groups.stratum is not None:
+            remedies = ["Merge strata or groups", "leave that stratum's rows out"]
+        if len(groups.names) - len(empty) > 1 or groups.stratum is None:
+            remedies.append(f"pass exclude={[*notion.exclude, *empty]!r}")
         raise ConstraintError(
-            f"{notion!r} is undefined for {listed(empty)}: no {rows} there. Merge groups, or "
-            f"pass exclude={[*notion.exclude, *empty]!r}."
+            f"{notion!r} is undefined for {listed(empty)}{in_stratum(groups.stratum)}: no {rows} "
+            f"there. {', '.join(remedies[:-1])}, or {remedies[-1]}."
         )

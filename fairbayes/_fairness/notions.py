@@ -121,6 +121,7 @@ class Notion:
         y: Vector,
         groups: GroupColumns,
         *,
+        control: GroupColumns | None = None,
         positive: Label | None = None,
         weights: Vector | None = None,
         offset: Vector | None = None,
@@ -136,6 +137,8 @@ class Notion:
             Columns named as the variables or their coordinates are matched by name.
         y, groups : array-like
             Outcomes and groups. Several group columns mean their intersections.
+        control : array-like, optional
+            Strata, from one column or several. Groups are then compared within each stratum only.
         positive : optional
             The label that counts as positive, unless ``y`` is boolean or 0/1.
         weights, offset : array-like, optional
@@ -155,7 +158,7 @@ class Notion:
             loss = resolve_loss(loss)
             scale_free = loss.scale_free if scale_free is None else scale_free
         binary = loss.task == "classification" or isinstance(self, RateParity)
-        rows = read_rows(X, y, groups, positive, weights, offset, binary=binary)
+        rows = read_rows(X, y, groups, positive, weights, offset, control=control, binary=binary)
         scale_free = None if scale_free is None else bool(scale_free)
         return BoundNotion(self, rows, loss, scale_free, tuple(getattr(X, "columns", ())))
 

@@ -8,10 +8,12 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import product
 
 import numpy as np
 
-from fairbayes._fairness.cells import kept_groups, refuse_empty
+from fairbayes._base.rows import Strata
+from fairbayes._fairness.cells import compared, refuse_empty
 from fairbayes._fairness.notions import Rate, RateParity
 from fairbayes.errors import ConstraintError, ParameterError
 
@@ -107,7 +109,7 @@ def builtin_name(rate: Rate) -> str:
 
 @dataclass(frozen=True, eq=False)
 class GroupRates:
-    """One rate of a notion on some rows, in the groups that the notion compares.
+    """One rate of a notion on some rows, in the groups that the notion compares in one stratum.
 
     A group's value is ``(constant + called @ share.slopes) / (counted + called @ share.counting)``.
     """
@@ -118,23 +120,28 @@ class GroupRates:
     names: tuple[str, ...]
     constant: np.ndarray
     counted: np.ndarray
+    stratum: str | None
 
 
 def rates_on(
-    notion: RateParity, names: Sequence[str], sizes: np.ndarray, *, allow_empty: bool = False
+    notion: RateParity,
+    names: Sequence[str],
+    sizes: np.ndarray,
+    strata: Strata | None = None,
+    *,
+    allow_empty: bool = False,
 ) -> list[GroupRates]:
     """What the notion compares, on rows with these cells.
 
     With ``allow_empty`` the rows are being judged, not fitted to, and a cell may have none.
     """
-    groups = kept_groups(names, notion.exclude, ParameterError if allow_empty else ConstraintError)
-    kept, made = tuple(names[g] for g in groups), []
-    for rate in notion.rates:
-        share = SHARES[builtin_name(rate)]
+    error, made = ParameterError if allow_empty else ConstraintError, []
+    for rate, kept in product(notion.rates, compared(names, strata, notion.exclude, error)):
+        share, groups = SHARES[builtin_name(rate)], kept.positions
         constant, counted = share.observed(sizes[groups], np.zeros((len(groups), 2)))
         if not allow_empty and share.is_linear:
             refuse_empty(notion, kept, counted, rate.among)
         elif not allow_empty:
             refuse_empty(notion, kept, sizes[groups].sum(axis=1), "all")
-        made.append(GroupRates(rate, share, groups, kept, constant, counted))
+        made.append(GroupRates(rate, share, groups, kept.names, constant, counted, kept.stratum))
     return made

@@ -117,7 +117,7 @@ def build_candidates(
         raise InsufficientEvidenceError(f"There is no fit to test. {made[-1]}")
     projections, said, losses = zip(*usable.values(), strict=True)
     assert rows.groups is not None
-    claims = claims_of(notions, rows.groups.names)
+    claims = claims_of(notions, rows.groups.names, rows.groups.strata)
     outlook = Outlook(
         rows, np.array(said), _worth(rows, np.array(losses), loss), claims, loss, rule
     )

@@ -10,6 +10,7 @@ import pandas as pd
 from fairbayes._base.display import Description
 from fairbayes._base.messages import counted, listed
 from fairbayes._base.rows import flat
+from fairbayes._fairness.cells import in_stratum
 from fairbayes._model.effects import with_scales
 from fairbayes._model.external.telling import meaningful, what_moves
 from fairbayes._model.intervals import as_reported, has_estimated_set
@@ -47,6 +48,8 @@ def _model_facts(recipe: Recipe) -> list[tuple[str, str]]:
         facts.append(("exposure", schema.exposure))
     if schema.sensitive:
         facts.append(("groups", f"{' & '.join(schema.sensitive)}: {listed(schema.group_names)}"))
+    if schema.control:
+        facts.append(("strata", f"{' & '.join(schema.control)}: {listed(schema.stratum_names)}"))
     facts.append(("loss", repr(recipe.loss)))
     if recipe.external:
         return [*facts, ("projects", what_moves(recipe.external))]
@@ -71,7 +74,8 @@ def _reached(record: dict[str, Any], classifies: bool) -> str:
         values = f"{record['vote']:.4f} for the vote, {record['gibbs']:.4f} randomized"
     where = "training rows" if record["rows"] == "training" else "rows set aside (their own fit)"
     return (
-        f"{record['metric']} {record['measure']} on the {where}: {values}; "
+        f"{record['metric']} {record['measure']}{in_stratum(record.get('stratum'))} on the "
+        f"{where}: {values}; "
         f"{record['share_of_draws']:.1%} of draws meet {record['tolerance']:.4g}"
     )
 

@@ -36,7 +36,7 @@ from fairbayes.errors import (
 
 _COLUMNS = (
     "max_gap status loss loss_lower loss_upper gap gap_lower gap_upper training_gap spread_kept "
-    "metric group n rate rate_lower rate_upper group_loss"
+    "metric {} n rate rate_lower rate_upper group_loss"
 )
 
 
@@ -137,9 +137,10 @@ def frontier(
     Returns
     -------
     pandas.DataFrame
-        A row for each ``max_gap``, ``metric`` and ``group``. In classification ``loss`` is the mean
-        cost of wrong decisions. ``training_gap`` is the vote's under that rule, and otherwise the
-        Gibbs classifier's. An unreachable tolerance has only that figure: the best gap found.
+        A row for each ``max_gap``, ``metric``, any ``stratum``, and ``group``. In classification
+        ``loss`` is the mean cost of wrong decisions. ``training_gap`` is the vote's under that
+        rule, and otherwise the Gibbs classifier's. An unreachable tolerance has only that figure:
+        the best gap found.
     """
     metrics, gaps = _metrics(notion, loss), _tolerances(max_gaps)
     checks.choice("rule", rule, RULES)
@@ -151,6 +152,10 @@ def frontier(
     shown = rows if held_out is None else held_out
     audit = partial(audit_draws, loss=loss, rule=rule, prob=prob, random_seed=random_seed)
     cautions: dict[str, DataWarning] = {}
+    assert rows.groups is not None
+    levels = {"group": rows.groups.pooled().names}
+    if rows.groups.strata is not None:
+        levels = {"stratum": rows.groups.strata.names, **levels}
 
     def measured(draws: np.ndarray) -> pd.DataFrame:
         return _measured(
@@ -163,9 +168,8 @@ def frontier(
         try:
             projected = projector.project([*constraints, one])
         except UnreachableToleranceError as error:
-            assert rows.groups is not None
-            cells = pd.MultiIndex.from_product([list(metrics), rows.groups.names])
-            table = cells.to_frame(index=False, name=["metric", "group"])
+            cells = pd.MultiIndex.from_product([list(metrics), *levels.values()])
+            table = cells.to_frame(index=False, name=["metric", *levels])
             return table.assign(status="unreachable", training_gap=error.best_gap)
         cautions.update({str(c): c for c in projected.cautions if isinstance(c, DataWarning)})
         status = _status(projected, before)
@@ -180,7 +184,8 @@ def frontier(
     points = [table.assign(max_gap=gap) for table, gap in zip(points, gaps, strict=True)]
     for caution in cautions.values():
         warnings.warn(caution, stacklevel=3)
-    table = pd.concat(points, ignore_index=True).reindex(columns=_COLUMNS.split())
+    columns = _COLUMNS.format(" ".join(levels)).split()
+    table = pd.concat(points, ignore_index=True).reindex(columns=columns)
     table = table.assign(rule=rule, rows="training" if held_out is None else "held-out")
     loss_name = "mean_loss"
     if loss.task == "classification":

@@ -14,12 +14,15 @@ from fairbayes._base.progress import Bar
 from fairbayes._base.rows import Rows
 from fairbayes._base.types import NormLike, TableLike
 from fairbayes._certify import validity
+from fairbayes._certify.certificate import with_strata
 from fairbayes._certify.evidence import CLAIM_COLUMNS, RATE_COLUMNS, make_evidence
 from fairbayes._certify.outlook import LIKELY, Outlook
 from fairbayes._certify.sequence import Finding, Order, Trial, run_trial, values_of
+from fairbayes._fairness.cells import in_stratum
 from fairbayes._fairness.counts import Counts, count_decisions
 from fairbayes._fairness.intervals import spread_of
 from fairbayes._fairness.linear import LinearScores
+from fairbayes._fairness.notions import rows_counted
 from fairbayes._fairness.scores import Scores
 from fairbayes._fairness.tolerances import Notions
 from fairbayes._losses.base import Loss
@@ -67,8 +70,7 @@ def meet(
             losses.append(mean_loss(rows, said, scores, loss))
             bar.advance()
         # The order may depend on the sizes of the cells, since each test is conditional on them.
-        claims = candidates.outlook.claims
-        counted = [values_of(totals[0], claim)[1] for claim in claims]
+        claims, counted = candidates.outlook.claims, candidates.outlook.counted_in(totals[0])
         order = candidates.outlook.best_order(counted, level)[0]
         trial = run_trial(totals, claims, order, level, rule)
         if trial.misses.min() > 0:
@@ -109,23 +111,26 @@ def _totals(rows: Rows, scores: Scores, said: np.ndarray, loss: Loss) -> Counts 
 
 def _tables(findings: list[Finding], totals: Counts | Moments) -> tuple[pd.DataFrame, pd.DataFrame]:
     """A row for each claim, and one for each metric and group."""
-    claims, rates = [], []
+    claims, rates, strata = [], [], []
     for claim, excess, high, low in findings:
         (values, n), (measure, tolerance) = values_of(totals, claim), claim.tolerance
-        names = [totals.names[group] for group in claim.groups]
+        names = claim.names
         about = repr(claim.notion), claim.label, "min_ratio" if measure == "ratio" else "gap"
         figures = tolerance, spread_of(values, measure), claim.in_its_terms(excess)
         claims.append((*about, *figures, names[high], names[low]))
         rates += [(claim.label, *row) for row in zip(names, n, values, strict=True)]
-    by_group = pd.DataFrame(rates, columns=RATE_COLUMNS).drop_duplicates(ignore_index=True)
-    return pd.DataFrame(claims, columns=CLAIM_COLUMNS), by_group
+        strata += [claim.stratum] * len(names)
+    by_group = with_strata(pd.DataFrame(rates, columns=RATE_COLUMNS), strata)
+    table = pd.DataFrame(claims, columns=CLAIM_COLUMNS)
+    table = with_strata(table, [finding.claim.stratum for finding in findings])
+    return table, by_group.drop_duplicates(ignore_index=True)
 
 
 def _insufficient(
     trial: Trial, totals: list[Counts | Moments], outlook: Outlook, level: float, rule: str
 ) -> InsufficientEvidenceError:
     (claim, excess, *pair), n = trial.limiting, totals[0].sizes.sum()
-    counted = [values_of(totals[0], one)[1] for one in outlook.claims]
+    counted = outlook.counted_in(totals[0])
 
     def would_pass(factor: float, order: Order) -> bool:
         larger = [one.scaled(factor) for one in totals]
@@ -141,15 +146,17 @@ def _insufficient(
         order, chance = outlook.best_order([factor * sizes for sizes in counted], level)
         return chance >= LIKELY and (are_noise or would_pass(factor, order))
 
-    sizes, bound = values_of(totals[0], claim)[1], claim.in_its_terms(excess)
+    sizes = values_of(totals[trial.limiting_candidate], claim)[1]
+    # Rates are at most 1 apart, even if a group has none.
+    bound = claim.in_its_terms(min(excess, 1.0) if isinstance(totals[0], Counts) else excess)
     small, other = sorted(pair, key=lambda group: sizes[group])
-    name, rival = (totals[0].names[claim.groups[group]] for group in (small, other))
-    among = getattr(claim.metric, "among", "all").replace("all", "rows")
+    name, rival, where = claim.names[small], claim.names[other], in_stratum(claim.stratum)
+    among = rows_counted(claim.metric)
     what = "ratio of" if claim.tolerance.measure == "ratio" else "gap in"
     found = (
         f"These {n:,.0f} validation rows do not show {claim.notion!r} for any fit. At best they "
         f"bound the {what} {claim.label.replace('_', ' ')} by {bound:.3g}, between {name!r} and "
-        f"{rival!r}. The limiting cell is {name!r}, with {sizes[small]:,.0f} {among}."
+        f"{rival!r}{where}. The limiting cell is {name!r}, with {sizes[small]:,.0f} {among}."
     )
     more = bisection.more_rows(is_enough, n) if sizes[small] else None
     remedy = f"About {more:,} more rows like these would probably do" if more else ""
@@ -157,9 +164,10 @@ def _insufficient(
         remedy = "More rows like these are unlikely to do: " + (
             "add training rows" if sizes[small] else "add some of that cell"
         )
+    small_ones = "strata or groups" if where else "groups or leave them out with exclude="
     return InsufficientEvidenceError(
-        f"{found} {remedy}; or loosen the tolerance, merge small groups or leave them out with "
-        "exclude=. Count a further try on these rows in n_candidates=.",
+        f"{found} {remedy}; or loosen the tolerance, merge small {small_ones}. "
+        "Count a further try on these rows in n_candidates=.",
         bound,
         more,
     )

@@ -61,6 +61,9 @@ class Model(Displayed):
     sensitive : str, list of str or None
         The groups' column, or several for their intersections. It is a predictor only if the
         formula names it. With None there are no audits and no fairness notions.
+    control : str or list of str, optional
+        The column of strata, or several for their intersections. Audits, projection, ``meet`` and
+        certificates then compare groups within each stratum only. It may also be a predictor.
     positive : optional
         The label that counts as positive; required unless the outcome is boolean or 0/1.
     loss : str or fairbayes.losses.Loss
@@ -100,6 +103,7 @@ class Model(Displayed):
         data: TableLike,
         *,
         sensitive: str | Sequence[str] | None,
+        control: str | Sequence[str] | None = None,
         positive: Label | None = None,
         loss: str | Loss = "logistic",
         learning_rate: float | str = "auto",
@@ -112,7 +116,7 @@ class Model(Displayed):
         missing: str = "raise",
     ) -> None:
         loss = resolve_loss(loss)
-        _check_options(loss, sensitive, positive, exposure, penalty)
+        _check_options(loss, sensitive, control, positive, exposure, penalty)
         if isinstance(learning_rate, str):
             checks.choice("learning_rate", learning_rate, ("auto",))
             self._given_rate = None
@@ -124,6 +128,7 @@ class Model(Displayed):
             data,
             classify=loss.task == "classification",
             sensitive=sensitive,
+            control=control,
             positive=positive,
             weights=weights,
             exposure=exposure,
@@ -374,6 +379,7 @@ def _check_size(chains: int, draws: int, tune: int, rows: Rows) -> None:
 def _check_options(
     loss: Loss,
     sensitive: str | Sequence[str] | None,
+    control: str | Sequence[str] | None,
     positive: Label | None,
     exposure: str | None,
     penalty: Penalty | None,
@@ -385,6 +391,11 @@ def _check_options(
         )
     if penalty is not None and sensitive is None:
         raise ParameterError("A penalty compares groups. Name their column in sensitive=.")
+    if penalty is not None and control is not None:
+        raise ParameterError(
+            "A penalty compares groups over all rows, and control= only within strata. Sample "
+            "without the penalty, and project onto its notion afterwards."
+        )
     if loss.task == "regression" and (positive is not None or penalty is not None):
         raise ParameterError(
             f"{'positive' if penalty is None else 'penalty'} is for classification, but {loss!r} "

@@ -15,6 +15,7 @@ from matplotlib.patches import Patch
 from matplotlib.ticker import FuncFormatter, LogLocator, MaxNLocator, NullFormatter, NullLocator
 
 from fairbayes._base import checks
+from fairbayes._certify.certificate import by_comparison
 from fairbayes._plots import style
 from fairbayes._plots.style import BLUE, GREY, VERMILION, literal, words
 from fairbayes.errors import ParameterError
@@ -110,13 +111,14 @@ def _chosen_point(chosen: Fit, metrics: list[str]) -> tuple[float, float, str]:
             f"chosen= has no evidence on the {' and '.join(map(words, metrics))}. Pass what "
             "Fit.meet returns for the frontier's notion."
         )
-    rates = evidence.rates.groupby("metric")["estimate"]
-    gap = (rates.max() - rates.min())[metrics].max()
+    parts = by_comparison(evidence.rates[evidence.rates["metric"].isin(metrics)])
+    gap = max(np.ptp(part["estimate"].to_numpy()) for part in parts)
     return gap, evidence.risk.estimate, f"chosen (validation rows, {evidence.rule})"
 
 
 def _groups_against_tolerance(ax: Axes, table: pd.DataFrame, kind: str) -> None:
-    groups = list(table.groupby("group"))
+    names = table["group"] + " in " + table["stratum"] if "stratum" in table else table["group"]
+    groups = list(table.groupby(names))
     handles = []
     for index, (_, part) in enumerate(groups):
         look = style.series_style(index, len(groups))

@@ -23,7 +23,7 @@ from fairbayes._fairness.binding import BoundNotion
 from fairbayes._fairness.notions import Notion, Parity
 from fairbayes._fairness.tolerances import tolerance_of
 from fairbayes._losses.base import Loss
-from fairbayes._projection.means import MeanScores, is_linear
+from fairbayes._projection.means import MeanScores, is_linear, mean_scores
 from fairbayes._projection.promise import Achieved, Reached, triviality
 from fairbayes._projection.requirements import Requirement, requirements, small_cells
 from fairbayes._projection.search.search import find_set
@@ -150,7 +150,7 @@ class Projector:
                 self._tables[bound.rows] = Cells(bound.rows, bound.loss)
             cells = self._tables[bound.rows]
             if is_linear(bound.notion, cells.loss):
-                parts.means.append(MeanScores(bound.notion, cells))
+                parts.means.extend(mean_scores(bound.notion, cells))
             else:
                 assert isinstance(bound.notion, Parity)
                 parts.needs.extend(requirements(bound.notion, cells))
@@ -181,7 +181,8 @@ class Projector:
         achieved = result.achieved + [means.record(projected) for means in parts.means]
         spread = self._spread_kept(projected) if achieved else 1.0
         cautions = result.cautions
-        if spread < _LEAST_SPREAD:
+        constant = any(isinstance(one, TrivialClassifierWarning) for one in cautions)
+        if spread < _LEAST_SPREAD and not constant:
             cautions += (_narrowed(spread),)
         achieved = [{**record, "spread_kept": spread} for record in achieved]
         return replace(result, achieved=achieved, cautions=cautions)

@@ -37,6 +37,12 @@ class Achieved(TypedDict):
     share_of_draws: float
     spread_kept: NotRequired[float]
     stage: NotRequired[str]
+    stratum: NotRequired[str]
+
+
+def placed(record: Achieved, stratum: str | None) -> Achieved:
+    """The record with its stratum, if it has one."""
+    return record if stratum is None else {**record, "stratum": stratum}
 
 
 @dataclass(frozen=True, eq=False)
@@ -82,7 +88,7 @@ class Reached:
         values = self.values(need)
         measures = need.measure(values)
         by_gap = need.notion.min_ratio is None
-        return {
+        record: Achieved = {
             "notion": repr(need.notion),
             "metric": need.metric,
             "measure": "gap" if by_gap else "ratio",
@@ -91,6 +97,7 @@ class Reached:
             "gibbs": float(measures[-2]),
             "share_of_draws": float((need.shortfall(values[:-2]) <= 0).mean()),
         }
+        return placed(record, need.stratum)
 
 
 def triviality(cells: Cells, before: Totals, after: Totals) -> str:

@@ -21,7 +21,7 @@ from fairbayes._fairness.notions import Notion, Parity
 from fairbayes._fairness.tolerances import Tolerance, tolerance_of, with_tolerance
 from fairbayes._losses.base import Loss
 from fairbayes._projection.influence import influence
-from fairbayes._projection.means import MeanScores, is_linear
+from fairbayes._projection.means import MeanScores, is_linear, mean_scores
 from fairbayes._projection.promise import Reached
 from fairbayes._projection.requirements import Requirement, requirements
 from fairbayes._projection.search.anchor import Anchors
@@ -94,7 +94,7 @@ def _sorted(notions: Sequence[Notion], cells: Cells) -> tuple[list[MeanScores], 
     linear = [one for one in notions if is_linear(one, cells.loss)]
     others = [cast(Parity, one) for one in notions if one not in linear]
     needs = [need for one in others for need in requirements(one, cells)]
-    return [MeanScores(one, cells) for one in linear], needs
+    return [means for one in linear for means in mean_scores(one, cells)], needs
 
 
 class Replicator:
@@ -142,10 +142,7 @@ class Replicator:
                 _Aim.of(need, aim, line.values, reached)
                 for need, aim, line in zip(needs, strict, lines, strict=True)
             ]
-        # Only arrays are kept of the whole table's means, so that workers are not sent its rows.
         self.factors = [_factor(a, b) for a, b in zip(means, self.means, strict=True)]
-        for one in self.means:
-            one.cells = Cells(source.rows, self.loss)
 
     def anchor(self, weights: np.ndarray, shift: np.ndarray) -> np.ndarray:
         """The anchor when the source's rows have these weights and its draws have moved."""
@@ -155,10 +152,9 @@ class Replicator:
         for new, aim, origin, factor in zip(
             means, self.means, self.origins, self.factors, strict=True
         ):
-            moved = MeanScores(aim.notion, cells)
-            moved.design = aim.design + factor[:, None] * (new.design - origin[0])
-            moved.offset = aim.offset + factor * (new.offset - origin[1])
-            sets.append(moved.region(draws))
+            design = aim.design + factor[:, None] * (new.design - origin[0])
+            offset = aim.offset + factor * (new.offset - origin[1])
+            sets.append(replace(new, notion=aim.notion, design=design, offset=offset).region(draws))
         region = intersection(sets, draws.shape[1])
         if not needs:
             return nearest(draws.mean(axis=0)[None], region, self.norm, typical=draws)[0]

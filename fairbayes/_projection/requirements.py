@@ -8,7 +8,7 @@ from typing import cast
 
 import numpy as np
 
-from fairbayes._fairness.cells import kept_groups, refuse_empty
+from fairbayes._fairness.cells import Compared, compared, in_stratum, refuse_empty
 from fairbayes._fairness.notions import (
     Notion,
     Parity,
@@ -22,6 +22,7 @@ from fairbayes._projection.totals import Cells, Totals
 from fairbayes.errors import ConstraintError
 
 SMALL_CELL = 30
+_MOST_NAMED = 20
 _ROUNDING = 1e-9
 
 
@@ -42,9 +43,14 @@ class Requirement:
     coefficients: np.ndarray
     constant: np.ndarray
     sizes: np.ndarray
+    stratum: str | None = None
     counting: np.ndarray | None = None
     base: np.ndarray | float = 0.0
     factor: np.ndarray | float = 1.0
+
+    @property
+    def subject(self) -> str:
+        return f"{self.metric}{in_stratum(self.stratum)}"
 
     @property
     def ratio(self) -> float:
@@ -80,9 +86,6 @@ class Requirement:
     def leaned(self, totals: np.ndarray, edge: float) -> Requirement:
         """Stricter, as in :func:`lean`, on the side where the groups stand at ``totals``."""
         return self.mapped(*lean(self.notion, self.values(totals), edge))
-
-    def slopes(self, jacobian: np.ndarray) -> np.ndarray:
-        return self.coefficients @ jacobian / self.sizes[:, None]
 
     def linearised(self, totals: np.ndarray, jacobian: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """The values at smoothed ``totals``, and their slopes. Both are always finite rates."""
@@ -136,11 +139,12 @@ class Requirement:
         return (self.gap + (1 - self.ratio) * abs(float(np.median(values)))) / (1 + self.ratio)
 
 
-def compared_groups(notion: Notion, cells: Cells, sizes: np.ndarray, among: str) -> np.ndarray:
+def compared_groups(notion: Notion, cells: Cells, sizes: np.ndarray, among: str) -> list[Compared]:
     """The groups that a notion of means compares. Each must have rows to average."""
-    kept = kept_groups(cells.names, notion.exclude, ConstraintError)
-    refuse_empty(notion, [cells.names[g] for g in kept], sizes[kept], among)
-    return kept
+    parts = compared(cells.names, cells.strata, notion.exclude, ConstraintError)
+    for part in parts:
+        refuse_empty(notion, part, sizes[part.positions], among)
+    return parts
 
 
 def need_task(notion: Notion, cells: Cells, classifies: bool) -> None:
@@ -154,7 +158,7 @@ def need_task(notion: Notion, cells: Cells, classifies: bool) -> None:
 
 
 def requirements(notion: Parity, cells: Cells) -> list[Requirement]:
-    """One requirement for each rate of the notion, or one for the mean prediction."""
+    """In each stratum, a requirement for each rate of the notion or for the mean prediction."""
     need_task(notion, cells, isinstance(notion, RateParity))
     if not isinstance(notion, RateParity):
         rows = cells.rows
@@ -162,18 +166,21 @@ def requirements(notion: Parity, cells: Cells) -> list[Requirement]:
         if rows.offset is not None and Traits(cells.loss).has_log_link:
             exposure = exposure * np.exp(rows.offset)
         sizes = np.bincount(cells.codes, exposure, cells.count)
-        kept = compared_groups(notion, cells, sizes, "all")
-        names, picks = tuple(cells.names[g] for g in kept), np.eye(cells.count)[kept]
-        zeros = np.zeros(len(kept))
-        return [Requirement(notion, "mean_prediction", names, cells, picks, zeros, sizes[kept])]
-    rates = rates_on(notion, cells.names, cells.sizes.reshape(-1, 2))
+        picks, metric = np.eye(cells.count), "mean_prediction"
+        return [
+            Requirement(notion, metric, names, cells, picks[kept], 0.0 * kept, sizes[kept], stratum)
+            for kept, names, stratum in compared_groups(notion, cells, sizes, "all")
+        ]
+    rates = rates_on(notion, cells.names, cells.sizes.reshape(-1, 2), cells.strata)
     return [_of_rate(notion, one, cells) for one in rates]
 
 
 def _of_rate(notion: RateParity, one: GroupRates, cells: Cells) -> Requirement:
-    members = np.eye(len(cells.names))[one.groups]
+    members = one.groups[:, None] == np.arange(len(cells.names))
     hits = np.kron(members, one.share.slopes)
-    need = Requirement(notion, one.rate.name, one.names, cells, hits, one.constant, one.counted)
+    need = Requirement(
+        notion, one.rate.name, one.names, cells, hits, one.constant, one.counted, one.stratum
+    )
     if one.share.is_linear:
         return need
     counting = np.kron(members, one.share.counting)
@@ -194,12 +201,19 @@ def small_cells(needs: list[Requirement], totals: Mapping[Cells, Totals] | None 
             sizes = need.counted(totals[need.cells].vote) if totals else need.sizes
             for name, size in zip(need.groups, sizes, strict=True):
                 if size < SMALL_CELL:
-                    found[f"{name!r} ({rows_counted(rate)}: {size:g})"] = name
+                    cell = f"{name!r}{in_stratum(need.stratum)}"
+                    found[f"{cell} ({rows_counted(rate)}: {size:g})"] = name
     if not found:
         return ""
     excluded = dict.fromkeys([*(n for need in needs for n in need.notion.exclude), *found.values()])
+    named = list(found)[:_MOST_NAMED]
+    if len(found) > _MOST_NAMED:
+        named.append(f"and {len(found) - _MOST_NAMED:,} more")
+    remedy = f"Merge groups, or pass exclude={list(excluded)!r}."
+    if any(need.stratum is not None for need in needs):
+        remedy = "Merge strata or groups."
     return (
         f"These cells have fewer than {SMALL_CELL} rows, too few to constrain a rate: "
-        f"{', '.join(found)}. A single row moves the rate a long way, so holding it fits noise. "
-        f"Merge groups, or pass exclude={list(excluded)!r}."
+        f"{', '.join(named)}. A single row moves the rate a long way, so holding it fits noise. "
+        f"{remedy}"
     )

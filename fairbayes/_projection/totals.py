@@ -1,7 +1,8 @@
 """Totals by cell, real and smoothed, from which every notion's values are made.
 
 In classification a cell is a group and a label, and its total is the weight called positive. In
-regression a cell is a group, and its total is the sum of its predictions.
+regression a cell is a group, and its total is the sum of its predictions. With strata, each group
+of each stratum counts as a group.
 """
 
 from __future__ import annotations
@@ -37,6 +38,7 @@ class Cells:
         if rows.groups is None:
             raise ConstraintError("A fairness notion needs groups. Name the sensitive column.")
         self.rows, self.loss, self.names = rows, loss, rows.groups.names
+        self.strata = rows.groups.strata
         self.classifies = loss.task == "classification"
         self.codes = rows.groups.codes.astype(np.intp)
         self.count = len(self.names)

@@ -55,6 +55,7 @@ class Request:
 
     outcome: str
     sensitive: str | Sequence[str] | None
+    control: str | Sequence[str] | None
     positive: Label | None
     loss: Loss
     weights: str | Vector | None
@@ -137,6 +138,7 @@ def _read_outcomes(frame: pd.DataFrame, request: Request) -> tuple[Schema, Train
         frame,
         classify=loss.task == "classification",
         sensitive=request.sensitive,
+        control=request.control,
         positive=request.positive,
         weights=request.weights,
         exposure=None,

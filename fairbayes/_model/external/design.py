@@ -141,7 +141,7 @@ def span_columns(span: Span) -> tuple[Column, ...]:
 
 def group_means(rows: Rows) -> np.ndarray:
     """Each group's mean of every column, and of the offset. Without groups, that of all rows."""
-    codes = np.zeros(len(rows), dtype=int) if rows.groups is None else rows.groups.codes
+    codes = np.zeros(len(rows), dtype=int) if rows.groups is None else rows.groups.pooled().codes
     shares = rows.weights / np.bincount(codes, rows.weights)[codes]
     average = members(codes, codes.max() + 1, shares).T
     offset = np.zeros(len(rows)) if rows.offset is None else rows.offset

@@ -35,6 +35,7 @@ def from_bambi(
     idata: InferenceData | xr.DataTree,
     *,
     sensitive: str | Sequence[str] | None,
+    control: str | Sequence[str] | None = None,
     positive: Label | None = None,
     loss: str | Loss | None = None,
     weights: str | Vector | None = None,
@@ -53,6 +54,8 @@ def from_bambi(
         What ``model.fit`` returned. It is not changed.
     sensitive : str, list of str or None
         The groups' column in the model's table, as for :class:`Model`.
+    control : str or list of str, optional
+        The column of strata, within each of which the groups are compared.
     positive : optional
         Required unless the response is boolean or 0/1, or names it, as ``y['yes']`` does. If Bambi
         models the other label, the scores are its linear predictor with the sign turned.
@@ -74,6 +77,7 @@ def from_bambi(
     request = Request(
         outcome=scorer.outcome,
         sensitive=sensitive,
+        control=control,
         positive=scorer.named_label if positive is None else positive,
         loss=loss,
         weights=weights,
@@ -96,6 +100,7 @@ def from_pymc(
     inputs: Inputs,
     outcome: str,
     sensitive: str | Sequence[str] | None,
+    control: str | Sequence[str] | None = None,
     var_names: str | Sequence[str] | None = None,
     correction: str | None = None,
     positive: Label | None = None,
@@ -121,7 +126,7 @@ def from_pymc(
         All the coefficients of the score, which must be affine in them. They are then what a
         projection moves, and ``idata`` stays a posterior of the model. Name a non-centred effect by
         its ``pm.Deterministic``. By default the scores are projected, as in :func:`from_scores`.
-    sensitive, correction, positive, loss, weights
+    sensitive, control, correction, positive, loss, weights
         As for :func:`from_scores`.
     """
     groups, frame = posterior_groups(idata), _table(data, sensitive)
@@ -134,6 +139,7 @@ def from_pymc(
     request = Request(
         outcome=_column(outcome, frame),
         sensitive=sensitive,
+        control=control,
         positive=positive,
         loss=resolve_loss(loss),
         weights=weights,
@@ -149,6 +155,7 @@ def from_scores(
     *,
     outcome: str,
     sensitive: str | Sequence[str] | None,
+    control: str | Sequence[str] | None = None,
     correction: str | None = None,
     positive: Label | None = None,
     loss: str | Loss = "logistic",
@@ -171,6 +178,8 @@ def from_scores(
         The outcome's column.
     sensitive : str, list of str or None
         The groups' column, or several for their intersections.
+    control : str or list of str, optional
+        The column of strata, within each of which the groups are compared.
     correction : str, optional
         The right side of a formula, such as ``"sex + age"``: further directions, along which moving
         is cheap. Use it when the draws' own would cost much accuracy.
@@ -196,6 +205,7 @@ def from_scores(
     request = Request(
         outcome=_column(outcome, frame),
         sensitive=sensitive,
+        control=control,
         positive=positive,
         loss=resolve_loss(loss),
         weights=weights,

@@ -6,6 +6,7 @@ from typing import Any
 
 import pandas as pd
 
+from fairbayes._certify.certificate import with_strata
 from fairbayes._certify.evidence import CLAIM_COLUMNS, RATE_COLUMNS, make_evidence
 from fairbayes._model.state import Choice
 from fairbayes._model.storage.manifest import get, require
@@ -15,12 +16,16 @@ from fairbayes._tables.fingerprints import Seen
 _TEXT = ("notion", "metric", "measure", "high", "low", "group")
 
 
+def _records(table: pd.DataFrame, columns: tuple[str, ...]) -> object:
+    return table.filter([*columns, "stratum"]).to_dict("records")
+
+
 def write_choice(choice: Choice) -> dict[str, object]:
     evidence = choice.evidence
     return {
         "notions": [notion_to_dict(notion) for notion in evidence.notions],
-        "claims": evidence.table[list(CLAIM_COLUMNS)].to_dict("records"),
-        "rates": evidence.rates[list(RATE_COLUMNS)].to_dict("records"),
+        "claims": _records(evidence.table, CLAIM_COLUMNS),
+        "rates": _records(evidence.rates, RATE_COLUMNS),
         "risk": evidence.risk.estimate,
         "weight": evidence.n,
         "weighted": choice.weighted,
@@ -39,7 +44,8 @@ def read_choice(stored: dict[str, Any], n_draws: int, learning_rate: float) -> C
             for record in get(stored, key, list)
         ]
         require(records, f"its evidence has no {key}")
-        return pd.DataFrame(records, columns=columns)
+        strata = [get(one, "stratum", str) if "stratum" in one else None for one in stored[key]]
+        return with_strata(pd.DataFrame(records, columns=columns), strata)
 
     weighted = get(stored, "weighted", bool)
     evidence = make_evidence(

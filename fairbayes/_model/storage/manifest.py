@@ -190,6 +190,8 @@ def write_recipe(recipe: Recipe) -> dict[str, Any]:
         "split": recipe.split,
         "notes": list(recipe.notes),
     }
+    if schema.control:
+        model |= {"control": list(schema.control), "strata": list(schema.stratum_names)}
     data = {
         "rows": recipe.n_rows,
         "dropped": recipe.dropped,
@@ -215,6 +217,8 @@ def read_recipe(stored: dict[str, Any]) -> Recipe:
         weights=get(model, "weights", str, _NONE),
         exposure=get(model, "exposure", str, _NONE),
         missing=get(model, "missing", str),
+        control=each(model, "control", str) if "control" in model else (),
+        stratum_names=each(model, "strata", str) if "control" in model else (),
     )
     recipe = Recipe(
         formula=get(model, "formula", str),

@@ -95,6 +95,8 @@ def save_fit(path: FilePath, fit: FitState) -> None:
 
 def _least_version(fit: FitState) -> int:
     """The oldest format that holds the fit, so that older releases read all that they can."""
+    if fit.recipe.schema.control:  # An older reader would compare groups across the strata.
+        return 2
     return 2 if fit.sample.scales is not None or fit.recipe.external else 1
 
 

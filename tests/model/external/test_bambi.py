@@ -30,6 +30,15 @@ def fair(sampled):
     return fb.from_bambi(*sampled, sensitive="sex").project(PARITY)
 
 
+def test_control_gives_strata(sampled):
+    fit = fb.from_bambi(*sampled, sensitive="sex", control="region")
+    said = NEW.assign(yes=fit.predict(NEW) == "yes").groupby(["region", "sex"])["yes"].mean()
+    rates = fit.certify(NEW, notion=fb.DemographicParity()).rates.dropna()
+    assert rates.set_index(["stratum", "group"])["estimate"].to_dict() == pytest.approx(
+        said.to_dict()
+    )
+
+
 def predicted(model, fit, table, name="p"):
     return model.predict(fit.idata, data=table, inplace=False).posterior[name].to_numpy()
 

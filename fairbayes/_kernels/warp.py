@@ -45,7 +45,9 @@ class Warp(NamedTuple):
 
 def no_warp(size: int) -> Warp:
     floats, indices = np.zeros(0), np.zeros(0, np.int64)
-    return Warp(size, size, 1.0, indices, floats, *[indices] * 3, *[floats] * 3, 0.0)
+    return Warp(
+        size, size, 1.0, indices, floats, indices, indices, indices, floats, floats, floats, 0.0
+    )
 
 
 def build_warp(

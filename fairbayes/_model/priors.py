@@ -13,6 +13,7 @@ from fairbayes._losses.base import Loss
 from fairbayes.errors import ParameterError
 
 if TYPE_CHECKING:
+    from fairbayes._pymc.prior import GeneralPrior
     from fairbayes._sampling import Prior
     from fairbayes._sampling.units import Units
 
@@ -25,6 +26,7 @@ def choose_prior(
     from fairbayes._sampling.units import STANDARD
 
     rows = common_part(training.rows if training.aside is None else training.aside, design)
+    prior: Gaussian | GeneralPrior
     if given is None:
         units = _units(rows, training, design, loss)
         prior, words, proper = units.prior(rows), None, True

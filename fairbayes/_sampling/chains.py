@@ -25,6 +25,12 @@ from fairbayes._sampling.threads import Threads, Worker, one_blas_thread
 from fairbayes._sampling.tuning import LEAST_ESS, MOST_R_HAT
 from fairbayes.errors import ConvergenceWarning
 
+TWO_MODES = (
+    "The draws may miss part of the posterior. With so many tied outcomes, it has one mode with "
+    "the group effects near 0 and another without, and the sampler seldom crosses between them."
+)
+WITHOUT_KINK = 'Use a loss without a kink, such as "huber".'
+
 
 @dataclass(frozen=True, eq=False)
 class _Leg:
@@ -93,7 +99,7 @@ def sample(
             while fixed is None and run.should_extend():
                 run.extend()
     r_hat, ess = run.diagnostics
-    converged = r_hat <= MOST_R_HAT and ess >= LEAST_ESS
+    converged = r_hat <= MOST_R_HAT and ess >= LEAST_ESS and problem.mode_lead >= tuning.RIVAL_LEAD
     if run.interrupted or not converged:
         warnings.warn(run.complaint(), ConvergenceWarning, stacklevel=3)
     attrs = {
@@ -201,6 +207,8 @@ class _Run:
                 f"Sampling was interrupted, and {chains} chains of {draws} draws are kept: "
                 f"{figures}. Sample again for a full fit."
             )
+        if self.problem.mode_lead < tuning.RIVAL_LEAD:
+            return f"{TWO_MODES} The two weigh about the same. {WITHOUT_KINK}"
         remedy = f"Sample with sweeps={4 * self.sweeps}, which runs four times as long"
         if not ess < tuning.INDEPENDENT_SHARE * chains * draws:
             remedy = f"Ask for more than {draws} draws a chain"

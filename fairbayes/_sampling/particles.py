@@ -22,7 +22,13 @@ from fairbayes._base.seeds import Seed, as_seed
 from fairbayes._kernels.moves import Ladder
 from fairbayes._sampling import start, tuning
 from fairbayes._sampling.annealing import anneal, normalised, resample
-from fairbayes._sampling.chains import diagnose, split_scales, to_coefficients
+from fairbayes._sampling.chains import (
+    TWO_MODES,
+    WITHOUT_KINK,
+    diagnose,
+    split_scales,
+    to_coefficients,
+)
 from fairbayes._sampling.pilot import patience
 from fairbayes._sampling.problem import Problem
 from fairbayes._sampling.rung import stack
@@ -101,7 +107,12 @@ def sample_particles(
     # Shuffled particles have no order, so R-hat and ESS measure how far the runs agree.
     disagree = r_hat > MOST_R_HAT + tuning.PARTICLE_SLACK / draws
     converged = not disagree and ess >= LEAST_ESS
-    if not converged:
+    if problem.mode_lead < np.inf:
+        converged = False
+        remedy = WITHOUT_KINK if problem.mode_lead < tuning.RIVAL_LEAD else 'Use method="mcmc".'
+        message = f"{TWO_MODES} Particles can settle in the lighter one. {remedy}"
+        warnings.warn(message, ConvergenceWarning, stacklevel=3)
+    elif not converged:
         fault = (
             f"disagree (R-hat {r_hat:.3f})"
             if disagree

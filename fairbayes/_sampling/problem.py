@@ -158,6 +158,20 @@ class Problem:
     @cached_property
     def approximation(self) -> Approximation:
         """Of a posterior with group effects; for a scale-free loss, of its guide's."""
+        return self._modes[0].widened()
+
+    @property
+    def mode_lead(self) -> float:
+        """How far, in logarithms, the scales' heaviest mode outweighs any other that is known."""
+        if self.hierarchy is None or len(self._modes) < 2:
+            return np.inf
+        best, other = self._modes
+        is_apart = np.abs(np.log(best.scales / other.scales)).max() > tuning.MODES_APART
+        return best.evidence - other.evidence if is_apart else np.inf
+
+    @cached_property
+    def _modes(self) -> list[Approximation]:
+        """What each start settles on, the heaviest first."""
         assert self.target is not None and self.hierarchy is not None
         rows, loss, rate = self.target.rows, self.target.loss, self.rate
         if self.scale_free:
@@ -174,7 +188,7 @@ class Problem:
             Approximation.first(rows, loss, rate, common, owners, width, scale).settled()
             for scale in starts
         ]
-        return max(found, key=lambda one: one.evidence).widened()
+        return sorted(found, key=lambda one: -one.evidence)
 
     def sketch(self, rng: np.random.Generator) -> Gaussian:
         """Independent normals that stand in for a general prior."""

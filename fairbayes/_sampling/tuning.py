@@ -48,6 +48,10 @@ def boundary_rows(rows: int) -> int:
 FIRST_SCALE = 0.3
 # With many tied outcomes at a kink, scales near 0 are another mode, which is sought from here.
 TIED_SCALE = 1e-3
+# Two starts have found two modes if a scale's logarithms differ by this. The lesser is ignored if
+# it trails by so much in logarithms: the bounds that weigh them can be out by several.
+MODES_APART = 1.5
+RIVAL_LEAD = 10
 # They have settled when a step changes no logarithm by this much, a small part of its own spread.
 SETTLED = 0.02
 # Steps on one quadratic, which read no rows, and rounds of them. It is only a start.

@@ -2,6 +2,7 @@
 
 import json
 import pickle
+import warnings
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
@@ -114,6 +115,42 @@ def test_the_auto_rate_is_the_restricted_likelihoods():
     model = fb.Model("y ~ (1|g)", table, sensitive=None, loss="squared")
     # For balanced levels, the restricted likelihood's variance is the mean square within them.
     assert model.learning_rate == pytest.approx(0.5 / table.groupby("g")["y"].var().mean(), 0.02)
+
+
+@pytest.mark.parametrize("noise", [1.0, 0.01])
+def test_the_auto_rate_at_a_kink_sees_the_noise_that_effects_take_up(noise):
+    rng, g = np.random.default_rng(0), np.repeat(np.arange(200), 3)
+    table = pd.DataFrame({"g": g, "y": rng.normal(0, 3, 200)[g] + rng.normal(0, noise, 600)})
+    model = fb.Model("y ~ (1|g)", table, sensitive=None, loss="absolute")
+    # Twice the noise's density at 0, of which 400 free residuals give a kernel estimate.
+    assert model.learning_rate == pytest.approx(2 * stats.norm.pdf(0, scale=noise), rel=0.2)
+
+
+@pytest.mark.parametrize("cut", [0.6, 0.9, 1.2, 1.5])
+def test_tied_outcomes_get_the_heavier_of_two_modes_or_a_warning(cut):
+    rng, g = np.random.default_rng(1), np.repeat(np.arange(30), 10)
+    y = np.maximum(rng.normal(0, 3, 30)[g] + rng.normal(size=300) - cut, 0)
+    table, width = pd.DataFrame({"g": g, "y": y}), 2.5 * y.std()
+    model = fb.Model("y ~ 0 + (1|g)", table, sensitive=None, loss="absolute", learning_rate=1.0)
+    # Given the scale, the levels are independent integrals.
+    nodes, scales = np.linspace(-6, 6, 1201), np.geomspace(1e-4, 5, 100)
+    losses = (np.abs(y.reshape(30, 10, 1) - scale * nodes).sum(axis=1) for scale in scales)
+    logs = np.array([logsumexp(-loss - nodes**2 / 2, axis=1).sum() for loss in losses])
+    logs += np.log(scales) + stats.halfnorm.logpdf(scales, scale=width)
+    chances = np.exp(logs - logsumexp(logs))
+    lesser = min(chances[scales < 0.1].sum(), chances[scales >= 0.1].sum())
+    with warnings.catch_warnings(record=True) as caught:
+        warnings.simplefilter("always")
+        fit = model.sample(random_seed=0, progressbar=False)
+        model.sample(20, method="particles", random_seed=0, progressbar=False)
+    said = " ".join(str(one.message) for one in caught)
+    assert fit.converged != ("weigh about the same" in said)
+    peaks = (np.diff(np.sign(np.diff(logs))) < 0).sum()
+    assert ("Particles can settle" in said) == (peaks == 2)
+    assert fit.converged or lesser > 1e-6
+    if fit.converged:
+        seen = fit.idata["posterior"]["1|g_sigma"].to_numpy()
+        assert abs(seen.mean() - chances @ scales) < 4.5 * az.mcse(seen)
 
 
 def test_a_regressions_default_prior_follows_the_outcomes_units():

@@ -79,7 +79,7 @@ def _anchor(
     # The draws of a 0-1 posterior have already weighed every row's own decision.
     polish = known.crowded and not candidates.scale_free
     asked = max(m.max() / (room or 1.0) for m, room in zip(known.margins, known.rooms, strict=True))
-    least = tuning.SPARE / 2 * (asked > 0.25 or granted < 1)
+    least = min(tuning.SPARE / 2, asked / 4)
     stage, done = "smooth anchor", not polish and candidates.add(anchor[None], least)
     for number, share in enumerate(() if done else tuning.NARROWINGS):
         spare = max(min(granted * share, asked), 2 * least, number * tuning.SPARE / 5)

@@ -15,9 +15,13 @@ from typing import Any
 import pandas as pd
 
 from benchmarks._parallel import run_repeats
-from benchmarks.evidence import audits, certificates
+from benchmarks.evidence import audits, certificates, paired, scores, strata
 
-SETTINGS = {**audits.SETTINGS, **certificates.SETTINGS}
+SETTINGS = {
+    name: setting
+    for part in (audits, strata, scores, paired, certificates)
+    for name, setting in part.SETTINGS.items()
+}
 # The share of repeats in which each kind of statement may be wrong.
 ALLOWED = {"interval": 0.07, "verdict": 0.05, "certificate": certificates.DELTA}
 

@@ -155,7 +155,12 @@ class Comparison:
     def name_of(self, metric: str | Rate) -> str:
         """The built-in name of a metric, or an error if these rows cannot give it."""
         unlabelled = set(self.metrics) <= {"selection_rate", "mean_score"}
-        return metric_name(metric, self.metrics, " Without y_true there is no other." * unlabelled)
+        hint = " Without y_true there is no other." if unlabelled else ""
+        if "auc" in self.metrics and "selection_rate" not in self.metrics:
+            hint += " Rates of decisions need threshold=, or see thresholds()."
+        if "auc" in self.metrics and "brier" not in self.metrics:
+            hint += " Metrics of calibration need scores that are probabilities."
+        return metric_name(metric, self.metrics, hint)
 
     def source(self, name: str) -> Totals:
         return self.sources.get(name, self.totals)

@@ -14,7 +14,8 @@ import pandas as pd
 from fairbayes._audit import summary
 from fairbayes._audit.comparison import EQUALIZED_ODDS, Comparison, Totals, position
 from fairbayes._audit.established import Established, established, needs_care
-from fairbayes._audit.notes import mix_notes, small_cell_notes, undefined_notes
+from fairbayes._audit.notes import mix_notes, score_notes, small_cell_notes, undefined_notes
+from fairbayes._audit.ranked import SCORE_METRICS, Ranked
 from fairbayes._audit.standardised import Standardised
 from fairbayes._audit.verdict import Verdict, judge
 from fairbayes._base import checks
@@ -37,11 +38,12 @@ _CLASSIFIERS = {
     "posterior": "the classifier of one unknown theta",
 }
 _REGRESSIONS = {
+    "given": "the predictions that were passed",
     "vote": "the mean of the draws' predictions",
     "randomized": "a new draw for each row",
     "posterior": "the predictions of one unknown theta",
 }
-LEADING_METRICS = (
+_LEADING_METRICS = (
     "selection_rate",
     "false_positive_rate",
     "true_positive_rate",
@@ -69,6 +71,8 @@ class Figures(Displayed):
     _chosen_on: bool = False
     _strata: Strata | None = None
     _remarks: tuple[str, ...] = ()
+    _ranked: Ranked | None = None
+    _scored: str | None = None
 
     @property
     def groups(self) -> tuple[str, ...]:
@@ -222,6 +226,8 @@ class Figures(Displayed):
         if isinstance(self._totals, Standardised):
             notes += mix_notes(self._totals)
         notes += [*self._near_constant, *undefined_notes(self._comparison)]
+        if self._ranked is not None:
+            notes += score_notes(self._ranked, self._comparison, projected=bool(self.constraints))
         if self._no_ratio:
             notes.append(self._no_ratio)
         return (*notes, *small_cell_notes(self._comparison), *self._remarks)
@@ -242,7 +248,18 @@ class Figures(Displayed):
 
     @cached_property
     def _comparison(self) -> Comparison:
-        return Comparison([self._totals], self.random_seed, self._strata)
+        parts: list[Totals] = [self._totals]
+        if self._ranked is not None and self._ranked is not self._totals:
+            parts.append(self._ranked)
+        return Comparison(parts, self.random_seed, self._strata)
+
+    @property
+    def _leading(self) -> list[str]:
+        """The metrics to show first. A fit is judged by its decisions, so its scores come later."""
+        names = [*_LEADING_METRICS, *(SCORE_METRICS if self.rule == "given" else ())]
+        if "mean_prediction" in self.metrics:
+            names = [name for name in names if name != "mean_score"]
+        return [name for name in names if name in self.metrics]
 
     @property
     def _alpha(self) -> float:
@@ -262,12 +279,15 @@ class Figures(Displayed):
         return {"rule": self.rule, "rows": rows, "prob": self.prob}
 
     @property
-    def _fingerprint(self) -> str:
-        """A hash of the totals from which every figure follows, whatever the rows' order."""
-        digest = hashlib.sha256(repr(self._totals.names).encode())
-        for array in self._totals.arrays():
-            digest.update(np.ascontiguousarray(array, dtype="<f8").tobytes())
-        return digest.hexdigest()
+    def _hashes(self) -> dict[str, str]:
+        """Of the totals from which every figure follows, whatever the rows' order."""
+        hashes = {}
+        for name, part in zip(("totals", "scores"), self._comparison.parts, strict=False):
+            digest = hashlib.sha256(repr(part.names).encode())
+            for array in part.arrays():
+                digest.update(np.ascontiguousarray(array, dtype="<f8").tobytes())
+            hashes[f"audited_{name}"] = digest.hexdigest()
+        return hashes
 
     def _counts(self) -> pd.DataFrame:
         return self._totals.table().set_axis(self._comparison.layout.index).apply(_whole)
@@ -287,11 +307,11 @@ class Figures(Displayed):
             ("rows", f"{self.n:,}{kind} rows in {groups}"),
             ("intervals", f"{self.prob * 100:g}% credible, with {noise}the rows' sampling noise"),
         ]
+        facts += [] if self._scored is None else [("scores", self._scored)]
         return facts if self.positive is None else [*facts, ("positive", repr(self.positive))]
 
     def _describe(self) -> Description:
-        shown = [metric for metric in LEADING_METRICS if metric in self.metrics]
-        rates = []
+        shown, rates = self._leading, []
         for metric in shown:
             table = self.rate(metric).reset_index()
             gap = ["(gap)", table["n"].sum(), *self.gap(metric)]
@@ -325,6 +345,11 @@ def totals_of(audit: Figures) -> Totals:
     return audit._totals
 
 
+def has_probabilities(audit: Figures) -> bool:
+    """Whether the audit's scores are probabilities."""
+    return audit._ranked is not None and audit._ranked.is_probability
+
+
 def draws_of(audit: Figures, metric: str | Rate) -> np.ndarray:
     """The metric's draws, with a column for each row of ``audit.rate(metric)``."""
     return audit._comparison[metric].draws
@@ -339,7 +364,7 @@ def standardised(audit: F, exclude: object) -> F:
         )
     totals = Standardised(audit._comparison, audit._comparison.layout.blocks(exclude))
     # The fit's tolerances are about each stratum, and their groups may be gone.
-    return replace(audit, _totals=totals, _strata=None, constraints=())
+    return replace(audit, _totals=totals, _strata=None, _ranked=None, constraints=())
 
 
 def _whole(counts: Any) -> Any:

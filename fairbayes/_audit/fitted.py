@@ -9,6 +9,7 @@ from typing import Any
 
 import pandas as pd
 
+from fairbayes._audit.mean_scores import MOST_SCORES, Link, MeanScores
 from fairbayes._audit.moments import sum_draws
 from fairbayes._audit.result import Audit
 from fairbayes._base import checks
@@ -33,6 +34,7 @@ class _Part:
     weighted: bool
     strata: Strata | None
     dropped: int = 0
+    scores: MeanScores | None = None
 
 
 def audit_draws(
@@ -50,11 +52,17 @@ def audit_draws(
     positive: Label | None = None,
     no_ratio: str | None = None,
     notes: Sequence[str] = (),
+    with_scores: bool = False,
+    link: Link | None = None,
 ) -> Audit:
-    """Audit the predictor that ``rule`` makes of the draws."""
+    """Audit the predictor that ``rule`` makes of the draws.
+
+    ``with_scores`` adds the metrics of a classifier's mean score, or with ``link`` of its mean
+    probability.
+    """
     checks.choice("rule", rule, RULES)
     prob, seed = checks.fraction("prob", prob), as_seed(random_seed)
-    summarise = partial(_summarise, source, loss, rule)
+    summarise = partial(_summarise, source, loss, rule, with_scores, link)
     if isinstance(rows, Partitions):
         each = partial(_summarise_frame, summarise, rows.to_rows)
         part = reduce_partitions([rows.frame], each, _merge)
@@ -64,6 +72,11 @@ def audit_draws(
         raise DataError("There are no rows to audit. Pass some, with weights above 0.")
     if part.weighted and not training:
         warn_of_light_weights(part.totals.sizes.sum(), "The weights")
+    scored = None
+    if part.scores is not None:
+        scored = f"the posterior mean {'score' if link is None else 'probability'}, under any rule"
+        if part.scores.coarse:
+            scored += f"; to three digits, since over {MOST_SCORES:,} differ"
     return Audit(
         part.totals,
         rule,
@@ -79,18 +92,30 @@ def audit_draws(
         _chosen_on=chosen_on,
         _strata=part.strata,
         _remarks=tuple(notes),
+        _ranked=None if part.scores is None else part.scores.ranked,
+        _scored=scored,
     )
 
 
-def _summarise(source: ScoreSource, loss: Loss, rule: str, rows: Rows, dropped: int = 0) -> _Part:
+def _summarise(
+    source: ScoreSource,
+    loss: Loss,
+    rule: str,
+    with_scores: bool,
+    link: Link | None,
+    rows: Rows,
+    dropped: int = 0,
+) -> _Part:
     if rows.groups is None or len(rows.groups.pooled().names) < 2:
         raise DataError("An audit compares groups. Pass a sensitive column with two or more.")
     totals: Any
+    scores, means = source.of_rows(rows), None
     if loss.task == "classification":
-        totals = count_draws(rows, rows.groups, source.of_rows(rows), rule)
+        totals = count_draws(rows, rows.groups, scores, rule)
+        means = MeanScores.of(rows, rows.groups, scores, link) if with_scores else None
     else:
-        totals = sum_draws(rows, rows.groups, source.of_rows(rows), loss, rule)
-    return _Part(totals, bool((rows.weights != 1).any()), rows.groups.strata, dropped)
+        totals = sum_draws(rows, rows.groups, scores, loss, rule)
+    return _Part(totals, bool((rows.weights != 1).any()), rows.groups.strata, dropped, means)
 
 
 def _summarise_frame(
@@ -101,9 +126,11 @@ def _summarise_frame(
 
 
 def _merge(parts: list[_Part]) -> _Part:
+    scores = [part.scores for part in parts if part.scores is not None]
     return _Part(
         sum((part.totals for part in parts[1:]), parts[0].totals),
         any(part.weighted for part in parts),
         parts[0].strata,
         sum(part.dropped for part in parts),
+        MeanScores.joined(scores) if scores else None,
     )

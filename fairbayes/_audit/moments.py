@@ -56,12 +56,17 @@ class _Sums:
 
 @dataclass(frozen=True, eq=False)
 class Noise:
-    """Means of shape (predictors, groups), with their standard errors and skewness."""
+    """Means of shape (predictors, groups), with their standard errors and skewness.
+
+    A few large rows carry a mean loss, and a sample that lacks them shows too little spread and
+    too little skew. So with ``is_loss`` the error grows with the mean, as on a log scale.
+    """
 
     mean: np.ndarray
     error: np.ndarray
     skew: np.ndarray
     df: np.ndarray
+    is_loss: bool = False
 
     def draws(self, rng: np.random.Generator) -> np.ndarray:
         """Draws of the population's means, of shape (draws, groups)."""
@@ -69,7 +74,10 @@ class Noise:
         n_draws = number_of_draws(groups, predictors)
         z = rng.standard_t(self.df, (n_draws // predictors, predictors, groups)) - self.skew / 6
         root = np.cbrt(1 + self.skew * z)
-        return (self.mean - self.error * 3 * z / (root**2 + root + 1)).reshape(n_draws, -1)
+        excess = -self.error * 3 * z / (root**2 + root + 1)
+        if self.is_loss:
+            excess += np.maximum(excess, 0) ** 2 / np.where(self.mean > 0, 2 * self.mean, np.inf)
+        return (self.mean + excess).reshape(n_draws, -1)
 
 
 @dataclass(frozen=True, eq=False)
@@ -115,7 +123,7 @@ class Moments:
         usable = np.where(n >= 2, n, np.nan)
         error = np.sqrt(squares * usable / (usable - 1)) / power[0, 1]
         skew = np.clip(power[3, 0] / np.where(squares > 0, squares**1.5, np.inf), -1, 1)
-        return Noise(mean, error, skew, np.maximum(n - 1, 1))
+        return Noise(mean, error, skew, np.maximum(n - 1, 1), is_loss=metric == "mean_loss")
 
     def measure(self, metric: str, seed: int) -> Metric:
         """``metric`` in every group."""

@@ -5,6 +5,7 @@ from __future__ import annotations
 import numpy as np
 
 from fairbayes._audit.comparison import SMALL_CELL, Comparison
+from fairbayes._audit.ranked import Ranked
 from fairbayes._audit.standardised import Standardised
 from fairbayes._base.messages import listed
 
@@ -44,6 +45,29 @@ def small_cell_notes(comparison: Comparison) -> list[str]:
         f"Some figures rest on under {SMALL_CELL} rows, and are imprecise, in "
         f"{comparison.layout.listed(small)}."
     ]
+
+
+def score_notes(ranked: Ranked, comparison: Comparison, *, projected: bool) -> list[str]:
+    """What the metrics of probabilities leave out, and how far a projection has moved them."""
+    if "calibration_slope" not in ranked.metrics:
+        return []
+    notes = []
+    if certain := ranked.weights[(ranked.scores == 0) | (ranked.scores == 1)].sum():
+        notes.append(
+            f"The calibration slope leaves out the rows whose probability is 0 or 1 "
+            f"({certain:,.0f} of them), which have no log-odds."
+        )
+    if projected:
+        residuals = comparison["mean_residual"].estimate
+        ends = (
+            f"{residuals[at]:+.3f} for {comparison.layout.listed([at])}"
+            for at in (int(np.nanargmin(residuals)), int(np.nanargmax(residuals)))
+        )
+        notes.append(
+            "Projection moves scores, so the probabilities may be miscalibrated by group. The "
+            f"mean_residual, outcome minus probability, runs from {' to '.join(ends)}."
+        )
+    return notes
 
 
 def mix_notes(totals: Standardised) -> list[str]:

@@ -1,4 +1,4 @@
-"""How accuracy, mean loss and the AUC differ between two predictors of the same rows.
+"""How rates, mean loss and the AUC differ between two predictors of the same rows.
 
 Each change is a mean of one term for each row, exactly or to first order. The noise that the two
 predictors share cancels within a row, so the interval is far narrower than either one's own.
@@ -14,6 +14,7 @@ from scipy.special import stdtrit
 from fairbayes._audit.moments import row_values
 from fairbayes._base.rows import Rows, flat
 from fairbayes._fairness.linear import LinearScores
+from fairbayes._fairness.rates import Share
 from fairbayes._fairness.scores import Scores, vote_share
 from fairbayes._losses.base import Loss
 
@@ -76,6 +77,45 @@ def mean_change(
         # Few rows may differ. One more each way keeps the coverage (Bonett and Price, 2012).
         terms, weights = np.append(terms, [1, -1]), np.append(weights, [1, 1])
     return _change(metric, before, after, [(terms, weights)], prob)
+
+
+def share_terms(joint: np.ndarray, share: Share) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Two classifiers' rates, each as a mean of terms, from counts with a little added.
+
+    ``joint`` ends in the axes (outcome, first decision, second decision). The results are the
+    counts, of shape (..., 8); the two rates on them, (2, ...); and the terms, (2, ..., 8), whose
+    means are 0 and which say how each kind of row moves each rate.
+
+    Few rows may differ, so some are added where the two disagree, and where they agree, as in
+    Agresti and Min (2005) and Bonett and Price (2012).
+    """
+    outcome, *said = np.unravel_index(np.arange(8), (2, 2, 2))
+    hit, miss = (np.isin(2 * outcome + np.array(said), one) for one in (share.hits, share.misses))
+    counted = (hit | miss).any(axis=0)
+    added = np.where(said[0] == said[1], 0.5, 1.0) * counted * (4 / max(counted.sum(), 4))
+    if not share.is_linear:
+        added = 0.5 * counted
+    counts = joint.reshape(*joint.shape[:-3], 8) * counted + added
+    shape = (2, *[1] * (counts.ndim - 1), 8)
+    hit, either = hit.reshape(shape), (hit | miss).reshape(shape)
+    n = (counts * either).sum(axis=-1, keepdims=True)
+    rates = (counts * hit).sum(axis=-1, keepdims=True) / n
+    terms = (hit - rates * either) * counts.sum(axis=-1, keepdims=True) / n
+    return counts, rates[..., 0], terms
+
+
+def share_change(metric: str, joint: np.ndarray, share: Share, prob: float) -> Change:
+    """The change in a rate from the first classifier of ``joint`` to the second."""
+    before, after = (float(one) for one in observed_rates(joint, share)[0])
+    counts, _, terms = share_terms(joint, share)
+    return _change(metric, before, after, [(terms[1] - terms[0], counts)], prob)
+
+
+def observed_rates(joint: np.ndarray, share: Share) -> tuple[np.ndarray, np.ndarray]:
+    """Each classifier's rate, and the rows that it counts, both of shape (2, ...)."""
+    called = np.stack([joint[..., 1, :].sum(axis=-1), joint[..., 1].sum(axis=-1)])
+    hits, n = share.observed(np.broadcast_to(joint.sum(axis=(-2, -1)), called.shape), called)
+    return hits / np.where(n > 0, n, np.nan), n
 
 
 def auc_change(

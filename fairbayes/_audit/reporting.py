@@ -6,7 +6,8 @@ from typing import Any
 
 import pandas as pd
 
-from fairbayes._audit.figures import LEADING_METRICS, Figures, standardised, totals_of
+from fairbayes._audit.curves import reliability
+from fairbayes._audit.figures import Figures, standardised, totals_of
 from fairbayes._audit.notes import mix_notes
 from fairbayes._audit.standardised import Standardised
 from fairbayes._base.types import GroupName
@@ -26,6 +27,7 @@ _HEADLINES = {
     "inconclusive": "These rows do not settle whether the tolerance is met",
     None: "No tolerance was judged",
 }
+_BINS = 10
 _SCOPE = (
     "This is a statistical finding about the groups and the population that these rows were drawn "
     "from. It is not a legal assessment."
@@ -51,7 +53,7 @@ def audit_content(
     notions = as_list(constraint)
     excluded = list(dict.fromkeys(g for one in notions for g in getattr(one, "exclude", ())))
     judged = [gap["metric"] for gap in verdict["gaps"] if gap["metric"] in audit.metrics]
-    leading = [*judged, *(metric for metric in LEADING_METRICS if metric in audit.metrics)]
+    leading = [*judged, *audit._leading]
     leading, facts = list(dict.fromkeys(leading)), dict(audit._facts)
     is_adjusted = isinstance(totals_of(audit), Standardised)
     content = {
@@ -75,18 +77,21 @@ def audit_content(
             "predictor": facts["rule"],
             "prob": audit.prob,
             "intervals": facts["intervals"],
+            "scores": facts.get("scores"),
             "leading_metrics": leading,
             "established": audit._established(leading),
             "summary": _summary(audit, reference),
+            "reliability": _reliability(audit),
         },
         "adjusted": _adjusted(audit, excluded, reference) if audit.strata else None,
+        "comparison": None,
         "cost": None,
         "coefficients": None,
         "model": None,
         "convergence": None,
         "certificate": None,
         "provenance": {
-            "hashes": {"audited_totals": audit._fingerprint},
+            "hashes": audit._hashes,
             "seeds": {"audit": audit.random_seed},
             "versions": versions(("numpy", "scipy", "pandas")),
         },
@@ -96,6 +101,12 @@ def audit_content(
 
 def _summary(audit: Figures, reference: GroupName | None) -> pd.DataFrame:
     return audit.summary(reference=reference).drop(columns=["rule", "rows"])
+
+
+def _reliability(audit: Figures) -> pd.DataFrame | None:
+    if audit._ranked is None or not audit._ranked.labelled:
+        return None
+    return reliability(audit._ranked, audit._comparison.layout, _BINS, audit._alpha)
 
 
 def _adjusted(audit: Figures, excluded: list[str], reference: GroupName | None) -> Content:

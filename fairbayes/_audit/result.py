@@ -5,19 +5,27 @@ from __future__ import annotations
 from collections.abc import Sequence
 from pathlib import Path
 
+import pandas as pd
+from numpy.typing import ArrayLike
+
+from fairbayes._audit import curves
 from fairbayes._audit.figures import Figures, standardised
+from fairbayes._audit.ranked import Ranked
 from fairbayes._audit.reporting import audit_content
 from fairbayes._base.types import FilePath, GroupName
+from fairbayes._fairness.notions import Rate
 from fairbayes._fairness.tolerances import Notions
 from fairbayes._report.write import write_report
+from fairbayes.errors import ParameterError
 
 
 class Audit(Figures):
     """Each group's rates and the gaps between them, with intervals for the population.
 
-    Made by :func:`fairbayes.audit` and ``Fit.audit``. It keeps totals, and no rows. A ``metric``
-    is one of ``metrics`` or an :class:`fairbayes.Rate`. A group is given by its name, or an
-    intersection by a tuple.
+    Made by :func:`fairbayes.audit`, :func:`fairbayes.audit_scores` and ``Fit.audit``. It keeps
+    totals, and for scores the total at each distinct score. A ``metric`` is one of ``metrics`` or
+    an :class:`fairbayes.Rate`. A group or a stratum is given by its name, or an intersection by a
+    tuple.
 
     Attributes
     ----------
@@ -48,6 +56,52 @@ class Audit(Figures):
             Groups to leave out, such as one too small to appear in most strata.
         """
         return standardised(self, exclude)
+
+    def thresholds(self, metric: str | Rate, *, at: ArrayLike | None = None) -> pd.DataFrame:
+        """A rate in each group, if scores of ``threshold`` or more were called positive.
+
+        Parameters
+        ----------
+        metric : str or Rate
+            Any rate of decisions, such as ``"false_positive_rate"`` or ``"precision"``.
+        at : array-like, optional
+            The thresholds. By default every distinct score; or, of over 200, that many quantiles.
+
+        Returns
+        -------
+        DataFrame
+            ``group``, ``threshold``, ``n``, ``estimate``, ``lower`` and ``upper``, after any
+            ``stratum``. Each interval holds by itself, for a threshold that was not chosen by it.
+        """
+        ranked, layout = self._scores_for("thresholds"), self._comparison.layout
+        table = curves.thresholds(ranked, layout, metric, at, self._alpha)
+        table.attrs.update(self._attrs)
+        return table
+
+    def reliability(self, *, bins: int = 10) -> pd.DataFrame:
+        """The share of positive outcomes in each group, by bins of the score.
+
+        The groups have the same bins, which hold equal shares of all the rows as far as ties
+        allow. If there are no more distinct scores than ``bins``, each has its own.
+
+        Returns
+        -------
+        DataFrame
+            ``group``, the bin's lowest score ``from_score``, the group's ``mean_score`` in it,
+            ``n``, and the share's ``estimate``, ``lower`` and ``upper``; after any ``stratum``.
+        """
+        ranked, layout = self._scores_for("reliability"), self._comparison.layout
+        table = curves.reliability(ranked, layout, bins, self._alpha)
+        table.attrs.update(self._attrs)
+        return table
+
+    def _scores_for(self, what: str) -> Ranked:
+        if self._ranked is None:
+            raise ParameterError(
+                f"{what}() needs a classifier's scores, and this audit has none. Use the result of "
+                "fb.audit_scores or Fit.audit for an outcome with two labels, before adjusted()."
+            )
+        return self._ranked
 
     def report(self, path: FilePath, *, constraint: Notions | None = None) -> Path:
         """Write the audit as one HTML or JSON file, by the suffix of ``path``.

@@ -120,4 +120,5 @@ def _mixed_noise(noise: Noise, n: np.ndarray, blocks: np.ndarray, mix: np.ndarra
         np.sqrt(variance),
         (shares**1.5 * noise.skew[:, blocks]).sum(axis=1),
         1 / np.maximum(np.nan_to_num(inverse), 1 / max(df.sum(), 1)),
+        noise.is_loss,
     )

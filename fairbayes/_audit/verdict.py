@@ -220,7 +220,7 @@ def judge(
     notions = as_list(constraint)
     if not notions:
         raise ParameterError("The list of constraints is empty. Pass a notion with a tolerance.")
-    claims = [claim for notion in notions for claim in _claims(notion, comparison)]
+    claims = [claim for notion in notions for claim in _claims(notion, comparison, given)]
     findings = _find(comparison, claims, prob)
     verdict = Verdict(_withhold(_overall(findings), used))
     verdict._comparison, verdict._findings = comparison, findings
@@ -254,7 +254,7 @@ def _find(comparison: Comparison, claims: list[_Claim], prob: float) -> list[_Fi
     return findings
 
 
-def _claims(notion: Notion, comparison: Comparison) -> list[_Claim]:
+def _claims(notion: Notion, comparison: Comparison, given: bool) -> list[_Claim]:
     if not isinstance(notion, Notion):
         raise ParameterError(
             f"A verdict needs a fairness notion, not {notion!r}. Pass one such as "
@@ -267,15 +267,28 @@ def _claims(notion: Notion, comparison: Comparison) -> list[_Claim]:
             f"{notion!r} compares a classifier's rates, but this audit is of a regression. "
             "Pass fb.MeanPredictionParity(min_ratio=...)."
         )
-    if not is_regression and not isinstance(notion, RateParity):
+    # A fit's mean probability is not what these notions bound when it is projected.
+    has_means = is_regression or (given and "mean_score" in comparison.metrics)
+    if not has_means and not isinstance(notion, RateParity):
         raise ParameterError(
             f"{notion!r} compares means, but this audit is of a classifier's decisions. Pass a "
             "notion of rates, such as fb.FalsePositiveRateParity(max_gap=0.05)."
         )
+    if isinstance(notion, RateParity) and "selection_rate" not in comparison.metrics:
+        raise ParameterError(
+            f"{notion!r} compares decisions, but this audit has only scores. Audit with "
+            "threshold=, or pass fb.MeanPredictionParity(max_gap=...) to judge the mean scores."
+        )
     blocks = comparison.layout.blocks(notion.exclude)
-    if isinstance(notion, MeanScoreParity) and notion.among not in (None, "all"):
-        raise ParameterError(f"A regression has no {notion.among}. Pass among='all'.")
+    if isinstance(notion, MeanScoreParity) and notion.among != "all":
+        if not is_regression:
+            raise ParameterError("An audit's mean score is over all rows. Pass among='all'.")
+        if notion.among is not None:
+            raise ParameterError(f"A regression has no {notion.among}. Pass among='all'.")
+    metrics = metrics_of(notion)
+    if not is_regression and not isinstance(notion, RateParity):
+        metrics = {"mean_score": "mean_score"}
     return [
         _Claim(label, comparison.name_of(metric), measure, tolerance, blocks)
-        for label, metric in metrics_of(notion).items()
+        for label, metric in metrics.items()
     ]

@@ -24,6 +24,13 @@ def _is_number(value: object) -> TypeGuard[float]:
     return isinstance(value, Real) and not isinstance(value, bool) and math.isfinite(value)
 
 
+def finite(name: str, value: object) -> float:
+    """``value`` as a finite float."""
+    if not _is_number(value):
+        raise ParameterError(f"{name} is {value!r}. Pass a finite number.")
+    return float(value)
+
+
 def positive(name: str, value: object, *, allow_zero: bool = False) -> float:
     """``value`` as a finite float above 0, or at least 0."""
     if not _is_number(value) or value < 0 or (value == 0 and not allow_zero):

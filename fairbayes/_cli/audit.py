@@ -5,11 +5,14 @@ from __future__ import annotations
 import hashlib
 from argparse import Namespace
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from fairbayes._audit.given import audit
+from fairbayes._audit.given_scores import audit_scores
+from fairbayes._audit.models import compare, content_of
 from fairbayes._audit.reporting import audit_content
 from fairbayes._base.messages import listed
 from fairbayes._base.types import Label
@@ -23,10 +26,17 @@ from fairbayes._tables import columns
 from fairbayes._tables.files.write import widened
 from fairbayes.errors import DataError, ParameterError
 
+_NEED_NO_OUTCOME = {"demographic-parity", "mean-prediction"}
+_ROLES = ("outcome", "prediction", "against", "scores", "sensitive", "control", "weights")
+
 
 def run(options: Namespace) -> int:
     shared.refuse_overwriting([options.report], [options.file, options.fit])
     notions = shared.tolerances(options)
+    if options.against and options.prediction is None:
+        raise ParameterError("--against compares columns of decisions. Use it with --prediction.")
+    if options.loss and options.prediction is not None:
+        raise ParameterError("--loss judges predictions of a number. Use it with --scores.")
     content = _of_fit(options, notions) if options.fit else _of_column(options, notions)
     return shared.deliver(content, options)
 
@@ -54,7 +64,8 @@ def _of_fit(options: Namespace, notions: list[Notion]) -> Content:
         rule = options.rule or (fit.evidence.rule if fit.evidence else "posterior")
         result = audit_fit(fit, table, rule=rule, **others, **settings)
         content = audit_content(result, notions or None, options.reference)
-        content["data"]["columns"] = {"sensitive": list(fit.recipe.schema.sensitive), **others}
+        own = {role: getattr(fit.recipe.schema, role) for role in ("sensitive", "control")}
+        content["data"]["columns"] = {role: list(c) for role, c in (own | others).items() if c}
     else:
         content = fit_content(
             fit,
@@ -73,7 +84,7 @@ def _of_column(options: Namespace, notions: list[Notion]) -> Content:
         raise ParameterError("Say which column holds each row's group, with --sensitive COL.")
     if options.rule:
         raise ParameterError("--rule chooses among a fit's predictors. Remove it, or pass --fit.")
-    if options.outcome is None and set(options.notion or ()) - {"demographic-parity"}:
+    if options.outcome is None and set(options.notion or ()) - _NEED_NO_OUTCOME:
         raise ParameterError("This notion needs the true labels. Add --outcome COL.")
     shared.check_results(options, has_tolerance=bool(notions))
     file = shared.open_file(options.file, options)
@@ -84,7 +95,7 @@ def _of_column(options: Namespace, notions: list[Notion]) -> Content:
         role: [
             _column(name, table, role) for name in ([given] if isinstance(given, str) else given)
         ]
-        for role in ("outcome", "prediction", "sensitive", "control", "weights")
+        for role in _ROLES
         if (given := getattr(options, role)) is not None
     }
     needed = {name: f"--{role}" for role, names in roles.items() for name in names}
@@ -93,7 +104,6 @@ def _of_column(options: Namespace, notions: list[Notion]) -> Content:
         raise DataError(f"No row has a value in each of {listed(needed)}. Check the columns.")
     kept = pd.DataFrame({name: widened(one).array for name, one in used.table.items()})
     kept.index = used.index
-    outcomes, decisions, positive = _encode(kept, roles, options)
     weights = None
     for name in roles.get("weights", ()):
         weights = columns.as_weights(kept[name], len(kept), f"Column {name!r}")
@@ -101,22 +111,76 @@ def _of_column(options: Namespace, notions: list[Notion]) -> Content:
     if len(groups.categories) < 2:
         raise DataError(f"{subject} has one group, {groups[0]!r}. An audit needs two or more.")
     strata = _groups(kept, roles["control"], "--control")[0] if "control" in roles else None
-    result = audit(
-        outcomes,
-        decisions,
-        sensitive_features=groups,
-        control_features=strata,
-        weights=weights,
-        prob=options.prob,
-        random_seed=options.seed,
-    )
-    result = replace(result, dropped=used.dropped, positive=positive)
-    content = audit_content(result, notions or None, options.reference)
+    settings: dict[str, Any] = {
+        "sensitive_features": groups,
+        "control_features": strata,
+        "weights": weights,
+        "prob": options.prob,
+        "random_seed": options.seed,
+    }
+    of = _of_scores if "scores" in roles else _of_decisions
+    content, audited = of(kept, roles, options, notions, settings, used.dropped)
     content["data"].update(columns=roles, threshold=options.threshold)
     content["provenance"]["hashes"]["audited_rows"] = _hash(
-        outcomes, decisions, groups.codes, weights, None if strata is None else strata.codes
+        *audited, groups.codes, weights, None if strata is None else strata.codes
     )
     return content
+
+
+def _of_decisions(
+    table: pd.DataFrame,
+    roles: dict[str, list[str]],
+    options: Namespace,
+    notions: list[Notion],
+    settings: dict[str, Any],
+    dropped: int,
+) -> tuple[Content, list[np.ndarray | None]]:
+    """The report, and the columns that it is of."""
+    [name], others = roles["prediction"], roles.get("against", [])
+    if name in others:
+        raise ParameterError(f"--against and --prediction both name {name!r}. Name two columns.")
+    said = {}
+    for column in [*others, name]:
+        outcomes, said[column], positive = _encode(table, column, roles, options)
+    if others:
+        compared = compare(outcomes, said, **settings)
+        audits = {
+            key: replace(one, dropped=dropped, positive=positive)
+            for key, one in compared.audits.items()
+        }
+        content = content_of(replace(compared, audits=audits), notions or None, options.reference)
+    else:
+        result = replace(
+            audit(outcomes, said[name], **settings), dropped=dropped, positive=positive
+        )
+        content = audit_content(result, notions or None, options.reference)
+    return content, [outcomes, *said.values()]
+
+
+def _of_scores(
+    table: pd.DataFrame,
+    roles: dict[str, list[str]],
+    options: Namespace,
+    notions: list[Notion],
+    settings: dict[str, Any],
+    dropped: int,
+) -> tuple[Content, list[np.ndarray | None]]:
+    [name] = roles["scores"]
+    scores, outcomes = columns.as_numbers(table[name], f"Column {name!r}"), None
+    positive = options.positive
+    for column in roles.get("outcome", ()):
+        values, subject = table[column], f"Column {column!r}"
+        if options.loss or (values.nunique() > 2 and values.dtype.kind in "iuf"):
+            outcomes = columns.as_numbers(values, subject)
+            settings = {**settings, "positive": positive}
+        else:
+            labels = columns.find_labels(values, positive, subject, require_both=False)
+            outcomes, positive = labels.encode(values, subject) > 0, labels.positive
+    result = audit_scores(
+        outcomes, scores, threshold=options.threshold, loss=options.loss, **settings
+    )
+    result = replace(result, dropped=dropped, positive=positive)
+    return audit_content(result, notions or None, options.reference), [outcomes, scores]
 
 
 def _groups(table: pd.DataFrame, names: list[str], option: str) -> tuple[pd.Categorical, str]:
@@ -135,10 +199,10 @@ def _column(name: str, table: pd.DataFrame, role: str) -> str:
 
 
 def _encode(
-    table: pd.DataFrame, roles: dict[str, list[str]], options: Namespace
+    table: pd.DataFrame, predicted: str, roles: dict[str, list[str]], options: Namespace
 ) -> tuple[np.ndarray | None, np.ndarray, Label | None]:
     """Outcomes and decisions as booleans, and the positive label."""
-    predictions = table[roles["prediction"][0]]
+    predictions = table[predicted]
     name = f"Column {predictions.name!r}"
     labels, outcomes = None, None
     for column in roles.get("outcome", ()):

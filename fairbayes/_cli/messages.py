@@ -10,7 +10,7 @@ from fairbayes._base.display import printable
 from fairbayes.errors import FairbayesWarning
 
 # A saved fit knows these, so their options do not go with it.
-KNOWN_TO_A_FIT = ("outcome", "threshold", "positive", "weights", "exposure")
+KNOWN_TO_A_FIT = ("outcome", "threshold", "positive", "weights", "exposure", "loss")
 _NO_KEYWORD = ("command", "file", "fit", "test", "output", "report", "json", "check", "column")
 _BEYOND_KEYWORDS = {
     "of text (first": (

@@ -173,6 +173,7 @@ def _add_audit(commands: argparse._SubParsersAction) -> None:
 examples:
   fairbayes audit scores.csv --outcome rearrested --prediction decile --threshold 5 \\
       --sensitive race --notion false-positive-rate --max-gap 0.05 --report audit.html
+  fairbayes audit pay.csv --outcome pay --scores predicted --sensitive sex --control grade
   fairbayes audit new.csv --fit fit.nc --check"""
     summary = "compare groups' rates under any predictions, or under a saved fit"
     parser = _command(commands, "audit", summary, f"{example}\n\n{_STATUS}")
@@ -180,10 +181,18 @@ examples:
     group = parser.add_argument_group("what to audit")
     add = group.add_mutually_exclusive_group(required=True).add_argument
     add("--prediction", metavar="COL", help="decisions; or scores, with --threshold")
+    add("--scores", metavar="COL", help="scores, probabilities, or predictions of a number")
     add("--fit", metavar="FIT.nc", help="a saved fit, which knows its columns and its tolerance")
     add = group.add_argument
     add("--outcome", metavar="COL", help="true labels; without them, only selection rates")
     add("--threshold", type=_finite, metavar="T", help="a score of T or more is positive")
+    add(
+        "--against",
+        action="append",
+        metavar="COL",
+        help="with --prediction: another model's, to compare with row by row; may be repeated",
+    )
+    add("--loss", choices=BUILT_IN, metavar="NAME", help="with --scores, for a numeric outcome")
     _add_columns(group, sensitive_required=False)
     add(
         "--rule",

@@ -8,6 +8,7 @@ from fairbayes._base.seeds import Seed
 from fairbayes._base.types import TableLike
 from fairbayes._design.ratios import why_no_ratio
 from fairbayes._model.held_out import read_labelled
+from fairbayes._model.probabilities import probability_link
 from fairbayes._model.regrouping import Columns, Regrouping
 from fairbayes._model.state import FitState
 from fairbayes.errors import ParameterError
@@ -22,8 +23,9 @@ def audit_fit(
     rule: str = "posterior",
     prob: float = 0.95,
     random_seed: Seed = 0,
+    with_scores: bool = True,
 ) -> Audit:
-    """The work of ``Fit.audit``."""
+    """The work of ``Fit.audit``. Its metrics of scores are the same under every rule, and slow."""
     schema = fit.recipe.schema
     other = Regrouping.of(schema, sensitive, control)
     if other is None:
@@ -56,4 +58,6 @@ def audit_fit(
         positive=None if schema.labels is None else schema.labels.positive,
         no_ratio=why_no_ratio(schema),
         notes=fit.recipe.notes,
+        with_scores=with_scores,
+        link=probability_link(fit),
     )

@@ -42,7 +42,7 @@ class Regrouping:
     @classmethod
     def of(cls, schema: Schema, sensitive: Columns, control: Columns) -> Regrouping | None:
         """None if the columns asked for are the fit's own."""
-        own = schema.sensitive, getattr(schema, "control", ())
+        own = schema.sensitive, schema.control
         asked = _names(sensitive, own[0], "sensitive"), _names(control, own[1], "control")
         if asked == own:
             return None

@@ -50,6 +50,7 @@ def fit_content(
     level = round(1 - (1 - level) / n_candidates, 15)
     audit_of = partial(audit_fit, data=data, prob=level, random_seed=random_seed)
     audit = audit_of(fit, rule=rule or (evidence.rule if evidence else "posterior"))
+    audit_of = partial(audit_of, with_scores=False)
     if constraint is None and evidence is not None:
         constraint = list(evidence.notions)
     notions = judgeable(audit) if constraint is None else as_list(constraint)
@@ -92,6 +93,8 @@ def fit_content(
         "outcome": [recipe.schema.outcome.name],
         "sensitive": recipe.schema.sensitive,
     }
+    if recipe.schema.control:
+        content["data"]["columns"]["control"] = recipe.schema.control
     content["model"] = _model(fit)
     content["convergence"] = _convergence(fit)
     content["certificate"] = _certificate(fit, data, notions, audit.rule, n_candidates)

@@ -40,7 +40,7 @@ def _metrics_of(notion: Notion) -> tuple[Rate | str, ...]:
     return tuple(metrics_of(notion).values())
 
 
-def _in_words(metric: str | Rate) -> str:
+def metric_in_words(metric: str | Rate) -> str:
     return words(metric.name if isinstance(metric, Rate) else metric)
 
 
@@ -98,7 +98,7 @@ def plot_rates(
     for row in range(1, len(groups)):
         if strata[row] != strata[row - 1]:
             ax.axhline(row - 0.5, color=GREY, linewidth=0.6)
-    ax.set_xlabel(f"{_in_words(metric)}\n{_basis(audits)}")
+    ax.set_xlabel(f"{metric_in_words(metric)}\n{_basis(audits)}")
     if isinstance(audit, Mapping):
         style.legend_above(ax, handles, [literal(label) for label in audits])
     return ax
@@ -151,7 +151,9 @@ def plot_gap(
     ridges = []
     for metric in metrics:
         for index, (label, one) in enumerate(audits.items()):
-            heading = [literal(label)] * bool(label) + [_in_words(metric)] * (len(metrics) > 1)
+            heading = [literal(label)] * bool(label) + [metric_in_words(metric)] * (
+                len(metrics) > 1
+            )
             colour = style.series_style(index, len(audits))["color"]
             first = next(iter(audits.values()))
             for stratum in one.strata or [None]:
@@ -177,7 +179,7 @@ def plot_gap(
     style.label_rows(ax, [ridge.label for ridge in ridges])
     quantity = "difference in" if min_ratio is None else "ratio of"
     bars = "; bars hold over all groups" if many else ""
-    rates = _in_words(metrics[0]) if len(metrics) == 1 else "rates"
+    rates = metric_in_words(metrics[0]) if len(metrics) == 1 else "rates"
     ax.set_xlabel(f"{quantity} {rates}{bars}\n{_basis(audits)}")
     return ax
 

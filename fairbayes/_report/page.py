@@ -32,6 +32,7 @@ _MEANINGS = {
     "calibration_slope": "The slope of the outcome's log-odds on the score's. Below 1, the "
     "probabilities are too extreme; above 1, too timid.",
 }
+_MOST_COLUMNS = 12
 _SPREADS = {
     "gap": "Gap: largest minus smallest",
     "min_ratio": "Smallest over largest",
@@ -81,6 +82,14 @@ def _metrics(summary: list[Content]) -> dict[str, _Metric]:
     return metrics
 
 
+def _bins(reliability: list[Content]) -> dict[float, list[Content]]:
+    """Each bin's row for every group, unless there are too many groups to set side by side."""
+    bins: dict[float, list[Content]] = {}
+    for row in reliability:
+        bins.setdefault(row["from_score"], []).append(row)
+    return bins if len(reliability) <= _MOST_COLUMNS * len(bins) else {}
+
+
 def _number(value: float | None, signed: bool = False) -> str:
     if value is None:
         return "undefined"
@@ -120,6 +129,7 @@ def as_page(content: Content) -> str:
         **{"adjusted": None, "comparison": None, **content},
         metrics=_metrics(content["audit"]["summary"]),
         standardised=_metrics((content.get("adjusted") or {}).get("summary", [])),
+        bins=_bins(content["audit"].get("reliability") or []),
         meanings=_MEANINGS,
         spreads=_SPREADS,
     )

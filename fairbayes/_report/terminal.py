@@ -17,12 +17,18 @@ def as_summary(content: Content) -> str:
         ("rule", audit["predictor"]),
         ("intervals", audit["intervals"]),
     ]
+    if audit["scores"]:
+        facts.append(("scores", audit["scores"]))
     if data["positive"] is not None:
         facts.append(("positive", repr(data["positive"])))
     if data["excluded_groups"]:
         facts.append(("not judged", ", ".join(data["excluded_groups"])))
     facts += [("finding", found["sentence"]) for found in audit["established"]]
     parts = []
+    if comparison := content["comparison"]:
+        judged = [(one["name"], one["outcome"]) for one in comparison["models"] if one["outcome"]]
+        parts.append(as_text(Description("Comparison", judged, None, comparison["findings"])))
+        facts.insert(0, ("classifier", comparison["models"][-1]["name"]))
     if verdict["outcome"] is not None:
         parts.append(f"Verdict: {verdict['outcome']}\n{wrap(verdict['reason'], '  ')}")
     if evidence := content["evidence"]:

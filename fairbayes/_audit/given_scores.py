@@ -1,0 +1,151 @@
+"""The audit of anyone's scores."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from fairbayes._audit.inputs import Inputs, read_inputs, read_outcomes
+from fairbayes._audit.moments import Moments, sum_draws
+from fairbayes._audit.ranked import by_outcome, rank
+from fairbayes._audit.result import Audit
+from fairbayes._base import checks
+from fairbayes._base.rows import Rows
+from fairbayes._base.seeds import Seed, as_seed
+from fairbayes._base.types import GroupColumns, Label, Vector
+from fairbayes._fairness.counts import count_decisions
+from fairbayes._fairness.linear import LinearScores
+from fairbayes._losses.base import Loss
+from fairbayes._losses.traits import Traits, resolve_loss
+from fairbayes._tables.columns import as_numbers
+from fairbayes._tables.values import as_series, first_row
+from fairbayes.errors import DataError, ParameterError
+
+# Squares and cubes of anything larger would overflow.
+_LARGEST = 1e100
+
+
+def audit_scores(
+    y_true: Vector | None,
+    scores: Vector,
+    *,
+    sensitive_features: GroupColumns,
+    control_features: GroupColumns | None = None,
+    threshold: float | None = None,
+    loss: str | Loss | None = None,
+    positive: Label | None = None,
+    weights: Vector | None = None,
+    prob: float = 0.95,
+    random_seed: Seed = 0,
+) -> Audit:
+    """Compare any model's scores between groups, with intervals.
+
+    For an outcome with two labels the metrics are ``auc`` and ``mean_score``. If every score lies
+    in [0, 1] they are read as probabilities, which adds ``brier``, ``mean_residual`` and
+    ``calibration_slope``. For a number they are ``mean_prediction``, ``mean_residual`` and
+    ``mean_loss``. A residual is the outcome minus the score.
+
+    Parameters
+    ----------
+    y_true : array-like or None
+        Two labels, or numbers. Without it there are only mean scores and selection rates.
+    scores : array-like
+        Higher for the positive label; or predictions of the number, in its units.
+    sensitive_features, control_features, positive, weights, prob, random_seed
+        As for :func:`audit`. The columns may all come from one Dask DataFrame.
+    threshold : float, optional
+        A score of this or more is a positive decision. It adds the rates that :func:`audit` gives.
+    loss : str or fairbayes.losses.Loss, optional
+        For a number, the loss of ``mean_loss``: by default the squared error. Giving one says that
+        the outcome is a number even if it has only two values.
+
+    Returns
+    -------
+    Audit
+
+    Examples
+    --------
+    >>> y_true, scores = [0, 0, 1, 1] * 2, [0.1, 0.4, 0.35, 0.8, 0.2, 0.3, 0.6, 0.9]
+    >>> result = audit_scores(y_true, scores, sensitive_features=["a"] * 4 + ["b"] * 4)
+    >>> result.rate("auc")["estimate"].to_dict()
+    {'a': 0.75, 'b': 1.0}
+    """
+    prob, seed = checks.fraction("prob", prob), as_seed(random_seed)
+    if threshold is not None:
+        threshold = checks.finite("threshold", threshold)
+    vectors = {"y_true": y_true, "scores": scores}
+    inputs = read_inputs(vectors, sensitive_features, control_features, weights, labels=())
+    column = as_series(inputs.vectors["scores"], "scores")
+    values = as_numbers(column, "scores")
+    if (huge := np.abs(values) > _LARGEST).any():
+        raise DataError(f"scores is too large to sum in {first_row(column, huge)}. Rescale it.")
+    outcome = None if y_true is None else as_series(inputs.vectors["y_true"], "y_true")
+    common: dict[str, Any] = {"_weighted": inputs.weighted, "_strata": inputs.groups.strata}
+    if loss is not None or _is_measured(outcome):
+        if outcome is None:
+            raise ParameterError("loss compares scores with outcomes. Pass y_true, or no loss.")
+        if threshold is not None or positive is not None:
+            raise ParameterError(
+                f"{'positive' if threshold is None else 'threshold'} is for two labels, but y_true "
+                "is read as a number. Remove it, or recode y_true to two labels and give no loss."
+            )
+        loss = resolve_loss("squared" if loss is None else loss)
+        totals = _moments(inputs, as_numbers(outcome, "y_true"), column, values, loss)
+        scored = f"predictions of a number, with the loss {loss!r}"
+        return Audit(totals, "given", prob, seed, _scored=scored, **common)
+
+    y = None
+    if outcome is not None:
+        y, labels = read_outcomes(outcome, positive)
+        positive = labels.positive
+    counted = values[inputs.weights > 0]
+    is_probability = bool(counted.min() >= 0 and counted.max() <= 1)
+    ranked = rank(
+        inputs.groups, values, by_outcome(y, inputs.weights), is_probability=is_probability
+    )
+    ranked = replace(ranked, labelled=y is not None, precision=_precision(column))
+    scored = (
+        "read as probabilities" if is_probability else "not probabilities: some are outside 0-1"
+    )
+    common |= {"positive": positive, "_ranked": ranked}
+    if threshold is None:
+        return Audit(ranked, "given", prob, seed, _scored=scored, **common)
+    decisions = values >= float(ranked.precision(threshold))
+    counts = count_decisions(inputs.groups, y, decisions, inputs.weights)
+    scored += f"; {threshold:g} or more is a positive decision"
+    return Audit(counts, "given", prob, seed, _scored=scored, **common)
+
+
+def _precision(column: pd.Series) -> type[np.floating]:
+    dtype = getattr(column.dtype, "numpy_dtype", column.dtype)
+    return dtype.type if dtype.kind == "f" else np.float64
+
+
+def _is_measured(outcome: pd.Series | None) -> bool:
+    return outcome is not None and outcome.dtype.kind in "iuf" and outcome.nunique() > 2
+
+
+def _moments(
+    inputs: Inputs, y: np.ndarray, column: pd.Series, predictions: np.ndarray, loss: Loss
+) -> Moments:
+    """The moments of a fit with one draw, whose predictions these are."""
+    traits, scores = Traits(loss), predictions
+    if loss.task != "regression" or (traits.has_link and not traits.has_log_link):
+        raise ParameterError(
+            f"{loss!r} cannot judge predictions of a number. Pass a regression loss with the "
+            "identity or the log link; for two labels, give no loss."
+        )
+    traits.check_outcome(y)
+    if traits.has_link:
+        if (wrong := predictions <= 0).any():
+            raise DataError(
+                f"{loss!r} needs predictions above 0, but scores is not in "
+                f"{first_row(column, wrong)}. Pass predictions in the outcome's units."
+            )
+        scores = traits.score_of(predictions, predictions)
+    rows = Rows(scores[:, None], y, inputs.weights)
+    totals = sum_draws(rows, inputs.groups, LinearScores(rows.X, np.ones((1, 1))), loss, "vote")
+    return replace(totals, sums={**totals.sums, "mean_score": totals.sums["mean_prediction"]})

@@ -1,0 +1,213 @@
+"""Several classifiers' decisions on the same rows, compared row by row."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from itertools import combinations
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+
+from fairbayes._audit.comparison import EQUALIZED_ODDS, metric_name
+from fairbayes._audit.given import audit_of_decisions
+from fairbayes._audit.inputs import read_decisions, read_inputs
+from fairbayes._audit.models_report import comparison_content
+from fairbayes._audit.paired import observed_rates, share_change
+from fairbayes._audit.paired_gaps import gap_change
+from fairbayes._audit.reporting import audit_content
+from fairbayes._audit.result import Audit
+from fairbayes._audit.summary import some
+from fairbayes._base import checks
+from fairbayes._base.display import Description, Displayed
+from fairbayes._base.messages import listed
+from fairbayes._base.seeds import Seed, as_seed
+from fairbayes._base.types import FilePath, GroupColumns, GroupName, Label, Vector
+from fairbayes._fairness.cells import cell_codes
+from fairbayes._fairness.intervals import UNDEFINED, Interval, around
+from fairbayes._fairness.notions import Rate
+from fairbayes._fairness.rates import SHARES
+from fairbayes._fairness.tolerances import Notions
+from fairbayes._report.content import Content
+from fairbayes._report.write import write_report
+from fairbayes.errors import ParameterError
+
+_COLUMNS = ["metric", "quantity", "a", "b", "of_a", "of_b", "estimate", "lower", "upper"]
+_MOST_MODELS = 20
+
+
+def compare(
+    y_true: Vector | None,
+    decisions: Mapping[str, Vector],
+    *,
+    sensitive_features: GroupColumns,
+    control_features: GroupColumns | None = None,
+    positive: Label | None = None,
+    weights: Vector | None = None,
+    prob: float = 0.95,
+    random_seed: Seed = 0,
+) -> ModelComparison:
+    """Whether one classifier is more accurate, or fairer, than another on the same rows.
+
+    Only the rows on which two classifiers disagree tell them apart, so these intervals are
+    narrower than those found by subtracting two audits.
+
+    Parameters
+    ----------
+    y_true : array-like or None
+        The outcomes, with two labels. Without them there are only selection rates.
+    decisions : dict of array-like
+        Two or more classifiers' decisions by name, the incumbent's first.
+    sensitive_features, control_features, positive, weights, prob, random_seed
+        As for :func:`audit`. The columns may all come from one Dask DataFrame.
+
+    Returns
+    -------
+    ModelComparison
+
+    Examples
+    --------
+    >>> y_true, old = [1] * 200, [0] * 60 + [1] * 140
+    >>> new = [0] * 40 + [1] * 160
+    >>> result = compare(y_true, {"old": old, "new": new}, sensitive_features=["a", "b"] * 100)
+    >>> [round(value, 2) for value in result.difference("accuracy", "new", "old")]
+    [0.1, 0.06, 0.14]
+    """
+    prob, seed = checks.fraction("prob", prob), as_seed(random_seed)
+    models = [str(name) for name in decisions] if isinstance(decisions, Mapping) else []
+    if not 2 <= len(set(models)) == len(models) <= _MOST_MODELS:
+        raise ParameterError(
+            f"decisions must be a dict of 2 to {_MOST_MODELS} classifiers' decisions under "
+            "different names, such as {'old': ..., 'new': ...}."
+        )
+    said = {f"decisions[{str(name)!r}]": values for name, values in decisions.items()}
+    vectors = {"y_true": y_true, **said}
+    inputs = read_inputs(vectors, sensitive_features, control_features, weights, labels=[*vectors])
+    read = {name: inputs.vectors[name] for name in said}
+    outcomes, coded, positive = read_decisions(inputs.vectors.get("y_true"), read, positive)
+    audits = {
+        name: audit_of_decisions(inputs, outcomes, one, positive, prob, seed)
+        for name, one in zip(models, coded, strict=True)
+    }
+    cells, size = 4 * cell_codes(inputs.groups, outcomes), 8 * len(inputs.groups.names)
+    joints = {
+        (a, b): np.bincount(cells + 2 * (one > 0) + (other > 0), inputs.weights, size)
+        for (a, one), (b, other) in combinations(zip(models, coded, strict=True), 2)
+    }
+    return ModelComparison(audits, {pair: one.reshape(-1, 2, 2, 2) for pair, one in joints.items()})
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class ModelComparison(Displayed):
+    """What :func:`fairbayes.compare` returns. It keeps totals, and no rows.
+
+    Attributes
+    ----------
+    audits : dict of Audit
+        Each classifier's own audit, by name.
+    """
+
+    audits: dict[str, Audit]
+    _joints: dict[tuple[str, str], np.ndarray]
+
+    def difference(self, metric: str | Rate, a: str, b: str) -> Interval:
+        """The metric over all rows under classifier ``a``, minus that under ``b``."""
+        name, joint = metric_name(metric, self._last.metrics), self._joint(b, a).sum(axis=0)
+        change = share_change(name, joint, SHARES[name], self._last.prob)
+        if np.isnan(change.change):
+            return UNDEFINED
+        return around(change.change, max(change.lower, -1), min(change.upper, 1))
+
+    def gap_difference(
+        self, metric: str | Rate, a: str, b: str, *, exclude: Sequence[GroupName] = ()
+    ) -> Interval:
+        """The gap between groups under ``a``, minus that under ``b``. Below 0, ``a`` is fairer.
+
+        ``metric`` and ``exclude`` are as for ``Audit.gap``. With strata, each gap is the worst
+        within any, over the groups whose metric is defined under both classifiers.
+        """
+        shares = [SHARES[name] for name in self._rates_of(metric)]
+        blocks = self._last._comparison.layout.blocks(exclude)
+        return gap_change(self._joint(a, b), shares, blocks, 1 - self._last.prob)
+
+    def summary(self, *, exclude: Sequence[GroupName] = ()) -> pd.DataFrame:
+        """Each later classifier ``a`` against each earlier ``b``: over all rows, and in its gap.
+
+        ``finding`` is "higher" or "lower" for ``a`` where the interval leaves out 0. Each interval
+        holds by itself, not together with the others. ``exclude`` applies to the gaps.
+        """
+        metrics, records = list(self._last.metrics), []
+        for b, a in self._joints:
+            joint = self._joint(a, b).sum(axis=0)
+            for metric in metrics:
+                values = observed_rates(joint, SHARES[metric])[0]
+                records.append((metric, "all rows", a, b, *values, *self.difference(metric, a, b)))
+            for metric in metrics + ["equalized_odds"] * (set(EQUALIZED_ODDS) <= set(metrics)):
+                gaps = (self.audits[one].gap(metric, exclude=exclude).estimate for one in (a, b))
+                change = self.gap_difference(metric, a, b, exclude=exclude)
+                records.append((metric, "gap", a, b, *gaps, *change))
+        table = pd.DataFrame(records, columns=_COLUMNS)
+        found = [table["estimate"].isna(), table["lower"] > 0, table["upper"] < 0]
+        table["finding"] = np.select(found, ["undefined", "higher", "lower"], "not settled")
+        table["note"] = [self._note(*record[:4], exclude) for record in records]
+        table.attrs["prob"] = self._last.prob
+        return table
+
+    def report(self, path: FilePath, *, constraint: Notions | None = None) -> Path:
+        """Write the comparison, followed by the last classifier's audit, as HTML or JSON.
+
+        With ``constraint``, a notion or a list of them, every classifier gets a verdict.
+        """
+        return write_report(content_of(self, constraint), path)
+
+    @property
+    def _last(self) -> Audit:
+        return list(self.audits.values())[-1]
+
+    def _rates_of(self, metric: str | Rate) -> list[str]:
+        parts = EQUALIZED_ODDS if metric == "equalized_odds" else [metric]
+        return [metric_name(one, self._last.metrics) for one in parts]
+
+    def _joint(self, a: str, b: str) -> np.ndarray:
+        """Rows by position, outcome, ``a``'s decision and ``b``'s."""
+        a, b = str(a), str(b)
+        if a == b or not {a, b} <= set(self.audits):
+            raise ParameterError(
+                f"Cannot compare {a!r} with {b!r}. Pass two of {listed(self.audits, 12)}."
+            )
+        return self._joints[a, b] if (a, b) in self._joints else self._joints[b, a].swapaxes(2, 3)
+
+    def _note(self, metric: str, quantity: str, a: str, b: str, exclude: object) -> str:
+        if quantity != "gap":
+            return ""
+        compared = set(self._last._comparison.layout.blocks(exclude).flat)
+        reasons = (
+            why
+            for name in (a, b)
+            for rate in self._rates_of(metric)
+            for at, why in self.audits[name]._comparison.undefined(rate).items()
+            if at in compared
+        )
+        return some(list(dict.fromkeys(reasons)))
+
+    def _describe(self) -> Description:
+        last, table = self._last, self.summary()
+        shown = table[table["metric"].isin(last._leading)].drop(columns="note")
+        facts = [
+            ("rows", dict(last._facts)["rows"]),
+            ("intervals", f"{last.prob * 100:g}%, paired, for a minus b"),
+        ]
+        notes = dict.fromkeys(note for audit in self.audits.values() for note in audit.notes)
+        return Description("Comparison", facts, shown, list(notes))
+
+
+def content_of(
+    compared: ModelComparison, constraint: Notions | None, reference: GroupName | None = None
+) -> Content:
+    """The report of the last classifier's audit, with the comparison added."""
+    content = audit_content(compared._last, constraint, reference)
+    summary = compared.summary(exclude=content["data"]["excluded_groups"])
+    leading = content["audit"]["leading_metrics"]
+    content["comparison"] = comparison_content(compared.audits, summary, leading, constraint)
+    return content

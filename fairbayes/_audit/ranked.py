@@ -1,0 +1,196 @@
+"""Scores in order within each group, and the metrics of scores for two-valued outcomes.
+
+A mean's draws follow those of a rate: a Bayesian bootstrap of the rows, with half a row more at
+either extreme. In a small group, the rows that would matter most are the ones not yet seen.
+"""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+from itertools import pairwise
+
+import numpy as np
+import pandas as pd
+from scipy.special import logit
+
+from fairbayes._audit.slope import calibration_slope, why_no_slope
+from fairbayes._base.rows import Groups
+from fairbayes._fairness.intervals import Metric, number_of_draws
+
+SCORE_METRICS = ("auc", "brier", "mean_score", "mean_residual", "calibration_slope")
+_ABOVE_ZERO = 1e-12
+
+
+@dataclass(frozen=True, eq=False)
+class Ranked:
+    """Each group's distinct scores, rising, one group after another.
+
+    Attributes
+    ----------
+    starts : ndarray of shape (groups + 1,)
+        Where each group's scores begin, and where the last group's end.
+    weights : ndarray of shape (scores, 2)
+        The weight of the rows with each score and each outcome.
+    labelled : bool
+        Whether outcomes are known. If not, every row is counted under the outcome 0.
+    precision : type
+        What a threshold is rounded to: a 32-bit score of 0.7 is below the 64-bit 0.7.
+    """
+
+    names: tuple[str, ...]
+    starts: np.ndarray
+    scores: np.ndarray
+    weights: np.ndarray
+    is_probability: bool
+    labelled: bool = True
+    precision: type[np.floating] = np.float64
+
+    @property
+    def metrics(self) -> tuple[str, ...]:
+        if not self.labelled:
+            return ("mean_score",)
+        return SCORE_METRICS if self.is_probability else ("auc", "mean_score")
+
+    @property
+    def codes(self) -> np.ndarray:
+        return np.repeat(np.arange(len(self.names)), np.diff(self.starts))
+
+    @property
+    def cells(self) -> np.ndarray:
+        """The weight in each group with each outcome."""
+        return np.array([weights.sum(axis=0) for _, weights in self.by_group()])
+
+    @property
+    def sizes(self) -> np.ndarray:
+        return self.cells.sum(axis=1)
+
+    def by_group(self) -> list[tuple[np.ndarray, np.ndarray]]:
+        return [(self.scores[a:b], self.weights[a:b]) for a, b in pairwise(self.starts)]
+
+    def scaled(self, factor: float) -> Ranked:
+        return replace(self, weights=self.weights * factor)
+
+    def table(self) -> pd.DataFrame:
+        cells = self.cells
+        columns = {"n": cells.sum(axis=1)}
+        if self.labelled:
+            columns |= {"negatives": cells[:, 0], "positives": cells[:, 1]}
+        return pd.DataFrame(columns, index=pd.Index(self.names, name="group"))
+
+    def arrays(self) -> list[np.ndarray]:
+        return [self.starts, self.scores, self.weights]
+
+    def lacking(self, metric: str, group: int) -> str:
+        rows = slice(*self.starts[group : group + 2])
+        scores, weights = self.scores[rows], self.weights[rows]
+        if not len(scores):
+            return "no rows"
+        for total, outcome in zip(weights.sum(axis=0), ("negative", "positive"), strict=True):
+            if not total:
+                return f"no rows whose outcome is {outcome}"
+        return why_no_slope(*_log_odds(scores, weights)) or "scores that give no stable slope"
+
+    def measure(self, metric: str, seed: int) -> Metric:
+        """``metric`` in every group."""
+        # The first 16 streams belong to the rates of the same rows.
+        rng = np.random.default_rng([seed, 16 + SCORE_METRICS.index(metric)])
+        n_draws = number_of_draws(len(self.names), 1)
+        if metric == "auc":
+            return self._auc(rng, n_draws)
+        if metric == "calibration_slope":
+            fits = [calibration_slope(*_log_odds(*one)) for one in self.by_group()]
+            n, slope, error = np.transpose(fits)
+            noise = rng.standard_t(np.maximum(n - 2, 1), (n_draws, len(n)))
+            return Metric(n, slope, slope + error * noise)
+        extremes = _terms(metric, np.array([self.scores.min(), self.scores.max()]))
+        low = 0.0 if metric == "brier" else extremes.min()
+        found = [_moments(_terms(metric, scores), weights) for scores, weights in self.by_group()]
+        n, mean, variance = np.transpose(found)
+        draws = _mean_draws(n, mean, variance, (low, extremes.max()), rng, n_draws)
+        is_share = metric == "brier" or (metric == "mean_score" and self.is_probability)
+        draws = np.maximum(draws, _ABOVE_ZERO) if is_share else draws
+        return Metric(n, mean, draws, is_share=is_share)
+
+    def _auc(self, rng: np.random.Generator, n_draws: int) -> Metric:
+        """The AUC is a mean over the positives, and also one over the negatives (DeLong, 1988)."""
+        found = np.full((2, 3, len(self.names)), np.nan)
+        for group, (_, weights) in enumerate(self.by_group()):
+            if (totals := weights.sum(axis=0)).all():
+                below = (np.cumsum(weights, axis=0) - weights / 2) / totals
+                found[0, :, group] = _moments(1 - below[:, 1], weights[:, 0])
+                found[1, :, group] = _moments(below[:, 0], weights[:, 1])
+        auc = np.clip(found[1, 1], 0, 1)
+        first, second = (
+            _mean_draws(n, auc, spread, (0, 1), rng, n_draws) for n, _, spread in found
+        )
+        draws = np.clip(first + second - auc, _ABOVE_ZERO, 1)
+        return Metric(np.where(np.isnan(auc), 0, self.sizes), auc, draws, is_share=True)
+
+
+def _log_odds(scores: np.ndarray, weights: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Probabilities of 0 and 1 have none, and are left out."""
+    inside = (scores > 0) & (scores < 1)
+    return logit(scores[inside]), weights[inside]
+
+
+def _terms(metric: str, scores: np.ndarray) -> np.ndarray:
+    """What a row with each score and each outcome adds to a mean."""
+    if metric == "mean_score":
+        return np.column_stack([scores, scores])
+    residuals = np.column_stack([-scores, 1 - scores])
+    return residuals**2 if metric == "brier" else residuals
+
+
+def _moments(terms: np.ndarray, weights: np.ndarray) -> tuple[float, float, float]:
+    """The total weight, and the terms' mean and variance."""
+    n = float(weights.sum())
+    if not n:
+        return 0.0, np.nan, np.nan
+    mean = float((terms * weights).sum() / n)
+    return n, mean, float(((terms - mean) ** 2 * weights).sum() / n)
+
+
+def _mean_draws(
+    n: np.ndarray,
+    mean: np.ndarray,
+    variance: np.ndarray,
+    extremes: tuple[float, float],
+    rng: np.random.Generator,
+    n_draws: int,
+) -> np.ndarray:
+    """Draws of each group's mean. For terms of 0 and 1 they are Jeffreys' Beta exactly.
+
+    The bootstrap of the rows themselves is a Beta with Student's variance, so the cost does not
+    grow with them.
+    """
+    low, span = extremes[0], extremes[1] - extremes[0]
+    present, shape = ~np.isnan(mean), (n_draws, len(n))
+    n = np.where(present, n, 1)
+    centre = np.clip(np.nan_to_num(mean - low) / (span or 1), _ABOVE_ZERO, 1 - _ABOVE_ZERO)
+    spread = np.maximum(np.nan_to_num(variance) / (span or 1) ** 2 / np.maximum(n - 3, 1), 1e-30)
+    size = np.maximum(centre * (1 - centre) / spread - 1, n)
+    seen = rng.beta(centre * size, (1 - centre) * size, shape)
+    rows, (bottom, top) = rng.standard_gamma(n, shape), rng.standard_normal((2, *shape)) ** 2 / 2
+    return np.where(present, low + span * (rows * seen + top) / (rows + bottom + top), np.nan)
+
+
+def rank(
+    groups: Groups, scores: np.ndarray, weights: np.ndarray, *, is_probability: bool
+) -> Ranked:
+    """Rows in any order, with ``weights`` by outcome, of shape (rows, 2)."""
+    order = np.flatnonzero(weights.any(axis=1))
+    order = order[np.argsort(scores[order])]
+    order = order[np.argsort(groups.codes[order].astype(np.int16), kind="stable")]
+    codes, scores = groups.codes[order], scores[order]
+    is_new = np.ones(len(order), dtype=bool)
+    is_new[1:] = (codes[1:] != codes[:-1]) | (scores[1:] != scores[:-1])
+    first = np.flatnonzero(is_new)
+    starts = np.searchsorted(codes[first], np.arange(len(groups.names) + 1))
+    summed = np.add.reduceat(weights[order], first, axis=0)
+    return Ranked(groups.names, starts, scores[first], summed, is_probability)
+
+
+def by_outcome(y: np.ndarray | None, weights: np.ndarray) -> np.ndarray:
+    """Each row's weight, in the column of its outcome."""
+    positive = weights * (0 if y is None else y > 0)
+    return np.column_stack([weights - positive, positive])

@@ -1,0 +1,46 @@
+"""The metrics of scores in a fit's own audit."""
+
+import dask.dataframe as dd
+import numpy as np
+import pandas as pd
+import pytest
+from scipy.special import expit
+from sklearn.metrics import brier_score_loss, roc_auc_score
+
+import fairbayes as fb
+from fairbayes._audit import mean_scores
+from tests.model.tables import draws_of, fit_of, people
+
+
+@pytest.mark.parametrize("digits", [9, 0])
+def test_they_are_of_the_mean_probability_without_the_costs_tilt(digits):
+    fit = fit_of("y ~ z + job", loss=fb.losses.Logistic(false_negative_cost=2))
+    new = people(1500, 1).round(digits)
+    rows, alike = np.unique(fit.design(new).to_numpy(), axis=0, return_inverse=True)
+    new["p"] = expit(draws_of(fit) @ rows.T - np.log(2)).mean(axis=0)[alike.ravel()]
+    audit = fit.audit(new)
+    for metric, peer in (("auc", roc_auc_score), ("brier", brier_score_loss)):
+        expected = [peer(one.y == "yes", one.p) for _, one in new.groupby("group")]
+        np.testing.assert_allclose(audit.rate(metric)["estimate"], expected, rtol=1e-9)
+    assert abs(audit.rate("mean_residual")["estimate"].mean()) < 0.04
+
+
+def test_a_projected_fit_says_how_far_its_probabilities_are_off():
+    audit = fit_of().project(fb.DemographicParity(max_gap=0.02)).audit(people(1500, 1))
+    [note] = [one for one in audit.notes if "miscalibrated" in one]
+    assert f"{audit.rate('mean_residual').loc['m', 'estimate']:+.3f} for 'm'" in note
+
+
+def test_a_loss_without_probabilities_still_ranks():
+    audit = fit_of(loss="hinge").audit(people(500, 1))
+    assert "brier" not in audit.metrics and audit.rate("auc")["lower"].min() > 0.7
+
+
+def test_too_many_scores_are_rounded_alike_however_the_rows_are_divided(monkeypatch):
+    fit, new = fit_of(), people(2000, 1)
+    exact = fit.audit(new).rate("auc")
+    monkeypatch.setattr(mean_scores, "MOST_SCORES", 300)
+    whole, lazy = fit.audit(new), fit.audit(dd.from_pandas(new, npartitions=10))
+    pd.testing.assert_frame_equal(lazy.rate("auc"), whole.rate("auc"))
+    assert 0 < (whole.rate("auc") - exact)["estimate"].abs().max() < 1e-4
+    assert "three digits" in repr(lazy)

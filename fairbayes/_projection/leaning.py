@@ -13,8 +13,8 @@ import numpy as np
 from fairbayes._fairness.notions import Notion
 from fairbayes._fairness.tolerances import Tolerance, tolerance_of, with_tolerance
 
-# With more than two groups, the band that holds them all stays this share of the tolerance wide.
-_LEAST_WIDTH = 0.05
+# The band that holds all the groups stays at least this share of the tolerance wide.
+_LEAST_WIDTH = 0.1
 
 
 class Lean(NamedTuple):
@@ -28,13 +28,11 @@ class Lean(NamedTuple):
 def lean(notion: Notion, values: np.ndarray, edge: float) -> Lean:
     """Let the highest of ``values`` lead the lowest by at most ``edge`` times the tolerance.
 
-    For an ``edge`` from -0.9 to 1, whatever meets the result also meets ``notion``.
+    For an ``edge`` from -0.8 to 1, whatever meets the result also meets ``notion``.
     """
     measure, tolerance = tolerance_of(notion, "project onto")
-    # Two groups keep the tolerance's whole other side, which costs nothing and leaves them room.
-    width = (1 + edge) / 2 if len(values) == 2 else max(edge, _LEAST_WIDTH)
-    # A group that is never called has no precision yet. It stands with the lowest.
-    values = np.nan_to_num(values, nan=np.fmin.reduce(np.append(values, 1.0)))
+    # The other side narrows too: correcting one rate can push another far past equality.
+    width = max(edge, _LEAST_WIDTH)
     places = (values - values.min()) / (np.ptp(values) or 1.0) - 0.5
     pull, ones = (width - edge) * places, np.ones(len(values))
     if measure == "ratio":

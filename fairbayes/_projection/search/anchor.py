@@ -34,6 +34,13 @@ def linearise(needs: Sequence[Requirement], theta: np.ndarray, widths: Widths) -
     return [Linearised(*need.linearised(*totals[need.cells])) for need in needs]
 
 
+def _least_width(need: Requirement, size: int) -> float:
+    """Wider where the tolerance is within a small cell's noise, which ``size`` values could fit."""
+    rows = need.sizes.min()
+    tightness = max(0.0, 1 - 4 * need.room(np.array([0.5])) * rows**0.5)
+    return tuning.RATE_WIDTH * rows**-0.2 + tightness * min(tuning.NOISY_WIDTH * size / rows, 0.6)
+
+
 class _Risk:
     """The smoothed cost of the wrong decisions, up to a constant, in rows."""
 
@@ -85,13 +92,12 @@ class Anchors:
         # Kernels as wide as the draws' scatter make the best linearisation of their rates.
         tables = dict.fromkeys(need.cells for need in needs)
         scatter = {cells: cells.smoothed.scatter(self.centre, draws) for cells in tables}
-        least = tuning.RATE_WIDTH * min(need.sizes.min() for need in needs) ** -0.2
+        least = max(_least_width(need, len(self.centre)) for need in needs)
         self.widths = {cells: np.hypot(one, least) for cells, one in scatter.items()}
         self.table = table = next((cells for cells in tables if cells.classifies), None)
-        self.risk: _Risk | None = None
-        self.weight = 0.0
-        if table is not None and norm.name == "posterior":
-            self.risk = _Risk(table, self.centre, scatter[table])
+        steered, self.weight = table is not None and norm.name == "posterior", 0.0
+        self.risk = _Risk(table, self.centre, scatter[table]) if table and steered else None
+        if table and self.risk:
             positives = table.sizes @ table.labels
             rarer = float(min(positives, table.sizes.sum() - positives)) / len(self.centre)
             full = tuning.RISK_WEIGHT * rarer**2 / (rarer**2 + tuning.ROWS_PER_COEFFICIENT**2)
@@ -229,8 +235,7 @@ class _Slack:
         return self._at(x.tobytes())
 
     def _evaluate(self, key: bytes) -> tuple[np.ndarray, np.ndarray]:
-        x = np.frombuffer(key)
-        needs, root = self.needs, self.anchors.root
+        x, needs, root = np.frombuffer(key), self.needs, self.anchors.root
         theta = self.anchors.centre + root @ x[: len(root)]
         slack = [self.b - self.A @ theta]
         slopes = [np.hstack([-self.A @ root, np.zeros((len(self.b), len(needs)))])]

@@ -10,6 +10,7 @@ from fairbayes._projection.promise import Reached
 from fairbayes._projection.requirements import small_cells
 from fairbayes._projection.search import tuning
 from fairbayes._projection.search.anchor import Anchors
+from fairbayes._projection.totals import Cells
 from fairbayes.errors import UnreachableToleranceError
 
 
@@ -56,7 +57,7 @@ class Candidates:
         if self.anchors.table is None:
             self._equalise()
         else:
-            self._add_thresholds(self.anchors.centre, *starts, found)
+            self._add_thresholds(self.anchors.table, self.anchors.centre, *starts, found)
         if not self.has_fair or self.best is not found:
             self._evolve(self.best)
         if not self.has_fair:
@@ -91,10 +92,8 @@ class Candidates:
             if self.anchors.fixed.contains(point[None])[0]:
                 self.add(point[None])
 
-    def _add_thresholds(self, *points: np.ndarray) -> None:
+    def _add_thresholds(self, table: Cells, *points: np.ndarray) -> None:
         """Consider each point with every threshold, out to the two constant classifiers."""
-        table = self.anchors.table
-        assert table is not None
         for point in points:
             scores = table.rows.scores(point)
             # A cut is kept off any row's own score, so that the candidate has room around it.
@@ -115,7 +114,7 @@ class Candidates:
         return UnreachableToleranceError(
             f"No set was found that keeps {need.notion!r}"
             f"{' together with the other constraints' if others else ''}. The best {word} in "
-            f"{need.metric} that a single model reached on the training rows was {best:.4g}. "
+            f"{need.subject} that a single model reached on the training rows was {best:.4g}. "
             f"Loosen {option}, or add predictors. {small_cells(self.needs)}".rstrip(),
             best,
         )

@@ -22,10 +22,10 @@ MEAN_IN_SPREAD = 0.01
 DIFFERENCE_STEP = 1e-5
 # Rows count as near the cut under a kernel this much wider: more rows, each less near.
 NEAR_CUT_WIDENING = 2
-# The least widths are these times rows^(-1/5): all rows for the risk, and the smallest cell's for
-# the rates. A narrower kernel is truer to the decisions, and has more local minima.
-RISK_WIDTH = 0.8
-RATE_WIDTH = 0.2
+# Least widths, times rows^(-1/5). A narrower kernel is truer, and has more local minima.
+RISK_WIDTH, RATE_WIDTH = 0.8, 0.2
+# The most that is added for each coefficient per row of a small cell, against fitting its noise.
+NOISY_WIDTH = 5.0
 # Widths are multiplied by these for a first look, and to describe draws that are confined.
 FIRST_WIDTH, CONFINED_WIDTH = 3.0, 0.4
 
@@ -58,8 +58,7 @@ FEASIBLE_WITHIN = 0.05
 # A constraint is divided by its steepness. This share of its value stops a flat one from swamping.
 LEAST_STEEPNESS = 1e-5
 # Tangents close in on a curved set until the anchor is this many units from it. Each costs a solve.
-CUT_TOLERANCE = 0.05
-MOST_CUTS = 8
+CUT_TOLERANCE, MOST_CUTS = 0.05, 8
 
 # --- The stand-in
 
@@ -90,8 +89,7 @@ LEAST_NOISE = 0.002
 MOST_CROWDING = 1.3
 # Margins may cost a 0-1 loss of this over the root of the rows, about half its standard error, or
 # else the least. Past that they shrink, and the draws are confined instead.
-WASTE = 0.2
-LEAST_WASTE = 0.002
+WASTE, LEAST_WASTE = 0.2, 0.002
 # The share of the tolerance that an anchor for confined draws still leaves them.
 SPARE = 0.15
 # The shares of their width to which kernels narrow, until the anchor's real rates are fair.
@@ -102,8 +100,7 @@ NARROWINGS = (0.5, 0.35, 0.25, 0.15, 0.1)
 # The random search's steps, in posterior standard deviations, from exploring to polishing.
 RANDOM_STEPS = np.geomspace(0.6, 0.02, 20)
 # More points find a better direction, and more coefficients need more of them.
-LEAST_POPULATION = 200
-POPULATION_PER_COEFFICIENT = 4
+LEAST_POPULATION, POPULATION_PER_COEFFICIENT = 200, 4
 # On a curved set each point costs a call to cvxpy.
 CURVED_POPULATION = 20
 # The best point in this many is averaged into the next start: greed against noise.
@@ -132,8 +129,7 @@ TOUCHING_DISTANCE = 0.5
 LEAST_STEERING = 0.5
 # A set on which the batched solver fails more often than this is empty, or too thin to use. The
 # share is for stacks of few draws.
-MOST_UNVERIFIED = 20
-MOST_UNVERIFIED_SHARE = 0.5
+MOST_UNVERIFIED, MOST_UNVERIFIED_SHARE = 20, 0.5
 # A draw left with under this share of its length has only the solver's error for a direction.
 COLLAPSED_LENGTH = 1e-7
 # Each move projects and counts every draw.

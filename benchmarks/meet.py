@@ -43,7 +43,7 @@ SETTINGS = (
     Setting("Adult, sex", 10_000, "false positive rate", 0.03),
     Setting("German credit, age", 1_000, "demographic parity", 0.15),
     Setting("bank, marital", 10_000, "demographic parity", 0.035),
-    Setting("Adult, 3 ages", 10_000, "demographic parity", 0.08),
+    Setting("Adult, 3 ages", 10_000, "false positive rate", 0.04),
     Setting("Adult, 5 ages", 10_000, "false positive rate", 0.05),
 )
 

@@ -19,7 +19,7 @@ from fairbayes._base.rows import Rows
 from fairbayes._certify.pairwise import chernoff_budget, chernoff_tail, excess_of
 from fairbayes._certify.sequence import Claim, Order, values_of
 from fairbayes._fairness.counts import Counts
-from fairbayes._fairness.notions import Rate, follows_decisions
+from fairbayes._fairness.notions import Rate, follows_decisions, rows_counted
 from fairbayes._fairness.rates import SHARES, builtin_name
 from fairbayes._losses.base import Loss
 from fairbayes._losses.traits import Traits
@@ -120,13 +120,13 @@ class Outlook:
     def counted_in(self, totals: Counts | Moments) -> list[np.ndarray]:
         """The same for some validation rows, from no more than every test is conditional on.
 
-        A test of precision is conditional on the sizes of the groups, but not on their outcomes or
-        on another candidate's decisions.
+        Every test is conditional on the sizes of the groups. Only a rate among one outcome is
+        also conditional on the outcomes, and none is on another candidate's decisions.
         """
-        if not any(follows_decisions(claim.metric) for claim in self.claims):
+        if all(rows_counted(claim.metric) in ("negatives", "positives") for claim in self.claims):
             return [values_of(totals, claim)[1] for claim in self.claims]
         return [
-            metric.counted * totals.sizes[claim.groups] / self.sizes[claim.groups]
+            metric.counted / self.sizes[claim.groups] * totals.sizes[claim.groups]
             for claim, metric in zip(self.claims, self.metrics, strict=True)
         ]
 

@@ -306,12 +306,22 @@ def test_other_models_take_strata(tmp_path):
 
 
 def test_the_command_line_fits_within_strata(tmp_path):
-    table = TRAIN.assign(grade=1 + (TRAIN.job == "high"), area=np.where(TRAIN.x > 0, "01", "1"))
+    high = TRAIN.job == "high"
+    table = TRAIN.assign(grade=1 + high, area=np.where(high, "02", "01"))
     table[["y", "x", "sex", "grade", "area"]].to_csv(rows := tmp_path / "rows.csv", index=False)
     arguments = ["fit", str(rows), "--formula", "y ~ x + sex * grade", "--sensitive", "sex"]
     arguments += ["--control", "grade", "--control", "area", "--validation", "0.5", "--draws", "50"]
-    arguments += ["--notion", "error-rate", "--max-gap", "0.25", "--cores", "1", "--seed", "0"]
+    arguments += [
+        "--notion",
+        "demographic-parity",
+        "--max-gap",
+        "0.15",
+        "--cores",
+        "1",
+        "--seed",
+        "0",
+    ]
     assert main([*arguments, "--output", str(tmp_path / "fit.nc")]) == 0
     fit = fb.load(tmp_path / "fit.nc")
-    assert sorted(fit.achieved["stratum"]) == ["1 & 01", "1 & 1", "2 & 01", "2 & 1"]
+    assert sorted(fit.achieved["stratum"]) == ["1 & 01", "2 & 02"]
     assert "grade" in fit.idata.posterior["coef"]

@@ -174,12 +174,14 @@ def test_meet_names_a_group_without_a_yes(fit):
     assert error.value.best_bound == 1
 
 
-def test_the_order_of_the_tests_does_not_read_outcomes(fit, monkeypatch):
+@pytest.mark.parametrize("kind", [fb.PredictiveParity, fb.DemographicParity])
+def test_the_order_of_the_tests_does_not_read_outcomes(fit, monkeypatch, kind):
     seen, best_order = [], Outlook.best_order
     monkeypatch.setattr(
         Outlook, "best_order", lambda self, *a: seen.append(a[0]) or best_order(self, *a)
     )
-    notions = [fb.PredictiveParity(max_gap=0.5), fb.FalsePositiveRateParity(max_gap=0.5)]
+    monkeypatch.setattr("fairbayes._model.candidates._EDGES", (1.0,))
+    notions = [kind(max_gap=0.5), fb.FalsePositiveRateParity(max_gap=0.5)]
     for rows in (TEST, TEST.assign(y=TEST.y * (TEST.index % 9 > 0), x=TEST.x + 0.2)):
         fit.meet(notions, rows, **QUIET)
     np.testing.assert_array_equal(*seen)

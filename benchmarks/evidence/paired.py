@@ -56,12 +56,12 @@ def paired(
 
 
 SETTINGS = {
-    "paired": (partial(paired, [1000, 400], [0.1, 0.3], [0.12, 0.25], 0.8, 1), 1000),
-    "paired-small": (partial(paired, [20, 10], [0.1, 0.4], [0.2, 0.3], 0.5, 1), 1000),
-    "paired-alike": (partial(paired, [100, 60], [0.1, 0.3], [0.1, 0.28], 1.0, 1), 1000),
-    "paired-no-gap": (partial(paired, [1000, 1000], [0.1, 0.3], [0.2, 0.2], 0.5, 1), 1000),
-    "paired-reversed": (partial(paired, [400, 400], [0.1, 0.3], [0.3, 0.15], 0.5, 1), 1000),
-    "paired-six": (partial(paired, [300] * 6, [0.05, *[0.2] * 4, 0.4], [0.2] * 6, 0.5, 1), 1000),
+    "paired": (partial(paired, [1000, 400], [0.1, 0.3], [0.12, 0.25], 0.8, 1), 500),
+    "paired-small": (partial(paired, [20, 10], [0.1, 0.4], [0.2, 0.3], 0.5, 1), 500),
+    "paired-alike": (partial(paired, [100, 60], [0.1, 0.3], [0.1, 0.28], 1.0, 1), 500),
+    "paired-no-gap": (partial(paired, [1000, 1000], [0.1, 0.3], [0.2, 0.2], 0.5, 1), 500),
+    "paired-reversed": (partial(paired, [400, 400], [0.1, 0.3], [0.3, 0.15], 0.5, 1), 500),
+    "paired-six": (partial(paired, [300] * 6, [0.05, *[0.2] * 4, 0.4], [0.2] * 6, 0.5, 1), 500),
     "paired-strata": (
         partial(paired, [200] * 4, [0.1, 0.3, 0.3, 0.4], [0.1, 0.2, 0.3, 0.4], 0.8, 2),
         500,

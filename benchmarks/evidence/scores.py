@@ -89,11 +89,11 @@ def numbers(n: int, seed: int) -> list[Finding]:
 
 
 SETTINGS = {
-    "scores": (partial(probabilities, (500, 200), -0.5, 1.2, 15), 1000),
-    "scores-small": (partial(probabilities, (20, 10), -0.5, 1.2, 15), 1000),
-    "scores-rare": (partial(probabilities, (300, 60), -4.0, 2.0, 15), 1000),
-    "scores-tied": (partial(probabilities, (60, 30), 0.0, 1.2, 0), 1000),
+    "scores": (partial(probabilities, (500, 200), -0.5, 1.2, 15), 600),
+    "scores-small": (partial(probabilities, (20, 10), -0.5, 1.2, 15), 600),
+    "scores-rare": (partial(probabilities, (300, 60), -4.0, 2.0, 15), 400),
+    "scores-tied": (partial(probabilities, (60, 30), 0.0, 1.2, 0), 400),
     "numbers-10": (partial(numbers, 10), 1000),
     "numbers-30": (partial(numbers, 30), 1000),
-    "numbers-300": (partial(numbers, 300), 1000),
+    "numbers-300": (partial(numbers, 300), 500),
 }

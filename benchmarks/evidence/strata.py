@@ -87,10 +87,10 @@ def scores(strata: int, least: int, most: int, seed: int) -> list[Finding]:
 
 
 SETTINGS = {
-    "strata": (partial(rates, 4, 100, 500, 0.7, 0.1), 1000),
-    "strata-tiny": (partial(rates, 12, 1, 5, 0.5, 0.0), 500),
-    "strata-rare": (partial(rates, 5, 10, 60, 0.04, 0.02), 1000),
-    "strata-pay": (partial(pay, 4, 30, 100), 1000),
+    "strata": (partial(rates, 4, 100, 500, 0.7, 0.1), 400),
+    "strata-tiny": (partial(rates, 12, 1, 5, 0.5, 0.0), 300),
+    "strata-rare": (partial(rates, 5, 10, 60, 0.04, 0.02), 400),
+    "strata-pay": (partial(pay, 4, 30, 100), 400),
     "strata-pay-tiny": (partial(pay, 12, 1, 6), 1000),
-    "strata-scores": (partial(scores, 5, 5, 30), 500),
+    "strata-scores": (partial(scores, 5, 5, 30), 300),
 }

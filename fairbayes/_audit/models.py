@@ -198,8 +198,14 @@ class ModelComparison(Displayed):
             ("rows", dict(last._facts)["rows"]),
             ("intervals", f"{last.prob * 100:g}%, paired, for a minus b"),
         ]
-        notes = dict.fromkeys(note for audit in self.audits.values() for note in audit.notes)
-        return Description("Comparison", facts, shown, list(notes))
+        shared = [n for n in last.notes if all(n in one.notes for one in self.audits.values())]
+        own = [
+            f"{name}: {note}"
+            for name, audit in self.audits.items()
+            for note in audit.notes
+            if note not in shared
+        ]
+        return Description("Comparison", facts, shown, [*shared, *own])
 
 
 def content_of(

@@ -175,7 +175,7 @@ def test_a_regression_group_of_one_row_or_none_is_not_given_a_width():
     assert found.loc["none"].drop("n").isna().all()
     assert "'none' has no rows" in result.undefined("mean_loss")["none"]
     assert result.verdict(fb.MeanPredictionParity(max_gap=9, exclude="none")) == "inconclusive"
-    assert len(result.summary()) == 27
+    assert len(result.summary()) == 33
 
 
 def test_regression_verdicts():

@@ -14,9 +14,11 @@ import argparse
 import math
 import sys
 import warnings
+from functools import partial
 from itertools import permutations
 from pathlib import Path
 from typing import Any, NamedTuple
+from unittest import mock
 
 import numpy as np
 import pandas as pd
@@ -26,6 +28,8 @@ import fairbayes as fb
 from benchmarks import _fairness_tables as tables
 from benchmarks._parallel import add_executor_options, executor_from, run_repeats
 from benchmarks._populations import population
+from fairbayes._model import meeting
+from fairbayes._model.candidates import build_candidates
 
 DELTA = 0.05
 
@@ -87,6 +91,12 @@ def seldonian(
     return candidate if (gaps + reach).max() <= setting.max_gap else None
 
 
+def _noting(outlooks: list[Any], *arguments: Any) -> Any:
+    candidates = build_candidates(*arguments)
+    outlooks.append(candidates.outlook)
+    return candidates
+
+
 def one_repeat(job: tuple[Setting, Path | None, int]) -> dict[str, float]:
     setting, folder, seed = job
     everyone, rng = population(setting.table, folder), np.random.default_rng([seed, 13])
@@ -96,19 +106,24 @@ def one_repeat(job: tuple[Setting, Path | None, int]) -> dict[str, float]:
     policy = tables.NOTIONS[setting.notion](max_gap=setting.max_gap)
     with warnings.catch_warnings(action="ignore", category=fb.errors.FairbayesWarning):
         fit = tables.Task(train, validation).fit(draws=200, chains=2, cores=1, random_seed=seed)
-        try:
-            met = fit.meet(policy, validation, progressbar=False)
-        except fb.errors.InsufficientEvidenceError:
-            met = None
+        built = []
+        with mock.patch.object(meeting, "build_candidates", partial(_noting, built)):
+            try:
+                met = fit.meet(policy, validation, progressbar=False)
+            except fb.errors.InsufficientEvidenceError:
+                met = None
         fits = {
             "meet": met,
             "project": fit.project(policy),
             "Seldonian": seldonian(fit, setting, train, validation),
             "unprojected": fit,
         }
-        # A plan builds its own candidates, so only some of the repeats make one.
-        plan = None if seed % 20 else fit.plan(policy, len(validation), progressbar=False)
-    record = {"plan": np.nan if plan is None else plan["chance"].iloc[0]}
+        # A plan would build the same candidates again, so only the first repeat checks that.
+        chance = sum(one.best_order(one.counted(len(validation)), DELTA)[1] for one in built)
+        if seed == 0:
+            plan = fit.plan(policy, len(validation), progressbar=False)
+            assert math.isclose(plan["chance"].iloc[0], chance, abs_tol=1e-3)
+    record = {"plan": chance}
     for name, one in fits.items():
         record |= {
             f"{name} found": one is not None,

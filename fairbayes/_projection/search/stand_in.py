@@ -61,5 +61,5 @@ def stand_in(own: Anchors, scale_free: bool) -> tuple[Anchors, Callable[[np.ndar
     draws = laplace_draws(cells)
     other = Anchors(own.needs, own.aims, draws, posterior_norm(draws, False), own.fixed)
     theirs, ours = norm(np.array([carried(other.first), own.first]) - own.centre)
-    serves = cells.changed(other.centre, said) < moved / 2 and theirs < tuning.STAND_IN_REACH * ours
+    serves = cells.changed(other.centre, said) < moved and theirs < tuning.STAND_IN_REACH * ours
     return (other, carried) if serves else (own, np.asarray)

@@ -137,7 +137,8 @@ class ModelComparison(Displayed):
         ``finding`` is "higher" or "lower" for ``a`` where the interval leaves out 0. Each interval
         holds by itself, not together with the others. ``exclude`` applies to the gaps.
         """
-        metrics, records = list(self._last.metrics), []
+        metrics = list(self._last.metrics)
+        records: list[tuple] = []
         for b, a in self._joints:
             joint = self._joint(a, b).sum(axis=0)
             for metric in metrics:
@@ -150,7 +151,9 @@ class ModelComparison(Displayed):
         table = pd.DataFrame(records, columns=_COLUMNS)
         found = [table["estimate"].isna(), table["lower"] > 0, table["upper"] < 0]
         table["finding"] = np.select(found, ["undefined", "higher", "lower"], "not settled")
-        table["note"] = [self._note(*record[:4], exclude) for record in records]
+        table["note"] = [
+            self._note(m, quantity, a, b, exclude) for m, quantity, a, b, *_ in records
+        ]
         table.attrs["prob"] = self._last.prob
         return table
 

@@ -16,9 +16,10 @@ def undefined_notes(comparison: Comparison) -> list[str]:
     absent = np.flatnonzero(sizes == 0) if layout.strata else np.zeros(0, dtype=int)
     lacking: dict[tuple[str, int], list[str]] = {}
     for metric in comparison.metrics:
-        for at in np.setdiff1d(np.flatnonzero(np.isnan(comparison[metric].estimate)), absent):
-            what = comparison.source(metric).lacking(metric, int(at))
-            lacking.setdefault((what, int(at)), []).append(metric)
+        undefined = np.flatnonzero(np.isnan(comparison[metric].estimate))
+        for at in np.setdiff1d(undefined, absent).tolist():
+            what = comparison.source(metric).lacking(metric, at)
+            lacking.setdefault((what, at), []).append(metric)
     alike: dict[tuple[str, str], list[int]] = {}
     for (what, at), metrics in lacking.items():
         alike.setdefault((what, ", ".join(metrics)), []).append(at)

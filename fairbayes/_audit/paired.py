@@ -92,9 +92,9 @@ def share_terms(joint: np.ndarray, share: Share) -> tuple[np.ndarray, np.ndarray
     outcome, *said = np.unravel_index(np.arange(8), (2, 2, 2))
     hit, miss = (np.isin(2 * outcome + np.array(said), one) for one in (share.hits, share.misses))
     counted = (hit | miss).any(axis=0)
-    added = np.where(said[0] == said[1], 0.5, 1.0) * counted * (4 / max(counted.sum(), 4))
-    if not share.is_linear:
-        added = 0.5 * counted
+    added = 0.5 * counted
+    if share.is_linear:  # One row each way, and half a row of each agreement, over the outcomes.
+        added = np.where(said[0] == said[1], 0.5, 1.0) * counted * 4 / counted.sum()
     counts = joint.reshape(*joint.shape[:-3], 8) * counted + added
     shape = (2, *[1] * (counts.ndim - 1), 8)
     hit, either = hit.reshape(shape), (hit | miss).reshape(shape)

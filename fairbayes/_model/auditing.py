@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from fairbayes._audit.fitted import audit_draws
 from fairbayes._audit.result import Audit
+from fairbayes._base.rows import Rows
 from fairbayes._base.seeds import Seed
 from fairbayes._base.types import TableLike
 from fairbayes._design.ratios import why_no_ratio
@@ -11,6 +12,7 @@ from fairbayes._model.held_out import read_labelled
 from fairbayes._model.probabilities import probability_link
 from fairbayes._model.regrouping import Columns, Regrouping
 from fairbayes._model.state import FitState
+from fairbayes._tables.partitions import Partitions
 from fairbayes.errors import ParameterError
 
 
@@ -34,6 +36,7 @@ def audit_fit(
         raise ParameterError("A fit keeps no other columns than its own. Pass the table as data.")
     else:
         data = other.table(data)
+    rows: Rows | Partitions
     if data is None:
         training = fit.rows_for("An audit without data")
         rows, dropped, is_training = training.rows, training.dropped, True

@@ -342,6 +342,7 @@ class Fit(Displayed):
         rule: str = "posterior",
         prob: float = 0.95,
         random_seed: Seed = 0,
+        with_scores: bool = True,
     ) -> Audit:
         """Each group's rates, and their gaps, with intervals that include the rows' noise.
 
@@ -357,6 +358,9 @@ class Fit(Displayed):
         prob : float
             The intervals' probability.
         random_seed : int
+        with_scores : bool
+            Whether a classifier's audit has the metrics and curves of its scores. They need every
+            row's probability under every draw, which is most of the time on a large table.
         """
         return audit_fit(
             self._state,
@@ -366,6 +370,7 @@ class Fit(Displayed):
             rule=rule,
             prob=prob,
             random_seed=random_seed,
+            with_scores=with_scores,
         )
 
     def certify(

@@ -25,10 +25,9 @@ def probability_link(fit: FitState) -> Callable[[np.ndarray], np.ndarray] | None
 
 
 def _logistic(tilt: float, scores: np.ndarray) -> np.ndarray:
-    """In NumPy's own steps, which are several times as fast as ``expit``."""
+    """In NumPy's own steps, in place, since it runs on every row under every draw."""
     odds = np.negative(scores)
     with np.errstate(over="ignore"):
         np.exp(odds, out=odds)
-        odds *= tilt
-    odds += 1
-    return np.reciprocal(odds, out=odds)
+    odds += 1 / tilt
+    return np.divide(1 / tilt, odds, out=odds)

@@ -26,7 +26,7 @@ def _names(given: Columns, own: tuple[str, ...], option: str) -> tuple[str, ...]
     names = given if isinstance(given, list | tuple) else [given]
     if not all(isinstance(name, str) for name in names):
         raise ParameterError(f"{option} must name columns of the table. Pass a name, or a list.")
-    return tuple(dict.fromkeys(names))
+    return tuple(dict.fromkeys(map(str, names)))
 
 
 @dataclass(frozen=True)

@@ -32,7 +32,9 @@ def test_a_projected_fit_says_how_far_its_probabilities_are_off():
 
 
 def test_a_loss_without_probabilities_still_ranks():
-    audit = fit_of(loss="hinge").audit(people(500, 1))
+    fit, new = fit_of(loss="hinge"), people(500, 1)
+    assert "auc" not in fit.audit(new, with_scores=False).metrics
+    audit = fit.audit(new)
     assert "brier" not in audit.metrics and audit.rate("auc")["lower"].min() > 0.7
 
 

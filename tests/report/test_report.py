@@ -127,7 +127,7 @@ def test_an_audit_with_undefined_rates_and_exclusions(tmp_path):
     assert content["verdict"]["outcome"] == "violated"
     assert content["data"]["excluded_groups"] == ["c"]
     assert "undefined: 'c' has no rows whose outcome is negative" in page.text
-    assert page.sections == ["verdict", "data", "rates", "provenance"]
+    assert page.sections == ["verdict", "established", "data", "rates", "provenance"]
     assert both(audit, tmp_path, constraint=notion)[0] == content
 
 

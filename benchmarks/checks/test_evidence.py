@@ -16,7 +16,7 @@ from benchmarks.evidence.clearing import cleared
         ("ten-identical", 30, 1),
         ("regression-30", 100, 0),
         ("scores-small", 50, 0),
-        ("strata-tiny", 30, 1),
+        ("strata-tiny", 150, 1),
         ("paired-no-gap", 100, 0),
         ("projected", 20, 1),
         ("held-out-small", 20, 0),

@@ -7,7 +7,7 @@ can cost a test its power, but never its validity.
 from __future__ import annotations
 
 import math
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from itertools import product
 from typing import cast
 
@@ -29,9 +29,6 @@ _SIMULATIONS = 2000
 _LEAST_SIMULATIONS = 100
 _MOST_VALUES = 2 * 10**7  # for one claim, over simulations, candidates and pairs of groups
 _BACKWARD_SHARES = (0.0, 0.1, 0.25, 0.5)
-# A coefficient lets a projection pick about this many rows of each cell, which new rows lack. That
-# makes up at most this share of its correction. Both are empirical.
-_PICKED_ROWS, _PICKED_SHARE = 0.3, 1 / 3
 
 
 @dataclass(frozen=True, eq=False)
@@ -80,14 +77,6 @@ def _metric(rows: Rows, said: np.ndarray, claim: Claim, loss: Loss, count: int) 
     return _Metric(*(np.stack(part, axis=-1) for part in zip(*parts, strict=True)))
 
 
-def _unflattered(metric: _Metric, before: np.ndarray, size: int) -> _Metric:
-    """With each group's rate moved part of the way back to its place ``before`` projection."""
-    undone = before - metric.mean
-    undone -= undone.mean(axis=-1, keepdims=True)
-    most = _PICKED_ROWS * size / metric.counted
-    return replace(metric, mean=metric.mean + np.clip(_PICKED_SHARE * undone, -most, most))
-
-
 class Outlook:
     """The prospects of some candidates, which run from the most corrected to the least.
 
@@ -97,8 +86,6 @@ class Outlook:
         Each one's decision, share of votes or prediction for each training row.
     worth : ndarray of shape (candidates,)
         What returning each is worth, where returning none is worth 0.
-    before : ndarray of shape (rows,), optional
-        The same as ``said``, of the classifier from which they were projected.
     """
 
     def __init__(
@@ -109,7 +96,6 @@ class Outlook:
         claims: list[Claim],
         loss: Loss,
         rule: str,
-        before: np.ndarray | None = None,
     ) -> None:
         assert rows.groups is not None
         self.claims, self.worth, self.n = claims, worth, rows.n
@@ -119,14 +105,6 @@ class Outlook:
         size = len(said) * max(len(claim.groups) for claim in claims) ** 2
         count = int(np.clip(_MOST_VALUES // size, _LEAST_SIMULATIONS, _SIMULATIONS))
         self.metrics = [_metric(rows, said, claim, loss, count) for claim in claims]
-        if before is not None and self.classifies:
-            places = (_metric(rows, before[None], claim, loss, 1).mean for claim in claims)
-            self.metrics = [
-                _unflattered(
-                    metric, np.where(np.isfinite(place), place, metric.mean), rows.X.shape[1]
-                )
-                for metric, place in zip(self.metrics, places, strict=True)
-            ]
         self.forward = []
         for claim, metric in zip(claims, self.metrics, strict=True):
             first, last = (

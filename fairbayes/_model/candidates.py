@@ -118,9 +118,9 @@ def build_candidates(
     projections, said, losses = zip(*usable.values(), strict=True)
     assert rows.groups is not None
     claims = claims_of(notions, rows.groups.names, rows.groups.strata)
-    before = said_by(LinearScores(rows.X, projector.theta, rows.offset), loss, rule)
-    worth = _worth(rows, np.array(losses), loss)
-    outlook = Outlook(rows, np.array(said), worth, claims, loss, rule, before)
+    outlook = Outlook(
+        rows, np.array(said), _worth(rows, np.array(losses), loss), claims, loss, rule
+    )
     return Candidates(list(projections), np.array(losses), [*others, *notions], outlook)
 
 

@@ -62,7 +62,10 @@ def measure(folder: Path, fit: fb.Fit, totals: pd.DataFrame, client: Client) -> 
             lambda: fb.audit(table.y, table.decision, sensitive_features=table.group).rate(FPR),
             negatives.decision / negatives.n,
         ),
-        "`Fit.audit`": (lambda: fit.audit(table).rate(FPR), negatives.share / negatives.n),
+        "`Fit.audit(with_scores=False)`": (
+            lambda: fit.audit(table, with_scores=False).rate(FPR),
+            negatives.share / negatives.n,
+        ),
         "`Fit.predict`": (lambda: fit.predict(table).sum().compute(), totals.vote.sum()),
     }
     print("| call | seconds | largest worker's peak so far | equals the in-memory result |")

@@ -227,8 +227,9 @@ def to_coefficients(problem: Problem, z: np.ndarray, rng: np.random.Generator) -
 
 def split_scales(problem: Problem, theta: np.ndarray) -> tuple[np.ndarray, np.ndarray | None]:
     """Whole parameters, as their coefficients and any scales."""
-    scales = theta[..., problem.d :].copy() if problem.n_scales else None
-    return np.ascontiguousarray(theta[..., : problem.d]), scales
+    if not problem.n_scales:  # A prior on a simplex has more coefficients than free values.
+        return np.ascontiguousarray(theta), None
+    return np.ascontiguousarray(theta[..., : problem.d]), theta[..., problem.d :].copy()
 
 
 def diagnose(problem: Problem, theta: np.ndarray) -> tuple[float, float]:

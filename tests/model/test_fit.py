@@ -73,6 +73,7 @@ def test_projection_keeps_the_promise_and_the_original(fit, fair):
     assert fair.idata["projection"]["moved"].all()
 
 
+@pytest.mark.filterwarnings("ignore:The set leaves the draws")
 def test_projections_accumulate_from_the_original_draws(fit, fair):
     ceiling = fb.ConvexSet(lambda b: [b[2] <= 0.5])
     twice = fair.project(ceiling, var_name="coefficients")

@@ -114,7 +114,7 @@ def test_many_groups_with_one_left_out():
 
 def test_a_weight_is_a_repeated_row_and_a_fraction_is_refused():
     fit = fit_of(data=TRAIN.assign(w=1), weights="w")
-    some = VALIDATION[:2000].assign(w=np.arange(2000) % 3 + 1)
+    some = PLENTY[:8000].assign(w=np.arange(8000) % 3 + 1)
     weighted, repeated = (
         fit.meet(POLICY, rows, **QUIET).evidence
         for rows in (some, some.loc[some.index.repeat(some.w)].assign(w=1))

@@ -265,8 +265,8 @@ class Fit(Displayed):
     ) -> pd.DataFrame:
         """What :meth:`meet` could show for the vote, judged from the training rows alone.
 
-        With many groups its chance is too hopeful: the fits look more even on the training rows
-        than they are.
+        With three or more groups its chance can be too hopeful: the fits look more even on the
+        training rows than they are.
 
         Parameters
         ----------

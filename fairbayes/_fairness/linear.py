@@ -8,7 +8,7 @@ depends on their shape, only decide the signs that rounding cannot change.
 from __future__ import annotations
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import numpy as np
 
@@ -88,16 +88,27 @@ class LinearScores:
 
 @dataclass(frozen=True, eq=False)
 class LinearSource:
-    """The :class:`ScoreSource` of coefficients ``theta``, of shape (chain, draw, d)."""
+    """The :class:`ScoreSource` of coefficients ``theta``, of shape (chain, draw, d).
+
+    ``cut`` is taken off every score.
+    """
 
     theta: np.ndarray
+    cut: float = field(default=0.0, kw_only=True)
 
     @property
     def shape(self) -> tuple[int, int]:
         return self.theta.shape[0], self.theta.shape[1]
 
     def of_rows(self, rows: Rows) -> LinearScores:
-        return LinearScores(rows.X, flat(self.theta), rows.offset)
+        return LinearScores(rows.X, flat(self.theta), lowered(rows.offset, self.cut, len(rows)))
+
+
+def lowered(offset: np.ndarray | None, cut: float, n_rows: int) -> np.ndarray | None:
+    """The offset of scores from which ``cut`` is taken."""
+    if not cut:
+        return offset
+    return np.full(n_rows, -cut) if offset is None else offset - cut
 
 
 def decide_paired(X: np.ndarray, theta: np.ndarray, offset: np.ndarray | None = None) -> np.ndarray:

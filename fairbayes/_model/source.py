@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import TypeAlias
 
 import pandas as pd
@@ -10,7 +10,7 @@ import pandas as pd
 from fairbayes._base.rows import Rows, flat
 from fairbayes._base.types import TableLike
 from fairbayes._design.schema import Schema
-from fairbayes._fairness.linear import LinearScores, LinearSource
+from fairbayes._fairness.linear import LinearScores, LinearSource, lowered
 from fairbayes._fairness.scores import Scores
 from fairbayes._model.external.design import ExternalSchema, ScoredRows
 
@@ -24,7 +24,7 @@ class DesignSource(LinearSource):
     def of_table(self, data: TableLike, *, exposure: bool = True) -> tuple[Scores, pd.Index]:
         """The scores of every row, with the rows' index. The outcome is not needed."""
         X, offset, index = self.schema.features(data, offset=exposure)
-        return LinearScores(X, flat(self.theta), offset), index
+        return LinearScores(X, flat(self.theta), lowered(offset, self.cut, len(X))), index
 
 
 @dataclass(frozen=True, eq=False)
@@ -32,6 +32,7 @@ class FunctionSource:
     """The same for unprojected draws that are any functions of a row."""
 
     schema: ExternalSchema
+    cut: float = 0.0
 
     @property
     def shape(self) -> tuple[int, int]:
@@ -39,11 +40,11 @@ class FunctionSource:
 
     def of_rows(self, rows: Rows) -> Scores:
         assert isinstance(rows, ScoredRows)
-        return rows.own
+        return replace(rows.own, cut=self.cut)
 
     def of_table(self, data: TableLike, *, exposure: bool = True) -> tuple[Scores, pd.Index]:
         selection = self.schema.predictors(data)
-        return self.schema.design.scores(selection.table), selection.index
+        return replace(self.schema.design.scores(selection.table), cut=self.cut), selection.index
 
 
 Source: TypeAlias = DesignSource | FunctionSource

@@ -11,6 +11,7 @@ from fairbayes._base.types import NormLike
 from fairbayes._certify.evidence import Evidence
 from fairbayes._design.schema import Schema
 from fairbayes._design.training import Training
+from fairbayes._fairness.cutoff import Cutoff
 from fairbayes._fairness.notions import Notion, Penalty
 from fairbayes._losses.base import Loss
 from fairbayes._model.external.design import ExternalDesign, ExternalSchema, Span
@@ -141,6 +142,7 @@ class FitState:
     sample: Sample
     projection: Projection | None
     training: Training | None
+    cutoff: Cutoff | None = None
 
     @property
     def theta(self) -> np.ndarray:
@@ -148,10 +150,21 @@ class FitState:
         return (self.projection or self.sample).theta
 
     @property
-    def source(self) -> Source:
+    def own_source(self) -> Source:
+        """The model's own scores, whatever the cut-off."""
         if self.recipe.span is not None and self.projection is None:
             return FunctionSource(cast(ExternalSchema, self.recipe.schema))
         return DesignSource(self.theta, self.recipe.schema)
+
+    @property
+    def source(self) -> Source:
+        """The scores that decide, above 0: the model's own, less any cut-off."""
+        return replace(self.own_source, cut=self.cutoff.score if self.cutoff else 0.0)
+
+    @property
+    def decision_loss(self) -> Loss:
+        """What judges the predictions: the cut-off, or else the loss that was fitted."""
+        return self.cutoff or self.recipe.loss
 
     @property
     def evidence(self) -> Evidence | None:

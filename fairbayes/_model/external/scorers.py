@@ -112,6 +112,7 @@ class FunctionScores:
     scorer: Scorer
     shape: tuple[int, int]
     frame: pd.DataFrame
+    cut: float = 0.0  # taken off every score
 
     @property
     def n_draws(self) -> int:
@@ -125,7 +126,7 @@ class FunctionScores:
         for start in range(0, len(self.frame), step):
             block = slice(start, start + step)
             values = run(self.scorer, self.frame.iloc[block], self.shape)
-            yield block, values.reshape(self.n_draws, -1)
+            yield block, (values - self.cut if self.cut else values).reshape(self.n_draws, -1)
 
     def mean(self) -> np.ndarray:
         return np.concatenate([np.empty(0), *(values.mean(axis=0) for _, values in self.blocks())])

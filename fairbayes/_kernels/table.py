@@ -22,8 +22,8 @@ from fairbayes._losses.base import Loss
 from fairbayes._losses.builtin import row_costs
 from fairbayes._losses.traits import Traits
 
-_KINDS = ("zero_one", "logistic", "hinge", "pinball", "huber", "poisson")
-ZERO_ONE, LOGISTIC, HINGE, PINBALL, HUBER, POISSON = range(len(_KINDS))
+_KINDS = ("zero_one", "logistic", "hinge", "pinball", "huber", "poisson", "gamma", "tweedie")
+ZERO_ONE, LOGISTIC, HINGE, PINBALL, HUBER, POISSON, GAMMA, TWEEDIE = range(len(_KINDS))
 CACHE = 3e6  # bytes beyond which a pass over the rows waits for memory
 # Sparse columns can give every row a pattern of its own, which only many of them repay.
 _SPARSE_SHARE, _LEAST_SPARSE = 0.05, 30
@@ -31,7 +31,7 @@ _SPARSE_SHARE, _LEAST_SPARSE = 0.05, 30
 
 class Table(NamedTuple):
     kind: int
-    shape: float  # the pinball's quantile, or Huber's delta
+    shape: float  # the pinball's quantile, Huber's delta, or Tweedie's power
     constant: float  # the part of the summed loss that no coefficient changes
     columns: np.ndarray  # which coefficient each column of `dense` multiplies
     dense: np.ndarray  # as tiles
@@ -112,13 +112,13 @@ def build_table(rows: Rows, loss: Loss, by_cell: bool) -> Table:
     y = rows.y[first].astype(np.float64)
     per_row = (
         (0.2 if dense.nbytes < CACHE else 0.4) * len(columns)
-        + (3.0 if kind in (LOGISTIC, POISSON) else 1.5)
+        + {LOGISTIC: 3.0, POISSON: 3.0, GAMMA: 3.0, TWEEDIE: 4.5}.get(kind, 1.5)
         + 2.0 * by_cell
     )
     return Table(
         kind,
         shape,
-        float(weights @ (xlogy(y, y) - y)) if kind == POISSON else 0.0,
+        _constant(kind, shape, y, weights),
         columns.astype(np.int64),
         dense,
         usual,
@@ -134,6 +134,17 @@ def build_table(rows: Rows, loss: Loss, by_cell: bool) -> Table:
         np.zeros(0, np.uint32) if cells is None else cells[first].astype(np.uint32),
         60.0 + per_row * len(first) + 1.5 * len(owners) + 3.0 * len(departures),
     )
+
+
+def _constant(kind: int, shape: float, y: np.ndarray, weights: np.ndarray) -> float:
+    """The terms of a deviance that hold no score, which ``_sum_losses`` leaves out."""
+    if kind == POISSON:
+        return float(weights @ (xlogy(y, y) - y))
+    if kind == GAMMA:
+        return -float(weights @ (np.log(y) + 1))
+    if kind == TWEEDIE:
+        return float(weights @ y ** (2 - shape)) / ((1 - shape) * (2 - shape))
+    return 0.0
 
 
 def _patterns(X: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]:
@@ -284,9 +295,17 @@ def _sum_losses(kind: int, shape: float, s: np.ndarray, y: np.ndarray, w: np.nda
             size = abs(y[i] - s[i])
             inner = size if size < shape else shape
             total += w[i] * inner * (size - 0.5 * inner)
-    else:
+    elif kind == POISSON:
         for i in range(len(s)):
             total += w[i] * (exp(s[i]) - y[i] * s[i])
+    elif kind == GAMMA:
+        for i in range(len(s)):
+            total += w[i] * (s[i] + y[i] * exp(-s[i]))
+    else:
+        up, down = 2.0 - shape, 1.0 - shape
+        over_up, over_down = 1.0 / up, 1.0 / down
+        for i in range(len(s)):
+            total += w[i] * (exp(up * s[i]) * over_up - y[i] * exp(down * s[i]) * over_down)
     return total
 
 
@@ -310,6 +329,12 @@ def _turn_to_slopes(kind: int, shape: float, s: np.ndarray, y: np.ndarray, w: np
             miss = s[i] - y[i]
             miss = miss if miss < shape else shape
             s[i] = w[i] * (miss if miss > -shape else -shape)
-    else:
+    elif kind == POISSON:
         for i in range(len(s)):
             s[i] = w[i] * (exp(s[i]) - y[i])
+    elif kind == GAMMA:
+        for i in range(len(s)):
+            s[i] = w[i] * (1.0 - y[i] * exp(-s[i]))
+    else:
+        for i in range(len(s)):
+            s[i] = w[i] * (exp((2.0 - shape) * s[i]) - y[i] * exp((1.0 - shape) * s[i]))

@@ -32,31 +32,42 @@ def scale_free_rate(n: float, d: int) -> float:
     return max(n ** (-1 / 3), min(16 * min(d, 50) / n, 0.5))
 
 
-def auto_rate(rows: Rows, loss: Loss, owners: np.ndarray | None = None) -> float:
+def auto_rate(
+    rows: Rows, loss: Loss, owners: np.ndarray | None = None, *, exposed: bool = True
+) -> float:
     """d / tr(A^-1 V), or :func:`scale_free_rate`.
 
     A is the mean Hessian and V the covariance of the rows' gradients, at the minimiser under the
     default prior. This rate matches the posterior's spread to the minimiser's, on average over
-    directions. ``owners`` gives the scale of each group effect, in the last columns.
+    directions. ``owners`` gives the scale of each group effect, in the last columns. Unless
+    ``exposed``, an offset is only a part of the score, and not the logarithm of an exposure.
     """
     d = rows.X.shape[1]
     if loss.scale_free:
         return scale_free_rate(rows.n, d)
+    # An exposure multiplies a row's gradient, so it enters V twice, where a frequency enters once.
+    n, exposure = rows.n, Traits(loss).exposure(rows) if exposed else None
+    if exposure is None:
+        exposure = np.ones(len(rows))
+    else:
+        rows = Traits(loss).per_unit(rows)
     units = units_of(rows, loss)
     effects = 0 if owners is None else len(owners)
     common = replace(rows, X=rows.X[:, : d - effects])
     prior = units.prior(common)
     if units.direct and (ties := find_ties(rows, loss)):
         rows = ties.spread(rows, ties.width)
-    first = _first_rate(rows, loss, rows.scores(np.pad(prior.mean, (0, effects))), units.scale / 4)
+        exposure = np.ones(len(rows))
+    scores = rows.scores(np.pad(prior.mean, (0, effects)))
+    first = _first_rate(rows, exposure, loss, scores, units.scale / 4)
     smoothed = for_smoothing(loss, rows)
     if owners is not None and effects:
         near = Approximation.first(rows, smoothed, first, prior, owners, units.width(common))
-        return _checked(_with_effects(near), loss)
+        return _checked(_with_effects(near, exposure), loss)
     theta, hessian = minimise(rows, smoothed, first, prior.mean, prior.precision)
     slopes = loss.derivative(rows.scores(theta), rows.y)
     total = (rows.weights * slopes) @ rows.X
-    spread = weighted_gram(rows.X, rows.weights * slopes**2) - np.outer(total, total) / rows.n
+    spread = weighted_gram(rows.X, rows.weights * exposure * slopes**2) - np.outer(total, total) / n
     # A rare level can have no row near a kink. There the curvature of an average row stands in,
     # for a classifier at most the prior's, and the direction counts for less than one.
     ridge = 1e-10 * np.diag(np.diag(hessian) + 1e-200)
@@ -81,7 +92,7 @@ def _checked(rate: float, loss: Loss) -> float:
     return rate
 
 
-def _with_effects(near: Approximation) -> float:
+def _with_effects(near: Approximation, exposure: np.ndarray) -> float:
     """tr(S A) / tr(S V), at the rate and scales where that agrees with the posterior covariance S.
 
     Group effects have no minimiser of their own, so the prior stays in S. A level's effect follows
@@ -91,7 +102,7 @@ def _with_effects(near: Approximation) -> float:
     first = rate = near.rate
     for _ in range(_MOST_ROUNDS):
         before, near = near, near.improved(rate)
-        rate = _next_rate(near)
+        rate = _next_rate(near, exposure)
         if not 0 < rate < _MOST_GROWTH * first:
             return np.inf
         if near.is_near(before) and abs(np.log(rate / near.rate)) < _TOLERANCE:
@@ -100,7 +111,7 @@ def _with_effects(near: Approximation) -> float:
 
 
 @np.errstate(all="ignore")
-def _next_rate(near: Approximation) -> float:
+def _next_rate(near: Approximation, exposure: np.ndarray) -> float:
     rows, loss, is_smooth = near.rows, near.loss, Traits(near.loss).is_smooth
     scores, shares = rows.scores(near.theta), rows.weights * near.variances
     # A kink must not fall between the nodes, nor be judged by too few rows.
@@ -110,19 +121,21 @@ def _next_rate(near: Approximation) -> float:
     for block, nodes, chances in near.tilted():
         weights, y = shares[block] * chances, rows.y[block]
         bends += (weights * curvature(loss, nodes, y, boxes[block])).sum()
-        squares += (weights * loss.derivative(nodes, y) ** 2).sum()
+        squares += (weights * exposure[block] * loss.derivative(nodes, y) ** 2).sum()
     # For a smooth loss, what the spread adds to V goes as 1 / rate, which allows a longer step.
-    rest = shares @ loss.derivative(scores, rows.y) ** 2 if is_smooth else squares
+    rest = (shares * exposure) @ loss.derivative(scores, rows.y) ** 2 if is_smooth else squares
     step = (bends - near.rate * squares) / rest
     return float(np.clip(near.rate + step, near.rate / _MOST_STEP, near.rate * _MOST_STEP))
 
 
-def _first_rate(rows: Rows, loss: Loss, scores: np.ndarray, step: float) -> float:
+def _first_rate(
+    rows: Rows, exposure: np.ndarray, loss: Loss, scores: np.ndarray, step: float
+) -> float:
     """A rate in the right units, at which to weigh the loss against the prior."""
     if loss.task != "regression":
         return 1.0
     # A loss is known only up to a constant, so the rate is taken from its slopes.
-    squares = rows.weights @ loss.derivative(scores, rows.y) ** 2
+    squares = (rows.weights * exposure) @ loss.derivative(scores, rows.y) ** 2
     rise = loss.derivative(scores + step, rows.y) - loss.derivative(scores - step, rows.y)
     with np.errstate(all="ignore"):
         rate = float(rows.weights @ rise / (2 * step) / squares)

@@ -38,6 +38,7 @@ class Study:
     """All that every task shares, so that a cluster is sent it once."""
 
     problem: Problem
+    counts: np.ndarray  # how often each row occurs; its weight may also hold an exposure
     rung: Rung  # fitted to the full data
     slopes: np.ndarray  # of each row's loss, in the rung's whitened coordinates
     minimiser: np.ndarray
@@ -60,8 +61,9 @@ class Study:
         """Bootstrap sample ``index``, the same at every rate."""
         assert self.problem.target is not None
         rows, rng = self.problem.target.rows, np.random.default_rng([self.seed, index])
-        count = max(1, round(rows.n))
-        return rng.multinomial(count, rows.weights / rows.n) * (rows.n / count)
+        n = float(self.counts.sum())
+        size = max(1, round(n))
+        return rng.multinomial(size, self.counts / n) * (n / size) * (rows.weights / self.counts)
 
     def centres(self, ladder: Ladder, weights: np.ndarray) -> np.ndarray:
         """Where each rung's Gaussian lies for these weights, by one Newton step."""
@@ -73,7 +75,9 @@ class Study:
         return self.rung.mean + np.einsum("kij,klj,lk->ki", ladder.roots, ladder.roots, pulls)
 
 
-def prepare(threads: Threads, prob: float, joint: bool, rng: np.random.Generator) -> Study:
+def prepare(
+    threads: Threads, counts: np.ndarray, prob: float, joint: bool, rng: np.random.Generator
+) -> Study:
     problem, target = threads.problem, threads.problem.target
     assert target is not None
     rung = make_plan(threads, rng, 4).rungs[-1].without_mixture()
@@ -90,7 +94,7 @@ def prepare(threads: Threads, prob: float, joint: bool, rng: np.random.Generator
         )
         slopes[begin : begin + 2048] = (inverse @ rise).T / 2
     minimiser = _minimiser(threads, rung, rng)
-    return Study(problem, rung, slopes, minimiser, prob, joint, int(rng.integers(2**63)))
+    return Study(problem, counts, rung, slopes, minimiser, prob, joint, int(rng.integers(2**63)))
 
 
 def _thetas(problem: Problem, z: np.ndarray, rng: np.random.Generator) -> np.ndarray:

@@ -17,6 +17,7 @@ from fairbayes._base.seeds import Seed, as_seed
 from fairbayes._learning_rate import bootstrap
 from fairbayes._learning_rate.auto import auto_rate
 from fairbayes._learning_rate.bootstrap import DRAWS, RATIOS, SAME, Coverage, Study, Task
+from fairbayes._losses.traits import Traits
 from fairbayes._sampling.problem import Problem
 from fairbayes._sampling.rung import stack
 from fairbayes._sampling.target import Gaussian, General, Target
@@ -74,17 +75,17 @@ def calibrate(
     progressbar: bool = True,
 ) -> Calibration:
     """Find the rate at which the bootstrap posteriors' regions hold the full-data minimiser."""
-    d = target.rows.X.shape[1]
+    d, loss = target.rows.X.shape[1], target.loss
     _check(target, prob, region, n_bootstrap)
     check_executor(executor)
     rng = np.random.default_rng(as_seed(random_seed))
     with Bar(progressbar) as bar, one_blas_thread():
         bar.phase("Tuning")
         rows = bootstrap.merge_equal_rows(target.rows)
-        first = Target(rows, target.loss, auto_rate(target.rows, target.loss))
+        first = Target(Traits(loss).per_unit(rows), loss, auto_rate(target.rows, loss))
         problem = Problem(first, prior or Gaussian.standard(d), reweightable=True)
         with Threads(problem, count_cores(None)) as threads:
-            study = bootstrap.prepare(threads, prob, region == "joint", rng)
+            study = bootstrap.prepare(threads, rows.weights, prob, region == "joint", rng)
             path = _search(_Sampler(study, threads, executor, bar, n_bootstrap), prob)
     misses = (path["coverage"] - prob).abs()
     best = path.iloc[-1] if misses.iloc[-1] <= TOLERANCE else path.loc[misses.idxmin()]

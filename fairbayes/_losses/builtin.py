@@ -48,6 +48,7 @@ class BuiltIn(Loss):
 
     _key: ClassVar[str]
     _smooth: ClassVar[bool] = False  # whether it has a second derivative everywhere
+    _per_unit: ClassVar[bool] = False  # whether it is of outcome / exposure, weighted by exposure
 
     def __call__(self, score: np.ndarray, y: np.ndarray) -> np.ndarray:
         return self._formula(_NUMPY, score, y)

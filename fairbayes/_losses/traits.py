@@ -10,6 +10,7 @@ from typing import Any, cast
 import numpy as np
 
 from fairbayes._base import checks
+from fairbayes._base.rows import Rows
 from fairbayes._losses.base import Loss
 from fairbayes._losses.builtin import BUILT_IN, BuiltIn, Kernel, Logistic, Maths, Squared
 from fairbayes.errors import ParameterError
@@ -34,7 +35,7 @@ def option_names(name: str) -> tuple[str, ...]:
 
 
 class Traits:
-    """A loss's facts. A user's subclass of a built-in keeps its costs, link and domain only.
+    """A loss's facts. A user's subclass of a built-in keeps its costs, link, domain and exposure.
 
     They are not attributes of ``Loss``, where they could clash with a user's own.
     """
@@ -103,6 +104,33 @@ class Traits:
         with np.errstate(all="ignore"):
             predictions = self._loss.prediction(scores)
         return bool(np.allclose(predictions, predictions[1] * np.exp(scores), atol=0))
+
+    def exposure(self, rows: Rows) -> np.ndarray | None:
+        """A model's exposures, if they weigh this loss and do more than shift its score."""
+        if rows.offset is None or not (isinstance(self._loss, BuiltIn) and self._loss._per_unit):
+            return None
+        if self.bound is not None:
+            raise ParameterError(
+                f"An exposure multiplies {self._loss!r}, so its upper_bound would not hold. "
+                "Leave one of them out."
+            )
+        return np.exp(rows.offset)
+
+    def per_unit(self, rows: Rows) -> Rows:
+        """A model's rows, in the form whose weighted sum of plain losses is the model's.
+
+        An exposure that weighs the loss joins the weights, which are then no longer frequencies:
+        whatever counts or resamples rows must do so before this.
+        """
+        if (exposure := self.exposure(rows)) is None:
+            return rows
+        return Rows(rows.X, rows.y / exposure, rows.weights * exposure, rows.groups)
+
+    def row_losses(self, scores: np.ndarray, rows: Rows) -> np.ndarray:
+        """What one occurrence of each of a model's rows adds to that sum, at its whole score."""
+        if (exposure := self.exposure(rows)) is None:
+            return self._loss(scores, rows.y)
+        return exposure * self._loss(scores - rows.offset, rows.y / exposure)
 
     def score_of(self, prediction: np.ndarray, scores: np.ndarray) -> np.ndarray:
         """Invert a monotone link at a mean of the predictions of ``scores`` (draws, rows)."""

@@ -192,10 +192,10 @@ def row_values(
             "mean_score": scores - block.offset if exposed else scores,
         }
         if rule != "vote":
-            values["mean_loss"] = loss(scores, block.y)
+            values["mean_loss"] = Traits(loss).row_losses(scores, block)
         if rule != "posterior":
             values = {key: one.mean(axis=0, keepdims=True) for key, one in values.items()}
         if rule == "vote":
             score = Traits(loss).score_of(values["mean_prediction"], scores)
-            values["mean_loss"] = loss(score, block.y)
+            values["mean_loss"] = Traits(loss).row_losses(score, block)
         yield block, values

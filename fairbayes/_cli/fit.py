@@ -147,5 +147,7 @@ def _loss(options: Namespace) -> Loss:
         raise ParameterError("--quantile and --loss pinball go together. Pass both, or neither.")
     if options.false_negative_cost is not None and "false_negative_cost" not in known:
         raise ParameterError("--false-negative-cost is for classification. Remove it.")
+    if options.power is not None and "power" not in known:
+        raise ParameterError("--power is for --loss tweedie. Pass that too, or remove it.")
     given = {name: value for name in known if (value := getattr(options, name, None)) is not None}
     return BUILT_IN[options.loss](**given)

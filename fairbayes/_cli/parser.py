@@ -135,7 +135,8 @@ example:
     add("--loss", choices=BUILT_IN, default="logistic", metavar="NAME", help=_one_of(BUILT_IN))
     add("--false-negative-cost", type=_finite, metavar="C", help="in false positives (default: 1)")
     add("--quantile", type=_finite, metavar="Q", help="for the pinball loss")
-    add("--exposure", metavar="COL", help="for the Poisson loss")
+    add("--power", type=_finite, metavar="P", help="for the Tweedie loss (default: 1.5)")
+    add("--exposure", metavar="COL", help="for the Poisson, Gamma and Tweedie losses")
     add("--learning-rate", type=_rate, default="auto", metavar="RATE", help="default: auto")
 
     add = parser.add_argument_group("sampling").add_argument

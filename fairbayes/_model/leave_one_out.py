@@ -15,6 +15,7 @@ from fairbayes._base.display import Description, Displayed
 from fairbayes._base.rows import Groups, Rows
 from fairbayes._fairness.linear import LinearScores
 from fairbayes._kernels.gap import build_gap, cells_of, penalty_energy
+from fairbayes._losses.traits import Traits
 from fairbayes._sampling.target import Target
 from fairbayes.errors import ConvergenceWarning, ParameterError
 
@@ -88,7 +89,7 @@ def loo_risk(theta: np.ndarray, target: Target) -> LooRisk:
     relief = _penalty_relief(theta, target) if target.penalised else None
     left_out, kept, doubtful = np.empty(len(rows)), np.empty(len(rows)), np.empty(len(rows), bool)
     for block, scores in LinearScores(rows.X, theta, rows.offset).blocks():
-        losses = target.loss(scores, rows.y[block])
+        losses = Traits(target.loss).row_losses(scores, rows.take(block))
         log_weights = rate * np.minimum(rows.weights[block], 1) * losses
         if relief is not None:
             cells = cells_of(rows.take(block))

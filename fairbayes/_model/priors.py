@@ -10,6 +10,7 @@ from fairbayes._base.rows import Rows
 from fairbayes._design.design import Design
 from fairbayes._design.training import Training
 from fairbayes._losses.base import Loss
+from fairbayes._losses.traits import Traits
 from fairbayes.errors import ParameterError
 
 if TYPE_CHECKING:
@@ -69,4 +70,4 @@ def _units(rows: Rows, training: Training, design: Design, loss: Loss) -> Units:
     # the design comes from, and where the training rows could certify the fit, from none.
     bounded = loss.upper_bound is not None and loss.upper_bound < math.inf
     certifiable = bounded and training.aside is None and not design.learned
-    return STANDARD if certifiable else units_of(rows, loss)
+    return STANDARD if certifiable else units_of(Traits(loss).per_unit(rows), loss)

@@ -10,6 +10,7 @@ from fairbayes._base.rows import Groups, Rows
 from fairbayes._fairness.cells import cell_codes
 from fairbayes._fairness.linear import LinearScores
 from fairbayes._kernels.gap import build_gap, penalty_energy
+from fairbayes._losses.traits import Traits
 from fairbayes._sampling import Target
 
 _LEAST_DRAWS = 1000
@@ -33,7 +34,7 @@ def influence(target: Target, theta: np.ndarray, centred: np.ndarray, rows: Rows
     theta, slopes = theta[some], np.empty((len(rows), theta.shape[1]))
     penalty = _penalty_slopes(target, theta) if target.penalised else None
     for block, scores in LinearScores(rows.X, theta, rows.offset).blocks():
-        energy = target.loss(scores, rows.y[block])
+        energy = Traits(target.loss).row_losses(scores, rows.take(block))
         if penalty is not None:
             assert rows.groups is not None
             cells = cell_codes(rows.groups, rows.y)[block]

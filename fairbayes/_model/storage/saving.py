@@ -17,6 +17,7 @@ from fairbayes._base.display import printable
 from fairbayes._base.types import FilePath
 from fairbayes._convex.convex_set import ConvexSet, set_to_arrays
 from fairbayes._fairness.notions import Notion
+from fairbayes._losses.traits import Traits
 from fairbayes._model import containers
 from fairbayes._model.state import FitState, Projection
 from fairbayes._model.storage.evidence import write_choice
@@ -96,6 +97,8 @@ def save_fit(path: FilePath, fit: FitState) -> None:
 def _least_version(fit: FitState) -> int:
     """The oldest format that holds the fit, so that older releases read all that they can."""
     if fit.recipe.schema.control:  # An older reader would compare groups across the strata.
+        return 2
+    if Traits(fit.recipe.loss).name in ("gamma", "tweedie"):  # It would call the file damaged.
         return 2
     return 2 if fit.sample.scales is not None or fit.recipe.external else 1
 

@@ -75,7 +75,8 @@ class Model(Displayed):
     weights : str or array, optional
         Frequency weights: 2 means the row twice. Held-out tables need a column named here too.
     exposure : str, optional
-        For the Poisson loss: the column whose logarithm is added to the score.
+        For the Poisson, Gamma and Tweedie losses: the column of which the outcome is a total, such
+        as years insured, or claims. The score is then the logarithm of the mean for one unit.
     penalty : Penalty, optional
         Adds the real 0-1 gap to the risk.
     standardize : bool or dict
@@ -321,7 +322,7 @@ class Model(Displayed):
                 "grouping as a plain category, and pass on that learning_rate."
             )
         calibration = calibrate(
-            self._target(),
+            replace(self._target(), rows=self._training.rows),  # It resamples rows, not exposure.
             prob=checks.fraction("prob", prob),
             region=checks.choice("region", region, ("marginal", "joint")),
             n_bootstrap=checks.count("n_bootstrap", n_bootstrap),
@@ -350,7 +351,8 @@ class Model(Displayed):
         from fairbayes._sampling import Target
 
         recipe = self._recipe
-        return Target(self._training.rows, recipe.loss, recipe.learning_rate, recipe.penalty)
+        rows = Traits(recipe.loss).per_unit(self._training.rows)
+        return Target(rows, recipe.loss, recipe.learning_rate, recipe.penalty)
 
     def _aside_target(self) -> Target:
         """The fit that builds sets. Of the rows that certify, it may use only their number.
@@ -360,7 +362,8 @@ class Model(Displayed):
         rows, aside, loss = self._training.rows, self._training.aside, self._recipe.loss
         assert aside is not None
         rate = self._rate_for(rows if loss.scale_free else aside, loss, self._recipe.schema.design)
-        return replace(self._target(), rows=aside, learning_rate=rate * rows.n / aside.n)
+        fitted = Traits(loss).per_unit(aside)
+        return replace(self._target(), rows=fitted, learning_rate=rate * rows.n / aside.n)
 
     def _describe(self) -> Description:
         return describe_model(self._recipe)
@@ -405,7 +408,7 @@ def _check_options(
     if exposure is not None and not (loss.task == "regression" and has_link):
         raise ParameterError(
             f"exposure multiplies a predicted rate, which {loss!r} does not have. Pass "
-            'loss="poisson", or leave exposure out.'
+            'loss="poisson", "gamma" or "tweedie", or leave exposure out.'
         )
 
 

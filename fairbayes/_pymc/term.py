@@ -163,4 +163,4 @@ def _auto(model: pm.Model, score: TensorVariable, rows: Rows, loss: Loss) -> flo
             "number: with the logistic loss, 1 gives the ordinary Bayesian posterior."
         )
     X, offset = affine
-    return auto_rate(replace(rows, X=X[:, X.any(axis=0)], offset=offset), loss)
+    return auto_rate(replace(rows, X=X[:, X.any(axis=0)], offset=offset), loss, exposed=False)

@@ -25,11 +25,14 @@ class _OfEveryColumn(MapPartitions):
 
 
 def map_rows(
-    table: dd.DataFrame, function: Callable[..., pd.Series], *args: Any, meta: pd.Series
-) -> dd.Series:
-    """``function`` of each partition, as a Series that can be assigned back to the table."""
+    table: dd.DataFrame,
+    function: Callable[..., pd.Series | pd.DataFrame],
+    *args: Any,
+    meta: pd.Series | pd.DataFrame,
+) -> dd.Series | dd.DataFrame:
+    """``function`` of each partition, as columns that can be assigned back to the table."""
     mapped = table.map_partitions(function, *args, meta=meta, align_dataframes=False)
-    return dd.Series(_OfEveryColumn(*mapped.expr.operands))
+    return type(mapped)(_OfEveryColumn(*mapped.expr.operands))
 
 
 class _Bounds(CumSum):

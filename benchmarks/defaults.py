@@ -27,7 +27,8 @@ from fairbayes import losses
 
 CLASSIFIERS = (losses.Logistic(), losses.ZeroOne(), losses.Hinge())
 LOCATIONS = (losses.Squared(), losses.Absolute(), losses.Pinball(quantile=0.9), losses.Huber())
-REGRESSIONS = (*LOCATIONS, losses.Poisson())
+REGRESSIONS = (*LOCATIONS, losses.Poisson(), losses.Tweedie())
+LOG_LINKS = (losses.Poisson, losses.Gamma, losses.Tweedie)
 
 
 @dataclass(frozen=True)
@@ -56,7 +57,7 @@ def simulated() -> Iterator[Case]:
     for unit in (1e-3, 1, 1e3, 1e6):
         yield case(f"normal, in {unit:g}s", LOCATIONS, y=unit * (9 + signal + rng.normal(size=n)))
         amounts = unit * rng.gamma(2, np.exp(signal / 2))
-        yield case(f"skewed, in {unit:g}s", REGRESSIONS, y=amounts)
+        yield case(f"skewed, in {unit:g}s", (*REGRESSIONS, losses.Gamma()), y=amounts)
     yield case("1e6, give or take 1", LOCATIONS, y=1e6 + signal + rng.normal(size=n))
     for zeros in (0.5, 0.8, 0.95):
         latent = signal + rng.logistic(size=n)
@@ -68,6 +69,12 @@ def simulated() -> Iterator[Case]:
         counts = rng.poisson(events * size * np.exp(signal / 2 - 0.3))
         name = f"{events:g} events in an exposure of {exposure:g}"
         yield case(name, (losses.Poisson(),), y=counts, exposure=exposure * size)
+    days = rng.uniform(30, 365, n)
+    claims = rng.poisson(days / 3000 * np.exp(signal / 2))
+    costs = rng.gamma(2 * claims, 1500 * np.exp(table.c / 4))
+    yield case("costs over days insured", (losses.Tweedie(),), y=costs, exposure=days)
+    costs = rng.gamma(2 * (claims + 1), 1500 * np.exp(signal / 2))
+    yield case("costs of several claims", (losses.Gamma(),), y=costs, exposure=claims + 1)
 
 
 def real(folder: Path | None) -> Iterator[Case]:
@@ -97,10 +104,11 @@ def peer(loss: losses.Loss, X: np.ndarray, train: pd.DataFrame, new: np.ndarray)
         if isinstance(loss, losses.Hinge):
             model = svm.LinearSVC(loss="hinge", max_iter=20_000, random_state=0)
         return model.fit(X, y.astype(int)).predict(new)
-    if isinstance(loss, losses.Poisson):
+    if isinstance(loss, LOG_LINKS):
         exposure = np.asarray(train.get("exposure", np.ones(len(y))))
         unit = y.sum() / exposure.sum()
-        model = linear_model.PoissonRegressor(alpha=1 / len(y), max_iter=1000)
+        power = getattr(loss, "power", 2 if isinstance(loss, losses.Gamma) else 1)
+        model = linear_model.TweedieRegressor(power=power, alpha=1 / len(y), max_iter=1000)
         return unit * model.fit(X, y / exposure / unit, sample_weight=exposure).predict(new)
     centre, unit = np.median(y), y.std()
     model = linear_model.Ridge()
@@ -116,7 +124,7 @@ def peer(loss: losses.Loss, X: np.ndarray, train: pd.DataFrame, new: np.ndarray)
 def charged(loss: losses.Loss, said: np.ndarray, y: np.ndarray) -> np.ndarray:
     if loss.task == "classification":
         return np.where(y, loss.false_negative_cost, loss.false_positive_cost) * (said != y)
-    return loss(np.log(said) if isinstance(loss, losses.Poisson) else said, y)
+    return loss(np.log(said) if isinstance(loss, LOG_LINKS) else said, y)
 
 
 def compare(case: Case, loss: losses.Loss) -> tuple[float, float, bool, list[str]]:

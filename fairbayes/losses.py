@@ -7,17 +7,20 @@ predicts 1. Subclass :class:`Loss` for a loss of your own.
 from fairbayes._losses.base import Loss
 from fairbayes._losses.builtin import (
     Absolute,
+    Gamma,
     Hinge,
     Huber,
     Logistic,
     Pinball,
     Poisson,
     Squared,
+    Tweedie,
     ZeroOne,
 )
 
 __all__ = [
     "Absolute",
+    "Gamma",
     "Hinge",
     "Huber",
     "Logistic",
@@ -25,5 +28,6 @@ __all__ = [
     "Pinball",
     "Poisson",
     "Squared",
+    "Tweedie",
     "ZeroOne",
 ]

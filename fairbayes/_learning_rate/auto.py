@@ -5,12 +5,19 @@ from __future__ import annotations
 from dataclasses import replace
 
 import numpy as np
+from scipy.special import ndtri, stdtrit
 
 from fairbayes._base.rows import Rows
 from fairbayes._losses.base import Loss
 from fairbayes._losses.traits import Traits
 from fairbayes._sampling.effects import GRID_STEP, Approximation
-from fairbayes._sampling.newton import bandwidth, curvature, minimise, weighted_gram
+from fairbayes._sampling.newton import (
+    bandwidth,
+    curvature,
+    minimise,
+    score_variances,
+    weighted_gram,
+)
 from fairbayes._sampling.ties import find_ties
 from fairbayes._sampling.units import for_smoothing, units_of
 from fairbayes.errors import DataError
@@ -45,6 +52,10 @@ def auto_rate(
     d = rows.X.shape[1]
     if loss.scale_free:
         return scale_free_rate(rows.n, d)
+    if Traits(loss).is_long_tailed and not rows.y.any():
+        raise DataError(
+            f"Every outcome is 0, so {loss!r} has no minimiser. Pass rows with some claims."
+        )
     # An exposure multiplies a row's gradient, so it enters V twice, where a frequency enters once.
     n, exposure = rows.n, Traits(loss).exposure(rows) if exposed else None
     if exposure is None:
@@ -80,7 +91,21 @@ def auto_rate(
     inverse = np.linalg.inv((hessian + ridge) * np.outer(scale, scale)) * np.outer(scale, scale)
     with np.errstate(divide="ignore", invalid="ignore"):
         rate = float((inverse * hessian).sum() / (inverse * spread).sum())
+    if Traits(loss).is_long_tailed:
+        rate /= _widening(rows, exposure, slopes**2 * score_variances(rows.X, inverse))
     return _checked(rate, loss)
+
+
+@np.errstate(all="ignore")
+def _widening(rows: Rows, exposure: np.ndarray, parts: np.ndarray) -> float:
+    """The factor on V that gives a normal's 95% interval the width of Student's t.
+
+    A sample that lacks its share of large claims shows too low a mean and too little spread at
+    once. The degrees of freedom are Satterthwaite's for tr(A^-1 V), the sum of the rows' ``parts``.
+    """
+    shares = exposure**2 * parts / ((rows.weights * exposure) @ parts)
+    freedom = 2 / ((rows.weights / exposure) @ shares**2)
+    return float(stdtrit(max(freedom, 2), 0.975) / ndtri(0.975)) ** 2
 
 
 def _checked(rate: float, loss: Loss) -> float:
@@ -107,7 +132,12 @@ def _with_effects(near: Approximation, exposure: np.ndarray) -> float:
             return np.inf
         if near.is_near(before) and abs(np.log(rate / near.rate)) < _TOLERANCE:
             break
-    return rate if rate < _STILL_GROWING * near.rate else np.inf
+    if rate >= _STILL_GROWING * near.rate:
+        return np.inf
+    if Traits(near.loss).is_long_tailed:
+        slopes = near.loss.derivative(near.rows.scores(near.theta), near.rows.y)
+        rate /= _widening(near.rows, exposure, slopes**2 * near.variances)
+    return rate
 
 
 @np.errstate(all="ignore")

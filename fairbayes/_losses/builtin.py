@@ -15,7 +15,7 @@ import scipy  # It loads scipy.special on first use, which keeps --help quick.
 
 from fairbayes._base import checks
 from fairbayes._losses.base import Loss
-from fairbayes.errors import DataError
+from fairbayes.errors import DataError, ParameterError
 
 
 class Maths(NamedTuple):
@@ -49,6 +49,7 @@ class BuiltIn(Loss):
     _key: ClassVar[str]
     _smooth: ClassVar[bool] = False  # whether it has a second derivative everywhere
     _per_unit: ClassVar[bool] = False  # whether it is of outcome / exposure, weighted by exposure
+    _long_tailed: ClassVar[bool] = False  # whether a few large outcomes carry most of the variance
 
     def __call__(self, score: np.ndarray, y: np.ndarray) -> np.ndarray:
         return self._formula(_NUMPY, score, y)
@@ -249,7 +250,118 @@ class Poisson(BuiltIn):
             )
 
 
+class _Amount(BuiltIn):
+    """A deviance of the mean exp(score), for amounts that are totals over an exposure."""
+
+    _smooth: ClassVar[bool] = True
+    _per_unit: ClassVar[bool] = True
+    _long_tailed: ClassVar[bool] = True
+
+    def prediction(self, score: np.ndarray) -> np.ndarray:
+        return np.exp(score)
+
+
+def _refuse(y: np.ndarray, wrong: np.ndarray, need: str, remedy: str) -> None:
+    # Rows without exposure are gone by now, so a position would not be the table's.
+    if count := int(wrong.sum()):
+        found = "1 is not" if count == 1 else f"{count:,} are not"
+        raise DataError(f"{need}, but {found} (the lowest is {y.min():g}). {remedy}.")
+
+
+@dataclass(frozen=True)
+class Gamma(_Amount):
+    """The deviance 2 (ln(mu / y) + y / mu - 1) with mu = exp(score), for the size of a claim.
+
+    With ``Model(exposure=)``, the outcome is the total of that many claims. The loss is then that
+    of their average, times their number. ``learning_rate`` is half the Gamma likelihood's shape.
+
+    Examples
+    --------
+    >>> Gamma()(np.log([1000.0, 2000.0]), np.array([2000.0, 1000.0])).round(3)
+    array([0.614, 0.386])
+    """
+
+    _key: ClassVar[str] = "gamma"
+
+    def _formula(self, xp: Maths, score: np.ndarray, y: np.ndarray) -> np.ndarray:
+        excess = np.log(y) - score
+        return 2 * (xp.exp(excess) - excess - 1)
+
+    def derivative(self, score: np.ndarray, y: np.ndarray) -> np.ndarray:
+        return 2 * (1 - y * np.exp(-score))
+
+    def _kernel(self) -> Kernel:
+        return Kernel("gamma", factor=2.0)
+
+    def _check_outcome(self, y: np.ndarray) -> None:
+        remedy = (
+            "Correct or remove such rows. For policies without claims, name the number of claims "
+            'in exposure=, which leaves them out; or keep them with loss="tweedie"'
+        )
+        _refuse(y, y <= 0, "The Gamma loss needs outcomes above 0", remedy)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Tweedie(_Amount):
+    """The Tweedie deviance of the mean mu = exp(score), for costs that are often 0.
+
+    It is 2 (y^(2-p) / ((1-p)(2-p)) - y mu^(1-p) / (1-p) + mu^(2-p) / (2-p)), and suits a variance
+    of phi * mu^p. Any power estimates the mean. ``learning_rate`` is 1 / (2 phi).
+
+    With ``Model(exposure=)``, the outcome is a total cost. The loss is then that of
+    cost / exposure, times the exposure, and mu is the pure premium.
+
+    Parameters
+    ----------
+    power : float
+        p, between the Poisson loss's 1 and the Gamma loss's 2.
+
+    Examples
+    --------
+    >>> Tweedie(power=1.5)(np.log([100.0, 100.0]), np.array([0.0, 400.0])).round(3)
+    array([40., 40.])
+    """
+
+    _key: ClassVar[str] = "tweedie"
+
+    power: float = 1.5
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "power", checks.finite("power", self.power))
+        # Nearer to either end, the formula's terms grow without limit and cancel.
+        if not 1.001 <= self.power <= 1.999:
+            raise ParameterError(
+                f"power is {self.power!r}. Pass a number from 1.001 to 1.999; for 1 use "
+                'loss="poisson", and for 2 use loss="gamma".'
+            )
+
+    def _formula(self, xp: Maths, score: np.ndarray, y: np.ndarray) -> np.ndarray:
+        up, down = 2 - self.power, 1 - self.power
+        return 2 * (y**up / (up * down) - y * xp.exp(down * score) / down + xp.exp(up * score) / up)
+
+    def derivative(self, score: np.ndarray, y: np.ndarray) -> np.ndarray:
+        return 2 * (np.exp((2 - self.power) * score) - y * np.exp((1 - self.power) * score))
+
+    def _kernel(self) -> Kernel:
+        return Kernel("tweedie", self.power, factor=2.0)
+
+    def _check_outcome(self, y: np.ndarray) -> None:
+        remedy = 'Set net recoveries to 0, correct any errors, or use loss="squared"'
+        _refuse(y, y < 0, "The Tweedie loss needs outcomes of 0 or more", remedy)
+
+
 BUILT_IN: dict[str, type[BuiltIn]] = {
     kind._key: kind
-    for kind in (Logistic, ZeroOne, Hinge, Squared, Absolute, Pinball, Huber, Poisson)
+    for kind in (
+        Logistic,
+        ZeroOne,
+        Hinge,
+        Squared,
+        Absolute,
+        Pinball,
+        Huber,
+        Poisson,
+        Gamma,
+        Tweedie,
+    )
 }

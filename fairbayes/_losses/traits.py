@@ -35,7 +35,7 @@ def option_names(name: str) -> tuple[str, ...]:
 
 
 class Traits:
-    """A loss's facts. A user's subclass of a built-in keeps its costs, link, domain and exposure.
+    """A loss's facts. A user's subclass of a built-in keeps only its costs, link and outcomes.
 
     They are not attributes of ``Loss``, where they could clash with a user's own.
     """
@@ -70,6 +70,11 @@ class Traits:
     @property
     def is_convex(self) -> bool:
         return self._built_in is not None and not self.is_step
+
+    @property
+    def is_long_tailed(self) -> bool:
+        """Whether it is meant for outcomes whose variance a few large rows carry."""
+        return isinstance(self._loss, BuiltIn) and self._loss._long_tailed
 
     @property
     def costs(self) -> tuple[float, float]:

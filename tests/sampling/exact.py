@@ -20,6 +20,11 @@ FORMULAS = {
     "pinball": lambda s, y: (y - s) * (0.8 - (y < s)),
     "huber": lambda s, y: np.where(abs(y - s) < 0.7, (y - s) ** 2 / 2, 0.7 * (abs(y - s) - 0.35)),
     "poisson": lambda s, y: 2 * (stats.poisson.logpmf(y, y) - stats.poisson.logpmf(y, np.exp(s))),
+    "gamma": lambda s, y: 2 * (stats.expon.logpdf(y, 0, y) - stats.expon.logpdf(y, 0, np.exp(s))),
+    "tweedie": lambda s, y: (
+        2 * (y * (y + 1e-300) ** -0.3 - y * np.exp(s) ** -0.3) / -0.3
+        - 2 * (y**0.7 - np.exp(s) ** 0.7) / 0.7
+    ),
 }
 
 

@@ -42,13 +42,16 @@ ZERO_ONE = FORMULAS["zero_one"]
         ("pinball", fb.losses.Pinball(quantile=0.8), 0.4),
         ("huber", fb.losses.Huber(delta=0.7), 0.3),
         ("poisson", fb.losses.Poisson(), 0.04),
+        ("gamma", fb.losses.Gamma(), 0.08),
+        ("tweedie", fb.losses.Tweedie(power=1.3), 0.05),
     ],
 )
 @pytest.mark.parametrize("extras", [False, True], ids=["plain", "weights and offset"])
 def test_every_loss(name, loss, rate, extras):
     rng = np.random.default_rng(2)
     y = Y if loss.task == "classification" else SCORE + rng.normal(size=len(Y))
-    y = rng.poisson(np.exp(SCORE / 2)) * 1.0 if name == "poisson" else y
+    y = rng.poisson(np.exp(SCORE / 2)) * 1.0 if name in ("poisson", "tweedie") else y
+    y = rng.gamma(y) if name == "tweedie" else np.exp(y / 2) if name == "gamma" else y
     weights = rng.integers(0, 3, len(y)) * 1.0 if extras else ONES
     offset = rng.normal(0, 0.5, len(y)) if extras else None
     draws = sample(Target(Rows(X, y, weights, offset=offset), loss, rate), **QUIET)

@@ -48,6 +48,8 @@ class BuiltIn(Loss):
 
     _key: ClassVar[str]
     _smooth: ClassVar[bool] = False  # whether it has a second derivative everywhere
+    # If it has a third: a k for which |third| <= k * second, at every score (Bach, 2010).
+    _concordance: ClassVar[float | None] = None
     _per_unit: ClassVar[bool] = False  # whether it is of outcome / exposure, weighted by exposure
     _long_tailed: ClassVar[bool] = False  # whether a few large outcomes carry most of the variance
 
@@ -60,6 +62,10 @@ class BuiltIn(Loss):
 
     @abstractmethod
     def _kernel(self) -> Kernel: ...
+
+    def _curvature(self, score: np.ndarray, y: np.ndarray) -> np.ndarray:
+        """The second derivative, of a loss that states its ``_concordance``."""
+        raise NotImplementedError
 
     def _check_outcome(self, y: np.ndarray) -> None:
         """Raise if some outcome is outside the loss's domain."""
@@ -119,12 +125,17 @@ class Logistic(_Classification):
 
     _key: ClassVar[str] = "logistic"
     _smooth: ClassVar[bool] = True
+    _concordance: ClassVar[float | None] = 1.0
 
     def _formula(self, xp: Maths, score: np.ndarray, y: np.ndarray) -> np.ndarray:
         return self._cost(y) * xp.softplus((1 - 2 * y) * score)
 
     def derivative(self, score: np.ndarray, y: np.ndarray) -> np.ndarray:
         return self._cost(y) * (scipy.special.expit(score) - y)
+
+    def _curvature(self, score: np.ndarray, y: np.ndarray) -> np.ndarray:
+        small = np.exp(-np.abs(score))
+        return self._cost(y) * small / (1 + small) ** 2
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -147,12 +158,16 @@ class Squared(BuiltIn):
 
     _key: ClassVar[str] = "squared"
     _smooth: ClassVar[bool] = True
+    _concordance: ClassVar[float | None] = 0.0
 
     def _formula(self, xp: Maths, score: np.ndarray, y: np.ndarray) -> np.ndarray:
         return (y - score) ** 2
 
     def derivative(self, score: np.ndarray, y: np.ndarray) -> np.ndarray:
         return 2 * (score - y)
+
+    def _curvature(self, score: np.ndarray, y: np.ndarray) -> np.ndarray:
+        return np.full(np.broadcast(score, y).shape, 2.0)
 
     def _kernel(self) -> Kernel:
         return Kernel("huber", np.inf, factor=2.0)
@@ -228,12 +243,16 @@ class Poisson(BuiltIn):
 
     _key: ClassVar[str] = "poisson"
     _smooth: ClassVar[bool] = True
+    _concordance: ClassVar[float | None] = 1.0
 
     def _formula(self, xp: Maths, score: np.ndarray, y: np.ndarray) -> np.ndarray:
         return 2 * (scipy.special.xlogy(y, y) - y * score - y + xp.exp(score))
 
     def derivative(self, score: np.ndarray, y: np.ndarray) -> np.ndarray:
         return 2 * (np.exp(score) - y)
+
+    def _curvature(self, score: np.ndarray, y: np.ndarray) -> np.ndarray:
+        return 2 * np.exp(score)
 
     def prediction(self, score: np.ndarray) -> np.ndarray:
         return np.exp(score)
@@ -254,6 +273,7 @@ class _Amount(BuiltIn):
     """A deviance of the mean exp(score), for amounts that are totals over an exposure."""
 
     _smooth: ClassVar[bool] = True
+    _concordance: ClassVar[float | None] = 1.0
     _per_unit: ClassVar[bool] = True
     _long_tailed: ClassVar[bool] = True
 
@@ -289,6 +309,9 @@ class Gamma(_Amount):
 
     def derivative(self, score: np.ndarray, y: np.ndarray) -> np.ndarray:
         return 2 * (1 - y * np.exp(-score))
+
+    def _curvature(self, score: np.ndarray, y: np.ndarray) -> np.ndarray:
+        return 2 * y * np.exp(-score)
 
     def _kernel(self) -> Kernel:
         return Kernel("gamma", factor=2.0)
@@ -341,6 +364,10 @@ class Tweedie(_Amount):
 
     def derivative(self, score: np.ndarray, y: np.ndarray) -> np.ndarray:
         return 2 * (np.exp((2 - self.power) * score) - y * np.exp((1 - self.power) * score))
+
+    def _curvature(self, score: np.ndarray, y: np.ndarray) -> np.ndarray:
+        up, down = 2 - self.power, 1 - self.power
+        return 2 * (up * np.exp(up * score) - down * y * np.exp(down * score))
 
     def _kernel(self) -> Kernel:
         return Kernel("tweedie", self.power, factor=2.0)

@@ -63,6 +63,16 @@ class Traits:
         return self._built_in is not None and self._built_in._smooth
 
     @property
+    def concordance(self) -> float | None:
+        """A k for which |third derivative| <= k * ``curvature`` at every score, if one is known."""
+        return self._built_in._concordance if self._built_in else None
+
+    def curvature(self, score: np.ndarray, y: np.ndarray) -> np.ndarray:
+        """The second derivative, of a loss that has a ``concordance``."""
+        assert self._built_in is not None
+        return self._built_in._curvature(score, y)
+
+    @property
     def is_step(self) -> bool:
         """Whether it is known to be the cost of a wrong decision."""
         return self._built_in is not None and self._loss.scale_free

@@ -153,7 +153,7 @@ def _faces(
     for point in np.random.default_rng(0).standard_normal((4, variable.size)) * _PROBE_SIZES:
         ours, rounding = A @ point - b, 1e-9 * (np.abs(A) @ np.abs(point) + np.abs(b))
         affine = (np.abs(values(point)[binding] - ours) <= rounding).all()
-        error = abs(_dense(constraint.residual).max(initial=0) - ours.max(initial=0))
+        error = abs(np.abs(_dense(constraint.residual)).max(initial=0) - ours.max(initial=0))
         if not (affine and error <= rounding.max(initial=0)):
             return None
     return A, b
@@ -241,6 +241,6 @@ class Violations:
         with np.errstate(all="ignore"):
             for number, constraint in enumerate(self.constraints):
                 size = np.where(self.bounds[number] > 0, self.bounds[number], sizes[number])
-                if not np.all(constraint.residual <= slack * _RELATIVE_TOLERANCE * size):
+                if not np.all(np.abs(constraint.residual) <= slack * _RELATIVE_TOLERANCE * size):
                     return False
         return True

@@ -7,7 +7,8 @@ can cost a test its power, but never its validity.
 from __future__ import annotations
 
 import math
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
 from itertools import product
 from typing import cast
 
@@ -86,6 +87,8 @@ class Outlook:
         Each one's decision, share of votes or prediction for each training row.
     worth : ndarray of shape (candidates,)
         What returning each is worth, where returning none is worth 0.
+    rises : sequence of ndarray of shape (candidates, groups)
+        For each claim, how much higher the values will be on new rows, by the search's optimism.
     """
 
     def __init__(
@@ -96,6 +99,7 @@ class Outlook:
         claims: list[Claim],
         loss: Loss,
         rule: str,
+        rises: Sequence[np.ndarray] = (),
     ) -> None:
         assert rows.groups is not None
         self.claims, self.worth, self.n = claims, worth, rows.n
@@ -105,6 +109,8 @@ class Outlook:
         size = len(said) * max(len(claim.groups) for claim in claims) ** 2
         count = int(np.clip(_MOST_VALUES // size, _LEAST_SIMULATIONS, _SIMULATIONS))
         self.metrics = [_metric(rows, said, claim, loss, count) for claim in claims]
+        for j, rise in enumerate(rises):
+            self.metrics[j] = replace(self.metrics[j], mean=self.metrics[j].mean + rise)
         self.forward = []
         for claim, metric in zip(claims, self.metrics, strict=True):
             first, last = (

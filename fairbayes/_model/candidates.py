@@ -23,6 +23,7 @@ from fairbayes._losses.traits import Traits
 from fairbayes._model.projecting import other_constraints
 from fairbayes._model.state import FitState
 from fairbayes._projection.draws import Projected, Projector, check_notions, map_projections
+from fairbayes._projection.optimism import Optimism
 from fairbayes.errors import (
     ConstraintError,
     InsufficientEvidenceError,
@@ -94,10 +95,14 @@ def build_candidates(
     projector = Projector(
         flat(fit.sample.theta), rows=rows, loss=loss, norm=norm, scale_free=loss.scale_free
     )
+    constraints = [*others, *notions]
+    bar.phase("Projecting candidates", len(_EDGES))
+    optimism = Optimism(projector, constraints, notions, rule, in_threads=not others)
 
-    def candidate(edge: float) -> tuple[Projected, np.ndarray, float] | str:
+    def candidate(edge: float) -> tuple[Projected, np.ndarray, float, float] | str:
+        edges = dict.fromkeys(notions, edge)
         try:
-            projected = projector.project([*others, *notions], dict.fromkeys(notions, edge))
+            projected = projector.project(constraints, edges, optimism.pulls_at(edge))
         except (ConstraintError, ProjectionError) as error:
             return str(error)
         finally:
@@ -107,21 +112,24 @@ def build_candidates(
                 return str(caution)
         scores = LinearScores(rows.X, projected.theta, rows.offset)
         said = said_by(scores, loss, rule)
-        return projected, said, mean_loss(rows, said, scores, loss)
+        return projected, said, mean_loss(rows, said, scores, loss), edge
 
-    bar.phase("Projecting candidates", len(_EDGES))
     made = map_projections(projector, candidate, _EDGES, in_threads=not others)
     # An edge that the draws already keep gives them back as they are.
     usable = {one[0].theta.tobytes(): one for one in made if not isinstance(one, str)}
     if not usable:
         raise InsufficientEvidenceError(f"There is no fit to test. {made[-1]}")
-    projections, said, losses = zip(*usable.values(), strict=True)
+    projections, said, losses, edges = zip(*usable.values(), strict=True)
     assert rows.groups is not None
     claims = claims_of(notions, rows.groups.names, rows.groups.strata)
-    outlook = Outlook(
-        rows, np.array(said), _worth(rows, np.array(losses), loss), claims, loss, rule
-    )
-    return Candidates(list(projections), np.array(losses), [*others, *notions], outlook)
+    gains = [optimism.gains_at(edge) for edge in edges]
+    rises = [
+        np.array([one.get((c.notion, c.label, c.stratum), 0.0 * c.groups) for one in gains])
+        for c in claims
+    ]
+    worth = _worth(rows, np.array(losses), loss)
+    outlook = Outlook(rows, np.array(said), worth, claims, loss, rule, rises)
+    return Candidates(list(projections), np.array(losses), constraints, outlook)
 
 
 def _worth(rows: Rows, losses: np.ndarray, loss: Loss) -> np.ndarray:

@@ -23,6 +23,7 @@ from fairbayes._fairness.binding import BoundNotion
 from fairbayes._fairness.notions import Notion, Parity
 from fairbayes._fairness.tolerances import tolerance_of
 from fairbayes._losses.base import Loss
+from fairbayes._projection.leaning import Subject
 from fairbayes._projection.means import MeanScores, is_linear, mean_scores
 from fairbayes._projection.promise import Achieved, Reached, triviality
 from fairbayes._projection.requirements import Requirement, requirements, small_cells
@@ -157,17 +158,20 @@ class Projector:
         return parts
 
     def project(
-        self, constraints: Sequence[Constraint], edges: Mapping[Notion, float] | None = None
+        self,
+        constraints: Sequence[Constraint],
+        edges: Mapping[Notion, float] | None = None,
+        optimism: Mapping[Subject, np.ndarray] | None = None,
     ) -> Projected:
         """The draws on the intersection. What deserves a warning is left in ``cautions``.
 
-        ``edges`` makes some of the notions stricter, as in :func:`lean`. For rates that is only
-        where the anchor aims: holding every draw to a narrow band would fit the rows' noise.
+        ``edges`` and ``optimism`` make some notions stricter, as in :func:`lean`. For rates that is
+        only where the anchor aims: holding every draw to a narrow band would fit the rows' noise.
         """
         if not len(constraints):
             raise ParameterError("There is nothing to project onto. Pass a notion or a ConvexSet.")
         theta, parts = self.theta, self.sort(constraints)
-        aims = self._leaned(parts, edges) if edges else parts
+        aims = self._leaned(parts, edges, optimism or {}) if edges else parts
         sets = parts.sets + [means.region(theta) for means in aims.means]
         fixed = intersection(sets, theta.shape[1])
         projected = nearest(theta, fixed, self.norm, solver=self.solver)
@@ -187,14 +191,16 @@ class Projector:
         achieved = [{**record, "spread_kept": spread} for record in achieved]
         return replace(result, achieved=achieved, cautions=cautions)
 
-    def _leaned(self, parts: _Parts, edges: Mapping[Notion, float]) -> _Parts:
-        totals = self._start(parts.needs, self.theta).totals
+    def _leaned(
+        self, parts: _Parts, edges: Mapping[Notion, float], optimism: Mapping[Subject, np.ndarray]
+    ) -> _Parts:
+        totals = self.unprojected(parts.needs).totals
         means = [
             one.leaned(self.theta, edges[one.notion]) if one.notion in edges else one
             for one in parts.means
         ]
         needs = [
-            one.leaned(totals[one.cells].vote, edges[one.notion])
+            one.leaned(totals[one.cells].vote, edges[one.notion], optimism.get(one.key, 0.0))
             for one in parts.needs
             if one.notion in edges
         ]
@@ -207,9 +213,8 @@ class Projector:
         old, new = (np.mean(self.norm(t - t.mean(axis=0)) ** 2) for t in stacks)
         return float(np.sqrt(new / old)) if old > 0 else 1.0
 
-    def _start(self, needs: list[Requirement], projected: np.ndarray) -> Reached:
-        if not np.array_equal(projected, self.theta):
-            return Reached.of(needs, projected)
+    def unprojected(self, needs: list[Requirement]) -> Reached:
+        """What the draws reach as they are. They are counted once."""
         for cells in {need.cells for need in needs} - set(self._unprojected):
             self._unprojected[cells] = cells.real(self.theta)
         return Reached(needs, {need.cells: self._unprojected[need.cells] for need in needs})
@@ -224,7 +229,8 @@ class Projector:
         """Add faces that keep ``needs``, near ``aims``, to the set that gave ``projected``."""
         notions = ", ".join(dict.fromkeys(repr(need.notion) for need in needs))
         region = fixed = result.region
-        reached = start = self._start(needs, projected)
+        unmoved = np.array_equal(projected, self.theta)
+        reached = start = self.unprojected(needs) if unmoved else Reached.of(needs, projected)
         description = f"no faces for {notions}, which the draws already met"
         stage = "already met"
         if not start.kept or any(aim.shortfall(start.values(aim)[-1]) > 0 for aim in aims):

@@ -17,7 +17,7 @@ from fairbayes._fairness.notions import (
 )
 from fairbayes._fairness.rates import GroupRates, rates_on
 from fairbayes._losses.traits import Traits
-from fairbayes._projection.leaning import lean
+from fairbayes._projection.leaning import Subject, lean
 from fairbayes._projection.totals import Cells, Totals
 from fairbayes.errors import ConstraintError
 
@@ -53,6 +53,10 @@ class Requirement:
         return f"{self.metric}{in_stratum(self.stratum)}"
 
     @property
+    def key(self) -> Subject:
+        return self.notion, self.metric, self.stratum
+
+    @property
     def ratio(self) -> float:
         return self.notion.min_ratio or 1.0
 
@@ -83,9 +87,11 @@ class Requirement:
             factor=factor * self.factor,
         )
 
-    def leaned(self, totals: np.ndarray, edge: float) -> Requirement:
+    def leaned(
+        self, totals: np.ndarray, edge: float, optimism: np.ndarray | float = 0.0
+    ) -> Requirement:
         """Stricter, as in :func:`lean`, on the side where the groups stand at ``totals``."""
-        return self.mapped(*lean(self.notion, self.values(totals), edge))
+        return self.mapped(*lean(self.notion, self.values(totals), edge, optimism))
 
     def linearised(self, totals: np.ndarray, jacobian: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """The values at smoothed ``totals``, and their slopes. Both are always finite rates."""

@@ -14,7 +14,7 @@ from fairbayes._certify.sequence import claims_of
 from fairbayes._convex.convex_set import ConvexSet
 from fairbayes._design.ratios import why_no_ratio
 from fairbayes._fairness.cells import mean_cost
-from fairbayes._fairness.linear import LinearScores
+from fairbayes._fairness.cutoff import judged_scores
 from fairbayes._fairness.notions import Notion, Parity
 from fairbayes._fairness.scores import Scores, mean_prediction, vote_share
 from fairbayes._fairness.tolerances import Notions, as_list, refuse_ratios, tolerance_of
@@ -80,7 +80,7 @@ def said_by(scores: Scores, loss: Loss, rule: str) -> np.ndarray:
 def mean_loss(rows: Rows, said: np.ndarray, scores: Scores, loss: Loss) -> float:
     """The mean cost of wrong decisions; in regression, the loss of the mean score."""
     if loss.task != "classification":
-        return float(np.average(loss(scores.mean(), rows.y), weights=rows.weights))
+        return float(np.average(Traits(loss).row_losses(scores.mean(), rows), weights=rows.weights))
     outcomes = rows.y.astype(np.intp)
     sizes, called = (np.bincount(outcomes, rows.weights * part, 2) for part in (1, said))
     return float(mean_cost(sizes, called, Traits(loss).costs))
@@ -90,7 +90,7 @@ def build_candidates(
     fit: FitState, notions: list[Notion], norm: NormLike, rule: str, bar: Bar
 ) -> Candidates:
     """Project at each edge. A nearly constant classifier passes any test, so it is left out."""
-    rows, loss = fit.rows_for("A tolerance for new rows").rows, fit.recipe.loss
+    rows, loss = fit.rows_for("A tolerance for new rows").rows, fit.decision_loss
     others = other_constraints(fit.projection, *notions)
     projector = Projector(
         flat(fit.sample.theta), rows=rows, loss=loss, norm=norm, scale_free=loss.scale_free
@@ -110,7 +110,7 @@ def build_candidates(
         for caution in projected.cautions:
             if isinstance(caution, TrivialClassifierWarning):
                 return str(caution)
-        scores = LinearScores(rows.X, projected.theta, rows.offset)
+        scores = judged_scores(rows, projected.theta, loss)
         said = said_by(scores, loss, rule)
         return projected, said, mean_loss(rows, said, scores, loss), edge
 

@@ -20,8 +20,8 @@ from fairbayes._certify.outlook import LIKELY, Outlook
 from fairbayes._certify.sequence import Finding, Order, Trial, run_trial, values_of
 from fairbayes._fairness.cells import in_stratum
 from fairbayes._fairness.counts import Counts, count_decisions
+from fairbayes._fairness.cutoff import judged_scores
 from fairbayes._fairness.intervals import spread_of
-from fairbayes._fairness.linear import LinearScores
 from fairbayes._fairness.notions import rows_counted
 from fairbayes._fairness.scores import Scores
 from fairbayes._fairness.tolerances import Notions
@@ -50,7 +50,7 @@ def meet(
     delta = round(1 - checks.fraction("prob", prob), 15)
     n_candidates = checks.count("n_candidates", n_candidates)
     checks.choice("rule", rule, ("vote", "randomized"))
-    notions, loss = check_request(fit, constraint, "meet"), fit.recipe.loss
+    notions, loss = check_request(fit, constraint, "meet"), fit.decision_loss
     labelled = read_labelled(validation, fit)
     if labelled.is_training:
         raise CertificateError(
@@ -64,7 +64,7 @@ def meet(
         bar.phase("Testing them", len(candidates.projections))
         totals, losses = [], []
         for projected in candidates.projections:
-            scores = LinearScores(rows.X, projected.theta, rows.offset)
+            scores = judged_scores(rows, projected.theta, loss)
             said = said_by(scores, loss, rule)
             totals.append(_totals(rows, scores, said, loss))
             losses.append(mean_loss(rows, said, scores, loss))

@@ -265,9 +265,6 @@ class Fit(Displayed):
     ) -> pd.DataFrame:
         """What :meth:`meet` could show for the vote, judged from the training rows alone.
 
-        With three or more groups its chance can be too hopeful: the fits look more even on the
-        training rows than they are.
-
         Parameters
         ----------
         constraint : notion or list of notions

@@ -17,7 +17,7 @@ from pathlib import Path
 
 COMPARED = (
     *("zero_one", "logistic", "group_effects", "projection", "frontier", "meet", "audit"),
-    *("scores", "calibration", "limits", "start_up"),
+    *("scores", "calibration", "limits", "start_up", "reading"),
 )
 TABLED = ("growth", "reach")  # each has a table of its own
 PARTS = COMPARED + TABLED

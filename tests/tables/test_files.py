@@ -1,6 +1,7 @@
 """A file as people save it gives the clean file's table, or a message that names the cause."""
 
 import bz2
+import csv
 import gzip
 import io
 import lzma
@@ -214,6 +215,8 @@ def test_numbers_as_people_write_them(cell, value):
         ("1 year", "2 years", "2 years"),
         ("12345678901234567890123", "1"),
         ("None", "Some"),
+        ("0x1F", "0x20"),
+        ("\u0130NF", "1", "\u0130NF"),
     ],
 )
 def test_codes_and_levels_stay_text(cells):
@@ -289,3 +292,38 @@ def test_what_pandas_writes_is_read_back_or_refused(rows, dialect):
         assert "may mean" in str(error) or "whole rows" in str(error)
     else:
         pd.testing.assert_frame_equal(result.reset_index(drop=True), table, check_exact=True)
+
+
+@settings(max_examples=40, derandomize=True, deadline=None)
+@given(
+    st.lists(st.text('a ;"\r\n\ufeff', max_size=5), min_size=2, max_size=10),
+    st.sampled_from(["\n", "\r\n", "\r"]),
+    st.integers(1, 40),
+)
+def test_cells_and_lines_do_not_depend_on_where_blocks_end(words, end, block):
+    text, rows, lines = f"g,k{end}", [[f"{word}w", str(k)] for k, word in enumerate(words)], []
+    for k, row in enumerate(rows):
+        text += ["", end, f"g,k{end}"][k % 3]
+        lines.append(len(text.splitlines()) + 1)
+        stream = io.StringIO()
+        csv.writer(stream).writerow(row)
+        text += stream.getvalue().removesuffix("\r\n") + ["", ","][k % 4 == 3] + end
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr("fairbayes._tables.files.records._BLOCK", block)
+        grid = open_table(io.BytesIO(f"sep=,{end}{text}".encode())).content
+    assert [list(row) for row in zip(*map(grid.written, range(2)), strict=True)] == rows
+    assert (grid.lines - 1).tolist() == lines
+
+
+@pytest.mark.parametrize(
+    ("last", "found"),
+    [("7.5", 7.5), ("007", "007"), ("0x1F", "0x1F"), ("1,5", 1.5), ("1" * 19, "1" * 19)],
+)
+def test_the_last_cell_of_a_long_column_counts(last, found):
+    assert column(*range(3000), last)[-1] == found
+
+
+def test_a_stray_quote_is_a_character_in_a_long_file():
+    table = read("k,size\n" + "".join(f'{k},{k % 7}"\n' for k in range(12_000)))
+    assert table["k"].tolist() == (table.index - 2).tolist() == list(range(12_000))
+    assert table["size"].iloc[-1] == '1"'

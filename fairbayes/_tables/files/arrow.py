@@ -4,24 +4,20 @@ from __future__ import annotations
 
 import re
 from pathlib import Path
-from typing import TYPE_CHECKING, BinaryIO
+from typing import BinaryIO
 
 import pandas as pd
+import pyarrow as pa
 
 from fairbayes.errors import DataError
-
-if TYPE_CHECKING:
-    import pyarrow as pa
 
 # Beyond this, a float does not hold every whole number.
 LARGEST_EXACT = 2**53
 
 
 def read_parquet(source: Path | BinaryIO, name: str) -> pa.Table:
-    try:
-        from pyarrow import parquet
-    except ImportError:
-        raise DataError(f"Reading {name} needs pyarrow. Run: pip install pyarrow") from None
+    from pyarrow import parquet
+
     try:
         return parquet.read_table(source, partitioning=_partitioning(source))
     except (OSError, ValueError, TypeError, NotImplementedError) as error:
@@ -30,8 +26,6 @@ def read_parquet(source: Path | BinaryIO, name: str) -> pa.Table:
 
 def _partitioning(source: Path | BinaryIO) -> pa.dataset.PartitioningFactory | str:
     """How to read the columns that folders' names hold. Left to itself, Arrow makes zip=007 a 7."""
-    import pyarrow as pa
-
     folders = source.glob("**/*=*/") if isinstance(source, Path) else ()
     keys = [folder.name.split("=", 1) for folder in sorted(folders)]
     coded = {key for key, value in keys if re.fullmatch("-?0[0-9x].*", value)}
@@ -53,8 +47,6 @@ def exact_integers(values: list[int | None]) -> pd.api.extensions.ExtensionArray
 
 def arrow_frame(table: pa.Table) -> pd.DataFrame:
     """The table as pandas reads it, with long whole numbers exact and a named index a column."""
-    import pyarrow as pa
-
     try:
         frame = table.to_pandas()
     except (ValueError, TypeError, NotImplementedError) as error:

@@ -5,13 +5,15 @@ from __future__ import annotations
 import re
 import warnings
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import chain, islice
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
 
 from fairbayes._tables.files.numbers import looks_numeric
 from fairbayes._tables.spelling import tidy
@@ -23,19 +25,20 @@ MAX_UNPACKED = 2**30
 MAX_COLUMNS = 16_384  # as in a worksheet
 _SAMPLE = 200
 _WIDE = 2000  # With this many columns, three rows show enough and more would take seconds.
-_BLOCK = 500
+_SPACES = "".join(filter(str.isspace, map(chr, range(0x3001))))
 _TOTAL = re.compile(r"(grand |sub)?totals?:?|(sum|summe|gesamt|totaal|totale):?", re.IGNORECASE)
 
 
 @dataclass(frozen=True, eq=False)
 class Grid:
-    """A table's cells as written: text, or in a workbook also numbers. An empty cell is ""."""
+    """A table's cells as text, where an empty one is "". ``stored`` has a workbook's own cells."""
 
     source: str
     separator: str | None
     header: list[str]
-    cells: np.ndarray
+    columns: list[pa.ChunkedArray]
     lines: np.ndarray
+    stored: np.ndarray | None = None
 
     @cached_property
     def names(self) -> list[str]:
@@ -45,6 +48,30 @@ class Grid:
     def unit(self) -> str:
         """What ``lines`` counts."""
         return _unit(self.separator)
+
+    def written(self, position: int) -> list[object]:
+        """A column's cells as the file holds them."""
+        if self.stored is None:
+            return self.columns[position].to_pylist()
+        return self.stored[:, position].tolist()
+
+
+class Header(NamedTuple):
+    """The record of column names. ``names`` lacks the empty cells at its end."""
+
+    source: str
+    separator: str | None
+    line: int
+    cells: list[Any]
+    names: list[str]
+    usual_width: int  # of the first records
+
+
+class Rows(NamedTuple):
+    """Some rows of data, and the line of each."""
+
+    cells: pa.Table
+    lines: np.ndarray
 
 
 def too_large(source: str) -> DataError:
@@ -58,8 +85,11 @@ def _unit(separator: str | None) -> str:
     return "row" if separator is None else "line"
 
 
-def find_table(records: Iterator[Record], source: str, separator: str | None) -> Grid:
-    """The table among ``records``, none of which is blank. A workbook has no ``separator``."""
+def find_header(records: Iterable[Record], source: str, separator: str | None) -> Header:
+    """The column names among ``records``, of which none is blank.
+
+    A workbook has no ``separator``.
+    """
     unit = _unit(separator)
     sample = []
     for line, cells in islice(records, _SAMPLE):
@@ -71,7 +101,7 @@ def find_table(records: Iterator[Record], source: str, separator: str | None) ->
         sample.append((line, cells))
     if len(sample) < 2:
         raise DataError(f"{source} has no rows of data. It needs column names and rows under them.")
-    position = _find_header(sample, source, unit)
+    position = _header_position(sample, source, unit)
     header_line, header = sample[position]
     names = [str(cell) for cell in header]
     while not tidy(names[-1]) and len(names) > 1:
@@ -84,11 +114,23 @@ def find_table(records: Iterator[Record], source: str, separator: str | None) ->
                 DataWarning,
                 stacklevel=2,
             )
-    # Files that were joined end to end repeat their header.
-    body = (record for record in chain(sample[position + 1 :], records) if record[1] != header)
-    grid = _gather(body, names, source, separator)
-    _refuse_totals(grid)
-    return grid
+    widths = Counter(max(len(cells), len(names)) for _, cells in sample)
+    return Header(source, separator, header_line, header, names, widths.most_common(1)[0][0])
+
+
+def characters_among(cells: pa.ChunkedArray, wanted: str) -> set[str]:
+    """Those of these ASCII characters that are in the cells, found without a look at each cell."""
+    found: set[str] = set()
+    for chunk in filter(len, cells.chunks):
+        _, offsets, text = chunk.buffers()
+        start, stop = np.frombuffer(offsets, np.int32)[[chunk.offset, chunk.offset + len(chunk)]]
+        held = text[start:stop].to_pybytes()
+        found |= {character for character in set(wanted) - found if ord(character) in held}
+    return found
+
+
+def is_blank(cells: pa.ChunkedArray) -> np.ndarray:
+    return pc.binary_length(pc.utf8_trim(cells, _SPACES)).to_numpy() == 0
 
 
 def _filled(cells: list[Any]) -> set[int]:
@@ -104,7 +146,7 @@ def _usual(sets: list[set[int]]) -> set[int]:
     return {column for column, count in counts.items() if count > len(sets) / 2}
 
 
-def _find_header(sample: list[Record], source: str, unit: str) -> int:
+def _header_position(sample: list[Record], source: str, unit: str) -> int:
     """The first record, above the data, that names the most of the columns in use."""
     rows = [cells for _, cells in sample]
     later = rows[len(rows) // 2 :][-25 if len(rows[-1]) < _WIDE else -3 :]
@@ -143,11 +185,13 @@ def _counts_up(cells: list[str]) -> bool:
     return bool((np.diff([int(cell) for cell in cells]) == 1).all())
 
 
-def _gather(body: Iterator[Record], names: list[str], source: str, separator: str | None) -> Grid:
-    width = len(names)
-    kind: Any = object if separator is None else np.dtypes.StringDType()
-
-    def fitted(line: int, cells: list[Any]) -> list[Any]:
+def data_rows(records: Iterable[Record], header: Header) -> Iterator[Record]:
+    """The records under the header, each with one cell for each name."""
+    source, separator, width = header.source, header.separator, len(header.names)
+    for line, cells in records:
+        # Files that were joined end to end repeat their header.
+        if line <= header.line or cells == header.cells:
+            continue
         if _filled(cells[width:]) or (len(cells) < width and separator is not None):
             remedy = (
                 "Give each column a name, and delete notes beside the table."
@@ -159,28 +203,39 @@ def _gather(body: Iterator[Record], names: list[str], source: str, separator: st
                 f"{_unit(separator).capitalize()} {line} of {source} has {len(cells)} "
                 f"{'cell' if len(cells) == 1 else 'cells'}, but {width} columns are named. {remedy}"
             )
-        return cells[:width] + [""] * (width - len(cells))
+        yield line, cells[:width] + [""] * (width - len(cells))
 
-    blocks, lines = [], []
-    while block := list(islice(body, _BLOCK)):
-        rows = [cells if len(cells) == width else fitted(line, cells) for line, cells in block]
-        blocks.append(np.array(rows, dtype=kind))
-        lines.append(np.array([line for line, _ in block]))
-    if not blocks:
+
+def gather(records: list[Record], header: Header) -> Rows:
+    """Records of the header's width, as columns of text."""
+    columns = {
+        str(position): pa.array([str(cells[position]) for _, cells in records], pa.string())
+        for position in range(len(header.names))
+    }
+    return Rows(pa.table(columns), np.array([line for line, _ in records], dtype=np.int64))
+
+
+def make_grid(header: Header, parts: list[Rows], stored: np.ndarray | None = None) -> Grid:
+    """The table, without columns that have neither a name nor a value."""
+    source, names = header.source, header.names
+    if not any(len(part.lines) for part in parts):
         raise DataError(f"{source} has column names but no rows of data. Export it again.")
-    cells = np.concatenate(blocks)
-    kept = [i for i, name in enumerate(names) if tidy(name) or _filled(cells[:, i].tolist())]
-    if len(kept) < width:
-        names, cells = [names[i] for i in kept], cells[:, kept]
-    return Grid(source, separator, names, cells, np.concatenate(lines))
+    columns = pa.concat_tables([part.cells for part in parts]).columns
+    lines = np.concatenate([part.lines for part in parts])
+    kept = [i for i, name in enumerate(names) if tidy(name) or not is_blank(columns[i]).all()]
+    names, columns = [names[i] for i in kept], [columns[i] for i in kept]
+    stored = None if stored is None else stored[:, kept]
+    grid = Grid(source, header.separator, names, columns, lines, stored)
+    _refuse_totals(grid)
+    return grid
 
 
 def _refuse_totals(grid: Grid) -> None:
-    last = grid.cells[-1].tolist()
+    last = [column[-1].as_py() for column in grid.columns]
     column = min(_filled(last), default=0)
-    label = str(last[column]).strip()
-    is_total = _TOTAL.fullmatch(label) and len(grid.cells) > 2 and _numeric(last)
-    if is_total and not (grid.cells[:-1, column] == last[column]).any():
+    label = last[column].strip()
+    is_total = _TOTAL.fullmatch(label) and len(grid.lines) > 2 and _numeric(last)
+    if is_total and grid.columns[column][:-1].index(last[column]).as_py() < 0:
         raise DataError(
             f"{grid.unit.capitalize()} {grid.lines[-1]} of {grid.source} starts with {label!r}, "
             "so it looks like a row of totals. Delete it; if it is data, move it up."

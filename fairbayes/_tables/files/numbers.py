@@ -20,7 +20,7 @@ _DIGITS = {
     for mark, other in (".,", ",.")
 }
 _LOOKALIKES = str.maketrans({"\u2212": "-", "\u2013": "-", "\u2019": "'"})
-_INFINITE = re.compile(r"[-+]?inf(inity)?", re.IGNORECASE)
+_INFINITE = re.compile(r"[-+]?inf(inity)?", re.IGNORECASE | re.ASCII)
 
 
 class Reading(NamedTuple):

@@ -6,10 +6,10 @@ import json
 import math
 import re
 from collections.abc import Collection
-from typing import TYPE_CHECKING
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 
 from fairbayes._tables.files.arrow import LARGEST_EXACT
 from fairbayes._tables.files.layout import Grid
@@ -18,9 +18,6 @@ from fairbayes._tables.files.workbook import Shown
 from fairbayes._tables.files.write import Columns, widened
 from fairbayes._tables.spelling import spelling_key
 from fairbayes._tables.values import parse_numbers
-
-if TYPE_CHECKING:
-    import pyarrow as pa
 
 # A number without a unit, or a usual word for none.
 _BARE = re.compile(r"\s*([-+]?[0-9.,][0-9.,' ]*([eE][-+]?[0-9]+)?|NA|NaN|nan|-?inf|)\s*")
@@ -40,7 +37,7 @@ def cell_columns(
     grid, used = file.content, {spelling_key(name) for name in as_numbers}
     columns: Columns = []
     for position, name in enumerate(grid.names):
-        written = grid.cells[:, position].tolist()
+        written = grid.written(position)
         cells = [cell.value if typed and isinstance(cell, Shown) else cell for cell in written]
         values = table.get(name)
         if isinstance(values, pd.Series) and values.dtype.kind in "bif":
@@ -54,8 +51,6 @@ def cell_columns(
 
 def arrow_table(file: TableFile, table: pd.DataFrame, as_numbers: Collection[str]) -> pa.Table:
     """The same for Parquet, where a column has one type and a name of its own."""
-    import pyarrow as pa
-
     if not isinstance(file.content, Grid):
         return file.content
     columns: dict[str, pa.Array] = {}
@@ -114,8 +109,6 @@ def _plain_cells(values: pd.Series, written: list[object]) -> list[object]:
 
 
 def _arrow_cells(table: pa.Table, column: pd.Series) -> list[object]:
-    import pyarrow as pa
-
     field = table.schema.get_field_index(str(column.name))
     kind = table.schema.types[field] if field >= 0 else pa.null()
     if pa.types.is_integer(kind):

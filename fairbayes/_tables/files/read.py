@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 from xopen import xopen
 
 from fairbayes._base import checks
@@ -25,7 +26,6 @@ from fairbayes.errors import DataError
 
 if TYPE_CHECKING:
     import polars as pl
-    import pyarrow as pa
 
 _NOT_TABLES = {
     b"\xd0\xcf\x11\xe0": "an old .xls or a password-protected workbook",
@@ -123,7 +123,7 @@ def _read_file(
             return read_parquet(path, name)
         content = _read_bytes(path, name)
     content = _decompress(content, name)
-    if not content.strip():
+    if not content or content.isspace():
         raise DataError(f"{name} is empty. Export the table again.")
     if content.startswith(b"PAR1") and b"\x00" in content[:4096]:
         return read_parquet(io.BytesIO(content), name)
@@ -183,7 +183,7 @@ def _from_memory(source: Any) -> pd.DataFrame:
 
 
 def _from_polars(frame: pl.DataFrame) -> pd.DataFrame:
-    """Column by column, since polars' own conversion needs pyarrow."""
+    """Column by column, so that levels keep their order and long whole numbers their digits."""
     columns = {}
     for column in frame.get_columns():
         kind = type(column.dtype).__name__

@@ -2,41 +2,49 @@
 
 from __future__ import annotations
 
-import re
 import warnings
 from collections.abc import Collection, Mapping
-from dataclasses import dataclass
-from typing import Any
+from dataclasses import dataclass, replace
+from typing import Any, TypeAlias
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
+import pyarrow.compute as pc
 
-from fairbayes._tables.files.layout import Grid
+from fairbayes._tables.files.layout import Grid, characters_among
 from fairbayes._tables.files.numbers import Reading, read_number
 from fairbayes._tables.spelling import spelling_key, tidy
 from fairbayes._tables.values import parse_numbers, text_of
 from fairbayes.errors import DataError, DataWarning
 
 KnownLabels = Mapping[str, Collection[str]]
+Cells: TypeAlias = pa.Array | pa.ChunkedArray
 
 _MOST_LEVELS_WITH_UNITS = 15
-_MISSING = frozenset({"", "#N/A", "<NA>", "NaN", "nan"})
+_MISSING = ["", "#N/A", "<NA>", "NaN", "nan"]
 # Among words these may be levels: NA is also North America, and Namibia.
-_MISSING_NUMBER = frozenset({"na", "n/a", "n.a.", "nan", "null", "\\n"})
-_SPREADSHEET_ERROR = re.compile(r"#(DIV/0!|VALUE!|REF!|NAME\?|NUM!|NULL!)")
-_PLAIN_CHARACTERS = re.compile(r"[-+0-9.eE\n]*")
-_FRACTION = re.compile(r"[0-9][.,][0-9]")
-_CODE = re.compile(r"^(0[0-9]+|[0-9]{19,})$", re.MULTILINE)
-_COULD_BE_THOUSANDS = re.compile(r"[-+]?[1-9][0-9]{0,2}\.[0-9]{3}")
+_MISSING_NUMBER = ["na", "n/a", "n.a.", "nan", "null", "\\n"]
+_LONGEST_MISSING = max(map(len, _MISSING + _MISSING_NUMBER))
+_SPREADSHEET_ERRORS = ["#DIV/0!", "#VALUE!", "#REF!", "#NAME?", "#NUM!", "#NULL!"]
+_FRACTION = r"[0-9][.,][0-9]"
+_COULD_BE_THOUSANDS = r"^\s*[-+]?[1-9][0-9]{0,2}\.[0-9]{3}\s*$"
+_INFINITE = [sign + word for sign in ("", "+", "-") for word in ("inf", "infinity")]
+# How names, identifiers and dates start, and no number does, unless it is infinite.
+_WORD = r"^(\pL|[!-~]*([A-DF-Za-df-z]|[0-9][-/:][0-9]))"
+_MOST_DIGITS = 18
+# By the number of characters: 09, 099, and so on.
+_LARGEST_PADDED = np.array([-1, -1, *(10**power - 1 for power in range(1, _MOST_DIGITS))])
+_GLANCE = 1000  # cells that show what most columns are
 
 
 @dataclass(eq=False)
 class _Column:
-    """A column as its distinct cells, None for a missing one, and each row's index into them."""
+    """A column as its cells, null for a missing one, and each row's index into them."""
 
     name: str
     codes: np.ndarray
-    cells: list[Any]
+    cells: pa.Array
     readings: list[Reading | None]
 
     def votes(self, mark: str) -> list[int]:
@@ -53,7 +61,8 @@ class _Column:
         ]
 
     def quote(self, cell: int, grid: Grid) -> str:
-        return f"{self.cells[cell]!r} in {grid.unit} {grid.lines[np.argmax(self.codes == cell)]}"
+        line = grid.lines[np.argmax(self.codes == cell)]
+        return f"{self.cells[cell].as_py()!r} in {grid.unit} {line}"
 
 
 def typed_table(
@@ -69,25 +78,30 @@ def typed_table(
     columns: dict[int, Any] = {}
     first: dict[str, int] = {}
     marks: set[str] = set()
+    doubtful = []
     for position, name in enumerate(grid.names):
         if not name:
             _warn(f"Column {position + 1} of {grid.source} has no name, and was left out.")
             continue
-        cells, earlier = grid.cells[:, position], first.setdefault(name, position)
-        if earlier < position and (cells == grid.cells[:, earlier]).all():
+        cells, earlier = grid.columns[position], first.setdefault(name, position)
+        if earlier < position and cells.equals(grid.columns[earlier]):
             continue
-        codes, distinct = _distinct(cells)
-        distinct[_marked(distinct, na_values)] = ""
         known = labels.get(spelling_key(name))
-        plain = None if known is not None or decimal == "," else _plain_numbers(distinct)
+        plain = None if known is not None or decimal == "," else _plain_numbers(cells, na_values)
         if plain is not None:
-            columns[position] = plain[codes]
-            if any(isinstance(cell, str) and "." in cell for cell in distinct):
+            columns[position] = plain
+            points = _points(cells, plain, _stored_numbers(grid, position))
+            if points == "decimal":
                 marks.add(".")
+            elif points == "doubtful":
+                doubtful.append(position)
             continue
-        column = _classify(name, codes, distinct)
+        column, distinct = _classify(grid, position, na_values)
         marks.update(mark for mark in ".," if column.votes(mark))
         columns[position] = column if known is None else _as_labels(column, distinct, known, grid)
+    if not decimal and marks != {"."} and (marks or grid.separator != ","):
+        # Nothing says that the points in 1.234 and the like are decimal points.
+        columns |= {position: _classify(grid, position, na_values)[0] for position in doubtful}
     for position, column in columns.items():
         if isinstance(column, _Column):
             columns[position] = _values(column, grid, decimal or _decimal_mark(column, grid, marks))
@@ -116,29 +130,61 @@ def without_markers(
     return frame
 
 
-def _distinct(cells: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Each row's index into the distinct cells. An array of pure text would end each at a NUL."""
-    codes, distinct = pd.factorize(np.append(cells.astype(object), np.array([None])))
-    return codes[:-1], distinct
+def _is_in(cells: Cells, texts: list[str]) -> np.ndarray:
+    return np.array(pc.is_in(cells, pa.array(texts, cells.type)))
 
 
-def _marked(distinct: np.ndarray, na_values: Collection[str]) -> list[int]:
-    """The cells that the user calls missing: by their text, or as -99.0 is -99."""
+def _matches(cells: Cells, pattern: str) -> np.ndarray:
+    return np.array(pc.match_substring_regex(cells, pattern).fill_null(False))
+
+
+def _without(cells: Cells, missing: np.ndarray) -> Cells:
+    return pc.if_else(missing, None, cells) if missing.any() else cells
+
+
+def _is_missing_number(cells: Cells) -> np.ndarray:
+    return _is_in(pc.ascii_lower(cells), _MISSING_NUMBER)
+
+
+def _has_code(cells: Cells) -> bool:
+    """Whether some cell is digits with a leading zero, or too many for a whole number."""
+    sizes = pc.binary_length(cells)
+    padded = pc.and_(pc.starts_with(cells, "0"), pc.greater(sizes, 1))
+    suspect = cells.filter(pc.or_(padded, pc.greater(sizes, _MOST_DIGITS)))
+    return bool(pc.any(pc.ascii_is_decimal(suspect)).as_py())
+
+
+def _stored_numbers(grid: Grid, position: int) -> np.ndarray:
+    """The rows in which a workbook has a number, which is never in doubt as text may be."""
+    if grid.stored is None:
+        return np.zeros(len(grid.lines), dtype=bool)
+    return np.array([not isinstance(cell, str) for cell in grid.stored[:, position]])
+
+
+def _unmarked(cells: Cells, na_values: Collection[str]) -> Cells:
+    """With the cells emptied that the user calls missing: by their text, or as -99.0 is -99."""
     if not na_values:
-        return []
-    texts, markers = [tidy(str(cell)) for cell in distinct], [tidy(text) for text in na_values]
+        return cells
+    distinct = cells.unique().to_pylist()
+    texts, markers = [tidy(cell) for cell in distinct], [tidy(text) for text in na_values]
     equal = np.isin(parse_numbers(texts), parse_numbers(markers))
-    return [i for i, text in enumerate(texts) if equal[i] or text in markers]
+    marked = [distinct[i] for i, text in enumerate(texts) if equal[i] or text in markers]
+    return pc.if_else(_is_in(cells, marked), "", cells)
+
+
+def _tidied(cells: pa.Array) -> pa.Array:
+    odd = pc.invert(pc.ascii_is_printable(cells))
+    cells = pc.ascii_trim(cells, " ")
+    mended = pa.array([tidy(cell) for cell in cells.filter(odd).tolist()], cells.type)
+    return pc.replace_with_mask(cells, odd, mended) if len(mended) else cells
 
 
 def _as_labels(
-    column: _Column, distinct: np.ndarray, known: Collection[str], grid: Grid
+    column: _Column, distinct: pa.Array, known: Collection[str], grid: Grid
 ) -> _Column | np.ndarray:
     """Labels as they were written. They become numbers only where that changes none."""
-    cells = [
-        text if text in known else None if cell is None else text
-        for cell, text in zip(column.cells, (tidy(str(cell)) for cell in distinct), strict=True)
-    ]
+    texts = pc.if_else(_is_in(distinct, list(known)), distinct, column.cells)
+    cells = texts.tolist()
     written = list({cell for cell in cells if cell is not None})
     if column.readings and _are_plain(written):
         if _are_plain(list(known)):
@@ -148,7 +194,7 @@ def _as_labels(
         numbers = {float(read.point or read.comma or "nan") for read in column.readings if read}
         if len(numbers) == len(written):
             return column
-    return _words(_Column(column.name, column.codes, cells, []), grid)
+    return _words(replace(column, cells=texts), grid)
 
 
 def _are_plain(labels: list[str]) -> bool:
@@ -163,20 +209,47 @@ def _warn(message: str) -> None:
     warnings.warn(message, DataWarning, stacklevel=3)
 
 
-def _plain_numbers(distinct: np.ndarray) -> np.ndarray | None:
-    """The common case, quickly: cells in Python's notation that can be read in only one way."""
-    cells = [str(cell).strip(" ") for cell in distinct]
-    joined = "\n".join(cells)
-    if not _PLAIN_CHARACTERS.fullmatch(joined) or _CODE.search(joined):
+def _plain_numbers(cells: pa.ChunkedArray, na_values: Collection[str]) -> np.ndarray | None:
+    """The values of a column that has only numbers in Python's notation and missing cells."""
+    if len(cells) > _GLANCE and _plain_numbers(cells[:_GLANCE], na_values) is None:
         return None
-    pointed = (cell.strip() for cell in distinct if isinstance(cell, str) and "." in cell)
-    first = next(pointed, "")
-    if _COULD_BE_THOUSANDS.fullmatch(first) and all(map(_COULD_BE_THOUSANDS.fullmatch, pointed)):
+    cells = _unmarked(cells, na_values)
+    has = characters_among(cells, " .eEnNxX")
+    cells = pc.ascii_trim(cells, " ") if " " in has else cells
+    sizes = pc.binary_length(cells).to_numpy()
+    missing = sizes == 0
+    if has & set("nN"):  # as every word for a missing number has
+        worded = sizes <= _LONGEST_MISSING
+        words = cells.filter(worded)
+        missing[worded] = _is_in(words, _MISSING) | _is_missing_number(words)
+        if missing.all():
+            return None
+    if has & set("xX"):  # Arrow would read hexadecimal numbers.
         return None
+    is_whole = not (missing.any() or has & set(".eEnN"))
     try:
-        return _as_numbers([cell or None for cell in cells])
-    except ValueError:
+        values = np.array(_without(cells, missing).cast(pa.int64() if is_whole else pa.float64()))
+    except pa.ArrowInvalid:
         return None
+    # Arrow also reads inf and -nan.
+    if not np.array_equal(np.isfinite(values), ~missing):
+        return None
+    # Only a whole number with more characters than it needs, or with very many, can be a code.
+    suspect = (sizes > _MOST_DIGITS) | (values <= _LARGEST_PADDED.take(sizes, mode="clip"))
+    suspect &= (values >= 0) & (is_whole or values == np.floor(values))
+    return None if suspect.any() and _has_code(cells.filter(suspect)) else values
+
+
+def _points(cells: pa.ChunkedArray, values: np.ndarray, is_number: np.ndarray) -> str:
+    """What the points in these numbers are: "decimal", "doubtful", or "" if there are none."""
+    if values.dtype.kind != "f":
+        return ""
+    written = ~np.isnan(values) & ~is_number
+    for part in (slice(_GLANCE), slice(None)):
+        pointed = written[part] & np.array(pc.match_substring(cells[part], "."))
+        if not _matches(cells[part].filter(pointed), _COULD_BE_THOUSANDS).all():
+            return "decimal"
+    return "doubtful" if pointed.any() else ""
 
 
 def _as_numbers(cells: list[str | None]) -> np.ndarray:
@@ -186,18 +259,52 @@ def _as_numbers(cells: list[str | None]) -> np.ndarray:
         return np.array([float(cell or "nan") for cell in cells])
 
 
-def _classify(name: str, codes: np.ndarray, distinct: np.ndarray) -> _Column:
-    """The column, with readings only if it mostly holds numbers."""
-    cells = [tidy(cell) if isinstance(cell, str) else cell for cell in distinct]
-    cells = [None if cell in _MISSING else cell for cell in cells]
-    text = _Column(name, codes, cells, [])
-    written = [cell for cell in cells if isinstance(cell, str)]
-    if any(map(_CODE.fullmatch, written)) and not any(map(_FRACTION.search, written)):
-        return text
-    kept = [None if str(cell).lower() in _MISSING_NUMBER else cell for cell in cells]
-    readings = [None if cell is None else read_number(cell) for cell in kept]
+def _classify(
+    grid: Grid, position: int, na_values: Collection[str], *, merge: bool = False
+) -> tuple[_Column, pa.Array]:
+    """The column, with readings only if it mostly holds numbers; and its cells, with none null."""
+    written, is_number = grid.columns[position], _stored_numbers(grid, position)
+    # Identifiers gain nothing from merging equal cells, until they turn out to be numbers.
+    merge = merge or len(written[:_GLANCE].unique()) < _GLANCE
+    if not merge:
+        codes, written = np.arange(len(written)), written.cast(pa.large_string()).combine_chunks()
+    else:
+        encoded = written.dictionary_encode().combine_chunks()
+        codes, written = encoded.indices.to_numpy(), encoded.dictionary.cast(pa.large_string())
+        keys = 2 * np.arange(len(written))
+        if is_number.any():
+            codes, keys = pd.factorize(2 * codes + is_number)
+        written, is_number = written.take(keys // 2), keys % 2 == 1
+    written = _tidied(_unmarked(written, na_values))
+    missing = _is_in(written, _MISSING)
+    text = _Column(grid.names[position], codes, _without(written, missing), [])
+    texts = _without(written, is_number)
+    if _has_code(texts) and not _matches(texts, _FRACTION).any():
+        return text, written
+    cells = _without(written, missing | _is_missing_number(written))
     counts = np.bincount(codes)
-    filled = counts[[cell is not None for cell in kept]].sum()
+    if _are_mostly_words(cells, counts * np.array(cells.is_valid())):
+        return text, written
+    if not merge:
+        return _classify(grid, position, na_values, merge=True)
+    return _with_readings(replace(text, cells=cells), counts, is_number) or text, written
+
+
+def _are_mostly_words(cells: pa.Array, rows: np.ndarray) -> bool:
+    """Whether half of the rows show by their start that they are no numbers."""
+    half, rows = rows.sum() / 2, rows * ~_is_in(pc.ascii_lower(cells), _INFINITE)
+    lettered = pc.and_(pc.greater_equal(cells, "A"), pc.less(cells, "{")).fill_null(False)
+    return bool(rows @ np.array(lettered) >= half or rows @ _matches(cells, _WORD) >= half)
+
+
+def _with_readings(column: _Column, counts: np.ndarray, is_number: np.ndarray) -> _Column | None:
+    """The column with its readings, if most of its cells are numbers."""
+    cells = column.cells.tolist()
+    filled = counts[[cell is not None for cell in cells]].sum()
+    readings = [
+        None if cell is None else Reading(cell, cell) if own else read_number(cell)
+        for cell, own in zip(cells, is_number, strict=True)
+    ]
     units = {reading.unit for reading in readings if reading}
     if len(units) > 1:
         # Only a currency sign may be left off some cells. Anything else makes the cell stray.
@@ -211,8 +318,8 @@ def _classify(name: str, codes: np.ndarray, distinct: np.ndarray) -> _Column:
     numbers = counts[[reading is not None for reading in readings]].sum()
     has_words = any(read and read.unit.isalpha() for read in readings)
     if has_words and numbers < filled and len(cells) <= _MOST_LEVELS_WITH_UNITS:
-        return text  # levels such as "1 year", "2 years" and "10+ years"
-    return _Column(name, codes, kept, readings) if numbers > filled / 2 else text
+        return None  # levels such as "1 year", "2 years" and "10+ years"
+    return replace(column, readings=readings) if numbers > filled / 2 else None
 
 
 def _is_currency(unit: str) -> bool:
@@ -230,7 +337,7 @@ def _decimal_mark(column: _Column, grid: Grid, marks: set[str]) -> str:
     # Between commas, a cell such as "1,2" may be a list, and says little about other columns.
     if len(marks) == 1 and (grid.separator, marks) != (",", {","}):
         return next(iter(marks))
-    if all("," not in column.cells[i] for i in doubtful) and "," not in marks:
+    if all("," not in column.cells[i].as_py() for i in doubtful) and "," not in marks:
         has_whole_numbers = len(doubtful) < sum(map(bool, column.readings))
         if grid.separator == "," or (grid.separator != ";" and not has_whole_numbers):
             return "."
@@ -248,7 +355,7 @@ def _values(column: _Column, grid: Grid, mark: str) -> Any:
     if not column.readings:
         return _words(column, grid)
     numbers = [reading and reading.under(mark) for reading in column.readings]
-    pairs = list(zip(numbers, column.cells, strict=True))
+    pairs = list(zip(numbers, column.cells.tolist(), strict=True))
     stray = [i for i, (number, cell) in enumerate(pairs) if number is None and cell is not None]
     for i in stray:
         if column.readings[i] is not None and column.readings[i].point:  # type: ignore[union-attr]
@@ -266,16 +373,16 @@ def _values(column: _Column, grid: Grid, mark: str) -> Any:
 
 
 def _words(column: _Column, grid: Grid) -> Any:
-    cells = [cell if cell is None else str(cell) for cell in column.cells]
-    words = {cell.lower() for cell in cells if cell is not None}
-    if words and words <= {"true", "false"}:
-        return np.array([cell and cell.lower() == "true" for cell in cells])[column.codes]
-    for i, cell in enumerate(cells):
-        if cell is not None and _SPREADSHEET_ERROR.fullmatch(cell):
-            cells[i] = None
-        elif cell is not None and cell.lower() in _MISSING_NUMBER:
-            _warn(
-                f"Column {column.name!r} of {grid.source} has {column.quote(i, grid)}, which was "
-                "kept as text. If it means a missing value, empty those cells."
-            )
-    return np.array(cells, dtype=object)[column.codes]
+    cells, lower = column.cells, pc.ascii_lower(column.cells)
+    if _is_in(lower, ["true", "false"]).sum() == len(cells) - cells.null_count:
+        return np.array(pc.equal(lower, "true").tolist())[column.codes]
+    for word in cells.filter(_is_in(lower, _MISSING_NUMBER)).unique():
+        i = cells.index(word).as_py()
+        _warn(
+            f"Column {column.name!r} of {grid.source} has {column.quote(i, grid)}, which was "
+            "kept as text. If it means a missing value, empty those cells."
+        )
+    cells = _without(cells, _is_in(cells, _SPREADSHEET_ERRORS))
+    # pandas picks its own type for text, which is quicker on the distinct cells.
+    words = cells.to_pandas() if cells.null_count < len(cells) else pd.Series(cells.tolist())
+    return words.to_numpy()[column.codes] if words.dtype == object else words.array[column.codes]

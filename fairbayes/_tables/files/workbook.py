@@ -10,7 +10,18 @@ from collections.abc import Iterator
 from itertools import islice
 from typing import TYPE_CHECKING
 
-from fairbayes._tables.files.layout import MAX_UNPACKED, Grid, Record, find_table, too_large
+import numpy as np
+
+from fairbayes._tables.files.layout import (
+    MAX_UNPACKED,
+    Grid,
+    Record,
+    data_rows,
+    find_header,
+    gather,
+    make_grid,
+    too_large,
+)
 from fairbayes.errors import DataError, DataWarning
 
 if TYPE_CHECKING:
@@ -49,7 +60,10 @@ def read_workbook(content: bytes, name: str, sheet: str | None) -> Grid:
                 f"{name} is not a readable xlsx workbook ({error}). If it is a zip archive, unpack "
                 "it; otherwise save it again as xlsx or CSV."
             ) from None
-    return find_table(iter(records), name, None)
+    header = find_header(records, name, None)
+    rows = list(data_rows(records, header))
+    stored = np.array([cells for _, cells in rows], dtype=object)
+    return make_grid(header, [gather(rows, header)], stored)
 
 
 def _choose_sheet(book: Workbook, name: str, wanted: str | None) -> Worksheet:

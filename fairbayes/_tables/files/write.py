@@ -10,22 +10,18 @@ import re
 from collections.abc import Mapping
 from importlib.util import find_spec
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 
 from fairbayes._base.atomic import check_destination
 from fairbayes._base.display import printable
 from fairbayes.errors import DataError, ParameterError
 
-if TYPE_CHECKING:
-    import pyarrow as pa
-
 # Names and cells, None for a missing one. A list, because a name may occur twice.
 Columns = list[tuple[str, list[object]]]
 
-_NEEDS = {".parquet": "pyarrow", ".xlsx": "openpyxl"}
 _FORMULA = re.compile(r"'*\s*[=+\-@]")
 _NUMBER = re.compile(r"\s*[-+]?([0-9]+(\.[0-9]*)?|\.[0-9]+)([eE][-+]?[0-9]+)?\s*")
 # Every separator is quoted, so that whoever reads the file cannot mistake which one it has.
@@ -36,10 +32,9 @@ _SHEET_ROWS, _SHEET_COLUMNS, _CELL_LENGTH = 1_048_575, 16_384, 32_767
 
 def check_table_destination(path: str) -> Path:
     """``path``, if a table can be written there."""
-    target = check_destination(path, (".csv", ".tsv", *_NEEDS))
-    package = _NEEDS.get(target.suffix.lower())
-    if package and find_spec(package) is None:
-        raise ParameterError(f"Writing {path} needs {package}. Run: pip install {package}")
+    target = check_destination(path, (".csv", ".tsv", ".parquet", ".xlsx"))
+    if target.suffix.lower() == ".xlsx" and find_spec("openpyxl") is None:
+        raise ParameterError(f"Writing {path} needs openpyxl. Run: pip install openpyxl")
     return target
 
 
@@ -55,7 +50,6 @@ def widened(column: pd.Series) -> pd.Series:
 
 def parquet(table: pa.Table, added: Mapping[str, np.ndarray]) -> bytes:
     """The table with more columns, as a Parquet file."""
-    import pyarrow as pa
     import pyarrow.parquet as pq
 
     for name, values in added.items():

@@ -13,6 +13,7 @@ from typing import Any, Protocol
 import numpy as np
 import pandas as pd
 
+from fairbayes._audit.ranked import SCORE_METRICS
 from fairbayes._base.messages import listed
 from fairbayes._base.rows import Strata
 from fairbayes._fairness.cells import kept_groups
@@ -160,6 +161,10 @@ class Comparison:
             hint += " Rates of decisions need threshold=, or see thresholds()."
         if "auc" in self.metrics and "brier" not in self.metrics:
             hint += " Metrics of calibration need scores that are probabilities."
+        if isinstance(metric, str) and metric in SCORE_METRICS and "mean_score" not in self.metrics:
+            hint += (
+                " Metrics of scores need fb.audit_scores, or Fit.audit without with_scores=False."
+            )
         return metric_name(metric, self.metrics, hint)
 
     def source(self, name: str) -> Totals:

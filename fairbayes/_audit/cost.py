@@ -7,9 +7,9 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from fairbayes._audit.figures import Figures, totals_of
+from fairbayes._audit.figures import Figures, miscalibration_of, totals_of
 from fairbayes._audit.paired import Change
-from fairbayes._report.content import Content
+from fairbayes._report.content import Content, in_words
 
 _LEAST_ROWS = 30
 
@@ -43,8 +43,9 @@ def cost(
         sentences.append("It got worse for no group.")
     else:
         sentences.append(f"It worsened most for {bearer.name!r}, {_move(bearer)}.")
-    for auc in (one for one in paired if one.metric == "auc" and np.isfinite(one.change)):
-        sentences.append(f"The AUC went {_move(auc._asdict())}{_interval(auc, after.prob)}.")
+    for one in (one for one in paired[1:] if np.isfinite(one.change)):
+        move = f"{_move(one._asdict())}{_interval(one, after.prob)}"
+        sentences.append(f"The {in_words(one.metric)} went {move}.")
     for verb, sign in (("fell", -1), ("rose", 1)):
         if (row := most(share, sign)) is not None:
             name = share.replace("_", " ")
@@ -57,6 +58,18 @@ def cost(
         "changes": changes,
         "paired": paired,
     }
+
+
+def calibration(before: Figures, after: Figures) -> Content:
+    """How far each group's probabilities are from its outcomes, before and after projection."""
+    tables = []
+    for metric in ("mean_residual", "calibration_slope"):
+        old, new = _by_name(before, metric), _by_name(after, metric)
+        table = new.assign(before=old["estimate"]).rename(columns={"estimate": "after"})
+        tables.append(table.rename_axis("group").reset_index().assign(metric=metric))
+        tables[-1].attrs.clear()
+    columns = ["metric", "group", "before", "after", "lower", "upper"]
+    return {"summary": miscalibration_of(after), "table": pd.concat(tables)[columns]}
 
 
 def _changes(

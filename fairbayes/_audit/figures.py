@@ -13,8 +13,16 @@ import pandas as pd
 
 from fairbayes._audit import summary
 from fairbayes._audit.comparison import EQUALIZED_ODDS, Comparison, Totals, position
+from fairbayes._audit.deferred import Deferred
 from fairbayes._audit.established import Established, established, needs_care
-from fairbayes._audit.notes import mix_notes, score_notes, small_cell_notes, undefined_notes
+from fairbayes._audit.notes import (
+    MAY_BE_MISCALIBRATED,
+    miscalibration,
+    mix_notes,
+    score_notes,
+    small_cell_notes,
+    undefined_notes,
+)
 from fairbayes._audit.ranked import SCORE_METRICS, Ranked
 from fairbayes._audit.standardised import Standardised
 from fairbayes._audit.verdict import Verdict, judge
@@ -71,7 +79,7 @@ class Figures(Displayed):
     _chosen_on: bool = False
     _strata: Strata | None = None
     _remarks: tuple[str, ...] = ()
-    _ranked: Ranked | None = None
+    _scores: Ranked | Deferred | None = None
     _scored: str | None = None
 
     @property
@@ -205,6 +213,9 @@ class Figures(Displayed):
     @property
     def notes(self) -> tuple[str, ...]:
         """What a reader must know before relying on the numbers."""
+        return self._notes(of_scores=True)
+
+    def _notes(self, *, of_scores: bool) -> tuple[str, ...]:
         notes = []
         if self.training:
             notes.append(
@@ -225,12 +236,20 @@ class Figures(Displayed):
             )
         if isinstance(self._totals, Standardised):
             notes += mix_notes(self._totals)
-        notes += [*self._near_constant, *undefined_notes(self._comparison)]
-        if self._ranked is not None:
+        later = () if of_scores else SCORE_METRICS
+        metrics = [one for one in self.metrics if one not in later]
+        notes += [*self._near_constant, *undefined_notes(self._comparison, metrics)]
+        if of_scores and self._ranked is not None:
             notes += score_notes(self._ranked, self._comparison, projected=bool(self.constraints))
+        elif self.constraints and "brier" in self.metrics:
+            notes.append(f'{MAY_BE_MISCALIBRATED} rate("mean_residual") shows by how much.')
         if self._no_ratio:
             notes.append(self._no_ratio)
         return (*notes, *small_cell_notes(self._comparison), *self._remarks)
+
+    @property
+    def _ranked(self) -> Ranked | None:
+        return self._scores.ranked if isinstance(self._scores, Deferred) else self._scores
 
     @property
     def _near_constant(self) -> list[str]:
@@ -249,8 +268,8 @@ class Figures(Displayed):
     @cached_property
     def _comparison(self) -> Comparison:
         parts: list[Totals] = [self._totals]
-        if self._ranked is not None and self._ranked is not self._totals:
-            parts.append(self._ranked)
+        if self._scores is not None and self._scores is not self._totals:
+            parts.append(self._scores)
         return Comparison(parts, self.random_seed, self._strata)
 
     @property
@@ -320,7 +339,9 @@ class Figures(Displayed):
             table.attrs.clear()
             rates.append(table)
         facts = [*self._facts, *(("finding", one.sentence) for one in self._established(shown))]
-        return Description("Audit", facts, pd.concat(rates, ignore_index=True), self.notes)
+        # A fit's display has no metric of its scores, so it does not wait for them.
+        notes = self._notes(of_scores=self.rule == "given" or "selection_rate" not in self.metrics)
+        return Description("Audit", facts, pd.concat(rates, ignore_index=True), notes)
 
 
 def worst_gap(
@@ -350,6 +371,11 @@ def has_probabilities(audit: Figures) -> bool:
     return audit._ranked is not None and audit._ranked.is_probability
 
 
+def miscalibration_of(audit: Figures) -> str:
+    """In words, how far a projected fit's probabilities are off on the audit's rows."""
+    return miscalibration(audit._comparison, f" on the {rows_kind(audit)} rows")
+
+
 def draws_of(audit: Figures, metric: str | Rate) -> np.ndarray:
     """The metric's draws, with a column for each row of ``audit.rate(metric)``."""
     return audit._comparison[metric].draws
@@ -364,7 +390,7 @@ def standardised(audit: F, exclude: object) -> F:
         )
     totals = Standardised(audit._comparison, audit._comparison.layout.blocks(exclude))
     # The fit's tolerances are about each stratum, and their groups may be gone.
-    return replace(audit, _totals=totals, _strata=None, _ranked=None, constraints=())
+    return replace(audit, _totals=totals, _strata=None, _scores=None, constraints=())
 
 
 def _whole(counts: Any) -> Any:

@@ -3,20 +3,23 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 
 import pandas as pd
 
+from fairbayes._audit.deferred import Deferred
 from fairbayes._audit.mean_scores import MOST_SCORES, Link, MeanScores
 from fairbayes._audit.moments import sum_draws
+from fairbayes._audit.ranked import by_outcome
 from fairbayes._audit.result import Audit
 from fairbayes._base import checks
 from fairbayes._base.rows import Rows, Strata
 from fairbayes._base.seeds import Seed, as_seed
 from fairbayes._base.types import Label
 from fairbayes._fairness.counts import count_draws
+from fairbayes._fairness.linear import LinearScores
 from fairbayes._fairness.scores import ScoreSource
 from fairbayes._losses.base import Loss
 from fairbayes._tables.columns import warn_of_light_weights
@@ -24,6 +27,18 @@ from fairbayes._tables.partitions import Partitions, reduce_partitions
 from fairbayes.errors import DataError
 
 RULES = ("posterior", "vote", "randomized")
+
+
+@dataclass(frozen=True, eq=False)
+class Scoring:
+    """A request for the metrics of a classifier's mean score, or with ``link`` its probability.
+
+    ``source`` has no cut-off taken off. With ``may_wait``, they may be found on first use.
+    """
+
+    source: ScoreSource
+    link: Link | None
+    may_wait: bool
 
 
 @dataclass(frozen=True, eq=False)
@@ -52,17 +67,15 @@ def audit_draws(
     positive: Label | None = None,
     no_ratio: str | None = None,
     notes: Sequence[str] = (),
-    with_scores: bool = False,
-    link: Link | None = None,
+    scoring: Scoring | None = None,
 ) -> Audit:
-    """Audit the predictor that ``rule`` makes of the draws.
-
-    ``with_scores`` adds the metrics of a classifier's mean score, or with ``link`` of its mean
-    probability.
-    """
+    """Audit the predictor that ``rule`` makes of the draws, and with ``scoring`` their scores."""
     checks.choice("rule", rule, RULES)
     prob, seed = checks.fraction("prob", prob), as_seed(random_seed)
-    summarise = partial(_summarise, source, loss, rule, with_scores, link)
+    scoring = scoring if loss.task == "classification" else None
+    # A Dask table may be gone, or have changed, by the time that its scores are wanted.
+    deferred = _deferred(scoring, rows) if scoring and isinstance(rows, Rows) else None
+    summarise = partial(_summarise, source, loss, rule, None if deferred else scoring)
     if isinstance(rows, Partitions):
         each = partial(_summarise_frame, summarise, rows.to_rows)
         part = reduce_partitions([rows.frame], each, _merge)
@@ -73,10 +86,12 @@ def audit_draws(
     if part.weighted and not training:
         warn_of_light_weights(part.totals.sizes.sum(), "The weights")
     scored = None
-    if part.scores is not None:
-        scored = f"the posterior mean {'score' if link is None else 'probability'}, under any rule"
-        if part.scores.coarse:
+    if scoring is not None:
+        scored = f"the posterior mean {'probability' if scoring.link else 'score'}, under any rule"
+        if part.scores and part.scores.coarse:
             scored += f"; to three digits, since over {MOST_SCORES:,} differ"
+        elif deferred and isinstance(rows, Rows) and len(rows) > MOST_SCORES:
+            scored += f"; to three digits, if over {MOST_SCORES:,} differ"
     return Audit(
         part.totals,
         rule,
@@ -92,17 +107,26 @@ def audit_draws(
         _chosen_on=chosen_on,
         _strata=part.strata,
         _remarks=tuple(notes),
-        _ranked=None if part.scores is None else part.scores.ranked,
+        _scores=deferred if part.scores is None else part.scores.ranked,
         _scored=scored,
     )
+
+
+def _deferred(scoring: Scoring, rows: Rows) -> Deferred | None:
+    """The probabilities for later, if they may wait and need only arrays that nobody else holds."""
+    scores, groups, link = scoring.source.of_rows(rows), rows.groups, scoring.link
+    if not (scoring.may_wait and link and groups and isinstance(scores, LinearScores)):
+        return None
+    # The design is ours, but outcomes, weights and groups can be views of the user's table.
+    own, weights = replace(groups, codes=groups.codes.copy()), by_outcome(rows.y, rows.weights)
+    return Deferred(groups.names, lambda: MeanScores.of(own, weights, scores, link).ranked)
 
 
 def _summarise(
     source: ScoreSource,
     loss: Loss,
     rule: str,
-    with_scores: bool,
-    link: Link | None,
+    scoring: Scoring | None,
     rows: Rows,
     dropped: int = 0,
 ) -> _Part:
@@ -112,7 +136,9 @@ def _summarise(
     scores, means = source.of_rows(rows), None
     if loss.task == "classification":
         totals = count_draws(rows, rows.groups, scores, rule)
-        means = MeanScores.of(rows, rows.groups, scores, link) if with_scores else None
+        if scoring is not None:
+            weights, own = by_outcome(rows.y, rows.weights), scoring.source.of_rows(rows)
+            means = MeanScores.of(rows.groups, weights, own, scoring.link)
     else:
         totals = sum_draws(rows, rows.groups, scores, loss, rule)
     return _Part(totals, bool((rows.weights != 1).any()), rows.groups.strata, dropped, means)

@@ -110,7 +110,7 @@ def audit_scores(
     scored = (
         "read as probabilities" if is_probability else "not probabilities: some are outside 0-1"
     )
-    common |= {"positive": positive, "_ranked": ranked}
+    common |= {"positive": positive, "_scores": ranked}
     if threshold is None:
         return Audit(ranked, "given", prob, seed, _scored=scored, **common)
     decisions = values >= float(ranked.precision(threshold))

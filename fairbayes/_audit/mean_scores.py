@@ -7,9 +7,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from fairbayes._audit.ranked import Ranked, by_outcome, rank
-from fairbayes._base.rows import Groups, Rows
-from fairbayes._fairness.scores import Scores
+from fairbayes._audit.ranked import Ranked, rank
+from fairbayes._base.rows import Groups
+from fairbayes._fairness.scores import Scores, mean_through
 
 Link = Callable[[np.ndarray], np.ndarray]
 
@@ -30,14 +30,15 @@ class MeanScores:
     coarse: bool = False
 
     @classmethod
-    def of(cls, rows: Rows, groups: Groups, scores: Scores, link: Link | None) -> MeanScores:
-        """Of the probabilities that ``link`` gives, or without one of the scores themselves."""
-        if link is None:
-            means = scores.mean()
-        else:
-            parts = (link(block).mean(axis=0) for _, block in scores.blocks())
-            means = np.concatenate([np.empty(0), *parts])
-        is_probability, weights = link is not None, by_outcome(rows.y, rows.weights)
+    def of(
+        cls, groups: Groups, weights: np.ndarray, scores: Scores, link: Link | None
+    ) -> MeanScores:
+        """Of the probabilities that ``link`` gives, or without one of the scores themselves.
+
+        ``weights`` are by outcome.
+        """
+        means = scores.mean() if link is None else mean_through(scores, link)
+        is_probability = link is not None
         means = _rounded(means, _FINE_BITS, is_probability=is_probability)
         return cls(rank(groups, means, weights, is_probability=is_probability))._bounded()
 

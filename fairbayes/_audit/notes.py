@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
+
 import numpy as np
 
 from fairbayes._audit.comparison import SMALL_CELL, Comparison
@@ -9,20 +11,24 @@ from fairbayes._audit.ranked import Ranked
 from fairbayes._audit.standardised import Standardised
 from fairbayes._base.messages import listed
 
+MAY_BE_MISCALIBRATED = (
+    "Projection moves scores, so the probabilities may be miscalibrated by group."
+)
 
-def undefined_notes(comparison: Comparison) -> list[str]:
+
+def undefined_notes(comparison: Comparison, metrics: Sequence[str]) -> list[str]:
     """One note for each thing that groups lack, however many they are."""
     layout, sizes = comparison.layout, comparison.totals.sizes
     absent = np.flatnonzero(sizes == 0) if layout.strata else np.zeros(0, dtype=int)
     lacking: dict[tuple[str, int], list[str]] = {}
-    for metric in comparison.metrics:
+    for metric in metrics:
         undefined = np.flatnonzero(np.isnan(comparison[metric].estimate))
         for at in np.setdiff1d(undefined, absent).tolist():
             what = comparison.source(metric).lacking(metric, at)
             lacking.setdefault((what, at), []).append(metric)
     alike: dict[tuple[str, str], list[int]] = {}
-    for (what, at), metrics in lacking.items():
-        alike.setdefault((what, ", ".join(metrics)), []).append(at)
+    for (what, at), names in lacking.items():
+        alike.setdefault((what, ", ".join(names)), []).append(at)
     notes = [
         f"{layout.listed(where)} {'has' if len(where) == 1 else 'have'} {what}, "
         f"so these are NaN: {of}."
@@ -58,17 +64,20 @@ def score_notes(ranked: Ranked, comparison: Comparison, *, projected: bool) -> l
             f"The calibration slope leaves out the rows whose probability is 0 or 1 "
             f"({certain:,.0f} of them), which have no log-odds."
         )
-    if projected:
-        residuals = comparison["mean_residual"].estimate
-        ends = (
-            f"{residuals[at]:+.3f} for {comparison.layout.listed([at])}"
-            for at in (int(np.nanargmin(residuals)), int(np.nanargmax(residuals)))
-        )
-        notes.append(
-            "Projection moves scores, so the probabilities may be miscalibrated by group. The "
-            f"mean_residual, outcome minus probability, runs from {' to '.join(ends)}."
-        )
-    return notes
+    return [*notes, miscalibration(comparison)] if projected else notes
+
+
+def miscalibration(comparison: Comparison, where: str = "") -> str:
+    """How far a projected fit's probabilities are off, in the groups at either extreme."""
+    residuals = comparison["mean_residual"].estimate
+    ends = (
+        f"{residuals[at]:+.3f} for {comparison.layout.listed([at])}"
+        for at in (int(np.nanargmin(residuals)), int(np.nanargmax(residuals)))
+    )
+    return (
+        f"{MAY_BE_MISCALIBRATED} The mean_residual{where}, outcome minus probability, runs from "
+        f"{' to '.join(ends)}."
+    )
 
 
 def mix_notes(totals: Standardised) -> list[str]:

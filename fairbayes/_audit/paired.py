@@ -13,10 +13,12 @@ from scipy.special import stdtrit
 
 from fairbayes._audit.moments import row_values
 from fairbayes._base.rows import Rows, flat
-from fairbayes._fairness.linear import LinearScores
+from fairbayes._fairness.cutoff import cutoff_of, judged_scores
 from fairbayes._fairness.rates import Share
 from fairbayes._fairness.scores import Scores, vote_share
 from fairbayes._losses.base import Loss
+from fairbayes._losses.builtin import row_costs
+from fairbayes._losses.traits import Traits
 
 
 class Change(NamedTuple):
@@ -46,7 +48,7 @@ def paired_changes(
     scores before, if they are not linear in the draws.
     """
     stages = [flat(before), flat(after)]
-    scores: list[Scores] = [LinearScores(rows.X, theta, rows.offset) for theta in stages]
+    scores: list[Scores] = [judged_scores(rows, theta, loss) for theta in stages]
     if exact is not None:
         scores[0] = exact
     if loss.task != "classification":
@@ -61,10 +63,15 @@ def paired_changes(
     if loss.scale_free:
         stages = [theta / np.linalg.norm(theta, axis=1, keepdims=True) for theta in stages]
     ranks = [rows.scores(theta.mean(axis=0)) for theta in stages]
-    return [
+    changes = [
         mean_change("accuracy", old, new, rows.weights, prob),
         auc_change(rows.y, ranks[0], ranks[1], rows.weights, prob),
     ]
+    if cutoff_of(loss):  # There the most accurate decisions are not the best.
+        costs = row_costs(Traits(loss).costs, rows.y)
+        old, new = (costs * np.abs(rows.y - one) for one in said)
+        changes.append(mean_change("mean_cost", old, new, rows.weights, prob))
+    return changes
 
 
 def mean_change(

@@ -86,6 +86,7 @@ def audit_content(
         "adjusted": _adjusted(audit, excluded, reference) if audit.strata else None,
         "comparison": None,
         "cost": None,
+        "calibration": None,
         "coefficients": None,
         "model": None,
         "convergence": None,

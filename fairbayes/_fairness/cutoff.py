@@ -54,7 +54,17 @@ class Cutoff(Loss):
 
     def __repr__(self) -> str:
         asked = repr(self.quota) if self.quota else f"probability={self.probability:g}"
-        return f"the cut-off at {asked}"
+        return f"the cut-off {asked}"
+
+    @property
+    def in_words(self) -> str:
+        where = f"a probability of {self.probability:g}"
+        if self.quota:
+            where = f"a selection rate of {self.quota.share:g} on the training rows"
+        return (
+            f"{where}, which is a score of {self.score:.4g}; there a false negative costs "
+            f"{self.false_negative_cost:.3g} and a false positive 1"
+        )
 
 
 def cutoff_of(loss: Loss) -> Cutoff | None:

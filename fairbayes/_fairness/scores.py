@@ -5,7 +5,7 @@ Predictions, audits and certificates ask for nothing else, and never hold all ro
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import Protocol
 
@@ -71,9 +71,21 @@ def vote_share(scores: Scores) -> np.ndarray:
     return scores.tally().votes / scores.n_draws
 
 
+def median_score(scores: Scores) -> np.ndarray:
+    """Each row's lower median, which is above a cut exactly if most of the draws are."""
+    middle = (scores.n_draws - 1) // 2
+    medians = (np.partition(block.T, middle)[:, middle].copy() for _, block in scores.blocks())
+    return np.concatenate([np.empty(0), *medians])
+
+
+def mean_through(scores: Scores, link: Callable[[np.ndarray], np.ndarray]) -> np.ndarray:
+    """What ``link`` makes of each row's score, averaged over the draws."""
+    means = (link(block).mean(axis=0) for _, block in scores.blocks())
+    return np.concatenate([np.empty(0), *means])
+
+
 def mean_prediction(scores: Scores, loss: Loss) -> np.ndarray:
     """Each row's regression prediction, averaged over the draws."""
     if not Traits(loss).has_link:
         return scores.mean()
-    means = (loss.prediction(block).mean(axis=0) for _, block in scores.blocks())
-    return np.concatenate([np.empty(0), *means])
+    return mean_through(scores, loss.prediction)

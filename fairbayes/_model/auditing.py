@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
-from fairbayes._audit.fitted import audit_draws
+from fairbayes._audit.figures import miscalibration_of
+from fairbayes._audit.fitted import Scoring, audit_draws
+from fairbayes._audit.notes import MAY_BE_MISCALIBRATED
 from fairbayes._audit.result import Audit
 from fairbayes._base.rows import Rows
 from fairbayes._base.seeds import Seed
@@ -25,7 +27,7 @@ def audit_fit(
     rule: str = "posterior",
     prob: float = 0.95,
     random_seed: Seed = 0,
-    with_scores: bool = True,
+    with_scores: bool | None = None,
 ) -> Audit:
     """The work of ``Fit.audit``. Its metrics of scores are the same under every rule, and slow."""
     schema = fit.recipe.schema
@@ -46,6 +48,9 @@ def audit_fit(
         rows, dropped, is_training = labelled.rows, labelled.dropped, labelled.is_training
         if other is not None:
             rows, dropped = other.rows(data)
+    scoring = None
+    if with_scores or with_scores is None:
+        scoring = Scoring(fit.own_source, probability_link(fit), may_wait=with_scores is None)
     return audit_draws(
         fit.source,
         rows,
@@ -60,7 +65,16 @@ def audit_fit(
         dropped=dropped,
         positive=None if schema.labels is None else schema.labels.positive,
         no_ratio=why_no_ratio(schema),
-        notes=fit.recipe.notes,
-        with_scores=with_scores,
-        link=probability_link(fit),
+        notes=fit.notes,
+        scoring=scoring,
     )
+
+
+def caution_about_probabilities(fit: FitState) -> str | None:
+    """What a reader of a projected fit's probabilities must know; None if no draw was moved."""
+    if fit.projection is None or not fit.projection.moved.any():
+        return None
+    found = f'{MAY_BE_MISCALIBRATED} fit.audit(test).rate("mean_residual") shows by how much.'
+    if fit.training is not None and len(fit.recipe.schema.group_names) > 1:
+        found = miscalibration_of(audit_fit(fit, rule="vote"))
+    return f"{found} For a row's chance of the outcome, use the unprojected fit."

@@ -8,6 +8,7 @@ from fairbayes._base.types import TableLike
 from fairbayes._certify.certificate import Certificate
 from fairbayes._certify.routes import certify
 from fairbayes._certify.subject import Subject
+from fairbayes._fairness.cutoff import Cutoff
 from fairbayes._fairness.notions import Notion, Penalty, RateParity
 from fairbayes._model.held_out import read_labelled
 from fairbayes._model.state import FitState
@@ -40,6 +41,8 @@ def certify_fit(
             "is unknown for a model that was sampled elsewhere. Pass held-out rows, as in "
             "fit.certify(test)."
         )
+    if data is None and fit.cutoff is not None:
+        _check_cutoff(fit.cutoff, method, has_particles=sample.log_evidence is not None)
     held_out = None
     if data is not None:
         labelled = read_labelled(data, fit)
@@ -65,7 +68,7 @@ def certify_fit(
     from_count = recipe.rate_source == "auto" and recipe.loss.scale_free
     subject = Subject(
         source=fit.source,
-        loss=recipe.loss,
+        loss=fit.decision_loss,
         learning_rate=recipe.learning_rate,
         fitted=None if training is None else training.rows,
         set_aside=None if training is None else training.aside,
@@ -82,4 +85,23 @@ def certify_fit(
     certificate = certify(
         subject, held_out, notion, delta=delta, rule=rule, method=method, n_candidates=n_candidates
     )
-    return replace(certificate, notes=(*certificate.notes, *recipe.notes))
+    assumed = certificate.assumptions
+    if fit.cutoff is not None:
+        assumed += ("the cut-off was chosen without seeing the certified rows.",)
+    return replace(certificate, assumptions=assumed, notes=(*certificate.notes, *fit.notes))
+
+
+def _check_cutoff(cutoff: Cutoff, method: str | None, *, has_particles: bool) -> None:
+    """Refuse the bounds on training rows that do not hold at this cut-off."""
+    hold_out = "Pass held-out rows, as in fit.certify(test)"
+    if cutoff.quota is not None:
+        raise CertificateError(
+            "The cut-off for a selection rate was found on the training rows, so no PAC-Bayes "
+            f"bound holds on them. {hold_out}; or fix it in advance, with probability=."
+        )
+    if method == "boltzmann" or (method is None and not has_particles):
+        raise CertificateError(
+            "Theorems 2 and 4 of Oneto, Donini and Pontil (2019) need a bounded training loss, "
+            f"and a cut-off at a probability needs the logistic one. {hold_out}; or use "
+            'method="particles", in sampling and here.'
+        )

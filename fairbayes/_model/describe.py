@@ -86,6 +86,8 @@ def describe_fit(fit: FitState) -> Description:
     unit = "particle runs" if sample.method == "particles" else "chains"
     origin = "sampled elsewhere" if recipe.external else f"seed {sample.random_seed}"
     facts = [*_model_facts(recipe), ("draws", f"{chains} {unit} of {draws:,}; {origin}")]
+    if fit.cutoff is not None:
+        facts.append(("decides at", fit.cutoff.in_words))
     notes = list(recipe.notes)
     if "r_hat" in sample.attrs and "ess_bulk" in sample.attrs:
         worst = f"R-hat {sample.attrs['r_hat']:.3f}, bulk ESS {sample.attrs['ess_bulk']:,.0f}"

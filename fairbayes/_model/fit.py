@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import warnings
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -24,7 +26,7 @@ from fairbayes._fairness.notions import Notion, Penalty, RateParity
 from fairbayes._fairness.tolerances import Notions
 from fairbayes._losses.base import Loss
 from fairbayes._model import containers
-from fairbayes._model.auditing import audit_fit
+from fairbayes._model.auditing import audit_fit, caution_about_probabilities
 from fairbayes._model.certifying import certify_fit
 from fairbayes._model.describe import describe_fit
 from fairbayes._model.held_out import read_labelled
@@ -32,12 +34,13 @@ from fairbayes._model.intervals import coefficient_intervals
 from fairbayes._model.meeting import meet
 from fairbayes._model.planning import plan
 from fairbayes._model.predicting import Predictor
-from fairbayes._model.projecting import Constraints, other_constraints, project_fit
+from fairbayes._model.probabilities import Spread, require_link
+from fairbayes._model.projecting import Constraints, cut_fit, other_constraints, project_fit
 from fairbayes._model.reporting import fit_content
 from fairbayes._model.state import FitState
 from fairbayes._model.storage.saving import save_fit
 from fairbayes._report.write import SUFFIXES, write_report
-from fairbayes.errors import ParameterError
+from fairbayes.errors import FairbayesWarning, ParameterError
 
 if TYPE_CHECKING:
     import xarray as xr
@@ -112,10 +115,10 @@ class Fit(Displayed):
         return pd.DataFrame(X, index=index, columns=schema.design.names, copy=False)
 
     def scores(self, data: TableLike) -> xr.DataArray:
-        """``design @ theta`` with the dimensions (chain, draw, row), without any exposure."""
+        """``design @ theta`` by (chain, draw, row), without any exposure or cut-off."""
         import xarray as xr
 
-        source = self._state.source
+        source = self._state.own_source
         scores, index = source.of_table(data, exposure=False)
         refuse_beyond_memory(scores.n_draws * len(index), "Every draw's score for every row")
         values = np.empty((scores.n_draws, len(index)))
@@ -152,6 +155,65 @@ class Fit(Displayed):
         """The share of draws that predict positive. It is not the probability of the class."""
         self._state.require_classifier("vote_share")
         return self._predictor("vote_share")(data)
+
+    def predict_proba(self, data: TableLike, *, prob: float | None = None) -> Any:
+        """Each row's posterior mean probability of the positive label, under the logistic loss.
+
+        Neither unequal costs nor a cut-off changes what it estimates. Projection does, so a
+        projected fit warns, and says how far each group's probabilities are off.
+
+        Parameters
+        ----------
+        data : table, path or Dask DataFrame
+        prob : float, optional
+            Adds each row's equal-tailed credible interval, widened where the automatic learning
+            rate is too high for the row. After projection, it leaves out both the uncertainty of
+            the set and the distance from the row's real chance.
+
+        Returns
+        -------
+        numpy.ndarray or pandas.DataFrame
+            One value for each row; with ``prob``, the columns ``estimate``, ``lower`` and
+            ``upper``. For a Dask DataFrame they are lazy.
+
+        Examples
+        --------
+        >>> import fairbayes as fb
+        >>> train, test = fb.datasets.load_adult()
+        >>> loss = fb.losses.Logistic(false_negative_cost=3)
+        >>> model = fb.Model("income ~ education_num", train, positive=">50K", loss=loss)
+        >>> fit = model.sample(250, random_seed=1, progressbar=False)
+        >>> print(f"{fit.predict_proba(test).mean():.2f}, {(test.income == '>50K').mean():.2f}")
+        0.24, 0.24
+        """
+        link = require_link(self._state, "predict_proba")
+        spread = None if prob is None else Spread.of(self._state, checks.fraction("prob", prob))
+        source = self._state.own_source
+        found = Predictor(source, self.loss, "probability", link=link, spread=spread)(data)
+        if self._probability_caution:
+            warnings.warn(self._probability_caution, FairbayesWarning, stacklevel=2)
+        return found
+
+    def with_cutoff(
+        self, *, probability: float | None = None, selection_rate: float | None = None
+    ) -> Fit:
+        """A new fit that decides at a probability, or fills a quota. Pass one of the two.
+
+        Its predictions, projections, audits, certificates and file all follow the cut-off, and
+        weigh errors as it implies: at a probability p, a false negative costs (1 - p) / p false
+        positives. A fit that was projected onto a notion of rates is projected again at the new
+        cut-off, and loses any :attr:`evidence`.
+
+        Parameters
+        ----------
+        probability : float, optional
+            A draw calls a row positive if it gives the row a higher probability. It needs the
+            logistic loss.
+        selection_rate : float, optional
+            The share of the training rows that the vote calls positive. Projection keeps it, to
+            within a standard error. It needs those rows, and a loss that is not scale-free.
+        """
+        return Fit(cut_fit(self._state, probability, selection_rate))
 
     def project(
         self,
@@ -339,7 +401,7 @@ class Fit(Displayed):
         rule: str = "posterior",
         prob: float = 0.95,
         random_seed: Seed = 0,
-        with_scores: bool = True,
+        with_scores: bool | None = None,
     ) -> Audit:
         """Each group's rates, and their gaps, with intervals that include the rows' noise.
 
@@ -355,9 +417,10 @@ class Fit(Displayed):
         prob : float
             The intervals' probability.
         random_seed : int
-        with_scores : bool
-            Whether a classifier's audit has the metrics and curves of its scores. They need every
-            row's probability under every draw, which is most of the time on a large table.
+        with_scores : bool, optional
+            Whether a classifier's audit has the metrics and curves of its scores, which need every
+            row's probability under every draw. By default they are found on first use, and until
+            then the audit keeps the design matrix; for a Dask table they are found at once.
         """
         return audit_fit(
             self._state,
@@ -452,7 +515,7 @@ class Fit(Displayed):
             max_gaps,
             rows=training.rows,
             held_out=None if labelled is None else labelled.rows,
-            loss=self.loss,
+            loss=self._state.decision_loss,
             constraints=other_constraints(self._state.projection, notion),
             norm=self._state.recipe.norm_for(norm),
             scale_free=self.loss.scale_free,
@@ -520,6 +583,11 @@ class Fit(Displayed):
         description.
         """
         save_fit(path, self._state)
+
+    @cached_property
+    def _probability_caution(self) -> str | None:
+        """Kept, since it scores every training row."""
+        return caution_about_probabilities(self._state)
 
     def _predictor(self, output: str, seed: int = 0) -> Predictor:
         return Predictor(self._state.source, self.loss, output, seed)

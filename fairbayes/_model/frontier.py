@@ -20,6 +20,7 @@ from fairbayes._base.seeds import Seed
 from fairbayes._base.types import NormLike
 from fairbayes._fairness.cells import mean_cost
 from fairbayes._fairness.counts import Counts
+from fairbayes._fairness.cutoff import cutoff_of
 from fairbayes._fairness.intervals import Interval, around
 from fairbayes._fairness.linear import LinearSource
 from fairbayes._fairness.notions import Notion, Parity
@@ -149,7 +150,7 @@ def frontier(
     draws = theta.reshape(-1, theta.shape[-1])
     projector = Projector(draws, rows=rows, loss=loss, norm=norm, scale_free=scale_free)
     before = projector.project(constraints).theta if constraints else draws
-    shown = rows if held_out is None else held_out
+    shown, cutoff = rows if held_out is None else held_out, cutoff_of(loss)
     audit = partial(audit_draws, loss=loss, rule=rule, prob=prob, random_seed=random_seed)
     cautions: dict[str, DataWarning] = {}
     assert rows.groups is not None
@@ -158,9 +159,8 @@ def frontier(
         levels = {"stratum": rows.groups.strata.names, **levels}
 
     def measured(draws: np.ndarray) -> pd.DataFrame:
-        return _measured(
-            partial(audit, LinearSource(draws.reshape(theta.shape))), shown, loss, notion
-        )
+        source = LinearSource(draws.reshape(theta.shape), cut=cutoff.score if cutoff else 0.0)
+        return _measured(partial(audit, source), shown, loss, notion)
 
     unmoved = cache(lambda: measured(before))
 

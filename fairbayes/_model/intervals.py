@@ -144,7 +144,8 @@ def _prepare(fit: FitState, seed: int) -> _Study:
     fixed = intersection([region_of(one, size) for one in _user_sets(projection)], size)
     landed = (at_one_radius(projected) if free else projected).mean(axis=0)
     target = Target(training.rows, recipe.loss, recipe.learning_rate, recipe.penalty)
-    source, apart = Resampler.of(target, theta, landed, rng), None
+    loss = fit.decision_loss
+    source, apart = Resampler.of(target, loss, theta, landed, rng), None
     # Fit.meet builds its set on the rows of the loss, even when others were set aside.
     if fit.sample.aside is not None and projection.choice is None:
         assert training.aside is not None
@@ -152,10 +153,10 @@ def _prepare(fit: FitState, seed: int) -> _Study:
         apart, theta = (source, region), flat(fit.sample.aside)
         target = _aside_target(target, training.aside, recipe)
         projected = nearest(theta, region, resolve_norm(projection.norm, theta, free))
-        source = Resampler.of(target, theta, landed, rng)
+        source = Resampler.of(target, loss, theta, landed, rng)
     notions, leaned = projection.notions, fit.evidence.notions if fit.evidence else ()
     replicator = Replicator(
-        source, target, theta, projected, notions, leaned, fixed, projection.norm
+        source, target.rows, loss, theta, projected, notions, leaned, fixed, projection.norm
     )
     anchor = replicator.anchor(source.rows.weights, np.zeros(size))
     return _Study(replicator, anchor, landed, apart, seed)

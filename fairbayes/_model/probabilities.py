@@ -2,32 +2,86 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
-from functools import partial
+from dataclasses import dataclass
 
 import numpy as np
-from scipy.special import ndtr
+from scipy.special import expit, logit, ndtr, ndtri
 
 from fairbayes._losses.traits import Traits
 from fairbayes._model.state import FitState
+from fairbayes.errors import ParameterError
 
 
-def probability_link(fit: FitState) -> Callable[[np.ndarray], np.ndarray] | None:
-    """The function from scores to probabilities, or None if the loss does not estimate them."""
+@dataclass(frozen=True)
+class Link:
+    """From scores to probabilities. The scores' odds are ``tilt`` times the true ones."""
+
+    tilt: float = 1.0
+    is_probit: bool = False
+
+    def __call__(self, scores: np.ndarray) -> np.ndarray:
+        if self.is_probit:
+            return ndtr(scores)
+        # In NumPy's own steps, in place, since it runs on every row under every draw.
+        odds = np.negative(scores)
+        with np.errstate(over="ignore"):
+            np.exp(odds, out=odds)
+        odds += 1 / self.tilt
+        return np.divide(1 / self.tilt, odds, out=odds)
+
+    def score_at(self, probability: float) -> float:
+        if self.is_probit:
+            return float(ndtri(probability))
+        return float(logit(probability) + np.log(self.tilt))
+
+
+def probability_link(fit: FitState) -> Link | None:
+    """The fit's link, or None if its loss does not estimate probabilities."""
     traits, external = Traits(fit.recipe.loss), fit.recipe.external
     if traits.name != "logistic":
         return None
     if external is None:
         # Unequal costs multiply the odds that the loss estimates.
-        return partial(_logistic, traits.costs[1] / traits.costs[0])
+        return Link(traits.costs[1] / traits.costs[0])
     # Another model was not fitted with these costs, so there is nothing to undo.
-    return ndtr if external.scorer.options.get("link") == "probit" else partial(_logistic, 1.0)
+    return Link(is_probit=external.scorer.options.get("link") == "probit")
 
 
-def _logistic(tilt: float, scores: np.ndarray) -> np.ndarray:
-    """In NumPy's own steps, in place, since it runs on every row under every draw."""
-    odds = np.negative(scores)
-    with np.errstate(over="ignore"):
-        np.exp(odds, out=odds)
-    odds += 1 / tilt
-    return np.divide(1 / tilt, odds, out=odds)
+@dataclass(frozen=True)
+class Spread:
+    """How a row's draws of its score become an interval, of probability ``prob``.
+
+    If the model is right, a row's gradient has c1 (1 - q) + c0 q times the variance that its
+    curvature implies, where q is the tilted probability and c0, c1 are the costs of a false
+    positive and negative. The rate that suits the row is one over that. The automatic rate is an
+    average over rows, and too high on a small table, so where ``rate`` is higher than suits a row
+    the interval is widened to match. For any other rate, ``rate`` is 0 and nothing is widened.
+    """
+
+    prob: float
+    rate: float
+    costs: tuple[float, float]
+
+    @classmethod
+    def of(cls, fit: FitState, prob: float) -> Spread:
+        recipe = fit.recipe
+        rate = recipe.learning_rate if recipe.rate_source == "auto" else 0.0
+        return cls(prob, rate, Traits(recipe.loss).costs)
+
+    def ends(self, scores: np.ndarray) -> np.ndarray:
+        """The lower and upper score of each row, from scores of shape (draws, rows)."""
+        ends = np.quantile(scores.T, [(1 - self.prob) / 2, (1 + self.prob) / 2], axis=1)
+        centre = scores.mean(axis=0)
+        excess = self.rate * np.interp(expit(centre), [0, 1], self.costs[::-1])
+        return centre + np.sqrt(np.maximum(excess, 1)) * (ends - centre)
+
+
+def require_link(fit: FitState, what: str) -> Link:
+    """The fit's link, or an error that says why ``what`` cannot be had."""
+    fit.require_classifier(what)
+    if (link := probability_link(fit)) is None:
+        raise ParameterError(
+            f"{what} needs a loss that estimates a probability, and {fit.recipe.loss!r} is not "
+            'known to. Fit with loss="logistic", or with fb.losses.Logistic and your costs.'
+        )
+    return link

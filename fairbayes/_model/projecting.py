@@ -12,8 +12,9 @@ from fairbayes._base.rows import flat
 from fairbayes._base.types import NormLike
 from fairbayes._convex.convex_set import ConvexSet, as_convex_set, is_from_projection, region_of
 from fairbayes._design.ratios import why_no_ratio
-from fairbayes._fairness.notions import Notion
+from fairbayes._fairness.notions import Notion, RateParity
 from fairbayes._fairness.tolerances import as_list, refuse_ratios
+from fairbayes._model.cutoffs import find_cutoff, quota_cutoff, warn_if_one_sided
 from fairbayes._model.external.telling import warn_if_dear
 from fairbayes._model.state import FitState, Projection, Recipe
 from fairbayes._projection.draws import Projected, apply_projection, measure_draws, project_draws
@@ -69,17 +70,53 @@ def project_fit(
     solver: str = "auto",
 ) -> FitState:
     """Add ``constraint`` to the fit's earlier ones. Only a notion needs the training rows."""
-    recipe, sample, earlier, given = fit.recipe, fit.sample, fit.projection, as_list(constraint)
-    added = _in_theta(given, var_name, recipe)
+    earlier, given = fit.projection, as_list(constraint)
+    added = _in_theta(given, var_name, fit.recipe)
     constraints = list(dict.fromkeys([*(earlier.constraints if earlier else ()), *added]))
     reuses_set = any(isinstance(one, ConvexSet) and is_from_projection(one) for one in given)
+    reuses_set = reuses_set or bool(earlier and earlier.reuses_set)
+    return _projected(fit, constraints, reuses_set, norm, solver)
+
+
+def cut_fit(fit: FitState, probability: float | None, selection_rate: float | None) -> FitState:
+    """The work of ``Fit.with_cutoff``. A set for rates at another cut-off is built again."""
+    earlier, cut = fit.projection, replace(fit, projection=None)
+    if earlier is not None and not _holds_rates(earlier.constraints):
+        cut, earlier = fit, None
+    cut = replace(cut, cutoff=find_cutoff(cut, probability, selection_rate))
+    if selection_rate is None:
+        warn_if_one_sided(cut)
+    if earlier is None:
+        return cut
+    fit.rows_for("A new cut-off repeats the projection, and that")
+    if earlier.norm == "matrix":
+        raise ParameterError(
+            "A new cut-off repeats the projection, and a fit does not keep the matrix of its norm. "
+            "Call with_cutoff() on the unprojected fit, and then project."
+        )
+    return _projected(cut, earlier.constraints, earlier.reuses_set, earlier.norm, "auto")
+
+
+def _holds_rates(constraints: Sequence[Notion | ConvexSet]) -> bool:
+    """Whether their set depends on where the scores are cut."""
+    return any(isinstance(one, RateParity) for one in constraints)
+
+
+def _projected(
+    fit: FitState,
+    constraints: Sequence[Notion | ConvexSet],
+    reuses_set: bool,
+    norm: NormLike,
+    solver: str,
+) -> FitState:
+    recipe, sample = fit.recipe, fit.sample
     notions = [one for one in constraints if isinstance(one, Notion)]
     rows = aside = None
     if notions:
         fit.require_groups("A fairness notion")
         training = fit.rows_for("Projecting onto a fairness notion")
         rows, aside = training.rows, training.aside
-    loss, theta = recipe.loss, flat(sample.theta)
+    loss, theta = fit.decision_loss, flat(sample.theta)
     project = partial(
         project_draws,
         loss=loss,
@@ -96,8 +133,11 @@ def project_fit(
         reached = [] if rows is None else measure_draws(result.theta, notions, rows=rows, loss=loss)
         achieved = [{**record, "rows": "training"} for record in reached]
         achieved += [{**record, "rows": "set aside"} for record in frozen.achieved]
-    reuses_set = reuses_set or bool(earlier and earlier.reuses_set)
-    return with_projection(fit, result, constraints, achieved, reuses_set)
+    fit = with_projection(fit, result, constraints, achieved, reuses_set, stacklevel=6)
+    if fit.cutoff and fit.cutoff.quota and not _holds_rates(constraints):
+        # No search has kept the quota, and no promise forbids moving the cut-off to keep it.
+        return replace(fit, cutoff=quota_cutoff(fit, fit.cutoff.quota.share))
+    return fit
 
 
 def with_projection(
@@ -106,6 +146,7 @@ def with_projection(
     constraints: Sequence[Notion | ConvexSet],
     achieved: list[dict[str, Any]],
     reuses_set: bool,
+    stacklevel: int = 5,
 ) -> FitState:
     """The fit, with ``result`` in place of any earlier projection and its evidence."""
     shape = fit.sample.theta.shape
@@ -120,5 +161,5 @@ def with_projection(
         reuses_set=reuses_set,
     )
     fit = replace(fit, projection=projection)
-    warn_if_dear(fit)
+    warn_if_dear(fit, stacklevel)
     return fit

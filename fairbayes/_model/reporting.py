@@ -8,12 +8,14 @@ from typing import Any
 
 import numpy as np
 
-from fairbayes._audit.cost import cost
+from fairbayes._audit.cost import calibration, cost
+from fairbayes._audit.figures import has_probabilities
 from fairbayes._audit.paired import paired_changes
 from fairbayes._audit.reporting import audit_content, judgeable
 from fairbayes._base import checks
 from fairbayes._base.messages import counted, listed
 from fairbayes._base.types import GroupName, TableLike
+from fairbayes._fairness.cutoff import Cutoff
 from fairbayes._fairness.notions import RateParity
 from fairbayes._fairness.tolerances import Notions, as_list
 from fairbayes._model.auditing import audit_fit
@@ -49,7 +51,8 @@ def fit_content(
     # The best of several fits looks better than it is, so they share the chance of an error.
     level = round(1 - (1 - level) / n_candidates, 15)
     audit_of = partial(audit_fit, data=data, prob=level, random_seed=random_seed)
-    audit = audit_of(fit, rule=rule or (evidence.rule if evidence else "posterior"))
+    rule = rule or (evidence.rule if evidence else "posterior")
+    audit = audit_of(fit, rule=rule, with_scores=True)
     audit_of = partial(audit_of, with_scores=False)
     if constraint is None and evidence is not None:
         constraint = list(evidence.notions)
@@ -79,13 +82,15 @@ def fit_content(
             judged = {"rule": other, "outcome": str(verdict), "gaps": verdict.table}
             content["verdict"]["other_rules"].append(judged)
     if fit.projection is not None:
-        before = audit_of(replace(fit, projection=None), rule=audit.rule)
+        bent = has_probabilities(audit)
+        before = audit_of(replace(fit, projection=None), rule=audit.rule, with_scores=bent)
+        content["calibration"] = calibration(before, audit) if bent else None
         paired = []
         if not is_dask(data):
             rows = (fit.rows_for("A report") if data is None else read_labelled(data, fit)).rows
             exact = replace(fit, projection=None).source.of_rows(rows) if recipe.span else None
             paired = paired_changes(
-                rows, sample.theta, fit.theta, recipe.loss, audit.rule, level, exact=exact
+                rows, sample.theta, fit.theta, fit.decision_loss, audit.rule, level, exact=exact
             )
         content["cost"] = cost(before, audit, content["audit"]["leading_metrics"], notions, paired)
         content["coefficients"] = coefficient_changes(fit, level)
@@ -120,12 +125,18 @@ def _model(fit: FitState) -> Content:
         "achieved_in_words": [text for label, text in described if label == "achieved"],
         "formula": recipe.formula,
         "loss": repr(recipe.loss),
+        "cutoff": fit.cutoff and _cutoff(fit.cutoff),
         "learning_rate": recipe.learning_rate,
         "learning_rate_source": recipe.rate_source,
         "training_rows": recipe.n_rows,
         "training_rows_dropped": recipe.dropped,
         "achieved": [] if projection is None else projection.achieved,
     }
+
+
+def _cutoff(cutoff: Cutoff) -> Content:
+    share = cutoff.quota and cutoff.quota.share
+    return {"score": cutoff.score, "probability": cutoff.probability, "selection_rate": share}
 
 
 def _convergence(fit: FitState) -> Content:

@@ -136,7 +136,10 @@ class Projection:
 
 @dataclass(frozen=True, eq=False)
 class FitState:
-    """All of a fit. ``training`` is None for one that was loaded without its rows."""
+    """All of a fit. ``training`` is None for one that was loaded without its rows.
+
+    Any projection was made at ``cutoff``, so the two change together.
+    """
 
     recipe: Recipe
     sample: Sample
@@ -167,11 +170,17 @@ class FitState:
         return self.cutoff or self.recipe.loss
 
     @property
+    def notes(self) -> tuple[str, ...]:
+        """What its audits, certificates and evidence must say of it."""
+        cut = [f"The fit decides at {self.cutoff.in_words}."] if self.cutoff else []
+        return (*cut, *self.recipe.notes)
+
+    @property
     def evidence(self) -> Evidence | None:
         choice = self.projection and self.projection.choice
         if not choice:
             return None
-        evidence, notes = choice.evidence, self.recipe.notes
+        evidence, notes = choice.evidence, self.notes
         return replace(evidence, notes=(*evidence.notes, *notes)) if notes else evidence
 
     @property

@@ -26,6 +26,7 @@ from fairbayes._losses.base import Loss
 from fairbayes._projection.leaning import Subject
 from fairbayes._projection.means import MeanScores, is_linear, mean_scores
 from fairbayes._projection.promise import Achieved, Reached, triviality
+from fairbayes._projection.quota import with_quota
 from fairbayes._projection.requirements import Requirement, requirements, small_cells
 from fairbayes._projection.search.search import find_set
 from fairbayes._projection.search.trial import collapsed_draws
@@ -155,7 +156,7 @@ class Projector:
             else:
                 assert isinstance(bound.notion, Parity)
                 parts.needs.extend(requirements(bound.notion, cells))
-        return parts
+        return replace(parts, needs=with_quota(parts.needs))
 
     def project(
         self,

@@ -1,7 +1,7 @@
 """The promise of a projection, checked in real rates.
 
 At least 95% of the draws, the Gibbs classifier and the vote meet every tolerance. In regression,
-where values are continuous, every draw and the posterior mean do.
+where values are continuous, every draw and the posterior mean do. A quota binds no single draw.
 """
 
 from __future__ import annotations
@@ -13,6 +13,7 @@ from typing import Literal, NotRequired, TypedDict
 import numpy as np
 
 from fairbayes._fairness.cells import least_rarer_share
+from fairbayes._fairness.cutoff import cutoff_of
 from fairbayes._projection.requirements import Requirement
 from fairbayes._projection.totals import Cells, Totals
 
@@ -63,7 +64,10 @@ class Reached:
         return need.values(np.vstack([totals.draws, totals.draws.mean(axis=0), totals.vote]))
 
     def binding(self, misses: np.ndarray) -> float:
-        """The miss that decides the promise, from one for each row of ``values``."""
+        """The miss that decides the promise, from misses in the shape of ``shortfalls``."""
+        misses = misses.copy()
+        misses[[not need.binds_draws for need in self.needs], :-2] = -np.inf
+        misses = misses.max(axis=0)
         draws = np.sort(misses[:-2])
         share = SHARE if all(cells.classifies for cells in self.totals) else 1.0
         return float(max(draws[math.ceil(share * len(draws)) - 1], *misses[-2:]))
@@ -75,7 +79,7 @@ class Reached:
 
     @property
     def kept(self) -> bool:
-        return self.binding(self.shortfalls.max(axis=0)) <= 0
+        return self.binding(self.shortfalls) <= 0
 
     @property
     def risk(self) -> float:
@@ -106,7 +110,10 @@ def triviality(cells: Cells, before: Totals, after: Totals) -> str:
     negative, positive = cells.risk(np.array([np.zeros(cells.count), cells.sizes]))
     constant, risk = min(negative, positive), float(cells.risk(after.vote))
     called, positives = after.vote.sum() / n, cells.sizes @ cells.labels / n
-    one_sided = min(called, 1 - called) < least_rarer_share(float(positives))
+    rarer = min(called, 1 - called)
+    one_sided = rarer < least_rarer_share(float(positives))
+    if cutoff_of(cells.loss):  # It may ask for a rare decision.
+        one_sided = one_sided and rarer <= least_rarer_share(float(before.vote.sum() / n))
     gain_before = constant - float(cells.risk(before.vote))
     gain_lost = gain_before > 0.1 * constant and constant - risk < 0.1 * gain_before
     if not (one_sided or gain_lost):

@@ -17,12 +17,14 @@ from fairbayes._convex.nearest import nearest
 from fairbayes._convex.norms import Norm, at_one_radius, resolve_norm
 from fairbayes._convex.region import Region, intersection
 from fairbayes._fairness.cells import cell_codes
+from fairbayes._fairness.cutoff import cutoff_of, shifted
 from fairbayes._fairness.notions import Notion, Parity
 from fairbayes._fairness.tolerances import Tolerance, tolerance_of, with_tolerance
 from fairbayes._losses.base import Loss
 from fairbayes._projection.influence import influence
 from fairbayes._projection.means import MeanScores, is_linear, mean_scores
 from fairbayes._projection.promise import Reached
+from fairbayes._projection.quota import with_quota
 from fairbayes._projection.requirements import Requirement, requirements
 from fairbayes._projection.search.anchor import Anchors
 from fairbayes._projection.totals import Cells
@@ -48,12 +50,17 @@ class Resampler:
 
     @classmethod
     def of(
-        cls, target: Target, theta: np.ndarray, landed: np.ndarray, rng: np.random.Generator
+        cls,
+        target: Target,
+        loss: Loss,
+        theta: np.ndarray,
+        landed: np.ndarray,
+        rng: np.random.Generator,
     ) -> Resampler:
-        """``landed`` is the mean of the projected draws."""
+        """``loss`` judges the predictions, and ``landed`` is the mean of the projected draws."""
         draws = at_one_radius(theta) if target.loss.scale_free else theta
         centre = draws.mean(axis=0)
-        rows = _thinned(target.rows, target.loss, np.array([centre, landed]), rng)
+        rows = _thinned(target.rows, loss, np.array([centre, landed]), rng)
         return cls(rows, draws, influence(target, theta, draws - centre, rows))
 
     def draw(self, rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:
@@ -76,7 +83,7 @@ def _thinned(rows: Rows, loss: Loss, points: np.ndarray, rng: np.random.Generato
     assert rows.groups is not None
     classifies = loss.task == "classification"
     codes = cell_codes(rows.groups, rows.y if classifies else None)
-    scores, X = rows.scores(points), rows.X
+    scores, X = shifted(rows, loss).scores(points), rows.X
     unit = X / np.maximum(np.abs(X).max(axis=0), 1e-300)
     leverage = np.einsum("ij,ij->i", unit @ np.linalg.pinv(unit.T @ unit, hermitian=True), unit)
     claims = [1 / np.bincount(codes)[codes], leverage, rows.weights]
@@ -94,7 +101,7 @@ def _sorted(notions: Sequence[Notion], cells: Cells) -> tuple[list[MeanScores], 
     linear = [one for one in notions if is_linear(one, cells.loss)]
     others = [cast(Parity, one) for one in notions if one not in linear]
     needs = [need for one in others for need in requirements(one, cells)]
-    return [means for one in linear for means in mean_scores(one, cells)], needs
+    return [means for one in linear for means in mean_scores(one, cells)], with_quota(needs)
 
 
 class Replicator:
@@ -104,8 +111,8 @@ class Replicator:
     ----------
     source : Resampler
         Of the rows and draws that the set was built from.
-    target, theta, projected
-        All those rows, and the draws before and after projection.
+    rows, loss, theta, projected
+        All those rows, what judges the predictions, and the draws before and after projection.
     notions, leaned
         The fit's notions, and those of them that ``Fit.meet`` made stricter.
     fixed : Region
@@ -115,7 +122,8 @@ class Replicator:
     def __init__(
         self,
         source: Resampler,
-        target: Target,
+        rows: Rows,
+        loss: Loss,
         theta: np.ndarray,
         projected: np.ndarray,
         notions: Sequence[Notion],
@@ -123,9 +131,9 @@ class Replicator:
         fixed: Region,
         norm: str,
     ) -> None:
-        self.source, self.loss, self.notions, self.fixed = source, target.loss, notions, fixed
+        self.source, self.loss, self.notions, self.fixed = source, loss, notions, fixed
         self.norm: Norm = resolve_norm(norm, theta, self.loss.scale_free)
-        cells, thin = Cells(target.rows, self.loss), Cells(source.rows, self.loss)
+        cells, thin = Cells(rows, self.loss), Cells(source.rows, self.loss)
         means, needs = _sorted(notions, cells)
         thin_means, thin_needs = _sorted(notions, thin)
         self.origins = [(one.design, one.offset) for one in thin_means]
@@ -146,7 +154,7 @@ class Replicator:
 
     def anchor(self, weights: np.ndarray, shift: np.ndarray) -> np.ndarray:
         """The anchor when the source's rows have these weights and its draws have moved."""
-        cells = Cells(replace(self.source.rows, weights=weights), self.loss)
+        cells = Cells(replace(self.source.rows, weights=weights), self._judge(weights, shift))
         draws, (means, needs) = self.source.draws + shift, _sorted(self.notions, cells)
         sets = [self.fixed]
         for new, aim, origin, factor in zip(
@@ -160,6 +168,18 @@ class Replicator:
             return nearest(draws.mean(axis=0)[None], region, self.norm, typical=draws)[0]
         aimed = [aim.applied(need) for aim, need in zip(self.aims, needs, strict=True)]
         return Anchors(aimed, (), draws, self.norm, region).first
+
+    def _judge(self, weights: np.ndarray, shift: np.ndarray) -> Loss:
+        """The loss in a replicate. A quota's cut-off is estimated from the rows, so it moves."""
+        cutoff, rows = cutoff_of(self.loss), self.source.rows
+        if cutoff is None or cutoff.quota is None:
+            return self.loss
+        centre, below = self.source.draws.mean(axis=0), 1 - cutoff.quota.share
+        old, new = (
+            np.quantile(rows.scores(point), below, weights=own, method="inverted_cdf")
+            for point, own in ((centre, rows.weights), (centre + shift, weights))
+        )
+        return replace(cutoff, score=cutoff.score + float(new - old))
 
 
 @dataclass(frozen=True, eq=False)
@@ -181,7 +201,8 @@ class _Aim:
         measure, tolerance = tolerance_of(strict.notion, "project onto")
         room = tolerance if measure == "range" else 1 - tolerance
         if strict is need:
-            room = max(room - reached.binding(misses) + misses[-2], _LEAST_ROOM * room)
+            binding = Reached([strict], reached.totals).binding(misses[None])
+            room = max(room - binding + misses[-2], _LEAST_ROOM * room)
         narrower = Tolerance(measure, room if measure == "range" else 1 - room)
         notion = cast(Parity, with_tolerance(strict.notion, narrower))
         return cls(notion, factor, values[-2] - factor * smoothed)

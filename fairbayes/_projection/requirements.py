@@ -47,6 +47,7 @@ class Requirement:
     counting: np.ndarray | None = None
     base: np.ndarray | float = 0.0
     factor: np.ndarray | float = 1.0
+    binds_draws: bool = True  # or only the vote and the Gibbs classifier
 
     @property
     def subject(self) -> str:

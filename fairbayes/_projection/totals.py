@@ -15,6 +15,7 @@ import numpy as np
 
 from fairbayes._base.rows import Rows
 from fairbayes._fairness.cells import cell_codes, mean_cost
+from fairbayes._fairness.cutoff import shifted
 from fairbayes._fairness.linear import LinearScores
 from fairbayes._losses.base import Loss
 from fairbayes._losses.traits import Traits
@@ -32,12 +33,12 @@ class Totals:
 
 
 class Cells:
-    """The cells of some rows, under a loss that says whether scores are cut at 0 or predict."""
+    """The cells of some rows, under a loss that says whether scores predict, or where they cut."""
 
     def __init__(self, rows: Rows, loss: Loss) -> None:
         if rows.groups is None:
             raise ConstraintError("A fairness notion needs groups. Name the sensitive column.")
-        self.rows, self.loss, self.names = rows, loss, rows.groups.names
+        self.rows, self.loss, self.names = shifted(rows, loss), loss, rows.groups.names
         self.strata = rows.groups.strata
         self.classifies = loss.task == "classification"
         self.codes = rows.groups.codes.astype(np.intp)

@@ -42,7 +42,7 @@ def as_summary(content: Content) -> str:
         table = _rates(adjusted["summary"], leading)
         title = "Adjusted to one mix of strata"
         parts.append(as_text(Description(title, (), table, adjusted["notes"]), max_rows=None))
-    for section in ("cost", "coefficients", "convergence", "certificate"):
+    for section in ("cost", "calibration", "coefficients", "convergence", "certificate"):
         if content[section]:
             parts.append(f"{section.capitalize()}\n{wrap(content[section]['summary'], '  ')}")
     return "\n\n".join(parts)

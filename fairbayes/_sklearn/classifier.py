@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
+from dataclasses import replace
 from functools import partial
 from typing import TYPE_CHECKING, ClassVar, TypeAlias, cast
 
@@ -10,7 +11,6 @@ import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike
 from scipy.sparse import sparray, spmatrix
-from scipy.special import expit
 from sklearn.base import BaseEstimator, ClassifierMixin
 from sklearn.metrics import accuracy_score
 from sklearn.utils import Tags, get_tags
@@ -23,12 +23,13 @@ from fairbayes._base.seeds import Seed, as_seed
 from fairbayes._base.types import Frame, GroupColumns, Label, NormLike, Vector
 from fairbayes._fairness.linear import LinearScores
 from fairbayes._fairness.notions import Notion, Penalty
-from fairbayes._fairness.scores import vote_share
+from fairbayes._fairness.scores import median_score, vote_share
 from fairbayes._fairness.tolerances import as_list
 from fairbayes._losses.base import Loss
 from fairbayes._losses.traits import Traits, resolve_loss
 from fairbayes._model.fit import Fit, state_of
 from fairbayes._model.model import Model, check_notions_early
+from fairbayes._model.probabilities import require_link
 from fairbayes._model.projecting import Constraints
 from fairbayes._sklearn import tables
 from fairbayes._sklearn.learners import Layout, unused
@@ -221,16 +222,14 @@ class FairGibbsClassifier(ClassifierMixin, BaseEstimator):
     ) -> np.ndarray:
         """The median of the draws' scores, which is above 0 where the vote is ``classes_[1]``."""
         table = self._new_rows(X, sensitive_features)
-        design = self.fit_.design(table).to_numpy()
-        theta = state_of(self.fit_).theta.reshape(-1, design.shape[1])
+        scores = state_of(self.fit_).source.of_table(table)[0]
         # The sign comes from the count itself, so that rounding cannot part it from predict.
-        second = (vote_share(LinearScores(design, theta)) > 0.5) == bool(self._positive)
+        second = (vote_share(scores) > 0.5) == bool(self._positive)
         if self.fit_.loss.scale_free:
-            theta = theta / np.linalg.norm(theta, axis=1, keepdims=True)
-        middle = (len(theta) - 1) // 2
-        size = np.empty(len(design))
-        for rows, scores in LinearScores(design, theta).blocks():
-            size[rows] = np.abs(np.partition(scores.T, middle, axis=1)[:, middle])
+            assert isinstance(scores, LinearScores)
+            lengths = np.linalg.norm(scores.theta, axis=1, keepdims=True)
+            scores = replace(scores, theta=scores.theta / lengths)
+        size = np.abs(median_score(scores))
         return np.where(second, np.maximum(size, np.finfo(float).tiny), -size)
 
     def _estimates_probability(self) -> bool:
@@ -245,15 +244,17 @@ class FairGibbsClassifier(ClassifierMixin, BaseEstimator):
     ) -> np.ndarray:
         """Each class's posterior median probability, under the logistic loss.
 
+        It is the median that agrees with the vote; :meth:`Fit.predict_proba` gives the mean.
         Projection bends these numbers to make the decisions fair, so they are then no longer
         calibrated, and the tolerance holds at no cutoff but that of ``predict``. For a row's real
         chance, fit without a constraint. The tilt of unequal costs is undone, so ``predict`` cuts
         at ``false_positive_cost / (false_positive_cost + false_negative_cost)``.
         """
-        score = self.decision_function(X, sensitive_features=sensitive_features)
-        false_positive, false_negative = Traits(self.fit_.loss).costs
-        score -= np.log(false_negative / false_positive) * (1 if self._positive else -1)
-        return expit(np.column_stack([-score, score]))
+        table, state = self._new_rows(X, sensitive_features), state_of(self.fit_)
+        link = require_link(state, "predict_proba")
+        positive = link(median_score(state.own_source.of_table(table)[0]))
+        both = [1 - positive, positive]
+        return np.column_stack(both if self._positive else both[::-1])
 
     def score(
         self,

@@ -1,5 +1,7 @@
 """The metrics of scores in a fit's own audit."""
 
+import pickle
+
 import dask.dataframe as dd
 import numpy as np
 import pandas as pd
@@ -8,7 +10,7 @@ from scipy.special import expit
 from sklearn.metrics import brier_score_loss, roc_auc_score
 
 import fairbayes as fb
-from fairbayes._audit import mean_scores
+from fairbayes._audit import fitted, mean_scores
 from tests.model.tables import draws_of, fit_of, people
 
 
@@ -41,8 +43,34 @@ def test_a_loss_without_probabilities_still_ranks():
 def test_too_many_scores_are_rounded_alike_however_the_rows_are_divided(monkeypatch):
     fit, new = fit_of(), people(2000, 1)
     exact = fit.audit(new).rate("auc")
-    monkeypatch.setattr(mean_scores, "MOST_SCORES", 300)
+    for module in (mean_scores, fitted):
+        monkeypatch.setattr(module, "MOST_SCORES", 300)
     whole, lazy = fit.audit(new), fit.audit(dd.from_pandas(new, npartitions=10))
     pd.testing.assert_frame_equal(lazy.rate("auc"), whole.rate("auc"))
     assert 0 < (whole.rate("auc") - exact)["estimate"].abs().max() < 1e-4
-    assert "three digits" in repr(lazy)
+    assert all("three digits" in " ".join(repr(one).split()) for one in (lazy, whole))
+
+
+def test_rates_do_not_wait_for_the_scores(fair, monkeypatch):
+    new, notion = people(500, 1), fb.FalsePositiveRateParity(max_gap=0.5)
+    monkeypatch.setattr(mean_scores, "mean_through", lambda *_: pytest.fail("scored too soon"))
+    audit = fair.audit(new)
+    assert audit.verdict(notion) == "met" and audit.gap("selection_rate").upper > 0
+    assert "miscalibrated" in repr(audit) and "auc" in audit.metrics
+    with pytest.raises(fb.errors.ParameterError, match="without with_scores=False"):
+        fair.audit(new, with_scores=False).rate("auc")
+
+
+def test_scores_found_later_are_of_the_rows_as_they_were_and_no_pickle_holds_rows():
+    def table(seed):
+        rows = people(3000, seed).round(0)
+        return rows.assign(y=1.0 * (rows.y == "yes"), w=2.0, group=pd.Categorical(rows.group))
+
+    fit, new = fit_of("y ~ z", table(0), positive=1.0, weights="w"), table(1)
+    at_once, later, sent = (fit.audit(new, rule="vote", with_scores=w) for w in (True, None, None))
+    new.loc[:1000, ["y", "z", "w", "group"]] = [0.0, 9.0, 5.0, "f"]
+    held = pickle.dumps(sent)
+    assert len(held) < 3000
+    for audit in (later, pickle.loads(held)):
+        pd.testing.assert_frame_equal(audit.summary(), at_once.summary())
+        assert audit.notes == at_once.notes

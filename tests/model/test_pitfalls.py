@@ -30,7 +30,7 @@ def test_predicting_twice_reversed_or_alone_gives_the_same_decisions(fit):
 def test_a_vote_share_is_not_a_probability_and_the_rules_are_audited_apart(fit):
     shares = fit.vote_share(NEW)
     row = np.abs(shares - 0.6).argmin()
-    assert 0.5 < shares[row] < 0.7 and not hasattr(fit, "predict_proba")
+    assert 0.5 < shares[row] < 0.7 and abs(fit.predict_proba(NEW)[row] - 0.5) < 0.05
     copies = NEW.loc[[row] * 20].assign(group=["f", "m"] * 10)
     for rule, expected in (("vote", 1.0), ("randomized", shares[row])):
         audit = fit.audit(copies, rule=rule)

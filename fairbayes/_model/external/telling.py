@@ -9,7 +9,7 @@ import numpy as np
 
 from fairbayes._base.rows import flat
 from fairbayes._fairness.cells import mean_cost
-from fairbayes._fairness.linear import LinearScores
+from fairbayes._fairness.cutoff import judged_scores
 from fairbayes._fairness.scores import vote_share
 from fairbayes._losses.traits import Traits
 from fairbayes._model.external.design import ExternalDesign
@@ -65,9 +65,9 @@ def what_moves(design: ExternalDesign) -> str:
     return f"{words}, and along {span.formula}" if span.formula else words
 
 
-def warn_if_dear(fit: FitState) -> None:
+def warn_if_dear(fit: FitState, stacklevel: int) -> None:
     """The draws' own directions are rough, so a long move along them may waste accuracy."""
-    span, loss = fit.recipe.span, fit.recipe.loss
+    span, loss = fit.recipe.span, fit.decision_loss
     if span is None or span.correction is not None or fit.training is None:
         return
     rows, classifies = fit.training.rows, loss.task == "classification"
@@ -81,7 +81,7 @@ def warn_if_dear(fit: FitState) -> None:
         constant = float(np.average(loss(np.full(len(rows), level), rows.y), weights=rows.weights))
 
     def risk(theta: np.ndarray) -> float:
-        scores = LinearScores(rows.X, flat(theta), rows.offset)
+        scores = judged_scores(rows, flat(theta), loss)
         if not classifies:
             return float(np.average(loss(scores.mean(), rows.y), weights=rows.weights))
         called = np.bincount(outcomes, rows.weights * (vote_share(scores) > 0.5), 2)
@@ -97,5 +97,5 @@ def warn_if_dear(fit: FitState) -> None:
             "directions are poor for a long move. Compare a fit made with correction=, the right "
             "side of a formula whose columns tell the groups apart.",
             FairbayesWarning,
-            stacklevel=5,
+            stacklevel=stacklevel,
         )

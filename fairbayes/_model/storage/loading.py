@@ -19,7 +19,14 @@ from fairbayes._model.fit import Fit
 from fairbayes._model.state import FitState, Projection, Recipe, Sample
 from fairbayes._model.storage.evidence import read_choice
 from fairbayes._model.storage.external import Code, check_on_rows, read_source
-from fairbayes._model.storage.manifest import AbsentLoss, get, read_recipe, require, write_loss
+from fairbayes._model.storage.manifest import (
+    AbsentLoss,
+    get,
+    read_cutoff,
+    read_recipe,
+    require,
+    write_loss,
+)
 from fairbayes._model.storage.notions import notion_from_dict
 from fairbayes._model.storage.saving import (
     FORMAT_VERSION,
@@ -95,6 +102,7 @@ def load(
             size = source.size
         sample = _read_sample(stored, arrays, recipe, size)
         projection = _read_projection(stored, arrays, sample, recipe)
+        cutoff = read_cutoff(stored, recipe.loss)
     except FileFormatError:
         raise
     except Exception as error:  # HDF5 and JSON report damage as almost any type.
@@ -111,7 +119,7 @@ def load(
     training = None if data is None else _training(recipe, data)
     if training is not None and recipe.external:
         check_on_rows(recipe.external, training.rows)
-    return Fit(FitState(recipe, sample, projection, training))
+    return Fit(FitState(recipe, sample, projection, training, cutoff))
 
 
 def _check_signature(file: Path) -> None:

@@ -16,6 +16,7 @@ from fairbayes._design.expressions import check_tree, columns_in
 from fairbayes._design.factors import KINDS, Factor
 from fairbayes._design.formula import MAX_COEFFICIENTS
 from fairbayes._design.schema import Schema
+from fairbayes._fairness.cutoff import Cutoff, Quota
 from fairbayes._fairness.notions import Penalty
 from fairbayes._losses.base import Loss
 from fairbayes._losses.builtin import BUILT_IN
@@ -201,6 +202,26 @@ def write_recipe(recipe: Recipe) -> dict[str, Any]:
         "checksum": f"{recipe.checksum:016x}",
     }
     return {"model": model, "data": data}
+
+
+def write_cutoff(cutoff: Cutoff) -> dict[str, Any]:
+    quota = cutoff.quota and {"selection_rate": cutoff.quota.share, "slack": cutoff.quota.max_gap}
+    return {"score": cutoff.score, "probability": cutoff.probability, "quota": quota}
+
+
+def read_cutoff(stored: dict[str, Any], loss: Loss) -> Cutoff | None:
+    if "cutoff" not in stored:
+        return None
+    about, quota = get(stored, "cutoff", dict), None
+    if (kept := get(about, "quota", dict, _NONE)) is not None:
+        quota = Quota(share=get(kept, "selection_rate", float), max_gap=get(kept, "slack", float))
+    cutoff = Cutoff(
+        score=get(about, "score", float), probability=get(about, "probability", float), quota=quota
+    )
+    in_range = 0 < cutoff.probability < 1 and (quota is None or 0 < quota.share < 1)
+    require(in_range, "its cut-off is out of range")
+    require(loss.task == "classification" and not loss.scale_free, "its loss has no cut-off")
+    return cutoff
 
 
 def read_recipe(stored: dict[str, Any]) -> Recipe:

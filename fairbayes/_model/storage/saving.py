@@ -22,7 +22,7 @@ from fairbayes._model import containers
 from fairbayes._model.state import FitState, Projection
 from fairbayes._model.storage.evidence import write_choice
 from fairbayes._model.storage.external import write_source
-from fairbayes._model.storage.manifest import write_recipe
+from fairbayes._model.storage.manifest import write_cutoff, write_recipe
 from fairbayes._model.storage.notions import notion_to_dict
 from fairbayes.errors import FileFormatError, ParameterError
 
@@ -63,6 +63,8 @@ def save_fit(path: FilePath, fit: FitState) -> None:
         "diagnostics": sample.attrs,
         "versions": sample.versions,
     }
+    if fit.cutoff is not None:
+        stored["cutoff"] = write_cutoff(fit.cutoff)
     stored["projection"] = None
     if projection is not None:
         stored["projection"], faces = _write_projection(projection)
@@ -96,6 +98,8 @@ def save_fit(path: FilePath, fit: FitState) -> None:
 
 def _least_version(fit: FitState) -> int:
     """The oldest format that holds the fit, so that older releases read all that they can."""
+    if fit.cutoff is not None:  # An older reader would decide at 0.
+        return 2
     if fit.recipe.schema.control:  # An older reader would compare groups across the strata.
         return 2
     if Traits(fit.recipe.loss).name in ("gamma", "tweedie"):  # It would call the file damaged.

@@ -117,7 +117,8 @@ class Residuals:
             found.biases.append(residuals.mean(axis=0))
             found.rooms.append(need.room(np.median(real, axis=0)))
             least = tuning.LEAST_NOISE * found.rooms[-1] + 1e-12
-            found.noises.append(np.maximum(residuals.std(axis=0), least))
+            most = np.inf if need.binds_draws else tuning.MOST_VOTE_NOISE * found.rooms[-1]
+            found.noises.append(np.clip(residuals.std(axis=0), least, most))
         # Had the biases been known, the faces would have stopped each draw that much sooner.
         step = found.deeper(reached, self.biases)
         return found.moved(min(step, tuning.MOST_DEPTH - self.depth))
@@ -135,7 +136,7 @@ class Residuals:
             excess = need.ratio * values.max(axis=1) - values.min(axis=1) - need.gap
             high, low = noise[values.argmax(axis=1)], noise[values.argmin(axis=1)]
             misses.append(excess / (need.ratio * high + low))
-        return reached.binding(np.max(misses, axis=0))
+        return reached.binding(np.array(misses))
 
 
 class Confinement:

@@ -87,6 +87,8 @@ MOST_ROOM = 0.9
 LEAST_NOISE = 0.002
 # Above a noise of about 1 room, too many draws stray wherever the faces lie.
 MOST_CROWDING = 1.3
+# Where only the vote is held, the draws' noise counts for at most this share of the room.
+MOST_VOTE_NOISE = 0.6
 # Margins may cost a 0-1 loss of this over the root of the rows, about half its standard error, or
 # else the least. Past that they shrink, and the draws are confined instead.
 WASTE, LEAST_WASTE = 0.2, 0.002

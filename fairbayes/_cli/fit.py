@@ -60,6 +60,10 @@ def run(options: Namespace) -> int:
         random_seed=options.seed,
         progressbar=sys.stderr.isatty(),
     )
+    if options.probability or options.selection_rate:
+        fit = fit.with_cutoff(
+            probability=options.probability, selection_rate=options.selection_rate
+        )
     if validation is not None:
         tell(f"testing {', '.join(map(repr, notions))} on {len(validation):,} validation rows")
         try:
@@ -136,6 +140,10 @@ def _check_options(options: Namespace, notions: list[Notion]) -> None:
             "--check needs --test or --validation: training rows never show that it is met."
         )
     classifies = BUILT_IN[options.loss].task == "classification"
+    if options.probability and options.loss != "logistic":
+        raise ParameterError("--probability needs --loss logistic, which estimates one.")
+    if options.selection_rate and (not classifies or BUILT_IN[options.loss].scale_free):
+        raise ParameterError("--selection-rate ranks the rows. Pass --loss logistic or hinge.")
     if any(isinstance(notion, RateParity) != classifies for notion in notions):
         suited = "a notion of rates" if classifies else "--notion mean-prediction"
         raise ParameterError(f"This notion does not suit the {options.loss} loss. Pass {suited}.")

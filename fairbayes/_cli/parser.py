@@ -48,14 +48,21 @@ def _count(text: str) -> int:
     return int(text)
 
 
+def _share(text: str) -> float:
+    try:
+        if 0 < float(text) < 1:
+            return float(text)
+    except ValueError:
+        pass
+    raise argparse.ArgumentTypeError(f"{text!r} is not a share between 0 and 1, such as 0.3")
+
+
 def _share_or_file(text: str) -> float | str:
     try:
-        share = float(text)
+        float(text)
     except ValueError:
         return text
-    if not 0 < share < 1:
-        raise argparse.ArgumentTypeError(f"{text!r} is not a share between 0 and 1, such as 0.3")
-    return share
+    return _share(text)
 
 
 def _rate(text: str) -> float | str:
@@ -139,6 +146,10 @@ example:
     add("--exposure", metavar="COL", help="for the Poisson, Gamma and Tweedie losses")
     add("--learning-rate", type=_rate, default="auto", metavar="RATE", help="default: auto")
 
+    add = parser.add_argument_group("cut-off").add_mutually_exclusive_group().add_argument
+    add("--probability", type=_share, metavar="P", help="decide positive above this probability")
+    add("--selection-rate", type=_share, metavar="R", help="or for this share of the training rows")
+
     add = parser.add_argument_group("sampling").add_argument
     add("--draws", type=int, default=1000, metavar="N", help="for each chain (default: 1000)")
     add("--chains", type=int, default=4, metavar="N", help="default: 4")
@@ -166,6 +177,8 @@ def _add_predict(commands: argparse._SubParsersAction) -> None:
         help="the majority of the draws (default), or a new draw for each row",
     )
     add("--seed", type=_seed, default=0, metavar="N", help="for the randomized rule (default: 0)")
+    add("--probabilities", action="store_true", help="add each row's probability, and its interval")
+    add("--prob", type=_share, metavar="P", help="of that interval (default: 0.95)")
     _add_reading(parser)
 
 

@@ -9,26 +9,37 @@ from fairbayes._base.atomic import write_whole
 from fairbayes._cli import shared
 from fairbayes._cli.messages import tell
 from fairbayes._model.fit import state_of
+from fairbayes._model.probabilities import require_link
 from fairbayes._model.storage.loading import load
 from fairbayes._tables.files.passing import arrow_table, cell_columns
 from fairbayes._tables.files.write import check_table_destination, delimited, parquet, table_bytes
-from fairbayes.errors import DataError
+from fairbayes.errors import DataError, ParameterError
+
+_ENDS = ("", "_lower", "_upper")
 
 
 def run(options: Namespace) -> int:
     shared.refuse_overwriting([options.output], [options.file, options.fit])
     target = check_table_destination(options.output) if options.output else None
     suffix = target.suffix.lower() if target else ".csv"
+    if options.prob and not options.probabilities:
+        raise ParameterError("--prob is for the intervals of --probabilities. Pass that too.")
     fit = load(options.fit)
+    if options.probabilities:
+        require_link(state_of(fit), "--probabilities")
     schema = state_of(fit).recipe.schema
     file = shared.open_file(options.file, options)
     table = file.frame(schema.text_columns).rename(columns=str)
 
     seed = {"random_seed": options.seed} if options.rule == "randomized" else {}
     added = {options.column: fit.predict(table, rule=options.rule, **seed)}
+    prefix = "" if options.column == "prediction" else f"{options.column}_"
     if schema.labels is not None:
-        prefix = "" if options.column == "prediction" else f"{options.column}_"
         added[f"{prefix}vote_share"] = fit.vote_share(table)
+    if options.probabilities:
+        chances = fit.predict_proba(table, prob=options.prob or 0.95)
+        for end, values in zip(_ENDS, chances.to_numpy().T, strict=True):
+            added[f"{prefix}probability{end}"] = values
     if taken := [name for name in added if name in table.columns]:
         raise DataError(f"The table has a column {taken[0]!r} already. Pass --column NAME.")
     as_numbers = set(schema.predictor_roles) - set(schema.text_columns)

@@ -16,6 +16,8 @@ from benchmarks.evidence.clearing import cleared
         ("ten-identical", 30, 1),
         ("regression-30", 100, 0),
         ("scores-small", 50, 0),
+        ("chances", 20, 1),
+        ("chances-small-costs", 60, 0),
         ("strata-tiny", 150, 1),
         ("paired-no-gap", 100, 0),
         ("projected", 20, 1),

@@ -15,11 +15,11 @@ from typing import Any
 import pandas as pd
 
 from benchmarks._parallel import run_repeats
-from benchmarks.evidence import audits, certificates, paired, scores, strata
+from benchmarks.evidence import audits, certificates, paired, probabilities, scores, strata
 
 SETTINGS = {
     name: setting
-    for part in (audits, strata, scores, paired, certificates)
+    for part in (audits, strata, scores, probabilities, paired, certificates)
     for name, setting in part.SETTINGS.items()
 }
 # The share of repeats in which each kind of statement may be wrong.

@@ -72,6 +72,8 @@ class Metric:
     is_share: bool = False
     is_beta: bool = False
     _ends: dict[float, tuple[np.ndarray, np.ndarray]] = field(default_factory=dict, init=False)
+    # A summary asks for each pair's interval several times.
+    _pairs: dict[tuple[str, int, int, float], Interval] = field(default_factory=dict, init=False)
 
     def take(self, index: np.ndarray) -> Metric:
         """The metric in some of the groups."""
@@ -93,6 +95,11 @@ class Metric:
 
     def difference(self, a: int, b: int, alpha: float) -> Interval:
         """Group ``a`` minus group ``b``."""
+        if (key := ("difference", a, b, alpha)) not in self._pairs:
+            self._pairs[key] = self._difference(a, b, alpha)
+        return self._pairs[key]
+
+    def _difference(self, a: int, b: int, alpha: float) -> Interval:
         estimate = self.estimate[a] - self.estimate[b]
         if np.isnan(estimate):
             return UNDEFINED
@@ -119,6 +126,11 @@ class Metric:
 
     def ratio(self, a: int, b: int, alpha: float) -> Interval:
         """Group ``a`` over group ``b``."""
+        if (key := ("ratio", a, b, alpha)) not in self._pairs:
+            self._pairs[key] = self._ratio(a, b, alpha)
+        return self._pairs[key]
+
+    def _ratio(self, a: int, b: int, alpha: float) -> Interval:
         top, bottom = self.estimate[a], self.estimate[b]
         if np.isnan(top) or np.isnan(bottom):
             return UNDEFINED
@@ -256,7 +268,8 @@ def _beta_ends(a: np.ndarray, b: np.ndarray, alpha: float) -> tuple[np.ndarray, 
 def _quantiles(
     draws: np.ndarray, alpha: float, *, is_share: bool = False
 ) -> tuple[np.ndarray, np.ndarray]:
-    lower, upper = np.quantile(draws, [alpha / 2, 1 - alpha / 2], axis=0)
+    # Sorting first is quicker than NumPy's own search for several places.
+    lower, upper = np.quantile(np.sort(draws, axis=0), [alpha / 2, 1 - alpha / 2], axis=0)
     if len(draws) * alpha / 2 < _DRAWS_IN_A_TAIL:
         # So few draws lie this far out that their quantile tends to fall short. Take the wider of
         # it and the quantile of a curve with the same mean and variance.

@@ -9,6 +9,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
 import numpy as np
 
@@ -16,7 +17,7 @@ from fairbayes._base.rows import Rows, flat
 from fairbayes._fairness.scores import Tally
 
 _BLOCK_SCORES = 1 << 17  # One megabyte of scores stays in the processor's cache.
-_SCREENED_ROWS = 1 << 13
+_PAIRS = 1 << 13
 _EPSILON = float(np.finfo(np.float64).eps)
 
 
@@ -149,8 +150,8 @@ class _Decider:
         scores = (terms / np.where(size > 0, size, 1)).astype(np.float32) @ self._columns
         positive = scores > self._doubt
         doubtful = np.flatnonzero((scores >= -self._doubt) ^ positive)
-        for start in range(0, len(doubtful), _SCREENED_ROWS):
-            row, draw = np.divmod(doubtful[start : start + _SCREENED_ROWS], len(self._theta))
+        for start in range(0, len(doubtful), _PAIRS):
+            row, draw = np.divmod(doubtful[start : start + _PAIRS], len(self._theta))
             shift = None if offset is None else offset[row]
             positive[row, draw] = decide_paired(X[row], self._theta[draw], shift)
         return positive
@@ -166,34 +167,51 @@ def _weighted_sum(positive: np.ndarray, weights: np.ndarray) -> np.ndarray:
     return total
 
 
+class _Ellipsoid(NamedTuple):
+    """The points centre + axes @ z with |z| <= 1, and the largest size of each coefficient."""
+
+    centre: np.ndarray
+    axes: np.ndarray
+    largest: np.ndarray
+
+    @classmethod
+    def around(cls, theta: np.ndarray) -> _Ellipsoid:
+        centre, largest = theta.mean(axis=0), np.abs(theta).max(axis=0)
+        if len(theta) == 1:
+            return cls(centre, np.empty((len(centre), 0)), largest)
+        spread = np.abs(theta - centre).max(axis=0)
+        unit = (theta - centre) / np.where(spread > 0, spread, 1)
+        variances, axes = np.linalg.eigh(unit.T @ unit / len(theta))
+        lengths = np.sqrt(np.maximum(variances, 1e-10))
+        radius = np.linalg.norm(unit @ axes / lengths, axis=1).max()
+        return cls(centre, 1.001 * radius * spread[:, None] * axes * lengths, largest)
+
+    def sides(self, X: np.ndarray, offset: np.ndarray | None = None) -> np.ndarray:
+        """By Cauchy-Schwarz, a row's scores are within |x @ axes| of its score at the centre."""
+        side, step = np.zeros(len(X), dtype=np.int8), max(256, _BLOCK_SCORES // 4 // X.shape[1])
+        for start in range(0, len(X), step):
+            block = slice(start, start + step)
+            shift = None if offset is None else offset[block]
+            scores = X[block] @ self.centre + (0 if shift is None else shift)
+            stretched = X[block] @ self.axes
+            reach = np.sqrt(np.einsum("ij,ij->i", stretched, stretched))
+            reach += 4 * _rounding(X[block], self.largest, shift)
+            side[block] = np.sign(scores) * (np.abs(scores) > reach)
+        return side
+
+
 def _unanimous_side(X: np.ndarray, theta: np.ndarray, offset: np.ndarray | None) -> np.ndarray:
     """1 or -1 for a row that provably every draw puts on that side, and otherwise 0.
 
-    The draws lie in an ellipsoid centre + z A with |z| <= 1, so by Cauchy-Schwarz a row's scores
-    are within |A x| of its score at the centre. Most rows are farther than that from 0.
+    The draws lie in an ellipsoid, and most rows' scores are far from 0 throughout it.
     """
     n_draws, d = theta.shape
-    side = np.zeros(len(X), dtype=np.int8)
-    if n_draws < 4 * d or len(X) < 4 * d:
-        return side
-    if offset is None:
-        # Only directions matter, and a scale-free posterior is far tighter in those.
-        norms = np.linalg.norm(theta, axis=1, keepdims=True)
-        theta = theta / np.where(norms > 0, norms, 1)
-    centre = theta.mean(axis=0)
-    spread = np.abs(theta - centre).max(axis=0)
-    unit = (theta - centre) / np.where(spread > 0, spread, 1)
-    variances, axes = np.linalg.eigh(unit.T @ unit / n_draws)
-    lengths = np.sqrt(np.maximum(variances, 1e-10))
-    radius = np.linalg.norm(unit @ axes / lengths, axis=1).max()
-    ellipsoid = 1.001 * radius * spread[:, None] * axes * lengths
-    largest = np.abs(theta).max(axis=0)
-    for start in range(0, len(X), _SCREENED_ROWS):
-        block = slice(start, start + _SCREENED_ROWS)
-        shift = None if offset is None else offset[block]
-        scores = X[block] @ centre + (0 if shift is None else shift)
-        stretched = X[block] @ ellipsoid
-        reach = np.sqrt(np.einsum("ij,ij->i", stretched, stretched))
-        reach += 4 * _rounding(X[block], largest, shift)
-        side[block] = np.sign(scores) * (np.abs(scores) > reach)
-    return side
+    if 1 < n_draws < 4 * d or len(X) < 4 * d:
+        return np.zeros(len(X), dtype=np.int8)
+    ellipsoid = _Ellipsoid.around(theta)
+    if offset is None and n_draws > 1:
+        # Only directions matter. A scale-free posterior is far tighter in those, and others looser.
+        norms, some = np.linalg.norm(theta, axis=1, keepdims=True), X[:: 1 + len(X) // 500]
+        other = _Ellipsoid.around(theta / np.where(norms > 0, norms, 1))
+        ellipsoid = max(ellipsoid, other, key=lambda one: np.count_nonzero(one.sides(some)))
+    return ellipsoid.sides(X, offset)

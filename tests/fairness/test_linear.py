@@ -19,13 +19,14 @@ from fairbayes._fairness.scores import mean_prediction, vote_share
     n_draws=st.sampled_from([1, 7, 300, 3000]),
     spread=st.sampled_from([0.0, 0.01, 0.3, 10.0]),
     shifted=st.booleans(),
+    stretched=st.booleans(),
 )
-def test_tally_equals_the_whole_matrix(seed, n_rows, n_draws, spread, shifted):
+def test_tally_equals_the_whole_matrix(seed, n_rows, n_draws, spread, shifted, stretched):
     rng = np.random.default_rng(seed)
     units = np.array([1, 1e6, 1e-6, 1])
     X = rng.normal(size=(n_rows, 4)) * units
     theta = rng.normal(size=4) + spread * rng.standard_t(3, size=(n_draws, 4)) * [1, 1, 1, 0]
-    theta /= units
+    theta *= rng.lognormal(0, stretched, (n_draws, 1)) / units
     offset = rng.normal(size=n_rows) if shifted else None
     cells, weights = rng.integers(0, 3, n_rows), rng.integers(0, 4, n_rows).astype(float)
 
@@ -36,12 +37,13 @@ def test_tally_equals_the_whole_matrix(seed, n_rows, n_draws, spread, shifted):
     np.testing.assert_array_equal(found.counts, (positive * weights) @ np.eye(4)[cells])
 
 
-def test_a_score_at_rounding_level_gets_one_decision_in_any_company():
+@pytest.mark.parametrize("n_draws", [1, 150])
+def test_a_score_at_rounding_level_gets_one_decision_in_any_company(n_draws):
     rng = np.random.default_rng(0)
     direction = rng.normal(size=30)
     X = rng.normal(size=(200, 30))
     X -= np.outer(X @ direction, direction) / (direction @ direction)
-    theta = direction * rng.uniform(0.5, 2, size=(150, 1))
+    theta = direction * rng.uniform(0.5, 2, size=(n_draws, 1))
 
     together = vote_share(LinearScores(X, theta))
 

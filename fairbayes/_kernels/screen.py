@@ -13,7 +13,7 @@ from typing import NamedTuple
 import numpy as np
 
 from fairbayes._base.rows import Rows
-from fairbayes._kernels.distinct import distinct_rows, readonly
+from fairbayes._kernels.distinct import distinct_rows
 from fairbayes._kernels.gap import cells_of
 from fairbayes._kernels.jit import blurred_slope, hot, multiply, multiply_transposed, part
 from fairbayes._kernels.scratch import BLOCK, OWN, Scratch
@@ -70,7 +70,7 @@ def no_screen() -> Screen:
     return Screen(
         *(np.zeros((0, 0)), np.zeros((0, 0, 0), np.float32), single, 1.0, double, 0.0, double),
         *(np.zeros(0, np.uint32), double, np.zeros(0, np.int32), np.zeros(0, np.bool_)),
-        *(readonly(np.zeros((0, 0))), readonly(double), 0.0),
+        *(np.zeros((0, 0)), double, 0.0),
     )
 
 
@@ -121,8 +121,8 @@ def build_screen(rows: Rows, merged: Merged, points: np.ndarray) -> Screen:
         else np.zeros(0),
         pad(merged.source[order], -1),
         pad(positive),
-        readonly(rows.X),
-        readonly(np.zeros(0) if rows.offset is None else rows.offset),
+        np.ascontiguousarray(rows.X, np.float64),
+        np.ascontiguousarray(() if rows.offset is None else rows.offset, np.float64),
         0.2 + (0.06 if tiles.nbytes < 1e6 else 0.12) * m + 1.5 * by_cell,
     )
 

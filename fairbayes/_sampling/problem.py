@@ -5,14 +5,13 @@ from __future__ import annotations
 from copy import copy
 from dataclasses import replace
 from functools import cached_property
-from typing import TypeVar, cast
 
 import numpy as np
 from scipy.linalg import block_diag
 
 from fairbayes._kernels.density import FLAT, POLAR, SPHERE, Density
-from fairbayes._kernels.distinct import readonly
 from fairbayes._kernels.gap import build_gap, no_gap
+from fairbayes._kernels.packed import Packed
 from fairbayes._kernels.scratch import MOST_POOLED_PATTERNS, Scratch, make_scratch
 from fairbayes._kernels.screen import Screen, build_screen, merge_rows, no_screen
 from fairbayes._kernels.table import CACHE, build_table, no_table
@@ -26,20 +25,6 @@ from fairbayes._sampling.newton import Optimum, minimise, thinned
 from fairbayes._sampling.target import Gaussian, Hierarchy, Prior, Target
 from fairbayes._sampling.ties import find_ties
 from fairbayes._sampling.units import for_smoothing
-
-_Value = TypeVar("_Value")
-
-
-def as_compiled(value: _Value) -> _Value:
-    """A kernel's argument, with every array writable again.
-
-    Travel between processes can change that flag, and numba would compile anew for it.
-    """
-    if isinstance(value, tuple):
-        return type(value)(*map(as_compiled, value))
-    if isinstance(value, np.ndarray):
-        return cast(_Value, np.require(value, requirements=["C", "W", "A"]))
-    return value
 
 
 class Problem:
@@ -98,19 +83,6 @@ class Problem:
         )
         if self.python_energy is not None and (self.scale_free or not direct):
             self.has_gradient = False
-
-    def __copy__(self) -> Problem:
-        other = object.__new__(Problem)
-        other.__dict__.update(self.__dict__)
-        return other
-
-    def __setstate__(self, state: dict[str, object]) -> None:
-        self.__dict__.update(state)
-        density = as_compiled(self.density)
-        screen = density.screen._replace(
-            X=readonly(density.screen.X), offset=readonly(density.screen.offset)
-        )
-        self.density = density._replace(screen=screen)
 
     @property
     def cost(self) -> float:
@@ -235,7 +207,8 @@ class Problem:
         if self.hierarchy is None:
             return x, np.zeros(1)
         points = np.array(x.reshape(-1, self.size), order="C")
-        logs = warp_points(self.density.warp, float(rate), points, undo, self.make_scratch())
+        warp, scratch = Packed(self.density.warp), Packed(self.make_scratch())
+        logs = warp_points(warp, float(rate), points, undo, scratch)
         return points.reshape(x.shape), logs
 
     def focus(self, points: np.ndarray) -> None:

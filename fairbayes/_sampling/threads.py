@@ -8,7 +8,7 @@ from collections.abc import Callable, Sequence
 from concurrent.futures import FIRST_EXCEPTION, Future, ThreadPoolExecutor, wait
 from contextlib import AbstractContextManager, ExitStack
 from functools import cache
-from typing import Any, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 from threadpoolctl import ThreadpoolController
@@ -17,8 +17,9 @@ from fairbayes._base.executors import count_cores
 from fairbayes._kernels import scratch as places
 from fairbayes._kernels.density import VALUE, evaluate_states
 from fairbayes._kernels.moves import MENU, Ladder
+from fairbayes._kernels.packed import Packed
 from fairbayes._kernels.tempering import advance
-from fairbayes._sampling.problem import Problem, as_compiled
+from fairbayes._sampling.problem import Problem
 
 _Item = TypeVar("_Item")
 _Result = TypeVar("_Result")
@@ -34,6 +35,7 @@ class Worker:
         self.problem = problem
         self.scratch = problem.make_scratch()
         self._error: BaseException | None = None
+        self._packed: dict[type, Packed] = {}
 
     def evaluate(self, z: np.ndarray) -> np.ndarray:
         """States for points of the chart: each row is z, ln base, energy."""
@@ -55,9 +57,7 @@ class Worker:
         out = np.empty((len(states), draws, kept, states.shape[2]))
         tally = np.zeros((len(ladder.rates), len(MENU), 4))
         density = self.problem.density
-        self._call(
-            advance, density, as_compiled(ladder), states, sweeps, rng, self.scratch, tally, out
-        )
+        self._call(advance, density, ladder, states, sweeps, rng, self.scratch, tally, out)
         return out, tally
 
     @property
@@ -71,7 +71,15 @@ class Worker:
     def stop(self) -> None:
         self.scratch.status[places.STOP] = 2
 
-    def _call(self, kernel: Callable[..., None], *arguments: object) -> None:
+    def _pack(self, value: NamedTuple) -> Packed:
+        """The last of each kind is kept, since a caller may take one short step at a time."""
+        last = self._packed.get(type(value))
+        if last is None or last.value is not value:
+            last = self._packed[type(value)] = Packed(value)
+        return last
+
+    def _call(self, kernel: Callable[..., None], *given: Any) -> None:
+        arguments = [self._pack(one) if isinstance(one, tuple) else one for one in given]
         if not self.problem.density.hook_cost:
             kernel(*arguments)
             return

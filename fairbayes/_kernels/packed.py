@@ -1,0 +1,138 @@
+"""Named tuples that kernels take by address.
+
+Numba passes a tuple field by field, and an array as seven fields or more. A move's arguments would
+be over 600, and optimising their copies would take most of the compiler's time. A packed tuple is
+one pointer, to words that are laid out here, and a kernel reads a field where it names it.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from functools import cache
+from typing import NamedTuple, TypeAlias
+
+import numpy as np
+from llvmlite import ir
+from numba import from_dtype, types
+from numba.core.base import BaseContext
+from numba.core.datamodel import DataModelManager
+from numba.core.pythonapi import _UnboxContext
+from numba.core.typing.templates import AttributeTemplate
+from numba.extending import (
+    NativeValue,
+    infer_getattr,
+    lower_getattr_generic,
+    models,
+    register_model,
+    unbox,
+)
+from numba.np.arrayobj import populate_array
+
+_WORD = ir.IntType(64)
+_Fields: TypeAlias = tuple[tuple[str, int, types.Type], ...]  # each name, first word and type
+
+
+class Packed:
+    """A kernel's view of a named tuple of numbers, arrays and such tuples.
+
+    It shares the memory of arrays that are contiguous, and holds a copy of any other.
+    """
+
+    def __init__(self, value: NamedTuple) -> None:
+        self.value = value
+        self._arrays: list[np.ndarray] = []
+        words: list[int] = []
+        self._numba_type_ = self._lay_out(value, words)
+        self._words = np.array(words, np.int64)
+        self.address = self._words.ctypes.data
+
+    def __reduce__(self) -> tuple[Callable[..., Packed], tuple[NamedTuple]]:
+        return Packed, (self.value,)  # addresses mean nothing in another process
+
+    def _lay_out(self, value: object, words: list[int]) -> types.Type:
+        if isinstance(value, np.ndarray):
+            array = np.require(value, requirements=["C", "A"])
+            self._arrays.append(array)
+            words += [array.ctypes.data, *array.shape]
+            return _array_type(array.dtype, array.ndim)
+        if isinstance(value, tuple):
+            first, names = len(words), value._fields  # type: ignore[attr-defined]
+            fields = [
+                (name, len(words) - first, self._lay_out(field, words))
+                for name, field in zip(names, value, strict=True)
+            ]
+            return _layout(type(value).__name__, tuple(fields))
+        if isinstance(value, float):
+            words.append(int(np.float64(value).view(np.int64)))
+            return types.float64
+        assert isinstance(value, int | np.integer | np.bool_)
+        words.append(int(value))
+        return types.int64
+
+
+class _Layout(types.Type):
+    def __init__(self, name: str, fields: _Fields) -> None:
+        self.fields = fields
+        self.places = {field: (place, kind) for field, place, kind in fields}
+        super().__init__(name)
+
+    @property
+    def key(self) -> tuple[str, _Fields]:
+        return self.name, self.fields
+
+
+_layout = cache(_Layout)
+
+
+@cache
+def _array_type(dtype: np.dtype, ndim: int) -> types.Array:
+    return types.Array(from_dtype(dtype), ndim, "C")
+
+
+@register_model(_Layout)
+class _Pointer(models.PrimitiveModel):
+    def __init__(self, manager: DataModelManager, layout: _Layout) -> None:
+        super().__init__(manager, layout, _WORD.as_pointer())
+
+
+@unbox(_Layout)
+def _unbox(layout: _Layout, packed: ir.Value, context: _UnboxContext) -> NativeValue:
+    address = context.pyapi.object_getattr_string(packed, "address")
+    pointer = context.pyapi.long_as_voidptr(address)
+    context.pyapi.decref(address)
+    return NativeValue(context.builder.bitcast(pointer, _WORD.as_pointer()))
+
+
+@infer_getattr
+class _Attributes(AttributeTemplate):
+    key = _Layout
+
+    def generic_resolve(self, layout: _Layout, name: str) -> types.Type | None:
+        return layout.places[name][1] if name in layout.places else None
+
+
+@lower_getattr_generic(_Layout)
+def _read_field(
+    context: BaseContext, builder: ir.IRBuilder, layout: _Layout, words: ir.Value, name: str
+) -> ir.Value:
+    place, kind = layout.places[name]
+    if isinstance(kind, _Layout):
+        return builder.gep(words, [_WORD(place)])
+
+    def read(step: int, what: ir.Type) -> ir.Value:
+        word = builder.gep(words, [_WORD(place + step)])
+        value = builder.load(builder.bitcast(word, what.as_pointer()))
+        # No kernel writes the words. Untold, LLVM would read them again after every store.
+        value.set_metadata("invariant.load", builder.module.add_metadata([]))
+        return value
+
+    if not isinstance(kind, types.Array):
+        return read(0, context.get_value_type(kind))
+    item = context.get_data_type(kind.dtype)
+    shape = [read(1 + axis, _WORD) for axis in range(kind.ndim)]
+    strides = [_WORD(context.get_abi_sizeof(item))]
+    for length in shape[:0:-1]:
+        strides.insert(0, builder.mul(strides[0], length))
+    array = context.make_array(kind)(context, builder)
+    populate_array(array, read(0, item.as_pointer()), shape, strides, strides[-1], None)
+    return array._getvalue()

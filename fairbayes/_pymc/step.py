@@ -82,9 +82,7 @@ class GibbsLossStep(stacks.ChainHooks, BlockedStep):
         # PyMC gives a step no seed until its chain begins. The pilot only tunes, so one will do.
         with Threads(self.problem, count_cores(None)) as threads:
             self.plan = make_plan(threads, np.random.default_rng(0), chains=tuning.STEP_STARTS)
-        self.sweeps = fixed or choose_sweeps(
-            self.plan, self.problem, tuning.STEP_DRAWS, tuning.STEP_ESS
-        )
+        self.sweeps = fixed or choose_sweeps(self.plan, tuning.STEP_DRAWS, tuning.STEP_ESS)
         self.begin_chain(np.random.default_rng())
 
     def begin_chain(self, rng: np.random.Generator) -> None:

@@ -1,27 +1,28 @@
-"""Markov chains with the pilot's frozen kernels."""
+"""Markov chains with frozen tuning: which kind to run, for how long, and whether they converged."""
 
 from __future__ import annotations
 
 import time
 import warnings
-from copy import deepcopy
-from dataclasses import dataclass
-from functools import partial
-from typing import NamedTuple
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack
+from typing import Protocol, TypeAlias
 
 import numpy as np
 
 from fairbayes._base import checks
-from fairbayes._base.executors import ExecutorLike, Remote, check_executor, count_cores
+from fairbayes._base.executors import ExecutorLike, check_executor, count_cores
 from fairbayes._base.progress import Bar
 from fairbayes._base.seeds import Seed, as_seed
-from fairbayes._kernels.moves import Ladder
-from fairbayes._sampling import tuning
+from fairbayes._losses.traits import Traits
+from fairbayes._sampling import pilot, proposals, tuning
+from fairbayes._sampling.blocks import InMemory
 from fairbayes._sampling.diagnostics import worst_diagnostics
-from fairbayes._sampling.pilot import Plan, make_plan, patience
+from fairbayes._sampling.independent import IndependentChains
 from fairbayes._sampling.problem import Problem
 from fairbayes._sampling.target import Draws, Gaussian, Prior, Target
-from fairbayes._sampling.threads import Threads, Worker, one_blas_thread
+from fairbayes._sampling.tempered import TemperedChains
+from fairbayes._sampling.threads import Threads, one_blas_thread
 from fairbayes._sampling.tuning import LEAST_ESS, MOST_R_HAT
 from fairbayes.errors import ConvergenceWarning
 
@@ -30,44 +31,31 @@ TWO_MODES = (
     "the group effects near 0 and another without, and the sampler seldom crosses between them."
 )
 WITHOUT_KINK = 'Use a loss without a kink, such as "huber".'
+# Each has `advance`, which gives states (chain, draw, state) that end in their energy; `salvage`,
+# each chain's draws after an interruption; and `parameters`, for states less their last two values.
+_Chains: TypeAlias = IndependentChains | TemperedChains
 
 
-@dataclass(frozen=True, eq=False)
-class _Leg:
-    """A stretch of one chain: all that a worker, here or elsewhere, needs to run it."""
+class Parameter(Protocol):
+    """What is sampled, as far as it bears on convergence."""
 
-    states: np.ndarray
-    rng: np.random.Generator
-    sweeps: int
-    tune: int
-    draws: int
-
-
-class _Arrival(NamedTuple):
-    draws: np.ndarray  # fewer than were asked for, if the worker was stopped
-    states: np.ndarray
-    rows_screened: float
-
-
-def _run_leg(ladder: Ladder, worker: Worker, leg: _Leg) -> _Arrival:
-    states = leg.states[None].copy()
-    out = worker.advance(ladder, states, leg.rng, leg.sweeps, leg.tune + leg.draws)[0]
-    return _Arrival(out[0, leg.tune : worker.done, 0], states[0], worker.scratch.work[1])
-
-
-def _run_leg_remotely(shared: tuple[Problem, Ladder], leg: _Leg) -> _Arrival:
-    # The copy lets a task that is run again start from the same random state.
-    with one_blas_thread():
-        return _run_leg(shared[1], Worker(shared[0]), deepcopy(leg))
+    @property
+    def d(self) -> int: ...
+    @property
+    def n_scales(self) -> int: ...
+    @property
+    def scale_free(self) -> bool: ...
+    @property
+    def mode_lead(self) -> float: ...
 
 
 def choose_sweeps(
-    plan: Plan, problem: Problem, total: int, wanted: float = tuning.WANTED_ESS
+    plan: pilot.Plan | proposals.Plan, total: int, wanted: float = tuning.WANTED_ESS
 ) -> int:
     """Sweeps a stored draw, for about ``wanted`` effective draws, or more where that is cheap."""
     needed = plan.memory * min(wanted / total, tuning.MOST_MEMORIES)
     cheap = min(tuning.CHEAP_RUN / (total * plan.cost), tuning.MOST_MEMORIES * plan.memory)
-    return max(1, round(min(max(needed, cheap), patience(problem) / (total * plan.cost))))
+    return max(1, round(min(max(needed, cheap), plan.patience / (total * plan.cost))))
 
 
 def sample(
@@ -88,26 +76,34 @@ def sample(
     tune = tuning.BURN_IN if tune is None else checks.count("tune", tune, least=0)
     fixed = None if sweeps is None else checks.count("sweeps", sweeps)
     check_executor(executor)
-    rng, began = np.random.default_rng(as_seed(random_seed)), time.perf_counter()
-    with Bar(progressbar) as bar, one_blas_thread():
+    seed, began = as_seed(random_seed), time.perf_counter()
+    prior, cores = prior or Gaussian.standard(target.rows.X.shape[1]), count_cores(cores)
+    rng = np.random.default_rng(seed)
+    with Bar(progressbar) as bar, one_blas_thread(), ExitStack() as stack:
         bar.phase("Tuning")
-        problem = Problem(target, prior or Gaussian.standard(target.rows.X.shape[1]))
-        with Threads(problem, count_cores(cores)) as threads:
-            plan = make_plan(threads, rng, chains)
-            run = _Run(threads, plan, chains, executor, bar, rng)
-            run.begin(fixed or choose_sweeps(plan, problem, chains * draws), tune, draws)
-            while fixed is None and run.should_extend():
-                run.extend()
+        tuned: _Chains | None = None
+        is_smooth = Traits(target.loss).concordance is not None and not target.penalised
+        if is_smooth and isinstance(prior, Gaussian):
+            pool = stack.enter_context(ThreadPoolExecutor(cores, "fairbayes"))
+            blocks, own = InMemory(target.rows, pool), np.random.default_rng([seed, 2])
+            rate = target.learning_rate
+            if found := proposals.make_plan(blocks, target.loss, rate, prior, own, chains, bar):
+                tuned = IndependentChains(blocks, found, pool, executor)
+        if tuned is None:
+            threads = stack.enter_context(Threads(Problem(target, prior), cores))
+            tuned = TemperedChains(threads, pilot.make_plan(threads, rng, chains), chains, executor)
+        run, problem = _Run(tuned, chains, bar, rng), tuned.problem
+        run.begin(fixed or choose_sweeps(tuned.plan, chains * draws), tune, draws)
+        while fixed is None and run.should_extend():
+            run.extend()
     r_hat, ess = run.diagnostics
     converged = r_hat <= MOST_R_HAT and ess >= LEAST_ESS and problem.mode_lead >= tuning.RIVAL_LEAD
     if run.interrupted or not converged:
         warnings.warn(run.complaint(), ConvergenceWarning, stacklevel=3)
     attrs = {
-        "sampler": "parallel tempering" if len(plan.rungs) > 1 else "preconditioned Metropolis-HMC",
-        "rungs": len(plan.ladder.rates),
+        **tuned.attrs,
         "sweeps": run.sweeps,
         "tuning_steps": tune,
-        "rows_screened": float(run.rows_screened),
         "r_hat": r_hat,
         "ess_bulk": ess,
         "converged": int(converged),
@@ -120,29 +116,18 @@ def sample(
 class _Run:
     """The chains so far. Extending doubles their length and thins them to the same draws."""
 
-    def __init__(
-        self,
-        threads: Threads,
-        plan: Plan,
-        chains: int,
-        executor: ExecutorLike,
-        bar: Bar,
-        rng: np.random.Generator,
-    ) -> None:
-        self.threads, self.plan, self.bar, self.rng = threads, plan, bar, rng
-        self.problem = threads.problem
-        self.remote = None if executor is None else Remote(executor, (self.problem, plan.ladder))
-        self.states = list(plan.starts[:chains])
-        self.interrupted, self.extensions, self.rows_screened = False, 0, 0.0
+    def __init__(self, chains: _Chains, count: int, bar: Bar, rng: np.random.Generator) -> None:
+        self.chains, self.count, self.bar, self.rng = chains, count, bar, rng
+        self.plan, self.problem = chains.plan, chains.problem
+        self.interrupted, self.extensions = False, 0
 
     def begin(self, sweeps: int, tune: int, draws: int) -> None:
         self.sweeps = sweeps
         try:
-            self._keep(self._advance(f"Sampling {len(self.states)} chains", tune, draws))
+            self._keep(self._advance(f"Sampling {self.count} chains", tune, draws))
         except KeyboardInterrupt:
             # As PyMC does, keep the longest rectangle of chains and draws.
-            futures = [] if self.remote else self.threads.futures
-            pieces = sorted((future.result().draws for future in futures), key=len, reverse=True)
+            pieces = sorted(self.chains.salvage(), key=len, reverse=True)
             areas = [(index + 1) * len(piece) for index, piece in enumerate(pieces)]
             if not any(areas):
                 raise
@@ -159,7 +144,7 @@ class _Run:
         may_retry = total >= tuning.AMPLE_DRAWS and self.extensions < tuning.RETRIES
         helps = ess < tuning.CORRELATED_SHARE * total or may_retry
         spent = self.sweeps * total * self.plan.cost
-        affordable = spent < tuning.EXTENSION_SHARE * patience(self.problem)
+        affordable = spent < tuning.EXTENSION_SHARE * self.plan.patience
         return helps and affordable and self.extensions < tuning.MOST_EXTENSIONS
 
     def extend(self) -> None:
@@ -172,25 +157,11 @@ class _Run:
         self.sweeps, self.extensions = 2 * self.sweeps, self.extensions + 1
 
     def _advance(self, description: str, tune: int, draws: int) -> np.ndarray:
-        self.threads.futures = []
-        rngs = self.rng.spawn(len(self.states))
-        legs = [
-            _Leg(states, rng, self.sweeps, tune, draws)
-            for states, rng in zip(self.states, rngs, strict=True)
-        ]
-        self.bar.phase(description, len(legs) * (tune + draws))
-        if self.remote is None:
-            self.threads.watch = lambda: self.bar.reach(sum(w.done for w in self.threads.workers))
-            results = self.threads.map(partial(_run_leg, self.plan.ladder), legs)
-        else:
-            advance = partial(self.bar.advance, tune + draws)
-            results = self.remote.map(_run_leg_remotely, legs, advance)
-        self.states = [result.states for result in results]
-        self.rows_screened += sum(result.rows_screened for result in results)
-        return np.array([result.draws for result in results])
+        self.bar.phase(description, self.count * (tune + draws))
+        return self.chains.advance(self.rng, self.bar, self.sweeps, tune, draws)
 
     def _keep(self, kept: np.ndarray) -> None:
-        theta = to_coefficients(self.problem, kept[..., :-2], self.rng)
+        theta = self.chains.parameters(kept[..., :-2], self.rng)
         self.diagnostics = diagnose(self.problem, theta)
         self.kept, self.theta = kept, theta
 
@@ -220,19 +191,14 @@ class _Run:
         return f"The chains have not converged: {figures}. {remedy}."
 
 
-def to_coefficients(problem: Problem, z: np.ndarray, rng: np.random.Generator) -> np.ndarray:
-    theta = problem.to_theta(z, rng)
-    return theta if problem.general is None else problem.general.coefficients(theta)
-
-
-def split_scales(problem: Problem, theta: np.ndarray) -> tuple[np.ndarray, np.ndarray | None]:
+def split_scales(problem: Parameter, theta: np.ndarray) -> tuple[np.ndarray, np.ndarray | None]:
     """Whole parameters, as their coefficients and any scales."""
     if not problem.n_scales:  # A prior on a simplex has more coefficients than free values.
         return np.ascontiguousarray(theta), None
     return np.ascontiguousarray(theta[..., : problem.d]), theta[..., problem.d :].copy()
 
 
-def diagnose(problem: Problem, theta: np.ndarray) -> tuple[float, float]:
+def diagnose(problem: Parameter, theta: np.ndarray) -> tuple[float, float]:
     """The worst R-hat and ESS. A well-mixed radius would hide a stuck direction."""
     if problem.scale_free and problem.d > 1:
         radius = np.linalg.norm(theta[..., : problem.d], axis=-1, keepdims=True)

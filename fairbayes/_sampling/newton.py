@@ -69,14 +69,17 @@ def minimise(
     rate: float,
     mean: np.ndarray,
     precision: np.ndarray,
+    start: np.ndarray | None = None,
 ) -> Optimum:
     """Minimise rate * summed loss + the Gaussian prior's quadratic, by Newton's method.
 
     A loss that may have kinks is averaged over a box around each score, and the box is narrowed
     in steps. The Hessian comes from the wider box that estimates a density best.
     """
-    rows, theta = compact(rows), mean
-    if len(rows) > max(400 * len(theta), 4000):  # most steps can be taken on fewer rows
+    rows, theta = compact(rows), mean if start is None else start
+    if start is None and len(rows) > max(
+        400 * len(theta), 4000
+    ):  # most steps can be taken on fewer rows
         some = thinned(rows, max(100 * len(theta), len(rows) // 30))
         start = minimise(some, loss, rate, mean, precision).theta if some is not rows else mean
         with np.errstate(over="ignore"):
@@ -163,6 +166,13 @@ def inverse(matrix: np.ndarray) -> np.ndarray:
     """Of a positive definite matrix whose columns may differ hugely in scale."""
     scales = np.outer(*[1 / np.sqrt(np.diag(matrix))] * 2)
     return scales * np.linalg.inv(matrix * scales + 1e-13 * np.eye(len(matrix)))
+
+
+def inverse_root(precision: np.ndarray) -> np.ndarray:
+    """R with R R' the inverse of a precision, whose columns may differ hugely in scale."""
+    scale = 1 / np.sqrt(np.diag(precision))
+    values, vectors = np.linalg.eigh(precision * np.outer(scale, scale))
+    return scale[:, None] * vectors / np.sqrt(np.maximum(values, 1e-15))
 
 
 def _solve(matrix: np.ndarray, vector: np.ndarray) -> np.ndarray:

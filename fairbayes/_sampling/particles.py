@@ -27,12 +27,12 @@ from fairbayes._sampling.chains import (
     WITHOUT_KINK,
     diagnose,
     split_scales,
-    to_coefficients,
 )
 from fairbayes._sampling.pilot import patience
 from fairbayes._sampling.problem import Problem
 from fairbayes._sampling.rung import stack
 from fairbayes._sampling.target import Draws, Gaussian, Prior, Target
+from fairbayes._sampling.tempered import to_coefficients
 from fairbayes._sampling.threads import Threads, Worker, one_blas_thread
 from fairbayes._sampling.tuning import LEAST_ESS, MOST_R_HAT
 from fairbayes.errors import ConvergenceWarning, SamplingError

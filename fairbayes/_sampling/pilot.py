@@ -22,6 +22,7 @@ class Plan:
     starts: np.ndarray  # (replica sets, rungs, state)
     memory: float  # sweeps for one effective draw of the slowest coordinate
     cost: float  # modelled nanoseconds a sweep
+    patience: float
 
 
 def patience(problem: Problem) -> float:
@@ -101,7 +102,7 @@ def _polish(
         memory = tally[..., WORK].sum() / least / cost
         is_easy = least > tuning.EASY_ESS and least > len(states) * sweeps / tuning.EASY_MEMORY
         if least > wanted or is_easy or spent > patience(problem) / tuning.POLISH_PARTS:
-            return Plan(rungs, stack(rungs), states, memory, cost)
+            return Plan(rungs, stack(rungs), states, memory, cost, patience(problem))
         growth = np.clip(tuning.OVERSHOOT * wanted / least, *tuning.GROWTH_LIMITS)
         wish = growth * tally[..., WORK].sum()
         sweeps = max(tuning.LEAST_SWEEPS, int(wish / cost / len(states)))

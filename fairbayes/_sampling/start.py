@@ -9,7 +9,7 @@ from scipy.special import gammaln, logsumexp
 from fairbayes._kernels.density import FLAT, SPHERE
 from fairbayes._losses.traits import Traits
 from fairbayes._sampling import tuning
-from fairbayes._sampling.newton import Optimum, minimise, skew_shift
+from fairbayes._sampling.newton import Optimum, inverse_root, minimise, skew_shift
 from fairbayes._sampling.problem import Problem
 from fairbayes._sampling.rung import Rung
 from fairbayes._sampling.target import Gaussian, Target
@@ -75,7 +75,7 @@ def _laplace(
         return _around(threads, problem.rate, mean, root, rng, tuning.DIRECT_STARTS)
     theta, hessian = find_mode(target, prior)
     lift = problem.density.lift[:, 1:]
-    root = _inverse_root(lift.T @ (problem.rate * hessian + prior.precision) @ lift)
+    root = inverse_root(lift.T @ (problem.rate * hessian + prior.precision) @ lift)
     mean = problem.to_chart(theta[None])[0]
     if Traits(target.loss).is_smooth and len(target.rows) < tuning.SKEW_ROWS * problem.size:
         mean += root @ skew_shift(target.rows, target.loss, problem.rate, theta, lift @ root)
@@ -86,14 +86,8 @@ def _warped_root(problem: Problem, rate: float) -> np.ndarray:
     """The warp leaves only the scales to be whitened. ``rate`` is the approximation's."""
     root, first = np.eye(problem.size), problem.density.warp.first
     scales = slice(first, first + problem.n_scales)
-    root[scales, scales] = _inverse_root(problem.approximation.information(rate))
+    root[scales, scales] = inverse_root(problem.approximation.information(rate))
     return root
-
-
-def _inverse_root(precision: np.ndarray) -> np.ndarray:
-    scale = 1 / np.sqrt(np.diag(precision))
-    values, vectors = np.linalg.eigh(precision * np.outer(scale, scale))
-    return scale[:, None] * vectors / np.sqrt(np.maximum(values, 1e-15))
 
 
 def _around(
@@ -124,7 +118,7 @@ def _blurred_mode(
     # the chart's pole, where theta is about radius * lift @ (1, 2z).
     radius = np.linalg.norm(np.linalg.solve(lift, problem.guide.theta))
     across = 2 * radius * lift[:, 1:]
-    root = _inverse_root(rate / 2 * across.T @ problem.guide.hessian @ across + 2 * m * np.eye(m))
+    root = inverse_root(rate / 2 * across.T @ problem.guide.hessian @ across + 2 * m * np.eye(m))
     sketch = rng.standard_normal((tuning.BLUR_POINTS, m)) @ root.T
     width = tuning.SEARCH_BLUR * problem.blur_width(sketch)
     rise = rows.weights * (target.loss(np.ones(1), rows.y) - target.loss(np.zeros(1), rows.y))

@@ -22,6 +22,85 @@ LIFT_COST = 1.5
 PATIENCE = 120e9
 PATIENCE_PASSES = 20_000
 
+# ---- Independent proposals for a smooth loss (proposals.py, expansion.py, independent.py) ----
+
+
+def full_read_cost(size: int) -> float:
+    """Of a row that every proposal reads, in one matrix product."""
+    return 6 + 0.05 * size
+
+
+def drawn_read_cost(size: int) -> float:
+    """Of a row that is drawn for one proposal."""
+    return 60 + 1.2 * size
+
+
+def proposal_cost(size: int) -> float:
+    """Of a proposal before any row is read."""
+    return 600 + 40 * size + 0.25 * size**2
+
+
+def independent_cost(rows: int, size: int, effective_draw: float) -> float:
+    """Of a whole run, with about five passes over the rows and one more for each round."""
+    moves = WANTED_ESS * effective_draw
+    return moves + (5 + moves / ROUND_WORK) * rows * (40 + 2 * size + 0.07 * size**2)
+
+
+def compiled_cost(rows: int, entries: float) -> float:
+    """Of a whole run of the compiled moves, on rows with so many entries that are not 0.
+
+    An effective draw takes about four passes. A second is added, so that no fit waits for the
+    compiler to save less than that.
+    """
+    return 1e9 + 4 * WANTED_ESS * rows * (3 + 0.3 * entries)
+
+
+def forecast_rows(rows: int, size: int) -> float:
+    """A sample of so many gives the first guess at the mode, and at the cost of a move."""
+    return max(4000, 100 * size, min(rows / 30, 100_000))
+
+
+# The memory that is assumed until proposals have been tried, on so many of them.
+FORECAST_MEMORY = 2.0
+TRIAL_PROPOSALS = 1000
+# A longer memory than this comes from a few large weights, and so may be far longer than it looks.
+MOST_MEMORY = 6
+# Up to so many rows are all read in full, since that takes no time to speak of.
+WHOLE_ROWS = 1000
+# A Newton step of fewer posterior deviations than this lands near enough, and needs no check.
+LAST_NEWTON_STEP = 3
+MOST_NEWTON_PASSES = 30
+
+
+def usual_radius(size: int) -> float:
+    """A proposal's distance from the centre, in deviations, with some allowance for the tails."""
+    return float(np.sqrt(size + 4))
+
+
+def most_reach(size: int) -> float:
+    """Of a light row. Higher leaves fewer heavy rows, but the bound grows exponentially with it."""
+    return 2 / (np.sqrt(size) + 3)
+
+
+# The shares of the proposals that are plain, stretched along one coefficient, and spread in all.
+PROPOSAL_SHARES = (0.8, 0.15, 0.05)
+PROPOSAL_STRETCH = 3.0
+
+
+def proposal_spread(size: int) -> float:
+    """In many dimensions, a Gaussian that is much wider shares no points with the posterior."""
+    return 1 + 2 / np.sqrt(size)
+
+
+# A round of proposals shares a pass over the table. Its work bounds the rows that it fetches, and
+# the wait after Ctrl-C.
+ROUND_WORK = 1e9
+
+
+def round_moves(size: int, cost: float) -> int:
+    return int(ROUND_WORK / max(cost, 250 * size))
+
+
 # ---- The guide and the blur of a 0-1 loss (problem.py) ----
 
 

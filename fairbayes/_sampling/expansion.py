@@ -1,0 +1,190 @@
+"""A smooth summed loss near its mode: a few rows in full, and the rest as one quadratic.
+
+Write theta = centre + root @ u, where u is about N(0, I) under the posterior. A row's score moves
+by t = z @ u, with z = x @ root, and its loss leaves its quadratic by a remainder R(t). If the
+loss's third derivative is at most k times its second, c, then (Bach, 2010)
+
+    |R(t)| <= c g(k |t|) / k^2,  with g(x) = exp(x) - 1 - x - x^2 / 2.
+
+Since g(x) / x^3 rises, that is at most c k |z|^3 * g(A |u|) / A^3 when k |z| <= A: the row's *mass*
+times a *bound* that all rows share. So draw a Poisson number of rows, with the mean
+total mass * bound, each in proportion to its mass. The product of their 1 - R / (mass * bound) is
+positive, and its expectation is exactly exp(-sum of all remainders): the Poisson estimator of
+Wagner (1987). A *heavy* row, one that would be drawn often or would raise A, is always read.
+"""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import NamedTuple
+
+import numpy as np
+from scipy.special import gammainc
+
+from fairbayes._base.rows import Rows
+from fairbayes._losses.base import Loss
+from fairbayes._losses.traits import Traits
+from fairbayes._sampling import tuning
+from fairbayes._sampling.blocks import Blocks, join
+from fairbayes._sampling.newton import weighted_gram
+
+_SLACK = 1.25  # on every mass, which keeps a factor of the product 0.2 or more
+_CHUNK = 2**15  # values at a time, which stay in the processor's cache
+
+
+class Quadratic(NamedTuple):
+    """A summed loss to second order, without the rate."""
+
+    value: float
+    gradient: np.ndarray
+    hessian: np.ndarray
+
+    @classmethod
+    def of(cls, rows: Rows, loss: Loss, scores: np.ndarray) -> Quadratic:
+        weights, y = rows.weights, rows.y
+        return cls(
+            float(weights @ loss(scores, y)),
+            (weights * loss.derivative(scores, y)) @ rows.X,
+            weighted_gram(rows.X, weights * Traits(loss).curvature(scores, y)),
+        )
+
+    @classmethod
+    def total(cls, parts: list[Quadratic]) -> Quadratic:
+        return cls(*map(sum, zip(*parts, strict=True)))
+
+    def at(self, u: np.ndarray) -> np.ndarray:
+        return self.value + ((self.gradient + u @ self.hessian / 2) * u).sum(axis=1)
+
+
+def bound(reach: float, radius: np.ndarray) -> np.ndarray:
+    """g(A |u|) / A^3, in a form that does not cancel."""
+    return np.exp(reach * radius) * gammainc(3, reach * radius) / reach**3
+
+
+class Split(NamedTuple):
+    rows: Rows  # as a design for u, with their scores at the centre as the offset
+    is_heavy: np.ndarray
+    masses: np.ndarray  # with the rate and the weights; 0 for a heavy row
+    reach: float  # A
+
+
+@dataclass(frozen=True, eq=False)
+class Frame:
+    """Where the loss is expanded. With ``whole``, every row is heavy."""
+
+    loss: Loss
+    rate: float
+    centre: np.ndarray
+    root: np.ndarray
+    whole: bool
+
+    @property
+    def usual_bound(self) -> float:
+        d = len(self.centre)
+        return float(bound(tuning.most_reach(d), tuning.usual_radius(d)))
+
+    @np.errstate(over="ignore", invalid="ignore")
+    def split(self, block: Rows) -> Split:
+        traits, d = Traits(self.loss), len(self.centre)
+        across, scores = block.X @ self.root, block.scores(self.centre)
+        squares = np.einsum("ij,ij->i", across, across)
+        reaches = traits.concordance * np.sqrt(squares)
+        masses = _SLACK * self.rate * block.weights * traits.curvature(scores, block.y)
+        masses *= reaches * squares
+        most = tuning.full_read_cost(d) / tuning.drawn_read_cost(d) / self.usual_bound
+        is_light = (masses <= most) & (reaches <= tuning.most_reach(d)) & (not self.whole)
+        return Split(
+            Rows(across, block.y, block.weights, offset=scores),
+            ~is_light,
+            np.where(is_light, masses, 0.0),
+            float(reaches.max(initial=1e-6, where=is_light)),
+        )
+
+
+class Drawn(NamedTuple):
+    """Rows drawn independently in proportion to their masses."""
+
+    rows: Rows  # each once, as in a Split, and weighted by rate * weight / mass
+    order: np.ndarray  # each draw's row
+
+
+@dataclass(frozen=True, eq=False)
+class Expansion:
+    frame: Frame
+    heavy: Rows
+    light: Quadratic
+    masses: np.ndarray  # of each block
+    reach: float
+
+    @classmethod
+    def of(cls, blocks: Blocks, frame: Frame) -> Expansion:
+        """In one pass."""
+        heavy, light, masses, reaches = zip(*blocks.map(partial(_survey, frame)), strict=True)
+        total = Quadratic.total(list(light))
+        return cls(frame, join(list(heavy)), total, np.array(masses), max(reaches))
+
+    def expected_reads(self, u: np.ndarray) -> np.ndarray:
+        return self.masses.sum() * bound(self.reach, np.linalg.norm(u, axis=1))
+
+    def draw(self, blocks: Blocks, count: int, rng: np.random.Generator) -> Drawn:
+        """In one pass, or in none for no rows."""
+        if not count:
+            return Drawn(self.heavy.take(slice(0)), np.zeros(0, int))
+        counts = rng.multinomial(count, self.masses / self.masses.sum())
+        task = partial(_draw, self.frame, counts, int(rng.integers(2**63)))
+        rows, repeats = zip(*blocks.map(task), strict=True)
+        times = np.concatenate(repeats)
+        return Drawn(join(list(rows)), rng.permutation(np.repeat(np.arange(len(times)), times)))
+
+    @np.errstate(over="ignore", invalid="ignore")
+    def known_energy(self, u: np.ndarray) -> np.ndarray:
+        """The summed loss at each point, but for the light rows' remainders."""
+        energies, heavy = self.light.at(u), self.heavy
+        step = max(8, _CHUNK // max(1, len(heavy)))
+        for start in range(0, len(u), step):
+            some = slice(start, start + step)
+            energies[some] += self.frame.loss(heavy.scores(u[some]), heavy.y) @ heavy.weights
+        return np.where(np.isnan(energies), np.inf, energies)
+
+    def energy(self, u: np.ndarray, reads: np.ndarray, drawn: Drawn) -> np.ndarray:
+        """An estimate of the summed loss at each point, whose exp(-rate * energy) is unbiased.
+
+        ``reads`` are Poisson numbers with the means ``expected_reads``, which add up to the draws.
+        """
+        loss, (rows, order) = self.frame.loss, drawn
+        scores, y = rows.scores(np.zeros(u.shape[1])), rows.y
+        values, slopes = loss(scores, y), loss.derivative(scores, y)
+        halves = Traits(loss).curvature(scores, y) / 2
+        owners, shares = np.repeat(np.arange(len(u)), reads), np.empty(len(order))
+        step = max(1024, 2 * _CHUNK // u.shape[1])
+        for start in range(0, len(order), step):
+            some = slice(start, start + step)
+            i = order[some]
+            t = np.einsum("ij,ij->i", rows.X.take(i, axis=0), u.take(owners[some], axis=0))
+            remainders = loss(scores[i] + t, y[i]) - values[i] - t * (slopes[i] + t * halves[i])
+            shares[some] = rows.weights[i] * remainders
+        shares /= bound(self.reach, np.linalg.norm(u, axis=1))[owners]
+        # Only rounding can pass the bound, in a remainder that is itself as small as rounding.
+        logs = np.log1p(-np.clip(shares, -1 / _SLACK, 1 / _SLACK))
+        return self.known_energy(u) - np.bincount(owners, logs, len(u)) / self.frame.rate
+
+
+def _survey(frame: Frame, index: int, block: Rows) -> tuple[Rows, Quadratic, float, float]:
+    rows, is_heavy, masses, reach = frame.split(block)
+    assert rows.offset is not None
+    light = replace(rows, weights=rows.weights * ~is_heavy)
+    quadratic = Quadratic.of(light, frame.loss, np.where(is_heavy, 0.0, rows.offset))
+    return rows.take(np.flatnonzero(is_heavy)), quadratic, float(masses.sum()), reach
+
+
+def _draw(
+    frame: Frame, counts: np.ndarray, seed: int, index: int, block: Rows
+) -> tuple[Rows, np.ndarray]:
+    rows, _, masses, _ = frame.split(block if counts[index] else block.take(slice(0)))
+    edges = np.cumsum(masses)
+    points = np.random.default_rng([seed, index]).random(counts[index]) * edges[-1:]
+    repeats = np.diff(np.searchsorted(np.sort(points), edges), prepend=0)
+    chosen = np.flatnonzero(repeats)
+    rows = rows.take(chosen)
+    return replace(rows, weights=frame.rate * rows.weights / masses[chosen]), repeats[chosen]

@@ -1,0 +1,118 @@
+"""Chains whose proposals are all drawn ahead, and scored together with NumPy.
+
+A proposal carries an unbiased estimate of its density, which it keeps for as long as it is the
+chain's state. Metropolis-Hastings on such estimates has the exact posterior as its limit (Andrieu
+and Roberts, 2009). Nothing about a proposal depends on the chain, so one pass over the table
+fetches the rows for thousands of them.
+"""
+
+from __future__ import annotations
+
+from concurrent.futures import Executor
+from typing import NamedTuple
+
+import numpy as np
+
+from fairbayes._base.executors import DaskClient, Remote
+from fairbayes._base.progress import Bar
+from fairbayes._sampling import tuning
+from fairbayes._sampling.blocks import Blocks
+from fairbayes._sampling.expansion import Drawn, Expansion
+from fairbayes._sampling.proposals import Plan
+from fairbayes._sampling.threads import one_blas_thread
+
+
+class _Plain(NamedTuple):
+    """A parameter that is its coefficients and no more."""
+
+    d: int
+    n_scales: int = 0
+    scale_free: bool = False
+    mode_lead: float = np.inf
+
+
+def _score(expansion: Expansion, task: tuple[np.ndarray, np.ndarray, Drawn]) -> np.ndarray:
+    with one_blas_thread():
+        return expansion.energy(*task)
+
+
+def _walk(held: float, weights: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+    """The state after each proposal: 0 for the one held, k for the k-th. All are log weights."""
+    state, path = 0, []
+    allowances = rng.standard_exponential(len(weights)).tolist()
+    for k, (weight, allowance) in enumerate(zip(weights.tolist(), allowances, strict=True), 1):
+        if weight + allowance > held:
+            state, held = k, weight
+        path.append(state)
+    return np.array(path)
+
+
+class IndependentChains:
+    """A state is a row: the point u, then its log weight, then the energy."""
+
+    def __init__(
+        self, blocks: Blocks, plan: Plan, pool: Executor, executor: Executor | DaskClient | None
+    ) -> None:
+        self.blocks, self.plan = blocks, plan
+        self.problem = _Plain(len(plan.proposal.mean))
+        self.remote = Remote(pool if executor is None else executor, plan.expansion)
+        self.states: list[np.ndarray] = []
+        self._pieces: list[list[np.ndarray]] = []
+
+    @property
+    def attrs(self) -> dict[str, str | float]:
+        how = "subsampled " if self.plan.expansion.masses.any() else ""
+        return {"sampler": f"{how}independence sampler", "rungs": 1, "rows_screened": 0.0}
+
+    def advance(
+        self, rng: np.random.Generator, bar: Bar, sweeps: int, tune: int, draws: int
+    ) -> np.ndarray:
+        chains, moves = len(self.plan.starts[0]), sweeps * (tune + draws)
+        step = max(1, tuning.round_moves(self.problem.d, self.plan.cost) // chains)
+        self._pieces = []
+        for done in range(0, moves, step):
+            count = min(step, moves - done)
+            numbers = np.arange(done, done + count) + 1
+            is_kept = (numbers % sweeps == 0) & (numbers > tune * sweeps)
+            pieces = []
+            for chain, states in enumerate(self._propose(rng, bar, chains, count, count / sweeps)):
+                path = _walk(states[0, -2], states[1:, -2], rng)
+                self.states[chain] = states[path[-1]].copy()
+                pieces.append(states[path[is_kept]])
+            self._pieces.append(pieces)
+        return np.concatenate(self._pieces, axis=1)
+
+    def _propose(
+        self, rng: np.random.Generator, bar: Bar, chains: int, count: int, progress: float
+    ) -> list[np.ndarray]:
+        """For each chain, its state and then ``count`` proposals."""
+        plan, expansion = self.plan, self.plan.expansion
+        proposed = [plan.proposal.draw(rng, count) for _ in range(chains)]
+        if not self.states:  # the starts are scored with the first proposals
+            proposed = [
+                (np.vstack([start, u]), np.r_[density, densities])
+                for start, density, (u, densities) in zip(*plan.starts, proposed, strict=True)
+            ]
+        reads = [rng.poisson(expansion.expected_reads(u)) for u, _ in proposed]
+        ends = np.cumsum([own.sum() for own in reads])
+        rows, order = expansion.draw(self.blocks, int(ends[-1]), rng)
+        tasks = [
+            (u, own, Drawn(rows, part))
+            for (u, _), own, part in zip(proposed, reads, np.split(order, ends[:-1]), strict=True)
+        ]
+        energies = self.remote.map(_score, tasks, lambda: bar.advance(progress))
+        scored = []
+        for (u, densities), energy in zip(proposed, energies, strict=True):
+            weights = -expansion.frame.rate * energy - plan.prior.at(u) - densities
+            scored.append(np.column_stack([u, weights, energy]))
+        if self.states:
+            return [np.vstack(pair) for pair in zip(self.states, scored, strict=True)]
+        self.states = [states[0] for states in scored]
+        return scored
+
+    def salvage(self) -> list[np.ndarray]:
+        return list(np.concatenate(self._pieces, axis=1)) if self._pieces else []
+
+    def parameters(self, points: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+        frame = self.plan.expansion.frame
+        return frame.centre + points @ frame.root.T

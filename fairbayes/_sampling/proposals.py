@@ -1,0 +1,184 @@
+"""The pilot of a smooth loss under a Gaussian prior: proposals that ignore the chain's state.
+
+It finds the mode, expands the loss there, and fits the proposals. It gives up as soon as the
+compiled moves look cheaper. Only sums over blocks of rows and a few fetched rows are used.
+"""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+from functools import partial
+
+import numpy as np
+
+from fairbayes._base.progress import Bar
+from fairbayes._base.rows import Rows
+from fairbayes._losses.base import Loss
+from fairbayes._sampling import tuning
+from fairbayes._sampling.blocks import Blocks, join
+from fairbayes._sampling.expansion import Expansion, Frame, Quadratic
+from fairbayes._sampling.newton import inverse_root, minimise, skew_shift
+from fairbayes._sampling.target import Gaussian
+
+
+@dataclass(frozen=True, eq=False)
+class Proposal:
+    """u = mean + root @ x, for x from a mixture of centred Gaussians.
+
+    Most of it is N(0, I). A chain would stick in any tail that this misses, as a rare level's is,
+    so some of it is stretched along one of the unit ``axes``, and some in every direction.
+    """
+
+    mean: np.ndarray
+    root: np.ndarray
+    axes: np.ndarray
+
+    def draw(self, rng: np.random.Generator, count: int) -> tuple[np.ndarray, np.ndarray]:
+        """Points, and their log densities up to a constant."""
+        d, shares = len(self.mean), tuning.PROPOSAL_SHARES
+        stretch, spread = tuning.PROPOSAL_STRETCH, tuning.proposal_spread(d)
+        x, parts = rng.standard_normal((count, d)), rng.choice(3, count, p=shares)
+        own = np.flatnonzero(parts == 1)
+        axes = self.axes[rng.integers(d, size=len(own))]
+        x[own] += (stretch - 1) * np.einsum("ij,ij->i", x[own], axes)[:, None] * axes
+        x[parts == 2] *= spread
+
+        squares = np.einsum("ij,ij->i", x, x)
+        along = (1 - stretch**-2) / 2 * (x @ self.axes.T) ** 2
+        top = along.max(axis=1)
+        stretched = top + np.log(np.exp(along - top[:, None]).mean(axis=1) / stretch)
+        wide = (1 - spread**-2) / 2 * squares - d * np.log(spread)
+        ratios = np.log(shares)[:, None] + [np.zeros(count), stretched, wide]
+        return self.mean + x @ self.root.T, np.logaddexp.reduce(ratios) - squares / 2
+
+
+@dataclass(frozen=True, eq=False)
+class Plan:
+    expansion: Expansion
+    prior: Quadratic  # minus its log density, in u
+    proposal: Proposal
+    starts: tuple[np.ndarray, np.ndarray]  # a point for each chain, as ``Proposal.draw`` gives
+    memory: float  # moves for one effective draw
+    cost: float  # modelled nanoseconds a move
+    reads: float  # rows a move, on average
+    patience: float
+
+
+def make_plan(
+    blocks: Blocks,
+    loss: Loss,
+    rate: float,
+    prior: Gaussian,
+    rng: np.random.Generator,
+    chains: int,
+    bar: Bar,
+) -> Plan | None:
+    """None if the compiled moves would be cheaper, or the posterior is far from a Gaussian."""
+    n, d = len(blocks), len(prior.mean)
+    share = min(1.0, tuning.forecast_rows(n, d) / n)
+    some = join(blocks.map(partial(_thin, share)))
+    if not len(some):
+        return None
+    rival = tuning.compiled_cost(n, np.count_nonzero(some.X) / len(some))
+
+    def pays(cost: float, memory: float) -> bool:
+        return tuning.independent_cost(n, d, cost * memory) < rival
+
+    if not pays(0.0, 1.0):
+        return None
+    precision, scaled = prior.precision, replace(some, weights=some.weights / share)
+    theta, hessian = minimise(scaled, loss, rate, prior.mean, precision)
+    if not np.isfinite(hessian).all():
+        return None
+    root = inverse_root(rate * hessian + precision)
+    frame = Frame(loss, rate, theta, root, whole=n <= tuning.WHOLE_ROWS)
+    _, is_heavy, masses, _ = frame.split(some)
+    cost = _cost(d, is_heavy.sum() / share, masses.sum() / share * frame.usual_bound)
+    if not pays(cost, tuning.FORECAST_MEMORY):
+        return None
+    if share < 1:
+        if (found := _near_mode(blocks, frame, prior, bar)) is None:
+            return None
+        frame = found
+    bar.phase("Expanding the loss at its mode")
+    plan = _fit(Expansion.of(blocks, frame), prior, rng, chains)
+    if plan is None or plan.memory > tuning.MOST_MEMORY or not pays(plan.cost, plan.memory):
+        return None
+    return plan
+
+
+def _cost(d: int, heavy: float, reads: float) -> float:
+    rows = heavy * tuning.full_read_cost(d) + reads * tuning.drawn_read_cost(d)
+    return float(tuning.proposal_cost(d) + rows)
+
+
+def _thin(share: float, index: int, block: Rows) -> Rows:
+    # Not the user's seed, so that the choice of sampler hardly depends on that.
+    return block.take(np.flatnonzero(np.random.default_rng(index).random(len(block)) < share))
+
+
+@np.errstate(over="ignore", invalid="ignore")
+def _expand(loss: Loss, theta: np.ndarray, index: int, block: Rows) -> Quadratic:
+    return Quadratic.of(block, loss, block.scores(theta))
+
+
+def _near_mode(blocks: Blocks, frame: Frame, prior: Gaussian, bar: Bar) -> Frame | None:
+    """Newton's method from the frame's centre, with one pass a step. One that climbs is halved."""
+    rate, precision = frame.rate, prior.precision
+    theta, step, lowest = prior.mean, frame.centre - prior.mean, np.inf
+    for count in range(1, 1 + tuning.MOST_NEWTON_PASSES):
+        bar.phase(f"Finding the mode: pass {count} over the rows")
+        total = Quadratic.total(blocks.map(partial(_expand, frame.loss, theta + step)))
+        miss = theta + step - prior.mean
+        height = rate * total.value + miss @ precision @ miss / 2
+        if not (height < lowest and np.isfinite(total.hessian).all()):
+            step = step / 2
+            continue
+        root = inverse_root(rate * total.hessian + precision)
+        white = (rate * total.gradient + precision @ miss) @ root
+        theta, step, lowest = theta + step, -root @ white, height
+        if np.linalg.norm(white) < tuning.LAST_NEWTON_STEP:
+            return replace(frame, centre=theta + step, root=root)
+    return None
+
+
+def _fit(
+    expansion: Expansion, prior: Gaussian, rng: np.random.Generator, chains: int
+) -> Plan | None:
+    """Fit the proposals and try them, both without the light rows' remainders."""
+    frame, heavy, light = expansion.frame, expansion.heavy, expansion.light
+    loss, rate, d = frame.loss, frame.rate, len(frame.centre)
+    across = np.linalg.solve(prior.root, frame.root)
+    white = np.linalg.solve(prior.root, frame.centre - prior.mean)
+    base = Quadratic(0.0, white @ across, across.T @ across)
+    precision = rate * light.hessian + base.hessian
+    root = inverse_root(precision)
+    mean = -root @ ((rate * light.gradient + base.gradient) @ root)
+    if len(heavy):
+        mean, hessian = minimise(heavy, loss, rate, mean, precision, start=np.zeros(d))
+        root = inverse_root(rate * hessian + precision)
+        mean = mean + root @ skew_shift(heavy, loss, rate, mean, root)
+    axes = frame.root @ root  # row j is the direction of x that moves coefficient j
+    proposal = Proposal(mean, root, axes / np.linalg.norm(axes, axis=1, keepdims=True))
+
+    u, densities = proposal.draw(rng, tuning.TRIAL_PROPOSALS)
+    logs = -rate * expansion.known_energy(u) - base.at(u) - densities
+    if not np.isfinite(logs.max()):
+        return None
+    weights = np.exp(logs - logs.max())
+    picks = rng.choice(len(u), chains, p=weights / weights.sum())
+    reads = float(expansion.expected_reads(u).mean())
+    cost = _cost(d, len(heavy), reads)
+    patience = max(tuning.PATIENCE, tuning.PATIENCE_PASSES * cost)
+    starts = u[picks], densities[picks]
+    return Plan(
+        expansion, base, proposal, starts, _memory(weights), cost, len(heavy) + reads, patience
+    )
+
+
+def _memory(weights: np.ndarray) -> float:
+    """The posterior mean of 2 / (the chance of leaving a point) - 1, from importance weights."""
+    ordered = np.sort(weights[weights > 1e-100])
+    above = np.arange(len(ordered))[::-1]
+    leaving = (np.cumsum(ordered) / ordered + above) / len(weights)
+    return float(ordered @ (2 / leaving - 1) / ordered.sum())

@@ -1,0 +1,87 @@
+"""Chains of the compiled moves, each on its ladder of rates, with the pilot's frozen tuning."""
+
+from __future__ import annotations
+
+from copy import deepcopy
+from dataclasses import dataclass
+from functools import partial
+from typing import NamedTuple
+
+import numpy as np
+
+from fairbayes._base.executors import ExecutorLike, Remote
+from fairbayes._base.progress import Bar
+from fairbayes._kernels.moves import Ladder
+from fairbayes._sampling.pilot import Plan
+from fairbayes._sampling.problem import Problem
+from fairbayes._sampling.threads import Threads, Worker, one_blas_thread
+
+
+@dataclass(frozen=True, eq=False)
+class _Leg:
+    """A stretch of one chain: all that a worker, here or elsewhere, needs to run it."""
+
+    states: np.ndarray
+    rng: np.random.Generator
+    sweeps: int
+    tune: int
+    draws: int
+
+
+class _Arrival(NamedTuple):
+    draws: np.ndarray  # fewer than were asked for, if the worker was stopped
+    states: np.ndarray
+    rows_screened: float
+
+
+def _run_leg(ladder: Ladder, worker: Worker, leg: _Leg) -> _Arrival:
+    states = leg.states[None].copy()
+    out = worker.advance(ladder, states, leg.rng, leg.sweeps, leg.tune + leg.draws)[0]
+    return _Arrival(out[0, leg.tune : worker.done, 0], states[0], worker.scratch.work[1])
+
+
+def _run_leg_remotely(shared: tuple[Problem, Ladder], leg: _Leg) -> _Arrival:
+    # The copy lets a task that is run again start from the same random state.
+    with one_blas_thread():
+        return _run_leg(shared[1], Worker(shared[0]), deepcopy(leg))
+
+
+class TemperedChains:
+    def __init__(self, threads: Threads, plan: Plan, chains: int, executor: ExecutorLike) -> None:
+        self.threads, self.plan, self.problem = threads, plan, threads.problem
+        self.remote = None if executor is None else Remote(executor, (self.problem, plan.ladder))
+        self.states, self.rows_screened = list(plan.starts[:chains]), 0.0
+        threads.futures = []
+
+    @property
+    def attrs(self) -> dict[str, str | float]:
+        rungs = len(self.plan.rungs)
+        name = "parallel tempering" if rungs > 1 else "preconditioned Metropolis-HMC"
+        return {"sampler": name, "rungs": rungs, "rows_screened": float(self.rows_screened)}
+
+    def advance(
+        self, rng: np.random.Generator, bar: Bar, sweeps: int, tune: int, draws: int
+    ) -> np.ndarray:
+        legs = [
+            _Leg(states, own, sweeps, tune, draws)
+            for states, own in zip(self.states, rng.spawn(len(self.states)), strict=True)
+        ]
+        if self.remote is None:
+            self.threads.watch = lambda: bar.reach(sum(w.done for w in self.threads.workers))
+            results = self.threads.map(partial(_run_leg, self.plan.ladder), legs)
+        else:
+            results = self.remote.map(_run_leg_remotely, legs, partial(bar.advance, tune + draws))
+        self.states = [result.states for result in results]
+        self.rows_screened += sum(result.rows_screened for result in results)
+        return np.array([result.draws for result in results])
+
+    def salvage(self) -> list[np.ndarray]:
+        return [future.result().draws for future in self.threads.futures]
+
+    def parameters(self, points: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+        return to_coefficients(self.problem, points, rng)
+
+
+def to_coefficients(problem: Problem, z: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+    theta = problem.to_theta(z, rng)
+    return theta if problem.general is None else problem.general.coefficients(theta)

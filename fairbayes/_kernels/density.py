@@ -9,6 +9,8 @@ Group effects add their scales' logarithms and then themselves to any chart, bot
 radius and of the scales' half-normal prior. ``lift`` is then for the common coefficients alone.
 Those and the scales are a centred Gaussian together, so SPHERE can still leave the radius out.
 
+The warp is an argument of its own, so that where it is None, Numba compiles none of its code.
+
 A hook is a Python function that the kernels call for whatever they cannot compute themselves.
 It supplies any base but the built-in one, and any energy beyond the table's.
 """
@@ -48,17 +50,17 @@ VALUE, GRADIENT = range(2)  # what a hook is asked for
 class Density(NamedTuple):
     chart: int
     lift: np.ndarray
+    lift_entries: int  # all of them; or, of a FLAT lift, only its first column and its diagonal
     table: Table
     screen: Screen
     gap: Gap
-    warp: Warp
     hook_cost: float  # modelled nanoseconds a call; 0 without a hook
     gaussian: bool  # whether the base is the built-in one
     pooled: bool  # whether independent proposals are evaluated ahead, several to a pass
 
 
 @hot
-def place(density: Density, z: np.ndarray, scratch: Scratch) -> float:
+def place(density: Density, warp: Warp | None, z: np.ndarray, scratch: Scratch) -> float:
     """Set ``scratch.theta`` (at radius 1 on a sphere), and return the chart's own log density."""
     lifted, m = scratch.lifted, density.lift.shape[1] - 1
     square = squared_norm(z, m)
@@ -71,13 +73,17 @@ def place(density: Density, z: np.ndarray, scratch: Scratch) -> float:
         log_base = m * np.log(stretch)
     for j in range(m):
         lifted[j + 1] = stretch * z[j]
-    multiply(density.lift, lifted, scratch.theta)
+    if density.lift_entries < density.lift.size:
+        for j in range(m):
+            scratch.theta[j] = density.lift[j, 0] + density.lift[j, j + 1] * z[j]
+    else:
+        multiply(density.lift, lifted, scratch.theta)
     scratch.message[places.RADIUS] = 1.0
     if density.chart == POLAR:
         scratch.message[places.RADIUS] = np.exp(z[m])
         log_base += (m + 1) * z[m]
-    if len(density.warp.pivots):
-        log_base += _place_effects(density.warp, density.chart, z, scratch)
+    if warp is not None and len(warp.pivots):
+        log_base += _place_effects(warp, density.chart, z, scratch)
     return log_base
 
 
@@ -132,10 +138,12 @@ def _ask_hook(density: Density, question: int, scratch: Scratch) -> None:
 
 
 @hot
-def evaluate(density: Density, z: np.ndarray, scratch: Scratch) -> tuple[float, float]:
+def evaluate(
+    density: Density, warp: Warp | None, z: np.ndarray, scratch: Scratch
+) -> tuple[float, float]:
     """ln base(z) and energy(z)."""
-    log_base, energy = place(density, z, scratch), 0.0
-    scratch.work[0] += 250.0 + 1.5 * density.lift.size
+    log_base, energy = place(density, warp, z, scratch), 0.0
+    scratch.work[0] += 250.0 + 1.5 * density.lift_entries
     if density.hook_cost:
         _ask_hook(density, VALUE, scratch)
         log_base += scratch.message[places.LOG_BASE]
@@ -166,13 +174,19 @@ def evaluate(density: Density, z: np.ndarray, scratch: Scratch) -> tuple[float, 
 
 @part
 def force(
-    density: Density, z: np.ndarray, rate: float, width: float, scratch: Scratch, out: np.ndarray
+    density: Density,
+    warp: Warp | None,
+    z: np.ndarray,
+    rate: float,
+    width: float,
+    scratch: Scratch,
+    out: np.ndarray,
 ) -> None:
     """The gradient in z of a smooth stand-in for the log density. It only steers proposals."""
-    place(density, z, scratch)
+    place(density, warp, z, scratch)
     d, m = len(scratch.hook_gradient), density.lift.shape[1] - 1
     gradient, lifted = scratch.gradient, scratch.lifted
-    scratch.work[0] += 250.0 + 3.0 * density.lift.size
+    scratch.work[0] += 250.0 + 3.0 * density.lift_entries
     screen, table = density.screen, density.table
     if not (screen.cost and screen_gradient(screen, width, 1.6 * table.cost, scratch)):
         table_gradient(table, width, scratch)
@@ -189,9 +203,13 @@ def force(
             outward += pull * scratch.theta[i]
         if density.chart == POLAR:
             out[m] = outward + m + 1
-    if len(density.warp.pivots):
-        _push_effects(density.warp, density.chart, z, scratch, out)
-    multiply_transposed(density.lift, gradient, lifted)
+    if warp is not None and len(warp.pivots):
+        _push_effects(warp, density.chart, z, scratch, out)
+    if density.lift_entries < density.lift.size:
+        for j in range(m):
+            lifted[j + 1] = density.lift[j, j + 1] * gradient[j]
+    else:
+        multiply_transposed(density.lift, gradient, lifted)
     if density.chart == FLAT:
         for j in range(m):
             out[j] = lifted[j + 1] - (z[j] if density.gaussian else 0.0)
@@ -205,10 +223,12 @@ def force(
 
 
 @kernel
-def evaluate_states(density: Density, states: np.ndarray, scratch: Scratch) -> None:
+def evaluate_states(
+    density: Density, warp: Warp | None, states: np.ndarray, scratch: Scratch
+) -> None:
     """Fill in states. A state is a row: the point z, then ln base, then the energy."""
     m = states.shape[1] - 2
     for i in range(len(states)):
         if scratch.status[places.STOP]:
             return
-        states[i, m], states[i, m + 1] = evaluate(density, states[i], scratch)
+        states[i, m], states[i, m + 1] = evaluate(density, warp, states[i], scratch)

@@ -17,6 +17,8 @@ from numba.core.dispatcher import Dispatcher
 from numba.core.typing import Context, Signature
 from numba.extending import intrinsic
 
+from fairbayes._kernels.compiling import KernelCompiler, PartCompiler
+
 # What an intrinsic returns: its signature, and the function that emits its code.
 Emitted: TypeAlias = tuple[
     Signature,
@@ -34,22 +36,23 @@ _PART = {
     "_nrt": False,
     "no_cpython_wrapper": True,
     "no_cfunc_wrapper": True,
+    "pipeline_class": PartCompiler,
     **_OPTIONS,
 }
 part: Callable[[Callable[..., object]], Dispatcher] = numba.njit(**_PART)
-# Tuples of arrays are passed field by field, so the path of a quick move makes no calls at all.
+# An array is passed as seven fields or more, so a quick move makes as few calls as it can.
 hot: Callable[[Callable[..., object]], Dispatcher] = numba.njit(forceinline=True, **_PART)
-inline: Callable[[Callable[..., object]], Dispatcher] = numba.njit(inline="always", **_OPTIONS)
 
 
 def kernel(function: Callable[..., object]) -> Dispatcher:
     """Compile an entry point that releases the GIL and is cached between processes."""
     # numba's cache only watches the entry point's own file. The name makes it watch them all.
     function.__qualname__ += f"_{_DIGEST}"
+    options = {"nogil": True, "no_cfunc_wrapper": True, "pipeline_class": KernelCompiler}
     try:
-        return numba.njit(nogil=True, cache=True, **_OPTIONS)(function)
+        return numba.njit(cache=True, **options, **_OPTIONS)(function)
     except RuntimeError:  # neither the package nor the user's cache folder can be written
-        return numba.njit(nogil=True, **_OPTIONS)(function)
+        return numba.njit(**options, **_OPTIONS)(function)
 
 
 @intrinsic
@@ -121,7 +124,7 @@ _exp_series = _polynomial([1 / math.factorial(k) for k in range(12)])
 _atanh_series = _polynomial([1 / (2 * k + 1) for k in range(15)])
 
 
-@inline
+@hot
 def exp(x: float) -> float:
     """exp(x) to about 1e-14 for |x| <= 700, and constant beyond. Unlike libm's, it vectorises."""
     x = x if x > -700.0 else -700.0
@@ -130,14 +133,14 @@ def exp(x: float) -> float:
     return _exp_series(x - k * 0.6931471805599453) * _power_of_two(k)
 
 
-@inline
+@hot
 def log1p(x: float) -> float:
     """ln(1 + x) to about 1e-15, for x in [0, 1]."""
     s = x / (2.0 + x)
     return 2.0 * s * _atanh_series(s * s)
 
 
-@inline
+@hot
 def multiply(matrix: np.ndarray, vector: np.ndarray, out: np.ndarray) -> None:
     """out = matrix @ vector, without the call into BLAS that small sizes cannot repay."""
     for i in range(matrix.shape[0]):
@@ -147,7 +150,7 @@ def multiply(matrix: np.ndarray, vector: np.ndarray, out: np.ndarray) -> None:
         out[i] = total
 
 
-@inline
+@hot
 def multiply_transposed(matrix: np.ndarray, vector: np.ndarray, out: np.ndarray) -> None:
     """out = matrix.T @ vector."""
     for j in range(matrix.shape[1]):
@@ -158,7 +161,7 @@ def multiply_transposed(matrix: np.ndarray, vector: np.ndarray, out: np.ndarray)
             out[j] += matrix[i, j] * factor
 
 
-@inline
+@hot
 def multiply_block(matrix: np.ndarray, dense: int, vector: np.ndarray, out: np.ndarray) -> None:
     """out = matrix @ vector, for a matrix that is diagonal beyond its first ``dense`` rows."""
     for i in range(dense):
@@ -170,7 +173,7 @@ def multiply_block(matrix: np.ndarray, dense: int, vector: np.ndarray, out: np.n
         out[i] = matrix[i, i] * vector[i]
 
 
-@inline
+@hot
 def multiply_block_transposed(
     matrix: np.ndarray, dense: int, vector: np.ndarray, out: np.ndarray
 ) -> None:
@@ -185,7 +188,7 @@ def multiply_block_transposed(
         out[i] = matrix[i, i] * vector[i]
 
 
-@inline
+@hot
 def blurred_slope(score: float, steepness: float) -> float:
     """The slope of a step at 0, blurred by a triweight kernel of deviation 1 / ``steepness``."""
     t = score * steepness / 3.0
@@ -193,7 +196,7 @@ def blurred_slope(score: float, steepness: float) -> float:
     return bump * bump * bump * steepness * (35.0 / 96.0)
 
 
-@inline
+@hot
 def squared_norm(vector: np.ndarray, size: int) -> float:
     total = 0.0
     for j in range(size):

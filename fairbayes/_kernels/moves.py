@@ -3,7 +3,7 @@
 A rung carries a Gaussian that roughly fits its density; moves work in that Gaussian's whitened
 coordinates x. A rotation turns x towards fresh noise, which is exact Hamiltonian flow for the
 Gaussian. Kicks on the way add the force that the Gaussian misses (split Hamiltonian Monte Carlo).
-With group effects, the Gaussian is fitted before the rung's warp: z = warp(mean + root @ x).
+With group effects or a wide category, it is fitted before a warp: z = warp(mean + root @ x).
 """
 
 from __future__ import annotations
@@ -15,7 +15,6 @@ import numpy as np
 from fairbayes._kernels.density import FLAT, POLAR, Density, evaluate, force
 from fairbayes._kernels.jit import (
     exp,
-    hot,
     multiply,
     multiply_block,
     multiply_block_transposed,
@@ -24,7 +23,7 @@ from fairbayes._kernels.jit import (
 )
 from fairbayes._kernels.pool import fill_pool
 from fairbayes._kernels.scratch import POOLED, Scratch
-from fairbayes._kernels.warp import apply_warp, pull_back, undo_warp
+from fairbayes._kernels.warp import Warp, apply_warp, pull_back, undo_warp
 
 WALK, COORDINATE, HEAVY, ROTATE, MIXTURE, STRETCH = range(6)
 _QUARTER = np.pi / 2
@@ -71,11 +70,13 @@ class Ladder(NamedTuple):
     mixture_means: np.ndarray
     mixture_roots: np.ndarray
     mixture_quadratics: np.ndarray
+    dense: int  # the coordinates that a root may correlate; it is diagonal in the others
 
 
-@hot
+@part
 def move(
     density: Density,
+    warp: Warp | None,
     ladder: Ladder,
     rung: int,
     state: np.ndarray,
@@ -92,20 +93,21 @@ def move(
         scratch.vectors[3],
     )
     mean, root, rate = ladder.means[rung], ladder.roots[rung], ladder.rates[rung]
-    dense, is_warped = density.warp.dense, len(density.warp.pivots) > 0
+    dense = ladder.dense
     pick, choice, work = rng.random(), 0, scratch.work[0]
     while choice < len(MENU) - 1 and pick >= ladder.cumulative[rung, choice]:
         choice += 1
     kind, size, kicks = int(MENU[choice, 0]), MENU[choice, 1], int(MENU[choice, 2])
-    if is_warped and rng.random() < (
-        _FLAT_STRETCHES if density.chart == FLAT else _ROUND_STRETCHES
-    ):
-        kind, is_warped = STRETCH, False
+    stretches = _FLAT_STRETCHES if density.chart == FLAT else _ROUND_STRETCHES
+    if warp is not None and len(warp.pivots) and rng.random() < stretches:
+        kind = STRETCH
 
     # 1. Propose x, with ln q(back) - ln q(forth) in `correction`.
     for j in range(m):
         z[j] = state[j]
-    log_jacobian = undo_warp(density.warp, rate, z, scratch) if is_warped else 0.0
+    log_jacobian = 0.0
+    if warp is not None and kind != STRETCH:
+        log_jacobian = undo_warp(warp, rate, z, scratch)
     for j in range(m):
         z[j] -= mean[j]
         noise[j] = rng.standard_normal()
@@ -113,7 +115,7 @@ def move(
     correction, pooled = 0.0, -1
     if choice == INDEPENDENT and scratch.status[POOLED] >= 0:
         if scratch.status[POOLED] == 0:
-            fill_pool(density, mean, root, rng, scratch)
+            fill_pool(density, warp, mean, root, rng, scratch)
         scratch.status[POOLED] -= 1
         pooled = scratch.status[POOLED]
         for j in range(m):
@@ -157,7 +159,8 @@ def move(
             x[j] = start[j]
         correction = 0.5 * squared_norm(noise, m)
         if kicks:
-            _trajectory(density, ladder, rung, size * (0.85 + 0.3 * rng.random()), kicks, scratch)
+            angle = size * (0.85 + 0.3 * rng.random())
+            _trajectory(density, warp, ladder, rung, angle, kicks, scratch)
         else:
             _rotate(x, noise, _COS[choice], _SIN[choice])
         correction -= 0.5 * squared_norm(noise, m)
@@ -169,17 +172,17 @@ def move(
         z[j] += mean[j]
         jump += (x[j] - start[j]) ** 2
     if jump < np.inf:
-        if is_warped:
-            correction += apply_warp(density.warp, rate, z, scratch) - log_jacobian
-        elif kind == STRETCH:
+        if warp is not None and kind != STRETCH:
+            correction += apply_warp(warp, rate, z, scratch) - log_jacobian
+        elif warp is not None:
             step = 2.0 * noise[0] * np.exp(-3.0 * rng.random())
-            correction = _stretch(density, state, step, rng.random(), z)
+            correction = _stretch(density, warp, state, step, rng.random(), z)
             if density.chart != FLAT and rng.random() < 0.3:
                 correction += _turn(density.lift.shape[1] - 1, noise[1:], z)
         if pooled >= 0:
             log_base, energy = scratch.pool[pooled, m], scratch.pool[pooled, m + 1]
         else:
-            log_base, energy = evaluate(density, z, scratch)
+            log_base, energy = evaluate(density, warp, z, scratch)
         gain = log_base - state[m] - rate * (energy - state[m + 1]) + correction
         if gain > -rng.standard_exponential():
             for j in range(m):
@@ -192,13 +195,15 @@ def move(
 
 
 @part
-def _stretch(density: Density, state: np.ndarray, step: float, pick: float, z: np.ndarray) -> float:
+def _stretch(
+    density: Density, warp: Warp, state: np.ndarray, step: float, pick: float, z: np.ndarray
+) -> float:
     """Multiply one scale and its effects, or all, by exp(step). Returns the log Jacobian.
 
     It goes where the warp's quadratic forbids and the loss does not: under a 0-1 loss, to effects
     that dwarf the common coefficients.
     """
-    warp, count = density.warp, len(density.warp.pivots)
+    count = len(warp.pivots)
     chosen, factor, log_jacobian = int(2 * count * pick), np.exp(step), 0.0
     for j in range(len(z)):
         z[j] = state[j]
@@ -250,7 +255,13 @@ def _rotate(x: np.ndarray, momentum: np.ndarray, cos: float, sin: float) -> None
 
 @part
 def _trajectory(
-    density: Density, ladder: Ladder, rung: int, angle: float, kicks: int, scratch: Scratch
+    density: Density,
+    warp: Warp | None,
+    ladder: Ladder,
+    rung: int,
+    angle: float,
+    kicks: int,
+    scratch: Scratch,
 ) -> None:
     """Half a rotation, a kick, half a rotation, repeated: reversible and volume-preserving."""
     z, x, momentum, pull = (
@@ -260,18 +271,18 @@ def _trajectory(
         scratch.vectors[4],
     )
     root, step = ladder.roots[rung], angle / kicks
-    rate, dense, is_warped = ladder.rates[rung], density.warp.dense, len(density.warp.pivots) > 0
+    rate, dense = ladder.rates[rung], ladder.dense
     cos, sin = np.cos(0.5 * step), np.sin(0.5 * step)
     for _ in range(kicks):
         _rotate(x, momentum, cos, sin)
         multiply_block(root, dense, x, z)
         for j in range(len(z)):
             z[j] += ladder.means[rung, j]
-        if is_warped:
-            apply_warp(density.warp, rate, z, scratch)
-        force(density, z, rate, ladder.widths[rung], scratch, pull)
-        if is_warped:
-            pull_back(density.warp, pull, scratch)
+        if warp is not None:
+            apply_warp(warp, rate, z, scratch)
+        force(density, warp, z, rate, ladder.widths[rung], scratch, pull)
+        if warp is not None:
+            pull_back(warp, pull, scratch)
         multiply_block_transposed(root, dense, pull, z)
         for j in range(len(z)):
             momentum[j] += step * (x[j] + z[j])

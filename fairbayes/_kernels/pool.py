@@ -14,13 +14,19 @@ from fairbayes._kernels.scratch import POOL, POOLED, Scratch
 from fairbayes._kernels.screen import screen_energy, screen_prefix, screen_prepare
 from fairbayes._kernels.table import table_energy, table_prepare
 from fairbayes._kernels.tiles import block_rows
+from fairbayes._kernels.warp import Warp
 
 _DISCOUNT = 0.35  # what a pooled evaluation costs, beside one that waits for memory
 
 
 @part
 def fill_pool(
-    density: Density, mean: np.ndarray, root: np.ndarray, rng: np.random.Generator, scratch: Scratch
+    density: Density,
+    warp: Warp | None,
+    mean: np.ndarray,
+    root: np.ndarray,
+    rng: np.random.Generator,
+    scratch: Scratch,
 ) -> None:
     """Each row of ``scratch.pool`` becomes x, ln base, energy, its modelled cost and its rows."""
     m, pool, z, work = len(mean), scratch.pool, scratch.vectors[0], scratch.work[0]
@@ -31,7 +37,7 @@ def fill_pool(
         multiply(root, pool[k], z)
         for j in range(m):
             z[j] += mean[j]
-        pool[k, m], pool[k, m + 1] = place(density, z, scratch), 0.0
+        pool[k, m], pool[k, m + 1] = place(density, warp, z, scratch), 0.0
         for j in range(len(scratch.theta)):
             scratch.pool_thetas[k, j] = scratch.theta[j]
         if screen.cost:

@@ -8,11 +8,13 @@ from fairbayes._kernels.density import Density
 from fairbayes._kernels.jit import kernel
 from fairbayes._kernels.moves import Ladder, move
 from fairbayes._kernels.scratch import DONE, POOL, POOLED, STOP, Scratch
+from fairbayes._kernels.warp import Warp
 
 
 @kernel
 def advance(
     density: Density,
+    warp: Warp | None,
     ladder: Ladder,
     states: np.ndarray,
     sweeps: int,
@@ -34,7 +36,16 @@ def advance(
             phase = int(2 * rng.random())
             for sweep in range(sweeps):
                 for rung in range(rungs):
-                    move(density, ladder, rung, states[replica, rung], rng, scratch, tally[rung])
+                    move(
+                        density,
+                        warp,
+                        ladder,
+                        rung,
+                        states[replica, rung],
+                        rng,
+                        scratch,
+                        tally[rung],
+                    )
                 if scratch.status[STOP]:
                     return
                 # Even and odd pairs take turns, which carries states along the ladder.

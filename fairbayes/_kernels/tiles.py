@@ -17,7 +17,7 @@ from numba.core.base import BaseContext
 from numba.core.typing import Context, Signature
 from numba.extending import intrinsic
 
-from fairbayes._kernels.jit import Emitted, inline
+from fairbayes._kernels.jit import Emitted, hot
 from fairbayes._kernels.scratch import BLOCK
 
 _BYTES = 256
@@ -45,7 +45,7 @@ def make_tiles(
     return tiles
 
 
-@inline
+@hot
 def block_rows(tiles: np.ndarray) -> int:
     """How many rows to take at a time: whole tiles, and a divisor of ``BLOCK``."""
     rows = BLOCK

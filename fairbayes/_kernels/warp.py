@@ -7,7 +7,8 @@ one that they say little about is non-centred, and a move of a scale carries the
 It is a bijection with a known Jacobian, so a poor curvature costs time and never exactness.
 
 L is stored by rows, each from its first entry that is not 0. With the levels of the largest
-grouping first, its size and work grow in proportion to their number.
+grouping first, its size and work grow in proportion to their number. A wide category is the same
+without any scales, and its L is found once.
 """
 
 from __future__ import annotations
@@ -16,7 +17,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fairbayes._kernels.jit import inline, kernel, part
+from fairbayes._kernels.jit import hot, kernel, part
 from fairbayes._kernels.scratch import Scratch
 
 # Rows of Scratch.solved. The first two stay valid for as long as the factor does.
@@ -64,11 +65,32 @@ def build_warp(
     levels = np.arange(len(owners)) - np.searchsorted(owners, owners)
     effects = first + np.lexsort((levels, -np.bincount(owners)[owners]))
     rows = np.concatenate([effects, np.arange(first)])
+    dense = first + count + len(owners) * (len(owners) <= MOST_DENSE)
+    return _in_order(rows, dense, owners, width, pivots, curvature, pull, prior)
+
+
+def build_sparse_warp(curvature: np.ndarray, pull: np.ndarray) -> Warp:
+    """For coordinates whose prior is N(0, I). Those that meet the fewest others go first."""
+    rows, none = np.argsort(np.count_nonzero(curvature, axis=1), kind="stable"), np.zeros(0)
+    warp = _in_order(rows, 0, none, 1.0, none, curvature, pull, np.ones(len(pull)))
+    return warp._replace(cost=float(30 * len(rows) + 2 * len(warp.curvature)))
+
+
+def _in_order(
+    rows: np.ndarray,
+    dense: int,
+    owners: np.ndarray,
+    width: float,
+    pivots: np.ndarray,
+    curvature: np.ndarray,
+    pull: np.ndarray,
+    prior: np.ndarray,
+) -> Warp:
+    first, count = len(prior), len(pivots)
     ordered = curvature[np.ix_(rows, rows)]
     begins = np.argmax((ordered != 0) | np.eye(len(rows), dtype=bool), axis=1)
     kept = np.tril(np.arange(len(rows)) >= begins[:, None])
     overlaps = np.arange(len(rows)) - np.maximum.outer(begins, begins)
-    dense = first + count + len(owners) * (len(owners) <= MOST_DENSE)
     return Warp(
         first,
         dense,
@@ -85,7 +107,7 @@ def build_warp(
     )
 
 
-@inline
+@hot
 def _dot(a: np.ndarray, i: int, b: np.ndarray, j: int, count: int) -> float:
     # Unsigned indices need no check for negative ones, and so the loop vectorises.
     total = 0.0
@@ -94,7 +116,7 @@ def _dot(a: np.ndarray, i: int, b: np.ndarray, j: int, count: int) -> float:
     return total
 
 
-@inline
+@hot
 def _subtract(a: np.ndarray, i: int, times: float, b: np.ndarray, j: int, count: int) -> None:
     for k in range(count):
         a[np.uint64(i + k)] -= times * b[np.uint64(j + k)]
@@ -129,6 +151,7 @@ def _factorise(warp: Warp, rate: float, z: np.ndarray, scratch: Scratch) -> floa
         is_held &= held[k] == z[warp.first + k]
         held[k] = z[warp.first + k]
     if is_held:
+        scratch.work[0] += 0.0 if count else warp.cost  # without scales, this is all the work
         return held[-1]
     log_jacobian = 0.0
     for k in range(count):
@@ -202,6 +225,8 @@ def pull_back(warp: Warp, gradient: np.ndarray, scratch: Scratch) -> None:
     _solve(warp, along, scratch)
     for i in range(len(along)):
         gradient[warp.order[i]] = by_shift[i] = along[i]
+    if not count:
+        return
     _solve_transposed(warp, by_shift, scratch)
     # The slopes in L's entries, and then the factorisation in reverse (Smith, 1995).
     for i in range(len(along)):

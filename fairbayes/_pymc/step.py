@@ -45,7 +45,8 @@ def problem_of(model: pm.Model, layout: Layout) -> Problem:
     term = found[0][0]
     rows = replace(term.energy.rows, X=affine[0], offset=affine[1])
     target = Target(rows, term.energy.loss, term.learning_rate, term.penalty)
-    return Problem(target, gaussian_prior(model) or GeneralModel(model, with_energy=False))
+    prior = gaussian_prior(model) or GeneralModel(model, with_energy=False)
+    return Problem(target, prior, at_one_rate=True)
 
 
 class GibbsLossStep(stacks.ChainHooks, BlockedStep):

@@ -31,6 +31,7 @@ from fairbayes._sampling.newton import weighted_gram
 
 _SLACK = 1.25  # on every mass, which keeps a factor of the product 0.2 or more
 _CHUNK = 2**15  # values at a time, which stay in the processor's cache
+_TILE = 512  # rows at a time, which leaves room for enough points to make a matrix product quick
 
 
 class Quadratic(NamedTuple):
@@ -140,11 +141,13 @@ class Expansion:
     @np.errstate(over="ignore", invalid="ignore")
     def known_energy(self, u: np.ndarray) -> np.ndarray:
         """The summed loss at each point, but for the light rows' remainders."""
-        energies, heavy = self.light.at(u), self.heavy
-        step = max(8, _CHUNK // max(1, len(heavy)))
-        for start in range(0, len(u), step):
-            some = slice(start, start + step)
-            energies[some] += self.frame.loss(heavy.scores(u[some]), heavy.y) @ heavy.weights
+        energies = self.light.at(u)
+        for first in range(0, len(self.heavy), _TILE):
+            rows = self.heavy.take(slice(first, first + _TILE))
+            step = _CHUNK // len(rows)
+            for start in range(0, len(u), step):
+                some = slice(start, start + step)
+                energies[some] += self.frame.loss(rows.scores(u[some]), rows.y) @ rows.weights
         return np.where(np.isnan(energies), np.inf, energies)
 
     def energy(self, u: np.ndarray, reads: np.ndarray, drawn: Drawn) -> np.ndarray:

@@ -78,7 +78,7 @@ def _polish(
 ) -> Plan:
     """Run the ladder for longer and longer, retuning every rung from its own draws."""
     problem = threads.problem
-    wanted = tuning.polish_ess(problem.density.warp.dense, len(rungs))
+    wanted = tuning.polish_ess(problem.warp.dense, len(rungs))
     sweeps, spent = tuning.FIRST_SWEEPS, 0.0
     while True:
         thin = -(-sweeps // tuning.stored_draws(wanted))

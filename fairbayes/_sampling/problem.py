@@ -21,6 +21,7 @@ from fairbayes._losses.traits import Traits
 from fairbayes._sampling import tuning
 from fairbayes._sampling.effects import Approximation
 from fairbayes._sampling.energy import RowEnergy, is_scale_free
+from fairbayes._sampling.modes import find_mode, sparse_warp
 from fairbayes._sampling.newton import Optimum, minimise, thinned
 from fairbayes._sampling.target import Gaussian, Hierarchy, Prior, Target
 from fairbayes._sampling.ties import find_ties
@@ -32,10 +33,18 @@ class Problem:
 
     Without a target, ``base`` is a whole :class:`General` model and the rate to reach is 1.
     With group effects, ``base`` is the prior of the first ``common`` coefficients, and a whole
-    parameter is theta followed by the scales.
+    parameter is theta followed by the scales. ``at_one_rate`` allows a layout that suits only the
+    target's own rate and weights.
     """
 
-    def __init__(self, target: Target | None, prior: Prior, *, reweightable: bool = False) -> None:
+    def __init__(
+        self,
+        target: Target | None,
+        prior: Prior,
+        *,
+        reweightable: bool = False,
+        at_one_rate: bool = False,
+    ) -> None:
         self.hierarchy = prior if isinstance(prior, Hierarchy) else None
         base = prior.common if isinstance(prior, Hierarchy) else prior
         owners = prior.owners if isinstance(prior, Hierarchy) else np.zeros(0, int)
@@ -65,14 +74,17 @@ class Problem:
         hook_cost = sum(part.cost for part in (self.general, self.python_energy) if part)
         chart, lift = self._choose_chart()
         self.size = self.d + self.n_scales - (chart == SPHERE)
-        warp = no_warp(self.size) if self.hierarchy is None else self._choose_warp(chart, lift)
+        sparse = self._sparse_warp() if at_one_rate else None
+        self.warp = sparse or no_warp(self.size)
+        if self.hierarchy is not None:
+            self.warp = self._choose_warp(chart, lift)
         self.density = Density(
             chart,
             lift,
+            2 * self.d if sparse else lift.size,
             table,
             no_screen(),
             gap,
-            warp,
             float(hook_cost),
             self.general is None,
             False,
@@ -88,12 +100,16 @@ class Problem:
     def cost(self) -> float:
         """Modelled nanoseconds for one evaluation that reads every row."""
         density = self.density
-        overhead = tuning.CALL_COST + tuning.LIFT_COST * density.lift.size
-        return overhead + density.table.cost + density.hook_cost + density.warp.cost
+        overhead = tuning.CALL_COST + tuning.LIFT_COST * density.lift_entries
+        return overhead + density.table.cost + density.hook_cost + self.warp.cost
+
+    @property
+    def is_warped(self) -> bool:
+        return len(self.warp.order) > 0
 
     def make_scratch(self) -> Scratch:
         density = self.density
-        patterns, factor = len(density.table.starts) - 1, len(density.warp.curvature)
+        patterns, factor = len(density.table.starts) - 1, len(self.warp.curvature)
         return make_scratch(self.d, self.size, patterns, density.gap.cells, self.n_scales, factor)
 
     def _choose_chart(self) -> tuple[int, np.ndarray]:
@@ -192,6 +208,21 @@ class Problem:
             near.owners, near.width, np.log(near.scales / radius), curvature, pull, prior
         )
 
+    @cached_property
+    def mode(self) -> Optimum:
+        """Of a convex loss under a Gaussian prior."""
+        assert self.target is not None and self.gaussian is not None
+        return find_mode(self.target, self.gaussian)
+
+    def _sparse_warp(self) -> Warp | None:
+        target, prior = self.target, self.gaussian
+        if target is None or prior is None or self.hierarchy is not None or target.penalised:
+            return None
+        is_diagonal = np.array_equal(prior.root, np.diag(np.diag(prior.root)))
+        if not (self.is_convex and is_diagonal and self.d >= tuning.SPARSE_SIZE):
+            return None
+        return sparse_warp(self.mode, self.rate, prior)
+
     def warped(self, rate: float, y: np.ndarray) -> np.ndarray:
         """Points of the chart, from the coordinates that a rung at this rate is fitted in."""
         return self._warp(rate, y, undo=False)[0]
@@ -204,10 +235,10 @@ class Problem:
         return float(np.mean(self._warp(rate, z, undo=True)[1]))
 
     def _warp(self, rate: float, x: np.ndarray, *, undo: bool) -> tuple[np.ndarray, np.ndarray]:
-        if self.hierarchy is None:
+        if not self.is_warped:
             return x, np.zeros(1)
         points = np.array(x.reshape(-1, self.size), order="C")
-        warp, scratch = Packed(self.density.warp), Packed(self.make_scratch())
+        warp, scratch = Packed(self.warp), Packed(self.make_scratch())
         logs = warp_points(warp, float(rate), points, undo, scratch)
         return points.reshape(x.shape), logs
 
@@ -223,7 +254,7 @@ class Problem:
         size = table.dense.nbytes * (len(table.starts) <= MOST_POOLED_PATTERNS)
         is_large = (screen.tiles.nbytes if screen.cost else size) > CACHE
         # A pool calls no hook, keeps no counts by cell, and is not warped.
-        pooled = is_large and not (density.hook_cost or density.gap.cells or self.n_scales)
+        pooled = is_large and not (density.hook_cost or density.gap.cells or self.is_warped)
         self.density = density._replace(screen=screen, pooled=pooled)
 
     def reweighted(self, weights: np.ndarray) -> Problem:
@@ -249,7 +280,7 @@ class Problem:
 
     def lifted(self, z: np.ndarray) -> np.ndarray:
         """theta for points of the chart, at radius 1 on a sphere."""
-        lift, warp = self.density.lift, self.density.warp
+        lift, warp = self.density.lift, self.warp
         x, effects = z[..., : lift.shape[1] - 1], z[..., warp.first + self.n_scales :]
         if self.density.chart == FLAT:
             common = lift[:, 0] + x @ lift[:, 1:].T
@@ -260,7 +291,7 @@ class Problem:
 
     def to_theta(self, z: np.ndarray, rng: np.random.Generator) -> np.ndarray:
         """The parameter for points of the chart, with an exact draw of a radius left out."""
-        warp = self.density.warp
+        warp = self.warp
         scales = np.exp(z[..., warp.first : warp.first + self.n_scales])
         whole = np.concatenate([self.lifted(z), warp.width * scales], axis=-1)
         if self.density.chart == SPHERE:
@@ -270,7 +301,7 @@ class Problem:
 
     def to_chart(self, theta: np.ndarray) -> np.ndarray:
         """The points of the chart for a stack of parameters."""
-        lift, unit = self.density.lift, np.array(self.density.warp.width)
+        lift, unit = self.density.lift, np.array(self.warp.width)
         common, effects, scales = np.split(theta, [self.common, self.d], axis=1)
         if self.density.chart == FLAT:
             z = np.linalg.solve(lift[:, 1:], (common - lift[:, 0]).T).T

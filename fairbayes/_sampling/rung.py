@@ -20,7 +20,7 @@ _MIXED = MENU[:, 0] == MIXTURE
 class Rung:
     """A Gaussian that fits the density at ``rate``, and how well each move has done there.
 
-    With group effects it lies in the coordinates that the problem warps into the chart's.
+    Where the problem is warped, it lies in the coordinates before the warp.
     """
 
     problem: Problem
@@ -43,7 +43,7 @@ class Rung:
         return cls(problem, rate, mean, root, problem.blur_width(z), tally)
 
     def whiten(self, z: np.ndarray) -> np.ndarray:
-        y, dense = self.problem.unwarped(self.rate, z) - self.mean, self.problem.density.warp.dense
+        y, dense = self.problem.unwarped(self.rate, z) - self.mean, self.problem.warp.dense
         block = y[..., :dense] @ np.linalg.inv(self.root[:dense, :dense]).T
         return np.concatenate([block, y[..., dense:] / np.diag(self.root)[dense:]], axis=-1)
 
@@ -61,10 +61,11 @@ class Rung:
         weights = weights / np.maximum(1, squares / far)
         weights = weights / weights.sum()
         shift = weights @ x
-        x, dense, root = x - shift, self.problem.density.warp.dense, self.root.copy()
-        covariance = x[:, :dense].T * weights @ x[:, :dense]
-        shift[:dense], covariance = _shrunk(shift[:dense], covariance, np.eye(dense), effective)
-        root[:dense, :dense] = root[:dense, :dense] @ np.linalg.cholesky(covariance)
+        x, dense, root = x - shift, self.problem.warp.dense, self.root.copy()
+        if dense:
+            covariance = x[:, :dense].T * weights @ x[:, :dense]
+            shift[:dense], covariance = _shrunk(shift[:dense], covariance, np.eye(dense), effective)
+            root[:dense, :dense] = root[:dense, :dense] @ np.linalg.cholesky(covariance)
         if dense < m:
             variances, ones = weights @ x[:, dense:] ** 2, np.ones(m - dense)
             shift[dense:], variances = _shrunk(shift[dense:], variances, ones, effective)
@@ -151,4 +152,5 @@ def stack(rungs: Sequence[Rung]) -> Ladder:
         centres,
         spreads,
         quadratics,
+        rungs[0].problem.warp.dense,
     )

@@ -9,12 +9,12 @@ from scipy.special import gammaln, logsumexp
 from fairbayes._kernels.density import FLAT, SPHERE
 from fairbayes._losses.traits import Traits
 from fairbayes._sampling import tuning
-from fairbayes._sampling.newton import Optimum, inverse_root, minimise, skew_shift
+from fairbayes._sampling.modes import find_mode
+from fairbayes._sampling.newton import inverse_root, skew_shift
 from fairbayes._sampling.problem import Problem
 from fairbayes._sampling.rung import Rung
-from fairbayes._sampling.target import Gaussian, Target
+from fairbayes._sampling.target import Gaussian
 from fairbayes._sampling.threads import Threads
-from fairbayes._sampling.ties import find_ties
 from fairbayes.errors import SamplingError
 
 
@@ -55,15 +55,6 @@ def from_optimum(threads: Threads, rng: np.random.Generator) -> tuple[Rung, np.n
     return _smoothed_step(threads, rng) if problem.density.chart == SPHERE else None
 
 
-def find_mode(target: Target, prior: Gaussian) -> Optimum:
-    """The mode of a convex loss's posterior, with a curvature that gives about its width."""
-    rows, rate = target.rows, target.learning_rate
-    if ties := find_ties(rows, target.loss):
-        # At a tie the posterior is a cone, within which scores vary by about this much.
-        rows = ties.spread(rows, min(ties.width, len(prior.mean) / (rate * ties.slope * rows.n)))
-    return minimise(rows, target.loss, rate, prior.mean, prior.precision)
-
-
 def _laplace(
     threads: Threads, prior: Gaussian, rng: np.random.Generator
 ) -> tuple[Rung, np.ndarray]:
@@ -73,18 +64,20 @@ def _laplace(
         mean = problem.unwarped(problem.rate, problem.guide_point)
         root = _warped_root(problem, problem.rate)
         return _around(threads, problem.rate, mean, root, rng, tuning.DIRECT_STARTS)
-    theta, hessian = find_mode(target, prior)
+    theta, hessian = problem.mode if prior is problem.gaussian else find_mode(target, prior)
     lift = problem.density.lift[:, 1:]
     root = inverse_root(lift.T @ (problem.rate * hessian + prior.precision) @ lift)
     mean = problem.to_chart(theta[None])[0]
     if Traits(target.loss).is_smooth and len(target.rows) < tuning.SKEW_ROWS * problem.size:
         mean += root @ skew_shift(target.rows, target.loss, problem.rate, theta, lift @ root)
+    if problem.is_warped:
+        mean, root = problem.unwarped(problem.rate, mean), np.eye(problem.size)
     return _around(threads, problem.rate, mean, root, rng, tuning.DIRECT_STARTS)
 
 
 def _warped_root(problem: Problem, rate: float) -> np.ndarray:
     """The warp leaves only the scales to be whitened. ``rate`` is the approximation's."""
-    root, first = np.eye(problem.size), problem.density.warp.first
+    root, first = np.eye(problem.size), problem.warp.first
     scales = slice(first, first + problem.n_scales)
     root[scales, scales] = inverse_root(problem.approximation.information(rate))
     return root

@@ -41,7 +41,7 @@ class Worker:
         """States for points of the chart: each row is z, ln base, energy."""
         states = np.zeros((len(z), z.shape[1] + 2))
         states[:, :-2] = z
-        self._call(evaluate_states, self.problem.density, states, self.scratch)
+        self._call(evaluate_states, states, self.scratch)
         return states
 
     def advance(
@@ -56,8 +56,7 @@ class Worker:
         """Move ``states`` in place. Returns the last ``kept`` rungs' draws, and a tally."""
         out = np.empty((len(states), draws, kept, states.shape[2]))
         tally = np.zeros((len(ladder.rates), len(MENU), 4))
-        density = self.problem.density
-        self._call(advance, density, ladder, states, sweeps, rng, self.scratch, tally, out)
+        self._call(advance, ladder, states, sweeps, rng, self.scratch, tally, out)
         return out, tally
 
     @property
@@ -79,6 +78,7 @@ class Worker:
         return last
 
     def _call(self, kernel: Callable[..., None], *given: Any) -> None:
+        given = self.problem.density, self.problem.warp if self.problem.is_warped else None, *given
         arguments = [self._pack(one) if isinstance(one, tuple) else one for one in given]
         if not self.problem.density.hook_cost:
             kernel(*arguments)

@@ -121,6 +121,13 @@ def boundary_rows(rows: int) -> int:
     return max(5, rows // 20)
 
 
+# ---- A wide category (modes.py) ----
+
+# From so many coefficients, a dense matrix can cost a move more than the rows do. A sparse factor
+# takes its place if it has under this share of the entries.
+SPARSE_SIZE = 120
+SPARSE_SHARE = 0.15
+
 # ---- The approximation for group effects (effects.py) ----
 
 # Scales begin at this share of their prior's width: large enough to let the effects show.

@@ -10,6 +10,7 @@ class Bar:
 
     def __init__(self, shown: bool) -> None:
         self._progress: Any = None
+        self._description = ""
         if shown:
             from rich import progress
             from rich.console import Console
@@ -34,9 +35,15 @@ class Bar:
             self._progress.stop()
 
     def phase(self, description: str, total: float | None = None) -> None:
+        self._description = description
         if self._progress is not None:
             self._progress.update(self._task, description=description, total=total, completed=0)
             self._progress.tasks[0].finished_time = None
+
+    def interject(self, description: str | None) -> None:
+        """Show this in place of the phase's description, until it is None."""
+        if self._progress is not None:
+            self._progress.update(self._task, description=description or self._description)
 
     def reach(self, completed: float) -> None:
         if self._progress is not None:

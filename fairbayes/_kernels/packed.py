@@ -1,15 +1,15 @@
 """Named tuples that kernels take by address.
 
 Numba passes a tuple field by field, and an array as seven fields or more. A move's arguments would
-be over 600, and optimising their copies would take most of the compiler's time. A packed tuple is
-one pointer, to words that are laid out here, and a kernel reads a field where it names it.
+be hundreds, which are slow to compile and to pass. A packed tuple is one pointer, to words that are
+laid out here, and a kernel reads a field where it names it.
 """
 
 from __future__ import annotations
 
 from collections.abc import Callable
 from functools import cache
-from typing import NamedTuple, TypeAlias
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 from llvmlite import ir
@@ -30,6 +30,9 @@ from numba.np.arrayobj import populate_array
 
 _WORD = ir.IntType(64)
 _Fields: TypeAlias = tuple[tuple[str, int, types.Type], ...]  # each name, first word and type
+# A type in terms that are quick to hash: a dtype and its dimensions, a number's class and None, or
+# a tuple's class and each field's first word and outline.
+_Outline: TypeAlias = tuple[Any, Any]
 
 
 class Packed:
@@ -42,32 +45,29 @@ class Packed:
         self.value = value
         self._arrays: list[np.ndarray] = []
         words: list[int] = []
-        self._numba_type_ = self._lay_out(value, words)
+        self._numba_type_ = _type_of(self._lay_out(value, words))
         self._words = np.array(words, np.int64)
         self.address = self._words.ctypes.data
 
     def __reduce__(self) -> tuple[Callable[..., Packed], tuple[NamedTuple]]:
         return Packed, (self.value,)  # addresses mean nothing in another process
 
-    def _lay_out(self, value: object, words: list[int]) -> types.Type:
+    def _lay_out(self, value: object, words: list[int]) -> _Outline:
         if isinstance(value, np.ndarray):
-            array = np.require(value, requirements=["C", "A"])
+            array = value if value.flags.c_contiguous and value.flags.aligned else value.copy()
             self._arrays.append(array)
             words += [array.ctypes.data, *array.shape]
-            return _array_type(array.dtype, array.ndim)
+            return array.dtype, array.ndim
         if isinstance(value, tuple):
-            first, names = len(words), value._fields  # type: ignore[attr-defined]
-            fields = [
-                (name, len(words) - first, self._lay_out(field, words))
-                for name, field in zip(names, value, strict=True)
-            ]
-            return _layout(type(value).__name__, tuple(fields))
+            first = len(words)
+            fields = [(len(words) - first, self._lay_out(field, words)) for field in value]
+            return type(value), tuple(fields)
         if isinstance(value, float):
             words.append(int(np.float64(value).view(np.int64)))
-            return types.float64
+            return float, None
         assert isinstance(value, int | np.integer | np.bool_)
         words.append(int(value))
-        return types.int64
+        return int, None
 
 
 class _Layout(types.Type):
@@ -81,12 +81,15 @@ class _Layout(types.Type):
         return self.name, self.fields
 
 
-_layout = cache(_Layout)
-
-
 @cache
-def _array_type(dtype: np.dtype, ndim: int) -> types.Array:
-    return types.Array(from_dtype(dtype), ndim, "C")
+def _type_of(outline: _Outline) -> types.Type:
+    kind, detail = outline
+    if detail is None:
+        return types.float64 if kind is float else types.int64
+    if isinstance(detail, int):
+        return types.Array(from_dtype(kind), detail, "C")
+    named = zip(kind._fields, detail, strict=True)
+    return _Layout(kind.__name__, tuple((name, at, _type_of(own)) for name, (at, own) in named))
 
 
 @register_model(_Layout)

@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import logging
 from collections.abc import Iterable
 from dataclasses import replace
+from functools import cache
 from typing import ClassVar
 
 import numpy as np
@@ -13,6 +15,7 @@ from pytensor.tensor.variable import TensorVariable
 
 from fairbayes._base import checks, stacks
 from fairbayes._base.executors import count_cores
+from fairbayes._kernels.compiling import watch_compiling
 from fairbayes._pymc.general import GeneralModel
 from fairbayes._pymc.structure import (
     Layout,
@@ -27,7 +30,9 @@ from fairbayes._sampling.chains import choose_sweeps
 from fairbayes._sampling.pilot import make_plan
 from fairbayes._sampling.problem import Problem
 from fairbayes._sampling.target import Target
-from fairbayes._sampling.threads import Threads, Worker
+from fairbayes._sampling.threads import COMPILING, Threads, Worker
+
+_LOG = logging.getLogger("pymc")  # A step is not told of progressbar=, so it speaks as NUTS does.
 
 
 def _check_scores(model: pm.Model) -> None:
@@ -81,7 +86,12 @@ class GibbsLossStep(stacks.ChainHooks, BlockedStep):
         self.layout = Layout(model, model.initial_point(0))
         self.problem = problem_of(model, self.layout)
         # PyMC gives a step no seed until its chain begins. The pilot only tunes, so one will do.
-        with Threads(self.problem, count_cores(None)) as threads:
+        _LOG.info("Tuning the gibbs_loss step...")
+        say_once = cache(lambda: _LOG.info("%s...", COMPILING))
+        with (
+            Threads(self.problem, count_cores(None)) as threads,
+            watch_compiling(lambda _: say_once()),
+        ):
             self.plan = make_plan(threads, np.random.default_rng(0), chains=tuning.STEP_STARTS)
         self.sweeps = fixed or choose_sweeps(self.plan, tuning.STEP_DRAWS, tuning.STEP_ESS)
         self.begin_chain(np.random.default_rng())

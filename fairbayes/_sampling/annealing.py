@@ -17,6 +17,7 @@ class Stage:
     rung: Rung
     states: np.ndarray
     memory: float  # the moves in which the slowest coordinate's correlation falls by a factor e
+    work: float = 0.0  # the modelled nanoseconds that it took
 
 
 def normalised(log_weights: np.ndarray) -> np.ndarray:
@@ -48,7 +49,9 @@ def anneal(
     rng: np.random.Generator,
     kept: float = tuning.KEPT_SHARE,
 ) -> list[Stage]:
+    """Stages up to the problem's rate. All but the last two fit within its patience."""
     problem = threads.problem
+    threads.bar.phase("Tuning: raising the learning rate", 1)
     stages = [_mix(threads, rung, states, rng)]
     focused, hurry = np.inf, 0
     while stages[-1].rung.rate < problem.rate:
@@ -59,6 +62,8 @@ def anneal(
         is_stuck = stages[-1].memory > tuning.stuck_memory(problem.size)
         hurry += is_stuck or len(stages) > tuning.PATIENT_STAGES
         step = max(step, tuning.HURRY * hurry * rung.rate)
+        spent = sum(stage.work for stage in stages) / problem.patience
+        step = max(step, _pace(spent, stages[-1].work / problem.patience, rung.rate, problem.rate))
         rate = problem.rate if tuning.LAST_STRETCH * step >= left else rung.rate + step
         weights = normalised(-(rate - rung.rate) * states[:, -1])
         rung = replace(rung, rate=rate).refit(states[:, :-2], 1 / (weights @ weights), weights)
@@ -69,7 +74,21 @@ def anneal(
             focused = size
         rung = replace(rung, width=problem.blur_width(states[:, :-2]))
         stages.append(_mix(threads, rung, states, rng))
+        risen = np.log(np.array([rate, problem.rate]) / stages[1].rung.rate) + 1
+        threads.bar.reach(max(risen[0] / risen[1], spent))
     return stages
+
+
+def _pace(spent: float, last: float, rate: float, final: float) -> float:
+    """The least rise in rate, after this share of the patience, of which a stage took ``last``.
+
+    It is 0 at first. Later, rises of its ratio reach the final rate as the patience runs out.
+    """
+    if spent >= 1:
+        return final - rate
+    if spent < tuning.UNHURRIED_SHARE or not rate:
+        return 0.0
+    return float(rate * (final / rate) ** min(1, last / (1 - spent)) - rate)
 
 
 def _mix(threads: Threads, rung: Rung, states: np.ndarray, rng: np.random.Generator) -> Stage:
@@ -77,6 +96,7 @@ def _mix(threads: Threads, rung: Rung, states: np.ndarray, rng: np.random.Genera
     before = rung.whiten(states[:, :-2])
     states = states[:, None].copy()
     budget = tuning.stage_passes(threads.problem.size) * threads.problem.cost * len(states)
+    budget = min(budget, threads.problem.patience / tuning.STAGE_PARTS)
     moves, spent, sweeps = 0, 0.0, tuning.FIRST_MOVES
     while True:
         tally = threads.advance(stack([rung]), states, rng, sweeps)[1][0]
@@ -94,4 +114,4 @@ def _mix(threads: Threads, rung: Rung, states: np.ndarray, rng: np.random.Genera
         sweeps = moves
     memory = moves / -np.log1p(-np.clip(moved, *tuning.FORGOTTEN_LIMITS))
     effective = len(states) * min(1, tuning.UNMOVED_SHARE + moved)
-    return Stage(rung.refit(states[:, 0, :-2], effective), states[:, 0], memory)
+    return Stage(rung.refit(states[:, 0, :-2], effective), states[:, 0], memory, spent)

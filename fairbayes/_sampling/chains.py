@@ -90,7 +90,9 @@ def sample(
             if found := proposals.make_plan(blocks, target.loss, rate, prior, own, chains, bar):
                 tuned = IndependentChains(blocks, found, pool, executor)
         if tuned is None:
-            threads = stack.enter_context(Threads(Problem(target, prior, at_one_rate=True), cores))
+            threads = stack.enter_context(
+                Threads(Problem(target, prior, at_one_rate=True), cores, bar)
+            )
             tuned = TemperedChains(threads, pilot.make_plan(threads, rng, chains), chains, executor)
         run, problem = _Run(tuned, chains, bar, rng), tuned.problem
         run.begin(fixed or choose_sweeps(tuned.plan, chains * draws), tune, draws)

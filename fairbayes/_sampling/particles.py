@@ -28,7 +28,6 @@ from fairbayes._sampling.chains import (
     diagnose,
     split_scales,
 )
-from fairbayes._sampling.pilot import patience
 from fairbayes._sampling.problem import Problem
 from fairbayes._sampling.rung import stack
 from fairbayes._sampling.target import Draws, Gaussian, Prior, Target
@@ -83,7 +82,7 @@ def sample_particles(
         bar.phase("Tuning")
         problem = Problem(target, prior or Gaussian.standard(target.rows.X.shape[1]))
         starts = [_draw_start(problem, own, draws) for own in rng.spawn(chains)]
-        with Threads(problem, count_cores(cores)) as threads:
+        with Threads(problem, count_cores(cores), bar) as threads:
             count = tuning.PARTICLE_POPULATIONS * tuning.population(problem.size)
             first = start.from_prior(threads, rng, count)
             stages = anneal(threads, *first, rng, kept=tuning.PARTICLE_KEPT_SHARE)[1:]
@@ -91,7 +90,7 @@ def sample_particles(
                 [np.ceil(tuning.PARTICLE_MEMORIES * stage.memory) for stage in stages]
             )
             work = chains * draws * wishes @ [stage.rung.cost for stage in stages]
-            affordable = min(1, patience(problem) / tuning.PARTICLE_PARTS / work)
+            affordable = min(1, problem.patience / tuning.PARTICLE_PARTS / work)
             moves = np.ceil(wishes * affordable).astype(int).tolist()
             schedule = [(stack([s.rung]), fixed or k) for s, k in zip(stages, moves, strict=True)]
             bar.phase(f"Moving {chains} sets of particles", chains * draws * len(stages))

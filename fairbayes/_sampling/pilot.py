@@ -10,7 +10,6 @@ from fairbayes._kernels.moves import WORK, Ladder
 from fairbayes._sampling import start, tuning
 from fairbayes._sampling.annealing import Stage, anneal
 from fairbayes._sampling.diagnostics import effective_size
-from fairbayes._sampling.problem import Problem
 from fairbayes._sampling.rung import Rung, stack
 from fairbayes._sampling.threads import LANES, Threads
 
@@ -23,11 +22,6 @@ class Plan:
     memory: float  # sweeps for one effective draw of the slowest coordinate
     cost: float  # modelled nanoseconds a sweep
     patience: float
-
-
-def patience(problem: Problem) -> float:
-    """The modelled nanoseconds, over all chains, that the default settings may spend."""
-    return max(tuning.PATIENCE, tuning.PATIENCE_PASSES * problem.cost)
 
 
 def make_plan(threads: Threads, rng: np.random.Generator, chains: int) -> Plan:
@@ -79,7 +73,8 @@ def _polish(
     """Run the ladder for longer and longer, retuning every rung from its own draws."""
     problem = threads.problem
     wanted = tuning.polish_ess(problem.warp.dense, len(rungs))
-    sweeps, spent = tuning.FIRST_SWEEPS, 0.0
+    sweeps, spent, budget = tuning.FIRST_SWEEPS, 0.0, problem.patience / tuning.POLISH_PARTS
+    threads.bar.phase("Tuning the moves", 1)
     while True:
         thin = -(-sweeps // tuning.stored_draws(wanted))
         out, tally = threads.advance(stack(rungs), states, rng, thin, sweeps // thin, len(rungs))
@@ -101,8 +96,9 @@ def _polish(
         least = float(np.quantile(sizes[-1], tuning.SLOW_QUANTILE))
         memory = tally[..., WORK].sum() / least / cost
         is_easy = least > tuning.EASY_ESS and least > len(states) * sweeps / tuning.EASY_MEMORY
-        if least > wanted or is_easy or spent > patience(problem) / tuning.POLISH_PARTS:
-            return Plan(rungs, stack(rungs), states, memory, cost, patience(problem))
+        if least > wanted or is_easy or spent > budget:
+            return Plan(rungs, stack(rungs), states, memory, cost, problem.patience)
+        threads.bar.reach(max(least / wanted, spent / budget))
         growth = np.clip(tuning.OVERSHOOT * wanted / least, *tuning.GROWTH_LIMITS)
         wish = growth * tally[..., WORK].sum()
         sweeps = max(tuning.LEAST_SWEEPS, int(wish / cost / len(states)))

@@ -104,6 +104,11 @@ class Problem:
         return overhead + density.table.cost + density.hook_cost + self.warp.cost
 
     @property
+    def patience(self) -> float:
+        """The modelled nanoseconds, over all chains, that the default settings may spend."""
+        return max(tuning.PATIENCE, tuning.PATIENCE_PASSES * self.cost)
+
+    @property
     def is_warped(self) -> bool:
         return len(self.warp.order) > 0
 

@@ -60,7 +60,6 @@ class Plan:
     starts: tuple[np.ndarray, np.ndarray]  # a point for each chain, as ``Proposal.draw`` gives
     memory: float  # moves for one effective draw
     cost: float  # modelled nanoseconds a move
-    reads: float  # rows a move, on average
     patience: float
 
 

@@ -14,7 +14,9 @@ import numpy as np
 from threadpoolctl import ThreadpoolController
 
 from fairbayes._base.executors import count_cores
+from fairbayes._base.progress import Bar
 from fairbayes._kernels import scratch as places
+from fairbayes._kernels.compiling import watch_compiling
 from fairbayes._kernels.density import VALUE, evaluate_states
 from fairbayes._kernels.moves import MENU, Ladder
 from fairbayes._kernels.packed import Packed
@@ -25,6 +27,7 @@ _Item = TypeVar("_Item")
 _Result = TypeVar("_Result")
 _HOOK_TYPE = ctypes.CFUNCTYPE(None, ctypes.c_int64)
 _HOOK_LOCK = threading.Lock()  # compiled PyTensor functions are not safe across threads
+COMPILING = "Compiling the sampler, which later runs will reuse"
 LANES = 4  # the pilot always splits its work this way, so that `cores` cannot change a result
 
 
@@ -146,9 +149,12 @@ def _count_threads(problem: Problem, cores: int) -> int:
 class Threads(ExitStack):
     """Runs ``task(worker, item)`` for each item, while the calling thread stays responsive."""
 
-    def __init__(self, problem: Problem, cores: int) -> None:
+    def __init__(self, problem: Problem, cores: int, bar: Bar | None = None) -> None:
         super().__init__()
-        self.problem, self.cores = problem, cores
+        self.problem, self.cores, self.bar = problem, cores, bar or Bar(False)
+        self.enter_context(
+            watch_compiling(lambda on: self.bar.interject(COMPILING if on else None))
+        )
         self.enter_context(one_blas_thread())
         count = _count_threads(problem, cores)
         self._pool = self.enter_context(ThreadPoolExecutor(count, "fairbayes"))

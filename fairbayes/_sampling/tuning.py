@@ -212,6 +212,10 @@ LAST_STRETCH = 1.15
 # That ends the path, at the price of a population that follows it less well.
 PATIENT_STAGES = 150
 HURRY = 0.1
+# Once annealing has spent this share of the patience, it paces its rises to end with the rest. A
+# stage stops moving after one part in so many.
+UNHURRIED_SHARE = 0.5
+STAGE_PARTS = 20
 
 
 def stuck_memory(size: int) -> int:

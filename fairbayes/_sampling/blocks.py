@@ -4,12 +4,13 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from concurrent.futures import Executor
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from typing import Protocol, TypeVar
 
 import numpy as np
 
 from fairbayes._base.rows import Rows
+from fairbayes._losses.base import Loss
 
 _Result = TypeVar("_Result")
 _BLOCK_VALUES = 2**17  # a block and its products stay in the processor's cache
@@ -24,6 +25,16 @@ class Blocks(Protocol):
 
     def map(self, task: Callable[[int, Rows], _Result]) -> list[_Result]:
         """``task(index, block)`` for each block in order: one pass. Blocks must never change."""
+
+
+@dataclass(frozen=True, eq=False)
+class BlockTarget:
+    """The factor exp(-learning_rate * summed loss), for a loss that has a concordance."""
+
+    blocks: Blocks
+    n: float  # the sum of the weights
+    loss: Loss
+    learning_rate: float
 
 
 class InMemory:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import time
 import warnings
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from typing import Protocol, TypeAlias
 
 import numpy as np
@@ -16,7 +16,7 @@ from fairbayes._base.progress import Bar
 from fairbayes._base.seeds import Seed, as_seed
 from fairbayes._losses.traits import Traits
 from fairbayes._sampling import pilot, proposals, tuning
-from fairbayes._sampling.blocks import InMemory
+from fairbayes._sampling.blocks import BlockTarget, InMemory
 from fairbayes._sampling.diagnostics import worst_diagnostics
 from fairbayes._sampling.independent import IndependentChains
 from fairbayes._sampling.problem import Problem
@@ -59,7 +59,7 @@ def choose_sweeps(
 
 
 def sample(
-    target: Target,
+    target: Target | BlockTarget,
     *,
     draws: int = 1000,
     tune: int | None = None,
@@ -77,23 +77,10 @@ def sample(
     fixed = None if sweeps is None else checks.count("sweeps", sweeps)
     check_executor(executor)
     seed, began = as_seed(random_seed), time.perf_counter()
-    prior, cores = prior or Gaussian.standard(target.rows.X.shape[1]), count_cores(cores)
     rng = np.random.default_rng(seed)
     with Bar(progressbar) as bar, one_blas_thread(), ExitStack() as stack:
         bar.phase("Tuning")
-        tuned: _Chains | None = None
-        is_smooth = Traits(target.loss).concordance is not None and not target.penalised
-        if is_smooth and isinstance(prior, Gaussian):
-            pool = stack.enter_context(ThreadPoolExecutor(cores, "fairbayes"))
-            blocks, own = InMemory(target.rows, pool), np.random.default_rng([seed, 2])
-            rate = target.learning_rate
-            if found := proposals.make_plan(blocks, target.loss, rate, prior, own, chains, bar):
-                tuned = IndependentChains(blocks, found, pool, executor)
-        if tuned is None:
-            threads = stack.enter_context(
-                Threads(Problem(target, prior, at_one_rate=True), cores, bar)
-            )
-            tuned = TemperedChains(threads, pilot.make_plan(threads, rng, chains), chains, executor)
+        tuned = _tune(target, prior, chains, count_cores(cores), executor, rng, bar, stack)
         run, problem = _Run(tuned, chains, bar, rng), tuned.problem
         run.begin(fixed or choose_sweeps(tuned.plan, chains * draws), tune, draws)
         while fixed is None and run.should_extend():
@@ -112,7 +99,39 @@ def sample(
         "sampling_time": time.perf_counter() - began,
     }
     theta, scales = split_scales(problem, run.theta)
-    return Draws(theta, {"energy": run.kept[..., -1] / target.rows.n}, attrs, scales=scales)
+    n = target.n if isinstance(target, BlockTarget) else target.rows.n
+    return Draws(theta, {"energy": run.kept[..., -1] / n}, attrs, scales=scales)
+
+
+def _tune(
+    target: Target | BlockTarget,
+    prior: Prior | None,
+    chains: int,
+    cores: int,
+    executor: ExecutorLike,
+    rng: np.random.Generator,
+    bar: Bar,
+    stack: ExitStack,
+) -> _Chains:
+    """Independent proposals where they suit, and else the compiled moves."""
+    pool = stack.enter_context(ThreadPoolExecutor(cores, "fairbayes"))
+
+    def independent(spread: BlockTarget, has_rival: bool) -> IndependentChains:
+        assert isinstance(prior, Gaussian)
+        plan = proposals.make_plan(spread, prior, rng, chains, bar, has_rival=has_rival)
+        return IndependentChains(spread.blocks, plan, pool, executor)
+
+    if isinstance(target, BlockTarget):
+        return independent(target, has_rival=False)
+    rows, loss = target.rows, target.loss
+    prior = prior or Gaussian.standard(rows.X.shape[1])
+    is_smooth = Traits(loss).concordance is not None and not target.penalised
+    if is_smooth and isinstance(prior, Gaussian):
+        spread = BlockTarget(InMemory(rows, pool), rows.n, loss, target.learning_rate)
+        with suppress(proposals.UnsuitedError):
+            return independent(spread, has_rival=True)
+    threads = stack.enter_context(Threads(Problem(target, prior, at_one_rate=True), cores, bar))
+    return TemperedChains(threads, pilot.make_plan(threads, rng, chains), chains, executor)
 
 
 class _Run:

@@ -11,6 +11,7 @@ times a *bound* that all rows share. So draw a Poisson number of rows, with the 
 total mass * bound, each in proportion to its mass. The product of their 1 - R / (mass * bound) is
 positive, and its expectation is exactly exp(-sum of all remainders): the Poisson estimator of
 Wagner (1987). A *heavy* row, one that would be drawn often or would raise A, is always read.
+The bound grows exponentially, so a rare *far* point reads every row once instead.
 """
 
 from __future__ import annotations
@@ -60,7 +61,8 @@ class Quadratic(NamedTuple):
 
 def bound(reach: float, radius: np.ndarray) -> np.ndarray:
     """g(A |u|) / A^3, in a form that does not cancel."""
-    return np.exp(reach * radius) * gammainc(3, reach * radius) / reach**3
+    x = np.minimum(reach * radius, 500)  # a point is far long before this overflows
+    return np.exp(x) * gammainc(3, x) / reach**3
 
 
 class Split(NamedTuple):
@@ -88,6 +90,8 @@ class Frame:
     @np.errstate(over="ignore", invalid="ignore")
     def split(self, block: Rows) -> Split:
         traits, d = Traits(self.loss), len(self.centre)
+        if not block.weights.all():  # such a row's loss may overflow, and 0 * inf is undefined
+            block = block.take(np.flatnonzero(block.weights))
         across, scores = block.X @ self.root, block.scores(self.centre)
         squares = np.einsum("ij,ij->i", across, across)
         reaches = traits.concordance * np.sqrt(squares)
@@ -117,16 +121,25 @@ class Expansion:
     light: Quadratic
     masses: np.ndarray  # of each block
     reach: float
+    most_reads: float  # a point that expects more is far
 
     @classmethod
     def of(cls, blocks: Blocks, frame: Frame) -> Expansion:
         """In one pass."""
         heavy, light, masses, reaches = zip(*blocks.map(partial(_survey, frame)), strict=True)
         total = Quadratic.total(list(light))
-        return cls(frame, join(list(heavy)), total, np.array(masses), max(reaches))
+        most = tuning.most_reads(len(blocks), len(frame.centre))
+        return cls(frame, join(list(heavy)), total, np.array(masses), max(reaches), most)
 
     def expected_reads(self, u: np.ndarray) -> np.ndarray:
-        return self.masses.sum() * bound(self.reach, np.linalg.norm(u, axis=1))
+        """``most_reads`` for a far point."""
+        reads = self.masses.sum() * bound(self.reach, np.linalg.norm(u, axis=1))
+        return np.minimum(reads, self.most_reads)
+
+    def exact_energy(self, blocks: Blocks, u: np.ndarray) -> np.ndarray:
+        """The summed loss at each point, in one pass."""
+        theta = self.frame.centre + u @ self.frame.root.T
+        return np.sum(blocks.map(partial(_sum_block, self.frame.loss, theta)), axis=0)
 
     def draw(self, blocks: Blocks, count: int, rng: np.random.Generator) -> Drawn:
         """In one pass, or in none for no rows."""
@@ -138,17 +151,9 @@ class Expansion:
         times = np.concatenate(repeats)
         return Drawn(join(list(rows)), rng.permutation(np.repeat(np.arange(len(times)), times)))
 
-    @np.errstate(over="ignore", invalid="ignore")
     def known_energy(self, u: np.ndarray) -> np.ndarray:
         """The summed loss at each point, but for the light rows' remainders."""
-        energies = self.light.at(u)
-        for first in range(0, len(self.heavy), _TILE):
-            rows = self.heavy.take(slice(first, first + _TILE))
-            step = _CHUNK // len(rows)
-            for start in range(0, len(u), step):
-                some = slice(start, start + step)
-                energies[some] += self.frame.loss(rows.scores(u[some]), rows.y) @ rows.weights
-        return np.where(np.isnan(energies), np.inf, energies)
+        return self.light.at(u) + _summed(self.frame.loss, self.heavy, u)
 
     def energy(self, u: np.ndarray, reads: np.ndarray, drawn: Drawn) -> np.ndarray:
         """An estimate of the summed loss at each point, whose exp(-rate * energy) is unbiased.
@@ -171,6 +176,22 @@ class Expansion:
         # Only rounding can pass the bound, in a remainder that is itself as small as rounding.
         logs = np.log1p(-np.clip(shares, -1 / _SLACK, 1 / _SLACK))
         return self.known_energy(u) - np.bincount(owners, logs, len(u)) / self.frame.rate
+
+
+@np.errstate(over="ignore", invalid="ignore")
+def _summed(loss: Loss, rows: Rows, points: np.ndarray) -> np.ndarray:
+    totals = np.zeros(len(points))
+    for first in range(0, len(rows), _TILE):
+        tile = rows.take(slice(first, first + _TILE))
+        step = _CHUNK // len(tile)
+        for start in range(0, len(points), step):
+            some = slice(start, start + step)
+            totals[some] += loss(tile.scores(points[some]), tile.y) @ tile.weights
+    return np.where(np.isnan(totals), np.inf, totals)
+
+
+def _sum_block(loss: Loss, theta: np.ndarray, index: int, block: Rows) -> np.ndarray:
+    return _summed(loss, block.take(np.flatnonzero(block.weights)), theta)
 
 
 def _survey(frame: Frame, index: int, block: Rows) -> tuple[Rows, Quadratic, float, float]:

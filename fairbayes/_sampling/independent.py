@@ -93,18 +93,20 @@ class IndependentChains:
                 (np.vstack([start, u]), np.r_[density, densities])
                 for start, density, (u, densities) in zip(*plan.starts, proposed, strict=True)
             ]
-        reads = [rng.poisson(expansion.expected_reads(u)) for u, _ in proposed]
-        ends = np.cumsum([own.sum() for own in reads])
+        u, densities = map(np.array, zip(*proposed, strict=True))
+        means = np.array([expansion.expected_reads(own) for own in u])
+        is_far = means >= expansion.most_reads
+        reads = rng.poisson(np.where(is_far, 0, means))
+        ends = np.cumsum(reads.sum(axis=1))
         rows, order = expansion.draw(self.blocks, int(ends[-1]), rng)
-        tasks = [
-            (u, own, Drawn(rows, part))
-            for (u, _), own, part in zip(proposed, reads, np.split(order, ends[:-1]), strict=True)
-        ]
-        energies = self.remote.map(_score, tasks, lambda: bar.advance(progress))
-        scored = []
-        for (u, densities), energy in zip(proposed, energies, strict=True):
-            weights = -expansion.frame.rate * energy - plan.prior.at(u) - densities
-            scored.append(np.column_stack([u, weights, energy]))
+        drawn = [Drawn(rows, part) for part in np.split(order, ends[:-1])]
+        tasks = zip(u, reads, drawn, strict=True)
+        energies = np.array(self.remote.map(_score, tasks, lambda: bar.advance(progress)))
+        if is_far.any():
+            energies[is_far] = expansion.exact_energy(self.blocks, u[is_far])
+        priors = np.array([plan.prior.at(own) for own in u])
+        weights = -expansion.frame.rate * energies - priors - densities
+        scored = list(np.dstack([u, weights, energies]))
         if self.states:
             return [np.vstack(pair) for pair in zip(self.states, scored, strict=True)]
         self.states = [states[0] for states in scored]

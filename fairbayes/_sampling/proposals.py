@@ -10,28 +10,32 @@ from dataclasses import dataclass, replace
 from functools import partial
 
 import numpy as np
+from scipy.linalg import qr
 
 from fairbayes._base.progress import Bar
 from fairbayes._base.rows import Rows
 from fairbayes._losses.base import Loss
 from fairbayes._sampling import tuning
-from fairbayes._sampling.blocks import Blocks, join
+from fairbayes._sampling.bends import Bend, bent, fit_bends
+from fairbayes._sampling.blocks import Blocks, BlockTarget, join
 from fairbayes._sampling.expansion import Expansion, Frame, Quadratic
 from fairbayes._sampling.newton import inverse_root, minimise, skew_shift
 from fairbayes._sampling.target import Gaussian
+from fairbayes.errors import SamplingError
 
 
 @dataclass(frozen=True, eq=False)
 class Proposal:
-    """u = mean + root @ x, for x from a mixture of centred Gaussians.
+    """u = mean + root @ bent(x), for x from a mixture of centred Gaussians.
 
-    Most of it is N(0, I). A chain would stick in any tail that this misses, as a rare level's is,
-    so some of it is stretched along one of the unit ``axes``, and some in every direction.
+    Most of it is N(0, I). A chain would stick in any tail that this misses, so some of it is
+    stretched along one of the unit ``axes``, and some in every direction.
     """
 
     mean: np.ndarray
     root: np.ndarray
     axes: np.ndarray
+    bends: list[Bend]
 
     def draw(self, rng: np.random.Generator, count: int) -> tuple[np.ndarray, np.ndarray]:
         """Points, and their log densities up to a constant."""
@@ -49,7 +53,8 @@ class Proposal:
         stretched = top + np.log(np.exp(along - top[:, None]).mean(axis=1) / stretch)
         wide = (1 - spread**-2) / 2 * squares - d * np.log(spread)
         ratios = np.log(shares)[:, None] + [np.zeros(count), stretched, wide]
-        return self.mean + x @ self.root.T, np.logaddexp.reduce(ratios) - squares / 2
+        x, jacobians = bent(self.bends, x)
+        return self.mean + x @ self.root.T, np.logaddexp.reduce(ratios) - squares / 2 - jacobians
 
 
 @dataclass(frozen=True, eq=False)
@@ -63,46 +68,61 @@ class Plan:
     patience: float
 
 
+class UnsuitedError(SamplingError):
+    """Independent proposals would be slow or unreliable."""
+
+    def __init__(self, reason: str) -> None:
+        super().__init__(
+            f"These rows cannot be sampled block by block: {reason}. Merge rare levels, drop or "
+            "transform predictors with extreme values, narrow the prior, or fit rows in memory."
+        )
+
+
+_COSTLY = "too many of them would have to be read for every proposal"
+_NO_MODE = "the posterior's mode was not found"
+_SKEWED = "the posterior is far from a Gaussian"
+
+
 def make_plan(
-    blocks: Blocks,
-    loss: Loss,
-    rate: float,
+    target: BlockTarget,
     prior: Gaussian,
     rng: np.random.Generator,
     chains: int,
     bar: Bar,
-) -> Plan | None:
-    """None if the compiled moves would be cheaper, or the posterior is far from a Gaussian."""
+    *,
+    has_rival: bool,
+) -> Plan:
+    """With ``has_rival``, rows are also unsuited if the compiled moves would be cheaper."""
+    blocks, loss, rate = target.blocks, target.loss, target.learning_rate
     n, d = len(blocks), len(prior.mean)
     share = min(1.0, tuning.forecast_rows(n, d) / n)
     some = join(blocks.map(partial(_thin, share)))
-    if not len(some):
-        return None
-    rival = tuning.compiled_cost(n, np.count_nonzero(some.X) / len(some))
+    rival = tuning.compiled_cost(n, np.count_nonzero(some.X) / max(1, len(some)))
 
-    def pays(cost: float, memory: float) -> bool:
-        return tuning.independent_cost(n, d, cost * memory) < rival
+    def check_cost(cost: float, memory: float) -> None:
+        is_beaten = tuning.independent_cost(n, d, cost * memory) >= rival
+        if is_beaten if has_rival else cost > tuning.MOST_MOVE_COST:
+            raise UnsuitedError(_COSTLY)
 
-    if not pays(0.0, 1.0):
-        return None
+    check_cost(0.0, 1.0)
     precision, scaled = prior.precision, replace(some, weights=some.weights / share)
     theta, hessian = minimise(scaled, loss, rate, prior.mean, precision)
     if not np.isfinite(hessian).all():
-        return None
+        raise UnsuitedError(_NO_MODE)
     root = inverse_root(rate * hessian + precision)
     frame = Frame(loss, rate, theta, root, whole=n <= tuning.WHOLE_ROWS)
+    if share < 1 and not has_rival:  # there is no choice to hasten, and the forecast improves
+        frame = _near_mode(blocks, frame, prior, bar)
     _, is_heavy, masses, _ = frame.split(some)
     cost = _cost(d, is_heavy.sum() / share, masses.sum() / share * frame.usual_bound)
-    if not pays(cost, tuning.FORECAST_MEMORY):
-        return None
-    if share < 1:
-        if (found := _near_mode(blocks, frame, prior, bar)) is None:
-            return None
-        frame = found
+    check_cost(cost, tuning.FORECAST_MEMORY)
+    if share < 1 and has_rival:
+        frame = _near_mode(blocks, frame, prior, bar)
     bar.phase("Expanding the loss at its mode")
     plan = _fit(Expansion.of(blocks, frame), prior, rng, chains)
-    if plan is None or plan.memory > tuning.MOST_MEMORY or not pays(plan.cost, plan.memory):
-        return None
+    if plan.memory > tuning.MOST_MEMORY:
+        raise UnsuitedError(_SKEWED)
+    check_cost(plan.cost, plan.memory)
     return plan
 
 
@@ -113,15 +133,16 @@ def _cost(d: int, heavy: float, reads: float) -> float:
 
 def _thin(share: float, index: int, block: Rows) -> Rows:
     # Not the user's seed, so that the choice of sampler hardly depends on that.
-    return block.take(np.flatnonzero(np.random.default_rng(index).random(len(block)) < share))
+    is_taken = np.random.default_rng(index).random(len(block)) < share
+    return block.take(np.flatnonzero(is_taken & (block.weights > 0)))
 
 
 @np.errstate(over="ignore", invalid="ignore")
 def _expand(loss: Loss, theta: np.ndarray, index: int, block: Rows) -> Quadratic:
-    return Quadratic.of(block, loss, block.scores(theta))
+    return Quadratic.of(block, loss, np.where(block.weights > 0, block.scores(theta), 0.0))
 
 
-def _near_mode(blocks: Blocks, frame: Frame, prior: Gaussian, bar: Bar) -> Frame | None:
+def _near_mode(blocks: Blocks, frame: Frame, prior: Gaussian, bar: Bar) -> Frame:
     """Newton's method from the frame's centre, with one pass a step. One that climbs is halved."""
     rate, precision = frame.rate, prior.precision
     theta, step, lowest = prior.mean, frame.centre - prior.mean, np.inf
@@ -138,12 +159,10 @@ def _near_mode(blocks: Blocks, frame: Frame, prior: Gaussian, bar: Bar) -> Frame
         theta, step, lowest = theta + step, -root @ white, height
         if np.linalg.norm(white) < tuning.LAST_NEWTON_STEP:
             return replace(frame, centre=theta + step, root=root)
-    return None
+    raise UnsuitedError(_NO_MODE)
 
 
-def _fit(
-    expansion: Expansion, prior: Gaussian, rng: np.random.Generator, chains: int
-) -> Plan | None:
+def _fit(expansion: Expansion, prior: Gaussian, rng: np.random.Generator, chains: int) -> Plan:
     """Fit the proposals and try them, both without the light rows' remainders."""
     frame, heavy, light = expansion.frame, expansion.heavy, expansion.light
     loss, rate, d = frame.loss, frame.rate, len(frame.centre)
@@ -157,22 +176,37 @@ def _fit(
         mean, hessian = minimise(heavy, loss, rate, mean, precision, start=np.zeros(d))
         root = inverse_root(rate * hessian + precision)
         mean = mean + root @ skew_shift(heavy, loss, rate, mean, root)
-    axes = frame.root @ root  # row j is the direction of x that moves coefficient j
-    proposal = Proposal(mean, root, axes / np.linalg.norm(axes, axis=1, keepdims=True))
+
+    def log_density(u: np.ndarray) -> np.ndarray:
+        return -rate * expansion.known_energy(u) - base.at(u)
+
+    axes = _units(frame.root @ root)  # row j is the direction of x that moves coefficient j
+    suspects = np.vstack([axes, _units(_farthest(heavy.X) @ root)])
+    bends = fit_bends(lambda x: log_density(mean + x @ root.T), suspects)
+    proposal = Proposal(mean, root, axes, bends)
 
     u, densities = proposal.draw(rng, tuning.TRIAL_PROPOSALS)
-    logs = -rate * expansion.known_energy(u) - base.at(u) - densities
+    logs = log_density(u) - densities
     if not np.isfinite(logs.max()):
-        return None
+        raise UnsuitedError(_SKEWED)
     weights = np.exp(logs - logs.max())
     picks = rng.choice(len(u), chains, p=weights / weights.sum())
     reads = float(expansion.expected_reads(u).mean())
     cost = _cost(d, len(heavy), reads)
     patience = max(tuning.PATIENCE, tuning.PATIENCE_PASSES * cost)
     starts = u[picks], densities[picks]
-    return Plan(
-        expansion, base, proposal, starts, _memory(weights), cost, len(heavy) + reads, patience
-    )
+    return Plan(expansion, base, proposal, starts, _memory(weights), cost, patience)
+
+
+def _units(vectors: np.ndarray) -> np.ndarray:
+    return vectors / np.linalg.norm(vectors, axis=1, keepdims=True)
+
+
+def _farthest(X: np.ndarray) -> np.ndarray:
+    """The longest rows that point different ways. Their scores vary most, so their losses bend."""
+    squares = np.einsum("ij,ij->i", X, X)
+    X = X[np.argsort(-squares)[: min(tuning.FARTHEST_ROWS, np.count_nonzero(squares))]]
+    return X[qr(X.T, mode="r", pivoting=True)[1][: X.shape[1]]] if len(X) else X
 
 
 def _memory(weights: np.ndarray) -> float:

@@ -40,6 +40,11 @@ def proposal_cost(size: int) -> float:
     return 600 + 40 * size + 0.25 * size**2
 
 
+def most_reads(rows: int, size: int) -> float:
+    """Drawn rows that cost as much as a pass over them all."""
+    return rows * (20 + size) / drawn_read_cost(size)
+
+
 def independent_cost(rows: int, size: int, effective_draw: float) -> float:
     """Of a whole run, with about five passes over the rows and one more for each round."""
     moves = WANTED_ESS * effective_draw
@@ -65,6 +70,8 @@ FORECAST_MEMORY = 2.0
 TRIAL_PROPOSALS = 1000
 # A longer memory than this comes from a few large weights, and so may be far longer than it looks.
 MOST_MEMORY = 6
+# Without the compiled moves to turn to. It bounds the rows that are fetched to about 300 MB.
+MOST_MOVE_COST = 1e7
 # Up to so many rows are all read in full, since that takes no time to speak of.
 WHOLE_ROWS = 1000
 # A Newton step of fewer posterior deviations than this lands near enough, and needs no check.
@@ -84,7 +91,15 @@ def most_reach(size: int) -> float:
 
 # The shares of the proposals that are plain, stretched along one coefficient, and spread in all.
 PROPOSAL_SHARES = (0.8, 0.15, 0.05)
-PROPOSAL_STRETCH = 3.0
+PROPOSAL_STRETCH = 2.0
+# A direction is bent if, so many deviations along it, the log density has fallen by a multiple of
+# a Gaussian's fall whose logarithm is beyond the misfit. Less gives more bends, each at a cost.
+BEND_PROBE = 3.0
+BEND_MISFIT = 0.2
+# The Gaussian keeps this share of a bend, since off the line a cliff may lie elsewhere.
+UNBENT_SHARE = 0.04
+# The rows among which directions to bend are sought, beside the coefficients' own.
+FARTHEST_ROWS = 1000
 
 
 def proposal_spread(size: int) -> float:

@@ -1,5 +1,7 @@
 """The compiled energies, forces and diagnostics against plain NumPy and ArviZ."""
 
+from dataclasses import replace
+
 import arviz as az
 import numpy as np
 import pytest
@@ -22,6 +24,7 @@ from tests.sampling.exact import FORMULAS, summed
 LOSSES = {name: resolve_loss(name) for name in FORMULAS} | {
     "pinball": fb.losses.Pinball(quantile=0.8),
     "huber": fb.losses.Huber(delta=0.7),
+    "tweedie": fb.losses.Tweedie(power=1.3),
 }
 quick = settings(max_examples=120, derandomize=True, deadline=None, database=None)
 
@@ -43,6 +46,8 @@ def awkward_rows(rng, n, numeric, levels):
 def test_the_energy_is_the_summed_loss_near_and_far(name, seed, numeric, levels):
     rng = np.random.default_rng(seed)
     rows = awkward_rows(rng, int(rng.choice([3, 50, 1700])), numeric, levels)
+    if name == "gamma":  # its outcomes are positive
+        rows = replace(rows, y=rows.y + 0.5)
     problem = Problem(Target(rows, LOSSES[name], 1.0), Gaussian.standard(rows.X.shape[1]))
     centre = 0.3 * rng.normal(size=problem.size)
     problem.focus(centre + 0.01 * rng.normal(size=(30, problem.size)))

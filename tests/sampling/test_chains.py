@@ -15,7 +15,7 @@ import pytest
 import fairbayes as fb
 from fairbayes._base.progress import Bar
 from fairbayes._kernels import jit
-from fairbayes._sampling import chains
+from fairbayes._sampling import chains, tempered
 from fairbayes.errors import ConvergenceWarning, ParameterError, SamplingError
 from tests.sampling.exact import LIMIT, table
 
@@ -89,15 +89,15 @@ def test_chains_take_spare_threads_only_when_given_the_whole_machine(
     monkeypatch, cores, machine, threads
 ):
     monkeypatch.setattr("fairbayes._sampling.threads.count_cores", lambda _: machine)
-    seen, together, run_leg = set(), threading.Barrier(threads, timeout=60), chains._run_leg
+    seen, together, run_leg = set(), threading.Barrier(threads, timeout=60), tempered._run_leg
 
     def watched(*arguments):
         seen.add(threading.get_ident())
         together.wait()
         return run_leg(*arguments)
 
-    monkeypatch.setattr(chains, "_run_leg", watched)
-    small("logistic").sample(cores=cores, **QUIET)
+    monkeypatch.setattr(tempered, "_run_leg", watched)
+    small("hinge").sample(cores=cores, **QUIET)
     assert len(seen) == threads
 
 

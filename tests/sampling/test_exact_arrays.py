@@ -31,6 +31,12 @@ POINTS = normal_points(3)
 ZERO_ONE = FORMULAS["zero_one"]
 
 
+@pytest.fixture(autouse=True)
+def compiled_moves(monkeypatch):
+    """Smooth losses would otherwise take the path of test_exact_independent.py."""
+    monkeypatch.setattr(tuning, "compiled_cost", lambda *_: 0.0)
+
+
 @pytest.mark.parametrize(
     ("name", "loss", "rate"),
     [

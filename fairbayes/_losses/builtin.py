@@ -92,7 +92,7 @@ class _Classification(BuiltIn):
 
 def row_costs(costs: tuple[float, float], y: np.ndarray) -> np.ndarray:
     """What an error costs on each outcome, given the costs of a false positive and negative."""
-    return np.where(np.asarray(y) > 0, costs[1], costs[0])
+    return np.take(costs, np.asarray(y) > 0)
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -165,11 +165,13 @@ class Expansion:
         values, slopes = loss(scores, y), loss.derivative(scores, y)
         halves = Traits(loss).curvature(scores, y) / 2
         owners, shares = np.repeat(np.arange(len(u)), reads), np.empty(len(order))
-        step = max(1024, 2 * _CHUNK // u.shape[1])
-        for start in range(0, len(order), step):
-            some = slice(start, start + step)
-            i = order[some]
-            t = np.einsum("ij,ij->i", rows.X.take(i, axis=0), u.take(owners[some], axis=0))
+        moves, ends = np.empty(len(order)), np.cumsum(reads)
+        for point in np.flatnonzero(reads).tolist():
+            some = slice(ends[point] - reads[point], ends[point])
+            moves[some] = rows.X.take(order[some], axis=0) @ u[point]
+        for start in range(0, len(order), _CHUNK):
+            some = slice(start, start + _CHUNK)
+            i, t = order[some], moves[some]
             remainders = loss(scores[i] + t, y[i]) - values[i] - t * (slopes[i] + t * halves[i])
             shares[some] = rows.weights[i] * remainders
         shares /= bound(self.reach, np.linalg.norm(u, axis=1))[owners]

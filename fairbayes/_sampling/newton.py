@@ -120,7 +120,10 @@ def curvature(
     loss: Loss, scores: np.ndarray, y: np.ndarray, width: float | np.ndarray
 ) -> np.ndarray:
     """The loss's second derivative, averaged over ``width`` to either side of each score."""
-    width = width if np.any(width) else 1e-4
+    if not np.any(width):
+        if Traits(loss).concordance is not None:
+            return Traits(loss).curvature(scores, y)
+        width = 1e-4
     rise = loss.derivative(scores + width, y) - loss.derivative(scores - width, y)
     return np.maximum(rise / (2 * width), 0)
 

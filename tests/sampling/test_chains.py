@@ -8,6 +8,7 @@ import threading
 from pathlib import Path
 
 import arviz as az
+import numba
 import numpy as np
 import pandas as pd
 import pytest
@@ -15,7 +16,10 @@ import pytest
 import fairbayes as fb
 from fairbayes._base.progress import Bar
 from fairbayes._kernels import jit
-from fairbayes._sampling import chains, tempered
+from fairbayes._kernels.compiling import KernelCompiler
+from fairbayes._sampling import Gaussian, chains, tempered
+from fairbayes._sampling.problem import Problem
+from fairbayes._sampling.threads import COMPILING, Threads
 from fairbayes.errors import ConvergenceWarning, ParameterError, SamplingError
 from tests.sampling.exact import LIMIT, table
 
@@ -134,6 +138,21 @@ def test_the_progress_bar_goes_to_stderr(capsys):
     assert "100%" in printed.err and not printed.out
 
 
+def test_compiling_is_announced_only_while_it_happens(monkeypatch):
+    said = []
+    monkeypatch.setattr(Bar, "interject", lambda self, text: said.append(text))
+
+    def twice(x):
+        return 2 * x
+
+    fresh = numba.njit(pipeline_class=KernelCompiler)(twice)
+    with Threads(Problem(small()._target(), Gaussian.standard(3)), 1):
+        numba.njit(twice)(1)  # a user's own function
+        assert not said
+        assert fresh(1) + fresh(2) == 6
+    assert said == [COMPILING, None]
+
+
 def test_ctrl_c_keeps_the_draws_so_far(monkeypatch, request):
     def interrupt(self, completed):
         if completed > 1200:
@@ -181,6 +200,8 @@ def test_a_new_process_loads_the_kernels_from_the_cache():
         "import sys, fairbayes as fb\n"
         "from fairbayes._kernels.tempering import advance\n"
         "data = {'x': range(60), 'y': [0, 1, 1] * 20}\n"
+        "fb.Model('y ~ x', data, sensitive=None).sample(progressbar=False)\n"
+        "assert not advance.signatures  # a smooth loss needs no compiler\n"
         "fb.Model('y ~ x', data, sensitive=None, loss='zero_one').sample(progressbar=False)\n"
         "stats = advance.stats\n"
         "print(len(stats.cache_hits), len(stats.cache_misses), 'pymc' in sys.modules)"

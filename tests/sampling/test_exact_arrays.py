@@ -10,10 +10,10 @@ from fairbayes._base.rows import Groups, Rows
 from fairbayes._kernels.moves import MENU
 from fairbayes._losses.traits import Traits, resolve_loss
 from fairbayes._sampling import Gaussian, Target, pilot, sample, sample_particles, start, tuning
-from fairbayes._sampling.annealing import resample
+from fairbayes._sampling.annealing import anneal, resample
 from fairbayes._sampling.problem import Problem
 from fairbayes._sampling.rung import Rung, stack
-from fairbayes._sampling.threads import Worker
+from fairbayes._sampling.threads import Threads, Worker
 from tests.sampling.exact import (
     FORMULAS,
     LIMIT,
@@ -135,6 +135,39 @@ def test_the_conjugate_posterior_with_categories():
     error = draws.attrs["ess_bulk"] ** -0.5
     assert np.abs(white.mean(axis=(0, 1))).max() < LIMIT * error
     assert np.abs(np.cov(white.reshape(-1, 18).T) - np.eye(18)).max() < LIMIT * 2**0.5 * error
+
+
+@pytest.mark.parametrize("name", ["logistic", "hinge"])
+def test_the_warp_of_a_wide_category(name, monkeypatch):
+    monkeypatch.setattr(tuning, "SPARSE_SIZE", 0)
+    monkeypatch.setattr(tuning, "SPARSE_SHARE", 1)
+    design = np.column_stack([X[:, 1], np.eye(3)[np.arange(len(Y)) % 3]])
+    target = Target(Rows(design, Y, ONES), resolve_loss(name), 0.3)
+    prior = Gaussian(np.array([0.5, 0, -0.3, 0]), np.diag([1.5, 0.7, 1.0, 0.5]))
+    assert Problem(target, prior, at_one_rate=True).is_warped
+    points = prior.mean + normal_points(4) @ prior.root
+    exact = Exact(points, summed(FORMULAS[name], design, Y), 0.3)
+    exact.check(sample(target, prior=prior, **QUIET).theta)
+
+
+def test_annealing_that_runs_out_of_patience_ends_and_biases_nothing(monkeypatch):
+    x, _, y = table(n=1500, d=2)
+    problem = Problem(
+        Target(Rows(x, y, np.ones(1500)), fb.losses.ZeroOne(), 1.0), Gaussian.standard(2)
+    )
+
+    def work():
+        rng = np.random.default_rng(0)
+        with Threads(problem, 1) as threads:
+            stages = anneal(threads, *start.from_prior(threads, rng, 160), rng)
+        assert stages[-1].rung.rate == 1.0
+        return np.array([stage.work for stage in stages])
+
+    free = work()
+    monkeypatch.setattr(Problem, "patience", free.sum() / 5)
+    limited = work()
+    assert limited[:-2].sum() < problem.patience and len(limited) < len(free)
+    on_the_circle(x, y, 1.0).check(sample(problem.target, sweeps=40, **QUIET).theta)
 
 
 class LogCosh(fb.losses.Loss):

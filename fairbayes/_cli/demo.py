@@ -7,6 +7,7 @@ import sys
 import warnings
 from argparse import Namespace
 from dataclasses import dataclass
+from functools import cache
 
 import pandas as pd
 from scipy.special import betaincinv
@@ -16,6 +17,7 @@ from fairbayes._audit.reporting import audit_content
 from fairbayes._base.atomic import check_destination, write_whole
 from fairbayes._base.display import Description, as_text
 from fairbayes._cli.messages import tell
+from fairbayes._kernels.compiling import watch_compiling
 from fairbayes._model.describe import describe_fit
 from fairbayes._model.evidence_report import lead_with
 from fairbayes._model.fit import state_of
@@ -55,6 +57,12 @@ _EXAMPLES = (
 
 
 def run(options: Namespace) -> int:
+    say_once = cache(lambda: tell("compiling numerical code, which later runs will reuse"))
+    with watch_compiling(lambda _: say_once()):
+        return _run(options)
+
+
+def _run(options: Namespace) -> int:
     target = check_destination(options.figure, (".png", ".svg", ".pdf"))
     train, held_out = fb.datasets.load_adult()
     print(
@@ -67,7 +75,7 @@ def run(options: Namespace) -> int:
     warnings.filterwarnings("ignore", "Some predictors are collinear")
     projected = []
     for example in _EXAMPLES:
-        tell(f"sampling {example.title.partition(':')[0]} (a first run also compiles the sampler)")
+        tell(f"sampling {example.title.partition(':')[0]}")
         model = fb.Model(
             example.formula,
             train,

@@ -84,7 +84,7 @@ def calibrate(
         rows = bootstrap.merge_equal_rows(target.rows)
         first = Target(Traits(loss).per_unit(rows), loss, auto_rate(target.rows, loss))
         problem = Problem(first, prior or Gaussian.standard(d), reweightable=True)
-        with Threads(problem, count_cores(None)) as threads:
+        with Threads(problem, count_cores(None), bar) as threads:
             study = bootstrap.prepare(threads, rows.weights, prob, region == "joint", rng)
             path = _search(_Sampler(study, threads, executor, bar, n_bootstrap), prob)
     misses = (path["coverage"] - prob).abs()

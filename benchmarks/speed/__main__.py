@@ -16,8 +16,8 @@ from importlib.metadata import PackageNotFoundError, version
 from pathlib import Path
 
 COMPARED = (
-    *("zero_one", "logistic", "group_effects", "projection", "frontier", "meet", "audit"),
-    *("scores", "calibration", "limits", "start_up", "reading"),
+    *("zero_one", "logistic", "tall", "group_effects", "projection", "frontier", "meet"),
+    *("audit", "scores", "calibration", "limits", "start_up", "reading"),
 )
 TABLED = ("growth", "reach")  # each has a table of its own
 PARTS = COMPARED + TABLED

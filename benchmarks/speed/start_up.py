@@ -12,10 +12,15 @@ import numpy as np
 
 from benchmarks.speed._runs import row
 
-_FIRST_FIT = (
-    "import fairbayes as fb; fb.Model('y ~ x', {'x': range(60), 'y': [0, 1, 1] * 20}, "
-    "sensitive=None, loss='zero_one').sample(random_seed=0, progressbar=False)"
-)
+_LOGISTIC_JOB = """
+import fairbayes as fb
+train, test = fb.datasets.load_adult()
+formula = "income ~ . - fnlwgt - education - native_country"
+model = fb.Model(formula, train, sensitive="sex", positive=">50K")
+fit = model.sample(random_seed=0, progressbar=False)
+assert fit.converged
+fit.project(fb.FalsePositiveRateParity(max_gap=0.02)).audit(test).summary()
+"""
 # Without stored bytecode, an import's time would be mostly the parsing of its source.
 _ENVIRONMENT = {**os.environ, "PYTHONDONTWRITEBYTECODE": ""}
 
@@ -41,18 +46,15 @@ def run(quick: bool = False) -> list[dict]:
             note=f"Names load on first use: with `fb.audit` it takes {usable:.2f} s",
         )
     ]
-    if quick:
-        return rows
+    rows.append(_twice("Adult-43 in a new process, table to held-out audit", "-c", _LOGISTIC_JOB))
+    return rows if quick else [*rows, _twice("`fairbayes demo`", "-m", "fairbayes", "demo")]
+
+
+def _twice(job: str, *arguments: str) -> dict:
+    """With nothing compiled, and then again."""
     with tempfile.TemporaryDirectory() as folder:
         options = {"cwd": folder, "env": {**_ENVIRONMENT, "NUMBA_CACHE_DIR": folder}}
-        first, second = (_timed("-m", "fairbayes", "demo", **options) for _ in range(2))
-        small = _timed("-c", _FIRST_FIT, **options)
-    note = (
-        f"The difference, {first - second:.0f} s, is compilation, which is cached and is left out "
-        f"of every other row. A new process then makes a small fit in {small:.1f} s"
-    )
-    times = f"{second:.0f} s", f"{first:.0f} s"
-    return [
-        *rows,
-        row("`fairbayes demo`, second run", "first run", *times, first / second, note=note),
-    ]
+        first, second = (_timed(*arguments, **options) for _ in range(2))
+    note = "The difference is compilation, which is cached and is left out of the other rows"
+    times = f"{second:.1f} s", f"{first:.1f} s"
+    return row(f"{job}, second run", "first run", *times, first / second, note)

@@ -75,6 +75,7 @@ def run(quick: bool = False) -> list[dict]:
     note = f"{whole}, the median of 3 seeds. Five predictors are skewed, and three are rare"
     levels = 100 if quick else 500
     narrow, wide = (ours(category_table(count))[0] for count in (50, levels))
+    theirs = theirs if whole.converged else np.nan  # no ratio without convergence
     return [
         row(
             f"{job}, from the table",
@@ -97,7 +98,7 @@ def run(quick: bool = False) -> list[dict]:
             "50 levels",
             f"{wide.seconds:.2f} s",
             f"{narrow.seconds:.2f} s",
-            narrow.seconds / wide.seconds,
+            narrow.seconds / wide.seconds if narrow.converged and wide.converged else np.nan,
             note=f"From the table, the medians of 3 seeds. {wide}. With 50 levels, {narrow}",
         ),
     ]

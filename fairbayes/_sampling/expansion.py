@@ -53,13 +53,14 @@ class Quadratic(NamedTuple):
 
     @classmethod
     def total(cls, parts: list[Quadratic]) -> Quadratic:
-        return cls(*map(sum, zip(*parts, strict=True)))
+        values, gradients, hessians = zip(*parts, strict=True)
+        return cls(sum(values), np.sum(gradients, axis=0), np.sum(hessians, axis=0))
 
     def at(self, u: np.ndarray) -> np.ndarray:
         return self.value + ((self.gradient + u @ self.hessian / 2) * u).sum(axis=1)
 
 
-def bound(reach: float, radius: np.ndarray) -> np.ndarray:
+def bound(reach: float, radius: np.ndarray | float) -> np.ndarray:
     """g(A |u|) / A^3, in a form that does not cancel."""
     x = np.minimum(reach * radius, 500)  # a point is far long before this overflows
     return np.exp(x) * gammainc(3, x) / reach**3

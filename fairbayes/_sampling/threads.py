@@ -8,7 +8,7 @@ from collections.abc import Callable, Sequence
 from concurrent.futures import FIRST_EXCEPTION, Future, ThreadPoolExecutor, wait
 from contextlib import AbstractContextManager, ExitStack
 from functools import cache
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple, TypeVar, cast
 
 import numpy as np
 from threadpoolctl import ThreadpoolController
@@ -82,7 +82,9 @@ class Worker:
 
     def _call(self, kernel: Callable[..., None], *given: Any) -> None:
         given = self.problem.density, self.problem.warp if self.problem.is_warped else None, *given
-        arguments = [self._pack(one) if isinstance(one, tuple) else one for one in given]
+        arguments = [
+            self._pack(cast(NamedTuple, one)) if isinstance(one, tuple) else one for one in given
+        ]
         if not self.problem.density.hook_cost:
             kernel(*arguments)
             return

@@ -105,6 +105,8 @@ def test_unequal_costs_on_a_table_that_is_tall_enough_by_default():
     assert draws.attrs["sampler"].startswith("subsampled") and pieces.passes < 8
     energy = summed(FORMULAS["logistic"], X, y, 1 + 2 * y)
     on_a_grid(energy, 0.5, draws.theta, 21).check(draws.theta[:, :250])
+    errors = 0.5 * (5000 * draws.stats["energy"][0, :250] - energy(draws.theta[0, :250]))
+    assert errors.std() < 0.1  # of the log density, which itself varies by 1
 
 
 @settings(max_examples=60, derandomize=True, deadline=None, database=None)

@@ -23,7 +23,7 @@ from fairbayes._fairness.linear import LinearScores
 from fairbayes._fairness.scores import ScoreSource
 from fairbayes._losses.base import Loss
 from fairbayes._tables.columns import warn_of_light_weights
-from fairbayes._tables.partitions import Partitions, reduce_partitions
+from fairbayes._tables.partitions import Partitions, unnumbered
 from fairbayes.errors import DataError
 
 RULES = ("posterior", "vote", "randomized")
@@ -78,7 +78,9 @@ def audit_draws(
     summarise = partial(_summarise, source, loss, rule, None if deferred else scoring)
     if isinstance(rows, Partitions):
         each = partial(_summarise_frame, summarise, rows.to_rows)
-        part = reduce_partitions([rows.frame], each, _merge)
+        part = rows.passes.reduce(partial(unnumbered, each), _merge, "Auditing the rows")
+        if rows.sizes:  # They have been counted, and so have those that were dropped.
+            part = replace(part, dropped=0)
     else:
         part = summarise(rows)
     if not part.totals.sizes.any():

@@ -2,7 +2,12 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
 from typing import Any
+
+_OPEN: ContextVar[Bar | None] = ContextVar("bar", default=None)
 
 
 class Bar:
@@ -26,11 +31,13 @@ class Bar:
             self._task = self._progress.add_task("", total=None)
 
     def __enter__(self) -> Bar:
+        self._token = _OPEN.set(self)
         if self._progress is not None:
             self._progress.start()
         return self
 
     def __exit__(self, *error: object) -> None:
+        _OPEN.reset(self._token)
         if self._progress is not None:
             self._progress.stop()
 
@@ -52,3 +59,15 @@ class Bar:
     def advance(self, amount: float = 1) -> None:
         if self._progress is not None:
             self._progress.advance(self._task, amount)
+
+
+@contextmanager
+def show_step(what: str, *, shown: bool) -> Iterator[Callable[[float], None]]:
+    """What shows the share of a step that is done: on the open bar, or else on one of its own."""
+    if (outer := _OPEN.get()) is not None:
+        yield lambda share: outer.interject(f"{what}: {share:.0%}")
+        outer.interject(None)
+        return
+    with Bar(shown) as bar:
+        bar.phase(what, 1)
+        yield bar.reach

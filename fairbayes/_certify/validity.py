@@ -113,14 +113,19 @@ def check_loss(subject: Subject, method: str) -> None:
         )
 
 
-def check_rows(rows: Rows) -> None:
-    """Refuse rows that are not a sample."""
-    if (rows.weights % 1).any():
+def check_weights(weights: np.ndarray) -> None:
+    """Refuse weights that are not the counts of a sample."""
+    if (weights % 1).any():
         raise CertificateError(
             "A certificate counts independent rows, so its weights must be whole numbers, each "
-            f"the times that its row occurs; one is {rows.weights[np.argmax(rows.weights % 1)]:g}. "
+            f"the times that its row occurs; one is {weights[np.argmax(weights % 1)]:g}. "
             "Certify held-out rows that need no weights."
         )
+
+
+def check_rows(rows: Rows) -> None:
+    """Refuse rows that are not a sample."""
+    check_weights(rows.weights)
     if not rows.n:
         raise CertificateError("There are no rows to certify on. Pass some, with weights above 0.")
 

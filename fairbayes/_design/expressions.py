@@ -167,18 +167,25 @@ def moments(values: np.ndarray, weights: np.ndarray) -> tuple[float, float]:
     return mean, size * math.sqrt(squares / total)
 
 
-def freeze(tree: Tree, table: Mapping[str, pd.Series], weights: np.ndarray, shown: str) -> Tree:
-    """``tree`` with each center() and scale() fixed at its value on these rows."""
+def fixed_parts(tree: Tree) -> list[Tree]:
+    """The tree if it learns nothing, or else the innermost parts that it centres or scales."""
+    if not learns(tree):
+        return [tree]
+    inner = [arg for arg in tree["args"] if tree["op"] in _LEARNED or learns(arg)]
+    return [part for arg in inner for part in fixed_parts(arg)]
+
+
+def freeze(tree: Tree, moments_of: Callable[[Tree], tuple[float, float]], n: float) -> Tree:
+    """``tree`` with each center() and scale() fixed at its value on rows of total weight ``n``."""
     if "op" not in tree:
         return tree
-    args = [freeze(arg, table, weights, shown) for arg in tree["args"]]
+    args = [freeze(arg, moments_of, n) for arg in tree["args"]]
     if tree["op"] not in _LEARNED:
         return {**tree, "args": args}
-    mean, sd = moments(numbers_of(args[0], table, shown), weights)
+    mean, sd = moments_of(unmarked(args[0]))
     centred = _apply("subtract", args[0], {"value": mean})
     if tree["op"] == "center" or sd == 0:
         return centred
-    n = weights.sum()
     if tree["op"] == "scale" and n > 1:
         sd *= math.sqrt(n / (n - 1))
     return _apply("divide", centred, {"value": sd})

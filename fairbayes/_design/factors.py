@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -12,7 +12,15 @@ import pandas as pd
 
 from fairbayes._base.messages import counted, listed, warn
 from fairbayes._design import bases
-from fairbayes._design.expressions import Tree, evaluate, freeze, learns, numbers_of, unmarked
+from fairbayes._design.expressions import (
+    Tree,
+    evaluate,
+    freeze,
+    learns,
+    moments,
+    numbers_of,
+    unmarked,
+)
 from fairbayes._design.formula import FactorSpec
 from fairbayes._design.meaning import check_meaning
 from fairbayes._tables.values import (
@@ -120,11 +128,24 @@ def _subject(name: str, tree: Tree) -> str:
     return f"Column {tree['column']!r}" if "column" in tree else name
 
 
+# For each of some numeric factors, each column's mean and standard deviation in the training rows.
+Measure = Callable[[Sequence[Factor]], list[list[tuple[float, float]]]]
+
+
+def measure_rows(
+    table: Table, weights: np.ndarray, factors: Sequence[Factor]
+) -> list[list[tuple[float, float]]]:
+    """The ``Measure`` of rows in memory."""
+    return [[moments(column, weights) for column in f.expand(f.values(table))] for f in factors]
+
+
 def fit_factor(
-    spec: FactorSpec, table: Table, weights: np.ndarray, whole: Table
+    spec: FactorSpec, table: Table, weights: np.ndarray, whole: Table, measure: Measure
 ) -> tuple[Factor, str | None]:
     """Freeze a factor on ``table``, part of ``whole``; and say what it took from those rows."""
-    written = freeze(spec.written, table, weights, spec.name)
+    written = freeze(
+        spec.written, lambda tree: measure([Factor(spec.name, "number", tree)])[0][0], weights.sum()
+    )
     check_meaning(written, whole, spec.name)
     tree = unmarked(written)
     learned = f"the constants of {spec.name}" if learns(spec.tree) else None

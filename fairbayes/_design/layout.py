@@ -14,8 +14,7 @@ import pandas as pd
 from fairbayes._base import checks
 from fairbayes._base.messages import listed
 from fairbayes._design.design import Atom, Column, Design, Part, Span, level_of, subsets
-from fairbayes._design.expressions import moments
-from fairbayes._design.factors import Factor, Table, fit_factor
+from fairbayes._design.factors import Factor, Measure, Table, fit_factor
 from fairbayes._design.formula import MAX_COEFFICIENTS, ParsedFormula, find_column
 from fairbayes._design.meaning import check_meaning
 from fairbayes.errors import DataError, ParameterError
@@ -30,10 +29,11 @@ def fit_design(
     weights: np.ndarray,
     whole: Table,
     standardize: bool | Mapping[str, tuple[float, float]],
+    measure: Measure,
 ) -> Design:
     """Freeze the formula on ``table``, which is ``whole`` or the part that a split set aside."""
     check_meaning(formula.outcome.written, whole, formula.outcome.name)
-    fitted = [fit_factor(spec, table, weights, whole) for spec in formula.factors]
+    fitted = [fit_factor(spec, table, weights, whole, measure) for spec in formula.factors]
     factors = tuple(factor for factor, _ in fitted)
     learned = tuple(what for _, what in fitted if what)
     blocks: list[_Block] = [(coding, [()]) for coding in _codings(formula.terms, factors)]
@@ -44,19 +44,23 @@ def fit_design(
     design = Design(factors, _lay_out(blocks, factors), learned)
     if isinstance(standardize, Mapping):
         return _with_fixed_scaling(design, standardize)
-    if not isinstance(standardize, bool | np.bool_):
-        raise ParameterError(
-            f"standardize is {standardize!r}. Pass True, False or {{column: (centre, scale)}}."
-        )
-    scaling = {}
-    for i, factor in enumerate(factors):
-        if standardize and factor.scalable:
-            for index, values in enumerate(factor.expand(factor.values(table))):
-                mean, sd = moments(values, weights)
-                scaling[i, index] = (mean, sd or abs(mean) or 1.0)
+    check_standardize(standardize)
+    scalable = {i: factor for i, factor in enumerate(factors) if standardize and factor.scalable}
+    scaling = {
+        (i, index): (mean, sd or abs(mean) or 1.0)
+        for i, columns in zip(scalable, measure(list(scalable.values())), strict=True)
+        for index, (mean, sd) in enumerate(columns)
+    }
     if scaling:
         design = replace(design, learned=("the predictors' means and scales", *learned))
     return _scaled(design, scaling)
+
+
+def check_standardize(standardize: object) -> None:
+    if not isinstance(standardize, bool | np.bool_ | Mapping):
+        raise ParameterError(
+            f"standardize is {standardize!r}. Pass True, False or {{column: (centre, scale)}}."
+        )
 
 
 def _codings(terms: Sequence[tuple[int, ...]], factors: Sequence[Factor]) -> list[dict[int, bool]]:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Mapping
 from dataclasses import KW_ONLY, dataclass
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -69,6 +70,12 @@ def select(frame: pd.DataFrame, roles: Mapping[str, str], missing: str | None) -
     return selection.take(~incomplete, int(incomplete.sum())) if incomplete.any() else selection
 
 
+def needed_columns(table: Any, roles: dict[str, str]) -> Any:
+    """A Dask table cut to the columns in ``roles``, so that no others are read from disk."""
+    found = select(table._meta, roles, None).table.values()
+    return table[[series.name for series in found]] if found else table
+
+
 def without_zero_weights(selection: Selection, name: str | None) -> tuple[Selection, np.ndarray]:
     """The rows that occur at all, and their weights."""
     if name is None or name not in selection.table:
@@ -88,6 +95,32 @@ def without_idle_rows(selection: Selection, exposure: str | None, outcome: Facto
     if idle.any():
         idle &= numbers_of(outcome.tree, selection.table, outcome.name) == 0
     return selection.take(~idle, int(idle.sum())) if idle.any() else selection
+
+
+@dataclass(frozen=True)
+class Reader:
+    """Picks a table's usable rows: complete, exposed and of some weight."""
+
+    roles: dict[str, str]
+    missing: str
+    outcome: Factor
+    exposure: str | None
+    weights: str | None
+
+    def __call__(self, frame: pd.DataFrame) -> tuple[Selection, np.ndarray]:
+        selection = select(frame, self.roles, self.missing)
+        selection = without_idle_rows(selection, self.exposure, self.outcome)
+        return without_zero_weights(selection, self.weights)
+
+    def why_no_rows(self, frame: pd.DataFrame) -> str:
+        complete = select(frame, self.roles, self.missing)
+        if len(without_idle_rows(complete, self.exposure, self.outcome)):
+            return "The weights are 0 in every row. Give some rows a weight above 0."
+        if len(complete):
+            return f"Column {self.exposure!r} is 0 in every row. Pass rows with an exposure."
+        names = column_names(frame)
+        worst = max(self.roles, key=lambda c: is_missing(frame.iloc[:, names.index(c)], c).sum())
+        return f"Every row has a missing value, most often in {worst!r}. Fill it, or leave it out."
 
 
 def roles_of(
@@ -191,12 +224,13 @@ class Schema:
 
     def labelled(self, data: TableLike, *, training: bool = False) -> tuple[Selection, np.ndarray]:
         """The usable rows of a table with outcomes, and their weights."""
+        return self.reader(training=training)(self.read(data))
+
+    def reader(self, *, training: bool = False) -> Reader:
         roles = self.roles
         if training and self.weights == LOOSE_WEIGHTS:
             roles[LOOSE_WEIGHTS] = "a model whose weights were a vector"
-        selection = select(self.read(data), roles, self.missing)
-        selection = without_idle_rows(selection, self.exposure, self.outcome)
-        return without_zero_weights(selection, self.weights)
+        return Reader(roles, self.missing, self.outcome, self.exposure, self.weights)
 
     def rows(self, selection: Selection, weights: np.ndarray) -> Rows:
         table = selection.table

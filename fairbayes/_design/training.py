@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import cast
 
 import numpy as np
@@ -14,34 +15,37 @@ from fairbayes._base import checks
 from fairbayes._base.messages import listed, warn
 from fairbayes._base.rows import Rows
 from fairbayes._base.types import Label, TableLike, Vector
+from fairbayes._design.census import Questions
+from fairbayes._design.design import Design
 from fairbayes._design.expressions import columns_in, evaluate
-from fairbayes._design.factors import Factor
+from fairbayes._design.factors import Factor, Measure, measure_rows
 from fairbayes._design.formula import (
     MAX_COEFFICIENTS,
+    FactorSpec,
     ParsedFormula,
     check_formula,
     find_column,
     missing_column,
     parse_formula,
 )
-from fairbayes._design.layout import fit_design
+from fairbayes._design.layout import check_standardize, fit_design
 from fairbayes._design.redundancy import warn_of_redundant_columns
 from fairbayes._design.schema import (
     LOOSE_WEIGHTS,
+    Reader,
     Schema,
     Selection,
     column_names,
     read_groups,
     read_strata,
     roles_of,
-    select,
-    without_idle_rows,
-    without_zero_weights,
 )
+from fairbayes._design.survey import Survey
 from fairbayes._tables import fingerprints
 from fairbayes._tables.columns import check_aligned, find_labels, warn_of_measurements
 from fairbayes._tables.files.read import TableFile, open_table, read_table
-from fairbayes._tables.values import as_series, is_missing
+from fairbayes._tables.partitions import Partitions, is_dask
+from fairbayes._tables.values import as_series
 from fairbayes.errors import DataError, ParameterError
 
 # A cell of a table of counts recurs, with the same count, in at most about this share of tables.
@@ -50,13 +54,18 @@ _RECURRING_COUNT = 0.35
 
 @dataclass(frozen=True, eq=False)
 class Training:
-    """``rows`` enter the loss. ``aside`` is the part that a split keeps for features and sets."""
+    """``rows`` enter the loss. ``aside`` is the part that a split keeps for features and sets.
+
+    Of a Dask table, ``rows`` are only the ``survey``'s sample, weighted to stand for ``whole``.
+    """
 
     rows: Rows
     aside: Rows | None
     memory: fingerprints.RowMemory
     digest: str
     dropped: int
+    survey: Survey | None = None
+    whole: Partitions | None = None
 
     @classmethod
     def of(
@@ -72,14 +81,72 @@ class Training:
             rows, aside, memory, fingerprints.digest(memory.hashes, weights), selection.dropped
         )
 
+    @classmethod
+    def surveyed(cls, schema: Schema, survey: Survey) -> Training:
+        census, trace = survey.census, survey.trace
+        memory = trace.seen(twins_in(schema, census.odd_weights)).memory
+        assert memory is not None
+        # Partitions have no one order, so the digest is of what does not depend on any.
+        totals = np.array([trace.checksum, trace.rows], dtype=np.uint64)
+        digest = fingerprints.digest(totals, np.zeros(0))
+        whole = Partitions(survey.passes, partial(_partition_rows, schema), census.sizes)
+        rows = schema.rows(survey.sample, survey.weights)
+        return cls(rows, None, memory, digest, census.dropped, survey, whole)
+
+    @property
+    def n(self) -> float:
+        """The sum of the weights in the loss."""
+        return self.rows.n if self.survey is None else self.survey.census.n
+
+    @property
+    def n_rows(self) -> int:
+        return len(self.memory.hashes) if self.survey is None else self.survey.trace.rows
+
+    @property
+    def checksum(self) -> int:
+        if self.survey is None:
+            return fingerprints.checksum(self.memory.hashes)
+        return self.survey.trace.checksum
+
+    def require_memory(self, what: str) -> None:
+        """Refuse what would take the sample of a Dask table for all its rows."""
+        if self.whole is not None:
+            raise ParameterError(
+                f"{what} needs every training row in memory, and this model's are a Dask table. "
+                "For that, fit table.compute(), or a part of it that fits in memory."
+            )
+
+
+def _partition_rows(schema: Schema, frame: pd.DataFrame) -> Rows:
+    return schema.rows(*schema.labelled(frame))
+
+
+def twins_in(schema: Schema, weights: np.ndarray) -> float:
+    """The share of rows whose weights stand for twins that the table lacks."""
+    if (weights % 1).any() or weights.max(initial=0) <= 1:
+        return 0.0
+    loose = schema.weights == LOOSE_WEIGHTS
+    return weights[weights > 1].sum() / weights.sum() if loose else _RECURRING_COUNT
+
 
 def remember(schema: Schema, selection: Selection, weights: np.ndarray) -> fingerprints.RowMemory:
     """What recognises these rows when they come back."""
-    twins = 0.0
-    if (weights % 1 == 0).all() and weights.max(initial=0) > 1:
-        loose = schema.weights == LOOSE_WEIGHTS
-        twins = weights[weights > 1].sum() / weights.sum() if loose else _RECURRING_COUNT
+    twins = twins_in(schema, weights)
     return fingerprints.RowMemory(schema.hashes(selection), selection.index, twins)
+
+
+def training_of(schema: Schema, data: TableLike, split: float | None) -> Training:
+    """The rows of a table whose schema is known."""
+    if not is_dask(data) or split is not None or schema.weights == LOOSE_WEIGHTS:
+        return Training.of(schema, *schema.labelled(data, training=True), split)
+    specs = [
+        FactorSpec(f.name, f.tree, "C" if f.has_levels else None) for f in schema.design.factors
+    ]
+    outcome, columns = FactorSpec(schema.outcome.name, schema.outcome.tree), schema.sensitive
+    questions = Questions(
+        schema.reader(), outcome, specs, (*columns, *schema.control), schema.labels is not None
+    )
+    return Training.surveyed(schema, Survey.of(data, questions, shown=True))
 
 
 def read_training(
@@ -95,11 +162,16 @@ def read_training(
     split: float | None,
     missing: str,
     control: str | Sequence[str] | None = None,
+    check_outcome: Callable[[np.ndarray], None] | None = None,
+    progressbar: bool = False,
 ) -> tuple[Schema, Training]:
-    """Check the table, freeze the formula on it (or on the part set aside), and build the rows."""
+    """Check the table, freeze the formula on it (or on the part set aside), and build the rows.
+
+    The last two arguments serve a Dask table: to check each partition, and to show the passes.
+    """
     checks.choice("missing", missing, ("raise", "drop"))
     check_formula(formula)
-    source = open_table(data)
+    source = data._meta if is_dask(data) else open_table(data)  # type: ignore[union-attr]
     names = source.names if isinstance(source, TableFile) else column_names(source)
     names = list(dict.fromkeys(names))
     sensitive = _named_columns(sensitive, names, "sensitive")
@@ -112,31 +184,88 @@ def read_training(
     parsed = parse_formula(formula, names, [*sensitive, weights, exposure])
     others = {"sensitive": sensitive, "the outcome": columns_in(parsed.outcome.tree)}
     _check_control(control, {**others, "the weights": [weights], "the exposure": [exposure]})
-    frame = read_table(source, text_columns=_label_columns(parsed, sensitive, control))
+    outcome = Factor(parsed.outcome.name, "number", parsed.outcome.tree)
+    if outcome.tree.get("column") in sensitive:
+        raise DataError(
+            f"{outcome.name!r} is both the outcome and sensitive. Name the groups' column."
+        )
+    predictors = [column for spec in parsed.factors for column in columns_in(spec.tree)]
+    roles = roles_of(predictors, exposure, columns_in(outcome.tree), sensitive, weights, control)
+    reader = Reader(roles, missing, outcome, None if classify else exposure, weights)
+    # A schema before the table has been seen: without its design, labels, groups and strata.
+    blank = Schema(Design((), ()), outcome, None, sensitive, (), weights, exposure, missing)
+    freeze = partial(_freeze, parsed, replace(blank, control=control), classify, positive)
+    if is_dask(data):
+        _refuse_on_dask(parsed, loose, split, standardize)
+        groups = (*sensitive, *control)
+        asked = Questions(reader, parsed.outcome, parsed.factors, groups, classify, check_outcome)
+        survey = Survey.of(data, asked, shown=progressbar)
+        with survey.in_messages():
+            schema = freeze(survey.sample, survey.weights, standardize, None, survey.measure)
+            training = Training.surveyed(schema, survey)
+    else:
+        frame = read_table(source, text_columns=_label_columns(parsed, sensitive, control))
+        selection, counts = _usable_rows(frame, reader, loose)
+        schema = freeze(selection, counts, standardize, split)
+        training = Training.of(schema, selection, counts, split)
+    warn_of_redundant_columns(schema.design, training.rows, training.whole)
+    if classify:
+        _check_classes(schema, training)
+    _warn_of_absent_groups(training)
+    return schema, training
+
+
+def _refuse_on_dask(
+    parsed: ParsedFormula, loose: Vector | None, split: float | None, standardize: object
+) -> None:
+    if parsed.varying:
+        raise ParameterError(
+            "Group effects have scales to learn, so their prior is not Gaussian, which training "
+            "on a Dask table needs. Write the grouping as a plain category: with so many rows, "
+            "pooling changes little."
+        )
+    if loose is not None:
+        raise ParameterError(
+            "weights cannot be paired with the rows of a Dask table by position. Add them to the "
+            'table, as in data.assign(extra=values), and pass weights="extra".'
+        )
+    if split is not None:
+        raise ParameterError(
+            "split= sets rows aside by their position, which a Dask table does not fix. Leave it "
+            "out, and certify on held-out rows."
+        )
+    check_standardize(standardize)
+
+
+def _usable_rows(
+    frame: pd.DataFrame, reader: Reader, loose: Vector | None
+) -> tuple[Selection, np.ndarray]:
     if not len(frame):
         raise DataError("The table has no rows. Check the file, or the filter that made it.")
     if loose is not None:
         check_aligned(data=frame, weights=loose)
         frame = frame.copy(deep=False)
         frame[LOOSE_WEIGHTS] = as_series(loose, "weights").to_numpy()
-    outcome = Factor(parsed.outcome.name, "number", parsed.outcome.tree)
-    if outcome.tree.get("column") in sensitive:
-        raise DataError(
-            f"{outcome.name!r} is both the outcome and sensitive. Name the groups' column."
-        )
-
-    predictors = [column for spec in parsed.factors for column in columns_in(spec.tree)]
-    roles = roles_of(predictors, exposure, columns_in(outcome.tree), sensitive, weights, control)
-    complete = select(frame, roles, missing)
-    exposed = without_idle_rows(complete, None if classify else exposure, outcome)
-    if len(complete) and not len(exposed):
-        raise DataError(f"Column {exposure!r} is 0 in every row. Pass rows with an exposure.")
-    selection, counts = without_zero_weights(exposed, weights)
+    selection, counts = reader(frame)
     if not len(selection):
-        raise DataError(_why_no_rows(frame, roles, selection.dropped))
-    table = selection.table
+        raise DataError(reader.why_no_rows(frame))
+    return selection, counts
 
-    labels = None
+
+def _freeze(
+    parsed: ParsedFormula,
+    blank: Schema,
+    classify: bool,
+    positive: Label | None,
+    selection: Selection,
+    counts: np.ndarray,
+    standardize: bool | Mapping[str, tuple[float, float]],
+    split: float | None,
+    measure: Measure | None = None,
+) -> Schema:
+    """``blank``, with all that it learns from these rows."""
+    outcome, sensitive, control = blank.outcome, blank.sensitive, blank.control
+    table, labels = selection.table, None
     if classify:
         values = evaluate(outcome.tree, table)
         labels = find_labels(values, positive, f"The outcome {outcome.name!r}")
@@ -157,16 +286,10 @@ def read_training(
         if not 2 <= apart.sum() <= counts.sum() - 2:
             raise DataError(f"split={split:g} leaves a part almost empty. Move it towards 0.5.")
         part, part_counts = selection.take(apart > 0), apart[apart > 0]
-    design = fit_design(parsed, part.table, part_counts, table, standardize)
-    schema = Schema(design, outcome, labels, sensitive, group_names, weights, exposure, missing)
-    if strata is not None:
-        schema = replace(schema, control=control, stratum_names=strata.names)
-    training = Training.of(schema, selection, counts, split)
-    warn_of_redundant_columns(design, training.rows)
-    if classify:
-        _check_classes(schema, training)
-    _warn_of_absent_groups(training)
-    return schema, training
+    measure = measure or partial(measure_rows, part.table, part_counts)
+    design = fit_design(parsed, part.table, part_counts, table, standardize, measure)
+    schema = replace(blank, design=design, labels=labels, group_names=group_names)
+    return schema if strata is None else replace(schema, stratum_names=strata.names)
 
 
 def _refuse_wide_dot(formula: str, columns: int) -> None:
@@ -241,14 +364,6 @@ def _warn_of_absent_groups(training: Training) -> None:
             f"Some strata lack a group, and can never be counted as fair: there are no rows of "
             f"{listed(absent)}. Merge those strata with others, or leave their rows out."
         )
-
-
-def _why_no_rows(frame: pd.DataFrame, roles: dict[str, str], dropped: int) -> str:
-    if dropped < len(frame):
-        return "The weights are 0 in every row. Give some rows a weight above 0."
-    names = column_names(frame)
-    worst = max(roles, key=lambda c: is_missing(frame.iloc[:, names.index(c)], c).sum())
-    return f"Every row has a missing value, most often in {worst!r}. Fill it, or leave it out."
 
 
 def _check_classes(schema: Schema, training: Training) -> None:

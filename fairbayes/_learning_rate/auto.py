@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import math
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 from scipy.special import ndtri, stdtrit
@@ -11,6 +13,7 @@ from fairbayes._base.rows import Rows
 from fairbayes._losses.base import Loss
 from fairbayes._losses.traits import Traits
 from fairbayes._sampling.effects import GRID_STEP, Approximation
+from fairbayes._sampling.elsewhere import Point, find_mode
 from fairbayes._sampling.newton import (
     bandwidth,
     curvature,
@@ -18,13 +21,19 @@ from fairbayes._sampling.newton import (
     score_variances,
     weighted_gram,
 )
+from fairbayes._sampling.target import Target
 from fairbayes._sampling.ties import find_ties
+from fairbayes._sampling.tuning import LAST_NEWTON_STEP
 from fairbayes._sampling.units import for_smoothing, units_of
+from fairbayes._tables.partitions import Partitions
 from fairbayes.errors import DataError
 
 _MOST_ROUNDS = 60
 _MOST_STEP = 4  # the factor by which the approximation can follow a rate in one round
 _TOLERANCE = 0.005
+# On Dask, a step that moves some score by the first is repeated until it is the second number of
+# posterior deviations. Each takes a pass.
+_LEAST_MOVE, _NEAR_MINIMISER = 0.02, 0.1
 # A rate is on its way to infinity if it grows by this factor in all, or by that in the last round.
 _MOST_GROWTH, _STILL_GROWING = 1e18, 1.2
 
@@ -81,30 +90,71 @@ def auto_rate(
     spread = weighted_gram(rows.X, rows.weights * exposure * slopes**2) - np.outer(total, total) / n
     # A rare level can have no row near a kink. There the curvature of an average row stands in,
     # for a classifier at most the prior's, and the direction counts for less than one.
-    ridge = 1e-10 * np.diag(np.diag(hessian) + 1e-200)
+    ridge = np.zeros((d, d))
     if not Traits(loss).is_smooth:
         # Predictors in large units would inflate the average, and so are counted as of size 1.
         size = np.einsum("i,ij,ij->j", rows.weights / rows.n, rows.X, rows.X)
         row = np.mean(np.diag(hessian) / np.maximum(size, 1)) / rows.n
-        ridge = ridge + np.eye(d) * (row if loss.task == "regression" else min(1, row))
-    scale = np.diag(hessian + ridge) ** -0.5
-    inverse = np.linalg.inv((hessian + ridge) * np.outer(scale, scale)) * np.outer(scale, scale)
-    with np.errstate(divide="ignore", invalid="ignore"):
-        rate = float((inverse * hessian).sum() / (inverse * spread).sum())
+        ridge = np.eye(d) * (row if loss.task == "regression" else min(1, row))
+    rate, inverse = _matched(hessian, ridge, spread)
     if Traits(loss).is_long_tailed:
-        rate /= _widening(rows, exposure, slopes**2 * score_variances(rows.X, inverse))
+        rate /= _widening(_parts(rows, exposure, slopes**2 * score_variances(rows.X, inverse)))
     return _checked(rate, loss)
 
 
+def auto_rate_elsewhere(sample: Rows, whole: Partitions, loss: Loss) -> tuple[float, Point]:
+    """:func:`auto_rate` of a smooth loss on a Dask table, and the point at which it was taken."""
+    guess, traits, n = auto_rate(sample, loss), Traits(loss), sample.n
+    rows, exposure = traits.per_unit(sample), traits.exposure(sample)
+    units = units_of(rows, loss)
+    prior, exposure = units.prior(rows), np.ones(len(rows)) if exposure is None else exposure
+    first = _first_rate(rows, exposure, loss, rows.scores(prior.mean), units.scale / 4)
+    target, deviation = Target(rows, loss, first), math.sqrt(first / guess)
+    frame, near = find_mode(target, whole, prior, within=LAST_NEWTON_STEP * deviation)
+    # A step that is short for the posterior may still change the curvature of a rare level's rows.
+    moves = np.abs(rows.X @ (frame.centre - near.theta))
+    if (traits.concordance or 0) * moves.max() > _LEAST_MOVE:
+        near = find_mode(target, whole, prior, near, _NEAR_MINIMISER * deviation)[1]
+    _, total, hessian = near.quadratic
+    rate, inverse = _matched(hessian, 0.0, near.squares - np.outer(total, total) / n)
+    if traits.is_long_tailed:
+        each = partial(_parts_at, loss, near.theta, inverse)
+        rate /= _widening(whole.sum(each, "Choosing the learning rate"))
+    return _checked(rate, loss), near
+
+
+def _matched(
+    hessian: np.ndarray, ridge: np.ndarray | float, spread: np.ndarray
+) -> tuple[float, np.ndarray]:
+    """d / tr(A^-1 V), and the inverse of the summed Hessian."""
+    padded = hessian + ridge + 1e-10 * np.diag(np.diag(hessian) + 1e-200)
+    scales = np.outer(*[np.diag(padded) ** -0.5] * 2)
+    inverse = np.linalg.inv(padded * scales) * scales
+    with np.errstate(divide="ignore", invalid="ignore"):
+        return float((inverse * hessian).sum() / (inverse * spread).sum()), inverse
+
+
+def _parts_at(loss: Loss, theta: np.ndarray, inverse: np.ndarray, rows: Rows) -> np.ndarray:
+    rows, exposure = Traits(loss).per_unit(rows), Traits(loss).exposure(rows)
+    parts = loss.derivative(rows.scores(theta), rows.y) ** 2 * score_variances(rows.X, inverse)
+    return _parts(rows, np.ones(len(rows)) if exposure is None else exposure, parts)
+
+
 @np.errstate(all="ignore")
-def _widening(rows: Rows, exposure: np.ndarray, parts: np.ndarray) -> float:
+def _parts(rows: Rows, exposure: np.ndarray, parts: np.ndarray) -> np.ndarray:
+    """The sum of the rows' ``parts`` in tr(A^-1 V), and the sum of their squares."""
+    counts, own = rows.weights / exposure, exposure**2 * parts
+    return np.array([counts @ own, counts @ own**2])
+
+
+@np.errstate(all="ignore")
+def _widening(parts: np.ndarray) -> float:
     """The factor on V that gives a normal's 95% interval the width of Student's t.
 
     A sample that lacks its share of large claims shows too low a mean and too little spread at
-    once. The degrees of freedom are Satterthwaite's for tr(A^-1 V), the sum of the rows' ``parts``.
+    once. The degrees of freedom are Satterthwaite's for tr(A^-1 V), from its :func:`_parts`.
     """
-    shares = exposure**2 * parts / ((rows.weights * exposure) @ parts)
-    freedom = 2 / ((rows.weights / exposure) @ shares**2)
+    freedom = 2 * parts[0] ** 2 / parts[1]
     return float(stdtrit(max(freedom, 2), 0.975) / ndtri(0.975)) ** 2
 
 
@@ -136,7 +186,7 @@ def _with_effects(near: Approximation, exposure: np.ndarray) -> float:
         return np.inf
     if Traits(near.loss).is_long_tailed:
         slopes = near.loss.derivative(near.rows.scores(near.theta), near.rows.y)
-        rate /= _widening(near.rows, exposure, slopes**2 * near.variances)
+        rate /= _widening(_parts(near.rows, exposure, slopes**2 * near.variances))
     return rate
 
 

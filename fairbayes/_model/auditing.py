@@ -40,8 +40,8 @@ def audit_fit(
         data = other.table(data)
     rows: Rows | Partitions
     if data is None:
-        training = fit.rows_for("An audit without data")
-        rows, dropped, is_training = training.rows, training.dropped, True
+        training = fit.rows_for("An audit without data", or_dask=True)
+        rows, dropped, is_training = training.whole or training.rows, training.dropped, True
     else:
         labelled = read_labelled(data, fit, lazy=True)
         labelled.warn_if_mixed()
@@ -75,6 +75,6 @@ def caution_about_probabilities(fit: FitState) -> str | None:
     if fit.projection is None or not fit.projection.moved.any():
         return None
     found = f'{MAY_BE_MISCALIBRATED} fit.audit(test).rate("mean_residual") shows by how much.'
-    if fit.training is not None and len(fit.recipe.schema.group_names) > 1:
+    if fit.training is not None and not fit.is_on_dask and len(fit.recipe.schema.group_names) > 1:
         found = miscalibration_of(audit_fit(fit, rule="vote"))
     return f"{found} For a row's chance of the outcome, use the unprojected fit."

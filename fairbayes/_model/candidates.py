@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
 from dataclasses import dataclass
 
 import numpy as np
@@ -10,7 +11,7 @@ from fairbayes._base.progress import Bar
 from fairbayes._base.rows import Rows, flat
 from fairbayes._base.types import NormLike
 from fairbayes._certify.outlook import Outlook
-from fairbayes._certify.sequence import claims_of
+from fairbayes._certify.sequence import Claim, claims_of
 from fairbayes._convex.convex_set import ConvexSet
 from fairbayes._design.ratios import why_no_ratio
 from fairbayes._fairness.cells import mean_cost
@@ -22,13 +23,18 @@ from fairbayes._losses.base import Loss
 from fairbayes._losses.traits import Traits
 from fairbayes._model.projecting import other_constraints
 from fairbayes._model.state import FitState
-from fairbayes._projection.draws import Projected, Projector, check_notions, map_projections
+from fairbayes._projection.draws import (
+    Leaning,
+    Projected,
+    Projector,
+    check_notions,
+    map_projections,
+)
+from fairbayes._projection.leaning import Subject
 from fairbayes._projection.optimism import Optimism
 from fairbayes.errors import (
-    ConstraintError,
     InsufficientEvidenceError,
     ParameterError,
-    ProjectionError,
     TrivialClassifierWarning,
 )
 
@@ -66,7 +72,7 @@ def check_request(fit: FitState, constraint: Notions, what: str) -> list[Notion]
             )
     fit.require_groups(what)
     refuse_ratios(notions, why_no_ratio(fit.recipe.schema))
-    check_notions(notions, fit.rows_for(what).rows, fit.recipe.loss)
+    check_notions(notions, fit.rows_for(what, or_dask=True).rows, fit.recipe.loss)
     return notions
 
 
@@ -90,23 +96,24 @@ def build_candidates(
     fit: FitState, notions: list[Notion], norm: NormLike, rule: str, bar: Bar
 ) -> Candidates:
     """Project at each edge. A nearly constant classifier passes any test, so it is left out."""
-    rows, loss = fit.rows_for("A tolerance for new rows").rows, fit.decision_loss
+    training = fit.rows_for("A tolerance for new rows", or_dask=True)
+    rows, loss, theta = training.rows, fit.decision_loss, flat(fit.sample.theta)
     others = other_constraints(fit.projection, *notions)
     projector = Projector(
-        flat(fit.sample.theta), rows=rows, loss=loss, norm=norm, scale_free=loss.scale_free
+        theta, rows=rows, loss=loss, norm=norm, scale_free=loss.scale_free, whole=training.whole
     )
     constraints = [*others, *notions]
     bar.phase("Projecting candidates", len(_EDGES))
     optimism = Optimism(projector, constraints, notions, rule, in_threads=not others)
 
+    leanings = [Leaning(dict.fromkeys(notions, e), optimism.pulls_at(e)) for e in _EDGES]
+    found = projector.project_each(
+        constraints, leanings, in_threads=not others, on_done=bar.advance
+    )
+
     def candidate(edge: float) -> tuple[Projected, np.ndarray, float, float] | str:
-        edges = dict.fromkeys(notions, edge)
-        try:
-            projected = projector.project(constraints, edges, optimism.pulls_at(edge))
-        except (ConstraintError, ProjectionError) as error:
-            return str(error)
-        finally:
-            bar.advance()
+        if isinstance(projected := found[_EDGES.index(edge)], Exception):
+            return str(projected)
         for caution in projected.cautions:
             if isinstance(caution, TrivialClassifierWarning):
                 return str(caution)
@@ -124,12 +131,18 @@ def build_candidates(
     claims = claims_of(notions, rows.groups.names, rows.groups.strata)
     gains = [optimism.gains_at(edge) for edge in edges]
     rises = [
-        np.array([one.get((c.notion, c.label, c.stratum), 0.0 * c.groups) for one in gains])
-        for c in claims
+        np.array([_rise(claim, *pair) for pair in zip(gains, projections, strict=True)])
+        for claim in claims
     ]
     worth = _worth(rows, np.array(losses), loss)
     outlook = Outlook(rows, np.array(said), worth, claims, loss, rule, rises)
     return Candidates(list(projections), np.array(losses), constraints, outlook)
+
+
+def _rise(claim: Claim, gains: Mapping[Subject, np.ndarray], projected: Projected) -> np.ndarray:
+    """What the groups' values will gain on new rows, over those of the rows that the search saw."""
+    key, none = (claim.notion, claim.label, claim.stratum), 0.0 * claim.groups
+    return gains.get(key, none) + np.nan_to_num(projected.missed.get(key, none))
 
 
 def _worth(rows: Rows, losses: np.ndarray, loss: Loss) -> np.ndarray:

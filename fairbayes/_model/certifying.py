@@ -41,6 +41,11 @@ def certify_fit(
             "is unknown for a model that was sampled elsewhere. Pass held-out rows, as in "
             "fit.certify(test)."
         )
+    if data is None and fit.is_on_dask:
+        raise CertificateError(
+            "A bound without held-out rows needs every training row in memory, and these are a "
+            "Dask table. Pass held-out rows, as in fit.certify(test)."
+        )
     if data is None and fit.cutoff is not None:
         _check_cutoff(fit.cutoff, method, has_particles=sample.log_evidence is not None)
     held_out = None
@@ -70,7 +75,7 @@ def certify_fit(
         source=fit.source,
         loss=fit.decision_loss,
         learning_rate=recipe.learning_rate,
-        fitted=None if training is None else training.rows,
+        fitted=None if training is None or fit.is_on_dask else training.rows,
         set_aside=None if training is None else training.aside,
         rate_tuned=recipe.rate_source != "given" and not from_count,
         penalty=recipe.penalty,

@@ -84,8 +84,9 @@ def warn_if_one_sided(fit: FitState) -> None:
         return
     said = vote_share(fit.source.of_rows(fit.training.rows)) > 0.5
     if said.all() or not said.any():
+        which = f"{'every' if said.any() else 'no'}{' sampled' if fit.is_on_dask else ''}"
         warnings.warn(
-            f"With {fit.cutoff!r}, the vote calls {'every' if said.any() else 'no'} training row "
+            f"With {fit.cutoff!r}, the vote calls {which} training row "
             "positive. Choose a probability within the range of predict_proba().",
             TrivialClassifierWarning,
             stacklevel=4,

@@ -124,9 +124,10 @@ def describe_fit(fit: FitState) -> Description:
     else:
         notes.append("The table shows the coefficients in the predictors' own units.")
     if has_estimated_set(fit):
+        remedy = "" if recipe.external or fit.is_on_dask else " fit.intervals() includes it."
         notes.append(
             "Its sd and quantiles leave out the uncertainty of the set, which was estimated from "
-            f"the rows.{'' if recipe.external else ' fit.intervals() includes it.'}"
+            f"the rows.{remedy}"
         )
     lower, upper = np.quantile(theta, [0.025, 0.975], axis=0)
     table = pd.DataFrame(

@@ -271,7 +271,7 @@ class Fit(Displayed):
         constraint : notion or list of notions
             Of rates, or ``MeanPredictionParity``, whose test is approximate. A projected fit keeps
             its other constraints, and drops any on the same rates.
-        validation : table or path
+        validation : table, path or Dask DataFrame
             Rows that played no part in fitting or tuning. Training rows are refused.
         prob : float
         rule : {"vote", "randomized"}

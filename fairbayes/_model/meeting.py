@@ -3,7 +3,11 @@
 from __future__ import annotations
 
 import warnings
+from collections.abc import Callable
 from dataclasses import replace
+from functools import partial, reduce
+from operator import add
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -30,6 +34,7 @@ from fairbayes._model.candidates import build_candidates, check_request, mean_lo
 from fairbayes._model.held_out import read_labelled
 from fairbayes._model.projecting import with_projection
 from fairbayes._model.state import Choice, FitState
+from fairbayes._tables.partitions import Partitions
 from fairbayes.errors import CertificateError, InsufficientEvidenceError
 
 _VERY_MANY = 1000  # times the validation rows: enough to leave their estimates nearly no margin
@@ -51,33 +56,32 @@ def meet(
     n_candidates = checks.count("n_candidates", n_candidates)
     checks.choice("rule", rule, ("vote", "randomized"))
     notions, loss = check_request(fit, constraint, "meet"), fit.decision_loss
-    labelled = read_labelled(validation, fit)
+    labelled = read_labelled(validation, fit, lazy=True, choosing=True, shown=progressbar)
     if labelled.is_training:
         raise CertificateError(
             f"meet needs validation rows that the fit has not seen, but {labelled.shared}. Hold "
             "some rows out of the model, and pass those."
         )
     rows, level = labelled.rows, delta / n_candidates
-    validity.check_rows(rows)
+    validity.check_weights(labelled.weights)
     with Bar(progressbar) as bar:
         candidates = build_candidates(fit, notions, fit.recipe.norm_for(norm), rule, bar)
         bar.phase("Testing them", len(candidates.projections))
-        totals, losses = [], []
-        for projected in candidates.projections:
-            scores = judged_scores(rows, projected.theta, loss)
-            said = said_by(scores, loss, rule)
-            totals.append(_totals(rows, scores, said, loss))
-            losses.append(mean_loss(rows, said, scores, loss))
-            bar.advance()
+        test = partial(_Tested.of, [one.theta for one in candidates.projections], loss, rule)
+        if isinstance(rows, Partitions):
+            totals, summed, n = rows.total(test, _Tested.total, "Testing them")
+            bar.reach(len(totals))
+        else:
+            totals, summed, n = test(rows, bar.advance)
         # The order may depend on the sizes of the cells, since each test is conditional on them.
         claims, counted = candidates.outlook.claims, candidates.outlook.counted_in(totals[0])
         order = candidates.outlook.best_order(counted, level)[0]
         trial = run_trial(totals, claims, order, level, rule)
         if trial.misses.min() > 0:
             raise _insufficient(trial, totals, candidates.outlook, level, rule)
-    pooled = fit.recipe.n * candidates.losses + rows.n * np.array(losses)
+    pooled = fit.recipe.n * candidates.losses + summed
     best = int(np.argmin(np.where(trial.misses <= 0, pooled, np.inf)))
-    chosen, weighted = candidates.projections[best], bool((rows.weights > 1).any())
+    chosen, weighted = candidates.projections[best], bool((labelled.weights > 1).any())
     for caution in chosen.cautions:
         warnings.warn(caution, stacklevel=3)
     table, rates = _tables(trial.of(best), totals[best])
@@ -85,8 +89,8 @@ def meet(
         table=table,
         rates=rates,
         notions=notions,
-        risk=losses[best],
-        n=rows.n,
+        risk=float(summed[best] / n),
+        n=n,
         delta=delta,
         rule=rule,
         n_candidates=n_candidates,
@@ -100,6 +104,38 @@ def meet(
     assert fit.projection is not None and labelled.seen is not None
     choice = Choice(evidence, labelled.seen, weighted)
     return replace(fit, projection=replace(fit.projection, choice=choice))
+
+
+class _Tested(NamedTuple):
+    """Each candidate's totals and summed loss, on validation rows of the weight ``n``."""
+
+    totals: list[Counts | Moments]
+    summed: np.ndarray
+    n: float
+
+    @classmethod
+    def of(
+        cls,
+        stacks: list[np.ndarray],
+        loss: Loss,
+        rule: str,
+        rows: Rows,
+        on_done: Callable[[], None] = lambda: None,
+    ) -> _Tested:
+        totals, losses = [], []
+        for theta in stacks:
+            scores = judged_scores(rows, theta, loss)
+            said = said_by(scores, loss, rule)
+            totals.append(_totals(rows, scores, said, loss))
+            losses.append(mean_loss(rows, said, scores, loss))
+            on_done()
+        return cls(totals, rows.n * np.array(losses), rows.n)
+
+    @classmethod
+    def total(cls, parts: list[_Tested]) -> _Tested:
+        totals, summed, sizes = zip(*parts, strict=True)
+        added = [reduce(add, own) for own in zip(*totals, strict=True)]
+        return cls(added, np.sum(summed, axis=0), sum(sizes))
 
 
 def _totals(rows: Rows, scores: Scores, said: np.ndarray, loss: Loss) -> Counts | Moments:

@@ -29,11 +29,12 @@ from fairbayes._losses.traits import Traits, resolve_loss
 from fairbayes._model.constant import warn_if_constant
 from fairbayes._model.describe import describe_model
 from fairbayes._model.fit import Fit
+from fairbayes._model.on_dask import block_target, notes_on_sample, refuse_on_dask
 from fairbayes._model.priors import choose_prior, common_part
 from fairbayes._model.scales import warn_of_raw_predictors, warn_of_shrunk_outcome, warn_of_weights
 from fairbayes._model.state import FitState, Recipe, Sample
 from fairbayes._projection.draws import check_notions
-from fairbayes._tables.fingerprints import checksum
+from fairbayes._tables.partitions import is_dask
 from fairbayes._version import __version__
 from fairbayes.errors import ConstraintError, ParameterError
 
@@ -42,7 +43,7 @@ if TYPE_CHECKING:
     from pytensor.tensor import TensorVariable
 
     from fairbayes._learning_rate.calibration import Calibration
-    from fairbayes._sampling import Gaussian, Target
+    from fairbayes._sampling import BlockTarget, Gaussian, Target
 
 _MOST_VALUES = 10**9  # 8 GB
 
@@ -58,6 +59,7 @@ class Model(Displayed):
         varies by region, and ``(age|region)`` a slope too.
     data : table or path
         A pandas or polars frame, a dict of columns, an array, or a CSV, TSV, Parquet or xlsx file.
+        A Dask DataFrame stays with its workers; it needs a smooth built-in loss and a normal prior.
     sensitive : str, list of str or None
         The groups' column, or several for their intersections. It is a predictor only if the
         formula names it. With None there are no audits and no fairness notions.
@@ -87,6 +89,8 @@ class Model(Displayed):
         uses the others, which lets them certify it.
     missing : {"raise", "drop"}
         What to do with incomplete rows, here and in audits. Dropped rows are counted.
+    progressbar : bool
+        For a Dask DataFrame: whether passes over it are shown, here and in ``Fit.project``.
 
     Examples
     --------
@@ -115,6 +119,7 @@ class Model(Displayed):
         standardize: bool | Mapping[str, tuple[float, float]] = True,
         split: float | None = None,
         missing: str = "raise",
+        progressbar: bool = True,
     ) -> None:
         loss = resolve_loss(loss)
         _check_options(loss, sensitive, control, positive, exposure, penalty)
@@ -124,6 +129,8 @@ class Model(Displayed):
         else:
             self._given_rate = checks.positive("learning_rate", learning_rate)
         split = None if split is None else checks.fraction("split", split)
+        if is_dask(data):
+            refuse_on_dask(loss, prior, penalty)
         schema, self._training = read_training(
             formula,
             data,
@@ -136,38 +143,46 @@ class Model(Displayed):
             standardize=standardize,
             split=split,
             missing=missing,
+            check_outcome=Traits(loss).check_outcome,
+            progressbar=progressbar,
         )
-        rows, aside = self._training.rows, self._training.aside
+        training = self._training
+        rows, aside, survey = training.rows, training.aside, training.survey
         for part in [rows] if aside is None else [rows, aside]:
             Traits(loss).check_outcome(part.y)
             if penalty is not None:
                 _check_penalised_cells(penalty, part, split)
         if weights is not None:
-            warn_of_weights(
-                rows.n + (aside.n if aside else 0.0),
-                len(self._training.memory.hashes),
-                rows.weights,
-            )
+            own = rows.weights if survey is None else survey.census.odd_weights
+            warn_of_weights(training.n + (aside.n if aside else 0.0), training.n_rows, own)
         design = schema.design
         self._prior, in_words, proper = choose_prior(prior, self._training, design, loss)
         self._pymc_model: pm.Model | None = None
         self._calibration: Calibration | None = None
+        self._on_dask: BlockTarget | None = None
+        if training.whole is None:
+            rate = self._rate_for(rows, loss, design)
+        else:
+            gaussian = cast("Gaussian", self._prior)
+            self._on_dask = block_target(training, loss, self._given_rate, gaussian)
+            rate = self._on_dask.learning_rate
         self._recipe = Recipe(
             formula=formula,
             schema=schema,
             loss=loss,
-            learning_rate=self._rate_for(rows, loss, design),
+            learning_rate=rate,
             rate_source="auto" if self._given_rate is None else "given",
             penalty=penalty,
             prior=in_words,
             proper_prior=proper,
             split=split,
-            n=rows.n,
+            n=training.n,
             n_aside=0.0 if aside is None else aside.n,
-            n_rows=len(self._training.memory.hashes),
-            dropped=self._training.dropped,
-            data_hash=self._training.digest,
-            checksum=checksum(self._training.memory.hashes),
+            n_rows=training.n_rows,
+            dropped=training.dropped,
+            data_hash=training.digest,
+            checksum=training.checksum,
+            notes=notes_on_sample(design, survey),
         )
         if prior is None:
             if standardize is not True:
@@ -201,6 +216,7 @@ class Model(Displayed):
 
         With group effects, ``theta`` is computed from ``common``, ``scales`` and ``offsets``.
         """
+        self._training.require_memory("A PyMC model")
         if self._pymc_model is None:
             from fairbayes._pymc.prior import build_model
 
@@ -248,6 +264,8 @@ class Model(Displayed):
             run = partial(_sampling.sample, tune=tune)
         elif tune is not None:
             raise ParameterError('tune is for method="mcmc". Leave it out.')
+        else:
+            self._training.require_memory('method="particles"')
         run = partial(
             run,
             draws=draws,
@@ -260,7 +278,7 @@ class Model(Displayed):
         )
         _check_size(chains, draws, tune or 0, self._training.rows)
         seed = as_seed(random_seed)
-        result = run(self._target(), random_seed=seed)
+        result = run(self._on_dask or self._target(), random_seed=seed)
         aside = None
         if self._training.aside is not None:
             other_seed = int(np.random.SeedSequence([seed, 1]).generate_state(1)[0])
@@ -314,6 +332,7 @@ class Model(Displayed):
         from fairbayes._learning_rate.calibration import calibrate
         from fairbayes._sampling import Hierarchy
 
+        self._training.require_memory("Calibration")
         if isinstance(self._prior, Hierarchy):
             raise ParameterError(
                 "Calibration tunes intervals to cover the risk's minimiser, but group effects are "

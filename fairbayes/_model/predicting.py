@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 
 from fairbayes._base.types import TableLike
-from fairbayes._design.schema import select
+from fairbayes._design.schema import needed_columns
 from fairbayes._fairness.scores import Scores, mean_prediction, mean_through, vote_share
 from fairbayes._losses.base import Loss
 from fairbayes._model.probabilities import Link, Spread
@@ -103,9 +103,3 @@ def _predict_partition(
     if isinstance(meta, pd.DataFrame):
         return pd.DataFrame(np.asarray(values), index=frame.index, columns=meta.columns)
     return pd.Series(values, index=frame.index, name=meta.name, dtype=meta.dtype)
-
-
-def needed_columns(table: Any, roles: dict[str, str]) -> Any:
-    """A Dask table cut to the columns in ``roles``, so that no others are read from disk."""
-    found = select(table._meta, roles, None).table.values()
-    return table[[series.name for series in found]] if found else table

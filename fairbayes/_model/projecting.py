@@ -88,7 +88,7 @@ def cut_fit(fit: FitState, probability: float | None, selection_rate: float | No
         warn_if_one_sided(cut)
     if earlier is None:
         return cut
-    fit.rows_for("A new cut-off repeats the projection, and that")
+    fit.rows_for("A new cut-off repeats the projection, and that", or_dask=True)
     if earlier.norm == "matrix":
         raise ParameterError(
             "A new cut-off repeats the projection, and a fit does not keep the matrix of its norm. "
@@ -111,11 +111,11 @@ def _projected(
 ) -> FitState:
     recipe, sample = fit.recipe, fit.sample
     notions = [one for one in constraints if isinstance(one, Notion)]
-    rows = aside = None
+    rows = aside = whole = None
     if notions:
         fit.require_groups("A fairness notion")
-        training = fit.rows_for("Projecting onto a fairness notion")
-        rows, aside = training.rows, training.aside
+        training = fit.rows_for("Projecting onto a fairness notion", or_dask=True)
+        rows, aside, whole = training.rows, training.aside, training.whole
     loss, theta = fit.decision_loss, flat(sample.theta)
     project = partial(
         project_draws,
@@ -125,7 +125,7 @@ def _projected(
         solver=solver,
     )
     if sample.aside is None:
-        result = project(theta, constraints, rows=rows)
+        result = project(theta, constraints, rows=rows, whole=whole)
         achieved = [{**record, "rows": "training"} for record in result.achieved]
     else:
         frozen = project(flat(sample.aside), constraints, rows=aside)

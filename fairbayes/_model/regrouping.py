@@ -10,11 +10,10 @@ import pandas as pd
 from fairbayes._base.messages import listed
 from fairbayes._base.rows import Groups, Rows
 from fairbayes._base.types import TableLike
-from fairbayes._design.schema import Schema, select
-from fairbayes._model.predicting import needed_columns
+from fairbayes._design.schema import Schema, needed_columns, select
 from fairbayes._tables import columns
 from fairbayes._tables.files.read import read_table
-from fairbayes._tables.partitions import Partitions, is_dask, reduce_partitions
+from fairbayes._tables.partitions import Partitions, Passes, is_dask, reduce_partitions
 from fairbayes.errors import DataError, ParameterError
 
 Columns = str | Sequence[str] | None
@@ -75,7 +74,7 @@ class Regrouping:
         # Every partition must number the groups alike, so their names take a pass of their own.
         found = reduce_partitions([needed_columns(table, self._roles)], self._distinct, _distinct)
         needed = needed_columns(table, self.schema.roles | self._roles)
-        return Partitions(needed, self._knowing(found)._rows), 0
+        return Partitions(Passes.over(needed), self._knowing(found)._rows), 0
 
     def _labels(self, frame: pd.DataFrame) -> pd.DataFrame:
         found = select(frame, self._roles, self.schema.missing)

@@ -86,7 +86,7 @@ def fit_content(
         before = audit_of(replace(fit, projection=None), rule=audit.rule, with_scores=bent)
         content["calibration"] = calibration(before, audit) if bent else None
         paired = []
-        if not is_dask(data):
+        if not (is_dask(data) or (data is None and fit.is_on_dask)):
             rows = (fit.rows_for("A report") if data is None else read_labelled(data, fit)).rows
             exact = replace(fit, projection=None).source.of_rows(rows) if recipe.span else None
             paired = paired_changes(

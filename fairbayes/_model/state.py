@@ -187,12 +187,19 @@ class FitState:
     def converged(self) -> bool:
         return bool(self.sample.attrs.get("converged", 1))
 
-    def rows_for(self, purpose: str) -> Training:
+    @property
+    def is_on_dask(self) -> bool:
+        return self.training is not None and self.training.whole is not None
+
+    def rows_for(self, purpose: str, *, or_dask: bool = False) -> Training:
+        """With ``or_dask``, the caller knows that the ``rows`` may be a sample of ``whole``."""
         if self.training is None:
             raise TrainingDataError(
                 f"{purpose} needs the training rows, which a saved fit does not hold. Give them "
                 "back with fb.load(path, data=train)."
             )
+        if not or_dask:
+            self.training.require_memory(purpose)
         return self.training
 
     def require_classifier(self, what: str) -> None:

@@ -5,8 +5,9 @@ from __future__ import annotations
 import warnings
 from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass, replace
-from typing import TypeVar
+from dataclasses import dataclass, field, replace
+from functools import partial
+from typing import NamedTuple, TypeVar
 
 import numpy as np
 from threadpoolctl import threadpool_limits
@@ -23,15 +24,18 @@ from fairbayes._fairness.binding import BoundNotion
 from fairbayes._fairness.notions import Notion, Parity
 from fairbayes._fairness.tolerances import tolerance_of
 from fairbayes._losses.base import Loss
+from fairbayes._projection.jobs import Failure, Found, Job, Outcome, attempt
 from fairbayes._projection.leaning import Subject
 from fairbayes._projection.means import MeanScores, is_linear, mean_scores
 from fairbayes._projection.promise import Achieved, Reached, triviality
 from fairbayes._projection.quota import with_quota
+from fairbayes._projection.recount import Correction, settle
 from fairbayes._projection.requirements import Requirement, requirements, small_cells
 from fairbayes._projection.search.search import find_set
 from fairbayes._projection.search.trial import collapsed_draws
 from fairbayes._projection.totals import Cells, Totals
 from fairbayes._sampling.threads import one_blas_thread
+from fairbayes._tables.partitions import Partitions
 from fairbayes.errors import (
     DataError,
     DataWarning,
@@ -65,6 +69,8 @@ class Projected:
         What the draws reach on the training rows, for each notion and metric.
     cautions : tuple of warnings
         Of small cells, of a classifier that is all but constant, and of draws that are all but one.
+    missed : mapping
+        If the rows are a sample, how much higher the groups' values are on all the rows.
     """
 
     theta: np.ndarray
@@ -75,6 +81,7 @@ class Projected:
     norm: Norm
     scale_free: bool
     cautions: tuple[FairbayesWarning, ...] = ()
+    missed: Mapping[Subject, np.ndarray] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)
@@ -84,6 +91,13 @@ class _Parts:
     sets: list[Region]
     means: list[MeanScores]
     needs: list[Requirement]
+
+
+class Leaning(NamedTuple):
+    """What makes some notions stricter, as in :func:`lean`."""
+
+    edges: Mapping[Notion, float] | None = None
+    optimism: Mapping[Subject, np.ndarray] | None = None
 
 
 def _check_bound(bound: BoundNotion, size: int) -> None:
@@ -122,9 +136,11 @@ class Projector:
         norm: NormLike | Norm = "posterior",
         scale_free: bool = False,
         solver: str = "auto",
+        whole: Partitions | None = None,
     ) -> None:
         self.theta = np.ascontiguousarray(theta, dtype=float)
         self.rows, self.loss = rows, loss
+        self.whole = whole if whole is not None and len(whole) > len(rows or ()) else None
         self.scale_free = scale_free
         self.solver = checks.choice("solver", solver, ("auto", "cvxpy"))
         self.norm = resolve_norm(norm, self.theta, scale_free)
@@ -149,7 +165,7 @@ class Projector:
                     )
             _check_bound(bound, size)
             if bound.rows not in self._tables:
-                self._tables[bound.rows] = Cells(bound.rows, bound.loss)
+                self._tables[bound.rows] = Cells(bound.rows, bound.loss, self.whole)
             cells = self._tables[bound.rows]
             if is_linear(bound.notion, cells.loss):
                 parts.means.extend(mean_scores(bound.notion, cells))
@@ -169,21 +185,95 @@ class Projector:
         ``edges`` and ``optimism`` make some notions stricter, as in :func:`lean`. For rates that is
         only where the anchor aims: holding every draw to a narrow band would fit the rows' noise.
         """
+        [made] = self.project_each(constraints, [Leaning(edges, optimism)])
+        if isinstance(made, Exception):
+            raise made
+        return made
+
+    def project_each(
+        self,
+        constraints: Sequence[Constraint],
+        leanings: Sequence[Leaning],
+        *,
+        in_threads: bool = False,
+        on_done: Callable[[], None] = lambda: None,
+    ) -> list[Projected | Failure]:
+        """:meth:`project` for each leaning, or why it failed. They share passes over ``whole``."""
         if not len(constraints):
             raise ParameterError("There is nothing to project onto. Pass a notion or a ConvexSet.")
-        theta, parts = self.theta, self.sort(constraints)
+        parts = self.sort(constraints)
+
+        begin, end = partial(self._begin, parts), partial(self._end, parts.means)
+
+        def each(task: Callable[[T], R], arguments: Sequence[T]) -> list[R | Failure]:
+            return map_projections(self, partial(attempt, task), arguments, in_threads=in_threads)
+
+        def directly(leaning: Leaning) -> Projected:
+            try:
+                job = begin(leaning)
+                found = None if job.is_met(job.reached) else self._search(job)
+                return end(Outcome(job, job.reached, found))
+            finally:
+                on_done()
+
+        if self.whole is None or not parts.needs:
+            return each(directly, leanings)
+        jobs = [attempt(begin, leaning) for leaning in leanings]
+        search = partial(each, lambda pair: self._search(*pair))
+        outcomes = settle([job for job in jobs if isinstance(job, Job)], search, on_done)
+        return [attempt(end, attempt(outcomes.__getitem__, job)) for job in jobs]
+
+    def _begin(self, parts: _Parts, leaning: Leaning) -> Job:
+        theta, needs, (edges, optimism) = self.theta, parts.needs, leaning
         aims = self._leaned(parts, edges, optimism or {}) if edges else parts
         sets = parts.sets + [means.region(theta) for means in aims.means]
         fixed = intersection(sets, theta.shape[1])
         projected = nearest(theta, fixed, self.norm, solver=self.solver)
-        nothing = np.empty(0)
-        result = Projected(theta, nothing, nothing, fixed, [], self.norm, self.scale_free)
-        if parts.needs:
-            result, projected = self._calibrated(
-                parts.needs, aims.needs if edges else [], result, projected
+        unmoved = np.array_equal(projected, theta)
+        reached = self.unprojected(needs) if unmoved else Reached.of(needs, projected)
+        return Job(fixed, projected, reached, aims.needs if edges else [])
+
+    def _search(self, job: Job, corrected: Correction | None = None) -> Found:
+        """Add faces that keep the job's needs, near its aims."""
+        needs, aims = job.reached.needs, job.aims
+        if corrected is not None:
+            needs, aims = list(map(corrected, needs)), list(map(corrected, aims))
+        with one_blas_thread():
+            trial, stage = find_set(needs, aims, self.theta, job.fixed, self.norm, self.scale_free)
+        if self.solver != "cvxpy":
+            return Found(trial.region, trial.theta, trial.reached, stage)
+        projected = nearest(self.theta, trial.region, self.norm, solver="cvxpy")
+        if not (reached := Reached.of(needs, projected)).kept:
+            raise ProjectionError(
+                f"cvxpy's projections are not accurate enough to keep {_named(needs)}. "
+                "Leave solver at 'auto'."
             )
-        result = _finish(theta, projected, result)
-        achieved = result.achieved + [means.record(projected) for means in parts.means]
+        return Found(trial.region, projected, reached, stage)
+
+    def _end(self, linear: list[MeanScores], outcome: Outcome) -> Projected:
+        job, start, found, sample = outcome
+        fixed, needs, nothing = job.fixed, start.needs, np.empty(0)
+        region, projected, reached, stage = found or (fixed, job.theta, start, "already met")
+        result = Projected(self.theta, nothing, nothing, fixed, [], self.norm, self.scale_free)
+        missed = {means.key: means.missed @ projected.mean(axis=0) for means in linear}
+        if sample is not None:
+            missed |= {n.key: reached.values(n)[-1] - sample.values(n)[-1] for n in needs}
+        if needs:
+            notions = _named(needs)
+            description = f"no faces for {notions}, which the draws already met"
+            if found:
+                description = f"the calibrated set of {notions}"
+                if (spread := self._spread_kept(projected)) < 0.5:
+                    description += f", which leaves the draws {100 * spread:.2g}% of their spread"
+            description = "; ".join(filter(None, [fixed.description, description]))
+            result = replace(
+                result,
+                region=Region(*region.faces, description, region.curved),
+                achieved=[{**reached.record(need), "stage": stage} for need in needs],
+                cautions=_cautions(notions, start, reached),
+            )
+        result = _finish(self.theta, projected, replace(result, missed=missed))
+        achieved = result.achieved + [means.record(projected) for means in linear]
         spread = self._spread_kept(projected) if achieved else 1.0
         cautions = result.cautions
         constant = any(isinstance(one, TrivialClassifierWarning) for one in cautions)
@@ -220,43 +310,9 @@ class Projector:
             self._unprojected[cells] = cells.real(self.theta)
         return Reached(needs, {need.cells: self._unprojected[need.cells] for need in needs})
 
-    def _calibrated(
-        self,
-        needs: list[Requirement],
-        aims: list[Requirement],
-        result: Projected,
-        projected: np.ndarray,
-    ) -> tuple[Projected, np.ndarray]:
-        """Add faces that keep ``needs``, near ``aims``, to the set that gave ``projected``."""
-        notions = ", ".join(dict.fromkeys(repr(need.notion) for need in needs))
-        region = fixed = result.region
-        unmoved = np.array_equal(projected, self.theta)
-        reached = start = self.unprojected(needs) if unmoved else Reached.of(needs, projected)
-        description = f"no faces for {notions}, which the draws already met"
-        stage = "already met"
-        if not start.kept or any(aim.shortfall(start.values(aim)[-1]) > 0 for aim in aims):
-            with one_blas_thread():
-                trial, stage = find_set(needs, aims, self.theta, fixed, self.norm, self.scale_free)
-            region, projected, reached = trial.region, trial.theta, trial.reached
-            description = f"the calibrated set of {notions}"
-            if (spread := self._spread_kept(projected)) < 0.5:
-                description += f", which leaves the draws {100 * spread:.2g}% of their spread"
-            if self.solver == "cvxpy":
-                projected = nearest(self.theta, region, self.norm, solver="cvxpy")
-                reached = Reached.of(needs, projected)
-                if not reached.kept:
-                    raise ProjectionError(
-                        f"cvxpy's projections are not accurate enough to keep {notions}. "
-                        "Leave solver at 'auto'."
-                    )
-        description = "; ".join(filter(None, [fixed.description, description]))
-        result = replace(
-            result,
-            region=Region(*region.faces, description, region.curved),
-            achieved=[{**reached.record(need), "stage": stage} for need in needs],
-            cautions=_cautions(notions, start, reached),
-        )
-        return result, projected
+
+def _named(needs: list[Requirement]) -> str:
+    return ", ".join(dict.fromkeys(repr(need.notion) for need in needs))
 
 
 def _narrowed(spread: float) -> FairbayesWarning:
@@ -290,7 +346,7 @@ def map_projections(
     ``in_threads=False`` if they call the user's own functions, which need not be safe in threads.
     """
     scores = len(projector.theta) * len(projector.rows or ())
-    if not in_threads or scores < _THREADED_SCORES:
+    if not in_threads or len(arguments) < 2 or scores < _THREADED_SCORES:
         return [task(argument) for argument in arguments]
     pool = ThreadPoolExecutor(min(len(arguments), count_cores(None), _MOST_THREADS))
     with threadpool_limits(1, "blas"):
@@ -315,6 +371,7 @@ def project_draws(
     norm: NormLike | Norm = "posterior",
     scale_free: bool = False,
     solver: str = "auto",
+    whole: Partitions | None = None,
 ) -> Projected:
     """Map every draw onto one set that meets all the constraints.
 
@@ -331,9 +388,11 @@ def project_draws(
         Whether only a draw's direction matters, as under the 0-1 loss.
     solver : {"auto", "cvxpy"}
         ``"cvxpy"`` sends polyhedra to cvxpy too.
+    whole : Partitions, optional
+        All the rows, on which the promise is counted, if ``rows`` are only a sample of them.
     """
     projector = Projector(
-        theta, rows=rows, loss=loss, norm=norm, scale_free=scale_free, solver=solver
+        theta, rows=rows, loss=loss, norm=norm, scale_free=scale_free, solver=solver, whole=whole
     )
     result = projector.project(constraints)
     for caution in result.cautions:

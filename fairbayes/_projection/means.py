@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable
 from dataclasses import dataclass, replace
 
 import numpy as np
 
+from fairbayes._base.rows import Rows
 from fairbayes._convex.region import Region
 from fairbayes._fairness.cells import Compared, in_stratum
 from fairbayes._fairness.notions import MeanPredictionParity, MeanScoreParity, Notion, rows_among
@@ -13,7 +15,7 @@ from fairbayes._fairness.pairs import all_pairs
 from fairbayes._fairness.tolerances import metrics_of
 from fairbayes._losses.base import Loss
 from fairbayes._losses.traits import Traits
-from fairbayes._projection.leaning import lean
+from fairbayes._projection.leaning import Subject, lean
 from fairbayes._projection.promise import Achieved, placed
 from fairbayes._projection.requirements import compared_groups, need_task
 from fairbayes._projection.totals import Cells
@@ -35,27 +37,30 @@ def mean_scores(notion: Notion, cells: Cells) -> list[MeanScores]:
         among = notion.among or ("negatives" if cells.classifies else "all")
     if among != "all" or isinstance(notion, MeanPredictionParity):
         need_task(notion, cells, classifies=among != "all")
-    rows, count = cells.rows, len(cells.names)
+    count, rows = len(cells.names), cells.summed
+
+    def mean(of: Rows, columns: Iterable[np.ndarray]) -> np.ndarray:
+        assert of.groups is not None
+        codes, weights = of.groups.codes, of.weights * rows_among(among, of.y)
+        sums = np.column_stack([np.bincount(codes, weights * one, count) for one in columns])
+        return sums / np.where(sizes > 0, sizes, 1)[:, None]
+
     assert rows.groups is not None
-    codes = rows.groups.codes
-    weights = rows.weights * rows_among(among, rows.y)
-    sizes = np.bincount(codes, weights, count)
+    sizes = np.bincount(rows.groups.codes, rows.weights * rows_among(among, rows.y), count)
     parts = compared_groups(notion, cells, sizes, among)
-
-    def mean(column: np.ndarray) -> np.ndarray:
-        return np.bincount(codes, weights * column, count) / np.where(sizes > 0, sizes, 1)
-
-    design = np.column_stack([mean(column) for column in rows.X.T])
-    magnitudes = np.column_stack([mean(np.abs(column)) for column in rows.X.T])
+    design, magnitudes = mean(rows, rows.X.T), mean(cells.rows, map(np.abs, cells.rows.X.T))
+    missed = 0 * design if cells.whole is None else design - mean(cells.rows, cells.rows.X.T)
     offset = np.zeros(count)
     # An exposure says how long a row was observed, and is no part of its predicted rate.
     if rows.offset is not None and not Traits(cells.loss).has_log_link:
-        offset = mean(rows.offset)
+        offset = mean(rows, [rows.offset])[:, 0]
     made: list[MeanScores] = []
     for part in parts:
         own = part.positions
         largest = magnitudes[own].max(axis=0)
-        made.append(MeanScores(notion, part, design[own], offset[own], largest, leads=not made))
+        made.append(
+            MeanScores(notion, part, design[own], offset[own], largest, not made, missed[own])
+        )
     return made
 
 
@@ -69,6 +74,11 @@ class MeanScores:
     offset: np.ndarray
     magnitudes: np.ndarray  # of each column, by which rounding is judged
     leads: bool  # whether its set is described: the first stratum speaks for all
+    missed: np.ndarray  # the part of ``design`` that a sample of the rows misses
+
+    @property
+    def key(self) -> Subject:
+        return self.notion, next(iter(metrics_of(self.notion))), self.groups.stratum
 
     @property
     def by_ratio(self) -> bool:

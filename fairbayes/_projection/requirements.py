@@ -168,11 +168,11 @@ def requirements(notion: Parity, cells: Cells) -> list[Requirement]:
     """In each stratum, a requirement for each rate of the notion or for the mean prediction."""
     need_task(notion, cells, isinstance(notion, RateParity))
     if not isinstance(notion, RateParity):
-        rows = cells.rows
-        exposure = rows.weights
-        if rows.offset is not None and Traits(cells.loss).has_log_link:
-            exposure = exposure * np.exp(rows.offset)
-        sizes = np.bincount(cells.codes, exposure, cells.count)
+        sizes = cells.sizes
+        if cells.rows.offset is not None and Traits(cells.loss).has_log_link:
+            rows = cells.summed
+            assert rows.groups is not None and rows.offset is not None
+            sizes = np.bincount(rows.groups.codes, rows.weights * np.exp(rows.offset), cells.count)
         picks, metric = np.eye(cells.count), "mean_prediction"
         return [
             Requirement(notion, metric, names, cells, picks[kept], 0.0 * kept, sizes[kept], stratum)

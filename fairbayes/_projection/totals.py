@@ -8,18 +8,19 @@ of each stratum counts as a group.
 from __future__ import annotations
 
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 from itertools import pairwise
 
 import numpy as np
 
-from fairbayes._base.rows import Rows
+from fairbayes._base.rows import Groups, Rows
 from fairbayes._fairness.cells import cell_codes, mean_cost
 from fairbayes._fairness.cutoff import shifted
 from fairbayes._fairness.linear import LinearScores
 from fairbayes._losses.base import Loss
 from fairbayes._losses.traits import Traits
 from fairbayes._projection.search import tuning
+from fairbayes._tables.partitions import Partitions
 from fairbayes.errors import ConstraintError
 
 
@@ -33,13 +34,16 @@ class Totals:
 
 
 class Cells:
-    """The cells of some rows, under a loss that says whether scores predict, or where they cut."""
+    """The cells of some rows, under a loss that says whether scores predict, or where they cut.
 
-    def __init__(self, rows: Rows, loss: Loss) -> None:
+    The rows may be a sample of ``whole``, with weights that add up to its cells' sizes.
+    """
+
+    def __init__(self, rows: Rows, loss: Loss, whole: Partitions | None = None) -> None:
         if rows.groups is None:
             raise ConstraintError("A fairness notion needs groups. Name the sensitive column.")
         self.rows, self.loss, self.names = shifted(rows, loss), loss, rows.groups.names
-        self.strata = rows.groups.strata
+        self.strata, self.whole = rows.groups.strata, whole
         self.classifies = loss.task == "classification"
         self.codes = rows.groups.codes.astype(np.intp)
         self.count = len(self.names)
@@ -62,6 +66,19 @@ class Cells:
                 totals += self.loss.prediction(scores) @ (members * rows.weights[block, None])
         return Totals(totals, totals.mean(axis=0))
 
+    @cached_property
+    def summed(self) -> Rows:
+        """Rows with the totals of all the rows in each cell: of the design, offset and exposure."""
+        if self.whole is None:
+            return self.rows
+        each = partial(_sum_cells, self.loss)
+        sums = self.whole.sum(each, "Adding up the groups")
+        filled = np.flatnonzero(sums[:, 0])
+        weights, means = sums[filled, 0], sums[filled, 1:] / sums[filled, :1]
+        offset = np.log(means[:, 0]) if Traits(self.loss).has_log_link else means[:, 0]
+        codes, y = np.divmod(filled, 1 + self.classifies)
+        return Rows(means[:, 1:], 1.0 * y, weights, Groups(codes, self.names, self.strata), offset)
+
     def changed(self, theta: np.ndarray, said: np.ndarray | None) -> float:
         """The share of the rows that one classifier decides otherwise than ``said``."""
         return float(np.average((self.rows.scores(theta) > 0) != said, weights=self.rows.weights))
@@ -77,6 +94,14 @@ class Cells:
     @cached_property
     def smoothed(self) -> Smoothed:
         return Smoothed(self)
+
+
+def _sum_cells(loss: Loss, rows: Rows) -> np.ndarray:
+    cells = Cells(rows, loss)
+    offset = np.zeros(len(rows)) if cells.rows.offset is None else cells.rows.offset
+    columns = 1.0, np.exp(offset) if Traits(loss).has_log_link else offset, *rows.X.T
+    sums = [np.bincount(cells.codes, rows.weights * column, cells.count) for column in columns]
+    return np.column_stack(sums)
 
 
 class Smoothed:

@@ -53,16 +53,26 @@ def _copy(distribution: TensorVariable) -> TensorVariable:
     return change_dist_size(distribution, (), expand=True)
 
 
-def as_prior(
-    prior: TensorVariable, d: int, *, has_effects: bool = False
-) -> Gaussian | GeneralPrior:
-    """Check a user's distribution, and give it one entry for each of ``d`` coefficients."""
+def _check_distribution(prior: TensorVariable) -> None:
     op = prior.owner.op if isinstance(prior, Variable) and prior.owner else None
     if not isinstance(op, RandomVariable | pm.SymbolicRandomVariable):
         raise ParameterError(
             f"prior is {prior!r}. Pass a PyMC distribution made with .dist(), "
             "such as pm.Laplace.dist(0, 1)."
         )
+
+
+def is_gaussian(prior: TensorVariable) -> bool:
+    """Whether a user's distribution is one that ``as_prior`` turns into a ``Gaussian``."""
+    _check_distribution(prior)
+    return as_gaussian(prior) is not None
+
+
+def as_prior(
+    prior: TensorVariable, d: int, *, has_effects: bool = False
+) -> Gaussian | GeneralPrior:
+    """Check a user's distribution, and give it one entry for each of ``d`` coefficients."""
+    _check_distribution(prior)
     if not prior.dtype.startswith("float"):
         raise ParameterError("prior is discrete. Pass a continuous distribution.")
     if prior.ndim == 0:
@@ -75,7 +85,7 @@ def as_prior(
             f"Pass a scalar distribution, or one of the shape ({d},)."
         )
     parameters = [v for v in prior.owner.inputs if not isinstance(v.type, RandomType)]
-    if isinstance(op, RandomVariable) and not all(map(is_fixed, parameters)):
+    if isinstance(prior.owner.op, RandomVariable) and not all(map(is_fixed, parameters)):
         raise ParameterError(
             "prior has a random parameter. For a hierarchy, put (1|group) in the formula, or write "
             "the PyMC model yourself and add fb.GibbsLoss to it."

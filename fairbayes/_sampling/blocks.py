@@ -20,6 +20,10 @@ _LEAST_ROWS = 2048
 class Blocks(Protocol):
     """Rows that may lie elsewhere. Tasks can be pickled, and return totals or a few rows."""
 
+    @property
+    def most_fetched(self) -> float:
+        """The rows that one pass may return."""
+
     def __len__(self) -> int:
         """The number of rows."""
 
@@ -29,16 +33,22 @@ class Blocks(Protocol):
 
 @dataclass(frozen=True, eq=False)
 class BlockTarget:
-    """The factor exp(-learning_rate * summed loss), for a loss that has a concordance."""
+    """The factor exp(-learning_rate * summed loss), for a loss that has a concordance.
+
+    Blocks that lie elsewhere come with the posterior's ``mode``, and a root of its covariance.
+    """
 
     blocks: Blocks
     n: float  # the sum of the weights
     loss: Loss
     learning_rate: float
+    mode: tuple[np.ndarray, np.ndarray] | None = None
 
 
 class InMemory:
     """Slices of one design. Their bounds do not depend on the threads, so neither do any sums."""
+
+    most_fetched = np.inf
 
     def __init__(self, rows: Rows, pool: Executor) -> None:
         self._rows, self._pool = replace(rows, groups=None), pool

@@ -116,20 +116,20 @@ def _tune(
     """Independent proposals where they suit, and else the compiled moves."""
     pool = stack.enter_context(ThreadPoolExecutor(cores, "fairbayes"))
 
-    def independent(spread: BlockTarget, has_rival: bool) -> IndependentChains:
+    def independent(spread: BlockTarget) -> IndependentChains:
         assert isinstance(prior, Gaussian)
-        plan = proposals.make_plan(spread, prior, rng, chains, bar, has_rival=has_rival)
+        plan = proposals.make_plan(spread, prior, rng, chains, bar)
         return IndependentChains(spread.blocks, plan, pool, executor)
 
     if isinstance(target, BlockTarget):
-        return independent(target, has_rival=False)
+        return independent(target)
     rows, loss = target.rows, target.loss
     prior = prior or Gaussian.standard(rows.X.shape[1])
     is_smooth = Traits(loss).concordance is not None and not target.penalised
     if is_smooth and isinstance(prior, Gaussian):
         spread = BlockTarget(InMemory(rows, pool), rows.n, loss, target.learning_rate)
         with suppress(proposals.UnsuitedError):
-            return independent(spread, has_rival=True)
+            return independent(spread)
     threads = stack.enter_context(Threads(Problem(target, prior, at_one_rate=True), cores, bar))
     return TemperedChains(threads, pilot.make_plan(threads, rng, chains), chains, executor)
 

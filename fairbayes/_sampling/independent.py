@@ -68,7 +68,8 @@ class IndependentChains:
         self, rng: np.random.Generator, bar: Bar, sweeps: int, tune: int, draws: int
     ) -> np.ndarray:
         chains, moves = len(self.plan.starts[0]), sweeps * (tune + draws)
-        step = max(1, tuning.round_moves(self.problem.d, self.plan.cost) // chains)
+        fitting = self.blocks.most_fetched / 2 / (self.plan.reads or 1e-9)
+        step = int(min(tuning.round_moves(self.problem.d, self.plan.cost), fitting)) // chains or 1
         self._pieces = []
         for done in range(0, moves, step):
             count = min(step, moves - done)

@@ -6,6 +6,7 @@ compiled moves look cheaper. Only sums over blocks of rows and a few fetched row
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import partial
 
@@ -66,6 +67,7 @@ class Plan:
     memory: float  # moves for one effective draw
     cost: float  # modelled nanoseconds a move
     patience: float
+    reads: float  # rows drawn for a move, on average
 
 
 class UnsuitedError(SamplingError):
@@ -84,40 +86,36 @@ _SKEWED = "the posterior is far from a Gaussian"
 
 
 def make_plan(
-    target: BlockTarget,
-    prior: Gaussian,
-    rng: np.random.Generator,
-    chains: int,
-    bar: Bar,
-    *,
-    has_rival: bool,
+    target: BlockTarget, prior: Gaussian, rng: np.random.Generator, chains: int, bar: Bar
 ) -> Plan:
-    """With ``has_rival``, rows are also unsuited if the compiled moves would be cheaper."""
+    """Rows whose mode is not given are also unsuited if the compiled moves would be cheaper."""
     blocks, loss, rate = target.blocks, target.loss, target.learning_rate
-    n, d = len(blocks), len(prior.mean)
-    share = min(1.0, tuning.forecast_rows(n, d) / n)
-    some = join(blocks.map(partial(_thin, share)))
-    rival = tuning.compiled_cost(n, np.count_nonzero(some.X) / max(1, len(some)))
+    n, d, rival = len(blocks), len(prior.mean), None
 
     def check_cost(cost: float, memory: float) -> None:
-        is_beaten = tuning.independent_cost(n, d, cost * memory) >= rival
-        if is_beaten if has_rival else cost > tuning.MOST_MOVE_COST:
+        whole_run = tuning.independent_cost(n, d, cost * memory)
+        if cost > tuning.MOST_MOVE_COST if rival is None else whole_run >= rival:
             raise UnsuitedError(_COSTLY)
 
-    check_cost(0.0, 1.0)
-    precision, scaled = prior.precision, replace(some, weights=some.weights / share)
-    theta, hessian = minimise(scaled, loss, rate, prior.mean, precision)
-    if not np.isfinite(hessian).all():
-        raise UnsuitedError(_NO_MODE)
-    root = inverse_root(rate * hessian + precision)
-    frame = Frame(loss, rate, theta, root, whole=n <= tuning.WHOLE_ROWS)
-    if share < 1 and not has_rival:  # there is no choice to hasten, and the forecast improves
-        frame = _near_mode(blocks, frame, prior, bar)
-    _, is_heavy, masses, _ = frame.split(some)
-    cost = _cost(d, is_heavy.sum() / share, masses.sum() / share * frame.usual_bound)
-    check_cost(cost, tuning.FORECAST_MEMORY)
-    if share < 1 and has_rival:
-        frame = _near_mode(blocks, frame, prior, bar)
+    if target.mode is None:
+        share = min(1.0, tuning.forecast_rows(n, d) / n)
+        some = join(blocks.map(partial(_thin, share)))
+        rival = tuning.compiled_cost(n, np.count_nonzero(some.X) / max(1, len(some)))
+        check_cost(0.0, 1.0)
+        precision, scaled = prior.precision, replace(some, weights=some.weights / share)
+        theta, hessian = minimise(scaled, loss, rate, prior.mean, precision)
+        if not np.isfinite(hessian).all():
+            raise UnsuitedError(_NO_MODE)
+        root = inverse_root(rate * hessian + precision)
+        frame = Frame(loss, rate, theta, root, whole=n <= tuning.WHOLE_ROWS)
+        _, is_heavy, masses, _ = frame.split(some)
+        cost = _cost(d, is_heavy.sum() / share, masses.sum() / share * frame.usual_bound)
+        check_cost(cost, tuning.FORECAST_MEMORY)
+        if share < 1:
+            bar.phase("Finding the mode")
+            frame = near_mode(partial(_expand_all, blocks, loss), frame, prior)
+    else:
+        frame = Frame(loss, rate, *target.mode, whole=n <= tuning.WHOLE_ROWS)
     bar.phase("Expanding the loss at its mode")
     plan = _fit(Expansion.of(blocks, frame), prior, rng, chains)
     if plan.memory > tuning.MOST_MEMORY:
@@ -142,13 +140,24 @@ def _expand(loss: Loss, theta: np.ndarray, index: int, block: Rows) -> Quadratic
     return Quadratic.of(block, loss, np.where(block.weights > 0, block.scores(theta), 0.0))
 
 
-def _near_mode(blocks: Blocks, frame: Frame, prior: Gaussian, bar: Bar) -> Frame:
-    """Newton's method from the frame's centre, with one pass a step. One that climbs is halved."""
+def _expand_all(blocks: Blocks, loss: Loss, theta: np.ndarray) -> Quadratic:
+    return Quadratic.total(blocks.map(partial(_expand, loss, theta)))
+
+
+def near_mode(
+    expand: Callable[[np.ndarray], Quadratic],
+    frame: Frame,
+    prior: Gaussian,
+    within: float = tuning.LAST_NEWTON_STEP,
+) -> Frame:
+    """Newton's method from the frame's centre, until a step is ``within`` so many deviations.
+
+    Each step takes one pass, in ``expand``. One that climbs is halved.
+    """
     rate, precision = frame.rate, prior.precision
     theta, step, lowest = prior.mean, frame.centre - prior.mean, np.inf
-    for count in range(1, 1 + tuning.MOST_NEWTON_PASSES):
-        bar.phase(f"Finding the mode: pass {count} over the rows")
-        total = Quadratic.total(blocks.map(partial(_expand, frame.loss, theta + step)))
+    for _ in range(tuning.MOST_NEWTON_PASSES):
+        total = expand(theta + step)
         miss = theta + step - prior.mean
         height = rate * total.value + miss @ precision @ miss / 2
         if not (height < lowest and np.isfinite(total.hessian).all()):
@@ -157,7 +166,7 @@ def _near_mode(blocks: Blocks, frame: Frame, prior: Gaussian, bar: Bar) -> Frame
         root = inverse_root(rate * total.hessian + precision)
         white = (rate * total.gradient + precision @ miss) @ root
         theta, step, lowest = theta + step, -root @ white, height
-        if np.linalg.norm(white) < tuning.LAST_NEWTON_STEP:
+        if np.linalg.norm(white) < within:
             return replace(frame, centre=theta + step, root=root)
     raise UnsuitedError(_NO_MODE)
 
@@ -195,7 +204,7 @@ def _fit(expansion: Expansion, prior: Gaussian, rng: np.random.Generator, chains
     cost = _cost(d, len(heavy), reads)
     patience = max(tuning.PATIENCE, tuning.PATIENCE_PASSES * cost)
     starts = u[picks], densities[picks]
-    return Plan(expansion, base, proposal, starts, _memory(weights), cost, patience)
+    return Plan(expansion, base, proposal, starts, _memory(weights), cost, patience, reads)
 
 
 def _units(vectors: np.ndarray) -> np.ndarray:

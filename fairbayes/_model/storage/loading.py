@@ -12,7 +12,7 @@ import numpy as np
 from fairbayes._base.types import FilePath, TableLike
 from fairbayes._convex.convex_set import set_from_arrays
 from fairbayes._design.schema import LOOSE_WEIGHTS
-from fairbayes._design.training import Training
+from fairbayes._design.training import Training, training_of
 from fairbayes._losses.base import Loss
 from fairbayes._losses.traits import resolve_loss
 from fairbayes._model.fit import Fit
@@ -36,7 +36,6 @@ from fairbayes._model.storage.saving import (
     as_path,
     seal,
 )
-from fairbayes._tables.fingerprints import checksum
 from fairbayes._version import __version__
 from fairbayes.errors import DataError, FileFormatError, ParameterError, TrainingDataError
 
@@ -69,7 +68,7 @@ def load(
     Parameters
     ----------
     path : str or path
-    data : table or path, optional
+    data : table, path or Dask DataFrame, optional
         The training rows, checked by their hash. Predictions and held-out audits need none;
         projecting onto a notion, ``frontier``, ``loo_risk`` and training-row results do.
     loss : Loss, optional
@@ -281,15 +280,15 @@ def _own_loss(stored: Loss, given: Loss) -> Loss:
 def _training(recipe: Recipe, data: TableLike) -> Training:
     schema = recipe.schema
     try:
-        selection, weights = schema.labelled(data, training=True)
-        training = Training.of(schema, selection, weights, recipe.split)
+        # A model's own code is checked on every row, so those must be in memory.
+        training = training_of(schema, schema.read(data) if recipe.external else data, recipe.split)
     except DataError as error:
         raise TrainingDataError(f"data is not this fit's training table. {error}") from error
     if training.digest == recipe.data_hash:
         return training
-    if len(selection) != recipe.n_rows:
-        cause = f"it has {len(selection):,} usable rows, not {recipe.n_rows:,}"
-    elif checksum(training.memory.hashes) != recipe.checksum:
+    if training.n_rows != recipe.n_rows:
+        cause = f"it has {training.n_rows:,} usable rows, not {recipe.n_rows:,}"
+    elif training.checksum != recipe.checksum:
         cause = "some of its values differ"
     elif recipe.split is not None or schema.weights == LOOSE_WEIGHTS:
         cause = "its order or its weights differ, which matters to this model"

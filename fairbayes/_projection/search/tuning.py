@@ -146,3 +146,13 @@ RADII = 0.6 ** (np.cumsum(1 + np.arange(15) / 4) - 1)
 FAR_ROW_SLOPE = 1e-3
 # Faces beyond this radius would stop almost no draw, and are left out.
 FARTHEST_FACE = 5
+
+# --- Searching on a sample of a Dask table
+
+# After each count of all the rows, the next search keeps clear by this much of how far the last one
+# was off. The first correction takes most of the error away. Each count costs a pass.
+RECOUNT_MARGINS = (0.25, 1, 2, 2, 4, 4)
+MOST_RECOUNT_SPARE = 0.6
+# A search that meant to use over the first share of a tolerance runs again if the count shows that
+# the second share more is left unused.
+BINDING_USE, MOST_UNUSED = 0.8, 0.05

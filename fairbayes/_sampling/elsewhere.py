@@ -1,0 +1,67 @@
+"""The mode of a smooth loss on a Dask table, in as few passes as a sample of it allows."""
+
+from __future__ import annotations
+
+from functools import partial
+from typing import NamedTuple
+
+import numpy as np
+
+from fairbayes._base.rows import Rows
+from fairbayes._losses.base import Loss
+from fairbayes._losses.traits import Traits
+from fairbayes._sampling import tuning
+from fairbayes._sampling.expansion import Frame, Quadratic
+from fairbayes._sampling.newton import minimise, weighted_gram
+from fairbayes._sampling.proposals import near_mode
+from fairbayes._sampling.target import Gaussian, Target
+from fairbayes._tables.partitions import Partitions
+
+
+class Point(NamedTuple):
+    """All the rows' summed loss at ``theta``, and the sum of their gradients' squares."""
+
+    theta: np.ndarray
+    quadratic: Quadratic
+    squares: np.ndarray
+    weight: float  # as in ``Traits.per_unit``
+
+    @classmethod
+    def of(cls, loss: Loss, theta: np.ndarray, rows: Rows) -> Point:
+        rows, exposure = Traits(loss).per_unit(rows), Traits(loss).exposure(rows)
+        with np.errstate(over="ignore", invalid="ignore"):
+            scores = rows.scores(theta)
+            weights = rows.weights * loss.derivative(scores, rows.y) ** 2
+            squares = weighted_gram(rows.X, weights if exposure is None else weights * exposure)
+            return cls(theta, Quadratic.of(rows, loss, scores), squares, rows.n)
+
+    @classmethod
+    def total(cls, parts: list[Point]) -> Point:
+        thetas, quadratics, squares, weights = zip(*parts, strict=True)
+        return cls(
+            thetas[0], Quadratic.total(list(quadratics)), np.sum(squares, axis=0), sum(weights)
+        )
+
+
+def find_mode(
+    sample: Target,
+    whole: Partitions,
+    prior: Gaussian,
+    start: Point | None = None,
+    within: float = tuning.LAST_NEWTON_STEP,
+) -> tuple[Frame, Point]:
+    """Where Newton's method lands, and its last point, ``within`` so many deviations of that.
+
+    ``sample`` is the target on rows that stand for ``whole``. A ``start`` saves a pass.
+    """
+    loss, rate, visited = sample.loss, sample.learning_rate, [] if start is None else [start]
+
+    def expand(theta: np.ndarray) -> Quadratic:
+        if not (visited and np.allclose(theta, visited[-1].theta, rtol=1e-13, atol=0)):
+            each = partial(Point.of, loss, theta)
+            visited.append(whole.total(each, Point.total, "Finding the mode"))
+        return visited[-1].quadratic
+
+    first = start or minimise(sample.rows, loss, rate, prior.mean, prior.precision)
+    frame = Frame(loss, rate, first.theta, prior.root, whole=len(whole) <= tuning.WHOLE_ROWS)
+    return near_mode(expand, frame, prior, within), visited[-1]

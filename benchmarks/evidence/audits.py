@@ -39,6 +39,29 @@ def given(sizes: list[int], false: list[float], true: list[float], seed: int) ->
     return findings
 
 
+def predictive(sizes: list[int], share: float, seed: int) -> list[Finding]:
+    """The rates whose rows the decisions pick, when ``share`` of group 1's rows get a yes.
+
+    The value is that of group 1, the smaller. A rate that is undefined makes no statement.
+    """
+    rng, group = data_rng(seed), np.repeat([0, 1], sizes)
+    truths = {"precision": np.array([0.7, 0.55]), "negative_predictive_value": np.array([0.8, 0.9])}
+    decision = rng.random(len(group)) < np.array([0.4, share])[group]
+    right = np.where(decision, *(truth[group] for truth in truths.values()))
+    y = decision == (rng.random(len(group)) < right)
+    with quiet():
+        audit = fb.audit(y, decision, sensitive_features=group, positive=True, random_seed=seed)
+    findings = [verdict("precision", audit, fb.PredictiveParity, np.ptp(truths["precision"]))]
+    for metric, (first, second) in truths.items():
+        stated = [
+            (metric, audit.rate(metric).iloc[1].to_numpy()[1:], second),
+            (f"{metric}, difference", audit.difference(metric, 0, 1), first - second),
+            (f"{metric}, gap", audit.gap(metric), abs(first - second)),
+        ]
+        findings += [interval(*one) for one in stated if not np.isnan(one[1][0])]
+    return findings
+
+
 def projected(population: Population, n: int, seed: int) -> list[Finding]:
     """A logistic posterior, projected on ``n`` rows and audited on 600 others."""
     rng = data_rng(seed)
@@ -104,6 +127,9 @@ SETTINGS = {
         partial(given, [2000, 400, 100, 30, 8], [0.1, 0.3, 0.15, 0.2, 0.2], [0.7] * 5),
         1000,
     ),
+    "predictive": (partial(predictive, [1000, 400], 0.3), 500),
+    "predictive-small": (partial(predictive, [25, 12], 0.3), 500),
+    "predictive-rare": (partial(predictive, [500, 200], 0.03), 500),
     "projected": (partial(projected, Population(3), 500), 200),
     "overfitted": (partial(projected, Population(25), 100), 200),
     "pure-noise": (partial(projected, Population(25, signal=0.0, shift=0.0), 100), 200),

@@ -59,7 +59,8 @@ class Noise:
     """Means of shape (predictors, groups), with their standard errors and skewness.
 
     A few large rows carry a mean loss, and a sample that lacks them shows too little spread and
-    too little skew. So with ``is_loss`` the error grows with the mean, as on a log scale.
+    too little skew. So with ``is_loss`` the error is taken to be in proportion to the mean. An
+    excess e then becomes e / (1 - e / mean), of which the first two orders are kept.
     """
 
     mean: np.ndarray
@@ -76,7 +77,7 @@ class Noise:
         root = np.cbrt(1 + self.skew * z)
         excess = -self.error * 3 * z / (root**2 + root + 1)
         if self.is_loss:
-            excess += np.maximum(excess, 0) ** 2 / np.where(self.mean > 0, 2 * self.mean, np.inf)
+            excess += np.maximum(excess, 0) ** 2 / np.where(self.mean > 0, self.mean, np.inf)
         return (self.mean + excess).reshape(n_draws, -1)
 
 

@@ -179,6 +179,8 @@ def _add_predict(commands: argparse._SubParsersAction) -> None:
     add("--seed", type=_seed, default=0, metavar="N", help="for the randomized rule (default: 0)")
     add("--probabilities", action="store_true", help="add each row's probability, and its interval")
     add("--prob", type=_share, metavar="P", help="of that interval (default: 0.95)")
+    add("--reasons", type=_count, metavar="K", help="add the K terms that move each score most")
+    add("--reference", metavar="FILE", help="the rows they are measured from (default: training)")
     _add_reading(parser)
 
 

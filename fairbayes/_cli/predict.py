@@ -5,11 +5,16 @@ from __future__ import annotations
 import sys
 from argparse import Namespace
 
+import numpy as np
+import pandas as pd
+
 from fairbayes._base.atomic import write_whole
 from fairbayes._cli import shared
 from fairbayes._cli.messages import tell
+from fairbayes._model.explaining import Explainer
 from fairbayes._model.fit import state_of
 from fairbayes._model.probabilities import require_link
+from fairbayes._model.state import FitState
 from fairbayes._model.storage.loading import load
 from fairbayes._tables.files.passing import arrow_table, cell_columns
 from fairbayes._tables.files.write import check_table_destination, delimited, parquet, table_bytes
@@ -19,11 +24,13 @@ _ENDS = ("", "_lower", "_upper")
 
 
 def run(options: Namespace) -> int:
-    shared.refuse_overwriting([options.output], [options.file, options.fit])
+    shared.refuse_overwriting([options.output], [options.file, options.fit, options.reference])
     target = check_table_destination(options.output) if options.output else None
     suffix = target.suffix.lower() if target else ".csv"
     if options.prob and not options.probabilities:
         raise ParameterError("--prob is for the intervals of --probabilities. Pass that too.")
+    if options.reference and not options.reasons:
+        raise ParameterError("--reference is for --reasons. Pass that too.")
     fit = load(options.fit)
     if options.probabilities:
         require_link(state_of(fit), "--probabilities")
@@ -40,6 +47,9 @@ def run(options: Namespace) -> int:
         chances = fit.predict_proba(table, prob=options.prob or 0.95)
         for end, values in zip(_ENDS, chances.to_numpy().T, strict=True):
             added[f"{prefix}probability{end}"] = values
+    if options.reasons:
+        reasons = _reasons(state_of(fit), table, options)
+        added |= {f"{prefix}{name}": values for name, values in reasons.items()}
     if taken := [name for name in added if name in table.columns]:
         raise DataError(f"The table has a column {taken[0]!r} already. Pass --column NAME.")
     as_numbers = set(schema.predictor_roles) - set(schema.text_columns)
@@ -57,3 +67,18 @@ def run(options: Namespace) -> int:
     write_whole(target, content)
     tell(f"wrote {len(table):,} rows to {options.output}")
     return 0
+
+
+def _reasons(fit: FitState, table: pd.DataFrame, options: Namespace) -> dict[str, np.ndarray]:
+    """The names and contributions of each row's largest terms, whatever their sign."""
+    reference = None
+    if options.reference:
+        file = shared.open_file(options.reference, options)
+        reference = file.frame(fit.recipe.schema.text_columns)
+    _, names, figures = Explainer.of(fit, reference, None).figures(table)
+    order = np.argsort(-np.abs(figures[..., 0]), axis=1, kind="stable")[:, : options.reasons]
+    columns = {}
+    for rank, terms in enumerate(order.T, 1):
+        columns[f"reason_{rank}"] = np.array(names, dtype=object)[terms]
+        columns[f"contribution_{rank}"] = figures[np.arange(len(terms)), terms, 0]
+    return columns

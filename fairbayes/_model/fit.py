@@ -29,6 +29,7 @@ from fairbayes._model import containers
 from fairbayes._model.auditing import audit_fit, caution_about_probabilities
 from fairbayes._model.certifying import certify_fit
 from fairbayes._model.describe import describe_fit
+from fairbayes._model.explaining import Explainer
 from fairbayes._model.held_out import read_labelled
 from fairbayes._model.intervals import coefficient_intervals
 from fairbayes._model.meeting import meet
@@ -43,6 +44,7 @@ from fairbayes._report.write import SUFFIXES, write_report
 from fairbayes.errors import FairbayesWarning, ParameterError
 
 if TYPE_CHECKING:
+    import dask.dataframe as dd
     import xarray as xr
 
     from fairbayes._certify.certificate import Certificate
@@ -181,10 +183,10 @@ class Fit(Displayed):
         >>> import fairbayes as fb
         >>> train, test = fb.datasets.load_adult()
         >>> loss = fb.losses.Logistic(false_negative_cost=3)
-        >>> model = fb.Model("income ~ education_num", train, positive=">50K", loss=loss)
-        >>> fit = model.sample(250, random_seed=1, progressbar=False)
-        >>> print(f"{fit.predict_proba(test).mean():.2f}, {(test.income == '>50K').mean():.2f}")
-        0.24, 0.24
+        >>> model = fb.Model("income ~ age", train, sensitive="sex", positive=">50K", loss=loss)
+        >>> fit = model.sample(500, random_seed=1, progressbar=False)
+        >>> print(abs(fit.predict_proba(test).mean() - (test.income == ">50K").mean()) < 0.02)
+        True
         """
         link = require_link(self._state, "predict_proba")
         spread = None if prob is None else Spread.of(self._state, checks.fraction("prob", prob))
@@ -193,6 +195,47 @@ class Fit(Displayed):
         if self._probability_caution:
             warnings.warn(self._probability_caution, FairbayesWarning, stacklevel=2)
         return found
+
+    def explain(
+        self,
+        data: TableLike,
+        *,
+        reference: TableLike | None = None,
+        prob: float | None = 0.95,
+        progressbar: bool = True,
+    ) -> pd.DataFrame | dd.DataFrame:
+        """Each term's contribution to each row's score, against the reference rows' mean.
+
+        A row's contributions add up to its mean of :meth:`scores`, less that of the reference. A
+        category, a spline and a group effect are each one term. An interaction holds only what
+        its factors do together, so that nothing depends on their units or first levels.
+
+        Parameters
+        ----------
+        data : table, path or Dask DataFrame
+        reference : table, path or Dask DataFrame, optional
+            The rows to compare with, such as those approved. By default, the training rows.
+        prob : float or None
+            The intervals' probability, or None for no intervals. After projection they include
+            the set's uncertainty, as :meth:`intervals` does, and take as long the first time.
+        progressbar : bool
+
+        Returns
+        -------
+        pandas.DataFrame
+            For each row of ``data``, under its index, a line for each ``term`` with its
+            ``estimate``, ``lower`` and ``upper``. For a Dask DataFrame it is lazy.
+
+        Examples
+        --------
+        >>> import fairbayes as fb
+        >>> train, test = fb.datasets.load_adult()
+        >>> model = fb.Model("income ~ age + sex", train[:2000], sensitive="sex", positive=">50K")
+        >>> reasons = model.sample(random_seed=1, progressbar=False).explain(test[:1])
+        >>> reasons.loc[reasons["upper"] < 0, "term"].tolist()
+        ['age']
+        """
+        return Explainer.of(self._state, reference, prob, progressbar)(data)
 
     def with_cutoff(
         self, *, probability: float | None = None, selection_rate: float | None = None

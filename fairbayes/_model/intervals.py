@@ -31,6 +31,7 @@ _FROM_ROWS = re.compile("the (calibrated|mean-score|exact) set of |no faces for 
 # The anchor for a notion of decisions jumps between local optima, and reweighted rows show too few
 # of the jumps. This factor on its moves is empirical: see benchmarks/intervals.py.
 _WIDENING = 1.3
+_USUAL_COUNT = 200
 
 
 def _user_sets(projection: Projection) -> list[ConvexSet]:
@@ -60,7 +61,7 @@ def coefficient_intervals(
     fit: FitState,
     prob: float = 0.95,
     *,
-    n_bootstrap: int = 200,
+    n_bootstrap: int = _USUAL_COUNT,
     executor: ExecutorLike = None,
     random_seed: Seed = 0,
     progressbar: bool = False,
@@ -74,35 +75,84 @@ def coefficient_intervals(
             "for a row's draws, or fit.audit(test) for the groups' rates."
         )
     seed, draws = as_seed(random_seed), as_reported(fit, flat(fit.theta))
-    lower, upper = np.quantile(draws, [(1 - prob) / 2, (1 + prob) / 2], axis=0)
+    ends = np.quantile(draws, [(1 - prob) / 2, (1 + prob) / 2], axis=0)
     if has_estimated_set(fit):
-        _check_request(fit, prob, n_bootstrap)
-        with Bar(progressbar) as bar:
-            bar.phase("Replicating the projection", n_bootstrap)
-            with one_blas_thread():
-                study = _prepare(fit, seed)
-            if executor is None:
-                moves = []
-                for index in range(n_bootstrap):
-                    moves.append(_replicate(study, index))
-                    bar.advance()
-            else:
-                # Threads share one BLAS setting, which a task that ends would give back too soon.
-                with one_blas_thread():
-                    remote = Remote(executor, study)
-                    moves = remote.map(_replicate, range(n_bootstrap), bar.advance)
-        ends = _ends(fit, study, np.array(moves), prob)
-        # The bootstrap does not see what the prior leaves open, and the draws do.
-        lower, upper = np.minimum(lower, ends[0]), np.maximum(upper, ends[1])
+        replicates = replicates_of(fit, prob, n_bootstrap, executor, seed, progressbar)
+        ends = replicates.widened(ends, as_reported(fit, replicates.points))
     table = pd.DataFrame(
-        {"estimate": draws.mean(axis=0), "lower": lower, "upper": upper},
+        {"estimate": draws.mean(axis=0), "lower": ends[0], "upper": ends[1]},
         index=pd.Index(fit.recipe.schema.design.names, name="coef"),
     )
     table.attrs["prob"] = prob
     return table
 
 
-def _check_request(fit: FitState, prob: float, n_bootstrap: int) -> None:
+@dataclass(frozen=True, eq=False)
+class Replicates:
+    """Where the projected draws' mean might land on other rows, as a stack of thetas.
+
+    An interval leaves ``beyond`` of these ``points`` outside each of its ends.
+    """
+
+    points: np.ndarray
+    beyond: int
+
+    def widened(self, ends: np.ndarray, values: np.ndarray) -> np.ndarray:
+        """The draws' own two ``ends`` for some quantities, given their ``values`` at the points."""
+        lower, upper = np.sort(values, axis=0)[[self.beyond, -1 - self.beyond]]
+        # The bootstrap does not see what the prior leaves open, and the draws do.
+        return np.array([np.minimum(ends[0], lower), np.maximum(ends[1], upper)])
+
+
+def replicates_of(
+    fit: FitState,
+    prob: float,
+    n_bootstrap: int | None = None,
+    executor: ExecutorLike = None,
+    seed: int = 0,
+    progressbar: bool = False,
+) -> Replicates:
+    """The bootstrap of a fit with an estimated set; by default as large as ``prob`` needs."""
+    least = math.ceil(round(prob / (1 - prob), 9))
+    count = n_bootstrap or checks.count("n_bootstrap", max(least, _USUAL_COUNT))
+    _check_repeatable(fit)
+    if count < least:
+        raise ParameterError(
+            f"n_bootstrap is {count}, too few for prob={prob:g}. Pass at least {least}."
+        )
+    if (count, seed) not in fit.replicates:
+        fit.replicates[count, seed] = _bootstrap(fit, count, executor, seed, progressbar)
+    points = fit.replicates[count, seed]
+    # A new move is within the k-th smallest with chance k / (count + 1). Failures count as largest.
+    found, rank = len(points) // 2, math.ceil(round(prob * (count + 1), 9))
+    if rank > found:
+        raise ProjectionError(
+            f"No set met the constraints in {count - found} of {count} replicates, "
+            "so the intervals have no ends. Loosen the constraints, or lower prob."
+        )
+    return Replicates(points, found - rank)
+
+
+def _bootstrap(
+    fit: FitState, count: int, executor: ExecutorLike, seed: int, progressbar: bool
+) -> np.ndarray:
+    with Bar(progressbar) as bar:
+        bar.phase("Replicating the projection", count)
+        with one_blas_thread():
+            study = _prepare(fit, seed)
+        if executor is None:
+            moves = []
+            for index in range(count):
+                moves.append(_replicate(study, index))
+                bar.advance()
+        else:
+            # Threads share one BLAS setting, which a task that ends would give back too soon.
+            with one_blas_thread():
+                moves = Remote(executor, study).map(_replicate, range(count), bar.advance)
+    return _points(study, np.array(moves))
+
+
+def _check_repeatable(fit: FitState) -> None:
     assert fit.projection is not None
     fit.require_formula(
         "An interval that includes the set's uncertainty refits the model to reweighted rows",
@@ -117,10 +167,6 @@ def _check_request(fit: FitState, prob: float, n_bootstrap: int) -> None:
         raise ParameterError(
             "Intervals repeat the projection, and a fit does not keep the matrix of its norm. "
             "Project with norm='posterior' or norm='euclidean'."
-        )
-    if n_bootstrap < (least := math.ceil(round(prob / (1 - prob), 9))):
-        raise ParameterError(
-            f"n_bootstrap is {n_bootstrap}, too few for prob={prob:g}. Pass at least {least}."
         )
 
 
@@ -200,20 +246,12 @@ def _replicate(study: _Study, index: int) -> np.ndarray:
     return move
 
 
-def _ends(fit: FitState, study: _Study, moves: np.ndarray, prob: float) -> np.ndarray:
-    """Quantiles of the estimate plus and minus each move, within the user's own sets."""
-    found = moves[np.isfinite(moves).all(axis=1)]
-    # A new move is within the k-th smallest with chance k / (count + 1). Failures count as largest.
-    rank = math.ceil(round(prob * (len(moves) + 1), 9))
-    if rank > len(found):
-        raise ProjectionError(
-            f"No set met the constraints in {len(moves) - len(found)} of {len(moves)} replicates, "
-            "so the intervals have no ends. Loosen the constraints, or lower prob."
-        )
-    replicator = study.replicator
+def _points(study: _Study, moves: np.ndarray) -> np.ndarray:
+    """The estimate plus and minus each move that was found, within the user's own sets."""
+    found, replicator = moves[np.isfinite(moves).all(axis=1)], study.replicator
+    if not len(found):
+        return found
     if replicator.aims and replicator.loss.task == "classification":
         found = _WIDENING * found
     points = study.landed + np.vstack([found, -found])
-    points = nearest(points, replicator.fixed, replicator.norm, typical=replicator.source.draws)
-    beyond = len(found) - rank
-    return np.sort(as_reported(fit, points), axis=0)[[beyond, -1 - beyond]]
+    return nearest(points, replicator.fixed, replicator.norm, typical=replicator.source.draws)

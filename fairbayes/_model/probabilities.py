@@ -55,7 +55,7 @@ class Spread:
     curvature implies, where q is the tilted probability and c0, c1 are the costs of a false
     positive and negative. The rate that suits the row is one over that. The automatic rate is an
     average over rows, and too high on a small table, so where ``rate`` is higher than suits a row
-    the interval is widened to match. For any other rate, ``rate`` is 0 and nothing is widened.
+    the interval is widened to match. For any other rate or loss, ``rate`` is 0, which widens nothing.
     """
 
     prob: float
@@ -65,15 +65,19 @@ class Spread:
     @classmethod
     def of(cls, fit: FitState, prob: float) -> Spread:
         recipe = fit.recipe
-        rate = recipe.learning_rate if recipe.rate_source == "auto" else 0.0
+        rate = recipe.learning_rate if recipe.rate_source == "auto" and probability_link(fit) else 0
         return cls(prob, rate, Traits(recipe.loss).costs)
 
     def ends(self, scores: np.ndarray) -> np.ndarray:
         """The lower and upper score of each row, from scores of shape (draws, rows)."""
         ends = np.quantile(scores.T, [(1 - self.prob) / 2, (1 + self.prob) / 2], axis=1)
         centre = scores.mean(axis=0)
-        excess = self.rate * np.interp(expit(centre), [0, 1], self.costs[::-1])
-        return centre + np.sqrt(np.maximum(excess, 1)) * (ends - centre)
+        return centre + self.stretch(centre) * (ends - centre)
+
+    def stretch(self, scores: np.ndarray | float) -> np.ndarray:
+        """The factor on the width, for rows with these scores."""
+        excess = self.rate * np.interp(expit(scores), [0, 1], self.costs[::-1])
+        return np.sqrt(np.maximum(excess, 1))
 
 
 def require_link(fit: FitState, what: str) -> Link:

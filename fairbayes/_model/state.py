@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, Any, cast
 
 import numpy as np
@@ -138,7 +138,9 @@ class Projection:
 class FitState:
     """All of a fit. ``training`` is None for one that was loaded without its rows.
 
-    Any projection was made at ``cutoff``, so the two change together.
+    Any projection was made at ``cutoff``, so the two change together. ``saved_means`` stands in
+    for the rows in ``means``. ``replicates`` keeps each bootstrap of the projection, by its size
+    and seed, and is not saved.
     """
 
     recipe: Recipe
@@ -146,6 +148,8 @@ class FitState:
     projection: Projection | None
     training: Training | None
     cutoff: Cutoff | None = None
+    saved_means: np.ndarray | None = None
+    replicates: dict[tuple[int, int], np.ndarray] = field(default_factory=dict, init=False)
 
     @property
     def theta(self) -> np.ndarray:
@@ -168,6 +172,22 @@ class FitState:
     def decision_loss(self) -> Loss:
         """What judges the predictions: the cut-off, or else the loss that was fitted."""
         return self.cutoff or self.recipe.loss
+
+    @property
+    def means(self) -> np.ndarray | None:
+        """The training rows' weighted mean of each column of the design, and then of the offset.
+
+        An exposure is no part of a score, so it gives no offset here.
+        """
+        if self.training is None:
+            return self.saved_means
+        parts = [one for one in (self.training.rows, self.training.aside) if one is not None]
+        totals = np.zeros(self.theta.shape[-1] + 1)
+        for rows in parts:
+            totals[:-1] += rows.weights @ rows.X
+            if self.recipe.external and rows.offset is not None:
+                totals[-1] += rows.weights @ rows.offset
+        return totals / sum(rows.n for rows in parts)
 
     @property
     def notes(self) -> tuple[str, ...]:

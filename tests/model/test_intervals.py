@@ -109,9 +109,10 @@ def test_influence_foresees_the_mean_under_other_weights(strength):
 
 def test_the_executor_changes_nothing_and_the_seed_does(fair):
     alone = fair.intervals(**QUICK)
+    afresh = fb.Fit(replace(state_of(fair)))
     with ThreadPoolExecutor(2) as pool:
         pd.testing.assert_frame_equal(
-            fair.intervals(executor=pool, **QUICK), alone, check_exact=True
+            afresh.intervals(executor=pool, **QUICK), alone, check_exact=True
         )
     assert not fair.intervals(random_seed=1, **QUICK).equals(alone)
 

@@ -42,8 +42,8 @@ def test_an_automatic_rate_above_the_likelihoods_does_not_narrow_the_interval(fi
     as_if_auto = replace(sharp, recipe=replace(sharp.recipe, rate_source="auto"))
 
     def width(fit):
-        ends = fit.predict_proba(NEW, prob=0.9)
-        return (ends["upper"] - ends["lower"]).mean()
+        tables = fit.predict_proba(NEW, prob=0.9), fit.explain(NEW, prob=0.9)
+        return np.array([(ends["upper"] - ends["lower"]).mean() for ends in tables])
 
     assert width(fb.Fit(sharp)) == pytest.approx(width(fit) / 2, rel=0.1)
     assert width(fb.Fit(as_if_auto)) == pytest.approx(width(fit), rel=0.1)

@@ -23,6 +23,7 @@ from fairbayes._model.storage.manifest import (
     AbsentLoss,
     get,
     read_cutoff,
+    read_means,
     read_recipe,
     require,
     write_loss,
@@ -101,7 +102,7 @@ def load(
             size = source.size
         sample = _read_sample(stored, arrays, recipe, size)
         projection = _read_projection(stored, arrays, sample, recipe)
-        cutoff = read_cutoff(stored, recipe.loss)
+        cutoff, means = read_cutoff(stored, recipe.loss), read_means(stored, size)
     except FileFormatError:
         raise
     except Exception as error:  # HDF5 and JSON report damage as almost any type.
@@ -118,7 +119,7 @@ def load(
     training = None if data is None else _training(recipe, data)
     if training is not None and recipe.external:
         check_on_rows(recipe.external, training.rows)
-    return Fit(FitState(recipe, sample, projection, training, cutoff))
+    return Fit(FitState(recipe, sample, projection, training, cutoff, means))
 
 
 def _check_signature(file: Path) -> None:

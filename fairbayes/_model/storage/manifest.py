@@ -224,6 +224,14 @@ def read_cutoff(stored: dict[str, Any], loss: Loss) -> Cutoff | None:
     return cutoff
 
 
+def read_means(stored: dict[str, Any], size: int) -> np.ndarray | None:
+    if "means" not in (data := get(stored, "data", dict)):
+        return None
+    means = np.array(each(data, "means", float))
+    require(len(means) == size + 1, "its means do not match its coefficients")
+    return means
+
+
 def read_recipe(stored: dict[str, Any]) -> Recipe:
     """Raises ValueError, with a reason that follows "the file is damaged:", on any bad value."""
     model, data = get(stored, "model", dict), get(stored, "data", dict)

@@ -63,6 +63,8 @@ def save_fit(path: FilePath, fit: FitState) -> None:
         "diagnostics": sample.attrs,
         "versions": sample.versions,
     }
+    if (means := fit.means) is not None:
+        stored["data"]["means"] = means.tolist()
     if fit.cutoff is not None:
         stored["cutoff"] = write_cutoff(fit.cutoff)
     stored["projection"] = None

@@ -139,3 +139,12 @@ def test_what_would_be_misread_is_refused(sampled):
     skewed = bmb.Model(FORMULA, ROWS, family="bernoulli", link="cloglog")
     with pytest.raises(ParameterError, match="link 'cloglog' is not supported"):
         fb.from_bambi(skewed, sampled[1], sensitive="sex")
+
+
+def test_reasons_are_by_the_formulas_terms():
+    model = bmb.Model("y['yes'] ~ x + region + (1|sex)", ROWS, family="bernoulli")
+    fit = fb.from_bambi(model, made_up_draws(model), sensitive="sex")
+    found = fit.explain(NEW[:5], reference=NEW[:50])
+    assert found["term"][0].tolist() == ["x", "region", "1|sex"]
+    scores = fit.scores(NEW[:50]).mean(("chain", "draw")).to_numpy()
+    np.testing.assert_allclose(found.groupby(level=0)["estimate"].sum(), scores[:5] - scores.mean())

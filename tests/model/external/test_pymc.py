@@ -272,3 +272,14 @@ def test_bart(tmp_path):
     with pytest.warns(DataWarning, match="The fit uses the trees"):
         inexact = fb.from_pymc(model, idata.isel(draw=slice(None, None, -1)), TRAIN, **options)
     np.testing.assert_allclose(inexact.scores(TEST)[:, ::-1], fit.scores(TEST))
+
+
+def test_reasons_take_an_indexed_variable_as_one_term_and_name_what_is_left():
+    new = TEST[:5]
+    for rest in (0, 1):
+        model = hierarchical(lambda X, g, b, u, rest=rest: X @ b + u[g] + rest * X[:, 0] ** 2)
+        fit = fit_of(model, container(COORDS, **DRAWS, u=(["region"], U)))
+        found = fit.explain(new)
+        assert found["term"][0].tolist() == ["b[x]", "b[z]", "u", *["(the rest)"] * rest]
+        expected = flat_scores(fit, new).mean(axis=0) - flat_scores(fit, TRAIN).mean()
+        np.testing.assert_allclose(found.groupby(level=0)["estimate"].sum(), expected)

@@ -1,0 +1,184 @@
+"""Each term's contribution to a row's score, against the mean of some reference rows."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from functools import partial
+from typing import TYPE_CHECKING
+
+import numpy as np
+import pandas as pd
+
+from fairbayes._base import checks
+from fairbayes._base.messages import warn
+from fairbayes._base.rows import flat
+from fairbayes._base.types import TableLike
+from fairbayes._design.schema import Schema, column_names, roles_of, select, without_zero_weights
+from fairbayes._design.terms import Term, terms_of
+from fairbayes._model.external.design import ExternalDesign
+from fairbayes._model.intervals import Replicates, has_estimated_set, replicates_of
+from fairbayes._model.predicting import needed_columns
+from fairbayes._model.probabilities import Spread
+from fairbayes._model.state import FitState
+from fairbayes._tables.partitions import is_dask, reduce_partitions
+from fairbayes.errors import (
+    ConstraintError,
+    DataError,
+    ParameterError,
+    ProjectionError,
+    TrainingDataError,
+)
+
+if TYPE_CHECKING:
+    import dask.dataframe as dd
+
+_REST = "(the rest)"
+_BLOCK_VALUES = 2**21
+
+
+@dataclass(frozen=True, eq=False)
+class Explainer:
+    """What a worker needs in order to explain.
+
+    ``means`` are those of the design's columns, and then of the offset. ``stretch`` is the factor
+    on the draws' own intervals, or None if there are none: any that ``prob`` asks for are NaN.
+    """
+
+    schema: Schema
+    terms: list[Term]
+    theta: np.ndarray
+    means: np.ndarray
+    prob: float | None
+    replicates: Replicates | None
+    stretch: float | None
+
+    @classmethod
+    def of(
+        cls,
+        fit: FitState,
+        reference: TableLike | None,
+        prob: float | None,
+        progressbar: bool = False,
+    ) -> Explainer:
+        if fit.recipe.span is not None or fit.recipe.learner:
+            raise ParameterError(
+                "This fit's scores come from code that has no terms to share them among. Reasons "
+                "need a formula, fb.from_bambi, or fb.from_pymc with var_names."
+            )
+        prob = None if prob is None else checks.fraction("prob", prob)
+        schema, external, means = fit.recipe.schema, fit.recipe.external, _means(fit, reference)
+        terms = _variables(external) if external else terms_of(schema.design, means[:-1])
+        theta, replicates, stretch = flat(fit.theta), None, None
+        if prob is not None:
+            usual = means if reference is None or fit.means is None else fit.means
+            stretch = float(Spread.of(fit, prob).stretch(usual[:-1] @ theta.mean(axis=0)))
+        if prob is not None and has_estimated_set(fit):
+            try:
+                replicates = replicates_of(fit, prob, progressbar=progressbar)
+            except (ConstraintError, ParameterError, ProjectionError, TrainingDataError) as error:
+                warn(f"The intervals are NaN; prob=None leaves them out. {error}")
+                stretch = None
+        return cls(schema, terms, theta, means, prob, replicates, stretch)
+
+    def __call__(self, data: TableLike) -> pd.DataFrame | dd.DataFrame:
+        if not is_dask(data):
+            return self._table(*self.figures(data))
+        table = needed_columns(data, roles_of(self.schema.design.sources, None))
+        return table.map_partitions(self._partition, meta=self._partition(table._meta))
+
+    def figures(self, data: TableLike) -> tuple[pd.Index, list[str], np.ndarray]:
+        """The rows' index, the terms' names, and by row and term the estimate and any two ends."""
+        X, offset, index = self.schema.features(data, offset=False)
+        X, names = X - self.means[:-1], [term.name for term in self.terms]
+        has_rest = offset is not None or bool(self.means[-1])
+        figures = np.full((len(X), len(names) + has_rest, len(self._columns)), np.nan)
+        points = [self.replicates.points] if self.replicates else []
+        stack = np.vstack([self.theta, *points])
+        for k, term in enumerate(self.terms):
+            read, shares = term.share(stack)
+            figures[:, k, 0] = X[:, read] @ shares[: len(self.theta)].mean(axis=0)
+            if self.stretch and len(X):
+                figures[:, k, 1:] = self._ends(X[:, read], shares)
+        if has_rest:
+            figures[:, -1] = np.reshape((0 if offset is None else offset) - self.means[-1], (-1, 1))
+        return index, names + [_REST] * has_rest, figures
+
+    @property
+    def _columns(self) -> list[str]:
+        return ["estimate"] if self.prob is None else ["estimate", "lower", "upper"]
+
+    def _partition(self, frame: pd.DataFrame) -> pd.DataFrame:
+        if len(frame):
+            return self._table(*self.figures(frame))
+        return self._table(frame.index, [], np.empty(0))
+
+    def _table(self, index: pd.Index, names: list[str], figures: np.ndarray) -> pd.DataFrame:
+        values = figures.reshape(-1, len(self._columns))
+        table = pd.DataFrame(values, index.repeat(len(names)), self._columns)
+        places = np.tile(np.arange(len(names)), len(index))
+        table.insert(0, "term", pd.array(names, dtype="string").take(places))
+        return table
+
+    def _ends(self, X: np.ndarray, shares: np.ndarray) -> np.ndarray:
+        """Rows that differ only by a positive factor share their ends, up to that factor."""
+        assert self.prob is not None and self.stretch is not None
+        sizes = np.abs(X).max(axis=1, initial=0, keepdims=True)
+        distinct, places = np.unique(X / np.where(sizes, sizes, 1), axis=0, return_inverse=True)
+        ends, step = [], max(1, _BLOCK_VALUES // len(shares))
+        for start in range(0, len(distinct), step):
+            values = (distinct[start : start + step] @ shares.T).T
+            draws, points = np.split(values, [len(self.theta)])
+            own = np.quantile(draws, [(1 - self.prob) / 2, (1 + self.prob) / 2], axis=0)
+            own += (self.stretch - 1) * (own - draws.mean(axis=0))
+            ends.append(self.replicates.widened(own, points) if self.replicates else own)
+        return np.hstack(ends).T[places.ravel()] * sizes
+
+
+def _means(fit: FitState, reference: TableLike | None) -> np.ndarray:
+    if reference is None:
+        if (means := fit.means) is None:
+            raise TrainingDataError(
+                "Contributions are measured from the training rows' mean, which this saved fit "
+                "does not hold. Pass those rows, or any others, as reference=."
+            )
+        return means
+    add_up = partial(_totals, fit.recipe.schema)
+    if is_dask(reference):
+        totals = reduce_partitions([reference], add_up, partial(np.sum, axis=0))
+    else:
+        totals = add_up(reference)
+    if not totals[-1]:
+        raise DataError("The reference has no usable rows. Pass some, or leave out reference=.")
+    return totals[:-1] / totals[-1]
+
+
+def _totals(schema: Schema, data: TableLike) -> np.ndarray:
+    """The weighted sums of the design's columns, of the offset and of 1."""
+    frame = schema.read(data)
+    weighted = schema.weights if schema.weights in column_names(frame) else None
+    roles = roles_of(schema.design.sources, None, weights=weighted)
+    used = select(frame, roles, "drop" if schema.missing == "drop" else None)
+    used, weights = without_zero_weights(used, weighted)
+    if not len(used):
+        return np.zeros(len(schema.design.columns) + 2)
+    X, offset, _ = schema.features(pd.DataFrame(used.table, used.index), offset=False)
+    return np.append(weights @ X, [0 if offset is None else weights @ offset, weights.sum()])
+
+
+def _variables(design: ExternalDesign) -> list[Term]:
+    """A Bambi model's terms are its variables.
+
+    A PyMC model does not say what its terms are. A variable of which each row takes one value is
+    a category, and otherwise each of its values is a term.
+    """
+    scorer, terms, stop = design.scorer, [], 0
+    assert scorer.posterior is not None
+    for name in scorer.var_names:
+        start, stop = stop, stop + scorer.posterior[name].isel(chain=0, draw=0).size
+        shares = design.group_means[:, start:stop]
+        is_category = shares.min() >= 0 and np.allclose(shares.sum(axis=1), 1, rtol=1e-9)
+        if scorer.kind != "bambi" and not is_category:
+            terms += [Term(design.names[j], [j]) for j in range(start, stop)]
+        elif not (is_category and stop - start == 1):  # An intercept is the same for every row.
+            terms.append(Term(name, list(range(start, stop))))
+    return terms

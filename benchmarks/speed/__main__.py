@@ -1,6 +1,7 @@
 """Measure every speed figure beside its peer, and write the tables of docs/performance.md.
 
 Run it on an idle machine. Naming some parts measures those alone and keeps the others' rows.
+A part and its peers are always measured in one run, and each part records its machine.
 """
 
 from __future__ import annotations
@@ -14,6 +15,7 @@ import re
 from importlib import import_module
 from importlib.metadata import PackageNotFoundError, version
 from pathlib import Path
+from string import ascii_uppercase
 
 COMPARED = (
     *("zero_one", "logistic", "tall", "group_effects", "projection", "frontier", "meet"),
@@ -44,22 +46,27 @@ def table(header: list[str], rows: list[list[str]]) -> str:
 
 
 def render(results: dict) -> dict[str, str]:
+    machines = results["machines"]
+    letters = dict(zip(dict.fromkeys(machines.values()), ascii_uppercase, strict=False))
     rows, notes = [], []
-    for row in (row for part in COMPARED for row in results.get(part, [])):
+    for part, row in ((part, row) for part in COMPARED for row in results.get(part, [])):
         ratio = row["ratio"]
         shown = "" if math.isnan(ratio) else f"{ratio:,.0f}" if ratio >= 10 else f"{ratio:.2f}"
         job = row["job"][0].upper() + row["job"][1:] if row["job"].startswith("a ") else row["job"]
-        rows.append([str(len(rows) + 1), job, row["ours"], row["peer"], row["theirs"], shown])
+        figures = row["ours"], row["peer"], row["theirs"], shown
+        rows.append([str(len(rows) + 1), job, *figures, letters[machines[part]]])
         notes.append(
             f"{len(rows)}. {row['note'][0].upper()}{row['note'][1:].rstrip('.')}.".replace(
                 "Fairbayes", "fairbayes"
             )
         )
-    header = ["", "job", "fairbayes", "compared with", "its figure", "times faster"]
-    blocks = {"speed": "\n\n".join([results["hardware"], table(header, rows), "\n".join(notes)])}
+    header = ["", "job", "fairbayes", "compared with", "its figure", "times faster", "machine"]
+    key = "\n".join(f"- Machine {letter}: {machine}" for machine, letter in letters.items())
+    blocks = {"speed": "\n\n".join([key, table(header, rows), "\n".join(notes)])}
     for part in TABLED:
         if own := results.get(part):
-            blocks[part] = table(list(own[0]), [list(row.values()) for row in own])
+            cells = table(list(own[0]), [list(row.values()) for row in own])
+            blocks[part] = f"{cells}\n\nOn machine {letters[machines[part]]}."
     return blocks
 
 
@@ -70,14 +77,12 @@ def main() -> None:
     arguments = parser.parse_args()
     if unknown := set(arguments.parts) - set(PARTS):
         parser.error(f"unknown parts: {', '.join(sorted(unknown))}")
-    results = {}
+    results = {"machines": {}}
     if arguments.parts and not arguments.quick and RESULTS.exists():
         results = json.loads(RESULTS.read_text())
-        if results["hardware"] != hardware():
-            parser.error("the stored rows come from other hardware or versions; measure all parts")
-    results["hardware"] = hardware()
     for part in arguments.parts or PARTS:
         results[part] = import_module(f"benchmarks.speed.{part}").run(arguments.quick)
+        results["machines"][part] = hardware()
         if not arguments.quick:
             RESULTS.write_text(
                 json.dumps(results, indent=1, default=lambda value: value.item()) + "\n"

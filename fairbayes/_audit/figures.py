@@ -29,6 +29,7 @@ from fairbayes._audit.verdict import Verdict, judge
 from fairbayes._base import checks
 from fairbayes._base.display import Description, Displayed
 from fairbayes._base.messages import counted
+from fairbayes._base.progress import show_if_slow
 from fairbayes._base.rows import Strata
 from fairbayes._base.types import GroupName, Label
 from fairbayes._fairness.counts import Counts
@@ -193,7 +194,8 @@ class Figures(Displayed):
         ``stratum``, which is empty for the gaps over all of them.
         """
         against = self._largest if reference is None else position(reference, self.groups)
-        table = summary.tidy(self._comparison, against, self._alpha)
+        with show_if_slow("Summarising the audit"):
+            table = summary.tidy(self._comparison, against, self._alpha)
         table["n"] = _whole(table["n"].to_numpy())
         for column in ("rule", "rows"):
             table.insert(len(table.columns) - 1, column, self._attrs[column])

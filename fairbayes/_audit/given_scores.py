@@ -13,6 +13,7 @@ from fairbayes._audit.moments import Moments, sum_draws
 from fairbayes._audit.ranked import by_outcome, rank
 from fairbayes._audit.result import Audit
 from fairbayes._base import checks
+from fairbayes._base.progress import show_if_slow
 from fairbayes._base.rows import Rows
 from fairbayes._base.seeds import Seed, as_seed
 from fairbayes._base.types import GroupColumns, Label, Vector
@@ -103,9 +104,10 @@ def audit_scores(
         positive = labels.positive
     counted = values[inputs.weights > 0]
     is_probability = bool(counted.min() >= 0 and counted.max() <= 1)
-    ranked = rank(
-        inputs.groups, values, by_outcome(y, inputs.weights), is_probability=is_probability
-    )
+    with show_if_slow("Ranking the scores"):
+        ranked = rank(
+            inputs.groups, values, by_outcome(y, inputs.weights), is_probability=is_probability
+        )
     ranked = replace(ranked, labelled=y is not None, precision=_precision(column))
     scored = (
         "read as probabilities" if is_probability else "not probabilities: some are outside 0-1"

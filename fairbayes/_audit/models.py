@@ -22,6 +22,7 @@ from fairbayes._audit.summary import some
 from fairbayes._base import checks
 from fairbayes._base.display import Description, Displayed
 from fairbayes._base.messages import listed
+from fairbayes._base.progress import show_if_slow
 from fairbayes._base.seeds import Seed, as_seed
 from fairbayes._base.types import FilePath, GroupColumns, GroupName, Label, Vector
 from fairbayes._fairness.cells import cell_codes
@@ -162,7 +163,8 @@ class ModelComparison(Displayed):
 
         With ``constraint``, a notion or a list of them, every classifier gets a verdict.
         """
-        return write_report(content_of(self, constraint), path)
+        with show_if_slow("Writing the report"):
+            return write_report(content_of(self, constraint), path)
 
     @property
     def _last(self) -> Audit:

@@ -12,6 +12,7 @@ from fairbayes._audit import curves
 from fairbayes._audit.figures import Figures, standardised
 from fairbayes._audit.ranked import Ranked
 from fairbayes._audit.reporting import audit_content
+from fairbayes._base.progress import show_if_slow
 from fairbayes._base.types import FilePath, GroupName
 from fairbayes._fairness.notions import Rate
 from fairbayes._fairness.tolerances import Notions
@@ -109,4 +110,5 @@ class Audit(Figures):
         ``constraint`` is the notion, or list of them, on which the report gives its verdict. By
         default it is what the fit was projected onto.
         """
-        return write_report(audit_content(self, constraint), path)
+        with show_if_slow("Writing the report"):
+            return write_report(audit_content(self, constraint), path)

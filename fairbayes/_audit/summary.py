@@ -10,6 +10,7 @@ import pandas as pd
 
 from fairbayes._audit.comparison import EQUALIZED_ODDS, Comparison
 from fairbayes._base import stacks
+from fairbayes._base.progress import tracked
 from fairbayes._fairness.intervals import Interval
 
 _COLUMNS = ["quantity", "group", "reference", "n", "estimate", "lower", "upper", "note"]
@@ -33,7 +34,7 @@ def tidy(comparison: Comparison, reference: int, alpha: float) -> pd.DataFrame:
     wanted: dict[str, tuple[str, ...]] = {metric: (metric,) for metric in comparison.metrics}
     if set(EQUALIZED_ODDS) <= set(comparison.metrics):
         wanted["equalized_odds"] = EQUALIZED_ODDS
-    for metric, parts in wanted.items():
+    for metric, parts in tracked(wanted.items(), "Summarising the metrics"):
         reasons = [comparison.undefined(part) for part in parts]
         for block in blocks:
             rows = _gaps(comparison, metric, parts, block[None], reasons, alpha)

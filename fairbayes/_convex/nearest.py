@@ -6,6 +6,7 @@ import threading
 
 import numpy as np
 
+from fairbayes._base.progress import tracked
 from fairbayes._convex.norms import Norm
 from fairbayes._convex.polyhedral import Polyhedron
 from fairbayes._convex.region import Region, inside_faces
@@ -39,6 +40,6 @@ def nearest(
 
         with _CVXPY:
             projector = ConicProjector(region, norm, typical)
-            for number in np.flatnonzero(~done).tolist():
+            for number in tracked(np.flatnonzero(~done).tolist(), "Projecting draw by draw"):
                 projected[number] = projector.project(points[number], number)
     return projected

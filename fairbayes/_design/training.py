@@ -13,6 +13,7 @@ import pandas as pd
 
 from fairbayes._base import checks
 from fairbayes._base.messages import listed, warn
+from fairbayes._base.progress import show_if_slow
 from fairbayes._base.rows import Rows
 from fairbayes._base.types import Label, TableLike, Vector
 from fairbayes._design.census import Questions
@@ -71,7 +72,8 @@ class Training:
     def of(
         cls, schema: Schema, selection: Selection, weights: np.ndarray, split: float | None
     ) -> Training:
-        rows, aside = schema.rows(selection, weights), None
+        with show_if_slow("Building the design"):
+            rows, aside = schema.rows(selection, weights), None
         if split is not None:
             apart = fingerprints.split_weights(weights, split)
             aside = replace(rows, weights=apart).take(apart > 0)

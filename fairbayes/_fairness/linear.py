@@ -13,6 +13,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from fairbayes._base.progress import tracked
 from fairbayes._base.rows import Rows, flat
 from fairbayes._fairness.scores import Tally
 
@@ -40,7 +41,7 @@ class LinearScores:
     def blocks(self) -> Iterator[tuple[slice, np.ndarray]]:
         step = _rows_per_block(self.n_draws)
         columns = np.ascontiguousarray(self.theta.T)
-        for start in range(0, len(self.X), step):
+        for start in tracked(range(0, len(self.X), step), "Scoring the rows"):
             block = slice(start, start + step)
             scores = self.X[block] @ columns
             if self.offset is not None:
@@ -69,13 +70,16 @@ class LinearScores:
 
         decide = _Decider(theta, shifted=offset is not None)
         step = 4 * _rows_per_block(n_draws)
-        for cell, members in enumerate(by_cell):
-            for start in range(0, len(members), step):
-                index = members[start : start + step]
-                positive = decide(X[index], None if offset is None else offset[index])
-                votes[index] = np.bitwise_count(np.packbits(positive, axis=1)).sum(axis=1)
-                if cells is not None:
-                    counts[cell] += _weighted_sum(positive, weights[index])
+        blocks = [
+            (cell, members[start : start + step])
+            for cell, members in enumerate(by_cell)
+            for start in range(0, len(members), step)
+        ]
+        for cell, index in tracked(blocks, "Counting the votes"):
+            positive = decide(X[index], None if offset is None else offset[index])
+            votes[index] = np.bitwise_count(np.packbits(positive, axis=1)).sum(axis=1)
+            if cells is not None:
+                counts[cell] += _weighted_sum(positive, weights[index])
         return Tally(votes, counts.T)
 
     def decide(self, draws: np.ndarray) -> np.ndarray:

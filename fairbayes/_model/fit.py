@@ -17,6 +17,7 @@ from fairbayes._base import checks
 from fairbayes._base.atomic import check_destination
 from fairbayes._base.display import Description, Displayed
 from fairbayes._base.executors import ExecutorLike
+from fairbayes._base.progress import show_if_slow
 from fairbayes._base.seeds import Seed, as_seed
 from fairbayes._base.stacks import make_idata
 from fairbayes._base.types import FilePath, NormLike, TableLike
@@ -124,8 +125,9 @@ class Fit(Displayed):
         scores, index = source.of_table(data, exposure=False)
         refuse_beyond_memory(scores.n_draws * len(index), "Every draw's score for every row")
         values = np.empty((scores.n_draws, len(index)))
-        for rows, block in scores.blocks():
-            values[:, rows] = block
+        with show_if_slow("Scoring the rows"):
+            for rows, block in scores.blocks():
+                values[:, rows] = block
         chains, draws = map(np.arange, source.shape)
         coords = {"chain": chains, "draw": draws, "row": index.to_flat_index().to_numpy()}
         shaped = values.reshape(*source.shape, len(index))
@@ -256,7 +258,8 @@ class Fit(Displayed):
             The share of the training rows that the vote calls positive. Projection keeps it, to
             within a standard error. It needs those rows, and a loss that is not scale-free.
         """
-        return Fit(cut_fit(self._state, probability, selection_rate))
+        with show_if_slow("Finding the cut-off"):
+            return Fit(cut_fit(self._state, probability, selection_rate))
 
     def project(
         self,
@@ -288,9 +291,10 @@ class Fit(Displayed):
         fairbayes.errors.UnreachableToleranceError
             If no set keeps the tolerance. It holds the best gap found.
         """
-        return Fit(
-            project_fit(self._state, constraint, norm=norm, var_name=var_name, solver=solver)
-        )
+        with show_if_slow("Projecting the draws"):
+            return Fit(
+                project_fit(self._state, constraint, norm=norm, var_name=var_name, solver=solver)
+            )
 
     def meet(
         self,
@@ -465,16 +469,17 @@ class Fit(Displayed):
             row's probability under every draw. By default they are found on first use, and until
             then the audit keeps the design matrix; for a Dask table they are found at once.
         """
-        return audit_fit(
-            self._state,
-            data,
-            sensitive=sensitive,
-            control=control,
-            rule=rule,
-            prob=prob,
-            random_seed=random_seed,
-            with_scores=with_scores,
-        )
+        with show_if_slow("Auditing"):
+            return audit_fit(
+                self._state,
+                data,
+                sensitive=sensitive,
+                control=control,
+                rule=rule,
+                prob=prob,
+                random_seed=random_seed,
+                with_scores=with_scores,
+            )
 
     def certify(
         self,
@@ -507,15 +512,16 @@ class Fit(Displayed):
         fairbayes.errors.CertificateError
             If the certificate would not be valid. The message gives one that would.
         """
-        return certify_fit(
-            self._state,
-            data,
-            notion,
-            delta=delta,
-            rule=rule,
-            method=method,
-            n_candidates=n_candidates,
-        )
+        with show_if_slow("Certifying"):
+            return certify_fit(
+                self._state,
+                data,
+                notion,
+                delta=delta,
+                rule=rule,
+                method=method,
+                n_candidates=n_candidates,
+            )
 
     def frontier(
         self,
@@ -552,20 +558,21 @@ class Fit(Displayed):
         self._state.require_groups("A frontier")
         training = self._state.rows_for("A frontier")
         labelled = None if data is None else read_labelled(data, self._state)
-        table = frontier(
-            self._state.sample.theta,
-            notion,
-            max_gaps,
-            rows=training.rows,
-            held_out=None if labelled is None else labelled.rows,
-            loss=self._state.decision_loss,
-            constraints=other_constraints(self._state.projection, notion),
-            norm=self._state.recipe.norm_for(norm),
-            scale_free=self.loss.scale_free,
-            rule=rule,
-            prob=prob,
-            random_seed=random_seed,
-        )
+        with show_if_slow("Tracing the frontier"):
+            table = frontier(
+                self._state.sample.theta,
+                notion,
+                max_gaps,
+                rows=training.rows,
+                held_out=None if labelled is None else labelled.rows,
+                loss=self._state.decision_loss,
+                constraints=other_constraints(self._state.projection, notion),
+                norm=self._state.recipe.norm_for(norm),
+                scale_free=self.loss.scale_free,
+                rule=rule,
+                prob=prob,
+                random_seed=random_seed,
+            )
         table.attrs["dropped"] = (labelled or training).dropped
         if labelled is not None and labelled.is_training:
             labelled.warn_if_mixed()
@@ -587,7 +594,8 @@ class Fit(Displayed):
             )
         rows = self._state.rows_for("The leave-one-out risk").rows
         target = Target(rows, self.loss, self.learning_rate, self._state.recipe.penalty)
-        return loo_risk(self._state.sample.theta, target)
+        with show_if_slow("Leaving each row out"):
+            return loo_risk(self._state.sample.theta, target)
 
     def report(
         self,
@@ -614,10 +622,11 @@ class Fit(Displayed):
             How many fits you chose this one from, using ``data``.
         """
         check_destination(path, SUFFIXES)
-        content = fit_content(
-            self._state, data, constraint=constraint, rule=rule, n_candidates=n_candidates
-        )
-        return write_report(content, path)
+        with show_if_slow("Writing the report"):
+            content = fit_content(
+                self._state, data, constraint=constraint, rule=rule, n_candidates=n_candidates
+            )
+            return write_report(content, path)
 
     def save(self, path: FilePath) -> None:
         """Write one netCDF file, atomically, which ArviZ opens and :func:`load` reads back.

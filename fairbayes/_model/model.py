@@ -14,6 +14,7 @@ import numpy as np
 from fairbayes._base import checks
 from fairbayes._base.display import Description, Displayed
 from fairbayes._base.executors import ExecutorLike
+from fairbayes._base.progress import show_if_slow
 from fairbayes._base.rows import Rows, flat
 from fairbayes._base.seeds import Seed, as_seed
 from fairbayes._base.types import Label, TableLike, Vector
@@ -364,7 +365,8 @@ class Model(Displayed):
             return self._given_rate
         from fairbayes._learning_rate.auto import auto_rate
 
-        return float(auto_rate(rows, loss, design.owners))
+        with show_if_slow("Choosing the learning rate"):
+            return float(auto_rate(rows, loss, design.owners))
 
     def _target(self) -> Target:
         from fairbayes._sampling import Target

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from fairbayes._base.progress import show_if_slow
 from fairbayes._base.types import TableLike
 from fairbayes._design.schema import needed_columns
 from fairbayes._fairness.scores import Scores, mean_prediction, mean_through, vote_share
@@ -36,7 +37,8 @@ class Predictor:
     spread: Spread | None = None
 
     def __call__(self, data: TableLike) -> Any:
-        return self._lazily(data) if is_dask(data) else self._values(data, 0)
+        with show_if_slow("Predicting"):
+            return self._lazily(data) if is_dask(data) else self._values(data, 0)
 
     def _values(self, data: TableLike, first: int) -> np.ndarray | pd.DataFrame:
         scores, index = self.source.of_table(data)

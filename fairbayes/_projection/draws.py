@@ -14,6 +14,7 @@ from threadpoolctl import threadpool_limits
 
 from fairbayes._base import checks
 from fairbayes._base.executors import count_cores
+from fairbayes._base.progress import tracked
 from fairbayes._base.rows import Rows
 from fairbayes._base.types import NormLike
 from fairbayes._convex.convex_set import ConvexSet, region_of
@@ -347,11 +348,11 @@ def map_projections(
     """
     scores = len(projector.theta) * len(projector.rows or ())
     if not in_threads or len(arguments) < 2 or scores < _THREADED_SCORES:
-        return [task(argument) for argument in arguments]
+        return [task(argument) for argument in tracked(arguments, "Projecting")]
     pool = ThreadPoolExecutor(min(len(arguments), count_cores(None), _MOST_THREADS))
     with threadpool_limits(1, "blas"):
         try:
-            return list(pool.map(task, arguments))
+            return list(tracked(pool.map(task, arguments), "Projecting", len(arguments)))
         finally:
             pool.shutdown(cancel_futures=True)
 

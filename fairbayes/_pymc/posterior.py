@@ -13,6 +13,7 @@ import numpy as np
 
 from fairbayes._base import stacks
 from fairbayes._base.messages import listed
+from fairbayes._base.progress import show_if_slow
 from fairbayes._base.types import NormLike
 from fairbayes._convex.norms import resolve_norm
 from fairbayes._fairness.binding import BoundNotion
@@ -221,7 +222,10 @@ def project(
     metric = resolve_norm(
         norm, theta if original is posterior else flatten(original, names), scale_free
     )
-    result = project_draws(theta, constraints, norm=metric, scale_free=scale_free, solver=solver)
+    with show_if_slow("Projecting the draws"):
+        result = project_draws(
+            theta, constraints, norm=metric, scale_free=scale_free, solver=solver
+        )
 
     if result.moved.any():
         groups, dropped = refresh(

@@ -19,6 +19,7 @@ from sklearn.utils.multiclass import check_classification_targets, type_of_targe
 from sklearn.utils.validation import check_is_fitted, check_X_y, validate_data
 
 from fairbayes._base import checks
+from fairbayes._base.progress import show_if_slow
 from fairbayes._base.seeds import Seed, as_seed
 from fairbayes._base.types import Frame, GroupColumns, Label, NormLike, Vector
 from fairbayes._fairness.linear import LinearScores
@@ -185,22 +186,24 @@ class FairGibbsClassifier(ClassifierMixin, BaseEstimator):
         weights = as_weights(sample_weight, len(labels), "sample_weight")
         seed, table = as_seed(self.random_state), self._table(features)
         job = Job(partial(self._sample, seed), self.use_groups, self.validation, seed)
-        if self.estimator is None:
-            is_positive = labels == self.classes_[self._positive]
-            named = tables.plainly(table, is_positive, sensitive_features)
-            fit, validation = sample_linear(job, named, weights)
-        else:
-            named = tables.as_named(table, labels, getattr(y, "name", None), sensitive_features)
-            empty = features.iloc[:0].copy() if isinstance(features, pd.DataFrame) else None
-            layout = Layout(tuple(table), named.outcome, named.sensitive, empty)
-            fit, validation = sample_on_learner(
-                job, self.estimator, named.table, layout, weights, self.classes_, self._positive
-            )
-        if validation is not None:
-            notions = cast("list[Notion]", as_list(self.constraint))  # meet refuses anything else
-            fit = fit.meet(notions, validation, norm=self.norm, progressbar=False)
-        elif self.constraint is not None:
-            fit = fit.project(self.constraint, norm=self.norm)
+        with show_if_slow("Fitting the classifier"):
+            if self.estimator is None:
+                is_positive = labels == self.classes_[self._positive]
+                named = tables.plainly(table, is_positive, sensitive_features)
+                fit, validation = sample_linear(job, named, weights)
+            else:
+                named = tables.as_named(table, labels, getattr(y, "name", None), sensitive_features)
+                empty = features.iloc[:0].copy() if isinstance(features, pd.DataFrame) else None
+                layout = Layout(tuple(table), named.outcome, named.sensitive, empty)
+                fit, validation = sample_on_learner(
+                    job, self.estimator, named.table, layout, weights, self.classes_, self._positive
+                )
+            if validation is not None:
+                # meet refuses anything else
+                notions = cast("list[Notion]", as_list(self.constraint))
+                fit = fit.meet(notions, validation, norm=self.norm, progressbar=False)
+            elif self.constraint is not None:
+                fit = fit.project(self.constraint, norm=self.norm)
         self._group_cells = named.group_cells() if self.use_groups else None
         self.fit_ = fit
         return self

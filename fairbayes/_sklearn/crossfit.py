@@ -11,6 +11,7 @@ from scipy.special import expit
 from sklearn.base import BaseEstimator, clone
 from sklearn.dummy import DummyClassifier
 
+from fairbayes._base.progress import tracked
 from fairbayes.errors import DataError
 
 FOLDS = 5
@@ -49,7 +50,7 @@ def cross_fit(
     """The copies, and each row's probability of ``yes`` by the one fitted to the other folds."""
     rows = X.iloc if isinstance(X, pd.DataFrame) else X
     copies, held_out = [], np.empty(len(labels))
-    for fold in np.unique(folds):
+    for fold in tracked(np.unique(folds), "Cross-fitting"):
         inside = folds == fold
         others = labels[~inside]
         # Most learners refuse one class, which is what a group of one row leaves.

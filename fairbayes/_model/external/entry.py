@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 import pandas as pd
 
+from fairbayes._base.progress import show_if_slow
 from fairbayes._base.types import Label, TableLike, Vector
 from fairbayes._design.formula import find_column, missing_column
 from fairbayes._losses.base import Loss
@@ -86,9 +87,10 @@ def from_bambi(
     )
     if not scorer.columns:
         raise ParameterError("The model has no predictors, so it treats every row alike. Add some.")
-    scorer.check(some_rows(frame[list(scorer.columns)].dropna()).reset_index(drop=True))
-    warn_of_bounds(model.backend.model, scorer.var_names)
-    return Fit(build(scorer, frame, request, _stats(groups)))
+    with show_if_slow("Reading the model's scores"):
+        scorer.check(some_rows(frame[list(scorer.columns)].dropna()).reset_index(drop=True))
+        warn_of_bounds(model.backend.model, scorer.var_names)
+        return Fit(build(scorer, frame, request, _stats(groups)))
 
 
 def from_pymc(
@@ -145,8 +147,9 @@ def from_pymc(
         weights=weights,
         correction=correction,
     )
-    scorer = from_sampled(model, groups, frame, score=score, inputs=inputs, var_names=names)
-    return Fit(build(scorer, frame, request, _stats(groups)))
+    with show_if_slow("Reading the model's scores"):
+        scorer = from_sampled(model, groups, frame, score=score, inputs=inputs, var_names=names)
+        return Fit(build(scorer, frame, request, _stats(groups)))
 
 
 def from_scores(
@@ -211,7 +214,8 @@ def from_scores(
         weights=weights,
         correction=correction,
     )
-    return Fit(build(scorer, frame, request, {}))
+    with show_if_slow("Reading the model's scores"):
+        return Fit(build(scorer, frame, request, {}))
 
 
 def _table(data: TableLike, sensitive: str | Sequence[str] | None) -> pd.DataFrame:

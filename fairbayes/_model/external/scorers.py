@@ -11,6 +11,7 @@ import numpy as np
 import pandas as pd
 from scipy import sparse
 
+from fairbayes._base.progress import tracked
 from fairbayes._fairness.scores import Tally
 from fairbayes._tables.values import first_row
 from fairbayes.errors import DataError, ParameterError
@@ -123,7 +124,7 @@ class FunctionScores:
 
     def blocks(self) -> Iterator[tuple[slice, np.ndarray]]:
         step = max(_LEAST_ROWS, _BLOCK_VALUES // self.n_draws)
-        for start in range(0, len(self.frame), step):
+        for start in tracked(range(0, len(self.frame), step), "Scoring the rows"):
             block = slice(start, start + step)
             values = run(self.scorer, self.frame.iloc[block], self.shape)
             yield block, (values - self.cut if self.cut else values).reshape(self.n_draws, -1)

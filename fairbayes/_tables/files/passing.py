@@ -11,6 +11,7 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 
+from fairbayes._base.progress import show_if_slow, tracked
 from fairbayes._tables.files.arrow import LARGEST_EXACT
 from fairbayes._tables.files.layout import Grid
 from fairbayes._tables.files.read import TableFile
@@ -36,16 +37,17 @@ def cell_columns(
         return [(str(name), _arrow_cells(file.content, one)) for name, one in file.stored.items()]
     grid, used = file.content, {spelling_key(name) for name in as_numbers}
     columns: Columns = []
-    for position, name in enumerate(grid.names):
-        written = grid.written(position)
-        cells = [cell.value if typed and isinstance(cell, Shown) else cell for cell in written]
-        values = table.get(name)
-        if isinstance(values, pd.Series) and values.dtype.kind in "bif":
-            is_used = spelling_key(name) in used
-            if _passes_as_values(grid, written, values, is_used=is_used, typed=typed):
-                cells = _plain_cells(values, written)
-        heading = grid.header[position] if name else f"column_{position + 1}"
-        columns.append((heading, [None if cell == "" else cell for cell in cells]))
+    with show_if_slow("Copying the file"):
+        for position, name in enumerate(tracked(grid.names, "Copying the columns")):
+            written = grid.written(position)
+            cells = [cell.value if typed and isinstance(cell, Shown) else cell for cell in written]
+            values = table.get(name)
+            if isinstance(values, pd.Series) and values.dtype.kind in "bif":
+                is_used = spelling_key(name) in used
+                if _passes_as_values(grid, written, values, is_used=is_used, typed=typed):
+                    cells = _plain_cells(values, written)
+            heading = grid.header[position] if name else f"column_{position + 1}"
+            columns.append((heading, [None if cell == "" else cell for cell in cells]))
     return columns
 
 

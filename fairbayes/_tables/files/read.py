@@ -16,6 +16,7 @@ import pyarrow as pa
 from xopen import xopen
 
 from fairbayes._base import checks
+from fairbayes._base.progress import show_if_slow
 from fairbayes._base.types import TableLike
 from fairbayes._tables.files.arrow import LARGEST_EXACT, arrow_frame, exact_integers, read_parquet
 from fairbayes._tables.files.layout import MAX_UNPACKED, Grid, too_large
@@ -45,7 +46,8 @@ class TableFile:
 
     def frame(self, text_columns: KnownLabels) -> pd.DataFrame:
         if isinstance(self.content, Grid):
-            return typed_table(self.content, text_columns, self.decimal, self.na_values)
+            with show_if_slow("Reading the file"):
+                return typed_table(self.content, text_columns, self.decimal, self.na_values)
         return without_markers(self.stored, text_columns, self.na_values)
 
     @property
@@ -107,7 +109,8 @@ def open_table(
         return source if isinstance(source, TableFile) else _from_memory(source)
     if decimal is not None:
         checks.choice("decimal", decimal, (".", ","))
-    return TableFile(_read_file(source, encoding, sheet), decimal, na_values)
+    with show_if_slow("Reading the file"):
+        return TableFile(_read_file(source, encoding, sheet), decimal, na_values)
 
 
 def _read_file(

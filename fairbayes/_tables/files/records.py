@@ -17,6 +17,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.csv
 
+from fairbayes._base.progress import tracked
 from fairbayes._tables.files.layout import (
     Grid,
     Header,
@@ -50,7 +51,8 @@ def read_records(data: bytes, separator: str, name: str) -> Grid:
         is_standard = _is_standard(data, separator)
     header = find_header(_kept(_records(data, separator, name), separator, name), name, separator)
     if is_standard:
-        parts = list(_in_blocks(data, separator, header))
+        blocks = _in_blocks(data, separator, header)
+        parts = list(tracked(blocks, "Splitting the text", len(data) // _BLOCK + 1))
     else:  # Arrow would guess at a stray quote, and not say where it is.
         rows = data_rows(_kept(_records(data, separator, name), separator, name), header)
         parts = [gather(some, header) for some in iter(lambda: list(islice(rows, _ROWS)), [])]

@@ -12,6 +12,7 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from fairbayes._base.progress import tracked
 from fairbayes._tables.files.layout import Grid, characters_among
 from fairbayes._tables.files.numbers import Reading, read_number
 from fairbayes._tables.spelling import spelling_key, tidy
@@ -79,7 +80,7 @@ def typed_table(
     first: dict[str, int] = {}
     marks: set[str] = set()
     doubtful = []
-    for position, name in enumerate(grid.names):
+    for position, name in enumerate(tracked(grid.names, "Reading the columns")):
         if not name:
             _warn(f"Column {position + 1} of {grid.source} has no name, and was left out.")
             continue

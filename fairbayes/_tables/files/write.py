@@ -17,6 +17,7 @@ import pyarrow as pa
 
 from fairbayes._base.atomic import check_destination
 from fairbayes._base.display import printable
+from fairbayes._base.progress import show_if_slow, tracked
 from fairbayes.errors import DataError, ParameterError
 
 # Names and cells, None for a missing one. A list, because a name may occur twice.
@@ -66,7 +67,8 @@ def parquet(table: pa.Table, added: Mapping[str, np.ndarray]) -> bytes:
 def table_bytes(columns: Columns, suffix: str) -> bytes:
     """The table as a CSV, TSV or xlsx file."""
     if suffix == ".xlsx":
-        return _workbook(columns)
+        with show_if_slow("Writing the table"):
+            return _workbook(columns)
     text = delimited(columns, "\t" if suffix == ".tsv" else ",")
     # Without the mark, Excel takes UTF-8 for the system's own encoding.
     return text.encode("ascii" if text.isascii() else "utf-8-sig")
@@ -85,7 +87,9 @@ def delimited(columns: Columns, separator: str = ",", *, shown: bool = False) ->
         return '"' + text.replace('"', '""') + '"' if _NEEDS_QUOTES.search(text) else text
 
     rows = zip(*(map(field, [name, *cells]) for name, cells in columns), strict=True)
-    return "".join(separator.join(row) + "\n" for row in rows)
+    with show_if_slow("Writing the table"):
+        each = tracked(rows, "Writing the rows", len(columns[0][1]) + 1)
+        return "".join(separator.join(row) + "\n" for row in each)
 
 
 def _workbook(columns: Columns) -> bytes:
@@ -110,7 +114,7 @@ def _workbook(columns: Columns) -> bytes:
         written.data_type = "s" if isinstance(value, str) else "n"
         return written
 
-    for row in zip(*stored, strict=True):
+    for row in tracked(zip(*stored, strict=True), "Filling the sheet", len(stored[0])):
         sheet.append([cell(value) for value in row])
     stream = io.BytesIO()
     book.save(stream)

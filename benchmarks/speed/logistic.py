@@ -29,21 +29,28 @@ def run(quick: bool = False) -> list[dict]:
     return [row] if quick else [row, _whole_job()]
 
 
+def _seconds(seed: int, *, with_scores: bool) -> float:
+    task, began = _runs.adult(), time.perf_counter()
+    fit = _runs.build(_runs.ALL, task.train, "logistic").sample(random_seed=seed, progressbar=False)
+    fair = fit.project(fb.FalsePositiveRateParity(max_gap=0.02))
+    fair.audit(task.test, with_scores=with_scores).summary()
+    return time.perf_counter() - began if fit.converged else float("inf")
+
+
 def _whole_job() -> dict:
-    task, times = _runs.adult(), []
-    for seed in range(4):
-        began = time.perf_counter()
-        fit = _runs.build(_runs.ALL, task.train, "logistic").sample(
-            random_seed=seed, progressbar=False
-        )
-        fit.project(fb.FalsePositiveRateParity(max_gap=0.02)).audit(task.test).summary()
-        times.append(time.perf_counter() - began if fit.converged else float("inf"))
-    mine, theirs = sorted(times[1:])[1], _runs.exponentiated_gradient()
+    _seconds(0, with_scores=True)
+    mine, decisions = (
+        sorted(_seconds(seed, with_scores=with_scores) for seed in (1, 2, 3))[1]
+        for with_scores in (True, False)
+    )
+    theirs = _runs.exponentiated_gradient()
     return _runs.row(
         "Adult-43, table to projected posterior to held-out audit",
         "ExponentiatedGradient's point estimate",
-        f"{mine:.1f} s",
+        f"{mine:.2f} s",
         f"{theirs:.1f} s",
         theirs / mine,
-        note="The median of 3 warm runs",
+        note="The median of 3 warm runs, with the audit's whole summary. An audit of the decisions "
+        f"alone (`with_scores=False`) makes it {decisions:.2f} s, {theirs / decisions:.1f} times "
+        "faster",
     )

@@ -49,7 +49,7 @@ def render(results: dict) -> dict[str, str]:
     machines = results["machines"]
     letters = dict(zip(dict.fromkeys(machines.values()), ascii_uppercase, strict=False))
     rows, notes = [], []
-    for part, row in ((part, row) for part in COMPARED for row in results.get(part, [])):
+    for part, row in ((name, row) for name in COMPARED for row in results.get(name, [])):
         ratio = row["ratio"]
         shown = "" if math.isnan(ratio) else f"{ratio:,.0f}" if ratio >= 10 else f"{ratio:.2f}"
         job = row["job"][0].upper() + row["job"][1:] if row["job"].startswith("a ") else row["job"]

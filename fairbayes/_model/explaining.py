@@ -11,7 +11,7 @@ import pandas as pd
 
 from fairbayes._base import checks
 from fairbayes._base.messages import warn
-from fairbayes._base.rows import flat
+from fairbayes._base.rows import Rows, flat
 from fairbayes._base.types import TableLike
 from fairbayes._design.schema import Schema, column_names, roles_of, select, without_zero_weights
 from fairbayes._design.terms import Term, terms_of
@@ -135,6 +135,8 @@ class Explainer:
 
 
 def _means(fit: FitState, reference: TableLike | None) -> np.ndarray:
+    if reference is None and fit.training and fit.training.whole is not None:
+        return np.append(fit.training.whole.sum(_column_sums, "Averaging") / fit.training.n, 0)
     if reference is None:
         if (means := fit.means) is None:
             raise TrainingDataError(
@@ -150,6 +152,10 @@ def _means(fit: FitState, reference: TableLike | None) -> np.ndarray:
     if not totals[-1]:
         raise DataError("The reference has no usable rows. Pass some, or leave out reference=.")
     return totals[:-1] / totals[-1]
+
+
+def _column_sums(rows: Rows) -> np.ndarray:
+    return rows.weights @ rows.X
 
 
 def _totals(schema: Schema, data: TableLike) -> np.ndarray:

@@ -55,7 +55,7 @@ class Spread:
     curvature implies, where q is the tilted probability and c0, c1 are the costs of a false
     positive and negative. The rate that suits the row is one over that. The automatic rate is an
     average over rows, and too high on a small table, so where ``rate`` is higher than suits a row
-    the interval is widened to match. For any other rate or loss, ``rate`` is 0, which widens nothing.
+    the interval is widened to match. Any other rate or loss has a ``rate`` of 0: no widening.
     """
 
     prob: float

@@ -177,9 +177,10 @@ class FitState:
     def means(self) -> np.ndarray | None:
         """The training rows' weighted mean of each column of the design, and then of the offset.
 
-        An exposure is no part of a score, so it gives no offset here.
+        An exposure is no part of a score, so it gives no offset here. A Dask table's would take a
+        pass, which a save must not depend on.
         """
-        if self.training is None:
+        if self.training is None or self.is_on_dask:
             return self.saved_means
         parts = [one for one in (self.training.rows, self.training.aside) if one is not None]
         totals = np.zeros(self.theta.shape[-1] + 1)

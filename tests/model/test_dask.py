@@ -218,6 +218,14 @@ def test_nothing_takes_the_sample_for_all_the_rows(table, fit, fair):
         fit.certify()
 
 
+def test_reasons_are_measured_from_all_the_rows(table, fit, tmp_path):
+    expected = fit.explain(table[:5], reference=table, prob=None)
+    pd.testing.assert_frame_equal(fit.explain(table[:5], prob=None), expected, rtol=1e-9)
+    fit.save(tmp_path / "fit.nc")
+    with pytest.raises(TrainingDataError, match="as reference="):
+        fb.load(tmp_path / "fit.nc").explain(table[:5])
+
+
 def test_rows_that_change_or_are_too_many_to_fetch_are_refused(table, monkeypatch):
     parts = [table[:6000], table[6000:]]
     frame = dd.from_map(lambda i: parts[i], [0, 1], meta=table[:0])

@@ -185,7 +185,7 @@ def _compute(root: Delayed, leaves: list[Delayed], show: Callable[[float], None]
             show(1 - len(waiting) / len(leaves))
 
         return root.compute(callbacks=[(None, None, None, finished, None)])
-    from distributed import as_completed
+    from dask.distributed import as_completed
 
     # Draws and hashes are sent once, in the graph: scattered, they would be lost with a worker.
     with dask.config.set({"distributed.admin.large-graph-warning-threshold": "1GB"}):

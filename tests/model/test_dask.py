@@ -68,7 +68,7 @@ def spread(table):
     """In partitions of unequal sizes, one of them empty."""
     ends = [0, len(table) // 10, len(table) // 10, len(table) // 2, len(table)]
     parts = [table.iloc[start:end] for start, end in pairwise(ends)]
-    return dd.from_map(parts.__getitem__, range(4), meta=table[:0], enforce_metadata=False)
+    return dd.from_map(lambda k: parts[k], range(4), meta=table[:0], enforce_metadata=False)
 
 
 def build(formula, data, **options):

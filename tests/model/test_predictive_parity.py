@@ -1,5 +1,7 @@
 """Parity of precision, whose cells the decisions make, from a verdict to a saved fit."""
 
+from contextlib import suppress
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -11,6 +13,7 @@ import fairbayes as fb
 from fairbayes._certify.outlook import Outlook
 from fairbayes._certify.pairwise import bound_rates, chernoff_tail
 from fairbayes._cli import main
+from fairbayes._model import meeting
 from fairbayes._projection.draws import project_draws
 from fairbayes._projection.requirements import requirements
 from fairbayes._projection.totals import Cells
@@ -187,9 +190,21 @@ def test_the_order_of_the_tests_does_not_read_outcomes(fit, monkeypatch, kind):
     np.testing.assert_array_equal(*seen)
 
 
-def test_a_plan_counts_only_the_rows_that_get_a_yes(fit):
-    plan = fit.plan(fb.PredictiveParity(max_gap=0.06), [300, 6000], **QUIET)
-    assert plan["chance"].iloc[0] < 0.05 < 0.7 < plan["chance"].iloc[1]
+def test_a_plan_counts_only_the_rows_that_get_a_yes(fit, monkeypatch):
+    policy, built, build = fb.PredictiveParity(max_gap=0.06), [], meeting.build_candidates
+    few, many = fit.plan(policy, [300, 6000], **QUIET)["chance"]
+
+    def build_once(*arguments):
+        built.append(built[0] if built else build(*arguments))
+        return built[0]
+
+    monkeypatch.setattr(meeting, "build_candidates", build_once)
+    repeats, passed = 60, 0
+    for seed in range(10, 10 + repeats):
+        with suppress(InsufficientEvidenceError):
+            passed += fit.meet(policy, people(6000, seed), **QUIET).evidence is not None
+    assert few < 0.05
+    assert many == pytest.approx(passed / repeats, abs=2 * np.sqrt(many * (1 - many) / repeats))
 
 
 def test_a_certificate_of_the_vote_is_clopper_and_pearsons(fit):

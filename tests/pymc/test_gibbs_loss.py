@@ -40,8 +40,9 @@ def steps_of(model):
 
 @pytest.mark.parametrize("name", sorted(FORMULAS))
 def test_the_term_is_minus_omega_times_the_summed_loss(name):
-    model = make(loss=LOSSES[name], weights=INDEX)
-    expected = -0.7 * summed(FORMULAS[name], X, Y, INDEX)(THETA[None])[0]
+    y = Y + 0.5 * (name == "gamma")  # whose outcomes are positive
+    model = make(loss=LOSSES[name], observed=y, weights=INDEX)
+    expected = -0.7 * summed(FORMULAS[name], X, y, INDEX)(THETA[None])[0]
     assert term_at(model, THETA) == pytest.approx(expected)
 
 

@@ -35,6 +35,8 @@ LOSSES = {
 class Pieces:
     """Blocks of unlike sizes, one of them empty, which tasks reach as if from another process."""
 
+    most_fetched = np.inf
+
     def __init__(self, rows):
         self.rows, self.passes = rows, 0
 

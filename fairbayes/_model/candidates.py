@@ -118,7 +118,8 @@ def build_candidates(
             if isinstance(caution, TrivialClassifierWarning):
                 return str(caution)
         scores = judged_scores(rows, projected.theta, loss)
-        said = said_by(scores, loss, rule)
+        vote = projected.vote if rule == "vote" else None
+        said = said_by(scores, loss, rule) if vote is None else vote.astype(float)
         return projected, said, mean_loss(rows, said, scores, loss), edge
 
     made = map_projections(projector, candidate, _EDGES, in_threads=not others)

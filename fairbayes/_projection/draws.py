@@ -72,6 +72,8 @@ class Projected:
         Of small cells, of a classifier that is all but constant, and of draws that are all but one.
     missed : mapping
         If the rows are a sample, how much higher the groups' values are on all the rows.
+    vote : ndarray or None
+        The vote's decision for each of the projector's own rows, if it was counted.
     """
 
     theta: np.ndarray
@@ -83,6 +85,7 @@ class Projected:
     scale_free: bool
     cautions: tuple[FairbayesWarning, ...] = ()
     missed: Mapping[Subject, np.ndarray] = field(default_factory=dict)
+    vote: np.ndarray | None = None
 
 
 @dataclass(frozen=True)
@@ -273,6 +276,8 @@ class Projector:
                 achieved=[{**reached.record(need), "stage": stage} for need in needs],
                 cautions=_cautions(notions, start, reached),
             )
+            if self.rows in self._tables and (own := reached.totals.get(self._tables[self.rows])):
+                result = replace(result, vote=own.said)
         result = _finish(self.theta, projected, replace(result, missed=missed))
         achieved = result.achieved + [means.record(projected) for means in linear]
         spread = self._spread_kept(projected) if achieved else 1.0

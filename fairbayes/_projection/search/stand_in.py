@@ -7,6 +7,7 @@ enough to choose among them. The Laplace approximation of a logistic regression 
 from __future__ import annotations
 
 from collections.abc import Callable
+from weakref import WeakKeyDictionary
 
 import numpy as np
 from scipy.special import expit
@@ -16,6 +17,9 @@ from fairbayes._losses.traits import Traits
 from fairbayes._projection.search import tuning
 from fairbayes._projection.search.anchor import Anchors
 from fairbayes._projection.totals import Cells
+
+# A frontier, or the candidates of ``meet``, search the same rows many times.
+_KNOWN: WeakKeyDictionary[Cells, np.ndarray] = WeakKeyDictionary()
 
 
 def laplace_draws(cells: Cells) -> np.ndarray:
@@ -58,7 +62,8 @@ def stand_in(own: Anchors, scale_free: bool) -> tuple[Anchors, Callable[[np.ndar
         scaled = point * max(way @ centre, least) / (way @ way or 1.0)
         return scaled if own.fixed.contains(scaled[None])[0] else point
 
-    draws = laplace_draws(cells)
+    if (draws := _KNOWN.get(cells)) is None:
+        draws = _KNOWN[cells] = laplace_draws(cells)
     other = Anchors(own.needs, own.aims, draws, posterior_norm(draws, False), own.fixed)
     theirs, ours = norm(np.array([carried(other.first), own.first]) - own.centre)
     serves = cells.changed(other.centre, said) < moved and theirs < tuning.STAND_IN_REACH * ours

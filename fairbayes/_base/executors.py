@@ -1,14 +1,19 @@
-"""Run tasks that share one large value on an executor or a Dask client."""
+"""Run tasks side by side: in threads, on an executor or on a Dask client."""
 
 from __future__ import annotations
 
 import os
-from collections.abc import Callable, Iterable
-from concurrent.futures import Executor
-from typing import Any, Protocol, TypeAlias, TypeGuard
+from collections.abc import Callable, Iterable, Sequence
+from concurrent.futures import Executor, ThreadPoolExecutor
+from typing import Any, Protocol, TypeAlias, TypeGuard, TypeVar
 
 from fairbayes._base import checks
+from fairbayes._base.progress import tracked
 from fairbayes.errors import ParameterError
+
+_T = TypeVar("_T")
+_R = TypeVar("_R")
+_MOST_THREADS = 4
 
 
 class DaskClient(Protocol):
@@ -27,6 +32,17 @@ def count_cores(cores: int | None) -> int:
     if hasattr(os, "sched_getaffinity"):
         return len(os.sched_getaffinity(0))
     return os.cpu_count() or 1
+
+
+def map_in_threads(task: Callable[[_T], _R], arguments: Sequence[_T], what: str) -> list[_R]:
+    """``task`` of each argument, in order, for tasks that mostly run outside the interpreter."""
+    if len(arguments) < 2:
+        return [task(argument) for argument in arguments]
+    pool = ThreadPoolExecutor(min(count_cores(None), _MOST_THREADS), "fairbayes")
+    try:
+        return list(tracked(pool.map(task, arguments), what, len(arguments)))
+    finally:
+        pool.shutdown(cancel_futures=True)
 
 
 def _is_dask_client(executor: object) -> TypeGuard[DaskClient]:

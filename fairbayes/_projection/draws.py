@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import warnings
 from collections.abc import Callable, Mapping, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import NamedTuple, TypeVar
@@ -13,7 +12,7 @@ import numpy as np
 from threadpoolctl import threadpool_limits
 
 from fairbayes._base import checks
-from fairbayes._base.executors import count_cores
+from fairbayes._base.executors import map_in_threads
 from fairbayes._base.progress import tracked
 from fairbayes._base.rows import Rows
 from fairbayes._base.types import NormLike
@@ -53,7 +52,6 @@ R = TypeVar("R")
 
 _LEAST_SPREAD = 0.1
 _THREADED_SCORES = 10**7
-_MOST_THREADS = 4
 
 
 @dataclass(frozen=True, eq=False)
@@ -354,12 +352,8 @@ def map_projections(
     scores = len(projector.theta) * len(projector.rows or ())
     if not in_threads or len(arguments) < 2 or scores < _THREADED_SCORES:
         return [task(argument) for argument in tracked(arguments, "Projecting")]
-    pool = ThreadPoolExecutor(min(len(arguments), count_cores(None), _MOST_THREADS))
     with threadpool_limits(1, "blas"):
-        try:
-            return list(tracked(pool.map(task, arguments), "Projecting", len(arguments)))
-        finally:
-            pool.shutdown(cancel_futures=True)
+        return map_in_threads(task, arguments, "Projecting")
 
 
 def check_notions(constraints: Sequence[Constraint], rows: Rows, loss: Loss) -> None:

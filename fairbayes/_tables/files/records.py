@@ -11,13 +11,14 @@ import io
 import re
 from collections.abc import Iterable, Iterator
 from itertools import islice
+from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.csv
 
-from fairbayes._base.progress import tracked
+from fairbayes._base.executors import map_in_threads
 from fairbayes._tables.files.layout import (
     Grid,
     Header,
@@ -41,6 +42,14 @@ _END_OF_BLOCK = re.compile(rb"(\n|\r(?!\n))(?!\xef\xbb\xbf)")
 _BREAK = re.compile(r"\r\n|\r|\n")
 
 
+class _Block(NamedTuple):
+    """Some lines of the text, split into cells."""
+
+    table: pa.Table  # the records of the usual width
+    unusual: np.ndarray  # those of them that need a closer look
+    others: dict[int, list[str]]  # the rest, by their place among all
+
+
 def read_records(data: bytes, separator: str, name: str) -> Grid:
     """The table in UTF-8 text."""
     is_standard = _is_standard(data, separator)
@@ -51,8 +60,10 @@ def read_records(data: bytes, separator: str, name: str) -> Grid:
         is_standard = _is_standard(data, separator)
     header = find_header(_kept(_records(data, separator, name), separator, name), name, separator)
     if is_standard:
-        blocks = _in_blocks(data, separator, header)
-        parts = list(tracked(blocks, "Splitting the text", len(data) // _BLOCK + 1))
+        blocks = map_in_threads(
+            lambda span: _split(data[span], separator, header), _spans(data), "Splitting the text"
+        )
+        parts = list(_numbered(blocks, separator, header))
     else:  # Arrow would guess at a stray quote, and not say where it is.
         rows = data_rows(_kept(_records(data, separator, name), separator, name), header)
         parts = [gather(some, header) for some in iter(lambda: list(islice(rows, _ROWS)), [])]
@@ -78,9 +89,9 @@ def _is_standard(data: bytes, separator: str) -> bool:
     return count % 2 == 0
 
 
-def _in_blocks(data: bytes, separator: str, header: Header) -> Iterator[Rows]:
-    """The rows of standard text, a block at a time: passes over a block stay in the cache."""
-    start, line, text = 0, 1, np.frombuffer(data, np.uint8)
+def _spans(data: bytes) -> list[slice]:
+    """Blocks of whole records of standard text. Passes over a block stay in the cache."""
+    start, spans, text = 0, [], np.frombuffer(data, np.uint8)
     while start < len(data):
         counted, quotes, stop = start, 0, len(data)
         for end in _END_OF_BLOCK.finditer(data, start + _BLOCK):
@@ -89,16 +100,23 @@ def _in_blocks(data: bytes, separator: str, header: Header) -> Iterator[Rows]:
             if quotes % 2 == 0:  # The line does not end inside a cell.
                 stop = end.end()
                 break
-        rows, line = _block_rows(data[start:stop], line, separator, header)
+        spans.append(slice(start, stop))
         start = stop
+    return spans
+
+
+def _numbered(blocks: list[_Block], separator: str, header: Header) -> Iterator[Rows]:
+    line = 1
+    for block in blocks:
+        rows, line = _block_rows(block, line, separator, header)
         yield rows
 
 
-def _block_rows(block: bytes, line: int, separator: str, header: Header) -> tuple[Rows, int]:
+def _block_rows(block: _Block, line: int, separator: str, header: Header) -> tuple[Rows, int]:
     """The rows of a block that starts on this line, and the line after it."""
-    table, others = _split(block, separator, header.usual_width)
+    table, unusual, others = block
     heights = np.ones(len(table) + len(others), dtype=np.int64)
-    places, unusual = np.delete(np.arange(len(heights)), list(others)), _unusual(table, header)
+    places = np.delete(np.arange(len(heights)), list(others))
     if unusual.any():
         picked = zip(*(column.to_pylist() for column in table.filter(unusual).columns), strict=True)
         others.update(zip(places[unusual].tolist(), map(list, picked), strict=True))
@@ -117,15 +135,14 @@ def _block_rows(block: bytes, line: int, separator: str, header: Header) -> tupl
     return rows, line + int(heights.sum())
 
 
-def _split(block: bytes, separator: str, width: int) -> tuple[pa.Table, dict[int, list[str]]]:
-    """The records of this width; and the others, by their place among all."""
+def _split(block: bytes, separator: str, header: Header) -> _Block:
     others: dict[int, list[str]] = {}
 
     def set_aside(row: pa.csv.InvalidRow) -> str:
         others[row.number - 1] = next(csv.reader([row.text], delimiter=separator))
         return "skip"
 
-    names = [str(position) for position in range(width)]
+    names = [str(position) for position in range(header.usual_width)]
     table = pa.csv.read_csv(
         # Arrow's own copy: its threads may outlive Python, and could then not release ours.
         pa.array([block], pa.large_binary()).buffers()[2],
@@ -139,7 +156,7 @@ def _split(block: bytes, separator: str, width: int) -> tuple[pa.Table, dict[int
         ),
         pa.csv.ConvertOptions(check_utf8=False, column_types=dict.fromkeys(names, pa.string())),
     )
-    return table, others
+    return _Block(table, _unusual(table, header), others)
 
 
 def _unusual(table: pa.Table, header: Header) -> np.ndarray:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import warnings
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass, replace
 from typing import Any, TypeAlias
 
@@ -12,7 +12,7 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from fairbayes._base.progress import tracked
+from fairbayes._base.executors import map_in_threads
 from fairbayes._tables.files.layout import Grid, characters_among
 from fairbayes._tables.files.numbers import Reading, read_number
 from fairbayes._tables.spelling import spelling_key, tidy
@@ -76,40 +76,54 @@ def typed_table(
     name become one if their cells are the same; otherwise whatever uses the name refuses them.
     """
     labels = {spelling_key(name): known for name, known in text_columns.items()}
+    known = [labels.get(spelling_key(name)) for name in grid.names]
+
+    def read(position: int) -> tuple[np.ndarray, str] | tuple[_Column, pa.Array]:
+        cells = grid.columns[position]
+        may_be_plain = known[position] is None and decimal != ","
+        if may_be_plain and (plain := _plain_numbers(cells, na_values)) is not None:
+            return plain, _points(cells, plain, _stored_numbers(grid, position))
+        return _classify(grid, position, na_values)
+
     columns: dict[int, Any] = {}
-    first: dict[str, int] = {}
     marks: set[str] = set()
-    doubtful = []
-    for position, name in enumerate(tracked(grid.names, "Reading the columns")):
-        if not name:
-            _warn(f"Column {position + 1} of {grid.source} has no name, and was left out.")
-            continue
-        cells, earlier = grid.columns[position], first.setdefault(name, position)
-        if earlier < position and cells.equals(grid.columns[earlier]):
-            continue
-        known = labels.get(spelling_key(name))
-        plain = None if known is not None or decimal == "," else _plain_numbers(cells, na_values)
-        if plain is not None:
-            columns[position] = plain
-            points = _points(cells, plain, _stored_numbers(grid, position))
-            if points == "decimal":
-                marks.add(".")
-            elif points == "doubtful":
-                doubtful.append(position)
-            continue
-        column, distinct = _classify(grid, position, na_values)
-        marks.update(mark for mark in ".," if column.votes(mark))
-        columns[position] = column if known is None else _as_labels(column, distinct, known, grid)
+    doubtful, positions = [], list(_distinct_named(grid))
+    found = map_in_threads(read, positions, "Reading the columns")
+    for position, (column, detail) in zip(positions, found, strict=True):
+        columns[position] = column
+        if isinstance(column, _Column):
+            marks.update(mark for mark in ".," if column.votes(mark))
+            if (own := known[position]) is not None:
+                columns[position] = _as_labels(column, detail, own, grid)
+        elif detail == "decimal":
+            marks.add(".")
+        elif detail == "doubtful":
+            doubtful.append(position)
     if not decimal and marks != {"."} and (marks or grid.separator != ","):
         # Nothing says that the points in 1.234 and the like are decimal points.
         columns |= {position: _classify(grid, position, na_values)[0] for position in doubtful}
-    for position, column in columns.items():
-        if isinstance(column, _Column):
-            columns[position] = _values(column, grid, decimal or _decimal_mark(column, grid, marks))
+    coded = {position: one for position, one in columns.items() if isinstance(one, _Column)}
+    values = [
+        (_values(column, grid, decimal or _decimal_mark(column, grid, marks)), column.codes)
+        for column in coded.values()
+    ]
+    spread = map_in_threads(lambda pair: pair[0][pair[1]], values, "Filling the columns")
+    columns.update(zip(coded, spread, strict=True))
     table = pd.DataFrame(columns, index=pd.Index(grid.lines, name=grid.unit), copy=False)
     table.columns = pd.Index([grid.names[position] for position in columns])
     table.attrs["source"] = grid.source
     return table
+
+
+def _distinct_named(grid: Grid) -> Iterator[int]:
+    """The positions of the columns that have a name and do not repeat an earlier one."""
+    first: dict[str, int] = {}
+    for position, name in enumerate(grid.names):
+        earlier = first.setdefault(name, position)
+        if not name:
+            _warn(f"Column {position + 1} of {grid.source} has no name, and was left out.")
+        elif earlier == position or not grid.columns[position].equals(grid.columns[earlier]):
+            yield position
 
 
 def without_markers(
@@ -195,7 +209,7 @@ def _as_labels(
         numbers = {float(read.point or read.comma or "nan") for read in column.readings if read}
         if len(numbers) == len(written):
             return column
-    return _words(replace(column, cells=texts), grid)
+    return _words(replace(column, cells=texts), grid)[column.codes]
 
 
 def _are_plain(labels: list[str]) -> bool:
@@ -353,6 +367,7 @@ def _decimal_mark(column: _Column, grid: Grid, marks: set[str]) -> str:
 
 
 def _values(column: _Column, grid: Grid, mark: str) -> Any:
+    """The value of each of the column's cells, which its codes spread over the rows."""
     if not column.readings:
         return _words(column, grid)
     numbers = [reading and reading.under(mark) for reading in column.readings]
@@ -366,17 +381,17 @@ def _values(column: _Column, grid: Grid, mark: str) -> Any:
                 f"{column.quote(i, grid)}. Use one decimal mark throughout."
             )
     if stray:
-        return np.array([number or cell for number, cell in pairs], dtype=object)[column.codes]
+        return np.array([number or cell for number, cell in pairs], dtype=object)
     unit = max(reading.unit for reading in column.readings if reading)
     if unit and unit != "%" and not _is_currency(unit):
         _warn(f"Column {column.name!r} of {grid.source} was read as numbers, without {unit!r}.")
-    return _as_numbers(numbers)[column.codes]
+    return _as_numbers(numbers)
 
 
 def _words(column: _Column, grid: Grid) -> Any:
     cells, lower = column.cells, pc.ascii_lower(column.cells)
     if _is_in(lower, ["true", "false"]).sum() == len(cells) - cells.null_count:
-        return np.array(pc.equal(lower, "true").tolist())[column.codes]
+        return np.array(pc.equal(lower, "true").tolist())
     for word in cells.filter(_is_in(lower, _MISSING_NUMBER)).unique():
         i = cells.index(word).as_py()
         _warn(
@@ -386,4 +401,4 @@ def _words(column: _Column, grid: Grid) -> Any:
     cells = _without(cells, _is_in(cells, _SPREADSHEET_ERRORS))
     # pandas picks its own type for text, which is quicker on the distinct cells.
     words = cells.to_pandas() if cells.null_count < len(cells) else pd.Series(cells.tolist())
-    return words.to_numpy()[column.codes] if words.dtype == object else words.array[column.codes]
+    return words.to_numpy() if words.dtype == object else words.array

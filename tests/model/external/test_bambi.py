@@ -109,7 +109,10 @@ def test_meet_report_and_save(sampled, tmp_path):
         ("count ~ x + hsgp(z, by=sex, m=4, c=2)", "t", lambda mean: mean),
     ],
 )
-def test_other_terms_and_families(formula, family, inverse):
+def test_other_terms_and_families(formula, family, inverse, monkeypatch):
+    # Bambi 0.21 passes drop_first=False, which PyMC 6.5.1 no longer takes.
+    plain = pm.gp.HSGP
+    monkeypatch.setattr(pm.gp, "HSGP", lambda drop_first=False, **others: plain(**others))
     rows, new = (one.assign(count=one["y"] * 2 + (one["x"] > 0)) for one in (TRAIN, TEST.head(50)))
     model = bmb.Model(formula, rows, family=family)
     fit = fb.from_bambi(model, made_up_draws(model), sensitive="sex")

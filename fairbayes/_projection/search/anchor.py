@@ -46,7 +46,8 @@ class _Risk:
 
     def __init__(self, cells: Cells, centre: np.ndarray, scatter: np.ndarray) -> None:
         self.smoothed = smoothed = cells.smoothed
-        self.widths = np.hypot(scatter, tuning.RISK_WIDTH * cells.sizes.sum() ** -0.2)
+        width = tuning.RISK_WIDTH * np.interp(len(centre), tuning.FEW_COEFFICIENTS, [0.5, 1])
+        self.widths = np.hypot(scatter, width * cells.sizes.sum() ** -0.2)
         labels = cells.labels[smoothed.codes]
         false, missed = Traits(cells.loss).costs
         # Where the posterior cuts reveals the costs that it was fitted under. They take over as

@@ -24,6 +24,9 @@ DIFFERENCE_STEP = 1e-5
 NEAR_CUT_WIDENING = 2
 # Least widths, times rows^(-1/5). A narrower kernel is truer, and has more local minima.
 RISK_WIDTH, RATE_WIDTH = 0.8, 0.2
+# A wide kernel rewards distance from the cut as well as right decisions. Few coefficients can fit
+# little noise, so over this range of their number the risk's width rises from half to the whole.
+FEW_COEFFICIENTS = (4, 8)
 # The most that is added for each coefficient per row of a small cell, against fitting its noise.
 NOISY_WIDTH = 5.0
 # Widths are multiplied by these for a first look, and to describe draws that are confined.

@@ -69,7 +69,7 @@ class Candidates:
         anchors, generator = self.anchors, np.random.default_rng(0)
         root = posterior_norm(anchors.draws, self.scale_free).root
         # Unlike its eigenvectors, the covariance's triangular root moves little when it does.
-        root = np.linalg.qr(root.T, mode="r")
+        root = np.linalg.qr(root.T).R
         root *= np.copysign(1, np.diag(root))[:, None]
         count = max(tuning.LEAST_POPULATION, tuning.POPULATION_PER_COEFFICIENT * len(start))
         count = tuning.CURVED_POPULATION if anchors.fixed.curved else count

@@ -106,14 +106,22 @@ def skew_shift(
 
     It is a Newton step on the loss averaged over that Gaussian. Rare levels make it matter.
     """
-    pull = np.zeros(len(theta))
+    pull, stiffening = np.zeros(len(theta)), np.zeros(len(rows))
     for start in range(0, len(rows), 2048):
         block = rows.take(slice(start, start + 2048))
         scores, across = block.scores(theta), block.X @ root
         spread = np.sqrt(np.einsum("ij,ij->i", across, across))
         low, middle, high = (loss.derivative(scores + k * spread, block.y) for k in (-1, 0, 1))
-        pull += (block.weights * ((low + high) / 2 - middle)) @ block.X
-    return np.clip(np.nan_to_num(-rate * pull @ root), -1, 1)
+        pulls = np.nan_to_num(block.weights * ((low + high) / 2 - middle), posinf=0, neginf=0)
+        pull += pulls @ block.X
+        stiffening[start : start + 2048] = np.abs(pulls) / np.where(spread > 0, spread, 1)
+    step = -rate * pull @ root
+    if np.abs(step).max() > 1:
+        # Separated rows pull hard, but the average is as much more curved in their direction.
+        # Clipping alone would spill their pull into every column of root that they touch.
+        extra = rate * root.T @ weighted_gram(rows.X, stiffening) @ root
+        step = _solve(np.eye(len(step)) + extra, step)
+    return np.clip(np.nan_to_num(step), -1, 1)
 
 
 def curvature(

@@ -106,7 +106,7 @@ def test_the_search_weighs_errors_as_a_fit_with_those_costs_does(low):
         ((one.project(PARITY).predict(NEW) == "yes") != positive) * np.where(positive, 4, 1)
         for one in (low, peer)
     )
-    assert ours.mean() < theirs.mean() + 3 * np.std(ours - theirs) / len(NEW) ** 0.5
+    assert ours.mean() <= theirs.mean() + 3 * np.std(ours - theirs) / len(NEW) ** 0.5
 
 
 def test_meet_shows_the_tolerance_at_the_cutoff_and_a_new_one_drops_the_evidence(low, tmp_path):

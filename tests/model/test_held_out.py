@@ -119,6 +119,7 @@ def particles(formula="y ~ x + z", **options):
     return model.sample(method="particles", random_seed=1, **QUICK)
 
 
+@pytest.mark.filterwarnings("ignore:The set leaves the draws")
 def test_only_what_did_not_see_the_certified_rows_is_certified_on_them():
     fixed = particles(standardize=FIXED)
     assert fixed.certify().method == "particles"

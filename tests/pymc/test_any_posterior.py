@@ -13,6 +13,8 @@ from fairbayes._base.stacks import groups_of, make_idata
 from fairbayes.errors import DataError, ParameterError, StaleVariableWarning
 from tests.projection.helpers import as_idata, assert_promise, table
 
+pytestmark = pytest.mark.filterwarnings("ignore:The set leaves the draws")
+
 X, Y, GROUPS = table(n=800, d=4)
 NOTION = fb.DemographicParity(max_gap=0.06)
 NAMES = ["intercept", "slopes"]
@@ -71,8 +73,9 @@ def test_without_a_model_what_may_be_stale_is_dropped_by_name(sampled):
     assert set(fair.posterior.data_vars) == {"scale", *NAMES}
     assert {"observed_data", "sample_stats"} <= set(groups_of(fair))
     assert not {"log_likelihood", "posterior_predictive"} & set(groups_of(fair))
+    message = str(caught.pop(StaleVariableWarning).message)
     for name in ("posterior.p", "posterior.variance", "log_likelihood.y"):
-        assert name in str(caught[0].message)
+        assert name in message
 
 
 def test_a_model_with_other_data_recomputes_nothing(sampled):

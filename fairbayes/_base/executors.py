@@ -34,11 +34,14 @@ def count_cores(cores: int | None) -> int:
     return os.cpu_count() or 1
 
 
-def map_in_threads(task: Callable[[_T], _R], arguments: Sequence[_T], what: str) -> list[_R]:
+def map_in_threads(
+    task: Callable[[_T], _R], arguments: Sequence[_T], what: str, most: int = _MOST_THREADS
+) -> list[_R]:
     """``task`` of each argument, in order, for tasks that mostly run outside the interpreter."""
-    if len(arguments) < 2:
-        return [task(argument) for argument in arguments]
-    pool = ThreadPoolExecutor(min(count_cores(None), _MOST_THREADS), "fairbayes")
+    threads = min(count_cores(None), _MOST_THREADS, most, len(arguments))
+    if threads < 2:
+        return [task(argument) for argument in tracked(arguments, what)]
+    pool = ThreadPoolExecutor(threads, "fairbayes")
     try:
         return list(tracked(pool.map(task, arguments), what, len(arguments)))
     finally:

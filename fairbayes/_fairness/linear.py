@@ -7,17 +7,20 @@ depends on their shape, only decide the signs that rounding cannot change.
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
 import numpy as np
 
+from fairbayes._base.blas import share_out
 from fairbayes._base.progress import tracked
 from fairbayes._base.rows import Rows, flat
 from fairbayes._fairness.scores import Tally
 
 _BLOCK_SCORES = 1 << 17  # One megabyte of scores stays in the processor's cache.
+_TASK_SCORES = 1 << 21  # Fewer do not repay a thread.
+_MOST_TASKS = 256
 _PAIRS = 1 << 13
 _EPSILON = float(np.finfo(np.float64).eps)
 
@@ -39,14 +42,28 @@ class LinearScores:
         return LinearScores(self.X[index], self.theta, offset)
 
     def blocks(self) -> Iterator[tuple[slice, np.ndarray]]:
-        step = _rows_per_block(self.n_draws)
-        columns = np.ascontiguousarray(self.theta.T)
+        step, columns = _rows_per_block(self.n_draws), np.ascontiguousarray(self.theta.T)
         for start in tracked(range(0, len(self.X), step), "Scoring the rows"):
             block = slice(start, start + step)
-            scores = self.X[block] @ columns
-            if self.offset is not None:
-                scores += self.offset[block, None]
-            yield block, scores.T
+            yield block, self._block(block, columns)
+
+    def _block(self, block: slice, columns: np.ndarray) -> np.ndarray:
+        scores = self.X[block] @ columns
+        if self.offset is not None:
+            scores += self.offset[block, None]
+        return scores.T
+
+    def summarise(self, summary: Callable[[np.ndarray], np.ndarray]) -> np.ndarray:
+        step, columns = _rows_per_block(self.n_draws), np.ascontiguousarray(self.theta.T)
+        found, length = np.empty(len(self.X)), _rows_per_task(len(self.X), self.n_draws, step)
+
+        def fill(first: int) -> None:
+            for start in range(first, min(first + length, len(found)), step):
+                block = slice(start, start + step)
+                found[block] = summary(self._block(block, columns))
+
+        share_out(fill, range(0, len(found), length), "Scoring the rows")
+        return found
 
     def mean(self) -> np.ndarray:
         scores = self.X @ self.theta.mean(axis=0)
@@ -70,16 +87,28 @@ class LinearScores:
 
         decide = _Decider(theta, shifted=offset is not None)
         step = 4 * _rows_per_block(n_draws)
-        blocks = [
-            (cell, members[start : start + step])
+        length = _rows_per_task(len(contested), n_draws, step)
+        tasks = [
+            (cell, members[first : first + length])
             for cell, members in enumerate(by_cell)
-            for start in range(0, len(members), step)
+            for first in range(0, len(members), length)
         ]
-        for cell, index in tracked(blocks, "Counting the votes"):
-            positive = decide(X[index], None if offset is None else offset[index])
-            votes[index] = np.bitwise_count(np.packbits(positive, axis=1)).sum(axis=1)
+
+        def count(task: tuple[int, np.ndarray]) -> np.ndarray:
+            members, total = task[1], np.zeros(n_draws)
+            for start in range(0, len(members), step):
+                index = members[start : start + step]
+                positive = decide(X[index], None if offset is None else offset[index])
+                votes[index] = np.bitwise_count(np.packbits(positive, axis=1)).sum(axis=1)
+                if cells is not None:
+                    total += _weighted_sum(positive, weights[index])
+            return total
+
+        is_long = len(contested) > length
+        totals = share_out(count, tasks, "Counting the votes") if is_long else map(count, tasks)
+        for (cell, _), total in zip(tasks, totals, strict=True):
             if cells is not None:
-                counts[cell] += _weighted_sum(positive, weights[index])
+                counts[cell] += total
         return Tally(votes, counts.T)
 
     def decide(self, draws: np.ndarray) -> np.ndarray:
@@ -125,6 +154,11 @@ def decide_paired(X: np.ndarray, theta: np.ndarray, offset: np.ndarray | None = 
 
 def _rows_per_block(n_draws: int) -> int:
     return max(16, _BLOCK_SCORES // n_draws)
+
+
+def _rows_per_task(n_rows: int, n_draws: int, step: int) -> int:
+    """Whole blocks. Their number does not depend on the threads, so neither does any sum."""
+    return step * (1 + max(_TASK_SCORES // n_draws, n_rows // _MOST_TASKS) // step)
 
 
 def _rounding(X: np.ndarray, largest: np.ndarray, offset: np.ndarray | None) -> np.ndarray:

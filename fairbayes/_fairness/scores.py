@@ -44,6 +44,9 @@ class Scores(Protocol):
     def blocks(self) -> Iterator[tuple[slice, np.ndarray]]:
         """Each block's rows, with their scores of shape (draws, rows of the block)."""
 
+    def summarise(self, summary: Callable[[np.ndarray], np.ndarray]) -> np.ndarray:
+        """One number for each row: ``summary`` of the blocks' scores, perhaps in threads."""
+
     def mean(self) -> np.ndarray:
         """Each row's mean score."""
 
@@ -74,18 +77,18 @@ def vote_share(scores: Scores) -> np.ndarray:
 def median_score(scores: Scores) -> np.ndarray:
     """Each row's lower median, which is above a cut exactly if most of the draws are."""
     middle = (scores.n_draws - 1) // 2
-    medians = (np.partition(block.T, middle)[:, middle].copy() for _, block in scores.blocks())
-    return np.concatenate([np.empty(0), *medians])
+    return scores.summarise(lambda block: np.partition(block.T, middle)[:, middle])
 
 
 def mean_through(scores: Scores, link: Callable[[np.ndarray], np.ndarray]) -> np.ndarray:
     """What ``link`` makes of each row's score, averaged over the draws."""
-    means = (link(block).mean(axis=0) for _, block in scores.blocks())
-    return np.concatenate([np.empty(0), *means])
+    return scores.summarise(lambda block: link(block).mean(axis=0))
 
 
 def mean_prediction(scores: Scores, loss: Loss) -> np.ndarray:
     """Each row's regression prediction, averaged over the draws."""
     if not Traits(loss).has_link:
         return scores.mean()
-    return mean_through(scores, loss.prediction)
+    # In turn, since the user's own function need not be safe in threads.
+    means = (loss.prediction(block).mean(axis=0) for _, block in scores.blocks())
+    return np.concatenate([np.empty(0), *means])

@@ -7,6 +7,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from fairbayes._base.blas import one_blas_thread
 from fairbayes._base.rows import Rows
 from fairbayes._kernels.density import SPHERE
 from fairbayes._kernels.distinct import distinct_rows
@@ -17,7 +18,7 @@ from fairbayes._sampling.diagnostics import effective_size
 from fairbayes._sampling.pilot import make_plan
 from fairbayes._sampling.problem import Problem
 from fairbayes._sampling.rung import Rung
-from fairbayes._sampling.threads import Threads, Worker, one_blas_thread
+from fairbayes._sampling.threads import Threads, Worker
 from fairbayes._sampling.units import units_of
 
 DRAWS = 400  # of each bootstrap posterior

@@ -10,6 +10,7 @@ import numpy as np
 import pandas as pd
 from scipy.special import ndtri
 
+from fairbayes._base.blas import one_blas_thread
 from fairbayes._base.display import Description, Displayed
 from fairbayes._base.executors import ExecutorLike, Remote, check_executor, count_cores
 from fairbayes._base.progress import Bar
@@ -21,7 +22,7 @@ from fairbayes._losses.traits import Traits
 from fairbayes._sampling.problem import Problem
 from fairbayes._sampling.rung import stack
 from fairbayes._sampling.target import Gaussian, General, Target
-from fairbayes._sampling.threads import Threads, one_blas_thread
+from fairbayes._sampling.threads import Threads
 from fairbayes.errors import ConvergenceWarning, ParameterError
 
 TOLERANCE = 0.01

@@ -10,6 +10,7 @@ import numpy as np
 import pandas as pd
 
 from fairbayes._base import checks
+from fairbayes._base.blas import one_blas_thread
 from fairbayes._base.executors import ExecutorLike, Remote, check_executor
 from fairbayes._base.progress import Bar
 from fairbayes._base.rows import Rows, flat
@@ -22,7 +23,6 @@ from fairbayes._learning_rate.auto import auto_rate
 from fairbayes._model.state import FitState, Projection, Recipe
 from fairbayes._projection.replicates import Replicator, Resampler
 from fairbayes._sampling import Target
-from fairbayes._sampling.threads import one_blas_thread
 from fairbayes.errors import ConstraintError, ParameterError, ProjectionError
 
 # A saved set keeps its origin only in its description.

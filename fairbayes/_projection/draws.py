@@ -9,10 +9,9 @@ from functools import partial
 from typing import NamedTuple, TypeVar
 
 import numpy as np
-from threadpoolctl import threadpool_limits
 
 from fairbayes._base import checks
-from fairbayes._base.executors import map_in_threads
+from fairbayes._base.blas import one_blas_thread, share_out
 from fairbayes._base.progress import tracked
 from fairbayes._base.rows import Rows
 from fairbayes._base.types import NormLike
@@ -34,7 +33,6 @@ from fairbayes._projection.requirements import Requirement, requirements, small_
 from fairbayes._projection.search.search import find_set
 from fairbayes._projection.search.trial import collapsed_draws
 from fairbayes._projection.totals import Cells, Totals
-from fairbayes._sampling.threads import one_blas_thread
 from fairbayes._tables.partitions import Partitions
 from fairbayes.errors import (
     DataError,
@@ -346,14 +344,13 @@ def map_projections(
 ) -> list[R]:
     """``task`` of each argument, where each projects the same draws.
 
-    They are independent, and their matrix products are too small to use several cores well. Pass
-    ``in_threads=False`` if they call the user's own functions, which need not be safe in threads.
+    Pass ``in_threads=False`` if they call the user's own functions, which need not be safe in
+    threads.
     """
     scores = len(projector.theta) * len(projector.rows or ())
     if not in_threads or len(arguments) < 2 or scores < _THREADED_SCORES:
         return [task(argument) for argument in tracked(arguments, "Projecting")]
-    with threadpool_limits(1, "blas"):
-        return map_in_threads(task, arguments, "Projecting")
+    return share_out(task, arguments, "Projecting")
 
 
 def check_notions(constraints: Sequence[Constraint], rows: Rows, loss: Loss) -> None:

@@ -11,6 +11,7 @@ from typing import Protocol, TypeAlias
 import numpy as np
 
 from fairbayes._base import checks
+from fairbayes._base.blas import one_blas_thread
 from fairbayes._base.executors import ExecutorLike, check_executor, count_cores
 from fairbayes._base.progress import Bar
 from fairbayes._base.seeds import Seed, as_seed
@@ -22,7 +23,7 @@ from fairbayes._sampling.independent import IndependentChains
 from fairbayes._sampling.problem import Problem
 from fairbayes._sampling.target import Draws, Gaussian, Prior, Target
 from fairbayes._sampling.tempered import TemperedChains
-from fairbayes._sampling.threads import Threads, one_blas_thread
+from fairbayes._sampling.threads import Threads
 from fairbayes._sampling.tuning import LEAST_ESS, MOST_R_HAT
 from fairbayes.errors import ConvergenceWarning
 

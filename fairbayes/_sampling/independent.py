@@ -13,13 +13,13 @@ from typing import NamedTuple
 
 import numpy as np
 
+from fairbayes._base.blas import one_blas_thread
 from fairbayes._base.executors import DaskClient, Remote
 from fairbayes._base.progress import Bar
 from fairbayes._sampling import tuning
 from fairbayes._sampling.blocks import Blocks
 from fairbayes._sampling.expansion import Drawn, Expansion
 from fairbayes._sampling.proposals import Plan
-from fairbayes._sampling.threads import one_blas_thread
 
 
 class _Plain(NamedTuple):

@@ -16,6 +16,7 @@ import numpy as np
 from scipy.special import logsumexp
 
 from fairbayes._base import checks
+from fairbayes._base.blas import one_blas_thread
 from fairbayes._base.executors import ExecutorLike, Remote, check_executor, count_cores
 from fairbayes._base.progress import Bar
 from fairbayes._base.seeds import Seed, as_seed
@@ -32,7 +33,7 @@ from fairbayes._sampling.problem import Problem
 from fairbayes._sampling.rung import stack
 from fairbayes._sampling.target import Draws, Gaussian, Prior, Target
 from fairbayes._sampling.tempered import to_coefficients
-from fairbayes._sampling.threads import Threads, Worker, one_blas_thread
+from fairbayes._sampling.threads import Threads, Worker
 from fairbayes._sampling.tuning import LEAST_ESS, MOST_R_HAT
 from fairbayes.errors import ConvergenceWarning, SamplingError
 

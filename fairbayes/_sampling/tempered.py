@@ -9,12 +9,13 @@ from typing import NamedTuple
 
 import numpy as np
 
+from fairbayes._base.blas import one_blas_thread
 from fairbayes._base.executors import ExecutorLike, Remote
 from fairbayes._base.progress import Bar
 from fairbayes._kernels.moves import Ladder
 from fairbayes._sampling.pilot import Plan
 from fairbayes._sampling.problem import Problem
-from fairbayes._sampling.threads import Threads, Worker, one_blas_thread
+from fairbayes._sampling.threads import Threads, Worker
 
 
 @dataclass(frozen=True, eq=False)

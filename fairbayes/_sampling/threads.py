@@ -6,13 +6,12 @@ import ctypes
 import threading
 from collections.abc import Callable, Sequence
 from concurrent.futures import FIRST_EXCEPTION, Future, ThreadPoolExecutor, wait
-from contextlib import AbstractContextManager, ExitStack
-from functools import cache
+from contextlib import ExitStack
 from typing import Any, NamedTuple, TypeVar, cast
 
 import numpy as np
-from threadpoolctl import ThreadpoolController
 
+from fairbayes._base.blas import one_blas_thread
 from fairbayes._base.executors import count_cores
 from fairbayes._base.progress import Bar
 from fairbayes._kernels import scratch as places
@@ -127,16 +126,6 @@ class Worker:
             gradient[common] = general.gradient(theta[common], rate, width)
         if own is not None:
             gradient -= rate * own.slopes(own.rows.scores(theta), width) @ own.rows.X
-
-
-@cache
-def _blas() -> ThreadpoolController:
-    return ThreadpoolController()
-
-
-def one_blas_thread() -> AbstractContextManager[object]:
-    """Idle BLAS threads spin, which takes cores from the chains; their number also alters sums."""
-    return _blas().limit(limits=1, user_api="blas")
 
 
 def _count_threads(problem: Problem, cores: int) -> int:

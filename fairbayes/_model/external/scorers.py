@@ -129,8 +129,14 @@ class FunctionScores:
             values = run(self.scorer, self.frame.iloc[block], self.shape)
             yield block, (values - self.cut if self.cut else values).reshape(self.n_draws, -1)
 
+    def summarise(self, summary: Callable[[np.ndarray], np.ndarray]) -> np.ndarray:
+        found = np.empty(len(self.frame))
+        for block, values in self.blocks():
+            found[block] = summary(values)
+        return found
+
     def mean(self) -> np.ndarray:
-        return np.concatenate([np.empty(0), *(values.mean(axis=0) for _, values in self.blocks())])
+        return self.summarise(lambda values: values.mean(axis=0))
 
     def tally(
         self, cells: np.ndarray | None = None, n_cells: int = 0, weights: np.ndarray | None = None

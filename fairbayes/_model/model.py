@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING, Any, cast
 import numpy as np
 
 from fairbayes._base import checks
+from fairbayes._base.blas import one_blas_thread
 from fairbayes._base.display import Description, Displayed
 from fairbayes._base.executors import ExecutorLike
 from fairbayes._base.progress import show_if_slow
@@ -162,7 +163,8 @@ class Model(Displayed):
         self._calibration: Calibration | None = None
         self._on_dask: BlockTarget | None = None
         if training.whole is None:
-            rate = self._rate_for(rows, loss, design)
+            with one_blas_thread(sharing=True):
+                rate = self._rate_for(rows, loss, design)
         else:
             gaussian = cast("Gaussian", self._prior)
             self._on_dask = block_target(training, loss, self._given_rate, gaussian)

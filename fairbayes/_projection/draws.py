@@ -238,7 +238,7 @@ class Projector:
         needs, aims = job.reached.needs, job.aims
         if corrected is not None:
             needs, aims = list(map(corrected, needs)), list(map(corrected, aims))
-        with one_blas_thread():
+        with one_blas_thread(sharing=True):
             trial, stage = find_set(needs, aims, self.theta, job.fixed, self.norm, self.scale_free)
         if self.solver != "cvxpy":
             return Found(trial.region, trial.theta, trial.reached, stage)

@@ -112,7 +112,8 @@ class Drawn(NamedTuple):
     """Rows drawn independently in proportion to their masses."""
 
     rows: Rows  # each once, as in a Split, and weighted by rate * weight / mass
-    order: np.ndarray  # each draw's row
+    times: np.ndarray  # how often each was drawn
+    seed: int  # of the shuffle that deals them out to the points
 
 
 @dataclass(frozen=True, eq=False)
@@ -142,15 +143,15 @@ class Expansion:
         theta = self.frame.centre + u @ self.frame.root.T
         return np.sum(blocks.map(partial(_sum_block, self.frame.loss, theta)), axis=0)
 
-    def draw(self, blocks: Blocks, count: int, rng: np.random.Generator) -> Drawn:
-        """In one pass, or in none for no rows."""
-        if not count:
-            return Drawn(self.heavy.take(slice(0)), np.zeros(0, int))
-        counts = rng.multinomial(count, self.masses / self.masses.sum())
-        task = partial(_draw, self.frame, counts, int(rng.integers(2**63)))
-        rows, repeats = zip(*blocks.map(task), strict=True)
-        times = np.concatenate(repeats)
-        return Drawn(join(list(rows)), rng.permutation(np.repeat(np.arange(len(times)), times)))
+    def draw(self, blocks: Blocks, totals: np.ndarray, rng: np.random.Generator) -> list[Drawn]:
+        """So many rows for each chain, in one pass, or in none for no rows."""
+        if not totals.any():
+            return [Drawn(self.heavy.take(slice(0)), np.zeros(0, int), 0)] * len(totals)
+        counts = _deal(totals, self.masses, rng)
+        seed, *seeds = rng.integers(2**63, size=1 + len(totals)).tolist()
+        parts, times = zip(*blocks.map(partial(_draw, self.frame, counts, seed)), strict=True)
+        rows = join(list(parts))
+        return [Drawn(rows, *own) for own in zip(np.hstack(times), seeds, strict=True)]
 
     def known_energy(self, u: np.ndarray) -> np.ndarray:
         """The summed loss at each point, but for the light rows' remainders."""
@@ -161,15 +162,19 @@ class Expansion:
 
         ``reads`` are Poisson numbers with the means ``expected_reads``, which add up to the draws.
         """
-        loss, (rows, order) = self.frame.loss, drawn
+        loss, (rows, times, seed) = self.frame.loss, drawn
         scores, y = rows.scores(np.zeros(u.shape[1])), rows.y
         values, slopes = loss(scores, y), loss.derivative(scores, y)
         halves = Traits(loss).curvature(scores, y) / 2
-        owners, shares = np.repeat(np.arange(len(u)), reads), np.empty(len(order))
-        moves, ends = np.empty(len(order)), np.cumsum(reads)
-        for point in np.flatnonzero(reads).tolist():
-            some = slice(ends[point] - reads[point], ends[point])
-            moves[some] = rows.X.take(order[some], axis=0) @ u[point]
+        # The rows stay in order and the points are shuffled, since those fit the processor's cache.
+        order, shares = np.repeat(np.arange(len(rows)), times), np.empty(reads.sum())
+        owners = np.repeat(np.arange(len(u)), reads)
+        np.random.default_rng(seed).shuffle(owners)
+        moves, step = np.empty(len(order)), 1 + _CHUNK // u.shape[1]
+        for start in range(0, len(order), step):
+            some = slice(start, start + step)
+            pairs = rows.X.take(order[some], axis=0), u.take(owners[some], axis=0)
+            np.einsum("ij,ij->i", *pairs, out=moves[some])
         for start in range(0, len(order), _CHUNK):
             some = slice(start, start + _CHUNK)
             i, t = order[some], moves[some]
@@ -205,13 +210,19 @@ def _survey(frame: Frame, index: int, block: Rows) -> tuple[Rows, Quadratic, flo
     return rows.take(np.flatnonzero(is_heavy)), quadratic, float(masses.sum()), reach
 
 
+def _deal(totals: np.ndarray, masses: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+    """Each total, dealt in proportion to the masses. A mass of 0 gets none, despite rounding."""
+    counts, some = np.zeros((len(totals), len(masses)), int), np.flatnonzero(masses)
+    if len(some):
+        counts[:, some] = rng.multinomial(totals, masses[some] / masses[some].sum())
+    return counts
+
+
 def _draw(
     frame: Frame, counts: np.ndarray, seed: int, index: int, block: Rows
 ) -> tuple[Rows, np.ndarray]:
-    rows, _, masses, _ = frame.split(block if counts[index] else block.take(slice(0)))
-    edges = np.cumsum(masses)
-    points = np.random.default_rng([seed, index]).random(counts[index]) * edges[-1:]
-    repeats = np.diff(np.searchsorted(np.sort(points), edges), prepend=0)
-    chosen = np.flatnonzero(repeats)
+    rows, _, masses, _ = frame.split(block if counts[:, index].any() else block.take(slice(0)))
+    times = _deal(counts[:, index], masses, np.random.default_rng([seed, index]))
+    chosen = np.flatnonzero(times.any(axis=0))
     rows = rows.take(chosen)
-    return replace(rows, weights=frame.rate * rows.weights / masses[chosen]), repeats[chosen]
+    return replace(rows, weights=frame.rate * rows.weights / masses[chosen]), times[:, chosen]

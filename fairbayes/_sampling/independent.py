@@ -98,10 +98,7 @@ class IndependentChains:
         means = np.array([expansion.expected_reads(own) for own in u])
         is_far = means >= expansion.most_reads
         reads = rng.poisson(np.where(is_far, 0, means))
-        ends = np.cumsum(reads.sum(axis=1))
-        rows, order = expansion.draw(self.blocks, int(ends[-1]), rng)
-        drawn = [Drawn(rows, part) for part in np.split(order, ends[:-1])]
-        tasks = zip(u, reads, drawn, strict=True)
+        tasks = zip(u, reads, expansion.draw(self.blocks, reads.sum(axis=1), rng), strict=True)
         energies = np.array(self.remote.map(_score, tasks, lambda: bar.advance(progress)))
         if is_far.any():
             energies[is_far] = expansion.exact_energy(self.blocks, u[is_far])

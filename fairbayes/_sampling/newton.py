@@ -8,9 +8,13 @@ from typing import NamedTuple, cast
 import numpy as np
 from scipy import sparse
 
+from fairbayes._base.blas import share_out
 from fairbayes._base.rows import Rows
 from fairbayes._losses.base import Loss
 from fairbayes._losses.traits import Traits
+
+_TASK_PRODUCTS = 10**7  # Fewer do not repay a thread.
+_MOST_TASKS = 8  # Each holds a whole matrix.
 
 
 class Optimum(NamedTuple):
@@ -36,11 +40,17 @@ def weighted_gram(X: np.ndarray, weights: np.ndarray) -> np.ndarray:
     """X' diag(weights) X for weights >= 0, in blocks."""
     if sparse.issparse(X):
         return sparse.csr_array(X.T @ (X * weights[:, None])).toarray()
-    gram = np.zeros((X.shape[1], X.shape[1]))
-    for start in range(0, len(X), 2048):
-        block = X[start : start + 2048] * np.sqrt(weights[start : start + 2048, None])
-        gram += block.T @ block
-    return gram
+    (n, d), step = X.shape, 2048
+    length = step * (1 + max(_TASK_PRODUCTS // max(d, 1) ** 2, n // _MOST_TASKS) // step)
+
+    def part(first: int) -> np.ndarray:
+        gram = np.zeros((d, d))
+        for start in range(first, min(first + length, n), step):
+            block = X[start : start + step] * np.sqrt(weights[start : start + step, None])
+            gram += block.T @ block
+        return gram
+
+    return sum(share_out(part, range(0, n, length), "Adding up the rows"), np.zeros((d, d)))
 
 
 def thinned(rows: Rows, count: int) -> Rows:

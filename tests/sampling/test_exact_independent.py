@@ -138,7 +138,7 @@ def test_the_estimated_density_is_unbiased(name, monkeypatch):
     expansion, u = Expansion.of(Pieces(rows), frame), np.tile([2.0, 0.5], (20_000, 1))
     assert 0 < len(expansion.heavy) < 100
     reads = rng.poisson(expansion.expected_reads(u))
-    estimates = expansion.energy(u, reads, expansion.draw(Pieces(rows), reads.sum(), rng))
+    estimates = expansion.energy(u, reads, *expansion.draw(Pieces(rows), reads.sum()[None], rng))
     [truth] = energy_of(name, rows)(frame.centre + u[:1] @ frame.root.T)
     ratios = np.exp(-rate * (estimates - truth))
     assert abs(ratios.mean() - 1) < LIMIT * stats.sem(ratios)

@@ -2,21 +2,31 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import partial
+from typing import Protocol
 
 import numpy as np
 
 from fairbayes._audit.ranked import Ranked, rank
 from fairbayes._base.rows import Groups
+from fairbayes._fairness.linear import LinearScores
 from fairbayes._fairness.scores import Scores, mean_through
-
-Link = Callable[[np.ndarray], np.ndarray]
 
 MOST_SCORES = 250_000
 # Equal rows must tie, though a matrix product's last bits depend on the rows around them.
 _FINE_BITS = 36
 _COARSE_BITS = 11
+
+
+class Link(Protocol):
+    """From scores to probabilities."""
+
+    def __call__(self, scores: np.ndarray) -> np.ndarray: ...
+
+    def mean_within(self, scores: LinearScores) -> tuple[np.ndarray, np.ndarray]:
+        """Quick bounds on each row's mean probability."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -37,6 +47,8 @@ class MeanScores:
 
         ``weights`` are by outcome.
         """
+        if link and (coarse := _coarse_means(scores, link, weights.any(axis=1))) is not None:
+            return cls(rank(groups, coarse, weights, is_probability=True), coarse=True)
         means = scores.mean() if link is None else mean_through(scores, link)
         is_probability = link is not None
         means = _rounded(means, _FINE_BITS, is_probability=is_probability)
@@ -59,6 +71,26 @@ class MeanScores:
     def _bounded(self) -> MeanScores:
         fits = self.coarse or len(self.ranked.scores) <= MOST_SCORES
         return self if fits else self.joined([self], coarse=True)
+
+
+def _coarse_means(scores: Scores, link: Link, is_counted: np.ndarray) -> np.ndarray | None:
+    """The coarse mean probabilities, if their bounds prove that too many differ.
+
+    Only a row whose bounds round differently is scored under every draw.
+    """
+    if not isinstance(scores, LinearScores) or is_counted.sum() <= MOST_SCORES:
+        return None
+    fine, coarse = (
+        partial(_rounded, bits=bits, is_probability=True) for bits in (_FINE_BITS, _COARSE_BITS)
+    )
+    low, high = map(fine, link.mean_within(scores))
+    gaps = np.sort(low[is_counted])[1:] > np.sort(high[is_counted])[:-1]
+    if gaps.sum() < MOST_SCORES:
+        return None
+    means = coarse(low)
+    doubtful = np.flatnonzero(means != coarse(high))
+    means[doubtful] = coarse(fine(mean_through(scores.take(doubtful), link)))
+    return means
 
 
 def _rounded(scores: np.ndarray, bits: int, *, is_probability: bool) -> np.ndarray:

@@ -69,6 +69,18 @@ class LinearScores:
         scores = self.X @ self.theta.mean(axis=0)
         return scores if self.offset is None else scores + self.offset
 
+    def scatter(self) -> tuple[np.ndarray, np.ndarray]:
+        """Each row's variance of score, and a distance from their mean that no score passes."""
+        centred, axes = self.theta - self.theta.mean(axis=0), _Ellipsoid.around(self.theta).axes
+        root = np.linalg.qr(centred / np.sqrt(self.n_draws), mode="r").T
+        squares, step = np.empty((2, len(self.X))), _rows_per_block(self.X.shape[1])
+        for start in range(0, len(self.X), step):
+            block = slice(start, start + step)
+            for out, matrix in zip(squares, (root, axes), strict=True):
+                stretched = self.X[block] @ matrix
+                out[block] = np.einsum("ij,ij->i", stretched, stretched)
+        return squares[0], np.sqrt(squares[1])
+
     def tally(
         self, cells: np.ndarray | None = None, n_cells: int = 0, weights: np.ndarray | None = None
     ) -> Tally:

@@ -7,9 +7,13 @@ from dataclasses import dataclass
 import numpy as np
 from scipy.special import expit, logit, ndtr, ndtri
 
+from fairbayes._fairness.linear import LinearScores
 from fairbayes._losses.traits import Traits
 from fairbayes._model.state import FitState
 from fairbayes.errors import ParameterError
+
+_ROUNDING = 1e-11  # the share of a probability that rounding may change
+_UNDERFLOW = 1e-300
 
 
 @dataclass(frozen=True)
@@ -28,6 +32,21 @@ class Link:
             np.exp(odds, out=odds)
         odds += 1 / self.tilt
         return np.divide(1 / self.tilt, odds, out=odds)
+
+    @np.errstate(over="ignore", invalid="ignore")
+    def mean_within(self, scores: LinearScores) -> tuple[np.ndarray, np.ndarray]:
+        """Bounds on each row's mean probability, from a Taylor series at its mean score.
+
+        The logistic function's third derivative is at most its first, which grows at most as
+        exp(distance). The bounds are close where the posterior is narrow.
+        """
+        if self.is_probit:
+            return np.zeros(len(scores.X)), np.ones(len(scores.X))
+        p, (variance, reach) = self(scores.mean()), scores.scatter()
+        bend = p * (1 - p) * variance
+        centre = p + bend * (1 - 2 * p) / 2
+        error = (bend * reach / 6 + _ROUNDING * p + _UNDERFLOW) * np.exp(reach)
+        return np.fmax(centre - error, 0), np.fmin(centre + error, 1)
 
     def score_at(self, probability: float) -> float:
         if self.is_probit:

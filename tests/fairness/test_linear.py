@@ -6,10 +6,12 @@ import numpy as np
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from scipy.special import expit
+from threadpoolctl import threadpool_limits
 
 from fairbayes import losses
 from fairbayes._fairness.linear import LinearScores
-from fairbayes._fairness.scores import mean_prediction, vote_share
+from fairbayes._fairness.scores import mean_prediction, mean_through, vote_share
 
 
 @settings(derandomize=True, deadline=None, max_examples=40)
@@ -35,6 +37,22 @@ def test_tally_equals_the_whole_matrix(seed, n_rows, n_draws, spread, shifted, s
     positive = theta @ X.T + (offset if shifted else 0) > 0
     np.testing.assert_array_equal(found.votes, positive.sum(axis=0))
     np.testing.assert_array_equal(found.counts, (positive * weights) @ np.eye(4)[cells])
+
+
+def test_rows_shared_among_threads_give_the_same_totals_to_the_last_bit():
+    rng = np.random.default_rng(0)
+    X, theta = rng.normal(size=(5000, 4)), rng.normal(size=(3000, 4))
+    cells, weights, scores = rng.integers(0, 3, 5000), rng.random(5000), LinearScores(X, theta)
+    found = []
+    for threads in (1, 2):
+        with threadpool_limits(threads, "blas"):
+            tally = scores.tally(cells, 3, weights)
+            found.append([tally.votes, tally.counts, mean_through(scores, expit)])
+    whole = theta @ X.T
+    expected = (whole > 0).sum(0), (whole > 0) * weights @ np.eye(3)[cells], expit(whole).mean(0)
+    for one, two, plain in zip(*found, expected, strict=True):
+        np.testing.assert_array_equal(one, two)
+        np.testing.assert_allclose(one, plain, rtol=1e-12)
 
 
 @pytest.mark.parametrize("n_draws", [1, 150])

@@ -6,11 +6,15 @@ import dask.dataframe as dd
 import numpy as np
 import pandas as pd
 import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
 from scipy.special import expit
 from sklearn.metrics import brier_score_loss, roc_auc_score
 
 import fairbayes as fb
 from fairbayes._audit import fitted, mean_scores
+from fairbayes._fairness.linear import LinearScores
+from fairbayes._model.probabilities import Link
 from tests.model.tables import draws_of, fit_of, people
 
 
@@ -49,6 +53,39 @@ def test_too_many_scores_are_rounded_alike_however_the_rows_are_divided(monkeypa
     pd.testing.assert_frame_equal(lazy.rate("auc"), whole.rate("auc"))
     assert 0 < (whole.rate("auc") - exact)["estimate"].abs().max() < 1e-4
     assert all("three digits" in " ".join(repr(one).split()) for one in (lazy, whole))
+
+
+@settings(derandomize=True, deadline=None, max_examples=60)
+@given(
+    seed=st.integers(0, 10_000),
+    n_draws=st.sampled_from([1, 2, 200]),
+    spread=st.sampled_from([0.0, 1e-3, 0.05, 3.0]),
+    size=st.sampled_from([1.0, 30.0, 400.0]),
+    tilt=st.sampled_from([1.0, 5.0]),
+)
+def test_the_quick_bounds_hold_the_mean_probability(seed, n_draws, spread, size, tilt):
+    rng = np.random.default_rng(seed)
+    X, offset = size * rng.standard_t(3, (300, 4)), rng.normal(size=300)
+    theta = rng.normal(size=4) + spread * rng.lognormal(size=(n_draws, 4)) * [1, 1, 1, 0]
+    low, high = Link(tilt).mean_within(LinearScores(X, theta, offset))
+    means = expit(theta @ X.T + offset - np.log(tilt)).mean(axis=0)
+    assert (low <= means * (1 + 1e-15)).all() and (means <= high).all()
+
+
+def test_a_narrow_posterior_is_rounded_alike_with_few_rows_scored_in_full(monkeypatch):
+    fit, new = fit_of(data=people(30_000, 0)), people(4000, 1)
+    monkeypatch.setattr(mean_scores, "MOST_SCORES", 300)
+    scored, in_full = [], mean_scores.mean_through
+
+    def counting(scores, link):
+        scored.append(len(scores.X))
+        return in_full(scores, link)
+
+    monkeypatch.setattr(mean_scores, "mean_through", counting)
+    quick = fit.audit(new).summary()
+    monkeypatch.setattr(mean_scores, "_coarse_means", lambda *_: None)
+    pd.testing.assert_frame_equal(quick, fit.audit(new).summary(), check_exact=True)
+    assert 0 < scored[0] < 1000 and scored[1] == 4000
 
 
 def test_rates_do_not_wait_for_the_scores(fair, monkeypatch):

@@ -12,12 +12,12 @@ import numpy as np
 from fairbayes.errors import DataWarning
 
 
-def warn(message: str) -> None:
-    """A ``DataWarning`` that points at the user's own line, however deep it arises."""
+def warn(message: str | Warning, category: type[Warning] = DataWarning) -> None:
+    """A warning that points at the user's own line, however deep it arises."""
     frame, level = sys._getframe(), 1
     while frame.f_back and frame.f_globals.get("__name__", "").startswith("fairbayes."):
         frame, level = frame.f_back, level + 1
-    warnings.warn(message, DataWarning, stacklevel=level)
+    warnings.warn(message, category, stacklevel=level)
 
 
 def listed(values: Iterable[Any], most: int = 6) -> str:

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import math
-import warnings
 from collections.abc import Callable
 from functools import partial
 from itertools import groupby
@@ -13,6 +12,7 @@ import pandas as pd
 
 from fairbayes import _bounds
 from fairbayes._base import checks
+from fairbayes._base.messages import warn
 from fairbayes._base.rows import Rows
 from fairbayes._certify import divergence, samples, statements, validity
 from fairbayes._certify.certificate import Certificate, by_comparison, with_strata
@@ -144,7 +144,7 @@ def _boltzmann_events(subject: Subject, cells: list[GroupMean], penalised: list[
 
 def _warn_unless_converged(subject: Subject) -> None:
     if not subject.converged:
-        warnings.warn(statements.NOT_CONVERGED, ConvergenceWarning, stacklevel=4)
+        warn(statements.NOT_CONVERGED, ConvergenceWarning)
 
 
 def _clopper_pearson(tail: float, mean: float, n: float) -> tuple[float, float]:

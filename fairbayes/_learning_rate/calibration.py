@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import warnings
 from dataclasses import dataclass, replace
 from functools import partial
 
@@ -13,6 +12,7 @@ from scipy.special import ndtri
 from fairbayes._base.blas import one_blas_thread
 from fairbayes._base.display import Description, Displayed
 from fairbayes._base.executors import ExecutorLike, Remote, check_executor, count_cores
+from fairbayes._base.messages import warn
 from fairbayes._base.progress import Bar
 from fairbayes._base.seeds import Seed, as_seed
 from fairbayes._learning_rate import bootstrap
@@ -104,7 +104,7 @@ def calibrate(
         )
     if trouble:
         message = f"The calibration did not converge: {trouble}. See model.calibration.path."
-        warnings.warn(message, ConvergenceWarning, stacklevel=3)
+        warn(message, ConvergenceWarning)
     return Calibration(float(best["learning_rate"]), trouble is None, prob, region, path)
 
 

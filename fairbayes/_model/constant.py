@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-import warnings
-
 import numpy as np
 
 from fairbayes._base.messages import warn
@@ -26,7 +24,7 @@ def warn_if_constant(recipe: Recipe, rows: Rows, theta: np.ndarray) -> None:
     if recipe.loss.task == "regression":
         _warn_of_quantile(recipe, rows, theta)
     elif warning := _about_vote(recipe, rows, theta):
-        warnings.warn(warning, stacklevel=3)
+        warn(warning)
 
 
 def _about_vote(recipe: Recipe, rows: Rows, theta: np.ndarray) -> FairbayesWarning | None:

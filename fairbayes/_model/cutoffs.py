@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-import warnings
-
 import numpy as np
 
 from fairbayes._base import checks
@@ -85,9 +83,8 @@ def warn_if_one_sided(fit: FitState) -> None:
     said = vote_share(fit.source.of_rows(fit.training.rows)) > 0.5
     if said.all() or not said.any():
         which = f"{'every' if said.any() else 'no'}{' sampled' if fit.is_on_dask else ''}"
-        warnings.warn(
+        warn(
             f"With {fit.cutoff!r}, the vote calls {which} training row "
             "positive. Choose a probability within the range of predict_proba().",
             TrivialClassifierWarning,
-            stacklevel=4,
         )

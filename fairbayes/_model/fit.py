@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import warnings
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -17,6 +16,7 @@ from fairbayes._base import checks
 from fairbayes._base.atomic import check_destination
 from fairbayes._base.display import Description, Displayed
 from fairbayes._base.executors import ExecutorLike
+from fairbayes._base.messages import warn
 from fairbayes._base.progress import show_if_slow
 from fairbayes._base.seeds import Seed, as_seed
 from fairbayes._base.stacks import make_idata
@@ -195,7 +195,7 @@ class Fit(Displayed):
         source = self._state.own_source
         found = Predictor(source, self.loss, "probability", link=link, spread=spread)(data)
         if self._probability_caution:
-            warnings.warn(self._probability_caution, FairbayesWarning, stacklevel=2)
+            warn(self._probability_caution, FairbayesWarning)
         return found
 
     def explain(

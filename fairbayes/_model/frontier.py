@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import warnings
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
 from functools import cache, partial
@@ -15,6 +14,7 @@ from fairbayes._audit.figures import totals_of, worst_gap
 from fairbayes._audit.fitted import RULES, audit_draws
 from fairbayes._audit.result import Audit
 from fairbayes._base import checks
+from fairbayes._base.messages import warn
 from fairbayes._base.rows import Groups, Rows
 from fairbayes._base.seeds import Seed
 from fairbayes._base.types import NormLike
@@ -183,7 +183,7 @@ def frontier(
     points = map_projections(projector, point, notions, in_threads=not constraints)
     points = [table.assign(max_gap=gap) for table, gap in zip(points, gaps, strict=True)]
     for caution in cautions.values():
-        warnings.warn(caution, stacklevel=3)
+        warn(caution)
     columns = _COLUMNS.format(" ".join(levels)).split()
     table = pd.concat(points, ignore_index=True).reindex(columns=columns)
     table = table.assign(rule=rule, rows="training" if held_out is None else "held-out")

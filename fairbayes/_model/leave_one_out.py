@@ -5,13 +5,13 @@ Without row i the posterior is the fitted one times exp(omega * loss_i), so no r
 
 from __future__ import annotations
 
-import warnings
 from dataclasses import dataclass, replace
 
 import numpy as np
 from scipy.special import logsumexp
 
 from fairbayes._base.display import Description, Displayed
+from fairbayes._base.messages import warn
 from fairbayes._base.rows import Groups, Rows
 from fairbayes._fairness.linear import LinearScores
 from fairbayes._kernels.gap import build_gap, cells_of, penalty_energy
@@ -100,12 +100,11 @@ def loo_risk(theta: np.ndarray, target: Target) -> LooRisk:
         doubtful[block] = _doubtful(weights, losses, target)
     unreliable = np.flatnonzero(doubtful & (rows.weights > 0))
     if len(unreliable):
-        warnings.warn(
+        warn(
             f"The leave-one-out risk is unreliable for {len(unreliable):,} of {len(rows):,} rows "
             f"(first at position {unreliable[0]}), which each move the posterior too far. It is "
             "probably too low. Take more draws, lower the learning_rate, or use held-out rows.",
             ConvergenceWarning,
-            stacklevel=3,
         )
     estimate, se = _mean_and_error(left_out, rows.weights)
     training = float(rows.weights @ kept / rows.n)

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import warnings
 from collections.abc import Callable
 from dataclasses import replace
 from functools import partial, reduce
@@ -14,6 +13,7 @@ import pandas as pd
 
 from fairbayes._audit.moments import Moments, sum_draws
 from fairbayes._base import bisection, checks
+from fairbayes._base.messages import warn
 from fairbayes._base.progress import Bar
 from fairbayes._base.rows import Rows
 from fairbayes._base.types import NormLike, TableLike
@@ -83,7 +83,7 @@ def meet(
     best = int(np.argmin(np.where(trial.misses <= 0, pooled, np.inf)))
     chosen, weighted = candidates.projections[best], bool((labelled.weights > 1).any())
     for caution in chosen.cautions:
-        warnings.warn(caution, stacklevel=3)
+        warn(caution)
     table, rates = _tables(trial.of(best), totals[best])
     evidence = make_evidence(
         table=table,

@@ -133,7 +133,7 @@ def _projected(
         reached = [] if rows is None else measure_draws(result.theta, notions, rows=rows, loss=loss)
         achieved = [{**record, "rows": "training"} for record in reached]
         achieved += [{**record, "rows": "set aside"} for record in frozen.achieved]
-    fit = with_projection(fit, result, constraints, achieved, reuses_set, stacklevel=6)
+    fit = with_projection(fit, result, constraints, achieved, reuses_set)
     if fit.cutoff and fit.cutoff.quota and not _holds_rates(constraints):
         # No search has kept the quota, and no promise forbids moving the cut-off to keep it.
         return replace(fit, cutoff=quota_cutoff(fit, fit.cutoff.quota.share))
@@ -146,7 +146,6 @@ def with_projection(
     constraints: Sequence[Notion | ConvexSet],
     achieved: list[dict[str, Any]],
     reuses_set: bool,
-    stacklevel: int = 5,
 ) -> FitState:
     """The fit, with ``result`` in place of any earlier projection and its evidence."""
     shape = fit.sample.theta.shape
@@ -161,5 +160,5 @@ def with_projection(
         reuses_set=reuses_set,
     )
     fit = replace(fit, projection=projection)
-    warn_if_dear(fit, stacklevel)
+    warn_if_dear(fit)
     return fit

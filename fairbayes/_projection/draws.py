@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import warnings
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
@@ -12,6 +11,7 @@ import numpy as np
 
 from fairbayes._base import checks
 from fairbayes._base.blas import one_blas_thread, share_out
+from fairbayes._base.messages import warn
 from fairbayes._base.progress import tracked
 from fairbayes._base.rows import Rows
 from fairbayes._base.types import NormLike
@@ -393,7 +393,7 @@ def project_draws(
     )
     result = projector.project(constraints)
     for caution in result.cautions:
-        warnings.warn(caution, stacklevel=3)
+        warn(caution)
     return result
 
 

@@ -6,7 +6,6 @@ the model gives the projected ``u`` again from its free variables.
 
 from __future__ import annotations
 
-import warnings
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
@@ -119,11 +118,10 @@ def made_consistent(model: Model, names: Sequence[str], posterior: xr.Dataset) -
     solved = parents.solved(posterior)
     if solved is None:
         stale = [one.name for one in parents.unknowns]
-        warnings.warn(
+        warn(
             f"Dropped {listed(stale)} from the projected posterior: in some draws no value gives "
             f"the projected {listed(one.name for one in parents.targets)}. Predict from those.",
             StaleVariableWarning,
-            stacklevel=2,
         )
         solved = posterior.drop_vars(stale)
     moved = [model[name] for name in names]

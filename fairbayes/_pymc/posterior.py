@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import json
 import sys
-import warnings
 from collections.abc import Sequence
 from itertools import product
 from typing import TYPE_CHECKING
@@ -12,7 +11,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from fairbayes._base import stacks
-from fairbayes._base.messages import listed
+from fairbayes._base.messages import listed, warn
 from fairbayes._base.progress import show_if_slow
 from fairbayes._base.types import NormLike
 from fairbayes._convex.norms import resolve_norm
@@ -236,12 +235,11 @@ def project(
                 "Pass model= to recompute what the model determines, or keep= for variables that "
                 "are not computed from the projected ones. "
             )
-            warnings.warn(
+            warn(
                 f"Dropped {', '.join(dropped)}, which may depend on the unprojected draws. "
                 f"{remedy if model is None else ''}Draw predictions again from the result; the "
                 "original variables stay in unprojected_posterior.",
                 StaleVariableWarning,
-                stacklevel=2,
             )
     shape = posterior.sizes["chain"], posterior.sizes["draw"]
     groups["unprojected_posterior"] = original

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import time
-import warnings
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, suppress
 from typing import Protocol, TypeAlias
@@ -13,6 +12,7 @@ import numpy as np
 from fairbayes._base import checks
 from fairbayes._base.blas import one_blas_thread
 from fairbayes._base.executors import ExecutorLike, check_executor, count_cores
+from fairbayes._base.messages import warn
 from fairbayes._base.progress import Bar
 from fairbayes._base.seeds import Seed, as_seed
 from fairbayes._losses.traits import Traits
@@ -89,7 +89,7 @@ def sample(
     r_hat, ess = run.diagnostics
     converged = r_hat <= MOST_R_HAT and ess >= LEAST_ESS and problem.mode_lead >= tuning.RIVAL_LEAD
     if run.interrupted or not converged:
-        warnings.warn(run.complaint(), ConvergenceWarning, stacklevel=3)
+        warn(run.complaint(), ConvergenceWarning)
     attrs = {
         **tuned.attrs,
         "sweeps": run.sweeps,

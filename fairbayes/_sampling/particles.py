@@ -7,7 +7,6 @@ fresh prior draws and adapts nothing, which is what makes its estimate unbiased.
 from __future__ import annotations
 
 import time
-import warnings
 from copy import deepcopy
 from dataclasses import dataclass
 from functools import partial
@@ -18,6 +17,7 @@ from scipy.special import logsumexp
 from fairbayes._base import checks
 from fairbayes._base.blas import one_blas_thread
 from fairbayes._base.executors import ExecutorLike, Remote, check_executor, count_cores
+from fairbayes._base.messages import warn
 from fairbayes._base.progress import Bar
 from fairbayes._base.seeds import Seed, as_seed
 from fairbayes._kernels.moves import Ladder
@@ -111,19 +111,18 @@ def sample_particles(
         converged = False
         remedy = WITHOUT_KINK if problem.mode_lead < tuning.RIVAL_LEAD else 'Use method="mcmc".'
         message = f"{TWO_MODES} Particles can settle in the lighter one. {remedy}"
-        warnings.warn(message, ConvergenceWarning, stacklevel=3)
+        warn(message, ConvergenceWarning)
     elif not converged:
         fault = (
             f"disagree (R-hat {r_hat:.3f})"
             if disagree
             else f"have a bulk ESS of {ess:.0f} (at least {LEAST_ESS} is wanted)"
         )
-        warnings.warn(
+        warn(
             f"The particle runs {fault}, so they describe the posterior poorly. "
             "A particle certificate stays valid. For better particles, raise draws or "
             f"sweeps (now up to {max(k for _, k in schedule)}), or lower the learning_rate.",
             ConvergenceWarning,
-            stacklevel=3,
         )
     attrs = {
         "sampler": "particles",

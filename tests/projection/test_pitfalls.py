@@ -1,5 +1,7 @@
 """Small inputs on which other tools' constraints went wrong."""
 
+from pathlib import Path
+
 import arviz as az
 import cvxpy as cp
 import numpy as np
@@ -53,8 +55,11 @@ def test_a_tolerance_that_only_a_constant_classifier_meets_warns_with_its_loss()
     X = np.column_stack([np.ones(2000), 5 * groups + rng.random(2000)])
     y = (X[:, 1] >= np.sort(X[:, 1])[-100]).astype(int)
     notion = fb.DemographicParity(max_gap=0.001)
-    with pytest.warns(TrivialClassifierWarning, match=r"against 0\.0500 for the constant"):
+    with pytest.warns(
+        TrivialClassifierWarning, match=r"against 0\.0500 for the constant"
+    ) as caught:
         fair = project(laplace(X, y), notion.on(X, y, groups))
+    assert all("tests" in Path(one.filename).parts for one in caught)
     assert_promise(notion, fair, X, y, groups)
 
 

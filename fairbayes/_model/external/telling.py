@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
-import warnings
 from typing import TYPE_CHECKING, cast
 
 import numpy as np
 
+from fairbayes._base.messages import warn
 from fairbayes._base.rows import flat
 from fairbayes._fairness.cells import mean_cost
 from fairbayes._fairness.cutoff import judged_scores
@@ -65,7 +65,7 @@ def what_moves(design: ExternalDesign) -> str:
     return f"{words}, and along {span.formula}" if span.formula else words
 
 
-def warn_if_dear(fit: FitState, stacklevel: int) -> None:
+def warn_if_dear(fit: FitState) -> None:
     """The draws' own directions are rough, so a long move along them may waste accuracy."""
     span, loss = fit.recipe.span, fit.decision_loss
     if span is None or span.correction is not None or fit.training is None:
@@ -91,11 +91,10 @@ def warn_if_dear(fit: FitState, stacklevel: int) -> None:
     least = _DEAR_ERRORS * float(np.mean(costs)) if classifies else 0.0
     if after - before > max(_DEAR_SHARE * abs(constant - before), least):
         what = "loss" if not classifies else "error rate" if costs == (1, 1) else "mean cost"
-        warnings.warn(
+        warn(
             f"The projection takes the training {what} from {before:.3g} to {after:.3g}, and a "
             f"constant has {constant:.3g}. Fairness may cost that much, but the draws' own "
             "directions are poor for a long move. Compare a fit made with correction=, the right "
             "side of a formula whose columns tell the groups apart.",
             FairbayesWarning,
-            stacklevel=stacklevel,
         )

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import re
-import warnings
 from collections import Counter
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
@@ -15,9 +14,10 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from fairbayes._base.messages import warn
 from fairbayes._tables.files.numbers import looks_numeric
 from fairbayes._tables.spelling import tidy
-from fairbayes.errors import DataError, DataWarning
+from fairbayes.errors import DataError
 
 Record = tuple[int, list[Any]]
 
@@ -108,11 +108,9 @@ def find_header(records: Iterable[Record], source: str, separator: str | None) -
         names.pop()
     for line, cells in sample[:position]:
         if len(_filled(cells)) > len(names) / 2 and not str(cells[0]).startswith("#"):
-            warnings.warn(
+            warn(
                 f"The column names of {source} were taken from {unit} {header_line}, and {unit} "
                 f"{line} was skipped. If that is wrong, delete what lies above the names.",
-                DataWarning,
-                stacklevel=2,
             )
     widths = Counter(max(len(cells), len(names)) for _, cells in sample)
     return Header(source, separator, header_line, header, names, widths.most_common(1)[0][0])

@@ -7,16 +7,16 @@ import csv
 import io
 import math
 import re
-import warnings
 from collections import Counter
 from itertools import islice
 
 import pyarrow as pa
 from charset_normalizer import from_bytes
 
+from fairbayes._base.messages import warn
 from fairbayes._tables.files.layout import Grid
 from fairbayes._tables.files.records import read_records
-from fairbayes.errors import DataError, DataWarning, ParameterError
+from fairbayes.errors import DataError, ParameterError
 
 # On a tie the earlier wins: commas occur inside cells far more often than the others do.
 _SEPARATORS = ("\t", ";", "|", ",")
@@ -75,11 +75,9 @@ def _guess_text(content: bytes, name: str) -> bytes:
         raise DataError(f"{name} is not UTF-8, UTF-16 or Windows-1252 text. {_ENCODING_REMEDY}")
     text = str(ranked[0])
     if ranked[0].encoding == "cp1252" and (word := re.search(r"\w{0,9}[^\0-\x7f]\w{0,9}", text)):
-        warnings.warn(
+        warn(
             f"{name} is not UTF-8, and was read as Windows-1252, which gives {word[0]!r}. Is that "
             f"wrong? {_ENCODING_REMEDY}",
-            DataWarning,
-            stacklevel=2,
         )
     return text.encode()
 

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import warnings
 from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass, replace
 from typing import Any, TypeAlias
@@ -13,11 +12,12 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from fairbayes._base.executors import map_in_threads
+from fairbayes._base.messages import warn
 from fairbayes._tables.files.layout import Grid, characters_among
 from fairbayes._tables.files.numbers import Reading, read_number
 from fairbayes._tables.spelling import spelling_key, tidy
 from fairbayes._tables.values import parse_numbers, text_of
-from fairbayes.errors import DataError, DataWarning
+from fairbayes.errors import DataError
 
 KnownLabels = Mapping[str, Collection[str]]
 Cells: TypeAlias = pa.Array | pa.ChunkedArray
@@ -121,7 +121,7 @@ def _distinct_named(grid: Grid) -> Iterator[int]:
     for position, name in enumerate(grid.names):
         earlier = first.setdefault(name, position)
         if not name:
-            _warn(f"Column {position + 1} of {grid.source} has no name, and was left out.")
+            warn(f"Column {position + 1} of {grid.source} has no name, and was left out.")
         elif earlier == position or not grid.columns[position].equals(grid.columns[earlier]):
             yield position
 
@@ -218,10 +218,6 @@ def _are_plain(labels: list[str]) -> bool:
     pairs = zip(labels, numbers, strict=True)
     plain = all(label in (text_of(number), repr(number)) for label, number in pairs)
     return plain and len(set(numbers)) == len(labels)
-
-
-def _warn(message: str) -> None:
-    warnings.warn(message, DataWarning, stacklevel=3)
 
 
 def _plain_numbers(cells: pa.ChunkedArray, na_values: Collection[str]) -> np.ndarray | None:
@@ -384,7 +380,7 @@ def _values(column: _Column, grid: Grid, mark: str) -> Any:
         return np.array([number or cell for number, cell in pairs], dtype=object)
     unit = max(reading.unit for reading in column.readings if reading)
     if unit and unit != "%" and not _is_currency(unit):
-        _warn(f"Column {column.name!r} of {grid.source} was read as numbers, without {unit!r}.")
+        warn(f"Column {column.name!r} of {grid.source} was read as numbers, without {unit!r}.")
     return _as_numbers(numbers)
 
 
@@ -394,7 +390,7 @@ def _words(column: _Column, grid: Grid) -> Any:
         return np.array(pc.equal(lower, "true").tolist())
     for word in cells.filter(_is_in(lower, _MISSING_NUMBER)).unique():
         i = cells.index(word).as_py()
-        _warn(
+        warn(
             f"Column {column.name!r} of {grid.source} has {column.quote(i, grid)}, which was "
             "kept as text. If it means a missing value, empty those cells."
         )

@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
+from fairbayes._base.messages import warn
 from fairbayes._tables.files.layout import (
     MAX_UNPACKED,
     Grid,
@@ -74,11 +75,9 @@ def _choose_sheet(book: Workbook, name: str, wanted: str | None) -> Worksheet:
         return sheets[wanted]
     tables = [title for title, sheet in sheets.items() if _holds_table(sheet)]
     if len(tables) > 1:
-        warnings.warn(
+        warn(
             f"{name} has tables on the sheets {tables}, and only {tables[0]!r} was read. For "
             "another, pass --sheet on the command line, or a frame from pandas.read_excel.",
-            DataWarning,
-            stacklevel=2,
         )
     return sheets[tables[0]] if tables else book.worksheets[0]
 

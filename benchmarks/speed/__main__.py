@@ -62,11 +62,14 @@ def render(results: dict) -> dict[str, str]:
         )
     header = ["", "job", "fairbayes", "compared with", "its figure", "times faster", "machine"]
     key = "\n".join(f"- Machine {letter}: {machine}" for machine, letter in letters.items())
+    if is_one := len(letters) == 1:
+        key = f"Measured on {next(iter(letters))}"
+        header, rows = header[:-1], [row[:-1] for row in rows]
     blocks = {"speed": "\n\n".join([key, table(header, rows), "\n".join(notes)])}
     for part in TABLED:
         if own := results.get(part):
             cells = table(list(own[0]), [list(row.values()) for row in own])
-            blocks[part] = f"{cells}\n\nOn machine {letters[machines[part]]}."
+            blocks[part] = cells if is_one else f"{cells}\n\nOn machine {letters[machines[part]]}."
     return blocks
 
 

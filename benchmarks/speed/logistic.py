@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import time
 from importlib.util import find_spec
+from statistics import median
 
 import fairbayes as fb
 from benchmarks.speed import _runs
@@ -39,18 +40,22 @@ def _seconds(seed: int, *, with_scores: bool) -> float:
 
 def _whole_job() -> dict:
     _seconds(0, with_scores=True)
-    mine, decisions = (
-        sorted(_seconds(seed, with_scores=with_scores) for seed in (1, 2, 3))[1]
-        for with_scores in (True, False)
-    )
-    theirs = _runs.exponentiated_gradient()
+    runs = [
+        (
+            _seconds(seed, with_scores=True),
+            _seconds(seed, with_scores=False),
+            _runs.exponentiated_gradient(),
+        )
+        for seed in range(1, 6)
+    ]
+    mine, decisions, theirs = map(median, zip(*runs, strict=True))
     return _runs.row(
         "Adult-43, table to projected posterior to held-out audit",
         "ExponentiatedGradient's point estimate",
         f"{mine:.2f} s",
         f"{theirs:.1f} s",
         theirs / mine,
-        note="The median of 3 warm runs, with the audit's whole summary. An audit of the decisions "
-        f"alone (`with_scores=False`) makes it {decisions:.2f} s, {theirs / decisions:.1f} times "
-        "faster",
+        note="The medians of 5 warm runs each, in turn, with the audit's whole summary. An audit "
+        f"of the decisions alone (`with_scores=False`) makes it {decisions:.2f} s, "
+        f"{theirs / decisions:.1f} times faster",
     )

@@ -57,6 +57,9 @@ def settle(
             if whole.kept:
                 real = found._replace(reached=whole)
                 outcomes[job] = Outcome(job, counts[job][0], real, found.reached)
+        for job in asked:
+            if job not in made and job not in outcomes and pending[job].retreat():
+                again[job] = pending[job]
         for _ in pending.keys() - again.keys():
             on_done()
         pending = again
@@ -101,6 +104,7 @@ class Correction:
     needs: list[Requirement]
     missed: np.ndarray
     rounds: int = 0
+    retreats: int = 0
     spares: dict[Requirement, float] = field(default_factory=dict)
 
     def __call__(self, need: Requirement) -> Requirement:
@@ -113,6 +117,14 @@ class Correction:
         base = need.base if need.counting is None else need.base + need.counting @ self.missed
         constant = need.constant + need.coefficients @ self.missed
         return replace(need, notion=notion, constant=constant, base=base)
+
+    def retreat(self) -> bool:
+        """After a search that failed, trust the last count less. Is another search worth trying?
+
+        The count was of another classifier, and may put a distant one that is fair out of reach.
+        """
+        self.missed, self.retreats = self.missed / 2, self.retreats + 1
+        return bool(self.missed.any()) and self.retreats <= tuning.MOST_RETREATS
 
     def learn(self, whole: Reached, sample: Reached) -> bool:
         """Take in a count. Is another search worth a pass, to keep the promise or to waste less?"""

@@ -156,6 +156,7 @@ FARTHEST_FACE = 5
 # was off. The first correction takes most of the error away. Each count costs a pass.
 RECOUNT_MARGINS = (0.25, 1, 2, 2, 4, 4)
 MOST_RECOUNT_SPARE = 0.6
+MOST_RETREATS = 3  # Each costs a search, and no pass unless it finds a set.
 # A search that meant to use over the first share of a tolerance runs again if the count shows that
 # the second share more is left unused.
 BINDING_USE, MOST_UNUSED = 0.8, 0.05

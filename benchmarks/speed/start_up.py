@@ -46,15 +46,24 @@ def run(quick: bool = False) -> list[dict]:
             note=f"Names load on first use: with `fb.audit` it takes {usable:.2f} s",
         )
     ]
-    rows.append(_twice("Adult-43 in a new process, table to held-out audit", "-c", _LOGISTIC_JOB))
-    return rows if quick else [*rows, _twice("`fairbayes demo`", "-m", "fairbayes", "demo")]
+    job = "Adult-43 in a new process, table to held-out audit"
+    rows.append(_twice(job, 1 if quick else 3, "-c", _LOGISTIC_JOB))
+    return rows if quick else [*rows, _twice("`fairbayes demo`", 3, "-m", "fairbayes", "demo")]
 
 
-def _twice(job: str, *arguments: str) -> dict:
+def _first_and_second(*arguments: str) -> list[float]:
     """With nothing compiled, and then again."""
     with tempfile.TemporaryDirectory() as folder:
         options = {"cwd": folder, "env": {**_ENVIRONMENT, "NUMBA_CACHE_DIR": folder}}
-        first, second = (_timed(*arguments, **options) for _ in range(2))
-    note = "The difference is compilation, which is cached and is left out of the other rows"
+        return [_timed(*arguments, **options) for _ in range(2)]
+
+
+def _twice(job: str, pairs: int, *arguments: str) -> dict:
+    runs = np.array([_first_and_second(*arguments) for _ in range(pairs)])
+    (first, second), ratios = np.median(runs, axis=0).tolist(), runs[:, 0] / runs[:, 1]
+    note = (
+        f"The medians of {pairs} pairs of runs ({ratios.min():.2f} to {ratios.max():.2f} times). "
+        "The difference is compilation, which is cached and is left out of the other rows"
+    )
     times = f"{second:.1f} s", f"{first:.1f} s"
     return row(f"{job}, second run", "first run", *times, first / second, note)

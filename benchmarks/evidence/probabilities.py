@@ -52,7 +52,7 @@ def chances(n: int, intercept: float, cost: float, project: bool, seed: int) -> 
 
 
 SETTINGS = {
-    "chances": (partial(chances, 1000, -0.5, 1, True), 100),
+    "chances": (partial(chances, 1000, -0.5, 1, True), 500),
     "chances-costs": (partial(chances, 500, -1.5, 5, False), 300),
     "chances-small": (partial(chances, 60, -0.5, 1, False), 300),
     "chances-small-costs": (partial(chances, 60, -1.5, 5, False), 300),

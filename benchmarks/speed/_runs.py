@@ -191,7 +191,7 @@ def speed_row(job: str, mine: tuple[Run, list[Run]], peers: list[Run]) -> dict[s
         job,
         best.name + ("" if best.converged else " (not converged)"),
         f"{median.speed:,.0f} ESS/s",
-        f"{best.speed:.3g} ESS/s",
+        f"{best.speed:{',.0f' if best.speed >= 100 else '.3g'}} ESS/s",
         ratio,
         note=f"{median}, the median of {len(runs)} seeds ({min(speeds):,.0f} to "
         f"{max(speeds):,.0f} ESS/s; {sum(run.converged for run in runs)} converged). "

@@ -47,7 +47,7 @@ class MeanScores:
 
         ``weights`` are by outcome.
         """
-        if link and (coarse := _coarse_means(scores, link, weights.any(axis=1))) is not None:
+        if link and (coarse := _coarse_means(scores, link, weights)) is not None:
             return cls(rank(groups, coarse, weights, is_probability=True), coarse=True)
         means = scores.mean() if link is None else mean_through(scores, link)
         is_probability = link is not None
@@ -73,11 +73,12 @@ class MeanScores:
         return self if fits else self.joined([self], coarse=True)
 
 
-def _coarse_means(scores: Scores, link: Link, is_counted: np.ndarray) -> np.ndarray | None:
+def _coarse_means(scores: Scores, link: Link, weights: np.ndarray) -> np.ndarray | None:
     """The coarse mean probabilities, if their bounds prove that too many differ.
 
     Only a row whose bounds round differently is scored under every draw.
     """
+    is_counted = weights.any(axis=1)
     if not isinstance(scores, LinearScores) or is_counted.sum() <= MOST_SCORES:
         return None
     fine, coarse = (

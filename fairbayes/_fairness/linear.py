@@ -72,7 +72,7 @@ class LinearScores:
     def scatter(self) -> tuple[np.ndarray, np.ndarray]:
         """Each row's variance of score, and a distance from their mean that no score passes."""
         centred, axes = self.theta - self.theta.mean(axis=0), _Ellipsoid.around(self.theta).axes
-        root = np.linalg.qr(centred / np.sqrt(self.n_draws), mode="r").T
+        root = np.transpose(np.linalg.qr(centred / np.sqrt(self.n_draws), mode="r"))
         squares, step = np.empty((2, len(self.X))), _rows_per_block(self.X.shape[1])
         for start in range(0, len(self.X), step):
             block = slice(start, start + step)

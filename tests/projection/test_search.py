@@ -1,5 +1,6 @@
 """Each stage of the search does its own job, and the seed does not pick the model."""
 
+import cvxpy as cp
 import numpy as np
 import pytest
 from sklearn.linear_model import LogisticRegression
@@ -13,6 +14,7 @@ from fairbayes._projection.search import tuning
 from fairbayes._projection.search.anchor import Anchors
 from fairbayes._projection.search.candidates import Candidates
 from fairbayes._projection.search.stand_in import laplace_draws, stand_in
+from fairbayes._projection.search.trial import beyond_cone
 from tests.projection.helpers import assert_promise, laplace, meets, rates, table
 
 
@@ -112,3 +114,17 @@ def test_an_aim_moves_the_vote_past_equality_and_leaves_the_draws_their_spread()
         assert high - low == pytest.approx(edge * 0.08, abs=0.012)
         assert found.achieved[0]["spread_kept"] > 0.7
         assert_promise(notion, found.theta, X, y, groups)
+
+
+@pytest.mark.parametrize(("size", "others"), [(5, 0), (5, 2), (12, 8), (4, 9)])
+def test_faces_that_are_opposite_but_for_rounding_steer_as_exact_opposites_do(size, others):
+    rng = np.random.default_rng(0)
+    for _ in range(20):
+        normals, way = rng.standard_normal((1 + others, size)), 10 * rng.standard_normal(size)
+        normals /= np.linalg.norm(normals, axis=1, keepdims=True)
+        rest = cp.Variable(size)
+        polar = [normals[0] @ rest == 0, normals @ rest <= 0]
+        cp.Problem(cp.Minimize(cp.sum_squares(rest - way)), polar).solve(cp.CLARABEL)
+        opposite = 4e-16 * rng.standard_normal(size) - normals[0]
+        found = beyond_cone(np.vstack([normals, opposite]), way)
+        np.testing.assert_allclose(found, rest.value, atol=1e-3)

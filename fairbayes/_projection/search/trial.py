@@ -31,6 +31,18 @@ def collapsed_draws(before: np.ndarray, after: np.ndarray) -> np.ndarray:
     return np.linalg.norm(after, axis=1) < tuning.COLLAPSED_LENGTH * np.linalg.norm(before, axis=1)
 
 
+def beyond_cone(normals: np.ndarray, way: np.ndarray) -> np.ndarray:
+    """What is left of ``way`` after the nearest nonnegative sum of the unit ``normals``.
+
+    The two faces of a gap are opposite but for rounding. Without a ridge, vast amounts of both
+    would make a direction of that rounding.
+    """
+    A = np.vstack([normals.T, tuning.STEERING_RIDGE * np.eye(len(normals))])
+    # Not nnls, which raises on dependent normals in SciPy 1.13 and 1.14.
+    found = lsq_linear(A, np.append(way, np.zeros(len(normals))), (0, np.inf), method="bvls")
+    return way - found.x @ normals
+
+
 class Site:
     """Tries faces around one anchor. If that is ``firm``, the vote must also decide as it does."""
 
@@ -53,9 +65,7 @@ class Site:
         lengths = np.linalg.norm(normals, axis=1)
         touching = (room <= tuning.TOUCHING_DISTANCE * anchors.unit * lengths) & (lengths > 0)
         if touching.any():
-            normals = normals[touching] / lengths[touching, None]
-            # Not nnls, which raises on dependent normals in SciPy 1.13 and 1.14.
-            rest = rest - lsq_linear(normals.T, rest, (0, np.inf), method="bvls").x @ normals
+            rest = beyond_cone(normals[touching] / lengths[touching, None], rest)
         if np.linalg.norm(rest) < tuning.LEAST_STEERING * anchors.unit:
             return faces
         return joined(faces, ((rest @ norm.inverse)[None], np.zeros(1)))

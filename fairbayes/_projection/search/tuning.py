@@ -132,6 +132,8 @@ LEAST_LEVEL = 0.01
 TOUCHING_DISTANCE = 0.5
 # A shorter miss of the anchor, in units, is within that scatter and not worth a steering face.
 LEAST_STEERING = 0.5
+# Normals that cancel to within this are opposite. Its square is still far above their rounding.
+STEERING_RIDGE = 1e-5
 # A set on which the batched solver fails more often than this is empty, or too thin to use. The
 # share is for stacks of few draws.
 MOST_UNVERIFIED, MOST_UNVERIFIED_SHARE = 20, 0.5

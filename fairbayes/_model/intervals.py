@@ -20,7 +20,8 @@ from fairbayes._convex.nearest import nearest
 from fairbayes._convex.norms import at_one_radius, resolve_norm
 from fairbayes._convex.region import Region, intersection
 from fairbayes._learning_rate.auto import auto_rate
-from fairbayes._model.state import FitState, Projection, Recipe
+from fairbayes._model.projected import Projection
+from fairbayes._model.state import FitState, Recipe
 from fairbayes._projection.replicates import Replicator, Resampler
 from fairbayes._sampling import Target
 from fairbayes.errors import ConstraintError, ParameterError, ProjectionError

@@ -32,8 +32,9 @@ from fairbayes._fairness.tolerances import Notions
 from fairbayes._losses.base import Loss
 from fairbayes._model.candidates import build_candidates, check_request, mean_loss, said_by
 from fairbayes._model.held_out import read_labelled
+from fairbayes._model.projected import Choice
 from fairbayes._model.projecting import with_projection
-from fairbayes._model.state import Choice, FitState
+from fairbayes._model.state import FitState
 from fairbayes._tables.partitions import Partitions
 from fairbayes.errors import CertificateError, InsufficientEvidenceError
 

@@ -16,7 +16,8 @@ from fairbayes._fairness.notions import Notion, RateParity
 from fairbayes._fairness.tolerances import as_list, refuse_ratios
 from fairbayes._model.cutoffs import find_cutoff, quota_cutoff, warn_if_one_sided
 from fairbayes._model.external.telling import warn_if_dear
-from fairbayes._model.state import FitState, Projection, Recipe
+from fairbayes._model.projected import Projection
+from fairbayes._model.state import FitState, Recipe
 from fairbayes._projection.draws import Projected, apply_projection, measure_draws, project_draws
 from fairbayes.errors import ParameterError
 

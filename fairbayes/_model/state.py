@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, field, replace
-from typing import TYPE_CHECKING, Any, cast
+from typing import Any, cast
 
 import numpy as np
 
@@ -12,15 +12,12 @@ from fairbayes._certify.evidence import Evidence
 from fairbayes._design.schema import Schema
 from fairbayes._design.training import Training
 from fairbayes._fairness.cutoff import Cutoff
-from fairbayes._fairness.notions import Notion, Penalty
+from fairbayes._fairness.notions import Penalty
 from fairbayes._losses.base import Loss
 from fairbayes._model.external.design import ExternalDesign, ExternalSchema, Span
+from fairbayes._model.projected import Projection
 from fairbayes._model.source import DesignSource, FunctionSource, Source
-from fairbayes._tables.fingerprints import Seen
 from fairbayes.errors import ParameterError, TrainingDataError
-
-if TYPE_CHECKING:
-    from fairbayes._convex.convex_set import ConvexSet
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -101,37 +98,6 @@ class Sample:
     random_seed: int
     versions: dict[str, str]
     scales: np.ndarray | None = None
-
-
-@dataclass(frozen=True, eq=False)
-class Choice:
-    """Why ``Fit.meet`` chose a projection, and on which rows."""
-
-    evidence: Evidence
-    validation: Seen
-    weighted: bool
-
-
-@dataclass(frozen=True, eq=False, kw_only=True)
-class Projection:
-    """The draws after one map. ``constraints`` holds notions, and sets in terms of theta.
-
-    ``reuses_set`` is whether one of those came from a projection, and so perhaps from the rows.
-    """
-
-    theta: np.ndarray
-    distance: np.ndarray
-    moved: np.ndarray
-    constraints: tuple[Any, ...]
-    convex_set: ConvexSet
-    norm: str
-    achieved: list[dict[str, Any]]
-    reuses_set: bool
-    choice: Choice | None = None
-
-    @property
-    def notions(self) -> tuple[Notion, ...]:
-        return tuple(one for one in self.constraints if isinstance(one, Notion))
 
 
 @dataclass(frozen=True, eq=False)

@@ -8,7 +8,7 @@ import pandas as pd
 
 from fairbayes._certify.certificate import with_strata
 from fairbayes._certify.evidence import CLAIM_COLUMNS, RATE_COLUMNS, make_evidence
-from fairbayes._model.state import Choice
+from fairbayes._model.projected import Choice
 from fairbayes._model.storage.manifest import get, require
 from fairbayes._model.storage.notions import notion_from_dict, notion_to_dict
 from fairbayes._tables.fingerprints import Seen

@@ -16,7 +16,8 @@ from fairbayes._design.training import Training, training_of
 from fairbayes._losses.base import Loss
 from fairbayes._losses.traits import resolve_loss
 from fairbayes._model.fit import Fit
-from fairbayes._model.state import FitState, Projection, Recipe, Sample
+from fairbayes._model.projected import Projection
+from fairbayes._model.state import FitState, Recipe, Sample
 from fairbayes._model.storage.evidence import read_choice
 from fairbayes._model.storage.external import Code, check_on_rows, read_source
 from fairbayes._model.storage.manifest import (

@@ -19,7 +19,8 @@ from fairbayes._convex.convex_set import ConvexSet, set_to_arrays
 from fairbayes._fairness.notions import Notion
 from fairbayes._losses.traits import Traits
 from fairbayes._model import containers
-from fairbayes._model.state import FitState, Projection
+from fairbayes._model.projected import Projection
+from fairbayes._model.state import FitState
 from fairbayes._model.storage.evidence import write_choice
 from fairbayes._model.storage.external import write_source
 from fairbayes._model.storage.manifest import write_cutoff, write_recipe

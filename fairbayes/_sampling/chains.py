@@ -101,7 +101,7 @@ def sample(
     }
     theta, scales = split_scales(problem, run.theta)
     n = target.n if isinstance(target, BlockTarget) else target.rows.n
-    return Draws(theta, {"energy": run.kept[..., -1] / n}, attrs, scales=scales)
+    return Draws(theta, {"risk": run.kept[..., -1] / n}, attrs, scales=scales)
 
 
 def _tune(

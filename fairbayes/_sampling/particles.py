@@ -134,7 +134,7 @@ def sample_particles(
     }
     log_evidence = np.array([log_evidence for _, log_evidence in results])
     theta, scales = split_scales(problem, theta)
-    return Draws(theta, {"energy": states[..., -1] / target.rows.n}, attrs, log_evidence, scales)
+    return Draws(theta, {"risk": states[..., -1] / target.rows.n}, attrs, log_evidence, scales)
 
 
 def _draw_start(problem: Problem, rng: np.random.Generator, count: int) -> _Start:

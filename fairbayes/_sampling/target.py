@@ -87,7 +87,7 @@ Prior = Gaussian | General | Hierarchy
 
 @dataclass(frozen=True, eq=False)
 class Draws:
-    """``stats["energy"]`` is H; ``log_evidence`` is each particle run's ln Z-hat for that H."""
+    """``stats["risk"]`` is H; ``log_evidence`` is each particle run's ln Z-hat for that H."""
 
     theta: np.ndarray
     stats: dict[str, np.ndarray]

@@ -154,7 +154,7 @@ def test_audits_and_leave_one_out_charge_the_loss_that_was_fitted(name, monkeypa
         for metric, value in expected.items():
             assert audit.rate(metric).loc[sex, "estimate"] == pytest.approx(value)
     _, exposure = exposed(name)
-    risk = fit.idata["sample_stats"]["energy"].mean() * exposure.mean()
+    risk = fit.idata["sample_stats"]["risk"].mean() * exposure.mean()
     assert fit.loo_risk().training_risk == pytest.approx(float(risk))
 
 

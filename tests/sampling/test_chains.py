@@ -61,7 +61,7 @@ def test_adult_at_rate_one_agrees_with_a_long_run():
         assert abs(column.mean() - mean) < LIMIT * az.mcse(column, method="mean") + 5e-5
         error = az.mcse((column - column.mean()) ** 2, method="mean") / (2 * column.std())
         assert abs(column.std() - deviation) < LIMIT * error + 5e-5
-    errors = fit.idata.sample_stats["energy"].values * 32561
+    errors = fit.idata.sample_stats["risk"].values * 32561
     assert abs(errors.mean() - 6041.1) < LIMIT * az.mcse(errors, method="mean") + 0.05
 
 

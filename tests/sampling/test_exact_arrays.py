@@ -63,7 +63,7 @@ def test_every_loss(name, loss, rate, extras):
     draws = sample(Target(Rows(X, y, weights, offset=offset), loss, rate), **QUIET)
     energy = summed(FORMULAS[name], X, y, weights, offset if extras else 0.0)
     Exact(POINTS, energy, rate).check(draws.theta)
-    np.testing.assert_allclose(draws.stats["energy"][0], energy(draws.theta[0]) / weights.sum())
+    np.testing.assert_allclose(draws.stats["risk"][0], energy(draws.theta[0]) / weights.sum())
 
 
 @pytest.mark.parametrize("kind", [fb.losses.ZeroOne, fb.losses.Logistic, fb.losses.Hinge])
@@ -116,7 +116,7 @@ def test_proposals_evaluated_ahead(name, monkeypatch):
     assert Problem(target, Gaussian.standard(2)).density.pooled
     draws = sample(target, **QUIET)
     energy = summed(FORMULAS[name], x, y)
-    np.testing.assert_allclose(draws.stats["energy"][0], energy(draws.theta[0]) / 5000)
+    np.testing.assert_allclose(draws.stats["risk"][0], energy(draws.theta[0]) / 5000)
     exact = (
         on_the_circle(x, y, rate)
         if name == "zero_one"
@@ -216,7 +216,7 @@ def test_the_penalised_posterior(name, notion, labels, measure):
     draws = sample(target, **QUIET)
     energy = penalised(name, groups, labels, measure, 0.7)
     Exact(POINTS, energy, 0.4).check(draws.theta)
-    np.testing.assert_allclose(draws.stats["energy"][0], energy(draws.theta[0]) / len(Y))
+    np.testing.assert_allclose(draws.stats["risk"][0], energy(draws.theta[0]) / len(Y))
 
 
 @pytest.mark.parametrize("name", ["zero_one", "logistic"])

@@ -80,7 +80,7 @@ def test_few_rows_are_read_in_full(name):
     assert draws.attrs["sampler"] == "independence sampler"
     energy = energy_of(name, rows)
     Exact(prior.mean + normal_points(3, 15) @ prior.root.T, energy, rate).check(draws.theta)
-    np.testing.assert_allclose(draws.stats["energy"][0], energy(draws.theta[0]) / rows.n)
+    np.testing.assert_allclose(draws.stats["risk"][0], energy(draws.theta[0]) / rows.n)
 
 
 @pytest.mark.parametrize(
@@ -107,7 +107,7 @@ def test_unequal_costs_on_a_table_that_is_tall_enough_by_default():
     assert draws.attrs["sampler"].startswith("subsampled") and pieces.passes < 8
     energy = summed(FORMULAS["logistic"], X, y, 1 + 2 * y)
     on_a_grid(energy, 0.5, draws.theta, 21).check(draws.theta[:, :250])
-    errors = 0.5 * (5000 * draws.stats["energy"][0, :250] - energy(draws.theta[0, :250]))
+    errors = 0.5 * (5000 * draws.stats["risk"][0, :250] - energy(draws.theta[0, :250]))
     assert errors.std() < 0.1  # of the log density, which itself varies by 1
 
 

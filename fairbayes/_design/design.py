@@ -11,6 +11,7 @@ from itertools import combinations, groupby
 from typing import Any
 
 import numpy as np
+import pandas as pd
 
 from fairbayes._design.expressions import columns_in
 from fairbayes._design.factors import Factor, Table
@@ -80,9 +81,7 @@ class Design:
     @cached_property
     def effects(self) -> tuple[Effect, ...]:
         """The group effects. Their columns follow the common ones."""
-
-        def by(column: Column) -> list[Part]:
-            return [p for p in column.parts if self.factors[p.factor].kind == "grouping"]
+        by = self._grouping_parts
 
         def term(column: Column) -> tuple[list[int], list[Part]] | None:
             own = by(column)
@@ -138,6 +137,33 @@ class Design:
                 )
             X[rows] = block.T
         return X
+
+    def new_levels(self, table: Table) -> dict[str, int]:
+        """How many rows have a level without a coefficient of its own, even if none do.
+
+        It counts for each grouping, and for each category of which a split left levels out.
+        """
+        masks = {
+            factor.name: factor.is_pooled(table)
+            for factor in self.factors
+            if factor.kind == "category" and factor.state["pooled"]
+        }
+        for grouping, is_new in self._of_new_level(table).items():
+            masks[grouping] = is_new | masks.get(grouping, False)
+        return {name: int(mask.sum()) for name, mask in masks.items()}
+
+    def _of_new_level(self, table: Table) -> dict[str, np.ndarray]:
+        """By grouping, the rows whose level, or combination of levels, has no effect."""
+        masks = {}
+        for effect in {effect.grouping: effect for effect in self.effects}.values():
+            levels = [self._grouping_parts(column) for column in self.columns[effect.columns]]
+            codes = [self.factors[part.factor].values(table) for part in levels[0]]
+            known = [tuple(part.index for part in level) for level in levels]
+            masks[effect.grouping] = ~pd.MultiIndex.from_arrays(codes).isin(known)
+        return masks
+
+    def _grouping_parts(self, column: Column) -> list[Part]:
+        return [part for part in column.parts if self.factors[part.factor].kind == "grouping"]
 
     def transform(self) -> np.ndarray:
         """T, such that ``T @ theta`` multiplies the design's columns in the user's units."""

@@ -107,21 +107,28 @@ class Factor:
             return bases.expand(self.kind, self.state, numbers)
         return numbers[None]
 
+    def is_pooled(self, table: Table) -> np.ndarray:
+        """The rows whose level the rows set aside by a split lacked."""
+        return self._places(table) >= self.width
+
     def _codes(self, table: Table) -> np.ndarray:
+        places = self._places(table)
+        return np.where(places < self.width, places, -1 if self.kind == "grouping" else 0)
+
+    def _places(self, table: Table) -> np.ndarray:
+        """Each row's place among the levels and then the pooled ones. A grouping's may be -1."""
         series = evaluate(self.tree, table)
         codes, distinct = distinct_values(series, _subject(self.name, self.tree), merge=False)
         levels = self.state["levels"]
         found = positions(distinct, [*levels, *self.state["pooled"]])
-        if self.kind == "grouping":
-            return np.where(found < len(levels), found, -1).astype(np.int16)[codes]
-        if (found < 0).any():
+        if self.kind == "category" and (found < 0).any():
             raise DataError(
                 f"{_subject(self.name, self.tree)} holds levels that the model does not know: "
                 f"{listed(distinct[i] for i in np.flatnonzero(found < 0))} (first in "
                 f"{first_row(series, (found < 0)[codes])}). Its levels are {listed(levels)}. "
                 "Recode or remove those rows, or list every level with C(column, levels=[...])."
             )
-        return np.where(found < len(levels), found, 0).astype(np.int16)[codes]
+        return found.astype(np.int16)[codes]
 
 
 def _subject(name: str, tree: Tree) -> str:

@@ -136,3 +136,11 @@ def test_groupings_that_look_like_mistakes_warn():
         schema_of("y ~ x + (1|g)", TABLE.assign(g="east"))
     with pytest.warns(DataWarning, match="like an identifier"):
         schema_of("y ~ (1|x)")
+
+
+def test_the_rows_of_new_levels_are_counted_by_grouping():
+    train = TABLE[(TABLE.g != "west") | (TABLE.code != 7)]
+    design = schema_of("y ~ job + (x|g) + (1|g:code) + (1|code)", train).design
+    new = TABLE[:4].assign(g=["east", "south", "west", "south"], code=[7, 7, 7, 11])
+    assert design.new_levels(dict(new.items())) == {"g": 2, "g:code": 3, "code": 0}
+    assert design.new_levels(dict(new[:0].items())) == {"g": 0, "g:code": 0, "code": 0}

@@ -10,7 +10,7 @@ from numba.core import event
 from numba.core.codegen import JITCodeLibrary
 from numba.core.compiler import Compiler, CompileResult
 
-_COMPILE = "numba:compile"  # Numba sends it only after its cache has missed
+_COMPILE = "fairbayes:compile"
 
 
 class _ForLinking(JITCodeLibrary):
@@ -18,6 +18,7 @@ class _ForLinking(JITCodeLibrary):
 
     Numba would optimise and assemble it with all that it calls, so that the innermost loops went
     through LLVM once for each function above them. This way they go through once, in the kernel.
+    This overrides a private method, so pyproject.toml bounds Numba's version.
     """
 
     def _optimize_final_module(self) -> None:
@@ -43,7 +44,8 @@ class KernelCompiler(Compiler):
         was_collecting = gc.isenabled()
         gc.disable()
         try:
-            return super().compile_extra(function)
+            with event.trigger_event(_COMPILE):
+                return super().compile_extra(function)
         finally:
             if was_collecting:
                 gc.enable()
@@ -54,14 +56,10 @@ class _Listener(event.Listener):
         self._tell = tell
 
     def on_start(self, happened: event.Event) -> None:
-        self._pass_on(happened, True)
+        self._tell(True)
 
     def on_end(self, happened: event.Event) -> None:
-        self._pass_on(happened, False)
-
-    def _pass_on(self, happened: event.Event, is_compiling: bool) -> None:
-        if happened.data["dispatcher"]._compiler.pipeline_class is KernelCompiler:
-            self._tell(is_compiling)
+        self._tell(False)
 
 
 @contextmanager

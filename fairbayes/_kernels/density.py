@@ -40,18 +40,26 @@ from fairbayes._kernels.screen import (
     screen_prefix,
     screen_prepare,
 )
-from fairbayes._kernels.table import Table, table_energy, table_gradient, table_prepare
+from fairbayes._kernels.table import (
+    GRADIENT_COST,
+    LossTable,
+    table_energy,
+    table_gradient,
+    table_prepare,
+)
 from fairbayes._kernels.warp import Warp
 
 FLAT, SPHERE, POLAR = range(3)
 VALUE, GRADIENT = range(2)  # what a hook is asked for
+# Modelled nanoseconds before any row is read: for the call, and for each entry of the lift.
+CALL_COST, LIFT_COST = 250.0, 1.5
 
 
 class Density(NamedTuple):
     chart: int
     lift: np.ndarray
     lift_entries: int  # all of them; or, of a FLAT lift, only its first column and its diagonal
-    table: Table
+    table: LossTable
     screen: Screen
     gap: Gap
     hook_cost: float  # modelled nanoseconds a call; 0 without a hook
@@ -143,7 +151,7 @@ def evaluate(
 ) -> tuple[float, float]:
     """ln base(z) and energy(z)."""
     log_base, energy = place(density, warp, z, scratch), 0.0
-    scratch.work[0] += 250.0 + 1.5 * density.lift_entries
+    scratch.work[0] += CALL_COST + LIFT_COST * density.lift_entries
     if density.hook_cost:
         _ask_hook(density, VALUE, scratch)
         log_base += scratch.message[places.LOG_BASE]
@@ -182,13 +190,13 @@ def force(
     scratch: Scratch,
     out: np.ndarray,
 ) -> None:
-    """The gradient in z of a smooth stand-in for the log density. It only steers proposals."""
+    """The gradient in z of a smooth surrogate of the log density. It only steers proposals."""
     place(density, warp, z, scratch)
     d, m = len(scratch.hook_gradient), density.lift.shape[1] - 1
     gradient, lifted = scratch.gradient, scratch.lifted
-    scratch.work[0] += 250.0 + 3.0 * density.lift_entries
+    scratch.work[0] += CALL_COST + 2 * LIFT_COST * density.lift_entries
     screen, table = density.screen, density.table
-    if not (screen.cost and screen_gradient(screen, width, 1.6 * table.cost, scratch)):
+    if not (screen.cost and screen_gradient(screen, width, GRADIENT_COST * table.cost, scratch)):
         table_gradient(table, width, scratch)
     for i in range(d):
         gradient[i] *= -rate

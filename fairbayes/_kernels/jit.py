@@ -15,8 +15,9 @@ from numba import types
 from numba.core.base import BaseContext
 from numba.core.dispatcher import Dispatcher
 from numba.core.typing import Context, Signature
-from numba.extending import intrinsic
+from numba.extending import intrinsic, is_jitted
 
+from fairbayes._kernels.cache import enable_cache
 from fairbayes._kernels.compiling import KernelCompiler, PartCompiler
 
 # What an intrinsic returns: its signature, and the function that emits its code.
@@ -49,10 +50,10 @@ def kernel(function: Callable[..., object]) -> Dispatcher:
     # numba's cache only watches the entry point's own file. The name makes it watch them all.
     function.__qualname__ += f"_{_DIGEST}"
     options = {"nogil": True, "no_cfunc_wrapper": True, "pipeline_class": KernelCompiler}
-    try:
-        return numba.njit(cache=True, **options, **_OPTIONS)(function)
-    except RuntimeError:  # neither the package nor the user's cache folder can be written
-        return numba.njit(**options, **_OPTIONS)(function)
+    compiled = numba.njit(**options, **_OPTIONS)(function)
+    if is_jitted(compiled):  # it is not under NUMBA_DISABLE_JIT
+        enable_cache(compiled)
+    return compiled
 
 
 @intrinsic

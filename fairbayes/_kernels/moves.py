@@ -54,6 +54,8 @@ _DEGREES = 5.0  # of the Student t behind heavy-tailed rotations
 # The share of stretches, in a flat chart and on a sphere. They are not on the menu, since a pilot
 # that has not seen the tail that they reach would find no use for them.
 _FLAT_STRETCHES, _ROUND_STRETCHES = 0.05, 0.2
+_TURNS = 0.3  # the share of stretches on a sphere that also draw a new direction
+_WALK_SCALE = 2.4  # over sqrt(dimensions), it is a random walk's best step on a Gaussian
 
 
 class Ladder(NamedTuple):
@@ -126,7 +128,7 @@ def move(
         for j in range(m):
             x[j] = start[j]
     elif kind == WALK:
-        step = size * (0.5 + rng.random()) * 2.4 / np.sqrt(m)
+        step = size * (0.5 + rng.random()) * _WALK_SCALE / np.sqrt(m)
         for j in range(m):
             x[j] = start[j] + step * noise[j]
     elif kind == COORDINATE:
@@ -177,7 +179,7 @@ def move(
         elif warp is not None:
             step = 2.0 * noise[0] * np.exp(-3.0 * rng.random())
             correction = _stretch(density, warp, state, step, rng.random(), z)
-            if density.chart != FLAT and rng.random() < 0.3:
+            if density.chart != FLAT and rng.random() < _TURNS:
                 correction += _turn(density.lift.shape[1] - 1, noise[1:], z)
         if pooled >= 0:
             log_base, energy = scratch.pool[pooled, m], scratch.pool[pooled, m + 1]

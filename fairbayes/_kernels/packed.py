@@ -9,14 +9,13 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from functools import cache
-from typing import Any, NamedTuple, TypeAlias
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias
 
 import numpy as np
 from llvmlite import ir
 from numba import from_dtype, types
 from numba.core.base import BaseContext
 from numba.core.datamodel import DataModelManager
-from numba.core.pythonapi import _UnboxContext
 from numba.core.typing.templates import AttributeTemplate
 from numba.extending import (
     NativeValue,
@@ -27,6 +26,9 @@ from numba.extending import (
     unbox,
 )
 from numba.np.arrayobj import populate_array
+
+if TYPE_CHECKING:
+    from numba.core.pythonapi import _UnboxContext
 
 _WORD = ir.IntType(64)
 _Fields: TypeAlias = tuple[tuple[str, int, types.Type], ...]  # each name, first word and type
@@ -70,7 +72,7 @@ class Packed:
         return int, None
 
 
-class _Layout(types.Type):
+class _PackedType(types.Type):
     def __init__(self, name: str, fields: _Fields) -> None:
         self.fields = fields
         self.places = {field: (place, kind) for field, place, kind in fields}
@@ -89,17 +91,17 @@ def _type_of(outline: _Outline) -> types.Type:
     if isinstance(detail, int):
         return types.Array(from_dtype(kind), detail, "C")
     named = zip(kind._fields, detail, strict=True)
-    return _Layout(kind.__name__, tuple((name, at, _type_of(own)) for name, (at, own) in named))
+    return _PackedType(kind.__name__, tuple((name, at, _type_of(own)) for name, (at, own) in named))
 
 
-@register_model(_Layout)
+@register_model(_PackedType)
 class _Pointer(models.PrimitiveModel):
-    def __init__(self, manager: DataModelManager, layout: _Layout) -> None:
+    def __init__(self, manager: DataModelManager, layout: _PackedType) -> None:
         super().__init__(manager, layout, _WORD.as_pointer())
 
 
-@unbox(_Layout)
-def _unbox(layout: _Layout, packed: ir.Value, context: _UnboxContext) -> NativeValue:
+@unbox(_PackedType)
+def _unbox(layout: _PackedType, packed: ir.Value, context: _UnboxContext) -> NativeValue:
     address = context.pyapi.object_getattr_string(packed, "address")
     pointer = context.pyapi.long_as_voidptr(address)
     context.pyapi.decref(address)
@@ -108,18 +110,18 @@ def _unbox(layout: _Layout, packed: ir.Value, context: _UnboxContext) -> NativeV
 
 @infer_getattr
 class _Attributes(AttributeTemplate):
-    key = _Layout
+    key = _PackedType
 
-    def generic_resolve(self, layout: _Layout, name: str) -> types.Type | None:
+    def generic_resolve(self, layout: _PackedType, name: str) -> types.Type | None:
         return layout.places[name][1] if name in layout.places else None
 
 
-@lower_getattr_generic(_Layout)
+@lower_getattr_generic(_PackedType)
 def _read_field(
-    context: BaseContext, builder: ir.IRBuilder, layout: _Layout, words: ir.Value, name: str
+    context: BaseContext, builder: ir.IRBuilder, layout: _PackedType, words: ir.Value, name: str
 ) -> ir.Value:
     place, kind = layout.places[name]
-    if isinstance(kind, _Layout):
+    if isinstance(kind, _PackedType):
         return builder.gep(words, [_WORD(place)])
 
     def read(step: int, what: ir.Type) -> ir.Value:

@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import numpy as np
 
-from fairbayes._kernels.density import Density, place
+from fairbayes._kernels.density import LIFT_COST, Density, place
 from fairbayes._kernels.jit import multiply, part
 from fairbayes._kernels.scratch import POOL, POOLED, Scratch
 from fairbayes._kernels.screen import screen_energy, screen_prefix, screen_prepare
@@ -47,7 +47,7 @@ def fill_pool(
             table_prepare(table, 1 + k, scratch)
             rows = len(table.y)
         cost = rows * screen.cost if screen.cost else table.cost
-        pool[k, m + 2], pool[k, m + 3] = 1.5 * density.lift.size + _DISCOUNT * cost, rows
+        pool[k, m + 2], pool[k, m + 3] = LIFT_COST * density.lift.size + _DISCOUNT * cost, rows
         longest = max(longest, rows)
     block = block_rows(screen.tiles) if screen.cost else block_rows(table.dense)
     for first in range(0, longest, block):

@@ -17,9 +17,10 @@ from fairbayes._kernels.distinct import distinct_rows
 from fairbayes._kernels.gap import cells_of
 from fairbayes._kernels.jit import blurred_slope, hot, multiply, multiply_transposed, part
 from fairbayes._kernels.scratch import BLOCK, OWN, Scratch
+from fairbayes._kernels.table import GRADIENT_COST
 from fairbayes._kernels.tiles import add_tiles, block_rows, make_tiles, score_tiles
 
-_FAR = 1e30
+_FAR = 1e30  # the distance of a row of padding, which no point can flip
 
 
 class Screen(NamedTuple):
@@ -78,8 +79,8 @@ def build_screen(rows: Rows, merged: Merged, points: np.ndarray) -> Screen:
     """A screen that is quick near ``points``, a stack of thetas, and exact everywhere."""
     if rows.offset is not None:
         points = np.column_stack([points, np.ones(len(points))])
-    frame = _frame(points)
-    m, n = len(frame) - 1, len(merged.source)
+    basis = _basis(points)
+    m, n = len(basis) - 1, len(merged.source)
 
     def design(index: np.ndarray) -> np.ndarray:
         block = rows.X[index]
@@ -88,7 +89,7 @@ def build_screen(rows: Rows, merged: Merged, points: np.ndarray) -> Screen:
     signed, lengths, unsorted = np.empty(n), np.empty(n), np.empty((n, m + 1), np.float32)
     for start in range(0, n, 4096):
         chunk = slice(start, start + 4096)
-        local = design(merged.source[chunk]) @ frame
+        local = design(merged.source[chunk]) @ basis
         length = np.sqrt(np.einsum("ij,ij->i", local[:, 1:], local[:, 1:]))
         # A row along the centre gets a finite distance, and a normal shorter than 1.
         lengths[chunk] = np.maximum(length, np.maximum(1e-12 * np.abs(local[:, 0]), 1e-300))
@@ -108,7 +109,7 @@ def build_screen(rows: Rows, merged: Merged, points: np.ndarray) -> Screen:
 
     changes, by_cell = merged.changes[order], merged.n_cells > 0
     return Screen(
-        np.linalg.inv(frame),
+        np.linalg.inv(basis),
         tiles,
         tiles[:, 0, 0].copy(),
         float(np.median(lengths[order[: max(5, n // 20)]])),
@@ -127,7 +128,7 @@ def build_screen(rows: Rows, merged: Merged, points: np.ndarray) -> Screen:
     )
 
 
-def _frame(points: np.ndarray) -> np.ndarray:
+def _basis(points: np.ndarray) -> np.ndarray:
     """Columns: the points' central direction, then a basis of their spread around it."""
     units = points / np.maximum(np.linalg.norm(points, axis=1, keepdims=True), 1e-300)
     axes = np.linalg.qr(units.mean(axis=0)[:, None], mode="complete")[0]
@@ -135,7 +136,7 @@ def _frame(points: np.ndarray) -> np.ndarray:
         axes = -axes
     across = units @ axes[:, 1:]
     variances, directions = np.linalg.eigh(across.T @ across / len(units))
-    # The floor bounds the frame's condition number, and so the float64 error of (a, u).
+    # The floor bounds the basis's condition number, and so the float64 error of (a, u).
     spreads = np.sqrt(np.maximum(variances, 1e-10))
     return np.column_stack([axes[:, 0], axes[:, 1:] @ directions * spreads])
 
@@ -207,7 +208,7 @@ def screen_gradient(screen: Screen, width: float, most: float, scratch: Scratch)
     scale = screen_prepare(screen, slot, scratch)
     steepness = screen.unit / (width * scale)
     last = screen_prefix(screen, slot, min(1.0, 3.0 / np.sqrt(size)) + 3.0 / steepness, scratch)
-    cost = 40.0 + 1.5 * screen.to_local.size + 1.6 * screen.cost * last
+    cost = 40.0 + 1.5 * screen.to_local.size + GRADIENT_COST * screen.cost * last
     if cost > most:
         return False
     for j in range(size):

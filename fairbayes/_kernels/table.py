@@ -25,11 +25,12 @@ from fairbayes._losses.traits import Traits
 _KINDS = ("zero_one", "logistic", "hinge", "pinball", "huber", "poisson", "gamma", "tweedie")
 ZERO_ONE, LOGISTIC, HINGE, PINBALL, HUBER, POISSON, GAMMA, TWEEDIE = range(len(_KINDS))
 CACHE = 3e6  # bytes beyond which a pass over the rows waits for memory
+GRADIENT_COST = 1.6  # of a pass that gives the gradient, in passes that give the value
 # Sparse columns can give every row a pattern of its own, which only many of them repay.
 _SPARSE_SHARE, _LEAST_SPARSE = 0.05, 30
 
 
-class Table(NamedTuple):
+class LossTable(NamedTuple):
     kind: int
     shape: float  # the pinball's quantile, Huber's delta, or Tweedie's power
     constant: float  # the part of the summed loss that no coefficient changes
@@ -49,9 +50,9 @@ class Table(NamedTuple):
     cost: float  # rough nanoseconds a pass. Modelled, since a timing would break seeding.
 
 
-def no_table() -> Table:
+def no_table() -> LossTable:
     floats, indices = np.zeros(0), np.zeros(0, np.uint32)
-    return Table(
+    return LossTable(
         kind=ZERO_ONE,
         shape=0.0,
         constant=0.0,
@@ -72,7 +73,7 @@ def no_table() -> Table:
     )
 
 
-def build_table(rows: Rows, loss: Loss, by_cell: bool) -> Table:
+def build_table(rows: Rows, loss: Loss, by_cell: bool) -> LossTable:
     """An offset is one more dense column, whose coefficient is the 1 that follows theta."""
     X, d = rows.X, rows.X.shape[1]
     cells = cells_of(rows) if by_cell else None
@@ -115,7 +116,7 @@ def build_table(rows: Rows, loss: Loss, by_cell: bool) -> Table:
         + {LOGISTIC: 3.0, POISSON: 3.0, GAMMA: 3.0, TWEEDIE: 4.5}.get(kind, 1.5)
         + 2.0 * by_cell
     )
-    return Table(
+    return LossTable(
         kind,
         shape,
         _constant(kind, shape, y, weights),
@@ -169,7 +170,7 @@ def _patterns(X: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.nda
 
 
 @part
-def table_prepare(table: Table, slot: int, scratch: Scratch) -> None:
+def table_prepare(table: LossTable, slot: int, scratch: Scratch) -> None:
     """Put into a slot what scoring the rows needs of ``scratch.theta``."""
     theta, base = scratch.theta, 0.0
     for j in range(len(table.columns)):
@@ -187,7 +188,7 @@ def table_prepare(table: Table, slot: int, scratch: Scratch) -> None:
 
 
 @part
-def table_energy(table: Table, slot: int, first: int, last: int, scratch: Scratch) -> float:
+def table_energy(table: LossTable, slot: int, first: int, last: int, scratch: Scratch) -> float:
     """The loss at a slot's point, summed over some rows. It also fills ``scratch.positives``."""
     for cell in range(len(scratch.positives)):
         scratch.positives[cell] = 0.0
@@ -210,7 +211,7 @@ def table_energy(table: Table, slot: int, first: int, last: int, scratch: Scratc
 
 
 @part
-def table_gradient(table: Table, width: float, scratch: Scratch) -> None:
+def table_gradient(table: LossTable, width: float, scratch: Scratch) -> None:
     """Fill ``scratch.gradient`` for the summed loss. A 0-1 step is blurred by ``width``."""
     gradient, sums, slot = scratch.gradient, scratch.pattern_slopes, np.int64(OWN)
     table_prepare(table, slot, scratch)
@@ -244,11 +245,11 @@ def table_gradient(table: Table, width: float, scratch: Scratch) -> None:
             gradient[table.indices[k]] += table.values[k] * sums[p]
     for j in range(len(table.usual)):
         gradient[j] += table.usual[j] * total
-    scratch.work[0] += 1.6 * table.cost
+    scratch.work[0] += GRADIENT_COST * table.cost
 
 
 @part
-def _score_rows(table: Table, slot: int, start: int, out: np.ndarray, scratch: Scratch) -> None:
+def _score_rows(table: LossTable, slot: int, start: int, out: np.ndarray, scratch: Scratch) -> None:
     stop, pattern_scores = start + len(out), scratch.pattern_scores[slot]
     score_tiles(table.dense, start, stop, scratch.dense_thetas[slot], out)
     if len(pattern_scores) == 1:

@@ -9,7 +9,7 @@ from functools import cached_property
 import numpy as np
 from scipy.linalg import block_diag
 
-from fairbayes._kernels.density import FLAT, POLAR, SPHERE, Density
+from fairbayes._kernels.density import CALL_COST, FLAT, LIFT_COST, POLAR, SPHERE, Density
 from fairbayes._kernels.gap import build_gap, no_gap
 from fairbayes._kernels.packed import Packed
 from fairbayes._kernels.scratch import MOST_POOLED_PATTERNS, Scratch, make_scratch
@@ -100,7 +100,7 @@ class Problem:
     def cost(self) -> float:
         """Modelled nanoseconds for one evaluation that reads every row."""
         density = self.density
-        overhead = tuning.CALL_COST + tuning.LIFT_COST * density.lift_entries
+        overhead = CALL_COST + LIFT_COST * density.lift_entries
         return overhead + density.table.cost + density.hook_cost + self.warp.cost
 
     @property

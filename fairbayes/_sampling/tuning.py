@@ -14,9 +14,6 @@ import numpy as np
 
 # ---- Costs and budgets ----
 
-# An evaluation's cost before any row is read: the call, and each entry of the chart's matrix.
-CALL_COST = 250
-LIFT_COST = 1.5
 # The default settings may spend two modelled minutes over all chains. A large table gets a number
 # of passes instead, because two minutes would buy it too few draws.
 PATIENCE = 120e9

@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 
 from fairbayes._base.display import Description
-from fairbayes._base.messages import listed
+from fairbayes._base.messages import counted, listed
 from fairbayes._certify import statements
 from fairbayes._certify.certificate import Certificate, by_comparison
 from fairbayes._fairness.intervals import Interval
@@ -78,8 +78,13 @@ def make_evidence(
     weighted: bool,
     n_draws: int,
     learning_rate: float,
+    dropped: int = 0,
+    remarks: Sequence[str] = (),
 ) -> Evidence:
-    """Evidence from its facts, as a test finds them or a file holds them."""
+    """Evidence from its facts, as a test finds them or a file holds them.
+
+    ``dropped`` counts the incomplete validation rows, and ``remarks`` are sentences about the rest.
+    """
     approximate = not isinstance(notions[0], RateParity)
     # Two rates in the ratio r differ by at most 1 - r.
     by_ratio = np.inf if approximate else 1 - table["tolerance"]
@@ -95,6 +100,11 @@ def make_evidence(
             "Means are compared by Student's t with a correction for skewness, which needs tens of "
             "rows in each group, and more under heavy tails."
         )
+    if dropped:
+        notes.append(
+            f"Left out as incomplete: {counted(dropped, 'validation row')}. The statement is about "
+            "a population of complete rows."
+        )
     return Evidence(
         risk=Interval(risk, np.nan, np.nan),
         gap=Interval(float(gap), 0.0, float(most)),
@@ -107,7 +117,7 @@ def make_evidence(
             rule, f"the {n_draws:,} stored projected draws", not approximate
         ),
         assumptions=statements.of_validation(weighted, n_candidates),
-        notes=tuple(notes),
+        notes=(*notes, *remarks),
         notion=notions[0],
         n=n,
         kl=None,

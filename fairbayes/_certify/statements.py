@@ -47,9 +47,12 @@ def _of_rows(weighted: bool) -> list[str]:
 
 def of_validation(weighted: bool, n_candidates: int) -> tuple[str, ...]:
     """What must be true, and cannot be checked, for the evidence of ``Fit.meet`` to hold."""
-    tried = "no other model or tolerance was tried on these rows; n_candidates= pays for that."
+    tried = (
+        "this result was not picked from several tries on these rows. A fit cannot see other "
+        "tries: count every model and tolerance in n_candidates=."
+    )
     if n_candidates > 1:
-        tried = f"at most {n_candidates:,} models or tolerances were tried on these rows."
+        tried = f"it was picked from at most {n_candidates:,} models or tolerances on these rows."
     apart = "the validation rows played no part in fitting or tuning the model."
     return (*_of_rows(weighted), apart, tried)
 

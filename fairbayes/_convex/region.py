@@ -24,13 +24,20 @@ def inside_faces(A: np.ndarray, b: np.ndarray, points: np.ndarray) -> np.ndarray
 
 
 class Region:
-    """The faces ``A t <= b``, and any curved constraints."""
+    """The faces ``A t <= b``, and any curved constraints. ``estimated`` if rows placed them."""
 
     def __init__(
-        self, A: np.ndarray, b: np.ndarray, description: str = "", curved: Iterable[Curved] = ()
+        self,
+        A: np.ndarray,
+        b: np.ndarray,
+        description: str = "",
+        curved: Iterable[Curved] = (),
+        *,
+        estimated: bool = False,
     ) -> None:
         self.faces = np.array(A, float), np.array(b, float)
         self.description, self.curved = description, tuple(curved)
+        self.estimated = estimated
         for array in self.faces:
             array.flags.writeable = False
 
@@ -53,7 +60,8 @@ class Region:
             )
             for one in self.curved
         )
-        return Region(self.faces[0] @ transform, self.faces[1], self.description, curved)
+        A, b = self.faces
+        return Region(A @ transform, b, self.description, curved, estimated=self.estimated)
 
     def inside_curved(self, points: np.ndarray, typical: np.ndarray) -> np.ndarray:
         import cvxpy as cp
@@ -80,4 +88,5 @@ def intersection(regions: Sequence[Region], size: int) -> Region:
         np.concatenate([np.empty(0), *(one.faces[1] for one in regions)]),
         "; ".join(one.description for one in regions if one.description),
         (piece for one in regions for piece in one.curved),
+        estimated=any(one.estimated for one in regions),
     )

@@ -23,6 +23,11 @@ class Quota(Parity):
     """The share of all rows that is called positive stays within ``max_gap`` of ``share``."""
 
     share: float
+    slack: float = 0.0
+
+    def __post_init__(self) -> None:
+        for name in ("slack", "max_gap"):
+            object.__setattr__(self, name, self.slack or self.max_gap)
 
     def __repr__(self) -> str:
         return f"selection_rate={self.share:g}"

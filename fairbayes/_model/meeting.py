@@ -98,12 +98,13 @@ def meet(
         weighted=weighted,
         n_draws=len(chosen.theta),
         learning_rate=fit.recipe.learning_rate,
+        dropped=labelled.dropped,
     )
     achieved = [{**record, "rows": "training"} for record in chosen.achieved]
     # Even with split=, this set was built on the rows of the posterior's loss.
     fit = with_projection(fit, chosen, candidates.constraints, achieved, reuses_set=True)
     assert fit.projection is not None and labelled.seen is not None
-    choice = Choice(evidence, labelled.seen, weighted)
+    choice = Choice(evidence, labelled.seen, weighted, labelled.dropped)
     return replace(fit, projection=replace(fit.projection, choice=choice))
 
 

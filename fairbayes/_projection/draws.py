@@ -268,7 +268,7 @@ class Projector:
             description = "; ".join(filter(None, [fixed.description, description]))
             result = replace(
                 result,
-                region=Region(*region.faces, description, region.curved),
+                region=Region(*region.faces, description, region.curved, estimated=True),
                 achieved=[{**reached.record(need), "stage": stage} for need in needs],
                 cautions=_cautions(notions, start, reached),
             )

@@ -130,7 +130,8 @@ class MeanScores:
         A = ratio * self.design[high] - self.design[low]
         # Means that differ only by rounding, as in a balanced design, are equal.
         A[np.abs(A) <= 1e-12 * self.magnitudes] = 0.0
-        return Region(A, gap - ratio * self.offset[high] + self.offset[low], description)
+        b = gap - ratio * self.offset[high] + self.offset[low]
+        return Region(A, b, description, estimated=True)
 
     def record(self, theta: np.ndarray) -> Achieved:
         """What the draws reach, in JSON's types."""

@@ -23,7 +23,7 @@ def with_quota(needs: list[Requirement]) -> list[Requirement]:
     n = float(cells.sizes.sum())
     gap = max(cutoff.quota.max_gap or 0.0, (share * (1 - share) / n) ** 0.5)
     quota = Requirement(
-        notion=replace(cutoff.quota, max_gap=gap),
+        notion=replace(cutoff.quota, slack=gap),
         metric="quota",
         groups=("all rows", "the quota"),
         cells=cells,

@@ -23,6 +23,7 @@ LINES = [
     "_kernels _audit",
     "_design _fairness",
     "_tables _report _losses _bounds",
+    "_dask",
     "_base",
     "errors _version",
 ]
@@ -122,7 +123,8 @@ def test_a_fault_is_seen(faults, module, code):
 def test_the_folders_mirror_the_packages_and_use_no_benchmark():
     tests = Path(__file__).parent
     folders = {path.parent.relative_to(tests).parts[:1] for path in tests.rglob("test_*.py")}
-    assert {name for (name,) in folders - {()}} <= {name.lstrip("_") for name in DEPTH}
+    of_one_package = {name for (name,) in folders - {(), ("crossing",)}}
+    assert of_one_package <= {name.lstrip("_") for name in DEPTH}
     for path in tests.rglob("*.py"):
         for node in ast.walk(ast.parse(path.read_text(encoding="utf-8"))):
             if isinstance(node, ast.Import | ast.ImportFrom):

@@ -85,7 +85,7 @@ def certify_fit(
         proper_prior=recipe.proper_prior,
         converged=fit.converged,
         log_evidence=sample.log_evidence,
-        energy=None if sample.log_evidence is None else sample.stats["energy"],
+        energy=None if sample.log_evidence is None else sample.stats["risk"],
     )
     certificate = certify(
         subject, held_out, notion, delta=delta, rule=rule, method=method, n_candidates=n_candidates

@@ -37,6 +37,7 @@ class Labelled:
     is_validation: bool
     seen: Seen | None
     weights: np.ndarray
+    notes: tuple[str, ...] = ()
 
     @property
     def shared(self) -> str:

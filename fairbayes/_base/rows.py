@@ -60,6 +60,7 @@ class Rows:
 
     For classification ``y`` holds 0.0 and 1.0, and a score above 0 predicts 1. ``weights`` are
     frequencies, and are ones when the user gave none. ``offset`` is None when there is none.
+    ``unknown`` holds the predictors of ``UnknownEffects``, and is None unless a level is new.
     """
 
     X: np.ndarray
@@ -67,6 +68,7 @@ class Rows:
     weights: np.ndarray
     groups: Groups | None = None
     offset: np.ndarray | None = None
+    unknown: np.ndarray | None = None
 
     def __len__(self) -> int:
         return len(self.y)
@@ -85,6 +87,7 @@ class Rows:
             self.weights[index],
             None if groups is None else replace(groups, codes=groups.codes[index]),
             None if self.offset is None else self.offset[index],
+            None if self.unknown is None else self.unknown[index],
         )
 
     def scores(self, theta: np.ndarray) -> np.ndarray:

@@ -152,6 +152,22 @@ class Design:
             masks[grouping] = is_new | masks.get(grouping, False)
         return {name: int(mask.sum()) for name, mask in masks.items()}
 
+    def unknown_effects(self, table: Table, n: int) -> np.ndarray | None:
+        """What multiplies each group effect in the rows whose level is new, and 0 in the others.
+
+        The shape is (n, effects). It is None if no level is new.
+        """
+        is_new = self._of_new_level(table)
+        if not any(mask.any() for mask in is_new.values()):
+            return None
+        predictors = []
+        for effect in self.effects:
+            column = self.columns[effect.columns.start]
+            by = self._grouping_parts(column)
+            predictors.append(Column(effect.name, tuple(p for p in column.parts if p not in by)))
+        masks = np.column_stack([is_new[effect.grouping] for effect in self.effects])
+        return masks * Design(self.factors, tuple(predictors)).matrix(table, n)
+
     def _of_new_level(self, table: Table) -> dict[str, np.ndarray]:
         """By grouping, the rows whose level, or combination of levels, has no effect."""
         masks = {}

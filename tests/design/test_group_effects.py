@@ -144,3 +144,12 @@ def test_the_rows_of_new_levels_are_counted_by_grouping():
     new = TABLE[:4].assign(g=["east", "south", "west", "south"], code=[7, 7, 7, 11])
     assert design.new_levels(dict(new.items())) == {"g": 2, "g:code": 3, "code": 0}
     assert design.new_levels(dict(new[:0].items())) == {"g": 0, "g:code": 0, "code": 0}
+
+
+def test_a_new_level_has_the_predictors_that_a_known_one_would():
+    design = schema_of("y ~ (x + job|g) + (1|code)").design
+    new = TABLE[:6].assign(g=["south", "east"] * 3)
+    assert design.unknown_effects(dict(TABLE.items()), 90) is None
+    found = design.unknown_effects(dict(new.items()), 6)
+    expected = np.column_stack([[1] * 6, new.x / TABLE.x.std(ddof=0), new.job == "nurse", [0] * 6])
+    np.testing.assert_allclose(found, expected * (new.g == "south").to_numpy()[:, None])

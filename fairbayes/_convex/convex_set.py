@@ -2,16 +2,14 @@
 
 from __future__ import annotations
 
-import json
-from collections.abc import Mapping
-from typing import TYPE_CHECKING, TypedDict
+from typing import TYPE_CHECKING
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from fairbayes._convex.expressions import Curved, SetFunction, build, split
 from fairbayes._convex.region import Region
-from fairbayes.errors import ConstraintError, FileFormatError, ParameterError
+from fairbayes.errors import ConstraintError, ParameterError
 
 if TYPE_CHECKING:
     import cvxpy as cp
@@ -116,31 +114,14 @@ def region_of(convex_set: ConvexSet, size: int) -> Region:
     return region
 
 
-class StoredSet(TypedDict):
-    A: np.ndarray
-    b: np.ndarray
-    about: str
-
-
-def set_to_arrays(convex_set: ConvexSet) -> StoredSet:
-    """A projection's set as arrays ``A`` and ``b``, and a JSON text ``about`` for the rest."""
+def flat_faces(convex_set: ConvexSet) -> tuple[np.ndarray, np.ndarray]:
+    """``(A, b)`` of a projection's set, whether or not it also has curved parts."""
     assert convex_set._region is not None
-    A, b = convex_set._region.faces
-    about = {"description": convex_set.description, "curved": convex_set.faces is None}
-    return {"A": A, "b": b, "about": json.dumps(about)}
+    return convex_set._region.faces
 
 
-def set_from_arrays(stored: Mapping[str, np.ndarray | str]) -> ConvexSet:
-    """The set that :func:`set_to_arrays` stored. A curved one comes back as its description."""
-    try:
-        about = json.loads(str(stored["about"]))
-        region = Region(np.asarray(stored["A"]), np.asarray(stored["b"]), str(about["description"]))
-        made, (A, b) = as_convex_set(region), region.faces
-        made._lost = bool(about["curved"])
-        if A.ndim != 2 or b.shape != A.shape[:1]:
-            raise ValueError("the faces' shapes differ")
-    except (KeyError, TypeError, ValueError) as error:
-        raise FileFormatError(
-            f"The stored convex set is damaged ({error}). Save the fit again."
-        ) from error
+def restored_set(flat: Region, *, was_curved: bool) -> ConvexSet:
+    """A set of which only the flat faces were kept. A curved one is then only its description."""
+    made = as_convex_set(flat)
+    made._lost = was_curved
     return made

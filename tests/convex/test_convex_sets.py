@@ -9,8 +9,8 @@ from scipy.optimize import isotonic_regression, lsq_linear
 
 import fairbayes as fb
 from fairbayes._convex import conic, polyhedral
-from fairbayes._convex.convex_set import as_convex_set, region_of, set_from_arrays, set_to_arrays
-from fairbayes.errors import ConstraintError, FileFormatError, ParameterError, ProjectionError
+from fairbayes._convex.convex_set import region_of, restored_set
+from fairbayes.errors import ConstraintError, ParameterError, ProjectionError
 from tests.projection.helpers import as_idata, draws_of, project
 
 SOLVERS = pytest.mark.parametrize("solver", ["auto", "cvxpy"])
@@ -236,15 +236,11 @@ def test_a_scale_free_draw_is_never_projected_to_zero():
         )
 
 
-def test_a_polyhedron_is_stored_whole_and_a_curved_set_as_words():
-    flat = set_from_arrays(
-        set_to_arrays(as_convex_set(region_of(fb.ConvexSet(KNOWN["order"][0]), 4)))
-    )
+def test_a_polyhedron_is_restored_whole_and_a_curved_set_as_words():
+    flat = restored_set(region_of(fb.ConvexSet(KNOWN["order"][0]), 4), was_curved=False)
     np.testing.assert_array_equal(flat.contains([[1, 2, 3, 4], [2, 1, 3, 4]]), [True, False])
-    ball = as_convex_set(region_of(fb.ConvexSet(KNOWN["ball"][0], description="a ball"), 4))
-    lost = set_from_arrays(set_to_arrays(ball))
+    ball = region_of(fb.ConvexSet(KNOWN["ball"][0], description="a ball"), 4)
+    lost = restored_set(ball, was_curved=True)
     assert (lost.description, lost.faces) == ("a ball", None)
     with pytest.raises(ConstraintError, match="only the description"):
         lost.contains(np.zeros(4))
-    with pytest.raises(FileFormatError):
-        set_from_arrays({**set_to_arrays(flat), "b": np.zeros(7)})

@@ -16,7 +16,7 @@ import xarray as xr
 
 import fairbayes as fb
 from fairbayes._base.stacks import groups_of
-from fairbayes._model.storage.saving import seal
+from fairbayes._model.storage.netcdf import seal
 from fairbayes.errors import (
     CertificateError,
     ConstraintError,
@@ -192,8 +192,8 @@ def test_truncated_foreign_and_newer_files(path, tmp_path):
         with pytest.raises(FileFormatError, match="not a saved fairbayes fit"):
             fb.load(other)
     with h5py.File(path, "r+") as file:
-        file.attrs["fairbayes_format"] = 3
-    with pytest.raises(FileFormatError, match=r"version 3.*Upgrade"):
+        file.attrs["fairbayes_format"] = 4
+    with pytest.raises(FileFormatError, match=r"version 4.*Upgrade"):
         fb.load(path)
 
 
@@ -233,7 +233,7 @@ def rewrite(path, change):
 )
 def test_a_stored_term_outside_the_allow_list_is_refused(path, change):
     rewrite(path, lambda model: model["design"]["factors"][0].update(change))
-    with pytest.raises(FileFormatError, match="allow-list"):
+    with pytest.raises(FileFormatError, match=r"allow-list|Invalid value 'python'"):
         fb.load(path)
 
 

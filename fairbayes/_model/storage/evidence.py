@@ -1,65 +1,97 @@
-"""The evidence of ``Fit.meet`` as the plain JSON data of a saved fit, and back."""
+"""The evidence of ``Fit.meet`` as a part of a saved fit's manifest, and back."""
 
 from __future__ import annotations
 
-from typing import Any
+from collections.abc import Sequence
+from typing import Annotated, TypeVar
 
+import msgspec
 import pandas as pd
+from msgspec import Meta
 
 from fairbayes._certify.certificate import with_strata
-from fairbayes._certify.evidence import CLAIM_COLUMNS, RATE_COLUMNS, make_evidence
+from fairbayes._certify.evidence import make_evidence
 from fairbayes._model.projected import Choice
-from fairbayes._model.storage.manifest import get, require
-from fairbayes._model.storage.notions import notion_from_dict, notion_to_dict
+from fairbayes._model.storage.notions import SavedNotion, read_notion, write_notion
+from fairbayes._model.storage.records import Checksum, Count, Finite, Record, Share
 from fairbayes._tables.fingerprints import Seen
 
-_TEXT = ("notion", "metric", "measure", "high", "low", "group")
+
+class SavedClaim(Record, frozen=True):
+    notion: str
+    metric: str
+    measure: str
+    tolerance: Finite
+    estimate: Finite
+    bound: Finite
+    high: str
+    low: str
+    stratum: str | None = None
 
 
-def _records(table: pd.DataFrame, columns: tuple[str, ...]) -> object:
-    return table.filter([*columns, "stratum"]).to_dict("records")
+class SavedGroupRate(Record, frozen=True):
+    metric: str
+    group: str
+    n: Finite
+    estimate: Finite
+    stratum: str | None = None
 
 
-def write_choice(choice: Choice) -> dict[str, object]:
+class SavedEvidence(Record, frozen=True):
+    notions: Annotated[list[SavedNotion], Meta(min_length=1)]
+    claims: Annotated[list[SavedClaim], Meta(min_length=1)]
+    rates: Annotated[list[SavedGroupRate], Meta(min_length=1)]
+    risk: Finite
+    weight: Finite
+    weighted: bool
+    delta: Share
+    rule: str
+    n_candidates: Count
+    rows: Count
+    checksum: Checksum
+
+
+_Row = TypeVar("_Row", SavedClaim, SavedGroupRate)
+
+
+def _rows(table: pd.DataFrame, kind: type[_Row]) -> list[_Row]:
+    return [kind(**row) for row in table.filter(kind.__struct_fields__).to_dict("records")]
+
+
+def _table(rows: Sequence[_Row]) -> pd.DataFrame:
+    table = pd.DataFrame(map(msgspec.structs.asdict, rows)).drop(columns="stratum")
+    return with_strata(table, [row.stratum for row in rows])
+
+
+def write_choice(choice: Choice) -> SavedEvidence:
     evidence = choice.evidence
-    return {
-        "notions": [notion_to_dict(notion) for notion in evidence.notions],
-        "claims": _records(evidence.table, CLAIM_COLUMNS),
-        "rates": _records(evidence.rates, RATE_COLUMNS),
-        "risk": evidence.risk.estimate,
-        "weight": evidence.n,
-        "weighted": choice.weighted,
-        "delta": evidence.delta,
-        "rule": evidence.rule,
-        "n_candidates": evidence.n_candidates,
-        "rows": choice.validation.rows,
-        "checksum": f"{choice.validation.checksum:016x}",
-    }
+    return SavedEvidence(
+        notions=[write_notion(notion) for notion in evidence.notions],
+        claims=_rows(evidence.table, SavedClaim),
+        rates=_rows(evidence.rates, SavedGroupRate),
+        risk=evidence.risk.estimate,
+        weight=evidence.n,
+        weighted=choice.weighted,
+        delta=evidence.delta,
+        rule=evidence.rule,
+        n_candidates=evidence.n_candidates,
+        rows=choice.validation.rows,
+        checksum=f"{choice.validation.checksum:016x}",
+    )
 
 
-def read_choice(stored: dict[str, Any], n_draws: int, learning_rate: float) -> Choice:
-    def table(key: str, columns: tuple[str, ...]) -> pd.DataFrame:
-        records = [
-            [get(record, name, str if name in _TEXT else float) for name in columns]
-            for record in get(stored, key, list)
-        ]
-        require(records, f"its evidence has no {key}")
-        strata = [get(one, "stratum", str) if "stratum" in one else None for one in stored[key]]
-        return with_strata(pd.DataFrame(records, columns=columns), strata)
-
-    weighted = get(stored, "weighted", bool)
+def read_choice(saved: SavedEvidence, n_draws: int, learning_rate: float) -> Choice:
     evidence = make_evidence(
-        table=table("claims", CLAIM_COLUMNS),
-        rates=table("rates", RATE_COLUMNS),
-        notions=[notion_from_dict(one) for one in get(stored, "notions", list)],
-        risk=get(stored, "risk", float),
-        n=get(stored, "weight", float),
-        delta=get(stored, "delta", float),
-        rule=get(stored, "rule", str),
-        n_candidates=get(stored, "n_candidates", int),
-        weighted=weighted,
+        table=_table(saved.claims),
+        rates=_table(saved.rates),
+        notions=[read_notion(one) for one in saved.notions],
+        risk=saved.risk,
+        n=saved.weight,
+        delta=saved.delta,
+        rule=saved.rule,
+        n_candidates=saved.n_candidates,
+        weighted=saved.weighted,
         n_draws=n_draws,
         learning_rate=learning_rate,
     )
-    rows = Seen(get(stored, "rows", int), int(get(stored, "checksum", str), 16))
-    return Choice(evidence, rows, weighted)
+    return Choice(evidence, Seen(saved.rows, int(saved.checksum, 16)), saved.weighted)

@@ -1,8 +1,12 @@
-"""Notions and penalties as the plain JSON data of a saved fit."""
+"""Notions and penalties as parts of a saved fit's manifest, and back."""
 
 from __future__ import annotations
 
+import dataclasses
+import json
 from typing import Any
+
+import msgspec
 
 from fairbayes._fairness.notions import (
     MeanPredictionParity,
@@ -12,6 +16,7 @@ from fairbayes._fairness.notions import (
     Rate,
     RateParity,
 )
+from fairbayes._model.storage.records import Finite, Record
 from fairbayes.errors import FileFormatError
 
 _STORED: list[Any] = [
@@ -23,31 +28,68 @@ _STORED: list[Any] = [
 _KINDS = {kind.__name__: kind for kind in _STORED}
 
 
-def notion_to_dict(notion: Notion | Penalty) -> dict[str, Any]:
-    """A JSON-safe form. A user's subclass of ``RateParity`` is stored as its rates."""
-    if isinstance(notion, Penalty):
-        inner = notion_to_dict(notion.notion)
-        return dict(kind="Penalty", notion=inner, strength=notion.strength, measure=notion.measure)
-    kind = next(one for one in type(notion).__mro__ if one in _KINDS.values())
-    names = ("c", "among") if kind is MeanScoreParity else ("max_gap", "min_ratio")
-    stored = {name: getattr(notion, name) for name in names}
-    if kind is RateParity and isinstance(notion, RateParity):
-        stored["rates"] = [dict(name=r.name, among=r.among, event=r.event) for r in notion.rates]
-    return {"kind": kind.__name__, **stored, "exclude": list(notion.exclude)}
+# An argument that was ignored would change what the notion asks.
+class SavedRate(Record, frozen=True, forbid_unknown_fields=True):
+    name: str
+    among: str
+    event: str
 
 
-def notion_from_dict(stored: dict[str, Any]) -> Any:
-    """The notion or penalty that :func:`notion_to_dict` stored."""
+class SavedNotion(Record, frozen=True, tag="notion", forbid_unknown_fields=True):
+    """A notion's class, and those of its arguments that are set. The class checks them."""
+
+    kind: str
+    max_gap: Finite | None = None
+    min_ratio: Finite | None = None
+    c: Finite | None = None
+    among: str | None = None
+    rates: list[SavedRate] | None = None
+    exclude: tuple[str, ...] = ()
+
+
+class SavedPenalty(Record, frozen=True):
+    notion: SavedNotion
+    strength: Finite
+    measure: str
+
+
+def write_notion(notion: Notion) -> SavedNotion:
+    """A user's subclass of ``RateParity`` is saved as its rates."""
+    kind: Any = next(one for one in type(notion).__mro__ if one in _KINDS.values())
+    arguments = {f.name: getattr(notion, f.name) for f in dataclasses.fields(kind) if f.init}
+    if "rates" in arguments:
+        arguments["rates"] = [SavedRate(r.name, r.among, r.event) for r in arguments["rates"]]
+    return SavedNotion(kind.__name__, **arguments)
+
+
+def read_notion(saved: SavedNotion) -> Any:
+    given = msgspec.structs.asdict(saved)
+    arguments = {name: value for name, value in given.items() if value is not None}
     try:
-        options = dict(stored)
-        kind = options.pop("kind")
-        if kind == "Penalty":
-            return Penalty(notion_from_dict(options.pop("notion")), **options)
-        if "rates" in options:
-            options["rates"] = [Rate(**rate) for rate in options["rates"]]
-        return _KINDS[kind](**options)
+        if saved.rates is not None:
+            arguments["rates"] = [Rate(r.name, among=r.among, event=r.event) for r in saved.rates]
+        return _KINDS[arguments.pop("kind")](**arguments)
     except (KeyError, TypeError, ValueError) as error:
         raise FileFormatError(
-            f"The stored fairness notion {stored!r} is not one that this release knows. "
-            "Upgrade fairbayes, or save the fit again."
+            f"The stored fairness notion {msgspec.to_builtins(saved)} is not one that this release "
+            "knows. Upgrade fairbayes, or save the fit again."
         ) from error
+
+
+def write_penalty(penalty: Penalty) -> SavedPenalty:
+    return SavedPenalty(write_notion(penalty.notion), penalty.strength, penalty.measure)
+
+
+def read_penalty(saved: SavedPenalty) -> Penalty:
+    return Penalty(read_notion(saved.notion), saved.strength, measure=saved.measure)
+
+
+def notion_to_dict(notion: Any) -> Any:
+    write = write_penalty if isinstance(notion, Penalty) else write_notion
+    return json.loads(msgspec.json.encode(write(notion)))
+
+
+def notion_from_dict(stored: Any) -> Any:
+    if "strength" in stored:
+        return read_penalty(msgspec.convert(stored, SavedPenalty))
+    return read_notion(msgspec.convert(stored, SavedNotion))

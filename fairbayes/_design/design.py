@@ -13,7 +13,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from fairbayes._design.expressions import columns_in
+from fairbayes._design.expressions import columns_in, labels_told_apart
 from fairbayes._design.factors import Factor, Table
 from fairbayes.errors import DataError
 
@@ -77,6 +77,18 @@ class Design:
     def sources(self) -> list[str]:
         """The table's columns that it reads."""
         return list(dict.fromkeys(c for factor in self.factors for c in columns_in(factor.tree)))
+
+    @property
+    def text_columns(self) -> dict[str, list[str]]:
+        """The columns that hold labels, with the known ones, for a file's reader."""
+        labels: dict[str, list[str]] = {}
+        for factor in self.factors:
+            for column, label in labels_told_apart(factor.tree):
+                labels[column] = list(dict.fromkeys([*labels.get(column, ()), label]))
+        for factor in self.factors:
+            if factor.has_levels and "column" in factor.tree:
+                labels[factor.tree["column"]] = [*factor.state["levels"], *factor.state["pooled"]]
+        return labels
 
     @cached_property
     def effects(self) -> tuple[Effect, ...]:

@@ -3,6 +3,7 @@
 A tree is ``{"column": name}``, ``{"value": constant}`` or ``{"op": name, "args": [trees]}``.
 Saved fits hold these trees, so an operation's name and meaning can never change. Until
 ``unmarked``, an operation written as a symbol also has ``"symbol"``, the name of its ``ast`` class.
+A comparison with labels may have ``"others"``: texts that look like them, and in training were not.
 """
 
 from __future__ import annotations
@@ -16,8 +17,10 @@ import numpy as np
 import pandas as pd
 
 from fairbayes._base.messages import counted
+from fairbayes._base.types import Label
 from fairbayes._tables.columns import as_numbers
-from fairbayes._tables.values import factorize, first_row, positions, text_of
+from fairbayes._tables.levels import is_among, lookalikes
+from fairbayes._tables.values import first_row, text_of
 from fairbayes.errors import DataError
 
 Tree = dict[str, Any]
@@ -123,7 +126,33 @@ def compile_tree(node: ast.AST, column_of: Callable[[str], str], shown: str) -> 
 
 def unmarked(tree: Tree) -> Tree:
     """The tree as it is saved, without the symbols that it was written with."""
-    return _apply(tree["op"], *map(unmarked, tree["args"])) if "op" in tree else tree
+    if "op" not in tree:
+        return tree
+    kept = {key: value for key, value in tree.items() if key != "symbol"}
+    return {**kept, "args": list(map(unmarked, tree["args"]))}
+
+
+def with_lookalikes(tree: Tree, table: Mapping[str, pd.Series]) -> Tree:
+    """The tree, such that ``code == "01"`` stays false of "1" if the training rows hold that."""
+    if "op" not in tree:
+        return tree
+    tree = {**tree, "args": [with_lookalikes(arg, table) for arg in tree["args"]]}
+    if (compared := _compared_with_labels(tree["op"], tree["args"])) is None:
+        return tree
+    subject, labels = compared
+    if "column" not in subject:
+        return tree
+    others = lookalikes(evaluate(subject, table), list(map(text_of, labels)), _name_of(subject))
+    return {**tree, "others": others} if others else tree
+
+
+def labels_told_apart(tree: Tree) -> list[tuple[str, str]]:
+    """Each column and label that a comparison tells from a lookalike, so that both must be text."""
+    found = [pair for arg in tree.get("args", ()) for pair in labels_told_apart(arg)]
+    if "others" in tree and (compared := _compared_with_labels(tree["op"], tree["args"])):
+        labels = [*map(text_of, compared[1]), *tree["others"]]
+        found += [(column, label) for column in columns_in(compared[0]) for label in labels]
+    return found
 
 
 def check_tree(tree: Any, depth: int = 0) -> None:
@@ -133,6 +162,8 @@ def check_tree(tree: Any, depth: int = 0) -> None:
             return
         case {"value": value} if len(tree) == 1 and _is_constant(value):
             return
+        case {"others": list(others), **rest} if all(isinstance(one, str) for one in others):
+            return check_tree(rest, depth)
         case {"op": str(op), "args": list(args)} if len(tree) == 2 and depth < 200:
             is_membership = op == "isin" and args and all("value" in arg for arg in args[1:])
             if is_membership or (op in _OPERATIONS and _OPERATIONS[op][1] == len(args)):
@@ -229,11 +260,10 @@ def _value(tree: Tree, table: Mapping[str, pd.Series]) -> Any:
     op, args = tree["op"], tree["args"]
     if op in (*COMPARISONS, "isin"):
         args = at_stored_precision(args, table)
-    if op in ("equal", "not_equal") and any(isinstance(arg.get("value"), str) for arg in args):
-        subject, constant = args if "value" in args[1] else args[::-1]
-        return _is_among(subject, [constant["value"]], table) == (op == "equal")
-    if op == "isin":
-        return _is_among(args[0], [arg["value"] for arg in args[1:]], table)
+    if compared := _compared_with_labels(op, args):
+        among = _is_among(*compared, tree.get("others", []), table)
+        among = 1 - among if op == "not_equal" else among
+        return among if np.isnan(among).any() else among.astype(bool)
     values = [np.asarray(_value(arg, table), dtype=np.float64) for arg in args]
     result = _OPERATIONS[op][0](*values)
     # A comparison would turn an undefined value into a quiet False.
@@ -255,7 +285,23 @@ def at_stored_precision(args: list[Tree], table: Mapping[str, pd.Series]) -> lis
     return args
 
 
-def _is_among(tree: Tree, constants: list[Any], table: Mapping[str, pd.Series]) -> np.ndarray:
-    codes, distinct = factorize(evaluate(tree, table), "A compared value")
-    found = positions(distinct, [text_of(constant) for constant in constants]) >= 0
-    return np.where(codes < 0, np.nan, found[codes]) if (codes < 0).any() else found[codes]
+def _compared_with_labels(op: str, args: list[Tree]) -> tuple[Tree, list[Label]] | None:
+    """What a comparison matches with labels, and those labels. None if it is of numbers."""
+    if op in ("equal", "not_equal") and any(isinstance(arg.get("value"), str) for arg in args):
+        args = args if "value" in args[1] else args[::-1]
+    elif op != "isin":
+        return None
+    return args[0], [arg["value"] for arg in args[1:]]
+
+
+def _is_among(
+    subject: Tree, labels: list[Label], others: list[str], table: Mapping[str, pd.Series]
+) -> np.ndarray:
+    series = evaluate(subject, table)
+    if series.dtype.kind in "iuf" and not any(isinstance(label, str | bool) for label in labels):
+        return np.where(series.isna(), np.nan, series.isin(labels))
+    return is_among(series, list(map(text_of, labels)), others, _name_of(subject))
+
+
+def _name_of(subject: Tree) -> str:
+    return f"Column {subject['column']!r}" if "column" in subject else "A compared value"

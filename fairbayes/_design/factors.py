@@ -20,15 +20,16 @@ from fairbayes._design.expressions import (
     moments,
     numbers_of,
     unmarked,
+    with_lookalikes,
 )
 from fairbayes._design.formula import FactorSpec
 from fairbayes._design.meaning import check_meaning
+from fairbayes._tables.levels import level_codes, position_of
 from fairbayes._tables.values import (
     distinct_values,
     factorize,
     first_row,
     parse_numbers,
-    positions,
     text_of,
 )
 from fairbayes.errors import DataError
@@ -117,18 +118,18 @@ class Factor:
 
     def _places(self, table: Table) -> np.ndarray:
         """Each row's place among the levels and then the pooled ones. A grouping's may be -1."""
-        series = evaluate(self.tree, table)
-        codes, distinct = distinct_values(series, _subject(self.name, self.tree), merge=False)
+        series, subject = evaluate(self.tree, table), _subject(self.name, self.tree)
         levels = self.state["levels"]
-        found = positions(distinct, [*levels, *self.state["pooled"]])
-        if self.kind == "category" and (found < 0).any():
+        known, may_be_new = [*levels, *self.state["pooled"]], self.kind == "grouping"
+        places = level_codes(series, known, subject, may_be_new=may_be_new)
+        if not may_be_new and (is_new := places < 0).any():
             raise DataError(
-                f"{_subject(self.name, self.tree)} holds levels that the model does not know: "
-                f"{listed(distinct[i] for i in np.flatnonzero(found < 0))} (first in "
-                f"{first_row(series, (found < 0)[codes])}). Its levels are {listed(levels)}. "
+                f"{subject} holds levels that the model does not know: "
+                f"{listed(series[is_new].drop_duplicates())} (first in "
+                f"{first_row(series, is_new)}). Its levels are {listed(levels)}. "
                 "Recode or remove those rows, or list every level with C(column, levels=[...])."
             )
-        return found.astype(np.int16)[codes]
+        return places.astype(np.int16)
 
 
 def _subject(name: str, tree: Tree) -> str:
@@ -151,7 +152,9 @@ def fit_factor(
 ) -> tuple[Factor, str | None]:
     """Freeze a factor on ``table``, part of ``whole``; and say what it took from those rows."""
     written = freeze(
-        spec.written, lambda tree: measure([Factor(spec.name, "number", tree)])[0][0], weights.sum()
+        with_lookalikes(spec.written, whole),
+        lambda tree: measure([Factor(spec.name, "number", tree)])[0][0],
+        weights.sum(),
     )
     check_meaning(written, whole, spec.name)
     tree = unmarked(written)
@@ -192,6 +195,13 @@ def fit_factor(
     return (factor if reference is None else _with_reference(factor, reference)), learned
 
 
+def fit_outcome(spec: FactorSpec, table: Table) -> Factor:
+    """Freeze the left side of a formula."""
+    written = with_lookalikes(spec.written, table)
+    check_meaning(written, table, spec.name)
+    return Factor(spec.name, "number", unmarked(written))
+
+
 def _category_options(contrasts: Any = None, *, levels: Any = None) -> tuple[list[str] | None, Any]:
     if contrasts is not None and not (isinstance(contrasts, dict) and "reference" in contrasts):
         raise ValueError("its second argument must be Treatment('level'), or levels=[...].")
@@ -205,7 +215,7 @@ def _category_options(contrasts: Any = None, *, levels: Any = None) -> tuple[lis
 
 def _with_reference(factor: Factor, reference: object) -> Factor:
     levels = list(factor.state["levels"])
-    place = positions([reference], levels)[0]
+    place = position_of(reference, levels)
     if place < 0:
         raise DataError(f"{factor.name} has no level {reference!r}. Pass one of {listed(levels)}.")
     return replace(factor, state={**factor.state, "levels": [levels.pop(place), *levels]})
@@ -271,7 +281,7 @@ def _learn_levels(
     levels = [text_of(value) for value in distinct]
     seen = set(range(len(levels)))
     if len(part) < len(whole):
-        seen = set(positions(factorize(part, subject)[1], levels).tolist())
+        seen = set(np.unique(level_codes(part, levels, subject)).tolist())
     pooled = [level for i, level in enumerate(levels) if i not in seen]
     levels = [level for i, level in enumerate(levels) if i in seen]
     if pooled:

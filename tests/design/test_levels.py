@@ -102,10 +102,10 @@ def test_a_value_in_doubt_is_refused_and_the_remedy_works(old, new):
     for schema in (schema_of(f"y ~ 0 + {term}", table) for term in terms):
         with pytest.raises(DataError, match=r"Column 'g' holds .* row 0.*may be the model's"):
             schema.features(pd.DataFrame({"g": new}))
-        assert schema.features(pd.DataFrame({"g": [old[0], "renamed"]}))[0].sum(1).tolist() == [
-            1,
-            0,
-        ]
+        X = schema.features(pd.DataFrame({"g": [old[0], "renamed"]}))[0]
+        assert X.sum(axis=1).tolist() == [1, 0]
+    with pytest.raises(DataError, match="does not know"):
+        schema_of("y ~ C(g)", table).features(pd.DataFrame({"g": new}))
 
 
 @pytest.mark.parametrize(

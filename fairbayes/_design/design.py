@@ -13,8 +13,8 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from fairbayes._design.expressions import columns_in, labels_told_apart
-from fairbayes._design.factors import Factor, Table
+from fairbayes._design.expressions import Columns, columns_in, labels_told_apart
+from fairbayes._design.factors import Factor
 from fairbayes.errors import DataError
 
 _BLOCK_CELLS = 2**17
@@ -124,7 +124,7 @@ class Design:
     def n_common(self) -> int:
         return self.effects[0].columns.start if self.effects else len(self.columns)
 
-    def matrix(self, table: Table, n: int) -> np.ndarray:
+    def matrix(self, table: Columns, n: int) -> np.ndarray:
         """The (n, coefficients) design, filled block by block."""
         refuse_beyond_memory(n * len(self.columns), "The design matrix")
         values = [factor.values(table) for factor in self.factors]
@@ -150,7 +150,7 @@ class Design:
             X[rows] = block.T
         return X
 
-    def new_levels(self, table: Table) -> dict[str, int]:
+    def new_levels(self, table: Columns) -> dict[str, int]:
         """How many rows have a level without a coefficient of its own, even if none do.
 
         It counts for each grouping, and for each category of which a split left levels out.
@@ -164,7 +164,7 @@ class Design:
             masks[grouping] = is_new | masks.get(grouping, False)
         return {name: int(mask.sum()) for name, mask in masks.items()}
 
-    def unknown_effects(self, table: Table, n: int) -> np.ndarray | None:
+    def unknown_effects(self, table: Columns, n: int) -> np.ndarray | None:
         """What multiplies each group effect in the rows whose level is new, and 0 in the others.
 
         The shape is (n, effects). It is None if no level is new.
@@ -180,7 +180,7 @@ class Design:
         masks = np.column_stack([is_new[effect.grouping] for effect in self.effects])
         return masks * Design(self.factors, tuple(predictors)).matrix(table, n)
 
-    def _of_new_level(self, table: Table) -> dict[str, np.ndarray]:
+    def _of_new_level(self, table: Columns) -> dict[str, np.ndarray]:
         """By grouping, the rows whose level, or combination of levels, has no effect."""
         masks = {}
         for effect in {effect.grouping: effect for effect in self.effects}.values():
@@ -195,12 +195,12 @@ class Design:
 
     def transform(self) -> np.ndarray:
         """T, such that ``T @ theta`` multiplies the design's columns in the user's units."""
-        span = Span(self)
+        space = ColumnSpace(self)
         T = np.zeros((len(self.columns),) * 2)
         for j, column in enumerate(self.columns):
             scale = math.prod(part.scale for part in column.parts)
             for left_out in subsets([part for part in column.parts if part.centre]):
-                rest = span.express(frozenset(p.atom for p in column.parts if p not in left_out))
+                rest = space.express(frozenset(p.atom for p in column.parts if p not in left_out))
                 if rest is None:
                     raise ValueError(f"its column {column.name!r} is centred outside the design")
                 for k, weight in rest.items():
@@ -212,7 +212,7 @@ def subsets(items: Sequence[Any]) -> Iterator[tuple[Any, ...]]:
     return (subset for size in range(len(items) + 1) for subset in combinations(items, size))
 
 
-class Span:
+class ColumnSpace:
     """Writes a product of factors' columns as a sum of the design's unscaled columns."""
 
     def __init__(self, design: Design) -> None:

@@ -24,6 +24,7 @@ from fairbayes._tables.values import first_row, text_of
 from fairbayes.errors import DataError
 
 Tree = dict[str, Any]
+Columns = Mapping[str, pd.Series]
 
 _BLOCK = 2**13
 _UNARY = (
@@ -132,7 +133,7 @@ def unmarked(tree: Tree) -> Tree:
     return {**kept, "args": list(map(unmarked, tree["args"]))}
 
 
-def with_lookalikes(tree: Tree, table: Mapping[str, pd.Series]) -> Tree:
+def with_lookalikes(tree: Tree, table: Columns) -> Tree:
     """The tree, such that ``code == "01"`` stays false of "1" if the training rows hold that."""
     if "op" not in tree:
         return tree
@@ -222,7 +223,7 @@ def freeze(tree: Tree, moments_of: Callable[[Tree], tuple[float, float]], n: flo
     return _apply("divide", centred, {"value": sd})
 
 
-def evaluate(tree: Tree, table: Mapping[str, pd.Series]) -> pd.Series:
+def evaluate(tree: Tree, table: Columns) -> pd.Series:
     """The tree's value in each row. A bare column keeps its type."""
     if "column" in tree:
         return table[tree["column"]]
@@ -231,7 +232,7 @@ def evaluate(tree: Tree, table: Mapping[str, pd.Series]) -> pd.Series:
         return pd.Series(_value(tree, table), index=index, copy=False)
 
 
-def numbers_of(tree: Tree, table: Mapping[str, pd.Series], shown: str) -> np.ndarray:
+def numbers_of(tree: Tree, table: Columns, shown: str) -> np.ndarray:
     """The tree's values as finite floats."""
     values = evaluate(tree, table)
     if "column" in tree:
@@ -247,7 +248,7 @@ def numbers_of(tree: Tree, table: Mapping[str, pd.Series], shown: str) -> np.nda
     return numbers
 
 
-def _value(tree: Tree, table: Mapping[str, pd.Series]) -> Any:
+def _value(tree: Tree, table: Columns) -> Any:
     if "column" in tree:
         return np.ascontiguousarray(numbers_of(tree, table, ""))
     if "value" in tree:
@@ -271,7 +272,7 @@ def _value(tree: Tree, table: Mapping[str, pd.Series]) -> Any:
     return np.where(undefined, np.nan, result) if undefined.any() else result
 
 
-def at_stored_precision(args: list[Tree], table: Mapping[str, pd.Series]) -> list[Tree]:
+def at_stored_precision(args: list[Tree], table: Columns) -> list[Tree]:
     """A comparison's operands, such that a float32 column's 0.7 equals the formula's 0.7."""
     for column in (table[arg["column"]] for arg in args if "column" in arg):
         dtype = getattr(column.dtype, "numpy_dtype", column.dtype)
@@ -294,9 +295,7 @@ def _compared_with_labels(op: str, args: list[Tree]) -> tuple[Tree, list[Label]]
     return args[0], [arg["value"] for arg in args[1:]]
 
 
-def _is_among(
-    subject: Tree, labels: list[Label], others: list[str], table: Mapping[str, pd.Series]
-) -> np.ndarray:
+def _is_among(subject: Tree, labels: list[Label], others: list[str], table: Columns) -> np.ndarray:
     series = evaluate(subject, table)
     if series.dtype.kind in "iuf" and not any(isinstance(label, str | bool) for label in labels):
         return np.where(series.isna(), np.nan, series.isin(labels))

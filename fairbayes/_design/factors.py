@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -13,6 +13,7 @@ import pandas as pd
 from fairbayes._base.messages import counted, listed, warn
 from fairbayes._design import bases
 from fairbayes._design.expressions import (
+    Columns,
     Tree,
     evaluate,
     freeze,
@@ -37,7 +38,7 @@ from fairbayes.errors import DataError
 MAX_LEVELS = 1000
 # A grouping is the category after a bar. A level that it does not know has no column.
 KINDS = ("number", "indicator", "category", "grouping", *bases.FITTERS)
-Table = Mapping[str, pd.Series]
+Table = Columns
 _LOOKS_NUMERIC = re.compile(r"\s*[-+(\u2212]?[$€£]?\s*[.,]?\d[\d.,'\s]*([eE][-+]?\d+)?[%$€£)]?\s*")
 
 
@@ -76,7 +77,7 @@ class Factor:
             return f"{self.name}[{index + (not self.state.get('complete'))}]"
         return self.name
 
-    def values(self, table: Table) -> np.ndarray:
+    def values(self, table: Columns) -> np.ndarray:
         """One checked value for each row: a number, or the position of a level (or -1)."""
         if self.has_levels:
             return self._codes(table)
@@ -108,15 +109,15 @@ class Factor:
             return bases.expand(self.kind, self.state, numbers)
         return numbers[None]
 
-    def is_pooled(self, table: Table) -> np.ndarray:
+    def is_pooled(self, table: Columns) -> np.ndarray:
         """The rows whose level the rows set aside by a split lacked."""
         return self._places(table) >= self.width
 
-    def _codes(self, table: Table) -> np.ndarray:
+    def _codes(self, table: Columns) -> np.ndarray:
         places = self._places(table)
         return np.where(places < self.width, places, -1 if self.kind == "grouping" else 0)
 
-    def _places(self, table: Table) -> np.ndarray:
+    def _places(self, table: Columns) -> np.ndarray:
         """Each row's place among the levels and then the pooled ones. A grouping's may be -1."""
         series, subject = evaluate(self.tree, table), _subject(self.name, self.tree)
         levels = self.state["levels"]
@@ -141,14 +142,14 @@ Measure = Callable[[Sequence[Factor]], list[list[tuple[float, float]]]]
 
 
 def measure_rows(
-    table: Table, weights: np.ndarray, factors: Sequence[Factor]
+    table: Columns, weights: np.ndarray, factors: Sequence[Factor]
 ) -> list[list[tuple[float, float]]]:
     """The ``Measure`` of rows in memory."""
     return [[moments(column, weights) for column in f.expand(f.values(table))] for f in factors]
 
 
 def fit_factor(
-    spec: FactorSpec, table: Table, weights: np.ndarray, whole: Table, measure: Measure
+    spec: FactorSpec, table: Columns, weights: np.ndarray, whole: Columns, measure: Measure
 ) -> tuple[Factor, str | None]:
     """Freeze a factor on ``table``, part of ``whole``; and say what it took from those rows."""
     written = freeze(
@@ -195,7 +196,7 @@ def fit_factor(
     return (factor if reference is None else _with_reference(factor, reference)), learned
 
 
-def fit_outcome(spec: FactorSpec, table: Table) -> Factor:
+def fit_outcome(spec: FactorSpec, table: Columns) -> Factor:
     """Freeze the left side of a formula."""
     written = with_lookalikes(spec.written, table)
     check_meaning(written, table, spec.name)

@@ -13,8 +13,9 @@ import pandas as pd
 
 from fairbayes._base import checks
 from fairbayes._base.messages import listed
-from fairbayes._design.design import Atom, Column, Design, Part, Span, level_of, subsets
-from fairbayes._design.factors import Factor, Measure, Table, fit_factor
+from fairbayes._design.design import Atom, Column, ColumnSpace, Design, Part, level_of, subsets
+from fairbayes._design.expressions import Columns
+from fairbayes._design.factors import Factor, Measure, fit_factor
 from fairbayes._design.formula import MAX_COEFFICIENTS, ParsedFormula, find_column
 from fairbayes._design.meaning import check_meaning
 from fairbayes.errors import DataError, ParameterError
@@ -25,9 +26,9 @@ _Block = tuple[dict[int, bool], list[tuple[Part, ...]]]
 
 def fit_design(
     formula: ParsedFormula,
-    table: Table,
+    table: Columns,
     weights: np.ndarray,
-    whole: Table,
+    whole: Columns,
     standardize: bool | Mapping[str, tuple[float, float]],
     measure: Measure,
 ) -> Design:
@@ -96,7 +97,7 @@ def _absorb(block: dict[int, bool], blocks: list[dict[int, bool]]) -> dict[int, 
 
 
 def _levels(
-    grouping: tuple[int, ...], factors: Sequence[Factor], table: Table | None
+    grouping: tuple[int, ...], factors: Sequence[Factor], table: Columns | None
 ) -> list[tuple[Part, ...]]:
     """The combinations of a grouping's factors that ``table`` holds; without one, all of them."""
     if table is None:
@@ -156,14 +157,14 @@ def _scaled(design: Design, scaling: Mapping[Atom, tuple[float, float]]) -> Desi
     Centring x in x:z adds a multiple of z, so it would be another model unless z is in the design.
     In (x|g) it always would: the intercepts and slopes are independent at one value of x only.
     """
-    span = Span(design)
+    space = ColumnSpace(design)
     columns = []
     for j, column in enumerate(design.columns):
         atoms = frozenset(part.atom for part in column.parts)
         centred: list[Atom] = []
         for atom in (part.atom for part in column.parts if part.atom in scaling):
             lower = (atoms - {atom, *others} for others in subsets(centred))
-            if j < design.n_common and all(span.express(rest) is not None for rest in lower):
+            if j < design.n_common and all(space.express(rest) is not None for rest in lower):
                 centred.append(atom)
         parts = []
         for part in column.parts:

@@ -9,7 +9,7 @@ from __future__ import annotations
 
 import operator
 import warnings
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from functools import reduce
 from typing import TypeAlias
 
@@ -17,7 +17,7 @@ import numpy as np
 import pandas as pd
 
 from fairbayes._base.messages import plain
-from fairbayes._design.expressions import COMPARISONS, Tree, at_stored_precision, evaluate
+from fairbayes._design.expressions import COMPARISONS, Columns, Tree, at_stored_precision, evaluate
 from fairbayes._tables.values import factorize, first_row, parse_numbers
 from fairbayes.errors import DataError
 
@@ -39,7 +39,7 @@ _ON_ANY_TYPE = (
 )
 
 
-def check_meaning(tree: Tree, table: Mapping[str, pd.Series], shown: str) -> None:
+def check_meaning(tree: Tree, table: Columns, shown: str) -> None:
     """Raise unless the tree, with its symbols, has pandas's value in each row of ``table``."""
     if "op" not in tree:
         return
@@ -66,7 +66,7 @@ def _ambiguous(shown: str, why: str) -> DataError:
     )
 
 
-def _in_pandas(tree: Tree, table: Mapping[str, pd.Series], shown: str) -> Operand:
+def _in_pandas(tree: Tree, table: Columns, shown: str) -> Operand:
     if "column" in tree:
         return _widened(table[tree["column"]].reset_index(drop=True))
     if "value" in tree:

@@ -15,7 +15,7 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from fairbayes._design.design import Atom, Column, Design, Span, subsets
+from fairbayes._design.design import Atom, Column, ColumnSpace, Design, subsets
 
 
 @dataclass(eq=False)
@@ -78,7 +78,7 @@ class _Splitter:
     """Writes products of factors, each less its mean, as sums of the design's columns."""
 
     def __init__(self, design: Design, means: np.ndarray) -> None:
-        self.design, self.span = design, Span(design)
+        self.design, self.space = design, ColumnSpace(design)
         self.from_raw = np.linalg.inv(design.transform())
         self.raw_means = means @ self.from_raw
 
@@ -99,7 +99,7 @@ class _Splitter:
                 yield j, vector
 
     def _mean(self, atom: Atom) -> float:
-        found = self.span.express(frozenset([atom]))
+        found = self.space.express(frozenset([atom]))
         if found is None:
             return math.nan
         return float(sum(weight * self.raw_means[k] for k, weight in found.items()))
@@ -108,7 +108,7 @@ class _Splitter:
         """The product of the atoms less their means, up to a constant."""
         vector = np.zeros(len(self.raw_means))
         for kept in filter(None, subsets(atoms)):
-            found = self.span.express(frozenset(kept))
+            found = self.space.express(frozenset(kept))
             if found is None:
                 return vector + math.nan
             factor = math.prod(-means[atom] for atom in atoms if atom not in kept)

@@ -14,7 +14,8 @@ from fairbayes._base.stacks import make_idata
 from fairbayes._base.types import Label
 from fairbayes._pymc.consistency import made_consistent
 from fairbayes._pymc.posterior import flatten, unflatten
-from fairbayes._tables.values import positions, text_of
+from fairbayes._tables.levels import position_of
+from fairbayes._tables.values import text_of
 from fairbayes.errors import DataError, ParameterError
 
 if TYPE_CHECKING:
@@ -79,7 +80,7 @@ class BambiScorer:
         self._sign = 1.0
         if family.name == "bernoulli" and positive is not None:
             modelled = model.response_term.success
-            if positive != modelled and positions([positive], [text_of(modelled)])[0] < 0:
+            if positive != modelled and position_of(positive, [text_of(modelled)]) < 0:
                 self._sign = -1.0  # Both links are symmetric.
         self.options = {"link": self.link}
         self.about = f"{model.formula.main.partition('~')[2].strip()} (Bambi, {family.name})"

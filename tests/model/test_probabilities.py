@@ -12,7 +12,7 @@ from sklearn.linear_model import LogisticRegression
 
 import fairbayes as fb
 from fairbayes._model.fit import state_of
-from fairbayes._model.probabilities import Link
+from fairbayes._sources.link import ProbabilityLink
 from fairbayes.errors import FairbayesWarning, ParameterError
 from tests.model.external import people as elsewhere
 from tests.model.tables import fit_of, people, policies
@@ -73,7 +73,9 @@ def test_another_models_scores_have_no_tilt_to_undo():
     np.testing.assert_allclose(fit.predict_proba(rows), expit(scores(rows)).mean(axis=(0, 1)))
 
 
-@pytest.mark.parametrize("link", [Link(), Link(0.2), Link(is_probit=True)])
+@pytest.mark.parametrize(
+    "link", [ProbabilityLink(), ProbabilityLink(tilt=0.2), ProbabilityLink(name="probit")]
+)
 def test_a_link_is_inverted(link):
     chances = [1e-6, 0.3, 0.99]
     np.testing.assert_allclose(link(np.array([link.score_at(one) for one in chances])), chances)

@@ -19,22 +19,22 @@ from fairbayes._design.schema import LOOSE_WEIGHTS, Schema, select
 from fairbayes._design.training import Training, read_training
 from fairbayes._losses.base import Loss
 from fairbayes._losses.traits import Traits
-from fairbayes._model.external import probing
-from fairbayes._model.external.design import (
-    ExternalDesign,
-    ExternalSchema,
-    Span,
-    columns_named,
-    group_means,
-    span_columns,
-    with_design,
-)
-from fairbayes._model.external.scorers import AffineScorer, FunctionScores, Scorer, run
-from fairbayes._model.external.span import find_directions
 from fairbayes._model.state import FitState, Recipe, Sample
 from fairbayes._pymc.posterior import coefficient_names
 from fairbayes._sampling.diagnostics import worst_diagnostics
 from fairbayes._sampling.tuning import LEAST_ESS, MOST_R_HAT
+from fairbayes._sources import probing
+from fairbayes._sources.design import (
+    ExternalDesign,
+    ExternalSchema,
+    Subspace,
+    columns_named,
+    group_means,
+    subspace_columns,
+    with_design,
+)
+from fairbayes._sources.scorers import AffineScorer, FunctionScores, Scorer, run
+from fairbayes._sources.subspace import find_directions
 from fairbayes._tables.fingerprints import checksum
 from fairbayes._tables.values import as_series
 from fairbayes._version import __version__
@@ -88,7 +88,7 @@ def build(
         inputs=inputs,
         shape=whole.shape,
         made_up=probing.made_up_rows(used.loc[:, ~used.columns.duplicated()][list(inputs)]),
-        span=None,
+        subspace=None,
         group_means=np.empty(0),
     )
     schema = with_design(ExternalSchema, plain, design)
@@ -97,7 +97,9 @@ def build(
     else:
         _refuse_probabilities(tried, loss)
         extra = (plain.design if correction else None, correction)
-        schema, training, theta = _of_span(schema, frame, whole, plain_training.rows, loss, *extra)
+        schema, training, theta = _of_subspace(
+            schema, frame, whole, plain_training.rows, loss, *extra
+        )
     rows = training.rows
     schema = replace(schema, design=replace(schema.design, group_means=group_means(rows)))
     _warn_if_reversed(schema, rows, theta)
@@ -188,7 +190,7 @@ def _of_variables(
     return schema, training, theta.reshape(scorer.posterior.sizes["chain"], -1, len(names))
 
 
-def _of_span(
+def _of_subspace(
     schema: ExternalSchema,
     frame: pd.DataFrame,
     whole: FunctionScores,
@@ -206,7 +208,7 @@ def _of_span(
             'correction="...", or for one fitted learner use fb.FairGibbsClassifier(estimator=...).'
         )
     combinations = np.column_stack([found.units / root, np.full(count, 1 / count), np.zeros(count)])
-    span = Span(
+    subspace = Subspace(
         combinations=found.factors[:, None] * combinations,
         correction=correction,
         formula=formula,
@@ -214,10 +216,13 @@ def _of_span(
         kept=1.0,
     )
 
-    def with_span(span: Span) -> ExternalSchema:
-        return replace(schema, design=replace(schema.design, span=span, columns=span_columns(span)))
+    def with_subspace(subspace: Subspace) -> ExternalSchema:
+        return replace(
+            schema,
+            design=replace(schema.design, subspace=subspace, columns=subspace_columns(subspace)),
+        )
 
-    training = _training(with_span(span), frame)
+    training = _training(with_subspace(subspace), frame)
     X, weights, mean = training.rows.X, training.rows.weights, found.mean
     _check_columns(schema, X[:, k], mean)
     more = X.shape[1] - k - 1
@@ -226,22 +231,24 @@ def _of_span(
     stretch = np.linalg.norm((weights * mean) @ X[:, :k]) / (weights @ mean**2 or 1.0)
     spread = np.sqrt(np.cov(mean, aweights=weights, ddof=0)) or 1.0
     steps = [*[1.0] * k, max(stretch, _LEAST_MEAN_STEP), *[_CORRECTION_STEP * spread] * more]
-    span = replace(span, steps=np.array(steps))
+    subspace = replace(subspace, steps=np.array(steps))
     if not found.complete:
         squares = weights @ np.einsum("ij,ij->i", X[:, :k], X[:, :k])
-        span = replace(span, kept=min(1.0, float(squares * root**2 / found.squares)))
+        subspace = replace(subspace, kept=min(1.0, float(squares * root**2 / found.squares)))
     elif k and not (loss.task == "regression" and Traits(loss).has_log_link):
-        # A linear model's mean lies in the span. What is left of it on rows unlike any training
+        # A linear model's mean lies in the space. What is left of it on rows unlike any training
         # row becomes the offset, which a log link would take for an exposure.
         centre = np.linalg.lstsq(X[:, :k], mean)[0]
         if np.abs(X[:, :k] @ centre - mean).max() <= 1e-9 * np.abs(mean).max():
             theta[:, :k] += centre
-            combinations = span.combinations[:, :-1].copy()
+            combinations = subspace.combinations[:, :-1].copy()
             combinations[:, k] -= combinations[:, :k] @ centre
-            span = replace(span, combinations=combinations, steps=np.delete(span.steps, k))
+            subspace = replace(
+                subspace, combinations=combinations, steps=np.delete(subspace.steps, k)
+            )
             theta, rows = np.delete(theta, k, axis=1), replace(training.rows, X=np.delete(X, k, 1))
             training = replace(training, rows=rows)
-    return with_span(span), training, theta.reshape(*whole.shape, -1)
+    return with_subspace(subspace), training, theta.reshape(*whole.shape, -1)
 
 
 def _refuse_probabilities(scores: np.ndarray, loss: Loss) -> None:

@@ -14,13 +14,13 @@ from fairbayes._design.formula import find_column, missing_column
 from fairbayes._losses.base import Loss
 from fairbayes._losses.traits import Traits, resolve_loss
 from fairbayes._model.external.building import Request, build
-from fairbayes._model.external.probing import some_rows
-from fairbayes._model.external.scorers import FunctionScorer, ScoreFunction
 from fairbayes._model.fit import Fit
 from fairbayes._pymc.bambi_scorer import BambiScorer
 from fairbayes._pymc.consistency import warn_of_bounds
 from fairbayes._pymc.posterior import posterior_groups
 from fairbayes._pymc.scorer import Inputs, from_sampled
+from fairbayes._sources.probing import some_rows
+from fairbayes._sources.scorers import FunctionScorer, ScoreFunction
 from fairbayes._tables.files.read import read_table
 from fairbayes.errors import ParameterError
 

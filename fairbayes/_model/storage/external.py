@@ -11,18 +11,18 @@ from fairbayes._base.messages import listed, plain
 from fairbayes._base.rows import Rows
 from fairbayes._design.design import Design
 from fairbayes._design.schema import Schema
-from fairbayes._model.external.design import (
+from fairbayes._model.state import FitState, Recipe
+from fairbayes._model.storage.manifest import each, get, require
+from fairbayes._sources.design import (
     ExternalDesign,
     ExternalSchema,
-    Span,
+    Subspace,
     columns_named,
     group_means,
     with_design,
 )
-from fairbayes._model.external.probing import agree, read_made_up
-from fairbayes._model.external.scorers import FunctionScorer, ScoreFunction, Scorer, run
-from fairbayes._model.state import FitState, Recipe
-from fairbayes._model.storage.manifest import each, get, require
+from fairbayes._sources.probing import agree, read_made_up
+from fairbayes._sources.scorers import FunctionScorer, ScoreFunction, Scorer, run
 from fairbayes.errors import ParameterError
 
 if TYPE_CHECKING:
@@ -186,7 +186,8 @@ def read_source(
         "inputs": inputs,
         "shape": shape,
         "made_up": made_up,
-        "span": about and _read_span(about, arrays, schema.design, shape[0] * shape[1], len(names)),
+        "subspace": about
+        and _read_span(about, arrays, schema.design, shape[0] * shape[1], len(names)),
         "group_means": means,
     }
     return StoredSource(kind, options, var_names, posterior, arrays.get("source/example"), fields)
@@ -194,9 +195,9 @@ def read_source(
 
 def _read_span(
     stored: dict[str, Any], arrays: dict[str, np.ndarray], design: Design, draws: int, size: int
-) -> Span:
+) -> Subspace:
     formula = get(stored, "correction", str, type(None))
-    span = Span(
+    span = Subspace(
         combinations=arrays["source/combinations"],
         correction=None if formula is None else design,
         formula=formula,

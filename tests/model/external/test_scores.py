@@ -9,7 +9,7 @@ from matplotlib.figure import Figure
 from scipy.special import expit
 
 import fairbayes as fb
-from fairbayes._model.external import span
+from fairbayes._sources import subspace
 from fairbayes.errors import (
     CertificateError,
     DataError,
@@ -112,7 +112,7 @@ def test_a_linear_model_is_projected_as_its_coefficients_are():
 
 def test_few_directions_still_move_as_the_whole_span_would(scores, monkeypatch):
     """The nearest point of a half-space, in the Mahalanobis norm of all the rows' scores."""
-    monkeypatch.setattr(span, "MOST_DIRECTIONS", 20)
+    monkeypatch.setattr(subspace, "MOST_DIRECTIONS", 20)
     fair = fb.from_scores(scores, TRAIN, **NAMES).project(fb.MeanScoreParity(0.04, among="all"))
     gaps = selection_gap(scores(TRAIN).reshape(-1, len(TRAIN)), TRAIN)
     new = scores(TEST).reshape(-1, len(TEST))
@@ -343,7 +343,6 @@ def test_a_file_holds_no_training_row_and_is_sealed(fair, scores, tmp_path):
     fb.load(path, scores=lambda table: seen.append(table) or scores(table))
     assert seen[0].round(9).merge(TRAIN.round(9), on=["x", "z"]).empty
     with h5py.File(path, "r+") as file:
-        assert file.attrs["fairbayes_format"] == 2
         file["source/combinations"][0, 0] += 1
     with pytest.raises(FileFormatError, match="changed since it was saved"):
         fb.load(path, scores=scores)

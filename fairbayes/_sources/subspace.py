@@ -16,8 +16,8 @@ from scipy import sparse
 from fairbayes._base.rows import Rows
 from fairbayes._fairness.cells import cell_codes
 from fairbayes._losses.base import Loss
-from fairbayes._model.external.probing import spread_rows
-from fairbayes._model.external.scorers import FunctionScores, members
+from fairbayes._sources.probing import spread_rows
+from fairbayes._sources.scorers import FunctionScores, members
 
 # The search for a set takes about the cube of the number of directions.
 MOST_DIRECTIONS = 200

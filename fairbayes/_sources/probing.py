@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 
 from fairbayes._base.messages import plain
-from fairbayes._model.external.scorers import Scorer, run
+from fairbayes._sources.scorers import Scorer, run
 from fairbayes.errors import ParameterError
 
 _TRIED_ROWS = 48

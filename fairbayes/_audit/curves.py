@@ -8,6 +8,7 @@ from numpy.typing import ArrayLike
 
 from fairbayes._audit.comparison import Layout, metric_name
 from fairbayes._audit.ranked import Ranked
+from fairbayes._audit.weighting import as_counts
 from fairbayes._base import checks
 from fairbayes._fairness.intervals import binomial_ends
 from fairbayes._fairness.notions import Rate
@@ -43,8 +44,13 @@ def _table(
     """A row for each position and point, from arrays of shape (positions, points)."""
     counted = np.where(n > 0, n, np.nan)
     lower, upper = np.where(n > 0, binomial_ends(hits, counted, alpha), np.nan)
-    n = n.astype(np.int64) if (n % 1 == 0).all() else n
-    columns = {**leading, "n": n, "estimate": hits / counted, "lower": lower, "upper": upper}
+    columns = {
+        **leading,
+        "n": as_counts(n),
+        "estimate": hits / counted,
+        "lower": lower,
+        "upper": upper,
+    }
     table = layout.index.repeat(n.shape[1]).to_frame(index=False)
     return table.assign(**{k: np.broadcast_to(one, n.shape).ravel() for k, one in columns.items()})
 

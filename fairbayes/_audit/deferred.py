@@ -17,8 +17,8 @@ class Deferred:
 
     metrics = SCORE_METRICS
 
-    def __init__(self, names: tuple[str, ...], make: Callable[[], Ranked]) -> None:
-        self.names = names
+    def __init__(self, names: tuple[str, ...], described: str, make: Callable[[], Ranked]) -> None:
+        self.names, self.described = names, described
         self._held: Ranked | Callable[[], Ranked] = make
 
     @property
@@ -32,7 +32,7 @@ class Deferred:
         return copy, (self.ranked,)
 
     def scaled(self, factor: float) -> Deferred:
-        return Deferred(self.names, lambda: self.ranked.scaled(factor))
+        return Deferred(self.names, self.described, lambda: self.ranked.scaled(factor))
 
     @property
     def sizes(self) -> np.ndarray:

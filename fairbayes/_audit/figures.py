@@ -26,6 +26,7 @@ from fairbayes._audit.notes import (
 from fairbayes._audit.ranked import SCORE_METRICS, Ranked
 from fairbayes._audit.standardised import Standardised
 from fairbayes._audit.verdict import Verdict, judge
+from fairbayes._audit.weighting import as_counts
 from fairbayes._base import checks
 from fairbayes._base.display import Description, Displayed
 from fairbayes._base.messages import counted
@@ -67,6 +68,7 @@ class Figures(Displayed):
     """Everything in an :class:`Audit` but its report, which is written from these."""
 
     _totals: Totals
+    _rows: np.ndarray
     rule: str
     prob: float
     random_seed: int
@@ -75,7 +77,7 @@ class Figures(Displayed):
     dropped: int = 0
     positive: Label | None = None
     _shape: tuple[int, int] | None = None
-    _weighted: bool = False
+    _weight_notes: tuple[str, ...] = ()
     _no_ratio: str | None = None
     _chosen_on: bool = False
     _strata: Strata | None = None
@@ -99,21 +101,21 @@ class Figures(Displayed):
         return self._comparison.metrics
 
     @property
-    def n(self) -> float:
-        """The number of rows, each counted by its weight."""
-        total = float(self._totals.sizes.sum())
-        return int(total) if total.is_integer() else total
+    def n(self) -> int:
+        """The number of rows. If the weights are whole numbers, each row counts so many times."""
+        return round(float(self._rows.sum()))
 
     def rate(self, metric: str | Rate) -> pd.DataFrame:
         """One metric by group, with the columns ``n``, ``estimate``, ``lower`` and ``upper``.
 
-        ``n`` is the number of rows that the metric counts. Where it is 0 the rest is NaN, and
-        :meth:`undefined` says why. With strata, the index is (stratum, group).
+        ``n`` is the number of rows that the metric counts; under weights that are not whole, what
+        they count as. Where it is 0 the rest is NaN, and :meth:`undefined` says why. With strata,
+        the index is (stratum, group).
         """
         values = self._comparison[metric]
         lower, upper = values.ends(self._alpha)
         table = pd.DataFrame(
-            {"n": _whole(values.n), "estimate": values.estimate, "lower": lower, "upper": upper},
+            {"n": as_counts(values.n), "estimate": values.estimate, "lower": lower, "upper": upper},
             index=self._comparison.layout.index,
         )
         table.attrs.update(self._attrs, undefined=self.undefined(metric))
@@ -196,7 +198,7 @@ class Figures(Displayed):
         against = self._largest if reference is None else position(reference, self.groups)
         with show_if_slow("Summarising the audit"):
             table = summary.tidy(self._comparison, against, self._alpha)
-        table["n"] = _whole(table["n"].to_numpy())
+        table["n"] = as_counts(table["n"].to_numpy())
         for column in ("rule", "rows"):
             table.insert(len(table.columns) - 1, column, self._attrs[column])
         table.attrs.update(self._attrs)
@@ -231,11 +233,7 @@ class Figures(Displayed):
             )
         if self.dropped:
             notes.append(f"Left out as incomplete: {counted(self.dropped, 'row')}.")
-        if self._weighted:
-            notes.append(
-                "Weights count as repeated rows. The intervals do not hold for survey or "
-                "importance weights."
-            )
+        notes += self._weight_notes
         if isinstance(self._totals, Standardised):
             notes += mix_notes(self._totals)
         later = () if of_scores else SCORE_METRICS
@@ -311,7 +309,7 @@ class Figures(Displayed):
         return hashes
 
     def _counts(self) -> pd.DataFrame:
-        return self._totals.table().set_axis(self._comparison.layout.index).apply(_whole)
+        return self._totals.table().set_axis(self._comparison.layout.index).apply(as_counts)
 
     @property
     def _facts(self) -> list[tuple[str, str]]:
@@ -392,8 +390,5 @@ def standardised(audit: F, exclude: object) -> F:
         )
     totals = Standardised(audit._comparison, audit._comparison.layout.blocks(exclude))
     # The fit's tolerances are about each stratum, and their groups may be gone.
-    return replace(audit, _totals=totals, _strata=None, _scores=None, constraints=())
-
-
-def _whole(counts: Any) -> Any:
-    return counts.astype(np.int64) if (counts % 1 == 0).all() else counts.copy()
+    rows = audit._rows[totals.blocks].sum(axis=0)
+    return replace(audit, _totals=totals, _rows=rows, _strata=None, _scores=None, constraints=())

@@ -1,8 +1,8 @@
-"""The audit of a posterior's draws."""
+"""A posterior's draws, tallied on one block of rows."""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
@@ -10,19 +10,18 @@ from typing import Any
 import pandas as pd
 
 from fairbayes._audit.deferred import Deferred
-from fairbayes._audit.mean_scores import MOST_SCORES, Link, MeanScores
+from fairbayes._audit.mean_scores import InverseLink, RankedMeans, describe_means
 from fairbayes._audit.moments import sum_draws
 from fairbayes._audit.ranked import by_outcome
 from fairbayes._audit.result import Audit
+from fairbayes._audit.tallies import Tallies, audit_tallies, decision_cells, merge_tallies
+from fairbayes._audit.weighting import Weighting
 from fairbayes._base import checks
-from fairbayes._base.rows import Rows, Strata
-from fairbayes._base.seeds import Seed, as_seed
-from fairbayes._base.types import Label
+from fairbayes._base.rows import Groups, Rows
 from fairbayes._fairness.counts import count_draws
 from fairbayes._fairness.linear import LinearScores
-from fairbayes._fairness.scores import ScoreSource
+from fairbayes._fairness.scores import ScoreSource, vote_share
 from fairbayes._losses.base import Loss
-from fairbayes._tables.columns import warn_of_light_weights
 from fairbayes._tables.partitions import Partitions, unnumbered
 from fairbayes.errors import DataError
 
@@ -33,23 +32,55 @@ RULES = ("posterior", "vote", "randomized")
 class Scoring:
     """A request for the metrics of a classifier's mean score, or with ``link`` its probability.
 
-    ``source`` has no cut-off taken off. With ``may_wait``, they may be found on first use.
+    ``source`` has no cut-off taken off. With ``may_wait``, they may be found on first use. That
+    holds on to the rows, so it is only for a table that is one block.
     """
 
     source: ScoreSource
-    link: Link | None
+    link: InverseLink | None
     may_wait: bool
 
 
-@dataclass(frozen=True, eq=False)
-class _Part:
-    """The totals of some rows: ``Counts`` or ``Moments``."""
+def tally_block(
+    rows: Rows,
+    *,
+    source: ScoreSource,
+    loss: Loss,
+    rules: Collection[str],
+    scoring: Scoring | None = None,
+) -> Tallies:
+    """The totals of the predictors that ``rules`` make of the draws, and of their scores."""
+    for rule in rules:
+        checks.choice("rule", rule, RULES)
+    groups = rows.groups
+    if groups is None or len(groups.pooled().names) < 2:
+        raise DataError("An audit compares groups. Pass a sensitive column with two or more.")
+    scores = source.of_rows(rows)
+    if loss.task != "classification":
+        return Tallies(
+            {rule: sum_draws(rows, groups, scores, loss, rule) for rule in rules},
+            Weighting.of(rows.weights, groups.codes, len(groups.names)),
+            groups.strata,
+            shape=source.shape,
+        )
+    return Tallies(
+        {rule: count_draws(rows, groups, scores, rule) for rule in rules},
+        Weighting.of(rows.weights, *decision_cells(groups, rows.y, vote_share(scores) > 0.5)),
+        groups.strata,
+        scoring and _mean_scores(rows, groups, scoring),
+        source.shape,
+    )
 
-    totals: Any
-    weighted: bool
-    strata: Strata | None
-    dropped: int = 0
-    scores: MeanScores | None = None
+
+def _mean_scores(rows: Rows, groups: Groups, scoring: Scoring) -> RankedMeans | Deferred:
+    scores, link = scoring.source.of_rows(rows), scoring.link
+    weights = by_outcome(rows.y, rows.weights)
+    if not (scoring.may_wait and link and isinstance(scores, LinearScores)):
+        return RankedMeans.of(groups, weights, scores, link)
+    # The design is ours, but the groups can be a view of the user's table.
+    own = replace(groups, codes=groups.codes.copy())
+    described = describe_means("probability", rows_not_ranked=len(rows))
+    return Deferred(own.names, described, lambda: RankedMeans.of(own, weights, scores, link).ranked)
 
 
 def audit_draws(
@@ -58,107 +89,32 @@ def audit_draws(
     *,
     loss: Loss,
     rule: str = "posterior",
-    prob: float = 0.95,
-    random_seed: Seed = 0,
-    training: bool = False,
-    chosen_on: bool = False,
-    constraints: Sequence[Any] = (),
-    dropped: int = 0,
-    positive: Label | None = None,
-    no_ratio: str | None = None,
-    notes: Sequence[str] = (),
     scoring: Scoring | None = None,
-) -> Audit:
-    """Audit the predictor that ``rule`` makes of the draws, and with ``scoring`` their scores."""
-    checks.choice("rule", rule, RULES)
-    prob, seed = checks.fraction("prob", prob), as_seed(random_seed)
-    scoring = scoring if loss.task == "classification" else None
-    # A Dask table may be gone, or have changed, by the time that its scores are wanted.
-    deferred = _deferred(scoring, rows) if scoring and isinstance(rows, Rows) else None
-    summarise = partial(_summarise, source, loss, rule, None if deferred else scoring)
-    if isinstance(rows, Partitions):
-        each = partial(_summarise_frame, summarise, rows.to_rows)
-        part = rows.passes.reduce(partial(unnumbered, each), _merge, "Auditing the rows")
-        if rows.sizes:  # They have been counted, and so have those that were dropped.
-            part = replace(part, dropped=0)
-    else:
-        part = summarise(rows)
-    if not part.totals.sizes.any():
-        raise DataError("There are no rows to audit. Pass some, with weights above 0.")
-    if part.weighted and not training:
-        warn_of_light_weights(part.totals.sizes.sum(), "The weights")
-    scored = None
-    if scoring is not None:
-        scored = f"the posterior mean {'probability' if scoring.link else 'score'}, under any rule"
-        if part.scores and part.scores.coarse:
-            scored += f"; to three digits, since over {MOST_SCORES:,} differ"
-        elif deferred and isinstance(rows, Rows) and len(rows) > MOST_SCORES:
-            scored += f"; to three digits, if over {MOST_SCORES:,} differ"
-    return Audit(
-        part.totals,
-        rule,
-        prob,
-        seed,
-        training=training,
-        constraints=tuple(constraints),
-        dropped=dropped + part.dropped,
-        positive=positive,
-        _shape=source.shape if rule == "posterior" else None,
-        _weighted=part.weighted,
-        _no_ratio=no_ratio,
-        _chosen_on=chosen_on,
-        _strata=part.strata,
-        _remarks=tuple(notes),
-        _scores=deferred if part.scores is None else part.scores.ranked,
-        _scored=scored,
-    )
-
-
-def _deferred(scoring: Scoring, rows: Rows) -> Deferred | None:
-    """The probabilities for later, if they may wait and need only arrays that nobody else holds."""
-    scores, groups, link = scoring.source.of_rows(rows), rows.groups, scoring.link
-    if not (scoring.may_wait and link and groups and isinstance(scores, LinearScores)):
-        return None
-    # The design is ours, but outcomes, weights and groups can be views of the user's table.
-    own, weights = replace(groups, codes=groups.codes.copy()), by_outcome(rows.y, rows.weights)
-    return Deferred(groups.names, lambda: MeanScores.of(own, weights, scores, link).ranked)
-
-
-def _summarise(
-    source: ScoreSource,
-    loss: Loss,
-    rule: str,
-    scoring: Scoring | None,
-    rows: Rows,
     dropped: int = 0,
-) -> _Part:
-    if rows.groups is None or len(rows.groups.pooled().names) < 2:
-        raise DataError("An audit compares groups. Pass a sensitive column with two or more.")
-    totals: Any
-    scores, means = source.of_rows(rows), None
-    if loss.task == "classification":
-        totals = count_draws(rows, rows.groups, scores, rule)
-        if scoring is not None:
-            weights, own = by_outcome(rows.y, rows.weights), scoring.source.of_rows(rows)
-            means = MeanScores.of(rows.groups, weights, own, scoring.link)
-    else:
-        totals = sum_draws(rows, rows.groups, scores, loss, rule)
-    return _Part(totals, bool((rows.weights != 1).any()), rows.groups.strata, dropped, means)
+    **options: Any,
+) -> Audit:
+    """The three steps for one rule. ``options`` are those of :func:`audit_tallies`."""
+    if isinstance(rows, Rows):
+        totals = tally_block(rows, source=source, loss=loss, rules=[rule], scoring=scoring)
+        return audit_tallies(totals, rule, dropped=dropped, **options)
+    # A Dask table may be gone, or have changed, by the time that its scores are wanted.
+    scoring = scoring and replace(scoring, may_wait=False)
+    summed = partial(tally_block, source=source, loss=loss, rules=[rule], scoring=scoring)
+    each = partial(unnumbered, partial(_sum_frame, summed, rows.to_rows))
+    totals, left_out = rows.passes.reduce(each, _merge_frames, "Auditing the rows")
+    # Rows that have been counted have had their drops counted too.
+    return audit_tallies(totals, rule, dropped=dropped + (0 if rows.sizes else left_out), **options)
 
 
-def _summarise_frame(
-    summarise: Callable[..., _Part], to_rows: Callable[[pd.DataFrame], Rows], frame: pd.DataFrame
-) -> _Part:
+def _sum_frame(
+    summed: Callable[[Rows], Tallies],
+    to_rows: Callable[[pd.DataFrame], Rows],
+    frame: pd.DataFrame,
+) -> tuple[Tallies, int]:
     rows = to_rows(frame)
-    return summarise(rows, len(frame) - len(rows))
+    return summed(rows), len(frame) - len(rows)
 
 
-def _merge(parts: list[_Part]) -> _Part:
-    scores = [part.scores for part in parts if part.scores is not None]
-    return _Part(
-        sum((part.totals for part in parts[1:]), parts[0].totals),
-        any(part.weighted for part in parts),
-        parts[0].strata,
-        sum(part.dropped for part in parts),
-        MeanScores.joined(scores) if scores else None,
-    )
+def _merge_frames(parts: list[tuple[Tallies, int]]) -> tuple[Tallies, int]:
+    totals, dropped = zip(*parts, strict=True)
+    return merge_tallies(totals), sum(dropped)

@@ -2,14 +2,12 @@
 
 from __future__ import annotations
 
-import numpy as np
-
-from fairbayes._audit.inputs import Inputs, read_decisions, read_inputs
+from fairbayes._audit.inputs import read_decisions, read_inputs
 from fairbayes._audit.result import Audit
+from fairbayes._audit.tallies import audit_tallies
 from fairbayes._base import checks
 from fairbayes._base.seeds import Seed, as_seed
 from fairbayes._base.types import GroupColumns, Label, Vector
-from fairbayes._fairness.counts import count_decisions
 
 
 def audit(
@@ -42,7 +40,8 @@ def audit(
     positive : optional
         The label that counts as positive. Optional for booleans and 0/1.
     weights : array-like, optional
-        Frequency weights: 2 means the row twice.
+        Whole numbers are frequencies: 2 means the row twice. Any others weight the estimates, and
+        the rows then count as no more than their effective number.
     prob : float
         The probability of each interval.
     random_seed : int, Generator, RandomState or None
@@ -67,26 +66,6 @@ def audit(
     prob, seed = checks.fraction("prob", prob), as_seed(random_seed)
     vectors = {"y_true": y_true, "y_pred": y_pred}
     inputs = read_inputs(vectors, sensitive_features, control_features, weights, labels=[*vectors])
-    said = {"y_pred": inputs.vectors["y_pred"]}
-    outcomes, [decisions], positive = read_decisions(inputs.vectors.get("y_true"), said, positive)
-    return audit_of_decisions(inputs, outcomes, decisions, positive, prob, seed)
-
-
-def audit_of_decisions(
-    inputs: Inputs,
-    outcomes: np.ndarray | None,
-    decisions: np.ndarray,
-    positive: Label | None,
-    prob: float,
-    seed: int,
-) -> Audit:
-    """The audit of outcomes and decisions that are 0 and 1."""
-    return Audit(
-        count_decisions(inputs.groups, outcomes, decisions, inputs.weights),
-        "given",
-        prob,
-        seed,
-        positive=positive,
-        _weighted=inputs.weighted,
-        _strata=inputs.groups.strata,
-    )
+    outcomes, [decisions], positive = read_decisions(inputs.vectors, positive)
+    tallies = inputs.tally_decisions(outcomes, decisions)
+    return audit_tallies(tallies, "given", prob=prob, random_seed=seed, positive=positive)

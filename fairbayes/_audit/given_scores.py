@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from dataclasses import replace
-from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -12,12 +11,12 @@ from fairbayes._audit.inputs import Inputs, read_inputs, read_outcomes
 from fairbayes._audit.moments import Moments, sum_draws
 from fairbayes._audit.ranked import by_outcome, rank
 from fairbayes._audit.result import Audit
+from fairbayes._audit.tallies import GivenScores, audit_tallies
 from fairbayes._base import checks
 from fairbayes._base.progress import show_if_slow
 from fairbayes._base.rows import Rows
 from fairbayes._base.seeds import Seed, as_seed
 from fairbayes._base.types import GroupColumns, Label, Vector
-from fairbayes._fairness.counts import count_decisions
 from fairbayes._fairness.linear import LinearScores
 from fairbayes._losses.base import Loss
 from fairbayes._losses.traits import Traits, resolve_loss
@@ -27,6 +26,8 @@ from fairbayes.errors import DataError, ParameterError
 
 # Squares and cubes of anything larger would overflow.
 _LARGEST = 1e100
+# Eight steps of single precision at 1: what a softmax or a mean of some models can be off by.
+_ROUNDING = 1e-6
 
 
 def audit_scores(
@@ -45,9 +46,9 @@ def audit_scores(
     """Compare any model's scores between groups, with intervals.
 
     For an outcome with two labels the metrics are ``auc`` and ``mean_score``. If every score lies
-    in [0, 1] they are read as probabilities, which adds ``brier``, ``mean_residual`` and
-    ``calibration_slope``. For a number they are ``mean_prediction``, ``mean_residual`` and
-    ``mean_loss``. A residual is the outcome minus the score.
+    in [0, 1], but for rounding, they are read as probabilities, which adds ``brier``,
+    ``mean_residual`` and ``calibration_slope``. For a number they are ``mean_prediction``,
+    ``mean_residual`` and ``mean_loss``. A residual is the outcome minus the score.
 
     Parameters
     ----------
@@ -84,7 +85,6 @@ def audit_scores(
     if (huge := np.abs(values) > _LARGEST).any():
         raise DataError(f"scores is too large to sum in {first_row(column, huge)}. Rescale it.")
     outcome = None if y_true is None else as_series(inputs.vectors["y_true"], "y_true")
-    common: dict[str, Any] = {"_weighted": inputs.weighted, "_strata": inputs.groups.strata}
     if loss is not None or _is_measured(outcome):
         if outcome is None:
             raise ParameterError("loss compares scores with outcomes. Pass y_true, or no loss.")
@@ -94,31 +94,43 @@ def audit_scores(
                 "is read as a number. Remove it, or recode y_true to two labels and give no loss."
             )
         loss = resolve_loss("squared" if loss is None else loss)
-        totals = _moments(inputs, as_numbers(outcome, "y_true"), column, values, loss)
-        scored = f"predictions of a number, with the loss {loss!r}"
-        return Audit(totals, "given", prob, seed, _scored=scored, **common)
+        moments = _moments(inputs, as_numbers(outcome, "y_true"), column, values, loss)
+        read_as = GivenScores(None, f"predictions of a number, with the loss {loss!r}")
+        tallies = inputs.tally_scores(moments, read_as)
+        return audit_tallies(tallies, "given", prob=prob, random_seed=seed)
 
     y = None
     if outcome is not None:
         y, labels = read_outcomes(outcome, positive)
         positive = labels.positive
-    counted = values[inputs.weights > 0]
-    is_probability = bool(counted.min() >= 0 and counted.max() <= 1)
+    precision = _precision(column)
+    outside = (inputs.weights > 0) & (np.abs(values - 0.5) > 0.5 + _rounding(precision))
+    is_probability, scored = not outside.any(), "read as probabilities"
+    if is_probability:
+        values = np.clip(values, 0, 1)
+    else:
+        furthest = values[outside][np.abs(values[outside] - 0.5).argmax()]
+        scored = f"not probabilities: they reach {furthest:.9g}, outside 0-1"
     with show_if_slow("Ranking the scores"):
         ranked = rank(
             inputs.groups, values, by_outcome(y, inputs.weights), is_probability=is_probability
         )
-    ranked = replace(ranked, labelled=y is not None, precision=_precision(column))
-    scored = (
-        "read as probabilities" if is_probability else "not probabilities: some are outside 0-1"
-    )
-    common |= {"positive": positive, "_scores": ranked}
+    ranked = replace(ranked, labelled=y is not None, precision=precision)
     if threshold is None:
-        return Audit(ranked, "given", prob, seed, _scored=scored, **common)
-    decisions = values >= float(ranked.precision(threshold))
-    counts = count_decisions(inputs.groups, y, decisions, inputs.weights)
-    scored += f"; {threshold:g} or more is a positive decision"
-    return Audit(counts, "given", prob, seed, _scored=scored, **common)
+        tallies = inputs.tally_scores(ranked, GivenScores(ranked, scored))
+    else:
+        scored += f"; {threshold:g} or more is a positive decision"
+        tallies = inputs.tally_decisions(y, values >= float(precision(threshold)))
+        tallies = replace(tallies, scores=GivenScores(ranked, scored))
+    return audit_tallies(tallies, "given", prob=prob, random_seed=seed, positive=positive)
+
+
+def _rounding(precision: type[np.floating]) -> float:
+    """How far outside [0, 1] arithmetic can leave a probability.
+
+    Scores often come from single precision, whatever type they have by now.
+    """
+    return max(_ROUNDING, float(np.finfo(precision).eps))
 
 
 def _precision(column: pd.Series) -> type[np.floating]:

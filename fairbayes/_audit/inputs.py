@@ -3,32 +3,56 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence, Sized
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import partial
 from typing import Any, cast
 
 import numpy as np
 import pandas as pd
 
+from fairbayes._audit.moments import Moments
+from fairbayes._audit.ranked import Ranked
+from fairbayes._audit.tallies import GivenScores, Tallies, decision_cells
+from fairbayes._audit.weighting import Weighting
 from fairbayes._base.messages import listed
 from fairbayes._base.rows import Groups
 from fairbayes._base.types import GroupColumns, Label, Vector
+from fairbayes._fairness.counts import count_decisions
 from fairbayes._tables import columns
 from fairbayes._tables.partitions import is_dask, reduce_partitions
 from fairbayes._tables.values import as_series, distinct_values, factorize, refuse_missing
 from fairbayes.errors import DataError
 
 _FEATURES = ("sensitive_features", "control_features")
+_Gathered = tuple[pd.DataFrame, Weighting]
 
 
 @dataclass(frozen=True, eq=False)
 class Inputs:
-    """``vectors`` are the outcomes and predictions, by name and as they were given."""
+    """What ``audit``, ``audit_scores`` and ``compare`` were given.
+
+    ``vectors`` are the outcomes and predictions, by name and as they were given. ``weighting`` has
+    a cell for each of their rows.
+    """
 
     vectors: dict[str, Any]
     groups: Groups
-    weights: np.ndarray
-    weighted: bool
+    weighting: Weighting
+
+    @property
+    def weights(self) -> np.ndarray:
+        return self.weighting.total
+
+    def tally_decisions(self, outcomes: np.ndarray | None, decisions: np.ndarray) -> Tallies:
+        """The tallies of outcomes and decisions that are 0 and 1."""
+        counts = count_decisions(self.groups, outcomes, decisions, self.weights)
+        weighting = self.weighting.pooled(*decision_cells(self.groups, outcomes, decisions))
+        return Tallies({"given": counts}, weighting, self.groups.strata)
+
+    def tally_scores(self, totals: Moments | Ranked, scores: GivenScores) -> Tallies:
+        """The tallies of scores that make no decisions."""
+        weighting = self.weighting.pooled(self.groups.codes, len(self.groups.names))
+        return Tallies({"given": totals}, weighting, self.groups.strata, scores)
 
 
 def read_inputs(
@@ -54,29 +78,27 @@ def read_inputs(
         named |= {f"{role}[{i}]" if len(parts) > 1 else role: one for i, one in enumerate(parts)}
     in_memory = [name for name, values in named.items() if not is_dask(values)]
     if len(in_memory) == len(named):
-        return _in_memory(given, sensitive, control, weights)
+        groups, checked = _groups_and_weights(given, sensitive, control, weights)
+        return Inputs(given, groups, Weighting.of(checked))
     if in_memory:
         raise DataError(
             f"Some columns are Dask collections, but {in_memory[0]} is not, so their rows cannot "
             "be paired. Take them all from one Dask DataFrame."
         )
-    each = partial(_distinct_rows, list(named), labels)
-    parts = reduce_partitions(list(named.values()), each, _join)
-    table = pd.concat(parts, ignore_index=True)
-    # Partitions with different categories would be joined as text, whose spellings get merged.
-    table = table.astype(dict.fromkeys(parts[0].select_dtypes("category"), "category"))
-    groups, strata = (table.filter(regex=f"^{role}") for role in _FEATURES)
+    table, weighting = _gathered(named, labels)
     given = {name: table[name] for name in given}
-    inputs = _in_memory(given, groups, None if control is None else strata, table["weights"])
-    return replace(inputs, weighted=bool(table["weighted"].any()))
+    sensitive, strata = (table.filter(regex=f"^{role}") for role in _FEATURES)
+    control = None if control is None else strata
+    groups, _ = _groups_and_weights(given, sensitive, control, weighting.total)
+    return Inputs(given, groups, weighting)
 
 
-def _in_memory(
+def _groups_and_weights(
     vectors: dict[str, Any],
     sensitive: GroupColumns,
     control: GroupColumns | None,
     weights: Vector | None,
-) -> Inputs:
+) -> tuple[Groups, np.ndarray]:
     columns.check_aligned(
         **vectors, sensitive_features=sensitive, control_features=control, weights=weights
     )
@@ -90,12 +112,11 @@ def _in_memory(
             "compares groups, so pass rows of two or more."
         )
     groups = columns.in_strata(groups, control, "control_features")
-    frequencies = columns.as_weights(weights, len(groups.codes), "weights")
+    checked = columns.as_weights(weights, len(groups.codes), "weights")
     for role, features in zip(_FEATURES, (sensitive, control), strict=True):
         if features is not None:
             columns.warn_of_measurements(features, role)
-    columns.warn_of_light_weights(frequencies.sum(), "The weights")
-    return Inputs(vectors, groups, frequencies, bool((frequencies != 1).any()))
+    return groups, checked
 
 
 def two_values(values: Vector, name: str) -> pd.Series:
@@ -123,34 +144,45 @@ def read_outcomes(y_true: Vector, positive: Label | None) -> tuple[np.ndarray, c
 
 
 def read_decisions(
-    y_true: Vector | None, said: Mapping[str, Vector], positive: Label | None
+    vectors: Mapping[str, Vector], positive: Label | None
 ) -> tuple[np.ndarray | None, list[np.ndarray], Label]:
-    """Outcomes and each column of decisions as 0 and 1, and the positive label."""
-    said = {name: two_values(values, name) for name, values in said.items()}
-    if y_true is None:
+    """Any ``y_true`` and the decisions in each other vector as 0 and 1, and the positive label."""
+    decisions = {name: two_values(one, name) for name, one in vectors.items() if name != "y_true"}
+    if "y_true" not in vectors:
         found = {
             name: columns.find_labels(values, positive, name, require_both=False)
-            for name, values in said.items()
+            for name, values in decisions.items()
         }
-        decisions = [found[name].encode(values, name) for name, values in said.items()]
-        return None, decisions, next(iter(found.values())).positive
-    outcomes, labels = read_outcomes(y_true, positive)
-    return outcomes, [_encode(one, labels, name) for name, one in said.items()], labels.positive
+        coded = [found[name].encode(values, name) for name, values in decisions.items()]
+        return None, coded, next(iter(found.values())).positive
+    outcomes, labels = read_outcomes(vectors["y_true"], positive)
+    coded = [_encode(values, labels, name) for name, values in decisions.items()]
+    return outcomes, coded, labels.positive
 
 
-def _encode(said: Any, labels: columns.Labels, name: str) -> np.ndarray:
-    if said.cat.categories.dtype.kind != "b" or isinstance(labels.positive, bool):
-        return labels.encode(said, name)
+def _encode(decisions: pd.Series, labels: columns.Labels, name: str) -> np.ndarray:
+    if decisions.cat.categories.dtype.kind != "b" or isinstance(labels.positive, bool):
+        return labels.encode(decisions, name)
     if labels.positive == 0 and labels.negative in (1, None):
         raise DataError(
             f"{name} holds booleans and the positive label is 0, so True could mean the label 1 or "
             f"a positive decision. Pass {name} in the labels of y_true."
         )
-    return said.to_numpy(dtype=bool).astype(float)
+    return decisions.to_numpy(dtype=bool).astype(float)
 
 
-def _distinct_rows(names: list[str], labels: Sequence[str], *parts: Any) -> list[pd.DataFrame]:
-    """One partition as its distinct rows, each with its total weight."""
+def _gathered(named: dict[str, Any], labels: Sequence[str]) -> tuple[pd.DataFrame, Weighting]:
+    """Each partition's distinct rows, and a weighting with a cell for each."""
+    each = partial(_distinct_rows, list(named), labels)
+    frames, weightings = zip(*reduce_partitions(list(named.values()), each, _join), strict=True)
+    table = pd.concat(frames, ignore_index=True)
+    # Partitions with different categories would be joined as text, whose spellings get merged.
+    table = table.astype(dict.fromkeys(frames[0].select_dtypes("category"), "category"))
+    return table, Weighting.stacked(weightings)
+
+
+def _distinct_rows(names: list[str], labels: Sequence[str], *parts: Any) -> list[_Gathered]:
+    """One partition as its distinct rows, and the weights of each one's copies."""
     named = dict(zip(names, parts, strict=True))
     columns.check_aligned(**named)
     weights = np.ones(len(parts[0]))
@@ -181,8 +213,8 @@ def _distinct_rows(names: list[str], labels: Sequence[str], *parts: Any) -> list
     example = np.empty(patterns.max() + 1, dtype=np.intp)
     example[patterns] = np.arange(len(patterns))
     frame = pd.DataFrame({name: column.array[example] for name, column in table.items()})
-    return [frame.assign(weights=np.bincount(patterns, weights), weighted=(weights != 1).any())]
+    return [(frame, Weighting.of(weights, patterns, len(frame)))]
 
 
-def _join(lists: list[list[pd.DataFrame]]) -> list[pd.DataFrame]:
-    return [frame for frames in lists for frame in frames]
+def _join(lists: list[list[_Gathered]]) -> list[_Gathered]:
+    return [part for parts in lists for part in parts]

@@ -20,7 +20,7 @@ _FINE_BITS = 36
 _COARSE_BITS = 11
 
 
-class Link(Protocol):
+class InverseLink(Protocol):
     """From scores to probabilities."""
 
     def __call__(self, scores: np.ndarray) -> np.ndarray: ...
@@ -30,7 +30,7 @@ class Link(Protocol):
 
 
 @dataclass(frozen=True, eq=False)
-class MeanScores:
+class RankedMeans:
     """The scores of some rows, which are ``coarse`` once there are too many to keep.
 
     Each score is made coarse once, so the result does not depend on how the rows were divided.
@@ -41,8 +41,8 @@ class MeanScores:
 
     @classmethod
     def of(
-        cls, groups: Groups, weights: np.ndarray, scores: Scores, link: Link | None
-    ) -> MeanScores:
+        cls, groups: Groups, weights: np.ndarray, scores: Scores, link: InverseLink | None
+    ) -> RankedMeans:
         """Of the probabilities that ``link`` gives, or without one of the scores themselves.
 
         ``weights`` are by outcome.
@@ -55,7 +55,7 @@ class MeanScores:
         return cls(rank(groups, means, weights, is_probability=is_probability))._bounded()
 
     @classmethod
-    def joined(cls, parts: Sequence[MeanScores], *, coarse: bool = False) -> MeanScores:
+    def joined(cls, parts: Sequence[RankedMeans], *, coarse: bool = False) -> RankedMeans:
         coarse, first = coarse or any(part.coarse for part in parts), parts[0].ranked
         scores = [
             _rounded(part.ranked.scores, _COARSE_BITS, is_probability=first.is_probability)
@@ -68,12 +68,25 @@ class MeanScores:
         ranked = rank(groups, np.concatenate(scores), weights, is_probability=first.is_probability)
         return cls(ranked, coarse)._bounded()
 
-    def _bounded(self) -> MeanScores:
+    @property
+    def described(self) -> str:
+        kind = "probability" if self.ranked.is_probability else "score"
+        return describe_means(kind, coarse=self.coarse)
+
+    def _bounded(self) -> RankedMeans:
         fits = self.coarse or len(self.ranked.scores) <= MOST_SCORES
         return self if fits else self.joined([self], coarse=True)
 
 
-def _coarse_means(scores: Scores, link: Link, weights: np.ndarray) -> np.ndarray | None:
+def describe_means(kind: str, *, coarse: bool = False, rows_not_ranked: int = 0) -> str:
+    """Which score of a fit is audited, and whether it is rounded or may yet be."""
+    described = f"the posterior mean {kind}, under any rule"
+    if coarse or rows_not_ranked > MOST_SCORES:
+        described += f"; to three digits, {'since' if coarse else 'if'} over {MOST_SCORES:,} differ"
+    return described
+
+
+def _coarse_means(scores: Scores, link: InverseLink, weights: np.ndarray) -> np.ndarray | None:
     """The coarse mean probabilities, if their bounds prove that too many differ.
 
     Only a row whose bounds round differently is scored under every draw.

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from functools import partial
 from itertools import combinations
 from pathlib import Path
 
@@ -11,7 +12,6 @@ import numpy as np
 import pandas as pd
 
 from fairbayes._audit.comparison import EQUALIZED_ODDS, metric_name
-from fairbayes._audit.given import audit_of_decisions
 from fairbayes._audit.inputs import read_decisions, read_inputs
 from fairbayes._audit.models_report import comparison_content
 from fairbayes._audit.paired import observed_rates, share_change
@@ -19,13 +19,13 @@ from fairbayes._audit.paired_gaps import gap_change
 from fairbayes._audit.reporting import audit_content
 from fairbayes._audit.result import Audit
 from fairbayes._audit.summary import some
+from fairbayes._audit.tallies import audit_tallies, decision_cells
 from fairbayes._base import checks
 from fairbayes._base.display import Description, Displayed
 from fairbayes._base.messages import listed
 from fairbayes._base.progress import show_if_slow
 from fairbayes._base.seeds import Seed, as_seed
 from fairbayes._base.types import FilePath, GroupColumns, GroupName, Label, Vector
-from fairbayes._fairness.cells import cell_codes
 from fairbayes._fairness.intervals import UNDEFINED, Interval, around
 from fairbayes._fairness.notions import Rate
 from fairbayes._fairness.rates import SHARES
@@ -82,21 +82,19 @@ def compare(
             f"decisions must be a dict of 2 to {_MOST_MODELS} classifiers' decisions under "
             "different names, such as {'old': ..., 'new': ...}."
         )
-    said = {f"decisions[{str(name)!r}]": values for name, values in decisions.items()}
-    vectors = {"y_true": y_true, **said}
+    named = {f"decisions[{str(name)!r}]": values for name, values in decisions.items()}
+    vectors = {"y_true": y_true, **named}
     inputs = read_inputs(vectors, sensitive_features, control_features, weights, labels=[*vectors])
-    read = {name: inputs.vectors[name] for name in said}
-    outcomes, coded, positive = read_decisions(inputs.vectors.get("y_true"), read, positive)
-    audits = {
-        name: audit_of_decisions(inputs, outcomes, one, positive, prob, seed)
-        for name, one in zip(models, coded, strict=True)
-    }
-    cells, size = 4 * cell_codes(inputs.groups, outcomes), 8 * len(inputs.groups.names)
-    joints = {
-        (a, b): np.bincount(cells + 2 * (one > 0) + (other > 0), inputs.weights, size)
-        for (a, one), (b, other) in combinations(zip(models, coded, strict=True), 2)
-    }
-    return ModelComparison(audits, {pair: one.reshape(-1, 2, 2, 2) for pair, one in joints.items()})
+    outcomes, coded, positive = read_decisions(inputs.vectors, positive)
+    audit_of = partial(audit_tallies, rule="given", prob=prob, random_seed=seed, positive=positive)
+    by_model = dict(zip(models, coded, strict=True))
+    audits = {name: audit_of(inputs.tally_decisions(outcomes, by_model[name])) for name in models}
+    joints = {}
+    for a, b in combinations(models, 2):
+        cells, size = decision_cells(inputs.groups, outcomes, by_model[a])
+        joint = inputs.weighting.pooled(2 * cells + (by_model[b] > 0), 2 * size)
+        joints[a, b] = joint.scale * joint.total.reshape(-1, 2, 2, 2)
+    return ModelComparison(audits, joints)
 
 
 @dataclass(frozen=True, eq=False, repr=False)

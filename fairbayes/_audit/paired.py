@@ -6,12 +6,18 @@ predictors share cancels within a row, so the interval is far narrower than eith
 
 from __future__ import annotations
 
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import reduce
+from operator import add
 from typing import NamedTuple
 
 import numpy as np
 from scipy.special import stdtrit
 
 from fairbayes._audit.moments import row_values
+from fairbayes._audit.ranked import RowMean, by_outcome, placements
+from fairbayes._audit.weighting import Weighting
 from fairbayes._base.rows import Rows, flat
 from fairbayes._fairness.cutoff import cutoff_of, judged_scores
 from fairbayes._fairness.rates import Share
@@ -32,6 +38,104 @@ class Change(NamedTuple):
     upper: float
 
 
+@dataclass(frozen=True)
+class PairedMetric:
+    """A metric before and after, and the independent samples of terms that make its change."""
+
+    before: RowMean
+    after: RowMean
+    samples: tuple[RowMean, ...]
+
+    @classmethod
+    def of_mean(cls, old: np.ndarray, new: np.ndarray, weights: np.ndarray) -> PairedMetric:
+        return cls(
+            RowMean.of(old, weights), RowMean.of(new, weights), (RowMean.of(new - old, weights),)
+        )
+
+    @classmethod
+    def of_auc(
+        cls, y: np.ndarray, old: np.ndarray, new: np.ndarray, weights: np.ndarray
+    ) -> PairedMetric:
+        """The terms of DeLong, DeLong and Clarke-Pearson (1988). A tie counts as half."""
+        by_row = by_outcome(y, weights)
+        if not by_row.any(axis=0).all():
+            undefined = RowMean(0.0, np.nan, np.nan)
+            return cls(undefined, undefined, (undefined,))
+        first, second = (_placements_of_rows(scores, by_row) for scores in (old, new))
+        before, after = (RowMean.of(one[:, 1], by_row[:, 1]) for one in (first, second))
+        return cls(before, after, tuple(map(RowMean.of, (second - first).T, by_row.T)))
+
+    def __add__(self, other: PairedMetric) -> PairedMetric:
+        samples = tuple(map(add, self.samples, other.samples))
+        return PairedMetric(self.before + other.before, self.after + other.after, samples)
+
+    def change(self, metric: str, prob: float, scale: float = 1.0) -> Change:
+        """Student's paired interval, with the weights multiplied by ``scale``."""
+        samples = [one.scaled(scale) for one in self.samples]
+        if metric == "accuracy":
+            # Few rows may differ. One more each way keeps the coverage (Bonett and Price, 2012).
+            samples[0] += RowMean(weight=2.0, mean=0.0, squares=2.0)
+        return _change(metric, self.before.mean, self.after.mean, samples, prob)
+
+
+def _placements_of_rows(scores: np.ndarray, by_row: np.ndarray) -> np.ndarray:
+    ranks = np.unique(scores, return_inverse=True)[1]
+    return placements(np.column_stack([np.bincount(ranks, one) for one in by_row.T]))[ranks]
+
+
+def pair_block(
+    rows: Rows,
+    before: np.ndarray,
+    after: np.ndarray,
+    loss: Loss,
+    rule: str,
+    *,
+    exact: Scores | None = None,
+    with_auc: bool = True,
+) -> dict[str, PairedMetric]:
+    """Each metric under the draws ``before`` and those ``after``, on one block of rows.
+
+    Unless the rule is the vote, a row counts by its mean over the draws. ``exact`` holds the
+    scores before, if they are not linear in the draws. The AUC ranks rows against each other, so it
+    is only for a table that is one block.
+    """
+    stages, weights = [flat(before), flat(after)], rows.weights
+    scores: list[Scores] = [judged_scores(rows, theta, loss) for theta in stages]
+    if exact is not None:
+        scores[0] = exact
+    if loss.task != "classification":
+        old, new = (_row_losses(rows, one, loss, rule) for one in scores)
+        return {"mean_loss": PairedMetric.of_mean(old, new, weights)}
+    decisions = [vote_share(one) > 0.5 if rule == "vote" else vote_share(one) for one in scores]
+    old, new = (np.abs(rows.y - one) for one in decisions)
+    paired = {"accuracy": PairedMetric.of_mean(1 - old, 1 - new, weights)}
+    if with_auc:
+        if loss.scale_free:
+            stages = [theta / np.linalg.norm(theta, axis=1, keepdims=True) for theta in stages]
+        first, second = (rows.scores(theta.mean(axis=0)) for theta in stages)
+        paired["auc"] = PairedMetric.of_auc(rows.y, first, second, weights)
+    if cutoff_of(loss):  # There the most accurate decisions are not the best.
+        costs = row_costs(Traits(loss).costs, rows.y)
+        paired["mean_cost"] = PairedMetric.of_mean(costs * old, costs * new, weights)
+    return paired
+
+
+def _row_losses(rows: Rows, scores: Scores, loss: Loss, rule: str) -> np.ndarray:
+    blocks = row_values(rows, scores, loss, "vote" if rule == "vote" else "randomized")
+    return np.concatenate([np.empty(0), *(values["mean_loss"][0] for _, values in blocks)])
+
+
+def merge_pairs(blocks: Sequence[dict[str, PairedMetric]]) -> dict[str, PairedMetric]:
+    """The metrics of all the blocks' rows together."""
+    assert len(blocks) == 1 or "auc" not in blocks[0], "The blocks' AUCs do not add up."
+    return {metric: reduce(add, (block[metric] for block in blocks)) for metric in blocks[0]}
+
+
+def changes_of(paired: dict[str, PairedMetric], prob: float, weighting: Weighting) -> list[Change]:
+    """Each metric's change with its interval, given the weighting of the same rows."""
+    return [one.change(metric, prob, weighting.row_scale) for metric, one in paired.items()]
+
+
 def paired_changes(
     rows: Rows,
     before: np.ndarray,
@@ -42,48 +146,21 @@ def paired_changes(
     *,
     exact: Scores | None = None,
 ) -> list[Change]:
-    """The changes from the draws ``before`` to those ``after``.
-
-    Unless the rule is the vote, a row counts by its mean over the draws. ``exact`` holds the
-    scores before, if they are not linear in the draws.
-    """
-    stages = [flat(before), flat(after)]
-    scores: list[Scores] = [judged_scores(rows, theta, loss) for theta in stages]
-    if exact is not None:
-        scores[0] = exact
-    if loss.task != "classification":
-        rule = "vote" if rule == "vote" else "randomized"
-        old, new = (
-            np.concatenate([part["mean_loss"][0] for _, part in row_values(rows, one, loss, rule)])
-            for one in scores
-        )
-        return [mean_change("mean_loss", old, new, rows.weights, prob)]
-    said = [vote_share(one) > 0.5 if rule == "vote" else vote_share(one) for one in scores]
-    old, new = (1 - np.abs(rows.y - one) for one in said)
-    if loss.scale_free:
-        stages = [theta / np.linalg.norm(theta, axis=1, keepdims=True) for theta in stages]
-    ranks = [rows.scores(theta.mean(axis=0)) for theta in stages]
-    changes = [
-        mean_change("accuracy", old, new, rows.weights, prob),
-        auc_change(rows.y, ranks[0], ranks[1], rows.weights, prob),
-    ]
-    if cutoff_of(loss):  # There the most accurate decisions are not the best.
-        costs = row_costs(Traits(loss).costs, rows.y)
-        old, new = (costs * np.abs(rows.y - one) for one in said)
-        changes.append(mean_change("mean_cost", old, new, rows.weights, prob))
-    return changes
+    """The changes on rows that are one block."""
+    paired = pair_block(rows, before, after, loss, rule, exact=exact)
+    return changes_of(paired, prob, Weighting.of(rows.weights))
 
 
 def mean_change(
     metric: str, old: np.ndarray, new: np.ndarray, weights: np.ndarray, prob: float
 ) -> Change:
-    """Student's paired interval, for frequency weights."""
-    before, after = (float(np.average(one, weights=weights)) for one in (old, new))
-    terms = new - old
-    if metric == "accuracy":
-        # Few rows may differ. One more each way keeps the coverage (Bonett and Price, 2012).
-        terms, weights = np.append(terms, [1, -1]), np.append(weights, [1, 1])
-    return _change(metric, before, after, [(terms, weights)], prob)
+    return PairedMetric.of_mean(old, new, weights).change(metric, prob)
+
+
+def auc_change(
+    y: np.ndarray, old: np.ndarray, new: np.ndarray, weights: np.ndarray, prob: float
+) -> Change:
+    return PairedMetric.of_auc(y, old, new, weights).change("auc", prob)
 
 
 def share_terms(joint: np.ndarray, share: Share) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
@@ -96,12 +173,14 @@ def share_terms(joint: np.ndarray, share: Share) -> tuple[np.ndarray, np.ndarray
     Few rows may differ, so some are added where the two disagree, and where they agree, as in
     Agresti and Min (2005) and Bonett and Price (2012).
     """
-    outcome, *said = np.unravel_index(np.arange(8), (2, 2, 2))
-    hit, miss = (np.isin(2 * outcome + np.array(said), one) for one in (share.hits, share.misses))
+    outcome, *decisions = np.unravel_index(np.arange(8), (2, 2, 2))
+    hit, miss = (
+        np.isin(2 * outcome + np.array(decisions), one) for one in (share.hits, share.misses)
+    )
     counted = (hit | miss).any(axis=0)
     added = 0.5 * counted
     if share.is_linear:  # One row each way, and half a row of each agreement, over the outcomes.
-        added = np.where(said[0] == said[1], 0.5, 1.0) * counted * 4 / counted.sum()
+        added = np.where(decisions[0] == decisions[1], 0.5, 1.0) * counted * 4 / counted.sum()
     counts = joint.reshape(*joint.shape[:-3], 8) * counted + added
     shape = (2, *[1] * (counts.ndim - 1), 8)
     hit, either = hit.reshape(shape), (hit | miss).reshape(shape)
@@ -115,7 +194,7 @@ def share_change(metric: str, joint: np.ndarray, share: Share, prob: float) -> C
     """The change in a rate from the first classifier of ``joint`` to the second."""
     before, after = (float(one) for one in observed_rates(joint, share)[0])
     counts, _, terms = share_terms(joint, share)
-    return _change(metric, before, after, [(terms[1] - terms[0], counts)], prob)
+    return _change(metric, before, after, [RowMean.of(terms[1] - terms[0], counts)], prob)
 
 
 def observed_rates(joint: np.ndarray, share: Share) -> tuple[np.ndarray, np.ndarray]:
@@ -125,43 +204,13 @@ def observed_rates(joint: np.ndarray, share: Share) -> tuple[np.ndarray, np.ndar
     return hits / np.where(n > 0, n, np.nan), n
 
 
-def auc_change(
-    y: np.ndarray, old: np.ndarray, new: np.ndarray, weights: np.ndarray, prob: float
-) -> Change:
-    """The interval of DeLong, DeLong and Clarke-Pearson (1988). A tie counts as half."""
-    positive = y > 0
-    of_positives, of_negatives = weights[positive], weights[~positive]
-    if not of_positives.any() or not of_negatives.any():
-        return Change("auc", *[np.nan] * 5)
-    beats = [_share_below(one[positive], one[~positive], of_negatives) for one in (old, new)]
-    beaten = [_share_below(-one[~positive], -one[positive], of_positives) for one in (old, new)]
-    before, after = (float(np.average(one, weights=of_positives)) for one in beats)
-    samples = [(beats[1] - beats[0], of_positives), (beaten[1] - beaten[0], of_negatives)]
-    return _change("auc", before, after, samples, prob)
-
-
-def _share_below(values: np.ndarray, others: np.ndarray, weights: np.ndarray) -> np.ndarray:
-    order = np.argsort(others)
-    ordered, below = others[order], np.append(0, np.cumsum(weights[order]))
-    first, last = ordered.searchsorted(values, "left"), ordered.searchsorted(values, "right")
-    return (below[first] + below[last]) / (2 * below[-1])
-
-
 def _change(
-    metric: str,
-    before: float,
-    after: float,
-    samples: list[tuple[np.ndarray, np.ndarray]],
-    prob: float,
+    metric: str, before: float, after: float, samples: list[RowMean], prob: float
 ) -> Change:
-    """``samples`` are independent, each with its terms and their weights."""
-    change, least = after - before, min(weights.sum() for _, weights in samples)
+    """``samples`` are independent."""
+    change, least = after - before, min(one.weight for one in samples)
     if least < 2:
         return Change(metric, before, after, change, np.nan, np.nan)
-    variance = sum(
-        np.average((terms - np.average(terms, weights=weights)) ** 2, weights=weights)
-        / (weights.sum() - 1)
-        for terms, weights in samples
-    )
+    variance = sum(one.variance / (one.weight - 1) for one in samples)
     half = float(stdtrit(least - 1, (1 + prob) / 2) * np.sqrt(variance))
     return Change(metric, before, after, change, change - half, change + half)

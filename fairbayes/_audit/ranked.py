@@ -115,10 +115,8 @@ class Ranked:
         """The AUC is a mean over the positives, and also one over the negatives (DeLong, 1988)."""
         found = np.full((2, 3, len(self.names)), np.nan)
         for group, (_, weights) in enumerate(self.by_group()):
-            if (totals := weights.sum(axis=0)).all():
-                below = (np.cumsum(weights, axis=0) - weights / 2) / totals
-                found[0, :, group] = _moments(1 - below[:, 1], weights[:, 0])
-                found[1, :, group] = _moments(below[:, 0], weights[:, 1])
+            if weights.any(axis=0).all():
+                found[..., group] = list(map(_moments, placements(weights).T, weights.T))
         auc = np.clip(found[1, 1], 0, 1)
         first, second = (
             _mean_draws(n, auc, spread, (0, 1), rng, n_draws) for n, _, spread in found
@@ -141,13 +139,47 @@ def _terms(metric: str, scores: np.ndarray) -> np.ndarray:
     return residuals**2 if metric == "brier" else residuals
 
 
+@dataclass(frozen=True)
+class RowMean:
+    """One term for each row: their total weight, their mean, and their squares about it."""
+
+    weight: float
+    mean: float
+    squares: float
+
+    @classmethod
+    def of(cls, terms: np.ndarray, weights: np.ndarray) -> RowMean:
+        weight = float(weights.sum())
+        mean = float((terms * weights).sum() / weight) if weight else np.nan
+        return cls(weight, mean, float(((terms - mean) ** 2 * weights).sum()))
+
+    @property
+    def variance(self) -> float:
+        return self.squares / self.weight if self.weight else np.nan
+
+    def __add__(self, other: RowMean) -> RowMean:
+        if not (self.weight and other.weight):
+            return self if self.weight else other
+        weight, step = self.weight + other.weight, other.mean - self.mean
+        squares = self.squares + other.squares + step**2 * self.weight * other.weight / weight
+        return RowMean(weight, self.mean + step * other.weight / weight, squares)
+
+    def scaled(self, factor: float) -> RowMean:
+        return RowMean(self.weight * factor, self.mean, self.squares * factor)
+
+
 def _moments(terms: np.ndarray, weights: np.ndarray) -> tuple[float, float, float]:
-    """The total weight, and the terms' mean and variance."""
-    n = float(weights.sum())
-    if not n:
-        return 0.0, np.nan, np.nan
-    mean = float((terms * weights).sum() / n)
-    return n, mean, float(((terms - mean) ** 2 * weights).sum() / n)
+    found = RowMean.of(terms, weights)
+    return found.weight, found.mean, found.variance
+
+
+def placements(weights: np.ndarray) -> np.ndarray:
+    """The AUC's term for a row with each score and outcome, from their weights by rising score.
+
+    It is the share of the other outcome's rows that the row is rightly ranked against.
+    """
+    below = (np.cumsum(weights, axis=0) - weights / 2) / weights.sum(axis=0)
+    return np.column_stack([1 - below[:, 1], below[:, 0]])
 
 
 def _mean_draws(

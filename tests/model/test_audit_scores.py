@@ -12,7 +12,7 @@ from scipy.special import expit
 from sklearn.metrics import brier_score_loss, roc_auc_score
 
 import fairbayes as fb
-from fairbayes._audit import fitted, mean_scores
+from fairbayes._audit import mean_scores
 from fairbayes._fairness.linear import LinearScores
 from fairbayes._model.probabilities import Link
 from tests.model.tables import draws_of, fit_of, people
@@ -47,8 +47,7 @@ def test_a_loss_without_probabilities_still_ranks():
 def test_too_many_scores_are_rounded_alike_however_the_rows_are_divided(monkeypatch):
     fit, new = fit_of(), people(2000, 1)
     exact = fit.audit(new).rate("auc")
-    for module in (mean_scores, fitted):
-        monkeypatch.setattr(module, "MOST_SCORES", 300)
+    monkeypatch.setattr(mean_scores, "MOST_SCORES", 300)
     whole, lazy = fit.audit(new), fit.audit(dd.from_pandas(new, npartitions=10))
     pd.testing.assert_frame_equal(lazy.rate("auc"), whole.rate("auc"))
     assert 0 < (whole.rate("auc") - exact)["estimate"].abs().max() < 1e-4

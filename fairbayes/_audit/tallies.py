@@ -1,0 +1,128 @@
+"""All that audits need of some rows, and the audits that follow from it without the rows."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from functools import reduce
+from operator import add
+
+import numpy as np
+
+from fairbayes._audit.deferred import Deferred
+from fairbayes._audit.mean_scores import RankedMeans
+from fairbayes._audit.moments import Moments
+from fairbayes._audit.ranked import Ranked
+from fairbayes._audit.result import Audit
+from fairbayes._audit.weighting import Weighting
+from fairbayes._base import checks
+from fairbayes._base.rows import Groups, Strata
+from fairbayes._base.seeds import Seed, as_seed
+from fairbayes._base.types import Label
+from fairbayes._fairness.cells import cell_codes
+from fairbayes._fairness.counts import Counts
+from fairbayes._fairness.notions import Notion
+from fairbayes._tables.columns import warn_of_light_weights
+from fairbayes.errors import DataError
+
+
+@dataclass(frozen=True, eq=False)
+class GivenScores:
+    """Anyone's scores, and in words how they were read. Predictions of a number have no ranks."""
+
+    ranked: Ranked | None
+    described: str
+
+
+@dataclass(frozen=True, eq=False)
+class Tallies:
+    """The totals of some rows under some rules, with the weights as they were given.
+
+    Attributes
+    ----------
+    by_rule : dict
+        Each rule's totals. Scores without a threshold are their own.
+    weighting : Weighting
+        Its cells are in the order of the groups, with equally many for each.
+    shape : tuple, optional
+        A fit's numbers of chains and draws.
+    """
+
+    by_rule: dict[str, Counts | Moments | Ranked]
+    weighting: Weighting
+    strata: Strata | None
+    scores: GivenScores | RankedMeans | Deferred | None = None
+    shape: tuple[int, int] | None = None
+
+
+def decision_cells(
+    groups: Groups, y: np.ndarray | None, decisions: np.ndarray
+) -> tuple[np.ndarray, int]:
+    """Each row's cell by group, outcome and decision, and the number of such cells."""
+    return 2 * cell_codes(groups, y) + (decisions > 0), 4 * len(groups.names)
+
+
+def merge_tallies(blocks: Sequence[Tallies]) -> Tallies:
+    """The tallies of a fit on all the blocks' rows together."""
+    first = blocks[0]
+    if len(blocks) == 1:
+        return first
+    assert not isinstance(first.scores, Deferred), "Scores may wait only in a table of one block."
+    means = [block.scores for block in blocks if isinstance(block.scores, RankedMeans)]
+    return replace(
+        first,
+        by_rule={rule: reduce(add, (b.by_rule[rule] for b in blocks)) for rule in first.by_rule},
+        weighting=reduce(add, (block.weighting for block in blocks)),
+        scores=RankedMeans.joined(means) if means else None,
+    )
+
+
+def audit_tallies(
+    tallies: Tallies,
+    rule: str,
+    *,
+    prob: float = 0.95,
+    random_seed: Seed = 0,
+    design_effect: float = 1.0,
+    training: bool = False,
+    chosen_on: bool = False,
+    constraints: Sequence[Notion] = (),
+    dropped: int = 0,
+    positive: Label | None = None,
+    no_ratio: str | None = None,
+    notes: Sequence[str] = (),
+) -> Audit:
+    """The audit under one of the rules that were tallied.
+
+    ``design_effect`` is how many of the rows hold the evidence of one independent row.
+    """
+    prob, seed = checks.fraction("prob", prob), as_seed(random_seed)
+    weighting = replace(tallies.weighting, design_effect=design_effect)
+    if not weighting.rows.any():
+        raise DataError("There are no rows to audit. Pass some, with weights above 0.")
+    if not weighting.are_ones and not training:
+        warn_of_light_weights(weighting.total.sum(), "The weights")
+    totals, scores = tallies.by_rule[rule], tallies.scores
+    ranked = scores if scores is None or isinstance(scores, Deferred) else scores.ranked
+    scale = weighting.scale if isinstance(totals, Counts) else weighting.row_scale
+    if weighting.row_scale != 1:
+        totals, ranked = totals.scaled(scale), ranked and ranked.scaled(weighting.row_scale)
+    return Audit(
+        totals,
+        weighting.counts.reshape(len(totals.names), -1).sum(axis=1),
+        rule,
+        prob,
+        seed,
+        training=training,
+        constraints=tuple(constraints),
+        dropped=dropped,
+        positive=positive,
+        _shape=tallies.shape if rule == "posterior" else None,
+        _weight_notes=tuple(weighting.notes(scale)),
+        _no_ratio=no_ratio,
+        _chosen_on=chosen_on,
+        _strata=tallies.strata,
+        _remarks=tuple(notes),
+        _scores=totals if isinstance(totals, Ranked) else ranked,
+        _scored=None if scores is None else scores.described,
+    )

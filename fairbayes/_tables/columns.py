@@ -12,13 +12,13 @@ import pandas as pd
 from fairbayes._base.messages import counted, listed, plain, warn
 from fairbayes._base.rows import Groups
 from fairbayes._base.types import GroupColumns, Label, Vector
+from fairbayes._tables.levels import level_codes, position_of
 from fairbayes._tables.values import (
     as_series,
     distinct_values,
     factorize,
     first_row,
     parse_numbers,
-    positions,
     refuse_missing,
     text_of,
 )
@@ -149,10 +149,6 @@ def warn_of_light_weights(total: float, name: str) -> None:
         )
 
 
-def _same(a: object, b: object) -> bool:
-    return bool(positions([a], [text_of(b)])[0] == 0)
-
-
 @dataclass(frozen=True)
 class Labels:
     """The user's two labels. ``negative`` is None if only positives were seen."""
@@ -163,19 +159,17 @@ class Labels:
     def encode(self, values: Vector, name: str) -> np.ndarray:
         """1.0 for the positive label and 0.0 for the negative one."""
         series = as_series(values, name)
-        codes, distinct = distinct_values(series, name, merge=False)
-        negative = self.negative
+        negative, positive = self.negative, text_of(self.positive)
         if negative is None:
-            negative = next((value for value in distinct if not _same(value, self.positive)), "")
-        found = positions(distinct, [text_of(negative), text_of(self.positive)])
-        if (found < 0).any():
-            unknown = int(np.argmin(found))
+            negative = plain(next(iter(series[level_codes(series, [positive], name) < 0]), ""))
+        codes = level_codes(series, [text_of(negative), positive], name, may_be_new=False)
+        if (unknown := codes < 0).any():
             raise DataError(
-                f"{name} holds {distinct[unknown]!r} (first in "
-                f"{first_row(series, codes == unknown)}), but the labels are "
+                f"{name} holds {plain(series[unknown].iloc[0])!r} (first in "
+                f"{first_row(series, unknown)}), but the labels are "
                 f"{negative!r} and {self.positive!r}. Recode it to one of them."
             )
-        return found.astype(np.float64)[codes]
+        return codes.astype(np.float64)
 
     def decode(self, positive: np.ndarray) -> np.ndarray:
         """Decisions in the user's own labels."""
@@ -214,7 +208,7 @@ def find_labels(
             f"{name} has the labels {listed(distinct)}. Say which counts as positive, "
             f"with {' or '.join(f'positive={label!r}' for label in distinct)}."
         )
-    found = int(positions([positive], [text_of(value) for value in distinct])[0])
+    found = position_of(positive, [text_of(value) for value in distinct])
     if found < 0 and len(distinct) == 2:
         raise DataError(
             f"positive is {plain(positive)!r}, but {name} holds {listed(distinct)}. "
@@ -287,6 +281,21 @@ def _in_order(keys: list[tuple[str, ...]], columns: list[pd.Series]) -> list[str
     return [" & ".join(key) for key in sorted(set(keys), key=place if any(orders) else " & ".join)]
 
 
+def labels_in(names: Sequence[str], n_columns: int) -> list[list[str]]:
+    """Each column's labels, from the names of their intersections."""
+    parts = [name.split(" & ", n_columns - 1) for name in names]
+    return [list(dict.fromkeys(p[i] for p in parts if i < len(p))) for i in range(n_columns)]
+
+
+def _as_known(series: pd.Series, labels: list[str], name: str) -> tuple[np.ndarray, list[str]]:
+    """Each row's index into the known labels, and then into any other values."""
+    codes = level_codes(series, labels, name)
+    others, values = factorize(series[codes < 0], name)
+    codes[codes < 0] = len(labels) + others
+    present, texts = np.bincount(codes) > 0, [*labels, *map(text_of, values)]
+    return (present.cumsum() - 1)[codes], [texts[i] for i in np.flatnonzero(present)]
+
+
 def as_groups(values: GroupColumns, name: str, *, known: Sequence[str] | None = None) -> Groups:
     """Groups from one column, or the intersections of several, with their names in order.
 
@@ -295,8 +304,11 @@ def as_groups(values: GroupColumns, name: str, *, known: Sequence[str] | None = 
     codes: Any = 0
     keys: list[tuple[str, ...]] = [()]
     labelled = _group_columns(values, name)
-    for label, series in labelled:
-        part, distinct = distinct_values(series, label, merge=known is None)
+    for i, (label, series) in enumerate(labelled):
+        if known is None:
+            part, distinct = distinct_values(series, label)
+        else:
+            part, distinct = _as_known(series, labels_in(known, len(labelled))[i], label)
         _refuse_many_groups(len(distinct), label)
         texts = [text_of(value) for value in distinct]
         if keys == [()]:
@@ -312,7 +324,7 @@ def as_groups(values: GroupColumns, name: str, *, known: Sequence[str] | None = 
             "Rename that label."
         )
     names = tuple(_in_order(keys, [series for _, series in labelled]) if known is None else known)
-    position = positions(found, names)
+    position = np.array([position_of(text, names) for text in found], dtype=np.intp)
     unseen = sorted(text for text, i in zip(found, position, strict=True) if i < 0)
     if unseen:
         raise DataError(

@@ -3,7 +3,14 @@ import pandas as pd
 import polars as pl
 import pytest
 
-from fairbayes._tables.columns import as_groups, as_numbers, as_weights, check_aligned, find_labels
+from fairbayes._tables.columns import (
+    Labels,
+    as_groups,
+    as_numbers,
+    as_weights,
+    check_aligned,
+    find_labels,
+)
 from fairbayes.errors import DataError, DataWarning
 
 
@@ -83,3 +90,15 @@ def test_what_is_not_a_column_of_numbers(values, words):
 def test_bad_weights(values, words):
     with pytest.raises(DataError, match=words):
         as_weights(values, 2, "weights")
+
+
+def test_known_groups_and_labels_are_matched_in_any_form():
+    known = ["011 & False", "011 & True", "012 & False"]
+    groups = as_groups({"branch": [12, 11, 11], "senior": [0, 1, 0]}, "sensitive", known=known)
+    assert groups.codes.tolist() == [2, 1, 0]
+    assert as_groups(["12", "11.0"], "branch", known=["011", "012"]).codes.tolist() == [1, 0]
+    with pytest.raises(DataError, match="may be the model's '01' or '1'"):
+        as_groups([1], "branch", known=["01", "1"])
+    assert Labels(False, True).encode(["1", "0.0"], "y").tolist() == [1, 0]
+    with pytest.raises(DataError, match="may be the model's 'yes'"):
+        Labels(None, "yes").encode([True], "y")

@@ -93,6 +93,11 @@ def is_from_projection(convex_set: ConvexSet) -> bool:
     return convex_set._function is None
 
 
+def is_estimated(convex_set: ConvexSet) -> bool:
+    """Whether rows placed any of its faces."""
+    return convex_set._region is not None and convex_set._region.estimated
+
+
 def region_of(convex_set: ConvexSet, size: int) -> Region:
     """The set, for vectors of ``size`` values."""
     function, region = convex_set._function, convex_set._region
@@ -114,10 +119,11 @@ def region_of(convex_set: ConvexSet, size: int) -> Region:
     return region
 
 
-def flat_faces(convex_set: ConvexSet) -> tuple[np.ndarray, np.ndarray]:
-    """``(A, b)`` of a projection's set, whether or not it also has curved parts."""
-    assert convex_set._region is not None
-    return convex_set._region.faces
+def flat_part(convex_set: ConvexSet) -> Region:
+    """A projection's set without any curved constraints. Even a restored one has this much."""
+    region = convex_set._region
+    assert region is not None
+    return Region(*region.faces, region.description, estimated=region.estimated)
 
 
 def restored_set(flat: Region, *, was_curved: bool) -> ConvexSet:

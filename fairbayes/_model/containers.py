@@ -2,42 +2,22 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 
-from fairbayes._base.display import printable
-from fairbayes._model.effects import effect_variables
-from fairbayes._model.external.telling import posterior_of
 from fairbayes._model.state import FitState
+from fairbayes._sources.draws import draws_dataset
+from fairbayes._sources.kinds import source_of
 
 if TYPE_CHECKING:
     import xarray as xr
 
 
-def _read_only(array: np.ndarray) -> np.ndarray:
-    view = array.view()
-    view.flags.writeable = False
-    return view
-
-
-def _dataset(arrays: dict[str, np.ndarray], names: list[str], attrs: dict[str, Any]) -> xr.Dataset:
-    import xarray as xr
-
-    shape = max((array.shape for array in arrays.values()), key=len)
-    coords: dict[str, Any] = {"chain": np.arange(shape[0]), "draw": np.arange(shape[1])}
-    if len(shape) == 3:
-        coords["coef"] = [printable(name) for name in names]
-    dims = ("chain", "draw", "coef")
-    variables = {name: (dims[: a.ndim], _read_only(a)) for name, a in arrays.items()}
-    return xr.Dataset(variables, coords=coords, attrs=attrs)
-
-
 def datasets(fit: FitState) -> dict[str, xr.Dataset]:
     """The groups of ``Fit.idata``, which are also those of a saved file."""
     recipe, sample, projection = fit.recipe, fit.sample, fit.projection
-    design = recipe.schema.design
-    transform = design.transform()
+    source = source_of(recipe.schema)
     attrs = {
         "inference_library": "fairbayes",
         "inference_library_version": sample.versions["fairbayes"],
@@ -45,29 +25,23 @@ def datasets(fit: FitState) -> dict[str, xr.Dataset]:
     }
 
     def posterior(
-        theta: np.ndarray, scales: np.ndarray | None = sample.scales, **more: Any
+        theta: np.ndarray, scales: np.ndarray | None, *, is_projected: bool = False
     ) -> xr.Dataset:
-        if recipe.external:
-            return posterior_of(fit, theta).assign_attrs({**attrs, **more})
-        arrays = {"theta": theta, "coefficients": theta @ transform.T}
-        if recipe.loss.scale_free:
-            arrays["direction"] = theta / np.linalg.norm(theta, axis=-1, keepdims=True)
-        dataset = _dataset(arrays, design.names, {**attrs, **more})
-        return dataset.assign(effect_variables(design, theta, scales))
+        variables = source.variables(theta, scales, recipe.loss, is_projected=is_projected)
+        return variables.assign_attrs(attrs)
 
-    groups = {"posterior": posterior(sample.theta, **sample.attrs)}
+    groups = {"posterior": posterior(sample.theta, sample.scales).assign_attrs(sample.attrs)}
     stats = dict(sample.stats)
     if sample.log_evidence is not None:
         stats["log_evidence"] = sample.log_evidence
     if stats:
-        groups["sample_stats"] = _dataset(stats, [], {})
+        groups["sample_stats"] = draws_dataset(stats)
     if projection is not None:
         groups["unprojected_posterior"] = groups["posterior"]
-        groups["posterior"] = posterior(projection.theta)
-        groups["projection"] = _dataset(
-            {"distance": projection.distance, "moved": projection.moved},
-            [],
-            {"norm": projection.norm, "convex_set": projection.convex_set.description},
+        groups["posterior"] = posterior(projection.theta, sample.scales, is_projected=True)
+        moves = draws_dataset({"distance": projection.distance, "moved": projection.moved})
+        groups["projection"] = moves.assign_attrs(
+            norm=projection.norm, convex_set=projection.convex_set.description
         )
     if sample.aside is not None:
         groups["split_posterior"] = posterior(sample.aside, None)

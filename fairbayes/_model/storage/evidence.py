@@ -13,8 +13,8 @@ from fairbayes._certify.certificate import with_strata
 from fairbayes._certify.evidence import make_evidence
 from fairbayes._model.projected import Choice
 from fairbayes._model.storage.notions import SavedNotion, read_notion, write_notion
-from fairbayes._model.storage.records import Checksum, Count, Finite, Record, Share
-from fairbayes._tables.fingerprints import Seen
+from fairbayes._model.storage.records import Count, Finite, Record, Share
+from fairbayes._model.storage.rows import SavedRows, read_rows, write_rows
 
 
 class SavedClaim(Record, frozen=True):
@@ -47,8 +47,9 @@ class SavedEvidence(Record, frozen=True):
     delta: Share
     rule: str
     n_candidates: Count
-    rows: Count
-    checksum: Checksum
+    validation: SavedRows
+    dropped: Count = 0
+    remarks: tuple[str, ...] = ()
 
 
 _Row = TypeVar("_Row", SavedClaim, SavedGroupRate)
@@ -75,8 +76,9 @@ def write_choice(choice: Choice) -> SavedEvidence:
         delta=evidence.delta,
         rule=evidence.rule,
         n_candidates=evidence.n_candidates,
-        rows=choice.validation.rows,
-        checksum=f"{choice.validation.checksum:016x}",
+        validation=write_rows(choice.validation),
+        dropped=choice.dropped,
+        remarks=choice.remarks,
     )
 
 
@@ -93,5 +95,8 @@ def read_choice(saved: SavedEvidence, n_draws: int, learning_rate: float) -> Cho
         weighted=saved.weighted,
         n_draws=n_draws,
         learning_rate=learning_rate,
+        dropped=saved.dropped,
+        remarks=saved.remarks,
     )
-    return Choice(evidence, Seen(saved.rows, int(saved.checksum, 16)), saved.weighted)
+    validation = read_rows(saved.validation)
+    return Choice(evidence, validation, saved.weighted, saved.dropped, saved.remarks)

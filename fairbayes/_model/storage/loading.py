@@ -14,8 +14,8 @@ if TYPE_CHECKING:
     import bambi
     import pymc
 
-    from fairbayes._model.external.scorers import ScoreFunction
     from fairbayes._pymc.scorer import Inputs
+    from fairbayes._sources.scorers import ScoreFunction
 
 
 def load(

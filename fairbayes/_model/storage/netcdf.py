@@ -25,6 +25,8 @@ if TYPE_CHECKING:
 
 VERSION_KEY, MANIFEST_KEY, SEAL_KEY = "fairbayes_format", "fairbayes_manifest", "fairbayes_sha256"
 
+# HDF5 ignores what follows its own data, so a digest of all those bytes ends the file.
+_TRAILER = b"\nfairbayes sha256 "
 _HDF5 = b"\x89HDF\r\n\x1a\n"
 # Deflate, shuffle and Fletcher-32 are built in; HDF5 would look for a plugin to run any other.
 _FILTERS = (1, 2, 3)
@@ -33,6 +35,7 @@ _MOST_COMPRESSION = 1100
 # A global heap begins with its signature and size, and each object in it with its index and size.
 _HEAP = re.compile(rb"GCOL\x01...(.{8})", re.DOTALL)
 _HEAP_OBJECT = struct.Struct("<H6xQ")
+_CHANGED = "its contents have changed since it was saved"
 
 
 def seal(manifest: str, arrays: Arrays) -> str:
@@ -64,7 +67,12 @@ def to_bytes(manifest: str, groups: Mapping[str, xr.Dataset]) -> bytes:
         root.attrs[SEAL_KEY] = seal(manifest, arrays_of(groups))
         for name, dataset in groups.items():
             dataset.dump_to_store(xr.backends.H5NetCDFStore(root.create_group(name), mode="w"))
-    return image.getvalue()
+    content = image.getvalue()
+    return content + _trailer(content)
+
+
+def _trailer(content: bytes | memoryview) -> bytes:
+    return _TRAILER + hashlib.sha256(content).hexdigest().encode("ascii")
 
 
 def read_file(file: Path) -> tuple[dict[str, Any], Arrays]:
@@ -72,6 +80,7 @@ def read_file(file: Path) -> tuple[dict[str, Any], Arrays]:
     import h5py
 
     content = _content(file)
+    _check_trailer(content)
     _check_heaps(content)
     with h5py.File(io.BytesIO(content), "r") as root:
         version = _version(root, file)
@@ -81,8 +90,7 @@ def read_file(file: Path) -> tuple[dict[str, Any], Arrays]:
         for name in msgspec.convert(manifest["arrays"], list[str]):
             arrays[name] = _read_array(root, name, budget)
             budget -= arrays[name].nbytes
-        intact = seal(text, arrays) == _text(root.attrs[SEAL_KEY])
-        require(intact, "its contents have changed since it was saved")
+        require(seal(text, arrays) == _text(root.attrs[SEAL_KEY]), _CHANGED)
     migrate(version, manifest, arrays)
     return manifest, arrays
 
@@ -99,6 +107,13 @@ def _content(file: Path) -> bytes:
         raise FileFormatError(f"Cannot read {file}: {error.strerror}. Check the path.") from None
     what = "empty or truncated" if _HDF5.startswith(start) else "not a saved fairbayes fit"
     raise FileFormatError(f"{file} is {what}. Pass a file from Fit.save.")
+
+
+def _check_trailer(content: bytes) -> None:
+    """A file has none if it is of an earlier format, or if HDF5 has since written to it."""
+    end = len(content) - len(_trailer(b""))
+    if content.startswith(_TRAILER, end):
+        require(content[end:] == _trailer(memoryview(content)[:end]), _CHANGED)
 
 
 def _check_heaps(content: bytes) -> None:

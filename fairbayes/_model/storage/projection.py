@@ -2,19 +2,22 @@
 
 from __future__ import annotations
 
-from typing import Any
+from typing import Annotated, Any
 
 import msgspec
 import numpy as np
+from msgspec import Meta
 
-from fairbayes._convex.convex_set import ConvexSet, flat_faces, restored_set
+from fairbayes._convex.convex_set import ConvexSet, flat_part, restored_set
 from fairbayes._convex.region import Region
 from fairbayes._model.projected import Projection
 from fairbayes._model.state import Recipe, Sample
 from fairbayes._model.storage.evidence import SavedEvidence, read_choice, write_choice
 from fairbayes._model.storage.notions import SavedNotion, read_notion, write_notion
 from fairbayes._model.storage.records import Arrays, Name, Record, require
+from fairbayes._model.storage.rows import SavedRows, read_rows, write_rows
 from fairbayes._model.storage.sample import read_draws
+from fairbayes._projection.margins import Margin
 
 # Each array of the group "convex_sets", after the names of its dimensions.
 Faces = dict[str, tuple[tuple[str, ...], np.ndarray]]
@@ -26,6 +29,12 @@ class SavedSet(Record, frozen=True, tag="set"):
     description: str
     curved: bool
     faces: str | None
+    estimated: bool
+
+
+class SavedMargin(Record, frozen=True):
+    notion: SavedNotion
+    share: Annotated[float, Meta(ge=-1, le=1)]
 
 
 class SavedAchieved(Record, frozen=True):
@@ -46,7 +55,8 @@ class SavedProjection(Record, frozen=True):
     convex_set: SavedSet
     norm: str
     achieved: list[dict[str, Any]]
-    reuses_set: bool
+    margins: tuple[SavedMargin, ...] = ()
+    earlier_validation: tuple[SavedRows, ...] = ()
     evidence: SavedEvidence | None = None
 
 
@@ -54,12 +64,13 @@ def write_projection(projection: Projection) -> tuple[SavedProjection, Faces]:
     faces: Faces = {}
 
     def write_set(convex_set: ConvexSet, suffix: str) -> SavedSet:
-        A, b = flat_faces(convex_set)
+        flat = flat_part(convex_set)
+        A, b = flat.faces
         if len(b):  # netCDF has no empty dimensions.
             faces[f"A{suffix}"] = ((f"face{suffix}", "coef"), A)
             faces[f"b{suffix}"] = ((f"face{suffix}",), b)
         curved = convex_set.faces is None
-        return SavedSet(convex_set.description, curved, suffix if len(b) else None)
+        return SavedSet(flat.description, curved, suffix if len(b) else None, flat.estimated)
 
     saved = SavedProjection(
         constraints=[
@@ -69,7 +80,10 @@ def write_projection(projection: Projection) -> tuple[SavedProjection, Faces]:
         convex_set=write_set(projection.convex_set, ""),
         norm=projection.norm,
         achieved=projection.achieved,
-        reuses_set=projection.reuses_set,
+        margins=tuple(
+            SavedMargin(write_notion(one.notion), one.share) for one in projection.margins
+        ),
+        earlier_validation=tuple(map(write_rows, projection.earlier_validation)),
         evidence=projection.choice and write_choice(projection.choice),
     )
     return saved, faces
@@ -80,7 +94,8 @@ def _read_set(saved: SavedSet, arrays: Arrays, size: int) -> ConvexSet:
     if saved.faces is not None:
         A, b = arrays[f"convex_sets/A{saved.faces}"], arrays[f"convex_sets/b{saved.faces}"]
     require(b.ndim == 1 and A.shape == (len(b), size), "a set does not suit its design")
-    return restored_set(Region(A, b, saved.description), was_curved=saved.curved)
+    flat = Region(A, b, saved.description, estimated=saved.estimated)
+    return restored_set(flat, was_curved=saved.curved)
 
 
 def read_projection(
@@ -103,6 +118,7 @@ def read_projection(
         convex_set=_read_set(saved.convex_set, arrays, size),
         norm=saved.norm,
         achieved=saved.achieved,
-        reuses_set=saved.reuses_set,
+        margins=tuple(Margin(read_notion(one.notion), one.share) for one in saved.margins),
+        earlier_validation=tuple(map(read_rows, saved.earlier_validation)),
         choice=saved.evidence and read_choice(saved.evidence, moved.size, recipe.learning_rate),
     )

@@ -13,7 +13,7 @@ from fairbayes._design.training import Training, training_of
 from fairbayes._losses.base import Loss
 from fairbayes._losses.traits import resolve_loss
 from fairbayes._model.state import FitState, Recipe
-from fairbayes._model.storage.external import Code, StoredSource, check_on_rows, read_source
+from fairbayes._model.storage.external import Code, StoredSource, read_source
 from fairbayes._model.storage.losses import check_given_loss
 from fairbayes._model.storage.manifest import Manifest
 from fairbayes._model.storage.netcdf import read_file
@@ -22,6 +22,7 @@ from fairbayes._model.storage.recipe import read_cutoff, read_recipe
 from fairbayes._model.storage.records import Arrays, require
 from fairbayes._model.storage.sample import read_sample
 from fairbayes._model.storage.saving import as_path
+from fairbayes._sources.kinds import source_of
 from fairbayes.errors import DataError, FileFormatError, TrainingDataError
 
 
@@ -46,8 +47,8 @@ def read_fit(path: FilePath, data: TableLike | None, loss: Loss | None, code: Co
     if source is not None:
         recipe = source.attach(recipe, code, data is not None)
     training = None if data is None else _training(recipe, data)
-    if training is not None and recipe.external:
-        check_on_rows(recipe.external, training.rows)
+    if training is not None:
+        source_of(recipe.schema).check_training(training.rows)
     return replace(fit, recipe=recipe, training=training)
 
 
@@ -79,8 +80,7 @@ def _bare_fit(saved: Manifest, arrays: Arrays) -> tuple[FitState, StoredSource |
 def _training(recipe: Recipe, data: TableLike) -> Training:
     schema = recipe.schema
     try:
-        # A model's own code is checked on every row, so those must be in memory.
-        training = training_of(schema, schema.read(data) if recipe.external else data, recipe.split)
+        training = training_of(schema, source_of(schema).training_table(data), recipe.split)
     except DataError as error:
         raise TrainingDataError(f"data is not this fit's training table. {error}") from error
     if training.digest == recipe.data_hash:

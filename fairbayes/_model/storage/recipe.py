@@ -8,7 +8,6 @@ from typing import Literal
 from fairbayes._design.schema import Schema
 from fairbayes._fairness.cutoff import Cutoff, Quota
 from fairbayes._losses.base import Loss
-from fairbayes._model.external.design import INTERCEPT
 from fairbayes._model.state import FitState, Recipe
 from fairbayes._model.storage.design import (
     SavedDesign,
@@ -29,6 +28,7 @@ from fairbayes._model.storage.records import (
     Share,
     require,
 )
+from fairbayes._sources.kinds import source_of
 from fairbayes._tables.columns import Labels
 
 
@@ -84,10 +84,10 @@ class SavedCutoff(Record, frozen=True):
 
 
 def write_model(recipe: Recipe) -> SavedModel:
-    schema, labels, external = recipe.schema, recipe.schema.labels, recipe.external
+    schema, labels = recipe.schema, recipe.schema.labels
     return SavedModel(
         formula=recipe.formula,
-        design=write_design((external.correction or INTERCEPT) if external else schema.design),
+        design=write_design(source_of(schema).saved_design),
         outcome=write_factor(schema.outcome),
         labels=labels and SavedLabels(labels.negative, labels.positive),
         sensitive=schema.sensitive,
@@ -158,11 +158,11 @@ def read_recipe(model: SavedModel, data: SavedData) -> Recipe:
 
 
 def write_cutoff(cutoff: Cutoff) -> SavedCutoff:
-    quota = cutoff.quota and SavedQuota(cutoff.quota.share, cutoff.quota.max_gap or 0.0)
+    quota = cutoff.quota and SavedQuota(cutoff.quota.share, cutoff.quota.slack)
     return SavedCutoff(cutoff.score, cutoff.probability, quota)
 
 
 def read_cutoff(saved: SavedCutoff, loss: Loss) -> Cutoff:
     require(loss.task == "classification" and not loss.scale_free, "its loss has no cut-off")
-    quota = saved.quota and Quota(share=saved.quota.selection_rate, max_gap=saved.quota.slack)
+    quota = saved.quota and Quota(share=saved.quota.selection_rate, slack=saved.quota.slack)
     return Cutoff(score=saved.score, probability=saved.probability, quota=quota)

@@ -2,11 +2,10 @@
 
 from __future__ import annotations
 
-import warnings
-
 import cvxpy as cp
 import numpy as np
 
+from fairbayes._base.warning_filters import ignore_warnings
 from fairbayes._convex.expressions import Violations
 from fairbayes._convex.norms import Norm
 from fairbayes._convex.polyhedral import Polyhedron
@@ -79,8 +78,7 @@ class ConicProgram:
         return None, status
 
     def _solve(self, options: dict[str, str | float]) -> str:
-        with warnings.catch_warnings():
-            warnings.filterwarnings("ignore", "Solution may be inaccurate")
+        with ignore_warnings("Solution may be inaccurate"):
             try:
                 self.problem.solve(warm_start=False, **options)
             except cp.SolverError:

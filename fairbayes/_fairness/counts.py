@@ -15,7 +15,7 @@ from fairbayes._base.rows import Groups, Rows
 from fairbayes._fairness.cells import cell_codes, cell_sums, least_rarer_share
 from fairbayes._fairness.intervals import Metric, number_of_draws
 from fairbayes._fairness.rates import METRICS, SHARES, confusion
-from fairbayes._fairness.scores import Scores
+from fairbayes._fairness.scores import Scores, Tally
 
 _SHARE_BINS = 18
 # Without outcomes to compare with, decisions this rare are nearly constant.
@@ -154,11 +154,23 @@ def count_decisions(
     return Counts(groups.names, rows, positive, labelled=y is not None)
 
 
+def tally_draws(rows: Rows, groups: Groups, scores: Scores, *, by_draw: bool) -> Tally:
+    """The rows' votes, which serve every rule but "posterior"; and ``by_draw``, that one too."""
+    if not by_draw:
+        return scores.tally()
+    return scores.tally(cell_codes(groups, rows.y), 2 * len(groups.names), rows.weights)
+
+
 def count_draws(rows: Rows, groups: Groups, scores: Scores, rule: str) -> Counts:
     """The counts of the predictor that ``rule`` makes of the draws."""
+    tally = tally_draws(rows, groups, scores, by_draw=rule == "posterior")
+    return count_tally(rows, groups, tally, scores.n_draws, rule)
+
+
+def count_tally(rows: Rows, groups: Groups, tally: Tally, voters: int, rule: str) -> Counts:
+    """The same, from the tally of so many ``voters``."""
     cells, totals = cell_codes(groups, rows.y), cell_sums(groups, rows.y, rows.weights)
-    size, voters = totals.size, scores.n_draws
-    tally = scores.tally(cells, size, rows.weights) if rule == "posterior" else scores.tally()
+    size = totals.size
     votes = tally.votes
     majority = float(rows.weights @ (2 * votes > voters))
     if rule == "posterior":

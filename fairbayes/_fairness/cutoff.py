@@ -16,6 +16,7 @@ from fairbayes._fairness.linear import LinearScores, lowered
 from fairbayes._fairness.notions import Parity
 from fairbayes._losses.base import Loss
 from fairbayes._losses.builtin import row_costs
+from fairbayes._losses.traits import Traits
 
 
 @dataclass(frozen=True, kw_only=True, repr=False)
@@ -70,6 +71,47 @@ class Cutoff(Loss):
             f"{where}, which is a score of {self.score:.4g}; there a false negative costs "
             f"{self.false_negative_cost:.3g} and a false positive 1"
         )
+
+
+@dataclass(frozen=True)
+class Criterion:
+    """How scores are judged: under the loss that was fitted, or as decisions at a cut-off."""
+
+    loss: Loss
+    cutoff: Cutoff | None = None
+
+    @property
+    def classifies(self) -> bool:
+        return self.loss.task == "classification"
+
+    @property
+    def scale_free(self) -> bool:
+        """Whether only a draw's direction matters."""
+        return self.loss.scale_free
+
+    @property
+    def costs(self) -> tuple[float, float]:
+        """Of a false positive, and of a false negative."""
+        return (1.0, self.cutoff.false_negative_cost) if self.cutoff else Traits(self.loss).costs
+
+    @property
+    def cut(self) -> float:
+        """A higher score predicts positive."""
+        return self.cutoff.score if self.cutoff else 0.0
+
+    @property
+    def quota(self) -> Quota | None:
+        return self.cutoff.quota if self.cutoff else None
+
+    def shifted(self, rows: Rows) -> Rows:
+        """The rows with scores that are cut at 0."""
+        if not self.cut:
+            return rows
+        return replace(rows, offset=lowered(rows.offset, self.cut, len(rows)))
+
+    def scores(self, rows: Rows, theta: np.ndarray) -> LinearScores:
+        """The scores that are judged, of draws ``theta`` of shape (draws, d)."""
+        return LinearScores(rows.X, theta, self.shifted(rows).offset)
 
 
 def cutoff_of(loss: Loss) -> Cutoff | None:

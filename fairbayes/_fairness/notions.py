@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+import copy
+import math
 from collections.abc import Iterable, Sequence
 from dataclasses import KW_ONLY, dataclass, field
-from typing import Any, ClassVar
+from typing import Any, ClassVar, Literal, Self, TypeAlias
 
 import numpy as np
 import pandas as pd
@@ -13,11 +15,14 @@ from numpy.typing import ArrayLike
 from fairbayes._base import checks
 from fairbayes._base.types import Frame, GroupColumns, Label, Vector
 from fairbayes._fairness.binding import BoundNotion, read_rows
+from fairbayes._fairness.tolerance import Gap, Ratio, Tolerance
 from fairbayes._losses.base import Loss
 from fairbayes._losses.builtin import Logistic, Squared
 from fairbayes._losses.traits import resolve_loss
 from fairbayes._tables.values import text_of
 from fairbayes.errors import ParameterError
+
+Outputs: TypeAlias = Literal["decisions", "predictions", "scores"]
 
 _AMONG = ("negatives", "positives", "all")
 _DECIDED = ("predicted_negatives", "predicted_positives")
@@ -115,6 +120,44 @@ class Notion:
 
     exclude: Sequence[str]
 
+    # What a notion is, for the functions of `tolerances`: which of a model's outputs it compares,
+    # and the kinds of tolerance that it takes, each from the attribute that the kind names.
+    _compares: ClassVar[Outputs]
+    _kinds: ClassVar[tuple[type[Tolerance], ...]] = ()
+
+    @property
+    def _metrics(self) -> dict[str, Rate | str]:
+        raise NotImplementedError
+
+    @property
+    def _tolerances(self) -> tuple[Tolerance, ...]:
+        values = ((kind, getattr(self, kind.option)) for kind in self._kinds)
+        return tuple(kind(value) for kind, value in values if value is not None)
+
+    @property
+    def _options(self) -> str:
+        """The arguments that give it a tolerance, in words."""
+        return " or ".join(kind.option for kind in self._kinds)
+
+    def _outcomes(self, classifies: bool) -> str:
+        """The rows that a mean is taken over, as in ``rows_among``."""
+        return "all"
+
+    def _with(self, tolerances: Sequence[Tolerance]) -> Self:
+        values = {kind.option: None for kind in self._kinds}
+        return self._changed(**values | {one.option: one.value for one in tolerances})
+
+    def _changed(self, **values: float | None) -> Self:
+        # A copy, not replace(), since a user's subclass may have a constructor of its own.
+        changed = copy.copy(self)
+        for name, value in values.items():
+            object.__setattr__(changed, name, value)
+        changed._check()
+        return changed
+
+    def _check(self) -> None:
+        """Refuse a tolerance that is out of range."""
+
     def on(
         self,
         X: ArrayLike | Frame,
@@ -157,7 +200,7 @@ class Notion:
         else:
             loss = resolve_loss(loss)
             scale_free = loss.scale_free if scale_free is None else scale_free
-        binary = loss.task == "classification" or isinstance(self, RateParity)
+        binary = loss.task == "classification" or self._compares == "decisions"
         rows = read_rows(X, y, groups, positive, weights, offset, control=control, binary=binary)
         scale_free = None if scale_free is None else bool(scale_free)
         return BoundNotion(self, rows, loss, scale_free, tuple(getattr(X, "columns", ())))
@@ -167,7 +210,8 @@ class Notion:
         return Logistic()
 
     def _shown(self, *first: str) -> str:
-        values = ((name, getattr(self, name, None)) for name in ("max_gap", "min_ratio", "among"))
+        names = *(kind.option for kind in self._kinds), "among"
+        values = ((name, getattr(self, name, None)) for name in names)
         parts = [*first, *(f"{name}={value!r}" for name, value in values if value is not None)]
         if self.exclude:
             parts.append(f"exclude={list(self.exclude)!r}")
@@ -182,8 +226,13 @@ class Parity(Notion):
     min_ratio: float | None = None
     exclude: Sequence[str] = ()
 
+    _kinds: ClassVar[tuple[type[Tolerance], ...]] = (Gap, Ratio)
+
     def __post_init__(self) -> None:
         object.__setattr__(self, "exclude", group_names(self.exclude))
+        self._check()
+
+    def _check(self) -> None:
         if self.max_gap is not None and self.min_ratio is not None:
             raise ParameterError(
                 "Both max_gap and min_ratio are set. Pass one; to hold both, project onto a list "
@@ -228,6 +277,8 @@ class RateParity(Parity):
 
     rates: tuple[Rate, ...]
 
+    _compares: ClassVar[Outputs] = "decisions"
+
     def __post_init__(self) -> None:
         super().__post_init__()
         given: Any = self.rates
@@ -237,6 +288,13 @@ class RateParity(Parity):
         if len({rate.name for rate in rates}) < len(rates):
             raise ParameterError("Two of the rates have the same name. Give each its own.")
         object.__setattr__(self, "rates", rates)
+
+    @property
+    def _metrics(self) -> dict[str, Rate | str]:
+        return {rate.name: rate for rate in self.rates}
+
+    def _check(self) -> None:
+        super()._check()
         if self.max_gap is not None and self.max_gap > 1:
             raise ParameterError(
                 f"max_gap is {self.max_gap:g}, but two rates differ by at most 1. Pass a share: "
@@ -326,6 +384,12 @@ class MeanPredictionParity(Parity):
     MeanPredictionParity(min_ratio=0.9)
     """
 
+    _compares: ClassVar[Outputs] = "predictions"
+
+    @property
+    def _metrics(self) -> dict[str, Rate | str]:
+        return {"mean_prediction": "mean_prediction"}
+
     def _assumed_loss(self, y: Vector) -> Loss:
         raise ParameterError(
             "MeanPredictionParity must know what a score predicts. Pass loss='poisson' to on() "
@@ -360,6 +424,8 @@ class MeanScoreParity(Notion):
     among: str | None = None
     exclude: Sequence[str] = ()
 
+    _compares: ClassVar[Outputs] = "scores"
+
     def __post_init__(self) -> None:
         object.__setattr__(self, "exclude", group_names(self.exclude))
         if self.c is not None:
@@ -369,6 +435,25 @@ class MeanScoreParity(Notion):
 
     def __repr__(self) -> str:
         return self._shown() if self.c is None else self._shown(repr(self.c))
+
+    @property
+    def _metrics(self) -> dict[str, Rate | str]:
+        return {"mean_score": "mean_score"}
+
+    @property
+    def _tolerances(self) -> tuple[Tolerance, ...]:
+        return () if self.c is None else (Gap(math.sqrt(self.c)),)
+
+    @property
+    def _options(self) -> str:
+        return "c"
+
+    def _outcomes(self, classifies: bool) -> str:
+        return self.among or ("negatives" if classifies else "all")
+
+    def _with(self, tolerances: Sequence[Tolerance]) -> Self:
+        [gap] = tolerances
+        return self._changed(c=gap.value**2)
 
     def _assumed_loss(self, y: Vector) -> Loss:
         many = pd.Series(np.ravel(np.asarray(y, dtype=object))).nunique() > 2
@@ -403,7 +488,7 @@ class Penalty:
     _MEASURES: ClassVar[tuple[str, ...]] = ("range", "mean_deviation")
 
     def __post_init__(self) -> None:
-        if not isinstance(self.notion, RateParity):
+        if not rates_of(self.notion):
             raise ParameterError(
                 f"A penalty needs a notion of 0-1 rates, not {self.notion!r}. Pass one such as "
                 "fb.FalsePositiveRateParity()."
@@ -426,4 +511,10 @@ class Penalty:
 
 def has_tolerance(notion: Notion) -> bool:
     """Whether ``notion`` says how close is close enough."""
-    return any(getattr(notion, name, None) is not None for name in ("max_gap", "min_ratio", "c"))
+    return bool(notion._tolerances)
+
+
+def rates_of(constraint: object) -> tuple[Rate, ...]:
+    """The rates of decisions that a notion compares. Any other constraint has none."""
+    metrics = constraint._metrics.values() if isinstance(constraint, Notion) else ()
+    return tuple(metric for metric in metrics if isinstance(metric, Rate))

@@ -7,10 +7,11 @@ import math
 from collections.abc import Sequence
 from typing import NamedTuple, TypeAlias, TypeVar, cast
 
+from fairbayes._fairness import tolerance as kinds
 from fairbayes._fairness.notions import (
-    MeanPredictionParity,
     MeanScoreParity,
     Notion,
+    Outputs,
     Parity,
     Rate,
     RateParity,
@@ -62,15 +63,22 @@ def with_tolerance(notion: Notion, tolerance: Tolerance) -> Notion:
 
 def metrics_of(notion: Notion) -> dict[str, Rate | str]:
     """The values that the notion compares, by name, as an audit takes them."""
-    if isinstance(notion, RateParity):
-        return {rate.name: rate for rate in notion.rates}
-    name = "mean_score" if isinstance(notion, MeanScoreParity) else "mean_prediction"
-    return {name: name}
+    return notion._metrics
+
+
+def compares(constraint: object) -> Outputs | None:
+    """Which of a model's outputs a notion compares; None for anything else."""
+    return constraint._compares if isinstance(constraint, Notion) else None
+
+
+def tolerances_of(constraint: object) -> tuple[kinds.Tolerance, ...]:
+    """What a notion allows; none for anything else."""
+    return constraint._tolerances if isinstance(constraint, Notion) else ()
 
 
 def is_ratio_of_means(notion: object) -> bool:
     """Whether ``notion`` bounds a ratio of mean predictions."""
-    return isinstance(notion, MeanPredictionParity) and notion.min_ratio is not None
+    return compares(notion) == "predictions" and any(t.is_relative for t in tolerances_of(notion))
 
 
 def refuse_ratios(constraint: object, reason: str | None) -> None:

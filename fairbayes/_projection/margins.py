@@ -9,8 +9,10 @@ from fairbayes._fairness.notions import Notion
 
 @dataclass(frozen=True)
 class Margin:
-    """The groups stay within ``width`` of the tolerance, once they are ``pull`` further apart."""
+    """The highest group leads the lowest by at most ``share`` of what ``notion`` allows.
+
+    Below 0, the groups that were ahead before projection stay that far behind.
+    """
 
     notion: Notion
-    width: float
-    pull: float = 0.0
+    share: float

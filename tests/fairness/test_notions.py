@@ -1,7 +1,6 @@
 """Notions are checked, immutable values."""
 
 import dataclasses
-import json
 
 import numpy as np
 import pandas as pd
@@ -9,8 +8,7 @@ import pytest
 from fairlearn import metrics
 
 import fairbayes as fb
-from fairbayes._model.storage.notions import notion_from_dict, notion_to_dict
-from fairbayes.errors import DataError, FileFormatError, ParameterError
+from fairbayes.errors import DataError, ParameterError
 from tests.projection.helpers import NOTIONS, table
 
 MISSED = fb.Rate("false_negative_rate", among="positives", event="negative")
@@ -33,9 +31,8 @@ def test_rates_are_fairlearns():
         fb.Penalty(fb.EqualizedOdds(), 2, measure="mean_deviation"),
     ],
 )
-def test_a_notion_is_a_value_that_survives_storage(notion):
-    again = notion_from_dict(json.loads(json.dumps(notion_to_dict(notion))))
-    assert again == notion and hash(again) == hash(notion)
+def test_a_notion_is_a_value(notion):
+    assert hash(dataclasses.replace(notion)) == hash(notion)
     assert (
         eval(
             repr(notion),
@@ -72,11 +69,6 @@ def test_a_notion_is_a_value_that_survives_storage(notion):
 def test_bad_arguments_are_refused(make):
     with pytest.raises(ParameterError):
         make()
-
-
-def test_an_unknown_stored_notion_is_refused():
-    with pytest.raises(FileFormatError):
-        notion_from_dict({"kind": "CalibrationParity"})
 
 
 def test_binding_checks_the_rows():

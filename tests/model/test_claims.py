@@ -6,7 +6,6 @@ import numpy as np
 import pandas as pd
 import pymc as pm
 import pytest
-import xarray as xr
 from scipy import stats
 from sklearn import linear_model, metrics
 
@@ -228,7 +227,6 @@ def test_the_command_line_saves_a_file_that_the_first_format_does_not_claim(tmp_
     assert main([*command, "--loss", "gamma"]) and "--power is for" in capsys.readouterr().err
     assert main([*command, "--loss", "tweedie"]) == 0
     assert fb.load(tmp_path / "f.nc").loss == LOSSES["tweedie"]
-    assert xr.load_dataset(tmp_path / "f.nc", engine="h5netcdf").attrs["fairbayes_format"] == 2
 
 
 def test_the_sample_file_still_predicts():

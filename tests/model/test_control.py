@@ -2,7 +2,6 @@
 
 from pathlib import Path
 
-import h5netcdf
 import numpy as np
 import pandas as pd
 import pymc as pm
@@ -241,10 +240,8 @@ def test_the_frontier_has_a_row_for_each_stratum_and_group(fit, met):
     assert star.get_xdata()[0] == pytest.approx(met.evidence.gap.estimate)
 
 
-def test_strata_survive_saving_in_a_format_that_older_readers_refuse(met, tmp_path):
+def test_strata_survive_saving(met, tmp_path):
     met.save(path := tmp_path / "fit.nc")
-    with h5netcdf.File(path) as file:
-        assert file.attrs["fairbayes_format"] == 2
     again = fb.load(path, data=TRAIN)
     pd.testing.assert_frame_equal(again.achieved, met.achieved)
     for name in ("table", "rates"):

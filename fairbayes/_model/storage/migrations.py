@@ -14,11 +14,6 @@ Json = dict[str, Any]
 
 # Up to format 2, only its description said that rows had placed a set.
 _ESTIMATED = ("calibrated set of ", "mean-score set of ", "exact set of ", "no faces for ")
-    "the calibrated set of ",
-    "the mean-score set of ",
-    "the exact set of ",
-    "no faces for ",
-)
 
 
 def _from_1(manifest: Json, arrays: Arrays) -> None:

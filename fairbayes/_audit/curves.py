@@ -2,6 +2,9 @@
 
 from __future__ import annotations
 
+import reprlib
+from collections.abc import Sized
+
 import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike
@@ -15,7 +18,13 @@ from fairbayes._fairness.notions import Rate
 from fairbayes._fairness.rates import METRICS, SHARES
 from fairbayes.errors import ParameterError
 
-_MOST_THRESHOLDS = 200
+_DEFAULT_THRESHOLDS = 200
+# The default for the most groups that there may be. Each takes four inverses of a Beta function.
+_MOST_INTERVALS = 200_000
+# Half a gigabyte.
+_MOST_TABLE_ROWS = 10_000_000
+# Keeps a share that ends exactly with a score from being rounded into it.
+_ROUNDING = 1e-12
 
 
 def _quantiles(ranked: Ranked, count: int) -> np.ndarray:
@@ -23,36 +32,57 @@ def _quantiles(ranked: Ranked, count: int) -> np.ndarray:
     scores, codes = np.unique(ranked.scores, return_inverse=True)
     if len(scores) <= count:
         return scores
-    through = np.cumsum(np.bincount(codes, ranked.weights.sum(axis=1)))
-    shares = np.arange(count) * through[-1] / count
-    return np.unique(scores[through.searchsorted(shares, "right")])
+    weights = np.bincount(codes, ranked.weights.sum(axis=1))
+    share = _one_share(weights, count)
+    through = np.cumsum(np.minimum(weights, share))
+    shares = np.arange(count) * through[-1] / count * (1 + _ROUNDING)
+    starts = through.searchsorted(shares, "right")
+    # A score that fills more than a share has it to itself.
+    starts[1:] = np.where(weights[starts[:-1]] > share, starts[:-1] + 1, starts[1:])
+    return np.unique(scores[starts])
 
 
-def _finite(values: ArrayLike, name: str) -> np.ndarray:
+def _one_share(weights: np.ndarray, count: int) -> float:
+    """The size of ``count`` equal shares, if no score takes more than one however many tie."""
+    falling = np.sort(weights)[::-1]
+    shares = np.cumsum(falling[::-1])[::-1][:count] / np.arange(count, 0, -1)
+    return float(shares[np.argmax(falling[:count] <= shares)])
+
+
+def _given_thresholds(at: ArrayLike, groups: int) -> np.ndarray:
+    if isinstance(at, Sized) and getattr(at, "ndim", 1):
+        _refuse_large(groups * len(at), _MOST_TABLE_ROWS, "rows")
     try:
-        numbers = np.unique(np.asarray(values, dtype=float))
+        numbers = np.unique(np.asarray(at, dtype=float))
     except (TypeError, ValueError):
         numbers = np.array([])
     if not len(numbers) or not np.isfinite(numbers).all():
-        raise ParameterError(f"{name} is {values!r}. Pass finite numbers on the scores' scale.")
+        raise ParameterError(f"at is {reprlib.repr(at)}. Pass finite numbers on the scores' scale.")
     return numbers
+
+
+def _refuse_large(size: int, limit: int, what: str) -> None:
+    if size > limit:
+        raise ParameterError(
+            f"The table would have {size:,} {what} over all the groups, and the limit is "
+            f"{limit:,}. Ask for fewer thresholds or bins."
+        )
 
 
 def _table(
     layout: Layout, leading: dict[str, np.ndarray], hits: np.ndarray, n: np.ndarray, alpha: float
 ) -> pd.DataFrame:
     """A row for each position and point, from arrays of shape (positions, points)."""
+    shape, hits, n = n.shape, hits.ravel(), n.ravel()
+    # Thresholds with no score between them have the same interval.
+    is_new = (np.diff(hits, prepend=-1) != 0) | (np.diff(n, prepend=-1) != 0)
+    _refuse_large(int(is_new.sum()), _MOST_INTERVALS, "different intervals")
     counted = np.where(n > 0, n, np.nan)
-    lower, upper = np.where(n > 0, binomial_ends(hits, counted, alpha), np.nan)
-    columns = {
-        **leading,
-        "n": as_counts(n),
-        "estimate": hits / counted,
-        "lower": lower,
-        "upper": upper,
-    }
-    table = layout.index.repeat(n.shape[1]).to_frame(index=False)
-    return table.assign(**{k: np.broadcast_to(one, n.shape).ravel() for k, one in columns.items()})
+    ends = np.array(binomial_ends(hits[is_new], counted[is_new], alpha))
+    lower, upper = np.where(n > 0, ends[:, is_new.cumsum() - 1], np.nan)
+    table = layout.index.repeat(shape[1]).to_frame(index=False)
+    table = table.assign(**{k: np.broadcast_to(one, shape).ravel() for k, one in leading.items()})
+    return table.assign(n=as_counts(n), estimate=hits / counted, lower=lower, upper=upper)
 
 
 def thresholds(
@@ -61,7 +91,10 @@ def thresholds(
     """The work of ``Audit.thresholds``."""
     rates = tuple(METRICS) if ranked.labelled else ("selection_rate",)
     name = metric_name(metric, rates, " Only a rate of decisions has thresholds.")
-    cuts = _quantiles(ranked, _MOST_THRESHOLDS) if at is None else _finite(at, "at")
+    if at is None:
+        cuts = _quantiles(ranked, _DEFAULT_THRESHOLDS)
+    else:
+        cuts = _given_thresholds(at, len(ranked.names))
     sizes, called = [], []
     for scores, weights in ranked.by_group():
         above = np.vstack([np.cumsum(weights[::-1], axis=0)[::-1], [0, 0]])
@@ -77,6 +110,7 @@ def reliability(ranked: Ranked, layout: Layout, bins: int, alpha: float) -> pd.D
         raise ParameterError("Reliability compares scores with outcomes. Audit with y_true.")
     edges = _quantiles(ranked, checks.count("bins", bins))
     shape = len(ranked.names), len(edges)
+    _refuse_large(shape[0] * shape[1], _MOST_TABLE_ROWS, "rows")
     cells = ranked.codes * len(edges) + edges.searchsorted(ranked.scores, "right") - 1
     total = ranked.weights.sum(axis=1)
     n, hits, summed = (

@@ -208,7 +208,8 @@ class Figures(Displayed):
     def idata(self) -> Any:
         """Draws of each metric by ``group``, and of ``<metric>_difference`` by ``contrast``.
 
-        With strata, each is also by ``stratum``.
+        The contrast ``"a - b"`` is ``difference(metric, "a", "b")``, with the groups in their
+        order. With strata, each is also by ``stratum``.
         With more than ten groups the contrasts are against the largest. There are no draws of
         largest minus smallest, which are biased upwards: use :meth:`gap`.
         """
@@ -379,6 +380,14 @@ def miscalibration_of(audit: Figures) -> str:
 def draws_of(audit: Figures, metric: str | Rate) -> np.ndarray:
     """The metric's draws, with a column for each row of ``audit.rate(metric)``."""
     return audit._comparison[metric].draws
+
+
+def in_contrast_order(audit: Figures, pair: Sequence[str]) -> tuple[str, str]:
+    """Two groups, in the order in which ``audit.idata`` subtracts them."""
+    a, b = sorted(audit.groups.index(group) for group in pair)
+    if (b, a) in summary.contrasts(len(audit.groups), audit._largest):
+        a, b = b, a
+    return audit.groups[a], audit.groups[b]
 
 
 def standardised(audit: F, exclude: object) -> F:

@@ -6,6 +6,7 @@ from dataclasses import replace
 
 import numpy as np
 import pandas as pd
+from pandas.api.types import infer_dtype
 
 from fairbayes._audit.inputs import Inputs, read_inputs, read_outcomes
 from fairbayes._audit.moments import Moments, sum_draws
@@ -28,6 +29,7 @@ from fairbayes.errors import DataError, ParameterError
 _LARGEST = 1e100
 # Eight steps of single precision at 1: what a softmax or a mean of some models can be off by.
 _ROUNDING = 1e-6
+_NUMBERS = ("integer", "floating", "mixed-integer-float", "decimal")
 
 
 def audit_scores(
@@ -104,18 +106,14 @@ def audit_scores(
         y, labels = read_outcomes(outcome, positive)
         positive = labels.positive
     precision = _precision(column)
-    outside = (inputs.weights > 0) & (np.abs(values - 0.5) > 0.5 + _rounding(precision))
-    is_probability, scored = not outside.any(), "read as probabilities"
-    if is_probability:
-        values = np.clip(values, 0, 1)
-    else:
-        furthest = values[outside][np.abs(values[outside] - 0.5).argmax()]
-        scored = f"not probabilities: they reach {furthest:.9g}, outside 0-1"
+    excess = _excess(values[inputs.weights > 0], precision)
+    scored = f"not probabilities: {excess}" if excess else "read as probabilities"
+    values = values if excess else np.clip(values, 0, 1)
     with show_if_slow("Ranking the scores"):
         ranked = rank(
-            inputs.groups, values, by_outcome(y, inputs.weights), is_probability=is_probability
+            inputs.groups, values, by_outcome(y, inputs.weights), is_probability=not excess
         )
-    ranked = replace(ranked, labelled=y is not None, precision=precision)
+    ranked = replace(ranked, labelled=y is not None, precision=precision, excess=excess)
     if threshold is None:
         tallies = inputs.tally_scores(ranked, GivenScores(ranked, scored))
     else:
@@ -125,21 +123,25 @@ def audit_scores(
     return audit_tallies(tallies, "given", prob=prob, random_seed=seed, positive=positive)
 
 
-def _rounding(precision: type[np.floating]) -> float:
-    """How far outside [0, 1] arithmetic can leave a probability.
+def _excess(scores: np.ndarray, precision: type[np.floating]) -> str:
+    """In words, how far the scores go outside [0, 1]; empty if rounding could explain it.
 
     Scores often come from single precision, whatever type they have by now.
     """
-    return max(_ROUNDING, float(np.finfo(precision).eps))
+    furthest = scores[np.abs(scores - 0.5).argmax()]
+    if abs(furthest - 0.5) <= 0.5 + max(_ROUNDING, float(np.finfo(precision).eps)):
+        return ""
+    return f"they reach {furthest:.9g}, outside 0-1"
 
 
 def _precision(column: pd.Series) -> type[np.floating]:
-    dtype = getattr(column.dtype, "numpy_dtype", column.dtype)
+    values = column.cat.categories if isinstance(column.dtype, pd.CategoricalDtype) else column
+    dtype = getattr(values.dtype, "numpy_dtype", values.dtype)
     return dtype.type if dtype.kind == "f" else np.float64
 
 
 def _is_measured(outcome: pd.Series | None) -> bool:
-    return outcome is not None and outcome.dtype.kind in "iuf" and outcome.nunique() > 2
+    return outcome is not None and infer_dtype(outcome) in _NUMBERS and outcome.nunique() > 2
 
 
 def _moments(

@@ -193,10 +193,10 @@ def _distinct_rows(names: list[str], labels: Sequence[str], *parts: Any) -> list
     table: dict[str, pd.Series] = {}
     # The groups come first, so that their number is known before scores multiply the patterns.
     for name, part in sorted(named.items(), key=lambda item: not item[0].startswith(_FEATURES)):
-        if part.ndim == 1 or not name.startswith(_FEATURES):
-            table[name] = as_series(part, name)
+        if name.startswith(_FEATURES):
+            table |= dict(columns.group_columns(part, name))
         else:
-            table |= {f"{name}[{key!r}]": column for key, column in part.items()}
+            table[name] = as_series(part, name)
     patterns: Any = 0
     for name, column in table.items():
         codes, distinct = factorize(column, name)

@@ -57,7 +57,7 @@ def small_cell_notes(comparison: Comparison) -> list[str]:
 def score_notes(ranked: Ranked, comparison: Comparison, *, projected: bool) -> list[str]:
     """What the metrics of probabilities leave out, and how far a projection has moved them."""
     if "calibration_slope" not in ranked.metrics:
-        return []
+        return _excess_notes(ranked)
     notes = []
     if certain := ranked.weights[(ranked.scores == 0) | (ranked.scores == 1)].sum():
         notes.append(
@@ -65,6 +65,19 @@ def score_notes(ranked: Ranked, comparison: Comparison, *, projected: bool) -> l
             f"({certain:,.0f} of them), which have no log-odds."
         )
     return [*notes, miscalibration(comparison)] if projected else notes
+
+
+def _excess_notes(ranked: Ranked) -> list[str]:
+    """Why there are no metrics of calibration, if most of the scores could be probabilities."""
+    inside = (ranked.scores >= 0) & (ranked.scores <= 1)
+    if not (ranked.excess and ranked.labelled):
+        return []
+    if ranked.weights[inside].sum() <= ranked.weights[~inside].sum():
+        return []
+    return [
+        f"The scores are not read as probabilities, since {ranked.excess}. If they are meant to "
+        "be, correct or clip them to get brier, mean_residual and calibration_slope."
+    ]
 
 
 def miscalibration(comparison: Comparison, where: str = "") -> str:

@@ -35,6 +35,8 @@ class Ranked:
         Whether outcomes are known. If not, every row is counted under the outcome 0.
     precision : type
         What a threshold is rounded to: a 32-bit score of 0.7 is below the 64-bit 0.7.
+    excess : str
+        For given scores that are no probabilities, where they leave 0-1.
     """
 
     names: tuple[str, ...]
@@ -44,6 +46,7 @@ class Ranked:
     is_probability: bool
     labelled: bool = True
     precision: type[np.floating] = np.float64
+    excess: str = ""
 
     @property
     def metrics(self) -> tuple[str, ...]:

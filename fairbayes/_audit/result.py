@@ -67,6 +67,7 @@ class Audit(Figures):
             Any rate of decisions, such as ``"false_positive_rate"`` or ``"precision"``.
         at : array-like, optional
             The thresholds. By default every distinct score; or, of over 200, that many quantiles.
+            Over all the groups, they may make 10 million rows and 200,000 different intervals.
 
         Returns
         -------
@@ -82,8 +83,9 @@ class Audit(Figures):
     def reliability(self, *, bins: int = 10) -> pd.DataFrame:
         """The share of positive outcomes in each group, by bins of the score.
 
-        The groups have the same bins, which hold equal shares of all the rows as far as ties
-        allow. If there are no more distinct scores than ``bins``, each has its own.
+        The groups have the same bins, which hold equal shares of all the rows. A score that many
+        rows tie at takes only one bin, and the other rows share the rest. If there are no more
+        distinct scores than ``bins``, each has its own.
 
         Returns
         -------

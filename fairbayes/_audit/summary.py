@@ -105,6 +105,13 @@ def some(reasons: list[str]) -> str:
     return "; ".join(reasons[:_MOST_NAMED]) + (f"; and {more:,} more" if more > 0 else "")
 
 
+def contrasts(groups: int, reference: int) -> list[tuple[int, int]]:
+    """The pairs of groups whose differences are drawn, each as first minus second."""
+    if groups <= _MOST_GROUPS_IN_ALL_PAIRS:
+        return list(combinations(range(groups), 2))
+    return [(group, reference) for group in range(groups) if group != reference]
+
+
 def as_idata(
     comparison: Comparison, reference: int, shape: tuple[int, int] | None, attrs: dict[str, Any]
 ) -> Any:
@@ -116,10 +123,7 @@ def as_idata(
     import xarray as xr
 
     names, strata = comparison.layout.groups, comparison.layout.strata
-    if len(names) <= _MOST_GROUPS_IN_ALL_PAIRS:
-        pairs = list(combinations(range(len(names)), 2))
-    else:
-        pairs = [(group, reference) for group in range(len(names)) if group != reference]
+    pairs = contrasts(len(names), reference)
     first, second = np.transpose(pairs)
     chains, length = shape or (4, 1000)
     within = {} if strata is None else {"stratum": list(strata.names)}

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 from matplotlib.axes import Axes
 
-from fairbayes._audit.figures import draws_of, rows_kind
+from fairbayes._audit.figures import draws_of, in_contrast_order, rows_kind
 from fairbayes._audit.result import Audit
 from fairbayes._fairness.intervals import Interval
 from fairbayes._fairness.notions import MeanPredictionParity, Notion, Rate, RateParity
@@ -121,9 +121,10 @@ def plot_gap(
 ) -> Axes:
     """Plot the posterior of a gap against its tolerance.
 
-    With two groups the histogram is their signed difference, or their ratio for a ``min_ratio``.
-    With more it is that of the two whose estimates lie furthest apart, and the bar is the interval
-    of ``Audit.gap``, which holds over all groups at once. Each stratum gets a row of its own.
+    With two groups the histogram is their difference, with its sign in ``Audit.idata``; or for a
+    ``min_ratio``, the lower over the higher. With more it is the gap between the two whose
+    estimates lie furthest apart, and the bar is the interval of ``Audit.gap``, which holds over all
+    groups at once. Each stratum gets a row of its own.
 
     Parameters
     ----------
@@ -177,7 +178,7 @@ def plot_gap(
         style.legend_above(ax, [band], [f"within the tolerance ({tolerance})"])
     ax.use_sticky_edges = False
     style.label_rows(ax, [ridge.label for ridge in ridges])
-    quantity = "difference in" if min_ratio is None else "ratio of"
+    quantity = "ratio of" if min_ratio is not None else "gap in" if many else "difference in"
     bars = "; bars hold over all groups" if many else ""
     rates = metric_in_words(metrics[0]) if len(metrics) == 1 else "rates"
     ax.set_xlabel(f"{quantity} {rates}{bars}\n{_basis(audits)}")
@@ -201,12 +202,12 @@ def _ridge(
     keys: dict[str, Any] = {group: group if stratum is None else (stratum, group) for group in kept}
     if len(kept) == 2:
         # Every audit and stratum takes one order, so that the signs can be compared.
-        ranking = first if first.groups == audit.groups else audit
-        estimates = ranking.rate(metric)["estimate"].groupby(level="group").mean()
+        leading = first if set(kept) <= set(first.groups) else audit
+        pair = _lower_first(leading, metric, kept) if as_ratio else in_contrast_order(leading, kept)
     else:
         estimates = audit.rate(metric).loc[list(keys.values()), "estimate"].set_axis(kept)
-    order = estimates[kept].sort_values(kind="stable").index
-    pair = (order[0], order[-1]) if as_ratio else (order[-1], order[0])
+        order = estimates.sort_values(kind="stable").index
+        pair = (order[0], order[-1]) if as_ratio else (order[-1], order[0])
     places = list(audit.rate(metric).index)
     a, b = (draws_of(audit, metric)[:, places.index(keys[group])] for group in pair)
     if len(kept) == 2:
@@ -217,6 +218,13 @@ def _ridge(
         label = literal(reasons[0], 34)
     draws = a / b if as_ratio else a - b
     return _Ridge(f"{heading}\n{label}".strip(), draws, interval, colour, len(kept) > 2)
+
+
+def _lower_first(audit: Audit, metric: str | Rate, pair: list[str]) -> tuple[str, str]:
+    """Two groups in the order of a ``min_ratio``, by their values averaged over any strata."""
+    estimates = audit.rate(metric)["estimate"].groupby(level="group").mean()
+    lower, higher = estimates[pair].sort_values(kind="stable").index
+    return lower, higher
 
 
 def _draw_ridge(ax: Axes, row: int, ridge: _Ridge) -> None:

@@ -8,6 +8,8 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
+from pandas.api.extensions import ExtensionArray
 
 from fairbayes._base.messages import counted, listed, plain, warn
 from fairbayes._base.rows import Groups
@@ -62,7 +64,7 @@ def check_aligned(**named_vectors: GroupColumns | None) -> None:
 def _length(values: Any, name: str) -> int:
     if getattr(values, "shape", ()):
         return int(values.shape[0])
-    if isinstance(values, Sequence) and not isinstance(values, str):
+    if _is_vector(values) or (isinstance(values, Sequence) and not isinstance(values, str)):
         return len(values)
     raise DataError(f"{name} is a {type(values).__name__}. Pass one value for each row.")
 
@@ -78,7 +80,9 @@ def _is_list_of_vectors(values: object) -> bool:
 
 
 def _is_vector(values: object) -> bool:
-    return isinstance(values, list | tuple) or len(getattr(values, "shape", ())) == 1
+    if hasattr(values, "shape"):
+        return len(values.shape) == 1
+    return isinstance(values, list | tuple) or hasattr(values, "__array__")
 
 
 def vectors_in(values: Any) -> list[Any]:
@@ -201,7 +205,9 @@ def find_labels(
         )
     if all(not isinstance(value, str) and value in (0, 1) for value in distinct):
         kind = type(distinct[0])
-        distinct = [kind(0), kind(1)] if positive is None or positive in (0, 1) else distinct
+        # A column of ones may be of the labels 1 and 2, but booleans have no third value.
+        if kind is bool or positive is None or positive in (0, 1):
+            distinct = [kind(0), kind(1)]
         positive = kind(1) if positive is None else positive
     if positive is None:
         raise DataError(
@@ -218,33 +224,51 @@ def find_labels(
     return Labels(distinct[0] if distinct else None, positive)
 
 
-def _group_columns(values: Any, name: str) -> list[tuple[str, pd.Series]]:
-    parts: list[Any]
+def group_columns(values: Any, name: str) -> list[tuple[str, pd.Series]]:
+    """Each attribute of the rows' groups, with its name for messages."""
+    keys: list[Any]
     if isinstance(values, Mapping):
         keys, parts = list(values), list(values.values())
     elif hasattr(values, "columns"):
-        keys = list(values.columns)
+        keys = list(values.column_names if isinstance(values, pa.Table) else values.columns)
         by_position = isinstance(values, pd.DataFrame)
         parts = [values.iloc[:, i] if by_position else values[key] for i, key in enumerate(keys)]
     elif _is_list_of_vectors(values):
-        keys, parts = list(range(len(values))), list(values)
-    elif isinstance(values, list | tuple) and values and all(map(_is_vector, values)):
-        if len({len(row) for row in values}) > 1:
-            raise DataError(
-                f"{name} holds lists of different lengths. Pass a DataFrame with a column for "
-                "each attribute."
-            )
-        parts = [as_series(column, name) for column in zip(*values, strict=True)]
+        parts = [column for part in values for column in _attributes(part, name)]
         keys = list(range(len(parts)))
-    elif len(getattr(values, "shape", ())) == 2:
-        keys, parts = list(range(values.shape[1])), list(np.asarray(values).T)
     else:
-        return [(name, as_series(values, name))]
+        parts = _attributes(values, name)
+        keys = list(range(len(parts)))
     if not parts:
         raise DataError(f"{name} has no columns. Pass each row's group.")
     names = [name] if len(parts) == 1 else [f"{name}[{key!r}]" for key in keys]
-    check_aligned(**dict(zip(names, parts, strict=False)))
+    if len(parts) > 1:
+        check_aligned(**dict(zip(names, parts, strict=True)))
     return [(label, as_series(part, label)) for label, part in zip(names, parts, strict=True)]
+
+
+def _attributes(values: Any, name: str) -> list[Any]:
+    """The columns of anything with an entry for each row: several, if the entries have parts."""
+    if isinstance(values, pd.MultiIndex):
+        return [values.get_level_values(level) for level in range(values.nlevels)]
+    if not isinstance(values, list | tuple | pd.Series | pd.Index | ExtensionArray):
+        array = np.asanyarray(values)
+        if array.dtype.names:
+            return [array[field] for field in array.dtype.names]
+        if array.ndim == 2:
+            return list(array.T)
+        if array.ndim == 0:
+            return [values]
+        values = array
+    if not (len(values) and all(map(_is_vector, values))):
+        return [values]
+    if len({len(row) for row in values}) > 1:
+        raise DataError(
+            f"{name} holds lists of different lengths. Pass a DataFrame with a column for each "
+            "attribute."
+        )
+    columns = [as_series(column, name) for column in zip(*values, strict=True)]
+    return [one.set_axis(values.index) if isinstance(values, pd.Series) else one for one in columns]
 
 
 def _refuse_many_groups(count: int, name: str) -> None:
@@ -257,7 +281,7 @@ def _refuse_many_groups(count: int, name: str) -> None:
 
 def warn_of_measurements(values: GroupColumns, name: str) -> None:
     """Warn of a column of groups that has so many numbers that it is probably a measurement."""
-    for label, series in _group_columns(values, name):
+    for label, series in group_columns(values, name):
         if series.dtype.kind in "iuf" and series.nunique() > _MOST_CODES:
             warn(
                 f"{label} makes a group of each of its {series.nunique():,} numbers. If it is a "
@@ -303,7 +327,7 @@ def as_groups(values: GroupColumns, name: str, *, known: Sequence[str] | None = 
     """
     codes: Any = 0
     keys: list[tuple[str, ...]] = [()]
-    labelled = _group_columns(values, name)
+    labelled = group_columns(values, name)
     for i, (label, series) in enumerate(labelled):
         if known is None:
             part, distinct = distinct_values(series, label)

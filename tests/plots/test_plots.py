@@ -95,9 +95,18 @@ def test_gap_of_two_groups_keeps_one_sign_across_audits():
     first, second = audit_of({"a": (10, 99), "b": (30, 99)}), audit_of({"a": (9, 99), "b": (2, 99)})
     ax = fb.plot_gap({"before": first, "after": second}, NOTION)
     for audit, collection in zip((first, second), ax.collections, strict=True):
-        expected = audit.difference("false_positive_rate", "b", "a")
+        expected = audit.difference("false_positive_rate", "a", "b")
         np.testing.assert_allclose(bars(collection)[0], expected[1:])
     assert {line.get_xdata()[0] for line in ax.lines if line.get_ls() == "--"} == {-0.05, 0.05}
+
+
+@pytest.mark.parametrize("cells", [[(10, 99), (30, 200)], [(60, 200), (10, 99)]])
+def test_gap_of_two_groups_has_the_sign_and_the_name_of_the_audits_draws(cells):
+    audit = audit_of(dict(zip("ab", cells, strict=True)))
+    ax = fb.plot_gap(audit, NOTION)
+    contrast = ax.get_yticklabels()[0].get_text().replace("\u2212", "-")
+    draws = audit.idata.posterior["false_positive_rate_difference"].sel(contrast=contrast)
+    assert ax.lines[0].get_xdata()[0] == pytest.approx(float(draws.mean()), abs=0.01)
 
 
 @pytest.mark.parametrize("limit", [{"max_gap": 0.1}, {"min_ratio": 0.8}])

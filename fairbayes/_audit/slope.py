@@ -8,9 +8,8 @@ from __future__ import annotations
 import numpy as np
 from scipy.special import expit
 
-_MOST_STEPS = 100
-_MOST_HALVINGS = 40
-_SETTLED = 1e-16
+from fairbayes._base.logistic import logistic_mode
+from fairbayes._base.rows import Rows
 
 
 def why_no_slope(x: np.ndarray, weights: np.ndarray) -> str | None:
@@ -38,26 +37,12 @@ def calibration_slope(x: np.ndarray, weights: np.ndarray) -> tuple[float, float,
     x = x - total @ x / n
     unit = np.sqrt(total @ x**2 / n)
     design = np.stack([np.ones(len(x)), x / unit])
-
-    def deviance(beta: np.ndarray) -> float:
-        score = beta @ design
-        return float(total @ (np.maximum(score, 0) + np.log1p(np.exp(-abs(score)))) - hits @ score)
-
-    beta = np.array([np.log(hits.sum() / weights[:, 0].sum()), 0.0])
-    value = deviance(beta)
-    for _ in range(_MOST_STEPS):
-        p = expit(beta @ design)
-        inverse = np.linalg.pinv((design * (total * p * (1 - p))) @ design.T)
-        gradient = design @ (hits - total * p)
-        step = inverse @ gradient
-        if step @ gradient < _SETTLED * n:
-            squares = hits * (1 - p) ** 2 + (total - hits) * p**2
-            variance = max(inverse[1, 1], squares @ (inverse[1] @ design) ** 2)
-            return n, float((beta + step)[1] / unit), float(np.sqrt(variance) / unit)
-        for _ in range(_MOST_HALVINGS):
-            # Near the maximum, a step gains less than the sum's rounding.
-            if (found := deviance(beta + step)) <= value + 1e-12 * n:
-                break
-            step /= 2
-        beta, value = beta + step, found
-    return n, np.nan, np.nan
+    rows = Rows(design.T, hits / np.where(total > 0, total, 1), total)
+    constant = np.array([np.log(hits.sum() / weights[:, 0].sum()), 0.0])
+    if (found := logistic_mode(rows, np.zeros(2), constant)) is None:
+        return n, np.nan, np.nan
+    beta, inverse = found[0], np.linalg.pinv(found[1])
+    p = expit(beta @ design)
+    squares = hits * (1 - p) ** 2 + (total - hits) * p**2
+    variance = max(inverse[1, 1], squares @ (inverse[1] @ design) ** 2)
+    return n, float(beta[1] / unit), float(np.sqrt(variance) / unit)

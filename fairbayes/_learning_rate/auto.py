@@ -14,7 +14,7 @@ from fairbayes._losses.base import Loss
 from fairbayes._losses.traits import Traits
 from fairbayes._sampling.effects import GRID_STEP, Approximation
 from fairbayes._sampling.elsewhere import Point, find_mode
-from fairbayes._sampling.newton import (
+from fairbayes._sampling.optimum import (
     bandwidth,
     curvature,
     minimise,

@@ -62,7 +62,7 @@ def _about_vote(recipe: Recipe, rows: Rows, theta: np.ndarray) -> FairbayesWarni
 
 
 def _logistic_decisions(rows: Rows, loss: Loss) -> np.ndarray:
-    from fairbayes._sampling.newton import minimise
+    from fairbayes._sampling.optimum import minimise
 
     d = rows.X.shape[1]
     smooth = Traits(loss).surrogate

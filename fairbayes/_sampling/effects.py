@@ -17,7 +17,7 @@ from scipy.linalg import block_diag
 from fairbayes._base.rows import Rows
 from fairbayes._losses.base import Loss
 from fairbayes._losses.traits import Traits
-from fairbayes._sampling import newton, tuning
+from fairbayes._sampling import optimum, tuning
 from fairbayes._sampling.target import Gaussian
 
 # Rules for an integral against N(0, 1). A kink needs an even grid, and many more nodes.
@@ -56,19 +56,19 @@ class Approximation:
         scale: float = tuning.FIRST_SCALE,
     ) -> Approximation:
         """At the mode, for a guess at the scales."""
-        rows, scales = newton.compact(rows), np.full(owners[-1] + 1, scale)
+        rows, scales = optimum.compact(rows), np.full(owners[-1] + 1, scale)
         own = cls(rows, loss, common, owners, width, rate, scales, *[np.zeros(0)] * 4)
-        theta, hessian = newton.minimise(rows, loss, rate, own.mean, own.precision)
+        theta, hessian = optimum.minimise(rows, loss, rate, own.mean, own.precision)
         scores = rows.scores(theta)
         slopes, box = loss.derivative(scores, rows.y), 0.0
         if not Traits(loss).is_smooth:
             # The mode's residuals can all be 0, but no row pins its score closer than this.
             least = 1 / (rate * (np.abs(slopes).max() or 1.0))
-            box = max(newton.bandwidth(rows, loss, scores), least)
+            box = max(optimum.bandwidth(rows, loss, scores), least)
             slopes = (loss(scores + box, rows.y) - loss(scores - box, rows.y)) / (2 * box)
-        bends = newton.curvature(loss, scores, rows.y, box)
+        bends = optimum.curvature(loss, scores, rows.y, box)
         if box:
-            hessian = newton.weighted_gram(rows.X, rows.weights * bends)
+            hessian = optimum.weighted_gram(rows.X, rows.weights * bends)
         return replace(own, theta=theta, slopes=slopes, bends=bends, hessian=hessian)
 
     @property
@@ -83,12 +83,12 @@ class Approximation:
 
     @cached_property
     def covariance(self) -> np.ndarray:
-        return newton.inverse(self.rate * self.hessian + self.precision)
+        return optimum.inverse(self.rate * self.hessian + self.precision)
 
     @cached_property
     def variances(self) -> np.ndarray:
         """Of each row's score."""
-        return newton.score_variances(self.rows.X, self.covariance)
+        return optimum.score_variances(self.rows.X, self.covariance)
 
     @property
     def gradient(self) -> np.ndarray:
@@ -135,7 +135,7 @@ class Approximation:
         changes = share * np.array([-means / deviations, (1 - spreads) / deviations**2]) / spreads
         changes[:, ~np.isfinite(changes).all(axis=0)] = 0  # a score that no coefficient moves
         bends = np.maximum(self.bends + changes[1], 0)
-        hessian = newton.weighted_gram(rows.X, rows.weights * bends)
+        hessian = optimum.weighted_gram(rows.X, rows.weights * bends)
         return replace(self, slopes=self.slopes + changes[0], bends=bends, hessian=hessian)
 
     def _solved(self, fitted: Approximation) -> Approximation:

@@ -7,12 +7,13 @@ from typing import NamedTuple
 
 import numpy as np
 
+from fairbayes._base.newton import Quadratic
 from fairbayes._base.rows import Rows
 from fairbayes._losses.base import Loss
 from fairbayes._losses.traits import Traits
 from fairbayes._sampling import tuning
-from fairbayes._sampling.expansion import Frame, Quadratic
-from fairbayes._sampling.newton import minimise, weighted_gram
+from fairbayes._sampling.expansion import Frame, summed_quadratic
+from fairbayes._sampling.optimum import minimise, weighted_gram
 from fairbayes._sampling.proposals import near_mode
 from fairbayes._sampling.target import Gaussian, Target
 from fairbayes._tables.partitions import Partitions
@@ -33,7 +34,7 @@ class Point(NamedTuple):
             scores = rows.scores(theta)
             weights = rows.weights * loss.derivative(scores, rows.y) ** 2
             squares = weighted_gram(rows.X, weights if exposure is None else weights * exposure)
-            return cls(theta, Quadratic.of(rows, loss, scores), squares, rows.n)
+            return cls(theta, summed_quadratic(rows, loss, scores), squares, rows.n)
 
     @classmethod
     def total(cls, parts: list[Point]) -> Point:

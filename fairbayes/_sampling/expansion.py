@@ -23,41 +23,27 @@ from typing import NamedTuple
 import numpy as np
 from scipy.special import gammainc
 
+from fairbayes._base.newton import Quadratic
 from fairbayes._base.rows import Rows
 from fairbayes._losses.base import Loss
 from fairbayes._losses.traits import Traits
 from fairbayes._sampling import tuning
 from fairbayes._sampling.blocks import Blocks, join
-from fairbayes._sampling.newton import weighted_gram
+from fairbayes._sampling.optimum import weighted_gram
 
 _SLACK = 1.25  # on every mass, which keeps a factor of the product 0.2 or more
 _CHUNK = 2**15  # values at a time, which stay in the processor's cache
 _TILE = 512  # rows at a time, which leaves room for enough points to make a matrix product quick
 
 
-class Quadratic(NamedTuple):
-    """A summed loss to second order, without the rate."""
-
-    value: float
-    gradient: np.ndarray
-    hessian: np.ndarray
-
-    @classmethod
-    def of(cls, rows: Rows, loss: Loss, scores: np.ndarray) -> Quadratic:
-        weights, y = rows.weights, rows.y
-        return cls(
-            float(weights @ loss(scores, y)),
-            (weights * loss.derivative(scores, y)) @ rows.X,
-            weighted_gram(rows.X, weights * Traits(loss).curvature(scores, y)),
-        )
-
-    @classmethod
-    def total(cls, parts: list[Quadratic]) -> Quadratic:
-        values, gradients, hessians = zip(*parts, strict=True)
-        return cls(sum(values), np.sum(gradients, axis=0), np.sum(hessians, axis=0))
-
-    def at(self, u: np.ndarray) -> np.ndarray:
-        return self.value + ((self.gradient + u @ self.hessian / 2) * u).sum(axis=1)
+def summed_quadratic(rows: Rows, loss: Loss, scores: np.ndarray) -> Quadratic:
+    """The summed loss to second order, without the rate."""
+    weights, y = rows.weights, rows.y
+    return Quadratic(
+        float(weights @ loss(scores, y)),
+        (weights * loss.derivative(scores, y)) @ rows.X,
+        weighted_gram(rows.X, weights * Traits(loss).curvature(scores, y)),
+    )
 
 
 def bound(reach: float, radius: np.ndarray | float) -> np.ndarray:
@@ -206,7 +192,7 @@ def _survey(frame: Frame, index: int, block: Rows) -> tuple[Rows, Quadratic, flo
     rows, is_heavy, masses, reach = frame.split(block)
     assert rows.offset is not None
     light = replace(rows, weights=rows.weights * ~is_heavy)
-    quadratic = Quadratic.of(light, frame.loss, np.where(is_heavy, 0.0, rows.offset))
+    quadratic = summed_quadratic(light, frame.loss, np.where(is_heavy, 0.0, rows.offset))
     return rows.take(np.flatnonzero(is_heavy)), quadratic, float(masses.sum()), reach
 
 

@@ -6,7 +6,7 @@ import numpy as np
 
 from fairbayes._kernels.warp import Warp, build_sparse_warp
 from fairbayes._sampling import tuning
-from fairbayes._sampling.newton import Optimum, minimise
+from fairbayes._sampling.optimum import Optimum, minimise
 from fairbayes._sampling.target import Gaussian, Target
 from fairbayes._sampling.ties import find_ties
 

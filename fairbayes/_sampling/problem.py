@@ -22,7 +22,7 @@ from fairbayes._sampling import tuning
 from fairbayes._sampling.effects import Approximation
 from fairbayes._sampling.energy import RowEnergy, is_scale_free
 from fairbayes._sampling.modes import find_mode, sparse_warp
-from fairbayes._sampling.newton import Optimum, minimise, thinned
+from fairbayes._sampling.optimum import Optimum, minimise, thinned
 from fairbayes._sampling.target import Gaussian, Hierarchy, Prior, Target
 from fairbayes._sampling.ties import find_ties
 from fairbayes._sampling.units import for_smoothing

@@ -13,14 +13,15 @@ from functools import partial
 import numpy as np
 from scipy.linalg import qr
 
+from fairbayes._base.newton import Quadratic, SmoothIterate, inverse_root, newton
 from fairbayes._base.progress import Bar
 from fairbayes._base.rows import Rows
 from fairbayes._losses.base import Loss
 from fairbayes._sampling import tuning
 from fairbayes._sampling.bends import Bend, bent, fit_bends
 from fairbayes._sampling.blocks import Blocks, BlockTarget, join
-from fairbayes._sampling.expansion import Expansion, Frame, Quadratic
-from fairbayes._sampling.newton import inverse_root, minimise, skew_shift
+from fairbayes._sampling.expansion import Expansion, Frame, summed_quadratic
+from fairbayes._sampling.optimum import minimise, skew_shift
 from fairbayes._sampling.target import Gaussian
 from fairbayes.errors import SamplingError
 
@@ -137,7 +138,7 @@ def _thin(share: float, index: int, block: Rows) -> Rows:
 
 @np.errstate(over="ignore", invalid="ignore")
 def _expand(loss: Loss, theta: np.ndarray, index: int, block: Rows) -> Quadratic:
-    return Quadratic.of(block, loss, np.where(block.weights > 0, block.scores(theta), 0.0))
+    return summed_quadratic(block, loss, np.where(block.weights > 0, block.scores(theta), 0.0))
 
 
 def _expand_all(blocks: Blocks, loss: Loss, theta: np.ndarray) -> Quadratic:
@@ -152,23 +153,24 @@ def near_mode(
 ) -> Frame:
     """Newton's method from the frame's centre, until a step is ``within`` so many deviations.
 
-    Each step takes one pass, in ``expand``. One that climbs is halved.
+    Each step takes one pass, in ``expand``, and so does each halving of one.
     """
     rate, precision = frame.rate, prior.precision
-    theta, step, lowest = prior.mean, frame.centre - prior.mean, np.inf
-    for _ in range(tuning.MOST_NEWTON_PASSES):
-        total = expand(theta + step)
-        miss = theta + step - prior.mean
-        height = rate * total.value + miss @ precision @ miss / 2
-        if not (height < lowest and np.isfinite(total.hessian).all()):
-            step = step / 2
-            continue
-        root = inverse_root(rate * total.hessian + precision)
-        white = (rate * total.gradient + precision @ miss) @ root
-        theta, step, lowest = theta + step, -root @ white, height
-        if np.linalg.norm(white) < within:
-            return replace(frame, centre=theta + step, root=root)
-    raise UnsuitedError(_NO_MODE)
+
+    def with_prior(theta: np.ndarray) -> Quadratic:
+        (value, gradient, hessian), miss = expand(theta), theta - prior.mean
+        return Quadratic(
+            rate * value + miss @ precision @ miss / 2,
+            rate * gradient + precision @ miss,
+            rate * hessian + precision,
+        )
+
+    start = SmoothIterate.before(with_prior, frame.centre, prior.mean)
+    most = tuning.MOST_NEWTON_PASSES
+    last, converged = newton(start, within=within, most_steps=most, most_halvings=most)
+    if not converged:
+        raise UnsuitedError(_NO_MODE)
+    return replace(frame, centre=last.mode, root=last.root)
 
 
 def _fit(expansion: Expansion, prior: Gaussian, rng: np.random.Generator, chains: int) -> Plan:

@@ -6,11 +6,12 @@ import numpy as np
 from scipy.optimize import minimize
 from scipy.special import gammaln, logsumexp
 
+from fairbayes._base.newton import inverse_root
 from fairbayes._kernels.density import FLAT, SPHERE
 from fairbayes._losses.traits import Traits
 from fairbayes._sampling import tuning
 from fairbayes._sampling.modes import find_mode
-from fairbayes._sampling.newton import inverse_root, skew_shift
+from fairbayes._sampling.optimum import skew_shift
 from fairbayes._sampling.problem import Problem
 from fairbayes._sampling.rung import Rung
 from fairbayes._sampling.target import Gaussian

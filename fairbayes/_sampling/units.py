@@ -9,7 +9,7 @@ import numpy as np
 from fairbayes._base.rows import Rows
 from fairbayes._losses.base import Loss
 from fairbayes._losses.traits import Traits
-from fairbayes._sampling.newton import weighted_gram
+from fairbayes._sampling.optimum import weighted_gram
 from fairbayes._sampling.target import Gaussian
 
 # In standard deviations of the outcome. Correlated predictors need coefficients above one.

@@ -2,19 +2,23 @@
 
 from __future__ import annotations
 
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from typing import NamedTuple, cast
 
 import numpy as np
 from scipy import sparse
 
 from fairbayes._base.blas import share_out
+from fairbayes._base.newton import newton
 from fairbayes._base.rows import Rows
 from fairbayes._losses.base import Loss
 from fairbayes._losses.traits import Traits
 
 _TASK_PRODUCTS = 10**7  # Fewer do not repay a thread.
 _MOST_TASKS = 8  # Each holds a whole matrix.
+_LAST_STEP = 0.01  # in posterior deviations
+# A step may pass the minimum on its line until it climbs at this share of its first descent.
+_MOST_CLIMB = 0.3
 
 
 class Optimum(NamedTuple):
@@ -95,16 +99,17 @@ def minimise(
         with np.errstate(over="ignore"):
             totals = [rows.weights @ loss(rows.scores(t), rows.y) for t in (start, mean)]
         theta = start if totals[0] < totals[1] else mean
+    objective = _Objective(rows, loss, rate, mean, precision)
     if Traits(loss).is_smooth:
-        return _newton(rows, loss, rate, mean, precision, theta, 0.0)
+        return objective.minimum(theta)
     width = np.inf
     for _ in range(30):  # the bandwidth shrinks with the residuals
         previous, width = width, bandwidth(rows, loss, rows.scores(theta))
-        theta = _newton(rows, loss, rate, mean, precision, theta, width).theta
+        theta = objective._replace(width=width).minimum(theta).theta
         if 0.8 < width / previous < 1.25:
             break
     for share in (0.25, 0.05):
-        theta = _newton(rows, loss, rate, mean, precision, theta, share * width).theta
+        theta = objective._replace(width=share * width).minimum(theta).theta
     bends = curvature(loss, rows.scores(theta), rows.y, width)
     return Optimum(theta, weighted_gram(rows.X, rows.weights * bends))
 
@@ -146,54 +151,64 @@ def curvature(
     return np.maximum(rise / (2 * width), 0)
 
 
-@np.errstate(over="ignore", invalid="ignore")
-def _newton(
-    rows: Rows,
-    loss: Loss,
-    rate: float,
-    mean: np.ndarray,
-    precision: np.ndarray,
-    theta: np.ndarray,
-    width: float,
-) -> Optimum:
-    def slopes_at(scores: np.ndarray) -> np.ndarray:
+class _Objective(NamedTuple):
+    """What :func:`minimise` minimises, with the loss averaged over ``width`` to either side."""
+
+    rows: Rows
+    loss: Loss
+    rate: float
+    mean: np.ndarray
+    precision: np.ndarray
+    width: float = 0.0
+
+    def slopes(self, scores: np.ndarray) -> np.ndarray:
+        rows, loss, width = self.rows, self.loss, self.width
         if width == 0:
             return rows.weights * loss.derivative(scores, rows.y)
         rise = loss(scores + width, rows.y) - loss(scores - width, rows.y)
         return rows.weights * rise / (2 * width)
 
-    scores = rows.scores(theta)
-    slopes = slopes_at(scores)
-    for _ in range(100):
-        hessian = weighted_gram(rows.X, rows.weights * curvature(loss, scores, rows.y, width))
-        gradient = rate * slopes @ rows.X + precision @ (theta - mean)
-        step = -_solve(rate * hessian + precision, gradient)
-        descent = -float(gradient @ step)
-        if not descent > 1e-4:  # within a hundredth of a posterior standard deviation
-            return Optimum(theta + step if descent > 0 else theta, hessian)
-        # The box average has no closed form, so the step is cut back on its slope alone.
-        shift, length = rows.X @ step, 1.0
-        for _ in range(200):
-            slopes = slopes_at(scores + length * shift)
-            climb = rate * slopes @ shift + step @ precision @ (theta + length * step - mean)
-            if climb <= 0.3 * descent:
-                break
-            length /= 2
-        theta, scores = theta + length * step, scores + length * shift
-    return Optimum(theta, hessian)
+    @np.errstate(over="ignore", invalid="ignore")
+    def minimum(self, theta: np.ndarray) -> Optimum:
+        scores = self.rows.scores(theta)
+        start = _AveragedIterate(self, theta, scores, self.slopes(scores))
+        last, converged = newton(start, within=_LAST_STEP)
+        takes_step = converged and last.decrement > 0
+        return Optimum(last.theta + last.step if takes_step else last.theta, last.hessian)
+
+
+@dataclass(eq=False)
+class _AveragedIterate:
+    """The average over a box has no closed form, so a step is judged by its slope alone."""
+
+    objective: _Objective
+    theta: np.ndarray
+    scores: np.ndarray
+    slopes: np.ndarray
+
+    def __post_init__(self) -> None:
+        rows, loss, rate, mean, precision, width = self.objective
+        curvatures = curvature(loss, self.scores, rows.y, width)
+        self.hessian = weighted_gram(rows.X, rows.weights * curvatures)
+        self.gradient = rate * self.slopes @ rows.X + precision @ (self.theta - mean)
+        self.step = -_solve(rate * self.hessian + precision, self.gradient)
+        self.decrement = -float(self.gradient @ self.step)
+
+    def moved(self, step: np.ndarray) -> _AveragedIterate | None:
+        rows, _, rate, mean, precision, _ = self.objective
+        shift = rows.X @ step
+        theta, scores = self.theta + step, self.scores + shift
+        slopes = self.objective.slopes(scores)
+        climb = rate * slopes @ shift + step @ precision @ (theta - mean)
+        if not climb <= -_MOST_CLIMB * (self.gradient @ step):
+            return None
+        return _AveragedIterate(self.objective, theta, scores, slopes)
 
 
 def inverse(matrix: np.ndarray) -> np.ndarray:
     """Of a positive definite matrix whose columns may differ hugely in scale."""
     scales = np.outer(*[1 / np.sqrt(np.diag(matrix))] * 2)
     return scales * np.linalg.inv(matrix * scales + 1e-13 * np.eye(len(matrix)))
-
-
-def inverse_root(precision: np.ndarray) -> np.ndarray:
-    """R with R R' the inverse of a precision, whose columns may differ hugely in scale."""
-    scale = 1 / np.sqrt(np.diag(precision))
-    values, vectors = np.linalg.eigh(precision * np.outer(scale, scale))
-    return scale[:, None] * vectors / np.sqrt(np.maximum(values, 1e-15))
 
 
 def _solve(matrix: np.ndarray, vector: np.ndarray) -> np.ndarray:

@@ -8,7 +8,6 @@ any file. pandas goes by the type: ``&`` on integers works on their bits, ``+`` 
 from __future__ import annotations
 
 import operator
-import warnings
 from collections.abc import Callable
 from functools import reduce
 from typing import TypeAlias
@@ -17,6 +16,7 @@ import numpy as np
 import pandas as pd
 
 from fairbayes._base.messages import plain
+from fairbayes._base.warning_filters import ignore_warnings
 from fairbayes._design.expressions import COMPARISONS, Columns, Tree, at_stored_precision, evaluate
 from fairbayes._tables.values import factorize, first_row, parse_numbers
 from fairbayes.errors import DataError
@@ -45,8 +45,7 @@ def check_meaning(tree: Tree, table: Columns, shown: str) -> None:
         return
     series = evaluate(tree, table)
     ours = series.to_numpy(dtype=np.float64)
-    with np.errstate(all="ignore"), warnings.catch_warnings():
-        warnings.simplefilter("ignore")
+    with np.errstate(all="ignore"), ignore_warnings():
         theirs = _floats(_in_pandas(tree, table, shown))
         differs = np.isfinite(ours) & ~np.isclose(theirs, ours, rtol=1e-9, atol=1e-12)
     if differs.any():

@@ -1,4 +1,4 @@
-"""The values in a column: which are missing, which are the same, and where one stands."""
+"""The values in a column: which are missing, and which are the same."""
 
 from __future__ import annotations
 
@@ -100,17 +100,14 @@ def spelling_key(value: object) -> str:
     return spelling.spelling_key(text_of(value))
 
 
-def distinct_values(
-    series: pd.Series, name: str, *, merge: bool = True
-) -> tuple[np.ndarray, list[Any]]:
+def distinct_values(series: pd.Series, name: str) -> tuple[np.ndarray, list[Any]]:
     """Each row's index into the distinct values, none missing, with spelling variants merged.
 
     A categorical column is taken at its word, which is how a user keeps "a" and "A" apart.
-    Values that will be matched to known ones need no merging: ``positions`` does it.
     """
     codes, values = factorize(series, name)
     refuse_missing(series, codes < 0, name)
-    if not merge or series.dtype.kind in "biuf":
+    if series.dtype.kind in "biuf":
         return codes, values
     key = text_of if isinstance(series.dtype, pd.CategoricalDtype) else spelling_key
     variants = defaultdict(list)
@@ -131,25 +128,3 @@ def distinct_values(
             'the column, or give it .astype("category") to keep them apart.'
         )
     return renumbered[codes], merged
-
-
-def positions(values: Sequence[Any], known: Sequence[str]) -> np.ndarray:
-    """Each value's position in ``known``, or -1: by its text, its spelling, or its number."""
-    exact = {text: i for i, text in enumerate(known)}
-    found = np.array([exact.get(text_of(value), -1) for value in values], dtype=np.intp)
-    for key in (spelling_key, _number_key):
-        if (found >= 0).all():
-            break
-        loose: dict[float | str, int] = {}
-        for i, text in enumerate(known):
-            loose[key(text)] = -1 if key(text) in loose else i
-        for i in np.flatnonzero(found < 0).tolist():
-            # The text "1.10" is a code, and not the number 1.1.
-            if key is spelling_key or not isinstance(values[i], str):
-                found[i] = loose.get(key(values[i]), -1)
-    return found
-
-
-def _number_key(value: object) -> float | str:
-    number = {"true": 1.0, "false": 0.0}.get(spelling_key(value), parse_numbers([value])[0])
-    return number if abs(number) < 2**53 else text_of(value)

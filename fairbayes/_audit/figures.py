@@ -337,6 +337,7 @@ class Figures(Displayed):
             gap = ["(gap)", table["n"].sum(), *self.gap(metric)]
             table.loc[len(table)] = ["(worst)", *gap] if self.strata else gap
             table.insert(0, "metric", [metric] + [""] * (len(table) - 1))
+            table["n"] = table["n"].round().astype(np.int64)
             table.attrs.clear()
             rates.append(table)
         facts = [*self._facts, *(("finding", one.sentence) for one in self._established(shown))]

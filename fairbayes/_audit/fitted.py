@@ -18,9 +18,9 @@ from fairbayes._audit.tallies import Tallies, audit_tallies, decision_cells, mer
 from fairbayes._audit.weighting import Weighting
 from fairbayes._base import checks
 from fairbayes._base.rows import Groups, Rows
-from fairbayes._fairness.counts import count_draws
+from fairbayes._fairness.counts import count_tally, tally_draws
 from fairbayes._fairness.linear import LinearScores
-from fairbayes._fairness.scores import ScoreSource, vote_share
+from fairbayes._fairness.scores import ScoreSource
 from fairbayes._losses.base import Loss
 from fairbayes._tables.partitions import Partitions, unnumbered
 from fairbayes.errors import DataError
@@ -63,9 +63,10 @@ def tally_block(
             groups.strata,
             shape=source.shape,
         )
+    tally, voters = tally_draws(rows, groups, scores, by_draw="posterior" in rules), scores.n_draws
     return Tallies(
-        {rule: count_draws(rows, groups, scores, rule) for rule in rules},
-        Weighting.of(rows.weights, *decision_cells(groups, rows.y, vote_share(scores) > 0.5)),
+        {rule: count_tally(rows, groups, tally, voters, rule) for rule in rules},
+        Weighting.of(rows.weights, *decision_cells(groups, rows.y, 2 * tally.votes > voters)),
         groups.strata,
         scoring and _mean_scores(rows, groups, scoring),
         source.shape,

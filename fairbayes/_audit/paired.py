@@ -19,12 +19,11 @@ from fairbayes._audit.moments import row_values
 from fairbayes._audit.ranked import RowMean, by_outcome, placements
 from fairbayes._audit.weighting import Weighting
 from fairbayes._base.rows import Rows, flat
-from fairbayes._fairness.cutoff import cutoff_of, judged_scores
+from fairbayes._fairness.cutoff import Criterion, cutoff_of
 from fairbayes._fairness.rates import Share
 from fairbayes._fairness.scores import Scores, vote_share
 from fairbayes._losses.base import Loss
 from fairbayes._losses.builtin import row_costs
-from fairbayes._losses.traits import Traits
 
 
 class Change(NamedTuple):
@@ -87,7 +86,7 @@ def pair_block(
     rows: Rows,
     before: np.ndarray,
     after: np.ndarray,
-    loss: Loss,
+    criterion: Criterion,
     rule: str,
     *,
     exact: Scores | None = None,
@@ -100,22 +99,23 @@ def pair_block(
     is only for a table that is one block.
     """
     stages, weights = [flat(before), flat(after)], rows.weights
-    scores: list[Scores] = [judged_scores(rows, theta, loss) for theta in stages]
+    scores: list[Scores] = [criterion.scores(rows, theta) for theta in stages]
     if exact is not None:
         scores[0] = exact
-    if loss.task != "classification":
-        old, new = (_row_losses(rows, one, loss, rule) for one in scores)
+    if not criterion.classifies:
+        old, new = (_row_losses(rows, one, criterion.loss, rule) for one in scores)
         return {"mean_loss": PairedMetric.of_mean(old, new, weights)}
     decisions = [vote_share(one) > 0.5 if rule == "vote" else vote_share(one) for one in scores]
     old, new = (np.abs(rows.y - one) for one in decisions)
     paired = {"accuracy": PairedMetric.of_mean(1 - old, 1 - new, weights)}
     if with_auc:
-        if loss.scale_free:
+        if criterion.scale_free:
             stages = [theta / np.linalg.norm(theta, axis=1, keepdims=True) for theta in stages]
         first, second = (rows.scores(theta.mean(axis=0)) for theta in stages)
+        first = first if exact is None else exact.mean()
         paired["auc"] = PairedMetric.of_auc(rows.y, first, second, weights)
-    if cutoff_of(loss):  # There the most accurate decisions are not the best.
-        costs = row_costs(Traits(loss).costs, rows.y)
+    if criterion.cutoff:  # There the most accurate decisions are not the best.
+        costs = row_costs(criterion.costs, rows.y)
         paired["mean_cost"] = PairedMetric.of_mean(costs * old, costs * new, weights)
     return paired
 
@@ -147,7 +147,7 @@ def paired_changes(
     exact: Scores | None = None,
 ) -> list[Change]:
     """The changes on rows that are one block."""
-    paired = pair_block(rows, before, after, loss, rule, exact=exact)
+    paired = pair_block(rows, before, after, Criterion(loss, cutoff_of(loss)), rule, exact=exact)
     return changes_of(paired, prob, Weighting.of(rows.weights))
 
 

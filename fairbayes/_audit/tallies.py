@@ -105,6 +105,10 @@ def audit_tallies(
     totals, scores = tallies.by_rule[rule], tallies.scores
     ranked = scores if scores is None or isinstance(scores, Deferred) else scores.ranked
     scale = weighting.scale if isinstance(totals, Counts) else weighting.row_scale
+    weight_notes = weighting.notes(scale)
+    if ranked is not None and not np.isclose(scale, weighting.row_scale):
+        fewer = weighting.total.sum() * weighting.row_scale
+        weight_notes[-1] += f" For scores it is {fewer:,.0f}, as no row counts more than once."
     if weighting.row_scale != 1:
         totals, ranked = totals.scaled(scale), ranked and ranked.scaled(weighting.row_scale)
     return Audit(
@@ -118,7 +122,7 @@ def audit_tallies(
         dropped=dropped,
         positive=positive,
         _shape=tallies.shape if rule == "posterior" else None,
-        _weight_notes=tuple(weighting.notes(scale)),
+        _weight_notes=tuple(weight_notes),
         _no_ratio=no_ratio,
         _chosen_on=chosen_on,
         _strata=tallies.strata,

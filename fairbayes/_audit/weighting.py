@@ -137,6 +137,6 @@ class Weighting:
         if not self.are_whole or self.design_effect != 1:
             notes.append(
                 f"The {self.n:,} rows hold the evidence of about {self.total.sum() * scale:,.0f} "
-                "independent ones, which is what the intervals and each n rest on."
+                "independent ones, which is what the intervals and their n rest on."
             )
         return notes

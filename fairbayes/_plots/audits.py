@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -12,11 +12,14 @@ from matplotlib.axes import Axes
 from fairbayes._audit.figures import draws_of, in_contrast_order, rows_kind
 from fairbayes._audit.result import Audit
 from fairbayes._fairness.intervals import Interval
-from fairbayes._fairness.notions import MeanPredictionParity, Notion, Rate, RateParity
-from fairbayes._fairness.tolerances import metrics_of
+from fairbayes._fairness.notions import Notion, Rate
+from fairbayes._fairness.tolerance import Tolerance
+from fairbayes._fairness.tolerances import compares, metrics_of, tolerances_of
 from fairbayes._plots import style
 from fairbayes._plots.style import GREEN, GREY, literal, words
 from fairbayes.errors import ParameterError
+
+_PLOTTED = ("decisions", "predictions")
 
 
 def _labelled(audits: Audit | Mapping[str, Audit]) -> dict[str, Audit]:
@@ -31,9 +34,7 @@ def _labelled(audits: Audit | Mapping[str, Audit]) -> dict[str, Audit]:
 def _constraint_of(audits: dict[str, Audit]) -> Notion | None:
     """The first notion of rates or predictions that an audited fit was projected onto."""
     notions = (notion for audit in audits.values() for notion in audit.constraints)
-    return next(
-        (one for one in notions if isinstance(one, RateParity | MeanPredictionParity)), None
-    )
+    return next((one for one in notions if compares(one) in _PLOTTED), None)
 
 
 def _metrics_of(notion: Notion) -> tuple[Rate | str, ...]:
@@ -109,7 +110,6 @@ class _Ridge:
     label: str
     draws: np.ndarray
     interval: Interval
-    colour: str
     many_groups: bool
 
 
@@ -141,61 +141,71 @@ def plot_gap(
     """
     audits = _labelled(audit)
     constraint = _constraint_of(audits) if constraint is None else constraint
-    if not isinstance(constraint, str | Rate | RateParity | MeanPredictionParity):
-        raise ParameterError(
-            "Say which gap to plot: a metric's name, or a notion such as "
-            "fb.FalsePositiveRateParity(max_gap=0.05)."
-        )
-    metrics = (constraint,) if isinstance(constraint, str | Rate) else _metrics_of(constraint)
-    max_gap: float | None = getattr(constraint, "max_gap", None)
-    min_ratio: float | None = getattr(constraint, "min_ratio", None)
+    first = next(iter(audits.values()))
+    metrics, exclude = _compared(constraint, first)
+    tolerance = next((one for one in tolerances_of(constraint) if one.spread), None)
+    as_ratio = tolerance is not None and tolerance.is_relative
     ridges = []
     for metric in metrics:
         for index, (label, one) in enumerate(audits.items()):
-            heading = [literal(label)] * bool(label) + [metric_in_words(metric)] * (
-                len(metrics) > 1
-            )
             colour = style.series_style(index, len(audits))["color"]
-            first = next(iter(audits.values()))
             for stratum in one.strata or [None]:
-                named = ", ".join([*heading, *([] if stratum is None else [literal(stratum)])])
-                ridges.append(_ridge(one, first, metric, constraint, stratum, named, colour))
+                rate = metric_in_words(metric) if len(metrics) > 1 else ""
+                heading = ", ".join(filter(None, [literal(label), rate, literal(stratum or "")]))
+                ridge = _ridge(one, first, metric, exclude, stratum, as_ratio=as_ratio)
+                ridges.append((replace(ridge, label=f"{heading}\n{ridge.label}".strip()), colour))
     ax = style.one_axes(ax, 7.5, 1.7 + 0.9 * len(ridges))
-    for row, ridge in enumerate(ridges):
-        _draw_ridge(ax, row, ridge)
-    many = any(ridge.many_groups for ridge in ridges)
-    ax.axvline(0 if min_ratio is None else 1, color=GREY, linewidth=0.8, zorder=1)
-    ends = None
-    if max_gap is not None:
-        ends = (-max_gap, max_gap)
-    elif min_ratio is not None:
-        ends = (min_ratio, 1 / min_ratio)
-    if ends:
-        band = ax.axvspan(*ends, color=GREEN, alpha=0.15, linewidth=0, zorder=0)
-        for end in ends:
-            ax.axvline(end, color=GREEN, linestyle="--", linewidth=1, zorder=1)
-        tolerance = f"max_gap {max_gap:g}" if min_ratio is None else f"min_ratio {min_ratio:g}"
-        style.legend_above(ax, [band], [f"within the tolerance ({tolerance})"])
+    for row, (ridge, colour) in enumerate(ridges):
+        _draw_ridge(ax, row, ridge, colour)
+    many = any(ridge.many_groups for ridge, _ in ridges)
+    ax.axvline(int(as_ratio), color=GREY, linewidth=0.8, zorder=1)
+    if tolerance is not None:
+        _shade(ax, tolerance)
     ax.use_sticky_edges = False
-    style.label_rows(ax, [ridge.label for ridge in ridges])
-    quantity = "ratio of" if min_ratio is not None else "gap in" if many else "difference in"
+    style.label_rows(ax, [ridge.label for ridge, _ in ridges])
+    quantity = "ratio of" if as_ratio else "gap in" if many else "difference in"
     bars = "; bars hold over all groups" if many else ""
     rates = metric_in_words(metrics[0]) if len(metrics) == 1 else "rates"
     ax.set_xlabel(f"{quantity} {rates}{bars}\n{_basis(audits)}")
     return ax
 
 
+def _compared(
+    constraint: Notion | Rate | str | None, audit: Audit
+) -> tuple[tuple[Rate | str, ...], Sequence[str]]:
+    """The metrics whose gaps are wanted, and the groups that are left out."""
+    if isinstance(constraint, str | Rate):
+        return (constraint,), ()
+    if constraint is None or compares(constraint) not in _PLOTTED:
+        raise ParameterError(
+            "Say which gap to plot: a metric's name, or a notion such as "
+            "fb.FalsePositiveRateParity(max_gap=0.05)."
+        )
+    # As in a verdict, anyone's scores are their predictions.
+    has_scores = audit.rule == "given" and "mean_prediction" not in audit.metrics
+    if compares(constraint) == "predictions" and has_scores:
+        return ("mean_score",), constraint.exclude
+    return _metrics_of(constraint), constraint.exclude
+
+
+def _shade(ax: Axes, tolerance: Tolerance) -> None:
+    value = tolerance.value
+    ends = (value, 1 / value) if tolerance.is_relative else (-value, value)
+    band = ax.axvspan(*ends, color=GREEN, alpha=0.15, linewidth=0, zorder=0)
+    for end in ends:
+        ax.axvline(end, color=GREEN, linestyle="--", linewidth=1, zorder=1)
+    style.legend_above(ax, [band], [f"within the tolerance ({tolerance.option} {value:g})"])
+
+
 def _ridge(
     audit: Audit,
     first: Audit,
     metric: str | Rate,
-    constraint: Notion | Rate | str,
+    exclude: Sequence[str],
     stratum: str | None,
-    heading: str,
-    colour: str,
+    *,
+    as_ratio: bool,
 ) -> _Ridge:
-    exclude = getattr(constraint, "exclude", ())
-    as_ratio = getattr(constraint, "min_ratio", None) is not None
     measure = "ratio" if as_ratio else "range"
     interval = audit.gap(metric, measure=measure, exclude=exclude, stratum=stratum)
     kept = [group for group in audit.groups if group not in exclude]
@@ -217,7 +227,7 @@ def _ridge(
     if reasons := [why for key, why in audit.undefined(metric).items() if key in keys.values()]:
         label = literal(reasons[0], 34)
     draws = a / b if as_ratio else a - b
-    return _Ridge(f"{heading}\n{label}".strip(), draws, interval, colour, len(kept) > 2)
+    return _Ridge(label, draws, interval, len(kept) > 2)
 
 
 def _lower_first(audit: Audit, metric: str | Rate, pair: list[str]) -> tuple[str, str]:
@@ -227,7 +237,7 @@ def _lower_first(audit: Audit, metric: str | Rate, pair: list[str]) -> tuple[str
     return lower, higher
 
 
-def _draw_ridge(ax: Axes, row: int, ridge: _Ridge) -> None:
+def _draw_ridge(ax: Axes, row: int, ridge: _Ridge, colour: str) -> None:
     estimate, lower, upper = ridge.interval
     if np.isnan(estimate):
         ax.text(0.01, row, "undefined", transform=ax.get_yaxis_transform(), va="center")
@@ -238,9 +248,9 @@ def _draw_ridge(ax: Axes, row: int, ridge: _Ridge) -> None:
     if high > low:
         heights, edges = np.histogram(ridge.draws, bins=40, range=(low, high))
         tops = base - 0.65 * heights / heights.max()
-        ax.stairs(tops, edges, baseline=base, fill=True, color=ridge.colour, alpha=0.6, linewidth=0)
+        ax.stairs(tops, edges, baseline=base, fill=True, color=colour, alpha=0.6, linewidth=0)
     if not np.isfinite(upper):
         upper = max(high, lower)
-        ax.plot(upper, base + 0.1, ">", color=ridge.colour)
-    ax.hlines(base + 0.1, lower, upper, color=ridge.colour, linewidth=2)
-    ax.plot(estimate, base + 0.1, "o", color=ridge.colour, markersize=5)
+        ax.plot(upper, base + 0.1, ">", color=colour)
+    ax.hlines(base + 0.1, lower, upper, color=colour, linewidth=2)
+    ax.plot(estimate, base + 0.1, "o", color=colour, markersize=5)

@@ -81,11 +81,10 @@ def test_columns_that_cannot_be_paired_are_refused(table, frame):
         fb.audit(nothing.y, nothing.decision, sensitive_features=nothing.sex)
 
 
-@pytest.mark.filterwarnings("ignore::fairbayes.errors.ConvergenceWarning")
 @pytest.mark.parametrize("loss", ["logistic", "squared"])
 def test_an_audit_of_a_fit_is_the_in_memory_one(table, frame, loss):
     model = fb.Model("y ~ x + region", random_table(300), sensitive="sex", loss=loss)
-    fit = model.sample(100, chains=2, cores=1, random_seed=0, progressbar=False)
+    fit = model.sample(600, chains=2, cores=1, random_seed=0, progressbar=False)
     if loss == "logistic":
         lazy, decisions = (fit.predict(t, rule="randomized", random_seed=1) for t in (frame, table))
         assert lazy.compute().tolist() == decisions.tolist()

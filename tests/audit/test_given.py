@@ -215,7 +215,6 @@ def test_on_any_tiny_table_a_figure_is_inside_its_interval_or_has_a_reason(rows)
     assert result.verdict(fb.EqualizedOdds(min_ratio=0.9)) != "met"
 
 
-@pytest.mark.filterwarnings("ignore::FutureWarning")
 def test_arviz_reads_the_draws(result):
     import arviz as az
 

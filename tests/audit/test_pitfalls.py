@@ -12,7 +12,6 @@ from fairbayes.errors import DataError, FairbayesWarning, TrivialClassifierWarni
 from tests.audit.tables import FPR, from_false_positives, random_table
 
 QUICK = {"chains": 2, "cores": 1, "random_seed": 0, "progressbar": False}
-pytestmark = pytest.mark.filterwarnings("ignore::fairbayes.errors.ConvergenceWarning")
 
 
 def test_a_tolerance_is_on_the_difference_between_groups_not_from_their_mean():
@@ -26,7 +25,7 @@ def test_a_gap_closed_on_noise_is_labelled_and_not_established():
     table = pd.DataFrame(rng.normal(size=(400, 50))).add_prefix("x")
     table = table.assign(y=rng.integers(0, 2, 400), group=rng.integers(0, 2, 400))
     tight = fb.FalsePositiveRateParity(max_gap=0.03)
-    fit = fb.Model("y ~ .", table[:200], sensitive="group").sample(100, **QUICK)
+    fit = fb.Model("y ~ .", table[:200], sensitive="group").sample(1000, **QUICK)
     with pytest.warns(FairbayesWarning, match="of their spread"):
         fair = fit.project(tight)
 
@@ -99,7 +98,7 @@ def test_bounds_rescale_a_loss_with_unequal_costs():
         "y ~ x", train, sensitive="sex", loss=loss, learning_rate=0.02, standardize=False
     )
     with pytest.warns(TrivialClassifierWarning):
-        fit = model.sample(200, **QUICK)
+        fit = model.sample(600, **QUICK)
     found = fit.certify()
     assert found.gamma == pytest.approx(0.02 * 2000 * 5)
     unit = fb.bounds.kl_interval(found.risk.estimate / 5, found.kl, 2000, 0.05 / 3)

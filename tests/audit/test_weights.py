@@ -14,6 +14,7 @@ from fairbayes._audit.paired import changes_of, merge_pairs, pair_block
 from fairbayes._audit.tallies import audit_tallies, merge_tallies
 from fairbayes._audit.weighting import Weighting
 from fairbayes._base.rows import Rows
+from fairbayes._fairness.cutoff import Criterion
 from fairbayes._fairness.linear import LinearSource
 from tests.audit.tables import FPR, random_table, rows_of, some_draws
 
@@ -152,9 +153,8 @@ def test_blocks_add_up_to_the_whole_table():
         np.testing.assert_allclose(one[["n", "estimate"]], other[["n", "estimate"]])
     before, weighting = some_draws(draws=20), Weighting.of(rows.weights)
     for loss in (fb.losses.Logistic(), fb.losses.Squared()):
-        pair = partial(
-            pair_block, before=before, after=before + 0.2, loss=loss, rule="vote", with_auc=False
-        )
+        stages = {"before": before, "after": before + 0.2}
+        pair = partial(pair_block, **stages, criterion=Criterion(loss), rule="vote", with_auc=False)
         [one] = changes_of(merge_pairs([pair(block) for block in blocks]), 0.95, weighting)
         [other] = changes_of(pair(rows), 0.95, weighting)
         assert one[1:] == pytest.approx(other[1:])

@@ -35,3 +35,10 @@ def test_rates_and_gaps_have_rows_for_each_stratum(audit):
     np.testing.assert_array_equal(ax.lines[0].get_xdata(), audit.rate("auc")["estimate"])
     points = [line.get_xdata()[0] for line in fb.plot_gap(audit, "auc").lines[:2]]
     assert points == [audit.gap("auc", stratum=one).estimate for one in audit.strata]
+
+
+def test_a_tolerance_on_predictions_is_plotted_as_it_is_judged():
+    scores, sex = np.linspace(0, 1, 40), ["F"] * 20 + ["M"] * 20
+    audit = fb.audit_scores(None, scores, sensitive_features=sex)
+    ax = fb.plot_gap(audit, fb.MeanPredictionParity(max_gap=0.1))
+    assert ax.lines[0].get_xdata()[0] == pytest.approx(scores[:20].mean() - scores[20:].mean())

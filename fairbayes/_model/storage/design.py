@@ -8,12 +8,12 @@ from typing import Annotated, Any, Literal
 import msgspec
 from msgspec import Meta
 
+from fairbayes._base.records import Count, Finite, Positive, Record, require
 from fairbayes._design.bases import EXTRAPOLATIONS, MAX_DEGREE
 from fairbayes._design.design import Column, Design, Part
 from fairbayes._design.expressions import check_tree, columns_in
 from fairbayes._design.factors import Factor
 from fairbayes._design.formula import MAX_COEFFICIENTS
-from fairbayes._model.storage.records import Count, Finite, Positive, Record, require
 
 _Degree = Annotated[int, Meta(ge=0, le=MAX_DEGREE)]
 

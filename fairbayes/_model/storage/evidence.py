@@ -9,11 +9,11 @@ import msgspec
 import pandas as pd
 from msgspec import Meta
 
+from fairbayes._base.records import Count, Finite, Record, Share
 from fairbayes._certify.certificate import with_strata
 from fairbayes._certify.evidence import make_evidence
 from fairbayes._model.projected import Choice
 from fairbayes._model.storage.notions import SavedNotion, read_notion, write_notion
-from fairbayes._model.storage.records import Count, Finite, Record, Share
 from fairbayes._model.storage.rows import SavedRows, read_rows, write_rows
 
 

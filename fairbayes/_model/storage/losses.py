@@ -5,10 +5,10 @@ from __future__ import annotations
 import msgspec
 import numpy as np
 
+from fairbayes._base.records import Finite, Record, require
 from fairbayes._losses.base import Loss
 from fairbayes._losses.builtin import BUILT_IN
 from fairbayes._losses.traits import Traits, option_names
-from fairbayes._model.storage.records import Finite, Record, require
 from fairbayes.errors import ParameterError
 
 

@@ -8,9 +8,9 @@ from typing import Any
 
 import msgspec
 
+from fairbayes._base.records import Record, require
 from fairbayes._model.storage.projection import SavedProjection
 from fairbayes._model.storage.recipe import SavedCutoff, SavedData, SavedModel
-from fairbayes._model.storage.records import Record, require
 from fairbayes._model.storage.sample import SavedSample
 
 
@@ -28,7 +28,7 @@ class Manifest(Record, frozen=True):
 
 
 def to_text(manifest: Manifest) -> str:
-    """ASCII JSON. Raises ValueError for a manifest that could not be read again."""
+    """ASCII JSON. Raises for a manifest that could not be read again."""
     text = json.dumps(msgspec.to_builtins(manifest, enc_hook=lambda scalar: scalar.item()))
     msgspec.convert(json.loads(text), Manifest)
     return text

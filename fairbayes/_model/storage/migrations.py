@@ -8,7 +8,7 @@ from __future__ import annotations
 import math
 from typing import Any
 
-from fairbayes._model.storage.records import Arrays
+from fairbayes._base.records import Arrays
 
 Json = dict[str, Any]
 

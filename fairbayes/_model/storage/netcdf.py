@@ -14,8 +14,8 @@ from typing import TYPE_CHECKING, Any
 import msgspec
 import numpy as np
 
+from fairbayes._base.records import Arrays, require
 from fairbayes._model.storage.migrations import FORMAT_VERSION, migrate
-from fairbayes._model.storage.records import Arrays, require
 from fairbayes._version import __version__
 from fairbayes.errors import FileFormatError
 
@@ -26,7 +26,7 @@ if TYPE_CHECKING:
 VERSION_KEY, MANIFEST_KEY, SEAL_KEY = "fairbayes_format", "fairbayes_manifest", "fairbayes_sha256"
 
 # HDF5 ignores what follows its own data, so a digest of all those bytes ends the file.
-_TRAILER = b"\nfairbayes sha256 "
+_TRAILER = b"\nsha256 "
 _HDF5 = b"\x89HDF\r\n\x1a\n"
 # Deflate, shuffle and Fletcher-32 are built in; HDF5 would look for a plugin to run any other.
 _FILTERS = (1, 2, 3)
@@ -111,8 +111,8 @@ def _content(file: Path) -> bytes:
 
 def _check_trailer(content: bytes) -> None:
     """A file has none if it is of an earlier format, or if HDF5 has since written to it."""
-    end = len(content) - len(_trailer(b""))
-    if content.startswith(_TRAILER, end):
+    end = content.rfind(_TRAILER, -len(_trailer(b"")))
+    if end >= 0:
         require(content[end:] == _trailer(memoryview(content)[:end]), _CHANGED)
 
 

@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 import dataclasses
-import json
 from typing import Any
 
 import msgspec
 
+from fairbayes._base.records import Finite, Record
 from fairbayes._fairness.notions import (
     MeanPredictionParity,
     MeanScoreParity,
@@ -16,7 +16,6 @@ from fairbayes._fairness.notions import (
     Rate,
     RateParity,
 )
-from fairbayes._model.storage.records import Finite, Record
 from fairbayes.errors import FileFormatError
 
 _STORED: list[Any] = [
@@ -82,14 +81,3 @@ def write_penalty(penalty: Penalty) -> SavedPenalty:
 
 def read_penalty(saved: SavedPenalty) -> Penalty:
     return Penalty(read_notion(saved.notion), saved.strength, measure=saved.measure)
-
-
-def notion_to_dict(notion: Any) -> Any:
-    write = write_penalty if isinstance(notion, Penalty) else write_notion
-    return json.loads(msgspec.json.encode(write(notion)))
-
-
-def notion_from_dict(stored: Any) -> Any:
-    if "strength" in stored:
-        return read_penalty(msgspec.convert(stored, SavedPenalty))
-    return read_notion(msgspec.convert(stored, SavedNotion))

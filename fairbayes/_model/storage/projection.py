@@ -8,13 +8,13 @@ import msgspec
 import numpy as np
 from msgspec import Meta
 
+from fairbayes._base.records import Arrays, Name, Record, require
 from fairbayes._convex.convex_set import ConvexSet, flat_part, restored_set
 from fairbayes._convex.region import Region
 from fairbayes._model.projected import Projection
 from fairbayes._model.state import Recipe, Sample
 from fairbayes._model.storage.evidence import SavedEvidence, read_choice, write_choice
 from fairbayes._model.storage.notions import SavedNotion, read_notion, write_notion
-from fairbayes._model.storage.records import Arrays, Name, Record, require
 from fairbayes._model.storage.rows import SavedRows, read_rows, write_rows
 from fairbayes._model.storage.sample import read_draws
 from fairbayes._projection.margins import Margin

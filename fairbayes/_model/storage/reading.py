@@ -7,6 +7,7 @@ from dataclasses import replace
 import msgspec
 import numpy as np
 
+from fairbayes._base.records import Arrays, require
 from fairbayes._base.types import FilePath, TableLike
 from fairbayes._design.schema import LOOSE_WEIGHTS
 from fairbayes._design.training import Training, training_of
@@ -19,7 +20,6 @@ from fairbayes._model.storage.manifest import Manifest
 from fairbayes._model.storage.netcdf import read_file
 from fairbayes._model.storage.projection import read_projection
 from fairbayes._model.storage.recipe import read_cutoff, read_recipe
-from fairbayes._model.storage.records import Arrays, require
 from fairbayes._model.storage.sample import read_sample
 from fairbayes._model.storage.saving import as_path
 from fairbayes._sources.kinds import source_of

@@ -5,6 +5,15 @@ from __future__ import annotations
 import math
 from typing import Literal
 
+from fairbayes._base.records import (
+    Checksum,
+    Count,
+    Finite,
+    Positive,
+    Record,
+    Share,
+    require,
+)
 from fairbayes._design.schema import Schema
 from fairbayes._fairness.cutoff import Cutoff, Quota
 from fairbayes._losses.base import Loss
@@ -19,21 +28,12 @@ from fairbayes._model.storage.design import (
 )
 from fairbayes._model.storage.losses import SavedLoss, read_loss, write_loss
 from fairbayes._model.storage.notions import SavedPenalty, read_penalty, write_penalty
-from fairbayes._model.storage.records import (
-    Checksum,
-    Count,
-    Finite,
-    Positive,
-    Record,
-    Share,
-    require,
-)
 from fairbayes._sources.kinds import source_of
 from fairbayes._tables.columns import Labels
 
 
 class SavedLabels(Record, frozen=True):
-    negative: bool | int | Finite | str
+    negative: bool | int | Finite | str | None
     positive: bool | int | Finite | str
 
 

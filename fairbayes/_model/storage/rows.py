@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from fairbayes._model.storage.records import Checksum, Count, Record
+from fairbayes._base.records import Checksum, Count, Record
 from fairbayes._tables.fingerprints import Seen
 
 

@@ -7,8 +7,8 @@ from typing import Annotated
 import numpy as np
 from msgspec import Meta
 
+from fairbayes._base.records import Arrays, Record, require
 from fairbayes._model.state import Recipe, Sample
-from fairbayes._model.storage.records import Arrays, Record, require
 
 
 class SavedSample(Record, frozen=True):

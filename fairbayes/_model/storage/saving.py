@@ -6,6 +6,8 @@ import os
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+import msgspec
+
 from fairbayes._base.atomic import check_destination, write_whole
 from fairbayes._base.display import printable
 from fairbayes._base.types import FilePath
@@ -36,12 +38,12 @@ def save_fit(path: FilePath, fit: FitState) -> None:
             "whole FairGibbsClassifier with pickle or joblib."
         )
     target = check_destination(as_path(path))
-    manifest, groups = _contents(fit)
     try:
+        manifest, groups = _contents(fit)
         write_whole(target, to_bytes(to_text(manifest), groups))
     except OSError as error:
         raise FileFormatError(error.strerror or str(error)) from error
-    except (ValueError, RuntimeError) as error:
+    except (ValueError, RuntimeError, msgspec.ValidationError) as error:
         raise FileFormatError(f"Cannot write {path}: {error}.") from error
 
 

@@ -1,9 +1,7 @@
 """Saved fits: what comes back, what is left out, and what is refused."""
 
-import json
 import subprocess
 import sys
-from pathlib import Path
 
 import arviz as az
 import cvxpy as cp
@@ -16,7 +14,6 @@ import xarray as xr
 
 import fairbayes as fb
 from fairbayes._base.stacks import groups_of
-from fairbayes._model.storage.netcdf import seal
 from fairbayes.errors import (
     CertificateError,
     ConstraintError,
@@ -28,6 +25,16 @@ from tests.model.tables import QUICK, draws_of, fit_of, model_of, people, polici
 
 TRAIN, NEW = people(), people(300, seed=1)
 NOTION = fb.DemographicParity(max_gap=0.15)
+
+
+@pytest.fixture(scope="module")
+def fit():
+    return fit_of()
+
+
+@pytest.fixture(scope="module")
+def fair(fit):
+    return fit.project(fb.FalsePositiveRateParity(max_gap=0.03))
 
 
 @pytest.fixture
@@ -58,6 +65,25 @@ def test_arviz_opens_the_file_as_it_is(fair, path):
     for name, dataset in groups_of(fair.idata).items():
         xr.testing.assert_equal(stored[name], dataset)
         xr.testing.assert_identical(loaded[name], dataset)
+
+
+def test_no_name_that_arviz_reserves_has_another_meaning(fair):
+    # The sample_stats of ArviZ's schema. None is true of our samplers, which keep no momenta.
+    reserved = {
+        *("lp", "energy", "energy_error", "max_energy_error", "diverging", "acceptance_rate"),
+        *("step_size", "step_size_nom", "tree_depth", "n_steps", "int_time", "inv_metric"),
+    }
+    for idata in (fair.idata, fair.audit(NEW).idata):
+        for dataset in groups_of(idata).values():
+            assert not reserved & set(dataset.variables)
+            assert not {"sample", "pred_id"} & set(dataset.dims)
+            assert all(one.dims[:2] == ("chain", "draw") for one in dataset.values())
+
+
+def test_only_the_newest_format_is_written(fit, tmp_path):
+    fit.save(tmp_path / "plain.nc")
+    with h5py.File(tmp_path / "plain.nc") as file:
+        assert file.attrs["fairbayes_format"] == 3
 
 
 def test_the_file_holds_no_training_rows(fit, path, tmp_path):
@@ -156,6 +182,15 @@ def test_a_failed_save_leaves_the_earlier_file(fit, path, monkeypatch):
             fit.save(wrong)
 
 
+def test_a_folder_that_cannot_be_written_keeps_the_earlier_file(fit, path, monkeypatch):
+    before = path.read_bytes()
+    # The superuser may write anywhere, so a folder's mode would not do.
+    monkeypatch.setattr("os.access", lambda *_, **__: False)
+    with pytest.raises(ParameterError, match="read-only"):
+        fit.save(path)
+    assert path.read_bytes() == before
+
+
 def test_a_fit_that_meets_a_full_disk_can_be_saved_elsewhere(path, tmp_path):
     code = """
 import gc, resource, fairbayes as fb
@@ -213,37 +248,6 @@ def test_arrays_in_other_files_are_not_followed(path, tmp_path):
         fb.load(path)
 
 
-def rewrite(path, change):
-    """Edit the manifest and seal it again, so that only the checks of its content remain."""
-    with h5py.File(path, "r+") as file:
-        stored = json.loads(file.attrs["fairbayes_manifest"])
-        change(stored["model"])
-        file.attrs["fairbayes_manifest"] = text = json.dumps(stored)
-        file.attrs["fairbayes_sha256"] = seal(text, {a: file[a][()] for a in stored["arrays"]})
-
-
-@pytest.mark.parametrize(
-    "change",
-    [
-        {"expression": {"op": "load", "args": [{"column": "x"}]}},
-        {"expression": {"op": "log", "args": [{"column": "x"}, {"column": "z"}]}},
-        {"expression": {"code": "x"}},
-        {"kind": "python"},
-    ],
-)
-def test_a_stored_term_outside_the_allow_list_is_refused(path, change):
-    rewrite(path, lambda model: model["design"]["factors"][0].update(change))
-    with pytest.raises(FileFormatError, match=r"allow-list|Invalid value 'python'"):
-        fb.load(path)
-
-
-def test_the_formulas_text_is_only_shown(fair, path, tmp_path):
-    marker = tmp_path / "ran"
-    rewrite(path, lambda model: model.update(formula=f"y ~ I(open({str(marker)!r}, 'w'))"))
-    np.testing.assert_array_equal(fb.load(path, TRAIN).predict(NEW), fair.predict(NEW))
-    assert not marker.exists()
-
-
 def test_every_kind_of_term_survives_in_a_weighted_poisson_model(tmp_path):
     formula = "claims ~ bs(x, df=4) + poly(z, 2):group + cr(size, df=3) + I(scale(z) > 1) + C(job)"
     data, new = (policies(400, seed).assign(w=np.tile([1, 2], 200)) for seed in (0, 1))
@@ -254,26 +258,10 @@ def test_every_kind_of_term_survives_in_a_weighted_poisson_model(tmp_path):
     pd.testing.assert_frame_equal(loaded.audit(new).summary(), fit.audit(new).summary())
 
 
-# Written by release 0.1.0, the classifier under PyMC 5 and the regression under PyMC 6. Every later
-# release must read them as they are: never write them again.
-VERSION_1 = Path(__file__).parent / "version_1"
-
-
-def test_version_1_files_from_both_stacks_still_give_their_results():
-    train, expected = (pd.read_csv(VERSION_1 / name) for name in ("train.csv", "expected.csv"))
-    classifier, regression = (
-        fb.load(VERSION_1 / name, train) for name in ("classifier.nc", "regression.nc")
+@pytest.mark.parametrize("labels", [(False, True), (0.0, 1.0), (-1, 2**62), ("né", "\N{SNOWMAN}/")])
+def test_labels_come_back_with_their_type(labels, tmp_path):
+    rows = TRAIN[:200].assign(y=TRAIN.y.map(dict(zip(("no", "yes"), labels, strict=True))))
+    fit = fit_of("y ~ z", rows, positive=labels[1])
+    pd.testing.assert_series_equal(
+        pd.Series(reloaded(fit, tmp_path).predict(NEW)), pd.Series(fit.predict(NEW))
     )
-    np.testing.assert_array_equal(classifier.vote_share(train[:12]), expected["vote_share"])
-    np.testing.assert_allclose(regression.predict(train[:12]), expected["claims"], rtol=1e-10)
-    assert classifier.convex_set.contains(draws_of(classifier)).all()
-    # The gap stored in the file comes back only if the rows are split as they were then.
-    rates = classifier.audit(rule="randomized").rate("selection_rate")["estimate"]
-    assert np.ptp(rates) == pytest.approx(classifier.achieved["randomized"][0])
-    assert fb.load(VERSION_1 / "regression.nc").audit(train[::-1]).training
-    for name in ("classifier.nc", "regression.nc"):
-        assert az.from_netcdf(VERSION_1 / name)["posterior"]["theta"].dims == (
-            "chain",
-            "draw",
-            "coef",
-        )

@@ -1,0 +1,85 @@
+"""Files of every format open whole."""
+
+import json
+import shutil
+from pathlib import Path
+
+import arviz as az
+import h5py
+import numpy as np
+import pandas as pd
+import pytest
+import xarray as xr
+
+import fairbayes as fb
+from fairbayes._base.stacks import groups_of
+from fairbayes._model.storage.netcdf import read_file
+from fairbayes.errors import CertificateError
+from tests.model.tables import draws_of
+from tests.storage.files import SAMPLES, TRAIN, VALIDATION, VERSION_1, VERSION_2, rewrite
+
+EXPECTED = {
+    f"{name}_{file.stem[-1]}.nc": results
+    for file in sorted(SAMPLES.glob("expected_*.json"))
+    for name, results in json.loads(file.read_text()).items()
+}
+FORMULAS = [
+    *sorted(VERSION_1.glob("*.nc")),
+    *(VERSION_2 / f"{name}.nc" for name in ("cutoff", "effects", "strata", "tweedie")),
+    *(SAMPLES / name for name in EXPECTED),
+]
+
+
+def test_version_1_files_from_both_stacks_still_give_their_results():
+    train, expected = (pd.read_csv(VERSION_1 / name) for name in ("train.csv", "expected.csv"))
+    classifier, regression = (
+        fb.load(VERSION_1 / name, train) for name in ("classifier.nc", "regression.nc")
+    )
+    np.testing.assert_array_equal(classifier.vote_share(train[:12]), expected["vote_share"])
+    np.testing.assert_allclose(regression.predict(train[:12]), expected["claims"], rtol=1e-10)
+    assert classifier.convex_set.contains(draws_of(classifier)).all()
+    # The gap stored in the file comes back only if the rows are split as they were then.
+    rates = classifier.audit(rule="randomized").rate("selection_rate")["estimate"]
+    assert np.ptp(rates) == pytest.approx(classifier.achieved["randomized"][0])
+    assert fb.load(VERSION_1 / "regression.nc").audit(train[::-1]).training
+
+
+@pytest.mark.parametrize("name", EXPECTED)
+def test_a_sample_gives_the_results_of_the_fit_that_was_saved(name):
+    fit, expected = fb.load(SAMPLES / name, TRAIN), EXPECTED[name]
+    np.testing.assert_array_equal(fit.vote_share(VALIDATION[:12]), expected["vote_share"])
+    assert (fit.evidence and fit.evidence.table["bound"].tolist()) == expected["bounds"]
+    if "certified_risk" in expected:
+        assert fit.certify().risk.upper == pytest.approx(expected["certified_risk"])
+    if fit.evidence:
+        with pytest.raises(CertificateError, match="chosen on these rows"):
+            fb.load(SAMPLES / name).certify(VALIDATION[::-1])
+
+
+@pytest.mark.parametrize("path", FORMULAS, ids=lambda path: path.name)
+def test_every_array_comes_back_and_survives_another_save(path, tmp_path):
+    fit = fb.load(path)
+    fit.save(tmp_path / "again.nc")
+    again = fb.load(tmp_path / "again.nc")
+    assert (repr(again), repr(again.evidence)) == (repr(fit), repr(fit.evidence))
+    assert again._state.projection is None or (
+        again._state.projection.margins == fit._state.projection.margins
+    )
+    stored = groups_of(az.from_netcdf(path))
+    stats = stored["sample_stats"]
+    stored["sample_stats"] = stats.rename(energy="risk") if "energy" in stats else stats
+    stored.pop("convex_sets", None)
+    for loaded in (groups_of(fit.idata), groups_of(again.idata)):
+        assert loaded.keys() == stored.keys()
+        for name, dataset in stored.items():
+            xr.testing.assert_allclose(loaded[name], dataset, rtol=1e-12)
+
+
+def test_the_energy_of_a_model_sampled_elsewhere_keeps_its_name(tmp_path):
+    path = Path(shutil.copy(VERSION_2 / "scores.nc", tmp_path))
+    with h5py.File(path, "r+") as file:
+        file["sample_stats/energy"] = np.ones((2, 12))
+    rewrite(path, lambda stored: stored["arrays"].append("sample_stats/energy"))
+    assert {"energy"} == {
+        name.split("/")[1] for name in read_file(path)[1] if name.startswith("sample_stats/")
+    }

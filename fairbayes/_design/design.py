@@ -150,6 +150,11 @@ class Design:
             X[rows] = block.T
         return X
 
+    @property
+    def takes_new_levels(self) -> bool:
+        """Whether ``new_levels`` has anything to count. Otherwise such a level is refused."""
+        return any(f.kind == "grouping" or f.state.get("pooled") for f in self.factors)
+
     def new_levels(self, table: Columns) -> dict[str, int]:
         """How many rows have a level without a coefficient of its own, even if none do.
 

@@ -13,13 +13,20 @@ from fairbayes._base import checks
 from fairbayes._base.messages import warn
 from fairbayes._base.rows import Rows, flat
 from fairbayes._base.types import TableLike
-from fairbayes._design.schema import Schema, column_names, roles_of, select, without_zero_weights
-from fairbayes._design.terms import Term, terms_of
-from fairbayes._model.external.design import ExternalDesign
+from fairbayes._design.new_levels import count_new_levels
+from fairbayes._design.schema import (
+    Schema,
+    column_names,
+    needed_columns,
+    roles_of,
+    select,
+    without_zero_weights,
+)
+from fairbayes._design.terms import Term
 from fairbayes._model.intervals import Replicates, has_estimated_set, replicates_of
-from fairbayes._model.predicting import needed_columns
 from fairbayes._model.probabilities import Spread
 from fairbayes._model.state import FitState
+from fairbayes._sources.kinds import source_of
 from fairbayes._tables.partitions import is_dask, reduce_partitions
 from fairbayes.errors import (
     ConstraintError,
@@ -60,14 +67,10 @@ class Explainer:
         prob: float | None,
         progressbar: bool = False,
     ) -> Explainer:
-        if fit.recipe.span is not None or fit.recipe.learner:
-            raise ParameterError(
-                "This fit's scores come from code that has no terms to share them among. Reasons "
-                "need a formula, fb.from_bambi, or fb.from_pymc with var_names."
-            )
+        source = source_of(fit.recipe.schema)
+        source.require("explain")
         prob = None if prob is None else checks.fraction("prob", prob)
-        schema, external, means = fit.recipe.schema, fit.recipe.external, _means(fit, reference)
-        terms = _variables(external) if external else terms_of(schema.design, means[:-1])
+        means = _means(fit, reference)
         theta, replicates, stretch = flat(fit.theta), None, None
         if prob is not None:
             usual = means if reference is None or fit.means is None else fit.means
@@ -78,11 +81,11 @@ class Explainer:
             except (ConstraintError, ParameterError, ProjectionError, TrainingDataError) as error:
                 warn(f"The intervals are NaN; prob=None leaves them out. {error}")
                 stretch = None
-        return cls(schema, terms, theta, means, prob, replicates, stretch)
+        return cls(source.schema, source.terms(means[:-1]), theta, means, prob, replicates, stretch)
 
     def __call__(self, data: TableLike) -> pd.DataFrame | dd.DataFrame:
         if not is_dask(data):
-            return self._table(*self.figures(data))
+            return self._explained(self.schema.read(data))
         table = needed_columns(data, roles_of(self.schema.design.sources, None))
         return table.map_partitions(self._partition, meta=self._partition(table._meta))
 
@@ -107,10 +110,13 @@ class Explainer:
     def _columns(self) -> list[str]:
         return ["estimate"] if self.prob is None else ["estimate", "lower", "upper"]
 
+    def _explained(self, frame: pd.DataFrame) -> pd.DataFrame:
+        table = self._table(*self.figures(frame))
+        table.attrs["new_levels"] = count_new_levels(self.schema.design, frame)
+        return table
+
     def _partition(self, frame: pd.DataFrame) -> pd.DataFrame:
-        if len(frame):
-            return self._table(*self.figures(frame))
-        return self._table(frame.index, [], np.empty(0))
+        return self._explained(frame) if len(frame) else self._table(frame.index, [], np.empty(0))
 
     def _table(self, index: pd.Index, names: list[str], figures: np.ndarray) -> pd.DataFrame:
         values = figures.reshape(-1, len(self._columns))
@@ -169,22 +175,3 @@ def _totals(schema: Schema, data: TableLike) -> np.ndarray:
         return np.zeros(len(schema.design.columns) + 2)
     X, offset, _ = schema.features(pd.DataFrame(used.table, used.index), offset=False)
     return np.append(weights @ X, [0 if offset is None else weights @ offset, weights.sum()])
-
-
-def _variables(design: ExternalDesign) -> list[Term]:
-    """A Bambi model's terms are its variables.
-
-    A PyMC model does not say what its terms are. A variable of which each row takes one value is
-    a category, and otherwise each of its values is a term.
-    """
-    scorer, terms, stop = design.scorer, [], 0
-    assert scorer.posterior is not None
-    for name in scorer.var_names:
-        start, stop = stop, stop + scorer.posterior[name].isel(chain=0, draw=0).size
-        shares = design.group_means[:, start:stop]
-        is_category = shares.min() >= 0 and np.allclose(shares.sum(axis=1), 1, rtol=1e-9)
-        if scorer.kind != "bambi" and not is_category:
-            terms += [Term(design.names[j], [j]) for j in range(start, stop)]
-        elif not (is_category and stop - start == 1):  # An intercept is the same for every row.
-            terms.append(Term(name, list(range(start, stop))))
-    return terms

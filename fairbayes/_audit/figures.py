@@ -65,7 +65,10 @@ _LEADING_METRICS = (
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Figures(Displayed):
-    """Everything in an :class:`Audit` but its report, which is written from these."""
+    """Everything in an :class:`Audit` but its report, which is written from these.
+
+    ``_rows`` is the number of rows at each position, with a column for each outcome of two.
+    """
 
     _totals: Totals
     _rows: np.ndarray
@@ -310,7 +313,11 @@ class Figures(Displayed):
         return hashes
 
     def _counts(self) -> pd.DataFrame:
-        return self._totals.table().set_axis(self._comparison.layout.index).apply(as_counts)
+        """The rows themselves, whatever they count as: by position, and by outcome if known."""
+        columns = {"n": self._rows.sum(axis=1)}
+        if "positives" in self._totals.table():
+            columns |= {"negatives": self._rows[:, 0], "positives": self._rows[:, 1]}
+        return pd.DataFrame(columns, self._comparison.layout.index).apply(as_counts)
 
     @property
     def _facts(self) -> list[tuple[str, str]]:

@@ -97,8 +97,8 @@ def audit_scores(
             )
         loss = resolve_loss("squared" if loss is None else loss)
         moments = _moments(inputs, as_numbers(outcome, "y_true"), column, values, loss)
-        read_as = GivenScores(None, f"predictions of a number, with the loss {loss!r}")
-        tallies = inputs.tally_scores(moments, read_as)
+        scored = f"predictions of a number, with the loss {loss!r}"
+        tallies = inputs.tally_predictions(moments, scored)
         return audit_tallies(tallies, "given", prob=prob, random_seed=seed)
 
     y = None
@@ -115,7 +115,7 @@ def audit_scores(
         )
     ranked = replace(ranked, labelled=y is not None, precision=precision, excess=excess)
     if threshold is None:
-        tallies = inputs.tally_scores(ranked, GivenScores(ranked, scored))
+        tallies = inputs.tally_scores(y, ranked, scored)
     else:
         scored += f"; {threshold:g} or more is a positive decision"
         tallies = inputs.tally_decisions(y, values >= float(precision(threshold)))

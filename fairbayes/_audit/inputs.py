@@ -17,6 +17,7 @@ from fairbayes._audit.weighting import Weighting
 from fairbayes._base.messages import listed
 from fairbayes._base.rows import Groups
 from fairbayes._base.types import GroupColumns, Label, Vector
+from fairbayes._fairness.cells import cell_codes
 from fairbayes._fairness.counts import count_decisions
 from fairbayes._tables import columns
 from fairbayes._tables.partitions import is_dask, reduce_partitions
@@ -49,10 +50,17 @@ class Inputs:
         weighting = self.weighting.pooled(*decision_cells(self.groups, outcomes, decisions))
         return Tallies({"given": counts}, weighting, self.groups.strata)
 
-    def tally_scores(self, totals: Moments | Ranked, scores: GivenScores) -> Tallies:
-        """The tallies of scores that make no decisions."""
+    def tally_scores(self, outcomes: np.ndarray | None, ranked: Ranked, read_as: str) -> Tallies:
+        """The tallies of scores for two labels, which make no decisions."""
+        cells, size = cell_codes(self.groups, outcomes), 2 * len(self.groups.names)
+        weighting, scores = self.weighting.pooled(cells, size), GivenScores(ranked, read_as)
+        return Tallies({"given": ranked}, weighting, self.groups.strata, scores)
+
+    def tally_predictions(self, moments: Moments, read_as: str) -> Tallies:
+        """The tallies of predictions of a number."""
         weighting = self.weighting.pooled(self.groups.codes, len(self.groups.names))
-        return Tallies({"given": totals}, weighting, self.groups.strata, scores)
+        scores = GivenScores(None, read_as)
+        return Tallies({"given": moments}, weighting, self.groups.strata, scores)
 
 
 def read_inputs(

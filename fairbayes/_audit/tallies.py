@@ -43,7 +43,7 @@ class Tallies:
     by_rule : dict
         Each rule's totals. Scores without a threshold are their own.
     weighting : Weighting
-        Its cells are in the order of the groups, with equally many for each.
+        Its cells are by group; and for two labels then by outcome, and by any decision.
     shape : tuple, optional
         A fit's numbers of chains and draws.
     """
@@ -105,6 +105,7 @@ def audit_tallies(
     totals, scores = tallies.by_rule[rule], tallies.scores
     ranked = scores if scores is None or isinstance(scores, Deferred) else scores.ranked
     scale = weighting.scale if isinstance(totals, Counts) else weighting.row_scale
+    outcomes = 1 if isinstance(totals, Moments) else 2
     weight_notes = weighting.notes(scale)
     if ranked is not None and not np.isclose(scale, weighting.row_scale):
         fewer = weighting.total.sum() * weighting.row_scale
@@ -113,7 +114,7 @@ def audit_tallies(
         totals, ranked = totals.scaled(scale), ranked and ranked.scaled(weighting.row_scale)
     return Audit(
         totals,
-        weighting.counts.reshape(len(totals.names), -1).sum(axis=1),
+        weighting.counts.reshape(len(totals.names), outcomes, -1).sum(axis=2),
         rule,
         prob,
         seed,

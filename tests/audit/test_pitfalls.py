@@ -8,7 +8,7 @@ import fairbayes as fb
 from fairbayes._audit.fitted import audit_draws
 from fairbayes._base.rows import Groups, Rows
 from fairbayes._fairness.linear import LinearSource
-from fairbayes.errors import DataError, FairbayesWarning, TrivialClassifierWarning
+from fairbayes.errors import DataError, FairbayesWarning
 from tests.audit.tables import FPR, from_false_positives, random_table
 
 QUICK = {"chains": 2, "cores": 1, "random_seed": 0, "progressbar": False}
@@ -92,13 +92,13 @@ def test_other_labels_need_positive_and_then_give_the_same_audit(labels):
 
 
 def test_bounds_rescale_a_loss_with_unequal_costs():
-    train, test = random_table(2000), random_table(2000, seed=1)
+    # With a weaker predictor, the best rule at this cost is all but constant.
+    train, test = (random_table(2000, seed).eval("x = x + y") for seed in (0, 1))
     loss = fb.losses.ZeroOne(false_negative_cost=5)
     model = fb.Model(
         "y ~ x", train, sensitive="sex", loss=loss, learning_rate=0.02, standardize=False
     )
-    with pytest.warns(TrivialClassifierWarning):
-        fit = model.sample(600, **QUICK)
+    fit = model.sample(600, **QUICK)
     found = fit.certify()
     assert found.gamma == pytest.approx(0.02 * 2000 * 5)
     unit = fb.bounds.kl_interval(found.risk.estimate / 5, found.kl, 2000, 0.05 / 3)

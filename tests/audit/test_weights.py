@@ -1,5 +1,6 @@
 """Weights that are no frequencies never add evidence."""
 
+import json
 from functools import partial
 
 import dask.dataframe as dd
@@ -158,3 +159,13 @@ def test_blocks_add_up_to_the_whole_table():
         [one] = changes_of(merge_pairs([pair(block) for block in blocks]), 0.95, weighting)
         [other] = changes_of(pair(rows), 0.95, weighting)
         assert one[1:] == pytest.approx(other[1:])
+
+
+@pytest.mark.parametrize("audit", [decisions, scores])
+def test_a_report_shows_the_rows_themselves(audit, tmp_path):
+    table = table_of(200)
+    path = audit(table, table.uneven).report(tmp_path / "audit.json")
+    data = json.loads(path.read_text())["data"]
+    shown, expected = pd.DataFrame(data["groups"]), pd.crosstab(table.sex, table.y)
+    assert data["n"] == shown["n"].sum() == 200
+    np.testing.assert_array_equal(shown[["negatives", "positives"]], expected)

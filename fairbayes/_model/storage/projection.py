@@ -84,7 +84,7 @@ def write_projection(projection: Projection) -> tuple[SavedProjection, Faces]:
             SavedMargin(write_notion(one.notion), one.share) for one in projection.margins
         ),
         earlier_validation=tuple(map(write_rows, projection.earlier_validation)),
-        evidence=projection.choice and write_choice(projection.choice),
+        evidence=write_choice(projection.choice) if projection.choice else None,
     )
     return saved, faces
 
@@ -107,6 +107,9 @@ def read_projection(
     shapes = {array.shape[:2] for array in (theta, distance, moved, sample.theta)}
     require(len(shapes) == 1, "its projected draws do not match the others")
     msgspec.convert(saved.achieved, list[SavedAchieved])
+    choice = None
+    if saved.evidence is not None:
+        choice = read_choice(saved.evidence, moved.size, recipe.learning_rate)
     return Projection(
         theta=theta,
         distance=distance,
@@ -120,5 +123,5 @@ def read_projection(
         achieved=saved.achieved,
         margins=tuple(Margin(read_notion(one.notion), one.share) for one in saved.margins),
         earlier_validation=tuple(map(read_rows, saved.earlier_validation)),
-        choice=saved.evidence and read_choice(saved.evidence, moved.size, recipe.learning_rate),
+        choice=choice,
     )

@@ -66,12 +66,15 @@ def _bare_fit(saved: Manifest, arrays: Arrays) -> tuple[FitState, StoredSource |
     sample = read_sample(saved.sample, arrays, group, recipe, size)
     means = None if saved.data.means is None else np.array(saved.data.means)
     require(means is None or len(means) == size + 1, "its means do not match its coefficients")
+    projection = None
+    if saved.projection is not None:
+        projection = read_projection(saved.projection, arrays, sample, recipe)
     fit = FitState(
         recipe=recipe,
         sample=sample,
-        projection=saved.projection and read_projection(saved.projection, arrays, sample, recipe),
+        projection=projection,
         training=None,
-        cutoff=saved.cutoff and read_cutoff(saved.cutoff, recipe.loss),
+        cutoff=read_cutoff(saved.cutoff, recipe.loss) if saved.cutoff else None,
         saved_means=means,
     )
     return fit, source

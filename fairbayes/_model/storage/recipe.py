@@ -89,7 +89,7 @@ def write_model(recipe: Recipe) -> SavedModel:
         formula=recipe.formula,
         design=write_design(source_of(schema).saved_design),
         outcome=write_factor(schema.outcome),
-        labels=labels and SavedLabels(labels.negative, labels.positive),
+        labels=SavedLabels(labels.negative, labels.positive) if labels else None,
         sensitive=schema.sensitive,
         groups=schema.group_names,
         weights=schema.weights,
@@ -98,7 +98,7 @@ def write_model(recipe: Recipe) -> SavedModel:
         loss=write_loss(recipe.loss),
         learning_rate=None if math.isnan(recipe.learning_rate) else recipe.learning_rate,
         learning_rate_source=recipe.rate_source,
-        penalty=recipe.penalty and write_penalty(recipe.penalty),
+        penalty=write_penalty(recipe.penalty) if recipe.penalty else None,
         prior=recipe.prior,
         proper_prior=bool(recipe.proper_prior),
         split=recipe.split,
@@ -125,7 +125,7 @@ def read_recipe(model: SavedModel, data: SavedData) -> Recipe:
     schema = Schema(
         design=read_design(model.design),
         outcome=read_factor(model.outcome),
-        labels=model.labels and Labels(model.labels.negative, model.labels.positive),
+        labels=Labels(model.labels.negative, model.labels.positive) if model.labels else None,
         sensitive=model.sensitive,
         group_names=model.groups,
         weights=model.weights,
@@ -143,7 +143,7 @@ def read_recipe(model: SavedModel, data: SavedData) -> Recipe:
         loss=loss,
         learning_rate=math.nan if model.learning_rate is None else model.learning_rate,
         rate_source=model.learning_rate_source,
-        penalty=model.penalty and read_penalty(model.penalty),
+        penalty=read_penalty(model.penalty) if model.penalty else None,
         prior=model.prior,
         proper_prior=model.proper_prior,
         split=model.split,
@@ -158,11 +158,13 @@ def read_recipe(model: SavedModel, data: SavedData) -> Recipe:
 
 
 def write_cutoff(cutoff: Cutoff) -> SavedCutoff:
-    quota = cutoff.quota and SavedQuota(cutoff.quota.share, cutoff.quota.slack)
+    quota = SavedQuota(cutoff.quota.share, cutoff.quota.slack) if cutoff.quota else None
     return SavedCutoff(cutoff.score, cutoff.probability, quota)
 
 
 def read_cutoff(saved: SavedCutoff, loss: Loss) -> Cutoff:
     require(loss.task == "classification" and not loss.scale_free, "its loss has no cut-off")
-    quota = saved.quota and Quota(share=saved.quota.selection_rate, slack=saved.quota.slack)
+    quota = (
+        Quota(share=saved.quota.selection_rate, slack=saved.quota.slack) if saved.quota else None
+    )
     return Cutoff(score=saved.score, probability=saved.probability, quota=quota)

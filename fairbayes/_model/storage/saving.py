@@ -64,7 +64,7 @@ def _contents(fit: FitState) -> tuple[Manifest, dict[str, xr.Dataset]]:
         sample=write_sample(fit.sample),
         projection=projection,
         arrays=sorted(arrays_of(groups)),
-        cutoff=fit.cutoff and write_cutoff(fit.cutoff),
+        cutoff=write_cutoff(fit.cutoff) if fit.cutoff else None,
         source=source,
     )
     return manifest, groups

@@ -50,7 +50,7 @@ def _one_share(weights: np.ndarray, count: int) -> float:
 
 
 def _given_thresholds(at: ArrayLike, groups: int) -> np.ndarray:
-    if isinstance(at, Sized) and getattr(at, "ndim", 1):
+    if isinstance(at, Sized) and getattr(at, "shape", None) != ():
         _refuse_large(groups * len(at), _MOST_TABLE_ROWS, "rows")
     try:
         numbers = np.unique(np.asarray(at, dtype=float))

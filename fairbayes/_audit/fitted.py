@@ -68,7 +68,7 @@ def tally_block(
         {rule: count_tally(rows, groups, tally, voters, rule) for rule in rules},
         Weighting.of(rows.weights, *decision_cells(groups, rows.y, 2 * tally.votes > voters)),
         groups.strata,
-        scoring and _mean_scores(rows, groups, scoring),
+        None if scoring is None else _mean_scores(rows, groups, scoring),
         source.shape,
     )
 

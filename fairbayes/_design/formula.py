@@ -149,6 +149,8 @@ class _Names:
 
     def substitute(self, token: re.Match[str]) -> str:
         name = token["ticked"] or token["quoted"] or token["name"]
+        if token[0][0] in "\"'":
+            return _with_brackets_escaped(token[0])
         if not name or token["name"] in ("in", "and", "or", "not", "True", "False", "None"):
             return token[0]
         column = find_column(name, self.position)
@@ -164,6 +166,11 @@ class _Names:
 
     def shown(self, text: str) -> str:
         return _ALIAS.sub(lambda alias: self.columns[int(alias[1])], text)
+
+
+def _with_brackets_escaped(literal: str) -> str:
+    """formulaic pairs brackets even inside text, where a band such as "(20, 30]" has no pair."""
+    return re.sub(r"\\.|([][(){}])", lambda m: f"\\x{ord(m[1]):x}" if m[1] else m[0], literal)
 
 
 def _outcome(text: str, names: _Names) -> FactorSpec:

@@ -16,6 +16,8 @@ import numpy as np
 _INVISIBLE = re.compile("\x1b\\[[0-9;]*m|[\x00\u00ad\u200b\ufeff]")
 # An exponent needs its sign, as programs write it: 12e3 is more often a code.
 _NUMBER = re.compile(r"[-+]?([0-9]+\.?[0-9]*|\.[0-9]+)(?P<exponent>e[-+][0-9]{1,3})?")
+# As pd.cut names a band: its ends are written 20 or 20.0, by the type of the bins.
+_BAND = re.compile(r"([(\[])([^,]+), ?([^,]+)([)\]])")
 _BYTES = re.compile(r"""b(['"]).*\1""")
 _ISO_TIME = re.compile(r"[0-9]{4}-[0-9]{2}(-[0-9]{2}([t ].+)?)?")
 _WRITTEN_DATE = re.compile(r"([0-9]{1,4})([-/.])([0-9]{1,2})\2([0-9]{1,4})")
@@ -59,7 +61,7 @@ class Meaning(NamedTuple):
 
 
 def meaning_of(text: str) -> Meaning:
-    """The number, truth value, time or word in ``text``."""
+    """The number, truth value, time, band or word in ``text``."""
     word = spelling_key(_decoded(text))
     if word in _TRUTH_WORDS:
         return Meaning(Decimal(word == "true"), {other: other for other in _TRUTH_WORDS[word]})
@@ -70,6 +72,8 @@ def meaning_of(text: str) -> Meaning:
         key, exports = _of_time(moment)
     elif written := _WRITTEN_DATE.fullmatch(word):
         key, exports = tuple(map(int, written.group(1, 3, 4))), {}
+    elif band := _BAND.fullmatch(word):
+        key, exports = (band[1], meaning_of(band[2]).key, meaning_of(band[3]).key, band[4]), {}
     else:
         key, exports = word, {}
     return Meaning(key, {name: export for name, export in exports.items() if export != key})

@@ -51,6 +51,7 @@ SAME = {
         list(pd.to_datetime(DAYS, utc=True)),
         pd.to_datetime(DAYS, utc=True).tz_convert("Asia/Tokyo"),
     ),
+    "bands": (["(20, 30]", "(30, 40]"], pd.cut([25, 35], [20.0, 30.0, 40.0])),
     "categories": (["011", "012"], pd.Categorical([11, 12], [13, 12, 11])),
 }
 

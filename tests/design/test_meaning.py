@@ -1,6 +1,7 @@
 """A formula's term has the value that pandas and formulaic give it, or is refused."""
 
 import warnings
+from functools import partial
 
 import formulaic
 import numpy as np
@@ -8,10 +9,11 @@ import pandas as pd
 import pytest
 
 from fairbayes._design.expressions import check_tree, evaluate
+from fairbayes._design.factors import fit_factor, measure_rows
+from fairbayes._design.formula import parse_formula
 from fairbayes.errors import DataError
 from tests.design.test_design import build
 
-pytestmark = pytest.mark.filterwarnings("ignore::fairbayes.errors.DataWarning")
 RNG, N = np.random.default_rng(0), 60
 DATA = pd.DataFrame(
     {
@@ -35,7 +37,11 @@ DATA = pd.DataFrame(
 
 
 def ours(term):
-    return build(f"y ~ 0 + I({term})", DATA, standardize=False)[1].to_numpy()[:, 0]
+    """The term's values, as a model would freeze it."""
+    [spec] = parse_formula(f"y ~ 0 + I({term})", list(DATA), []).factors
+    table, weights = dict(DATA.items()), np.ones(N)
+    factor, _ = fit_factor(spec, table, weights, table, partial(measure_rows, table, weights))
+    return factor.expand(factor.values(table))[0]
 
 
 def theirs(term):

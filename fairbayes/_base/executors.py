@@ -1,4 +1,4 @@
-"""Run tasks side by side: in threads, on an executor or on a Dask client."""
+"""Run tasks side by side: in threads, on an executor or on a cluster."""
 
 from __future__ import annotations
 
@@ -16,13 +16,15 @@ _R = TypeVar("_R")
 _MOST_THREADS = 4
 
 
-class DaskClient(Protocol):
+class ClusterClient(Protocol):
+    """An executor that can keep data on its workers, such as a ``distributed.Client``."""
+
     def scatter(self, data: list[object], *, broadcast: bool, hash: bool) -> list[object]: ...
 
     def submit(self, function: Callable[..., Any], /, *args: Any, **options: Any) -> Any: ...
 
 
-ExecutorLike: TypeAlias = Executor | DaskClient | None
+ExecutorLike: TypeAlias = Executor | ClusterClient | None
 
 
 def count_cores(cores: int | None) -> int:
@@ -48,12 +50,12 @@ def map_in_threads(
         pool.shutdown(cancel_futures=True)
 
 
-def _is_dask_client(executor: object) -> TypeGuard[DaskClient]:
+def _is_cluster(executor: object) -> TypeGuard[ClusterClient]:
     return hasattr(executor, "scatter") and hasattr(executor, "submit")
 
 
 def check_executor(executor: ExecutorLike) -> None:
-    if not (executor is None or isinstance(executor, Executor) or _is_dask_client(executor)):
+    if not (executor is None or isinstance(executor, Executor) or _is_cluster(executor)):
         raise ParameterError(
             f"executor is {executor!r}. Pass a concurrent.futures.Executor or a Dask Client, "
             "or leave it out to use the local cores."
@@ -61,13 +63,13 @@ def check_executor(executor: ExecutorLike) -> None:
 
 
 class Remote:
-    """Calls ``function(shared, argument)`` elsewhere. A Dask client is sent ``shared`` once."""
+    """Calls ``function(shared, argument)`` elsewhere. A cluster is sent ``shared`` once."""
 
-    def __init__(self, executor: Executor | DaskClient, shared: object) -> None:
+    def __init__(self, executor: Executor | ClusterClient, shared: object) -> None:
         check_executor(executor)
         self._executor = executor
         self._shared = shared
-        if _is_dask_client(executor):
+        if _is_cluster(executor):
             # A copy on every worker lets the tasks of a lost worker run again on another.
             [self._shared] = executor.scatter([shared], broadcast=True, hash=False)
 
@@ -78,7 +80,7 @@ class Remote:
         on_result: Callable[[], None] = lambda: None,
     ) -> list[Any]:
         """The results, in the order of ``arguments``."""
-        options = {"pure": False} if _is_dask_client(self._executor) else {}
+        options = {"pure": False} if _is_cluster(self._executor) else {}
         futures = [
             self._executor.submit(function, self._shared, argument, **options)
             for argument in arguments

@@ -9,6 +9,7 @@ from fairbayes._base.rows import Rows
 
 # A last step of so many deviations of one row's information leaves only rounding.
 _LAST_STEP = 1e-8
+_BLOCK = 8192  # rows at a time, whose values stay in the processor's cache
 
 
 def logistic_mode(
@@ -18,19 +19,24 @@ def logistic_mode(
 
     An outcome may be a share of positives, and a prior's precision may be 0.
     """
-    columns, zeros = np.ascontiguousarray(rows.X.T), np.zeros(len(precisions))
+    blocks = [rows.take(slice(at, at + _BLOCK)) for at in range(0, len(rows), _BLOCK)]
+    zeros = np.zeros(len(precisions))
 
     def expand(theta: np.ndarray) -> Quadratic:
-        scores = rows.scores(theta)
-        odds, is_positive = np.exp(-np.abs(scores)), scores > 0  # of the less likely outcome
-        p = np.maximum(odds, is_positive) / (1 + odds)
-        losses = np.log1p(odds) + scores * (is_positive - rows.y)
-        return Quadratic(
-            float(rows.weights @ losses + precisions @ theta**2 / 2),
-            columns @ (rows.weights * (p - rows.y)) + precisions * theta,
-            (columns * (rows.weights * p * (1 - p))) @ columns.T + np.diag(precisions),
-        )
+        prior = Quadratic(precisions @ theta**2 / 2, precisions * theta, np.diag(precisions))
+        return Quadratic.total([prior, *(_summed(block, theta) for block in blocks)])
 
     start = SmoothIterate.before(expand, zeros if guess is None else guess, zeros)
     last, converged = newton(start, within=_LAST_STEP * np.sqrt(rows.n), most_halvings=200)
     return (last.mode, expand(last.mode).hessian) if converged else None
+
+
+def _summed(rows: Rows, theta: np.ndarray) -> Quadratic:
+    scores = rows.scores(theta)
+    odds, is_positive = np.exp(-np.abs(scores)), 1.0 * (scores > 0)  # of the less likely outcome
+    p = np.maximum(odds, is_positive) / (1 + odds)
+    return Quadratic(
+        float(rows.weights @ (np.log1p(odds) + scores * (is_positive - rows.y))),
+        (rows.weights * (p - rows.y)) @ rows.X,
+        (rows.X.T * (rows.weights * p * (1 - p))) @ rows.X,
+    )

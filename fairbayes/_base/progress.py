@@ -14,7 +14,7 @@ from typing import Any, TypeVar, cast
 
 _T = TypeVar("_T")
 _OPEN: ContextVar[Bar | None] = ContextVar("bar", default=None)
-_PATIENCE = 2.0  # seconds that a step may take without a word
+_QUIET_SECONDS = 2.0  # that a step may take without a word
 
 
 class Bar:
@@ -41,7 +41,7 @@ class Bar:
                 transient=late,
             )
             self._task = self._progress.add_task("", total=None)
-            self._timer = threading.Timer(_PATIENCE, self._progress.start) if late else None
+            self._timer = threading.Timer(_QUIET_SECONDS, self._progress.start) if late else None
 
     def __enter__(self) -> Bar:
         self._token = _OPEN.set(self)
@@ -108,13 +108,13 @@ def tracked(items: Iterable[_T], what: str, total: int | None = None) -> Iterato
         yield from items
         return
     total = len(cast(Sized, items)) if total is None else total
-    due, said = time.monotonic() + _PATIENCE / 2, False
+    due, is_shown = time.monotonic() + _QUIET_SECONDS / 2, False
     for done, item in enumerate(items):
         if (now := time.monotonic()) >= due:
             bar.interject(f"{bar._description} ({what.lower()}: {done / total:.0%})")
-            due, said = now + _PATIENCE / 20, True
+            due, is_shown = now + _QUIET_SECONDS / 20, True
         yield item
-    if said:
+    if is_shown:
         bar.interject(None)
 
 

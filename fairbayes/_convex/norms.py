@@ -11,7 +11,7 @@ from fairbayes._base import checks
 from fairbayes._base.types import NormLike
 from fairbayes.errors import ParameterError, ProjectionError
 
-# A direction along which no draw varies, as off a simplex, is dear to move along but possible.
+# A direction along which no draw varies, as off a simplex, is costly to move along but possible.
 _LEAST_VARIANCE = 1e-10
 
 

@@ -13,7 +13,6 @@ from fairbayes._base.rows import Rows
 from fairbayes._losses.base import Loss
 from fairbayes._losses.traits import Traits
 from fairbayes._sampling.effects import GRID_STEP, Approximation
-from fairbayes._sampling.elsewhere import Point, find_mode
 from fairbayes._sampling.optimum import (
     bandwidth,
     curvature,
@@ -21,9 +20,10 @@ from fairbayes._sampling.optimum import (
     score_variances,
     weighted_gram,
 )
+from fairbayes._sampling.proposals import LAST_NEWTON_STEP
+from fairbayes._sampling.table_mode import LossSums, find_mode
 from fairbayes._sampling.target import Target
 from fairbayes._sampling.ties import find_ties
-from fairbayes._sampling.tuning import LAST_NEWTON_STEP
 from fairbayes._sampling.units import for_smoothing, units_of
 from fairbayes._tables.partitions import Partitions
 from fairbayes.errors import DataError
@@ -31,8 +31,8 @@ from fairbayes.errors import DataError
 _MOST_ROUNDS = 60
 _MOST_STEP = 4  # the factor by which the approximation can follow a rate in one round
 _TOLERANCE = 0.005
-# On Dask, a step that moves some score by the first is repeated until it is the second number of
-# posterior deviations. Each takes a pass.
+# On a table that is read in passes, a step that moves some score by the first is repeated until it
+# is the second number of posterior deviations.
 _LEAST_MOVE, _NEAR_MINIMISER = 0.02, 0.1
 # A rate is on its way to infinity if it grows by this factor in all, or by that in the last round.
 _MOST_GROWTH, _STILL_GROWING = 1e18, 1.2
@@ -88,7 +88,7 @@ def auto_rate(
     slopes = loss.derivative(rows.scores(theta), rows.y)
     total = (rows.weights * slopes) @ rows.X
     spread = weighted_gram(rows.X, rows.weights * exposure * slopes**2) - np.outer(total, total) / n
-    # A rare level can have no row near a kink. There the curvature of an average row stands in,
+    # A rare level can have no row near a kink. There the curvature of an average row is used,
     # for a classifier at most the prior's, and the direction counts for less than one.
     ridge = np.zeros((d, d))
     if not Traits(loss).is_smooth:
@@ -102,17 +102,17 @@ def auto_rate(
     return _checked(rate, loss)
 
 
-def auto_rate_elsewhere(sample: Rows, whole: Partitions, loss: Loss) -> tuple[float, Point]:
-    """:func:`auto_rate` of a smooth loss on a Dask table, and the point at which it was taken."""
+def auto_rate_of_table(sample: Rows, whole: Partitions, loss: Loss) -> tuple[float, LossSums]:
+    """:func:`auto_rate` of a smooth loss by passes over a table, and the sums that gave it."""
     guess, traits, n = auto_rate(sample, loss), Traits(loss), sample.n
     rows, exposure = traits.per_unit(sample), traits.exposure(sample)
     units = units_of(rows, loss)
     prior, exposure = units.prior(rows), np.ones(len(rows)) if exposure is None else exposure
     first = _first_rate(rows, exposure, loss, rows.scores(prior.mean), units.scale / 4)
     target, deviation = Target(rows, loss, first), math.sqrt(first / guess)
-    frame, near = find_mode(target, whole, prior, within=LAST_NEWTON_STEP * deviation)
+    whitening, near = find_mode(target, whole, prior, within=LAST_NEWTON_STEP * deviation)
     # A step that is short for the posterior may still change the curvature of a rare level's rows.
-    moves = np.abs(rows.X @ (frame.centre - near.theta))
+    moves = np.abs(rows.X @ (whitening.centre - near.theta))
     if (traits.concordance or 0) * moves.max() > _LEAST_MOVE:
         near = find_mode(target, whole, prior, near, _NEAR_MINIMISER * deviation)[1]
     _, total, hessian = near.quadratic
@@ -197,14 +197,14 @@ def _next_rate(near: Approximation, exposure: np.ndarray) -> float:
     # A kink must not fall between the nodes, nor be judged by too few rows.
     boxes = GRID_STEP / 2 * np.sqrt(near.variances)
     boxes = np.maximum(boxes, 1e-100 if is_smooth else bandwidth(rows, loss, scores))
-    bends = squares = np.float64(0)
+    curvatures = squares = np.float64(0)
     for block, nodes, chances in near.tilted():
         weights, y = shares[block] * chances, rows.y[block]
-        bends += (weights * curvature(loss, nodes, y, boxes[block])).sum()
+        curvatures += (weights * curvature(loss, nodes, y, boxes[block])).sum()
         squares += (weights * exposure[block] * loss.derivative(nodes, y) ** 2).sum()
     # For a smooth loss, what the spread adds to V goes as 1 / rate, which allows a longer step.
     rest = (shares * exposure) @ loss.derivative(scores, rows.y) ** 2 if is_smooth else squares
-    step = (bends - near.rate * squares) / rest
+    step = (curvatures - near.rate * squares) / rest
     return float(np.clip(near.rate + step, near.rate / _MOST_STEP, near.rate * _MOST_STEP))
 
 

@@ -12,12 +12,13 @@ from fairbayes._base.rows import Rows
 from fairbayes._kernels.density import SPHERE
 from fairbayes._kernels.distinct import distinct_rows
 from fairbayes._kernels.moves import Ladder
-from fairbayes._sampling import start, tuning
 from fairbayes._sampling.annealing import anneal
 from fairbayes._sampling.diagnostics import effective_size
-from fairbayes._sampling.pilot import make_plan
+from fairbayes._sampling.modes import find_mode
+from fairbayes._sampling.pilot import tune_ladder
 from fairbayes._sampling.problem import Problem
 from fairbayes._sampling.rung import Rung
+from fairbayes._sampling.start import population, usable
 from fairbayes._sampling.threads import Threads, Worker
 from fairbayes._sampling.units import units_of
 
@@ -35,7 +36,7 @@ def merge_equal_rows(rows: Rows) -> Rows:
 
 
 @dataclass(frozen=True, eq=False)
-class Study:
+class Bootstrap:
     """All that every task shares, so that a cluster is sent it once."""
 
     problem: Problem
@@ -78,10 +79,10 @@ class Study:
 
 def prepare(
     threads: Threads, counts: np.ndarray, prob: float, joint: bool, rng: np.random.Generator
-) -> Study:
+) -> Bootstrap:
     problem, target = threads.problem, threads.problem.target
     assert target is not None
-    rung = make_plan(threads, rng, 4).rungs[-1].without_mixture()
+    rung = tune_ladder(threads, rng, 4).rungs[-1].without_mixture()
     # A regression on opposite pairs of points finds each row's slope, whatever the loss.
     x = rng.standard_normal((50 + 3 * problem.size, problem.size))
     ahead, behind = (
@@ -95,7 +96,9 @@ def prepare(
         )
         slopes[begin : begin + 2048] = (inverse @ rise).T / 2
     minimiser = _minimiser(threads, rung, rng)
-    return Study(problem, counts, rung, slopes, minimiser, prob, joint, int(rng.integers(2**63)))
+    return Bootstrap(
+        problem, counts, rung, slopes, minimiser, prob, joint, int(rng.integers(2**63))
+    )
 
 
 def _thetas(problem: Problem, z: np.ndarray, rng: np.random.Generator) -> np.ndarray:
@@ -114,12 +117,12 @@ def _minimiser(threads: Threads, rung: Rung, rng: np.random.Generator) -> np.nda
         widest = (problem.gaussian.root**2).sum(axis=1).max()
         weak = units_of(target.rows, target.loss).prior(target.rows)
         root = np.eye(problem.d) * max(weak.root[0, 0], np.sqrt(widest))
-        return start.find_mode(target, replace(weak, root=root)).theta
+        return find_mode(target, replace(weak, root=root)).theta
     cold = copy(problem)
     cold.rate = 30 * problem.rate
     with Threads(cold, threads.cores) as cooling:
-        x = rng.standard_normal((tuning.population(problem.size), problem.size))
-        states = start.usable(cooling.evaluate(rung.mean + x @ rung.root.T), rng)
+        x = rng.standard_normal((population(problem.size), problem.size))
+        states = usable(cooling.evaluate(rung.mean + x @ rung.root.T), rng)
         stages = anneal(cooling, rung, states, rng)
     states = np.concatenate([stage.states for stage in stages])
     best = _thetas(problem, states[states[:, -1] == states[:, -1].min(), :-2], rng).mean(axis=0)
@@ -142,18 +145,18 @@ class Coverage:
     tally: np.ndarray
 
 
-def run_remotely(study: Study, task: Task) -> Coverage:
+def run_remotely(shared: Bootstrap, task: Task) -> Coverage:
     with one_blas_thread():
-        return run(study, Worker(study.problem), task)
+        return run(shared, Worker(shared.problem), task)
 
 
-def run(study: Study, worker: Worker, task: Task) -> Coverage:
-    rng = np.random.default_rng([study.seed, task.indices[0], task.attempt, 1])
+def run(shared: Bootstrap, worker: Worker, task: Task) -> Coverage:
+    rng = np.random.default_rng([shared.seed, task.indices[0], task.attempt, 1])
     draws, tallies = [], []
     for index in task.indices:
-        weights = study.weights(index)
-        worker.problem = study.problem.reweighted(weights)
-        ladder = task.ladder._replace(means=study.centres(task.ladder, weights))
+        weights = shared.weights(index)
+        worker.problem = shared.problem.reweighted(weights)
+        ladder = task.ladder._replace(means=shared.centres(task.ladder, weights))
         states = worker.evaluate(ladder.means)
         if not np.isfinite(states).all():  # the step left the prior's support
             states = worker.evaluate(task.ladder.means)
@@ -163,27 +166,27 @@ def run(study: Study, worker: Worker, task: Task) -> Coverage:
     if worker.stopped:
         raise InterruptedError
     states = np.array(draws)
-    errors = _thetas(study.problem, states[..., :-2], rng) - study.minimiser
+    errors = _thetas(shared.problem, states[..., :-2], rng) - shared.minimiser
     energies = states[..., -1] - states[..., -1].mean(axis=1, keepdims=True)
     rises = (RATIOS - 1) * task.ladder.rates[-1]
     log_weights = -rises[:, None] * energies[:, None]
     weights = np.exp((log_weights - log_weights.max(axis=-1, keepdims=True)).astype(np.float32))
     weights /= weights.sum(axis=-1, keepdims=True)
-    if study.joint:
-        covered = _in_ellipsoid(study, errors, weights)[..., None]
+    if shared.joint:
+        covered = _in_ellipsoid(shared, errors, weights)[..., None]
     else:
         below = weights @ (errors < 0).astype(np.float32)
-        covered = np.abs(below - 0.5) <= study.prob / 2
+        covered = np.abs(below - 0.5) <= shared.prob / 2
     ess = effective_size(errors.transpose(1, 0, 2).reshape(1, DRAWS, -1)).reshape(len(errors), -1)
     return Coverage(
         covered, 1 / (weights**2).sum(axis=-1) / DRAWS, np.median(ess, 1), np.sum(tallies, axis=0)
     )
 
 
-def _in_ellipsoid(study: Study, errors: np.ndarray, weights: np.ndarray) -> np.ndarray:
+def _in_ellipsoid(shared: Bootstrap, errors: np.ndarray, weights: np.ndarray) -> np.ndarray:
     """Whether 0 is in the ellipsoid, of the draws' shape, that holds ``prob`` of the draws."""
-    if study.problem.scale_free:  # directions vary only across the minimiser
-        errors = errors @ np.linalg.qr(study.minimiser[:, None], mode="complete")[0][:, 1:]
+    if shared.problem.scale_free:  # directions vary only across the minimiser
+        errors = errors @ np.linalg.qr(shared.minimiser[:, None], mode="complete")[0][:, 1:]
     size = errors.shape[-1]
     inside = np.empty(weights.shape[:2], bool)
     for sample, (error, w) in enumerate(zip(errors, weights.astype(np.float64), strict=True)):
@@ -198,5 +201,5 @@ def _in_ellipsoid(study: Study, errors: np.ndarray, weights: np.ndarray) -> np.n
         # A draw helped to shape the ellipsoid and the minimiser did not, so each draw's distance
         # is taken as if it had been left out (Sherman and Morrison).
         own = leverage[:, :-1] * (1 - w) / np.maximum(1 - w * leverage[:, :-1], 1e-9)
-        inside[sample] = (w * (own < leverage[:, -1:])).sum(axis=1) <= study.prob
+        inside[sample] = (w * (own < leverage[:, -1:])).sum(axis=1) <= shared.prob
     return inside

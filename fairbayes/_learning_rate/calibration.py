@@ -17,7 +17,7 @@ from fairbayes._base.progress import Bar
 from fairbayes._base.seeds import Seed, as_seed
 from fairbayes._learning_rate import bootstrap
 from fairbayes._learning_rate.auto import auto_rate
-from fairbayes._learning_rate.bootstrap import DRAWS, RATIOS, SAME, Coverage, Study, Task
+from fairbayes._learning_rate.bootstrap import DRAWS, RATIOS, SAME, Bootstrap, Coverage, Task
 from fairbayes._losses.traits import Traits
 from fairbayes._sampling.problem import Problem
 from fairbayes._sampling.rung import stack
@@ -26,10 +26,14 @@ from fairbayes._sampling.threads import Threads
 from fairbayes.errors import ConvergenceWarning, ParameterError
 
 TOLERANCE = 0.01
-_MOST_RATES = 10
+_MOST_RATES = 10  # each samples every bootstrap posterior
 _MOST_JOINT = 50  # an ellipsoid needs many more draws than it has axes
 _CHUNK = 25  # bootstrap samples a task, whoever runs it
 _WORK = 100e9  # modelled nanoseconds for one rate
+# The share of the draws that must stay effective for a reweighted rate to be tried next, and for it
+# to be accepted without sampling there.
+_EFFICIENCY_TO_TRY, _EFFICIENCY_TO_ACCEPT = 0.3, 0.7
+_WANTED_EFFICIENCY = 0.6  # of a bootstrap posterior's draws, which sets the sweeps
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -57,7 +61,7 @@ class Calibration(Displayed):
     def _describe(self) -> Description:
         facts = [
             ("learning rate", f"{self.learning_rate:.4g}"),
-            ("aim", f"{self.prob:g} coverage of {self.region} regions"),
+            ("target", f"{self.prob:g} coverage of {self.region} regions"),
             ("converged", "yes" if self.converged else "NO"),
         ]
         notes = ["Marginal coverage is the mean over the coefficients."] * (self.region != "joint")
@@ -86,8 +90,8 @@ def calibrate(
         first = Target(Traits(loss).per_unit(rows), loss, auto_rate(target.rows, loss))
         problem = Problem(first, prior or Gaussian.standard(d), reweightable=True)
         with Threads(problem, count_cores(None), bar) as threads:
-            study = bootstrap.prepare(threads, rows.weights, prob, region == "joint", rng)
-            path = _search(_Sampler(study, threads, executor, bar, n_bootstrap), prob)
+            shared = bootstrap.prepare(threads, rows.weights, prob, region == "joint", rng)
+            path = _search(_Sampler(shared, threads, executor, bar, n_bootstrap), prob)
     misses = (path["coverage"] - prob).abs()
     best = path.iloc[-1] if misses.iloc[-1] <= TOLERANCE else path.loc[misses.idxmin()]
     trouble = None
@@ -138,10 +142,10 @@ class _Sampler:
     """Samples every bootstrap posterior at a rate, here or on the executor."""
 
     def __init__(
-        self, study: Study, threads: Threads, executor: ExecutorLike, bar: Bar, count: int
+        self, shared: Bootstrap, threads: Threads, executor: ExecutorLike, bar: Bar, count: int
     ) -> None:
-        self.study, self.threads, self.bar, self.count = study, threads, bar, count
-        self.remote = None if executor is None else Remote(executor, study)
+        self.shared, self.threads, self.bar, self.count = shared, threads, bar, count
+        self.remote = None if executor is None else Remote(executor, shared)
         self.attempts, self.sweeps = 0, 2
 
     def __call__(self, rate: float) -> Coverage:
@@ -160,25 +164,25 @@ class _Sampler:
             self.threads.watch = lambda: self.bar.reach(
                 sum(w.done for w in self.threads.workers) / each
             )
-            parts = self.threads.map(partial(bootstrap.run, self.study), tasks)
+            parts = self.threads.map(partial(bootstrap.run, self.shared), tasks)
             self.threads.watch = lambda: None
         return _joined(parts)
 
     def _tune(self, rate: float) -> Task:
         """Score the moves and set the sweeps on a few samples, starting from the last rate's."""
-        study, rates = self.study, [rate]
-        while study.problem.scale_free and rates[0] > 2.5 * study.rung.rate and len(rates) < 8:
+        shared, rates = self.shared, [rate]
+        while shared.problem.scale_free and rates[0] > 2.5 * shared.rung.rate and len(rates) < 8:
             rates.insert(0, rates[0] / 2)  # a rough posterior needs easier rungs above it
-        rungs = [study.rung_at(each) for each in rates]
+        rungs = [shared.rung_at(each) for each in rates]
         while True:
             self.attempts += 1
             task = Task(range(0), stack(rungs), self.sweeps, self.attempts)
             trials = [replace(task, indices=range(2 * k, 2 * k + 2)) for k in range(4)]
-            found = _joined(self.threads.map(partial(bootstrap.run, study), trials))
+            found = _joined(self.threads.map(partial(bootstrap.run, shared), trials))
             rungs = [rung.scored(tally) for rung, tally in zip(rungs, found.tally, strict=True)]
             most = _WORK / (self.count * DRAWS * sum(rung.cost for rung in rungs))
-            wish = self.sweeps * 0.6 * DRAWS / np.median(found.ess)
-            previous, self.sweeps = self.sweeps, max(1, round(min(wish, 4 * self.sweeps, most)))
+            wanted = self.sweeps * _WANTED_EFFICIENCY * DRAWS / np.median(found.ess)
+            previous, self.sweeps = self.sweeps, max(1, round(min(wanted, 4 * self.sweeps, most)))
             if self.sweeps < 2 * previous + 1:
                 self.attempts += 1
                 return Task(range(0), stack(rungs), self.sweeps, self.attempts)
@@ -195,17 +199,17 @@ def _joined(parts: list[Coverage]) -> Coverage:
 
 def _search(sampler: _Sampler, prob: float) -> pd.DataFrame:
     """Bracket the rate, then close in on ln(rate). Reweighting proposes each next rate."""
-    rate, low, high = sampler.study.rung.rate, 0.0, np.inf
+    rate, low, high = sampler.shared.rung.rate, 0.0, np.inf
     path = []
     for _ in range(_MOST_RATES):
         found = sampler(rate)
         curve = found.covered.mean(axis=(0, 2))
         efficiency = np.median(found.efficiency, axis=0)
         path.append(_row(found, rate, SAME))
-        misses = np.where(efficiency > 0.3, np.abs(curve - prob), np.inf)
+        misses = np.where(efficiency > _EFFICIENCY_TO_TRY, np.abs(curve - prob), np.inf)
         ties = np.flatnonzero(misses <= misses.min() + 1e-9)
         best = int(ties[len(ties) // 2])
-        if misses[best] <= TOLERANCE / 2 and efficiency[best] > 0.7:
+        if misses[best] <= TOLERANCE / 2 and efficiency[best] > _EFFICIENCY_TO_ACCEPT:
             path += [_row(found, rate, best)] * (best != SAME)
             break
         if misses[SAME] <= TOLERANCE + 1e-9:

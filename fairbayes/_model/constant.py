@@ -32,25 +32,25 @@ def _about_vote(recipe: Recipe, rows: Rows, theta: np.ndarray) -> FairbayesWarni
     positives = float(np.average(rows.y, weights=rows.weights))
     least = least_rarer_share(positives)
 
-    def rarer(part: Rows, said: np.ndarray) -> float:
-        return 0.5 - abs(np.average(said, weights=part.weights) - 0.5)
+    def rarer(part: Rows, decisions: np.ndarray) -> float:
+        return 0.5 - abs(np.average(decisions, weights=part.weights) - 0.5)
 
     # Most fits are cleared by a glance at some rows and draws.
     some = rows.take(slice(None, None, -(-len(rows) // max(5000, 200 * d))))
     vote = vote_share(LinearScores(some.X, theta[:: -(-len(theta) // 200)])) > 0.5
-    rival = _logistic_decisions(some, loss) if Traits(loss).is_step else None
+    logistic = _logistic_decisions(some, loss) if Traits(loss).is_step else None
     if rarer(some, vote) < 3 * least:
-        said = vote_share(LinearScores(rows.X, theta)) > 0.5
-        if rarer(rows, said) < least:
-            logistic_helps = rival is not None and rarer(some, rival) > 2 * least
-            called = float(np.average(said, weights=rows.weights))
+        decisions = vote_share(LinearScores(rows.X, theta)) > 0.5
+        if rarer(rows, decisions) < least:
+            logistic_helps = logistic is not None and rarer(some, logistic) > 2 * least
+            called = float(np.average(decisions, weights=rows.weights))
             return _constant_vote(loss, called, positives, logistic_helps)
     # A rate, prior or penalty of the user's may hold the vote back on purpose.
-    if rival is None or recipe.rate_source != "auto" or recipe.prior or recipe.penalty:
+    if logistic is None or recipe.rate_source != "auto" or recipe.prior or recipe.penalty:
         return None
     # The prior's pull shows in how seldom the rarer decision is made, before it shows in the loss.
-    ours, theirs = rarer(some, vote), rarer(some, rival)
-    worse = some.weights @ (loss(vote, some.y) - loss(rival, some.y)) >= 0
+    ours, theirs = rarer(some, vote), rarer(some, logistic)
+    worse = some.weights @ (loss(vote, some.y) - loss(logistic, some.y)) >= 0
     if not worse or theirs - ours < max(theirs / 3, 0.03):
         return None
     return FairbayesWarning(

@@ -24,7 +24,7 @@ _WHY = (
     "Training on a Dask table reads few rows for each draw, by expanding the posterior around its "
     "mode"
 )
-_IN_MEMORY = "or fit table.compute()"
+_IN_AUTOCORRELATION_TIME = "or fit table.compute()"
 
 
 def refuse_on_dask(loss: Loss, prior: TensorVariable | None, penalty: Penalty | None) -> None:
@@ -32,12 +32,12 @@ def refuse_on_dask(loss: Loss, prior: TensorVariable | None, penalty: Penalty | 
         smooth = [name for name, kind in BUILT_IN.items() if Traits(kind()).concordance is not None]
         raise ParameterError(
             f"{_WHY}. That needs a known bound on the loss's third derivative, which {loss!r} "
-            f"does not have. Pass one of {listed(smooth)}, {_IN_MEMORY}."
+            f"does not have. Pass one of {listed(smooth)}, {_IN_AUTOCORRELATION_TIME}."
         )
     if penalty is not None:
         raise ParameterError(
             f"{_WHY}. A penalty counts decisions, so it has no such expansion. Project the fit "
-            f"onto its notion instead, {_IN_MEMORY}."
+            f"onto its notion instead, {_IN_AUTOCORRELATION_TIME}."
         )
     if prior is not None:
         from fairbayes._pymc.prior import is_gaussian
@@ -45,7 +45,7 @@ def refuse_on_dask(loss: Loss, prior: TensorVariable | None, penalty: Penalty | 
         if not is_gaussian(prior):
             raise ParameterError(
                 f"{_WHY}, which needs a normal prior. Pass pm.Normal.dist or pm.MvNormal.dist, "
-                f"leave prior out, {_IN_MEMORY}."
+                f"leave prior out, {_IN_AUTOCORRELATION_TIME}."
             )
 
 
@@ -53,17 +53,17 @@ def block_target(
     training: Training, loss: Loss, rate: float | None, prior: Gaussian
 ) -> BlockTarget:
     """At ``rate``, or else at the automatic one, whose passes also find the mode."""
-    from fairbayes._learning_rate.auto import auto_rate_elsewhere
+    from fairbayes._learning_rate.auto import auto_rate_of_table
     from fairbayes._sampling import BlockTarget, Target
-    from fairbayes._sampling.elsewhere import find_mode
+    from fairbayes._sampling.table_mode import find_mode
 
     whole, per_unit, near = training.whole, Traits(loss).per_unit, None
     assert whole is not None
     if rate is None:
-        rate, near = auto_rate_elsewhere(training.rows, whole, loss)
+        rate, near = auto_rate_of_table(training.rows, whole, loss)
     sample = Target(per_unit(training.rows), loss, rate)
-    frame, near = find_mode(sample, whole, prior, near)
-    mode = frame.centre, frame.root
+    whitening, near = find_mode(sample, whole, prior, near)
+    mode = whitening.centre, whitening.root
     return BlockTarget(whole.changed(per_unit), near.weight, loss, rate, mode)
 
 

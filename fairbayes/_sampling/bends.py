@@ -12,12 +12,17 @@ from typing import NamedTuple
 import numpy as np
 from scipy.special import ndtr
 
-from fairbayes._sampling import tuning
-
 _KNOTS = np.linspace(-4, 4, 33)
 _PROBES = 2 * np.sinh(np.linspace(-3, 3, 31))  # out to 20 deviations, and closest near 0
 _FINE = 2 * np.sinh(np.linspace(-3, 3, 601))
 _STEEP, _HALVINGS = 0.3, 5  # a gap between probes is halved if it spans this share of the height
+
+# A direction is bent if, so many deviations along it, the log density has fallen by a multiple of
+# a Gaussian's fall whose logarithm is beyond the misfit. Less gives more bends, each at a cost.
+_BEND_PROBE = 3.0
+_BEND_MISFIT = 0.2
+# The Gaussian keeps this share of a bend, since off the line a cliff may lie elsewhere.
+_UNBENT_SHARE = 0.04
 
 
 class Bend(NamedTuple):
@@ -48,13 +53,13 @@ def fit_bends(log_density: Callable[[np.ndarray], np.ndarray], axes: np.ndarray)
         return log_density(moved) + jacobians
 
     def misfits(some: np.ndarray) -> np.ndarray:
-        ends = logs(tuning.BEND_PROBE * np.vstack([some, -some, 0 * some[:1]]))
-        falls = np.maximum(ends[-1] - ends[:-1], 1e-9) / (tuning.BEND_PROBE**2 / 2)
+        ends = logs(_BEND_PROBE * np.vstack([some, -some, 0 * some[:1]]))
+        falls = np.maximum(ends[-1] - ends[:-1], 1e-9) / (_BEND_PROBE**2 / 2)
         return np.abs(np.log(falls)).reshape(2, -1).max(axis=0)
 
     first = misfits(axes)
-    for axis in axes[np.argsort(-first)[: np.count_nonzero(first > tuning.BEND_MISFIT)]]:
-        if misfits(axis[None])[0] > tuning.BEND_MISFIT:
+    for axis in axes[np.argsort(-first)[: np.count_nonzero(first > _BEND_MISFIT)]]:
+        if misfits(axis[None])[0] > _BEND_MISFIT:
             bends.insert(0, Bend(axis, _quantiles(logs, axis)))
     return bends
 
@@ -73,5 +78,5 @@ def _quantiles(log_density: Callable[[np.ndarray], np.ndarray], axis: np.ndarray
     fine = np.union1d(_FINE, places)
     heights = np.exp(np.interp(fine, places, np.maximum(logs - logs.max(), -100)))
     below = np.r_[0, np.cumsum((heights[1:] + heights[:-1]) * np.diff(fine))]
-    below = (1 - tuning.UNBENT_SHARE) * below / below[-1] + tuning.UNBENT_SHARE * ndtr(fine)
+    below = (1 - _UNBENT_SHARE) * below / below[-1] + _UNBENT_SHARE * ndtr(fine)
     return np.interp(ndtr(_KNOTS), below, fine)

@@ -16,15 +16,15 @@ from fairbayes._base.messages import warn
 from fairbayes._base.progress import Bar
 from fairbayes._base.seeds import Seed, as_seed
 from fairbayes._losses.traits import Traits
-from fairbayes._sampling import pilot, proposals, tuning
+from fairbayes._sampling import pilot, proposals
 from fairbayes._sampling.blocks import BlockTarget, InMemory
-from fairbayes._sampling.diagnostics import worst_diagnostics
+from fairbayes._sampling.costs import WANTED_ESS
+from fairbayes._sampling.diagnostics import LEAST_ESS, MOST_R_HAT, worst_diagnostics
 from fairbayes._sampling.independent import IndependentChains
-from fairbayes._sampling.problem import Problem
+from fairbayes._sampling.problem import DECISIVE_LOG_ODDS, Problem
 from fairbayes._sampling.target import Draws, Gaussian, Prior, Target
 from fairbayes._sampling.tempered import TemperedChains
 from fairbayes._sampling.threads import Threads
-from fairbayes._sampling.tuning import LEAST_ESS, MOST_R_HAT
 from fairbayes.errors import ConvergenceWarning
 
 TWO_MODES = (
@@ -32,9 +32,27 @@ TWO_MODES = (
     "the group effects near 0 and another without, and the sampler seldom crosses between them."
 )
 WITHOUT_KINK = 'Use a loss without a kink, such as "huber".'
-# Each has `advance`, which gives states (chain, draw, state) that end in their energy; `salvage`,
-# each chain's draws after an interruption; and `parameters`, for states less their last two values.
+# Each has `advance`, which gives states (chain, draw, state) that end in their energy;
+# `draws_so_far`, for an interruption; and `parameters`, for states less their last two values.
 _Chains: TypeAlias = IndependentChains | TemperedChains
+
+# Stored draws this many autocorrelation times apart are nearly independent: more is wasted.
+_MOST_AUTOCORRELATION_TIMES = 2.0
+# A run may always spend this much on better draws, since the wait is slight.
+_CHEAP_RUN = 0.3e9
+# Draws discarded by default. Few, because the chains begin at the pilot's end points.
+_BURN_IN = 100
+# Running on thins the draws, which helps while less than this share of them is effective.
+_CORRELATED_SHARE = 0.5
+# Above that share, a failed check may be chance. With ample draws it gets a few more tries.
+_AMPLE_DRAWS = 2 * LEAST_ESS
+_RETRIES = 3
+# An extension doubles the work, so it begins only while under this share of the budget is spent.
+_EXTENSION_SHARE = 0.7
+# Ends the doubling, at 256 times the first length, even if the budget allows more.
+_MOST_EXTENSIONS = 8
+# With this share of the draws effective, more sweeps gain little, so a warning asks for more draws.
+_INDEPENDENT_SHARE = 0.4
 
 
 class Parameter(Protocol):
@@ -47,16 +65,18 @@ class Parameter(Protocol):
     @property
     def scale_free(self) -> bool: ...
     @property
-    def mode_lead(self) -> float: ...
+    def mode_log_odds(self) -> float: ...
 
 
 def choose_sweeps(
-    plan: pilot.Plan | proposals.Plan, total: int, wanted: float = tuning.WANTED_ESS
+    tuned: pilot.TunedLadder | proposals.TunedProposals, total: int, wanted: float = WANTED_ESS
 ) -> int:
     """Sweeps a stored draw, for about ``wanted`` effective draws, or more where that is cheap."""
-    needed = plan.memory * min(wanted / total, tuning.MOST_MEMORIES)
-    cheap = min(tuning.CHEAP_RUN / (total * plan.cost), tuning.MOST_MEMORIES * plan.memory)
-    return max(1, round(min(max(needed, cheap), plan.patience / (total * plan.cost))))
+    needed = tuned.autocorrelation_time * min(wanted / total, _MOST_AUTOCORRELATION_TIMES)
+    cheap = min(
+        _CHEAP_RUN / (total * tuned.cost), _MOST_AUTOCORRELATION_TIMES * tuned.autocorrelation_time
+    )
+    return max(1, round(min(max(needed, cheap), tuned.budget / (total * tuned.cost))))
 
 
 def sample(
@@ -74,24 +94,26 @@ def sample(
 ) -> Draws:
     """Sample the target. Unless ``sweeps`` is given, chains that have not converged run on."""
     draws, chains = checks.count("draws", draws), checks.count("chains", chains)
-    tune = tuning.BURN_IN if tune is None else checks.count("tune", tune, least=0)
+    tune = _BURN_IN if tune is None else checks.count("tune", tune, least=0)
     fixed = None if sweeps is None else checks.count("sweeps", sweeps)
     check_executor(executor)
     seed, began = as_seed(random_seed), time.perf_counter()
     rng = np.random.default_rng(seed)
     with Bar(progressbar) as bar, one_blas_thread(), ExitStack() as stack:
         bar.phase("Tuning")
-        tuned = _tune(target, prior, chains, count_cores(cores), executor, rng, bar, stack)
-        run, problem = _Run(tuned, chains, bar, rng), tuned.problem
-        run.begin(fixed or choose_sweeps(tuned.plan, chains * draws), tune, draws)
+        sampler = _tune(target, prior, chains, count_cores(cores), executor, rng, bar, stack)
+        run, problem = _Run(sampler, chains, bar, rng), sampler.problem
+        run.begin(fixed or choose_sweeps(sampler.tuned, chains * draws), tune, draws)
         while fixed is None and run.should_extend():
             run.extend()
     r_hat, ess = run.diagnostics
-    converged = r_hat <= MOST_R_HAT and ess >= LEAST_ESS and problem.mode_lead >= tuning.RIVAL_LEAD
+    converged = (
+        r_hat <= MOST_R_HAT and ess >= LEAST_ESS and problem.mode_log_odds >= DECISIVE_LOG_ODDS
+    )
     if run.interrupted or not converged:
-        warn(run.complaint(), ConvergenceWarning)
+        warn(run.warning(), ConvergenceWarning)
     attrs = {
-        **tuned.attrs,
+        **sampler.attrs,
         "sweeps": run.sweeps,
         "tuning_steps": tune,
         "r_hat": r_hat,
@@ -119,8 +141,8 @@ def _tune(
 
     def independent(spread: BlockTarget) -> IndependentChains:
         assert isinstance(prior, Gaussian)
-        plan = proposals.make_plan(spread, prior, rng, chains, bar)
-        return IndependentChains(spread.blocks, plan, pool, executor)
+        tuned = proposals.tune_proposals(spread, prior, rng, chains, bar)
+        return IndependentChains(spread.blocks, tuned, pool, executor)
 
     if isinstance(target, BlockTarget):
         return independent(target)
@@ -132,7 +154,7 @@ def _tune(
         with suppress(proposals.UnsuitedError):
             return independent(spread)
     threads = stack.enter_context(Threads(Problem(target, prior, at_one_rate=True), cores, bar))
-    return TemperedChains(threads, pilot.make_plan(threads, rng, chains), chains, executor)
+    return TemperedChains(threads, pilot.tune_ladder(threads, rng, chains), chains, executor)
 
 
 class _Run:
@@ -140,7 +162,7 @@ class _Run:
 
     def __init__(self, chains: _Chains, count: int, bar: Bar, rng: np.random.Generator) -> None:
         self.chains, self.count, self.bar, self.rng = chains, count, bar, rng
-        self.plan, self.problem = chains.plan, chains.problem
+        self.tuned, self.problem = chains.tuned, chains.problem
         self.interrupted, self.extensions = False, 0
 
     def begin(self, sweeps: int, tune: int, draws: int) -> None:
@@ -149,7 +171,7 @@ class _Run:
             self._keep(self._advance(f"Sampling {self.count} chains", tune, draws))
         except KeyboardInterrupt:
             # As PyMC does, keep the longest rectangle of chains and draws.
-            pieces = sorted(self.chains.salvage(), key=len, reverse=True)
+            pieces = sorted(self.chains.draws_so_far(), key=len, reverse=True)
             areas = [(index + 1) * len(piece) for index, piece in enumerate(pieces)]
             if not any(areas):
                 raise
@@ -163,11 +185,11 @@ class _Run:
         if self.interrupted or (r_hat <= MOST_R_HAT and ess >= LEAST_ESS) or np.isnan(ess):
             return False
         # Thinning cannot help draws that are already independent, only too few.
-        may_retry = total >= tuning.AMPLE_DRAWS and self.extensions < tuning.RETRIES
-        helps = ess < tuning.CORRELATED_SHARE * total or may_retry
-        spent = self.sweeps * total * self.plan.cost
-        affordable = spent < tuning.EXTENSION_SHARE * self.plan.patience
-        return helps and affordable and self.extensions < tuning.MOST_EXTENSIONS
+        may_retry = total >= _AMPLE_DRAWS and self.extensions < _RETRIES
+        helps = ess < _CORRELATED_SHARE * total or may_retry
+        spent = self.sweeps * total * self.tuned.cost
+        affordable = spent < _EXTENSION_SHARE * self.tuned.budget
+        return helps and affordable and self.extensions < _MOST_EXTENSIONS
 
     def extend(self) -> None:
         try:
@@ -187,7 +209,7 @@ class _Run:
         self.diagnostics = diagnose(self.problem, theta)
         self.kept, self.theta = kept, theta
 
-    def complaint(self) -> str:
+    def warning(self) -> str:
         (r_hat, ess), (chains, draws) = self.diagnostics, self.kept.shape[:2]
         of = "theta's direction" if self.problem.scale_free else "theta"
         of += " and the effects' scales" if self.problem.n_scales else ""
@@ -200,10 +222,10 @@ class _Run:
                 f"Sampling was interrupted, and {chains} chains of {draws} draws are kept: "
                 f"{figures}. Sample again for a full fit."
             )
-        if self.problem.mode_lead < tuning.RIVAL_LEAD:
+        if self.problem.mode_log_odds < DECISIVE_LOG_ODDS:
             return f"{TWO_MODES} The two weigh about the same. {WITHOUT_KINK}"
         remedy = f"Sample with sweeps={4 * self.sweeps}, which runs four times as long"
-        if not ess < tuning.INDEPENDENT_SHARE * chains * draws:
+        if not ess < _INDEPENDENT_SHARE * chains * draws:
             remedy = f"Ask for more than {draws} draws a chain"
         elif self.problem.scale_free:
             remedy += (

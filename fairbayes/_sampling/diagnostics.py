@@ -9,6 +9,10 @@ import numpy as np
 from scipy.fft import irfft, next_fast_len, rfft
 from scipy.special import ndtri
 
+# The limits of convergence that Vehtari et al. (2021) recommend.
+MOST_R_HAT = 1.01
+LEAST_ESS = 400
+
 
 def _split(x: np.ndarray) -> np.ndarray:
     half = x.shape[1] // 2

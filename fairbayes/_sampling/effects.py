@@ -17,7 +17,7 @@ from scipy.linalg import block_diag
 from fairbayes._base.rows import Rows
 from fairbayes._losses.base import Loss
 from fairbayes._losses.traits import Traits
-from fairbayes._sampling import optimum, tuning
+from fairbayes._sampling import optimum
 from fairbayes._sampling.target import Gaussian
 
 # Rules for an integral against N(0, 1). A kink needs an even grid, and many more nodes.
@@ -26,6 +26,26 @@ GRID_STEP = 0.4
 _EVEN = GRID_STEP * np.arange(-15, 16)
 _GRID = _EVEN, np.exp(-(_EVEN**2) / 2)
 _BLOCK = 4096
+
+# Scales begin at this share of their prior's width: large enough to let the effects show.
+FIRST_SCALE = 0.3
+# With many tied outcomes at a kink, scales near 0 are another mode, which is sought from here.
+TIED_SCALE = 1e-3
+# They have settled when a step changes no logarithm by this much, a small part of its own spread.
+_SETTLED = 0.02
+# Steps on one quadratic, which read no rows, and rounds of them. It is only a start.
+_SCALE_STEPS = 8
+_SCALE_ROUNDS = 25
+# All rows' quadratics change at once, which would overshoot if each went the whole way.
+_DAMPING = 0.6
+# One quadratic is trusted to change a scale by this factor at most.
+_SCALE_REACH = 2
+# And to move a coefficient by this many of its deviations.
+_THETA_REACH = 3
+# The quadratics are then fitted this many deviations up a scale's logarithm, with a step on the way
+# for each so much of one deviation.
+_PLAUSIBLE_DEVIATIONS = 2.0
+_WIDENING_STEP = 0.12
 
 
 @dataclass(frozen=True, eq=False)
@@ -41,7 +61,7 @@ class Approximation:
     scales: np.ndarray
     theta: np.ndarray
     slopes: np.ndarray  # of each row's quadratic, at theta
-    bends: np.ndarray  # its curvature
+    curvatures: np.ndarray  # its curvature
     hessian: np.ndarray  # of their sum
 
     @classmethod
@@ -53,7 +73,7 @@ class Approximation:
         common: Gaussian,
         owners: np.ndarray,
         width: float,
-        scale: float = tuning.FIRST_SCALE,
+        scale: float = FIRST_SCALE,
     ) -> Approximation:
         """At the mode, for a guess at the scales."""
         rows, scales = optimum.compact(rows), np.full(owners[-1] + 1, scale)
@@ -66,10 +86,10 @@ class Approximation:
             least = 1 / (rate * (np.abs(slopes).max() or 1.0))
             box = max(optimum.bandwidth(rows, loss, scores), least)
             slopes = (loss(scores + box, rows.y) - loss(scores - box, rows.y)) / (2 * box)
-        bends = optimum.curvature(loss, scores, rows.y, box)
+        curvatures = optimum.curvature(loss, scores, rows.y, box)
         if box:
-            hessian = optimum.weighted_gram(rows.X, rows.weights * bends)
-        return replace(own, theta=theta, slopes=slopes, bends=bends, hessian=hessian)
+            hessian = optimum.weighted_gram(rows.X, rows.weights * curvatures)
+        return replace(own, theta=theta, slopes=slopes, curvatures=curvatures, hessian=hessian)
 
     @property
     def mean(self) -> np.ndarray:
@@ -113,7 +133,7 @@ class Approximation:
         for start in range(0, len(rows), _BLOCK):
             block = slice(start, start + _BLOCK)
             steps = nodes * np.sqrt(self.variances[block])
-            quadratic = steps * (self.slopes[block] + steps * self.bends[block] / 2)
+            quadratic = steps * (self.slopes[block] + steps * self.curvatures[block] / 2)
             logs = quadratic - loss(scores[block] + steps, rows.y[block])
             logs = self.rate * np.minimum(rows.weights[block], 1) * (logs - logs.max(axis=0))
             weights = chances * np.exp(logs)
@@ -131,34 +151,36 @@ class Approximation:
         # Nodes cannot measure a distribution that is far narrower than their own, or lies at their
         # edge. It must not look narrow there, or the next nodes would reach it even less.
         spreads = np.maximum(spreads + means**2 / 2, GRID_STEP**2)
-        share = tuning.DAMPING / (self.rate * np.minimum(rows.weights, 1))
+        share = _DAMPING / (self.rate * np.minimum(rows.weights, 1))
         changes = share * np.array([-means / deviations, (1 - spreads) / deviations**2]) / spreads
         changes[:, ~np.isfinite(changes).all(axis=0)] = 0  # a score that no coefficient moves
-        bends = np.maximum(self.bends + changes[1], 0)
-        hessian = optimum.weighted_gram(rows.X, rows.weights * bends)
-        return replace(self, slopes=self.slopes + changes[0], bends=bends, hessian=hessian)
+        curvatures = np.maximum(self.curvatures + changes[1], 0)
+        hessian = optimum.weighted_gram(rows.X, rows.weights * curvatures)
+        return replace(
+            self, slopes=self.slopes + changes[0], curvatures=curvatures, hessian=hessian
+        )
 
     def _solved(self, fitted: Approximation) -> Approximation:
         """At the optimum of the quadratics and the prior, but near where they were ``fitted``."""
         pull = self.rate * self.gradient + self.precision @ (self.theta - self.mean)
         move = self.theta - self.covariance @ pull - fitted.theta
-        reach = tuning.THETA_REACH * np.sqrt(np.diag(fitted.covariance))
+        reach = _THETA_REACH * np.sqrt(np.diag(fitted.covariance))
         step = fitted.theta + move / max(1, np.abs(move / reach).max()) - self.theta
-        slopes = self.slopes + self.bends * (self.rows.X @ step)
+        slopes = self.slopes + self.curvatures * (self.rows.X @ step)
         other = replace(self, theta=self.theta + step, slopes=slopes)
-        vars(other)["covariance"] = self.covariance  # it is the same, and dear
+        vars(other)["covariance"] = self.covariance  # it is the same, and costly
         return other
 
     def improved(self, rate: float) -> Approximation:
         """One round: new quadratics, and then likelier scales by steps of Fellner and Schall's."""
         own, first = replace(self._matched(), rate=rate)._solved(self), len(self.common.mean)
-        limits = self.scales / tuning.SCALE_REACH, self.scales * tuning.SCALE_REACH
-        for _ in range(tuning.SCALE_STEPS):
+        limits = self.scales / _SCALE_REACH, self.scales * _SCALE_REACH
+        for _ in range(_SCALE_STEPS):
             squares = np.bincount(own.owners, (own.theta[first:] / own._spreads) ** 2)
             learned = np.bincount(own.owners, 1 - np.diag(own.covariance)[first:] / own._spreads**2)
             change = np.sqrt((squares + 1) / (np.maximum(learned, 0) + own.scales**2))
             scales = np.clip(own.scales * change, *limits)
-            if np.abs(np.log(scales / own.scales)).max() < tuning.SETTLED / 4:
+            if np.abs(np.log(scales / own.scales)).max() < _SETTLED / 4:
                 break
             own = replace(own, scales=scales)._solved(self)
         return own
@@ -170,9 +192,9 @@ class Approximation:
         curvature, and is then wildly wrong for a larger scale. The reverse error is slight.
         """
         spreads = np.sqrt(np.diag(np.linalg.inv(self.information(self.rate))))
-        steps = int(spreads.max() / tuning.WIDENING_STEP)
+        steps = int(spreads.max() / _WIDENING_STEP)
         own = self
-        for share in np.linspace(0, tuning.PLAUSIBLE_DEVIATIONS, steps + 1)[1:]:
+        for share in np.linspace(0, _PLAUSIBLE_DEVIATIONS, steps + 1)[1:]:
             own = replace(own, scales=self.scales * np.exp(share * spreads))._solved(own)._matched()
         return replace(own, scales=self.scales)._solved(self)
 
@@ -180,12 +202,12 @@ class Approximation:
         changes = np.append(self.scales / other.scales, self.rate / other.rate)
         moves = (self.theta - other.theta) ** 2 / np.diag(self.covariance)
         moves += np.log(np.diag(self.covariance) / np.diag(other.covariance)) ** 2
-        return bool(max(np.abs(np.log(changes)).max(), moves.max() / 5) < tuning.SETTLED)
+        return bool(max(np.abs(np.log(changes)).max(), moves.max() / 5) < _SETTLED)
 
     def settled(self) -> Approximation:
         """After enough rounds. At a steep kink they can swing ever wider: then the best of them."""
         own = best = self
-        for _ in range(tuning.SCALE_ROUNDS):
+        for _ in range(_SCALE_ROUNDS):
             before, own = own, own.improved(self.rate)
             if own.is_near(before):
                 return own

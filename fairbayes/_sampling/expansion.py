@@ -27,13 +27,30 @@ from fairbayes._base.newton import Quadratic
 from fairbayes._base.rows import Rows
 from fairbayes._losses.base import Loss
 from fairbayes._losses.traits import Traits
-from fairbayes._sampling import tuning
 from fairbayes._sampling.blocks import Blocks, join
+from fairbayes._sampling.costs import drawn_read_cost, full_read_cost, most_reads
 from fairbayes._sampling.optimum import weighted_gram
 
 _SLACK = 1.25  # on every mass, which keeps a factor of the product 0.2 or more
 _CHUNK = 2**15  # values at a time, which stay in the processor's cache
 _TILE = 512  # rows at a time, which leaves room for enough points to make a matrix product quick
+
+# Up to so many rows are all read in full, since that takes no time to speak of.
+WHOLE_ROWS = 1000
+
+
+def _usual_radius(size: int) -> float:
+    """A proposal's distance from the centre, in deviations, with some allowance for the tails."""
+    return float(np.sqrt(size + 4))
+
+
+def _most_reach(size: int) -> float:
+    """Of a light row. Higher leaves fewer heavy rows, but the bound grows exponentially with it."""
+    return 2 / (np.sqrt(size) + 3)
+
+
+def is_read_whole(rows: int) -> bool:
+    return rows <= WHOLE_ROWS
 
 
 def summed_quadratic(rows: Rows, loss: Loss, scores: np.ndarray) -> Quadratic:
@@ -60,8 +77,8 @@ class Split(NamedTuple):
 
 
 @dataclass(frozen=True, eq=False)
-class Frame:
-    """Where the loss is expanded. With ``whole``, every row is heavy."""
+class Whitening:
+    """Of the expansion: theta = centre + root @ u. With ``whole``, every row is heavy."""
 
     loss: Loss
     rate: float
@@ -72,7 +89,7 @@ class Frame:
     @property
     def usual_bound(self) -> float:
         d = len(self.centre)
-        return float(bound(tuning.most_reach(d), tuning.usual_radius(d)))
+        return float(bound(_most_reach(d), _usual_radius(d)))
 
     @np.errstate(over="ignore", invalid="ignore")
     def split(self, block: Rows) -> Split:
@@ -84,8 +101,8 @@ class Frame:
         reaches = traits.concordance * np.sqrt(squares)
         masses = _SLACK * self.rate * block.weights * traits.curvature(scores, block.y)
         masses *= reaches * squares
-        most = tuning.full_read_cost(d) / tuning.drawn_read_cost(d) / self.usual_bound
-        is_light = (masses <= most) & (reaches <= tuning.most_reach(d)) & (not self.whole)
+        most = full_read_cost(d) / drawn_read_cost(d) / self.usual_bound
+        is_light = (masses <= most) & (reaches <= _most_reach(d)) & (not self.whole)
         return Split(
             Rows(across, block.y, block.weights, offset=scores),
             ~is_light,
@@ -94,7 +111,7 @@ class Frame:
         )
 
 
-class Drawn(NamedTuple):
+class Subsample(NamedTuple):
     """Rows drawn independently in proportion to their masses."""
 
     rows: Rows  # each once, as in a Split, and weighted by rate * weight / mass
@@ -104,7 +121,7 @@ class Drawn(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class Expansion:
-    frame: Frame
+    whitening: Whitening
     heavy: Rows
     light: Quadratic
     masses: np.ndarray  # of each block
@@ -112,12 +129,12 @@ class Expansion:
     most_reads: float  # a point that expects more is far
 
     @classmethod
-    def of(cls, blocks: Blocks, frame: Frame) -> Expansion:
+    def of(cls, blocks: Blocks, whitening: Whitening) -> Expansion:
         """In one pass."""
-        heavy, light, masses, reaches = zip(*blocks.map(partial(_survey, frame)), strict=True)
+        heavy, light, masses, reaches = zip(*blocks.map(partial(_survey, whitening)), strict=True)
         total = Quadratic.total(list(light))
-        most = tuning.most_reads(len(blocks), len(frame.centre))
-        return cls(frame, join(list(heavy)), total, np.array(masses), max(reaches), most)
+        most = most_reads(len(blocks), len(whitening.centre))
+        return cls(whitening, join(list(heavy)), total, np.array(masses), max(reaches), most)
 
     def expected_reads(self, u: np.ndarray) -> np.ndarray:
         """``most_reads`` for a far point."""
@@ -126,29 +143,29 @@ class Expansion:
 
     def exact_energy(self, blocks: Blocks, u: np.ndarray) -> np.ndarray:
         """The summed loss at each point, in one pass."""
-        theta = self.frame.centre + u @ self.frame.root.T
-        return np.sum(blocks.map(partial(_sum_block, self.frame.loss, theta)), axis=0)
+        theta = self.whitening.centre + u @ self.whitening.root.T
+        return np.sum(blocks.map(partial(_sum_block, self.whitening.loss, theta)), axis=0)
 
-    def draw(self, blocks: Blocks, totals: np.ndarray, rng: np.random.Generator) -> list[Drawn]:
+    def draw(self, blocks: Blocks, totals: np.ndarray, rng: np.random.Generator) -> list[Subsample]:
         """So many rows for each chain, in one pass, or in none for no rows."""
         if not totals.any():
-            return [Drawn(self.heavy.take(slice(0)), np.zeros(0, int), 0)] * len(totals)
+            return [Subsample(self.heavy.take(slice(0)), np.zeros(0, int), 0)] * len(totals)
         counts = _deal(totals, self.masses, rng)
         seed, *seeds = rng.integers(2**63, size=1 + len(totals)).tolist()
-        parts, times = zip(*blocks.map(partial(_draw, self.frame, counts, seed)), strict=True)
+        parts, times = zip(*blocks.map(partial(_draw, self.whitening, counts, seed)), strict=True)
         rows = join(list(parts))
-        return [Drawn(rows, *own) for own in zip(np.hstack(times), seeds, strict=True)]
+        return [Subsample(rows, *own) for own in zip(np.hstack(times), seeds, strict=True)]
 
     def known_energy(self, u: np.ndarray) -> np.ndarray:
         """The summed loss at each point, but for the light rows' remainders."""
-        return self.light.at(u) + _summed(self.frame.loss, self.heavy, u)
+        return self.light.at(u) + _summed(self.whitening.loss, self.heavy, u)
 
-    def energy(self, u: np.ndarray, reads: np.ndarray, drawn: Drawn) -> np.ndarray:
+    def energy(self, u: np.ndarray, reads: np.ndarray, drawn: Subsample) -> np.ndarray:
         """An estimate of the summed loss at each point, whose exp(-rate * energy) is unbiased.
 
         ``reads`` are Poisson numbers with the means ``expected_reads``, which add up to the draws.
         """
-        loss, (rows, times, seed) = self.frame.loss, drawn
+        loss, (rows, times, seed) = self.whitening.loss, drawn
         scores, y = rows.scores(np.zeros(u.shape[1])), rows.y
         values, slopes = loss(scores, y), loss.derivative(scores, y)
         halves = Traits(loss).curvature(scores, y) / 2
@@ -169,7 +186,7 @@ class Expansion:
         shares /= bound(self.reach, np.linalg.norm(u, axis=1))[owners]
         # Only rounding can pass the bound, in a remainder that is itself as small as rounding.
         logs = np.log1p(-np.clip(shares, -1 / _SLACK, 1 / _SLACK))
-        return self.known_energy(u) - np.bincount(owners, logs, len(u)) / self.frame.rate
+        return self.known_energy(u) - np.bincount(owners, logs, len(u)) / self.whitening.rate
 
 
 @np.errstate(over="ignore", invalid="ignore")
@@ -188,11 +205,11 @@ def _sum_block(loss: Loss, theta: np.ndarray, index: int, block: Rows) -> np.nda
     return _summed(loss, block.take(np.flatnonzero(block.weights)), theta)
 
 
-def _survey(frame: Frame, index: int, block: Rows) -> tuple[Rows, Quadratic, float, float]:
-    rows, is_heavy, masses, reach = frame.split(block)
+def _survey(whitening: Whitening, index: int, block: Rows) -> tuple[Rows, Quadratic, float, float]:
+    rows, is_heavy, masses, reach = whitening.split(block)
     assert rows.offset is not None
     light = replace(rows, weights=rows.weights * ~is_heavy)
-    quadratic = summed_quadratic(light, frame.loss, np.where(is_heavy, 0.0, rows.offset))
+    quadratic = summed_quadratic(light, whitening.loss, np.where(is_heavy, 0.0, rows.offset))
     return rows.take(np.flatnonzero(is_heavy)), quadratic, float(masses.sum()), reach
 
 
@@ -205,10 +222,10 @@ def _deal(totals: np.ndarray, masses: np.ndarray, rng: np.random.Generator) -> n
 
 
 def _draw(
-    frame: Frame, counts: np.ndarray, seed: int, index: int, block: Rows
+    whitening: Whitening, counts: np.ndarray, seed: int, index: int, block: Rows
 ) -> tuple[Rows, np.ndarray]:
-    rows, _, masses, _ = frame.split(block if counts[:, index].any() else block.take(slice(0)))
+    rows, _, masses, _ = whitening.split(block if counts[:, index].any() else block.take(slice(0)))
     times = _deal(counts[:, index], masses, np.random.default_rng([seed, index]))
     chosen = np.flatnonzero(times.any(axis=0))
     rows = rows.take(chosen)
-    return replace(rows, weights=frame.rate * rows.weights / masses[chosen]), times[:, chosen]
+    return replace(rows, weights=whitening.rate * rows.weights / masses[chosen]), times[:, chosen]

@@ -14,12 +14,16 @@ from typing import NamedTuple
 import numpy as np
 
 from fairbayes._base.blas import one_blas_thread
-from fairbayes._base.executors import DaskClient, Remote
+from fairbayes._base.executors import ExecutorLike, Remote
 from fairbayes._base.progress import Bar
-from fairbayes._sampling import tuning
 from fairbayes._sampling.blocks import Blocks
-from fairbayes._sampling.expansion import Drawn, Expansion
-from fairbayes._sampling.proposals import Plan
+from fairbayes._sampling.costs import ROUND_WORK
+from fairbayes._sampling.expansion import Expansion, Subsample
+from fairbayes._sampling.proposals import TunedProposals
+
+
+def _round_moves(size: int, cost: float) -> int:
+    return int(ROUND_WORK / max(cost, 250 * size))
 
 
 class _Plain(NamedTuple):
@@ -28,10 +32,10 @@ class _Plain(NamedTuple):
     d: int
     n_scales: int = 0
     scale_free: bool = False
-    mode_lead: float = np.inf
+    mode_log_odds: float = np.inf
 
 
-def _score(expansion: Expansion, task: tuple[np.ndarray, np.ndarray, Drawn]) -> np.ndarray:
+def _score(expansion: Expansion, task: tuple[np.ndarray, np.ndarray, Subsample]) -> np.ndarray:
     with one_blas_thread():
         return expansion.energy(*task)
 
@@ -51,25 +55,25 @@ class IndependentChains:
     """A state is a row: the point u, then its log weight, then the energy."""
 
     def __init__(
-        self, blocks: Blocks, plan: Plan, pool: Executor, executor: Executor | DaskClient | None
+        self, blocks: Blocks, tuned: TunedProposals, pool: Executor, executor: ExecutorLike
     ) -> None:
-        self.blocks, self.plan = blocks, plan
-        self.problem = _Plain(len(plan.proposal.mean))
-        self.remote = Remote(pool if executor is None else executor, plan.expansion)
+        self.blocks, self.tuned = blocks, tuned
+        self.problem = _Plain(len(tuned.proposal.mean))
+        self.remote = Remote(pool if executor is None else executor, tuned.expansion)
         self.states: list[np.ndarray] = []
         self._pieces: list[list[np.ndarray]] = []
 
     @property
     def attrs(self) -> dict[str, str | float]:
-        how = "subsampled " if self.plan.expansion.masses.any() else ""
+        how = "subsampled " if self.tuned.expansion.masses.any() else ""
         return {"sampler": f"{how}independence sampler", "rungs": 1, "rows_screened": 0.0}
 
     def advance(
         self, rng: np.random.Generator, bar: Bar, sweeps: int, tune: int, draws: int
     ) -> np.ndarray:
-        chains, moves = len(self.plan.starts[0]), sweeps * (tune + draws)
-        fitting = self.blocks.most_fetched / 2 / (self.plan.reads or 1e-9)
-        step = int(min(tuning.round_moves(self.problem.d, self.plan.cost), fitting)) // chains or 1
+        chains, moves = len(self.tuned.starts[0]), sweeps * (tune + draws)
+        fitting = self.blocks.most_fetched / 2 / (self.tuned.reads or 1e-9)
+        step = int(min(_round_moves(self.problem.d, self.tuned.cost), fitting)) // chains or 1
         self._pieces = []
         for done in range(0, moves, step):
             count = min(step, moves - done)
@@ -87,12 +91,12 @@ class IndependentChains:
         self, rng: np.random.Generator, bar: Bar, chains: int, count: int, progress: float
     ) -> list[np.ndarray]:
         """For each chain, its state and then ``count`` proposals."""
-        plan, expansion = self.plan, self.plan.expansion
-        proposed = [plan.proposal.draw(rng, count) for _ in range(chains)]
+        tuned, expansion = self.tuned, self.tuned.expansion
+        proposed = [tuned.proposal.draw(rng, count) for _ in range(chains)]
         if not self.states:  # the starts are scored with the first proposals
             proposed = [
                 (np.vstack([start, u]), np.r_[density, densities])
-                for start, density, (u, densities) in zip(*plan.starts, proposed, strict=True)
+                for start, density, (u, densities) in zip(*tuned.starts, proposed, strict=True)
             ]
         u, densities = map(np.array, zip(*proposed, strict=True))
         means = np.array([expansion.expected_reads(own) for own in u])
@@ -102,17 +106,17 @@ class IndependentChains:
         energies = np.array(self.remote.map(_score, tasks, lambda: bar.advance(progress)))
         if is_far.any():
             energies[is_far] = expansion.exact_energy(self.blocks, u[is_far])
-        priors = np.array([plan.prior.at(own) for own in u])
-        weights = -expansion.frame.rate * energies - priors - densities
+        priors = np.array([tuned.prior.at(own) for own in u])
+        weights = -expansion.whitening.rate * energies - priors - densities
         scored = list(np.dstack([u, weights, energies]))
         if self.states:
             return [np.vstack(pair) for pair in zip(self.states, scored, strict=True)]
         self.states = [states[0] for states in scored]
         return scored
 
-    def salvage(self) -> list[np.ndarray]:
+    def draws_so_far(self) -> list[np.ndarray]:
         return list(np.concatenate(self._pieces, axis=1)) if self._pieces else []
 
     def parameters(self, points: np.ndarray, rng: np.random.Generator) -> np.ndarray:
-        frame = self.plan.expansion.frame
-        return frame.centre + points @ frame.root.T
+        whitening = self.tuned.expansion.whitening
+        return whitening.centre + points @ whitening.root.T

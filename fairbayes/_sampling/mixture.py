@@ -8,8 +8,21 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fairbayes._sampling import tuning
-from fairbayes._sampling.tuning import BROAD_WEIGHT, COMPONENTS
+# More components follow more ridges, but a proposal evaluates them all.
+COMPONENTS = 16
+# These bound the fit's work. A rough fit only lowers the rate of acceptance.
+_MIXTURE_POINTS = 1500
+_MIXTURE_ITERATIONS = 15
+# Components begin narrower than the whitened points, so that each takes a part of them.
+_FIRST_DEVIATION = 0.5
+# The first component keeps this weight and stays wide, so that no region is shut out.
+_BROAD_WEIGHT = 0.1
+_BROAD_DEVIATION = 1.2
+# A few imagined points, with this scatter, keep a component from collapsing onto a chain's repeats.
+_IMAGINED_POINTS = 2
+_IMAGINED_SCATTER = 0.3
+# Components are widened, because a chain sticks where an independent proposal is too thin.
+_WIDENING = 1.1
 
 
 class Mixture(NamedTuple):
@@ -32,14 +45,14 @@ class Mixture(NamedTuple):
 
 def fit_mixture(x: np.ndarray, rng: np.random.Generator) -> Mixture:
     """Expectation-maximisation on whitened points."""
-    x = x[:: -(-len(x) // tuning.MIXTURE_POINTS)]
+    x = x[:: -(-len(x) // _MIXTURE_POINTS)]
     m = x.shape[1]
     lifted = np.column_stack([np.ones(len(x)), x])
     products = (lifted[:, :, None] * lifted[:, None]).reshape(len(x), -1)
-    roots = np.tile(tuning.FIRST_DEVIATION * np.eye(m), (COMPONENTS, 1, 1))
+    roots = np.tile(_FIRST_DEVIATION * np.eye(m), (COMPONENTS, 1, 1))
     mixture = Mixture(np.ones(COMPONENTS), x[rng.integers(len(x), size=COMPONENTS)], roots)
-    for _ in range(tuning.MIXTURE_ITERATIONS):
-        mixture.means[0], mixture.roots[0] = 0, tuning.BROAD_DEVIATION * np.eye(m)
+    for _ in range(_MIXTURE_ITERATIONS):
+        mixture.means[0], mixture.roots[0] = 0, _BROAD_DEVIATION * np.eye(m)
         logits = products @ mixture.quadratics().reshape(-1, COMPONENTS)
         shares = np.exp(np.maximum(logits - logits.max(axis=1, keepdims=True), -50))
         shares /= shares.sum(axis=1, keepdims=True)
@@ -47,11 +60,11 @@ def fit_mixture(x: np.ndarray, rng: np.random.Generator) -> Mixture:
         counts = sums[:, 0, 0]
         means = sums[:, 0, 1:] / counts[:, None]
         scatter = sums[:, 1:, 1:] - counts[:, None, None] * means[:, :, None] * means[:, None]
-        scatter += tuning.IMAGINED_SCATTER * np.eye(m)
-        covariances = scatter / (counts[:, None, None] + tuning.IMAGINED_POINTS)
+        scatter += _IMAGINED_SCATTER * np.eye(m)
+        covariances = scatter / (counts[:, None, None] + _IMAGINED_POINTS)
         weights = np.r_[
-            BROAD_WEIGHT, (1 - BROAD_WEIGHT) * (counts[1:] + 1) / (counts[1:] + 1).sum()
+            _BROAD_WEIGHT, (1 - _BROAD_WEIGHT) * (counts[1:] + 1) / (counts[1:] + 1).sum()
         ]
-        mixture = Mixture(weights, means, tuning.WIDENING * np.linalg.cholesky(covariances))
-    mixture.means[0], mixture.roots[0] = 0, tuning.BROAD_DEVIATION * np.eye(m)
+        mixture = Mixture(weights, means, _WIDENING * np.linalg.cholesky(covariances))
+    mixture.means[0], mixture.roots[0] = 0, _BROAD_DEVIATION * np.eye(m)
     return mixture

@@ -5,10 +5,14 @@ from __future__ import annotations
 import numpy as np
 
 from fairbayes._kernels.warp import Warp, build_sparse_warp
-from fairbayes._sampling import tuning
 from fairbayes._sampling.optimum import Optimum, minimise
 from fairbayes._sampling.target import Gaussian, Target
 from fairbayes._sampling.ties import find_ties
+
+# From so many coefficients, a dense matrix can cost a move more than the rows do. A sparse factor
+# takes its place if it has under this share of the entries.
+SPARSE_SIZE = 120
+_SPARSE_SHARE = 0.15
 
 
 def find_mode(target: Target, prior: Gaussian) -> Optimum:
@@ -25,4 +29,4 @@ def sparse_warp(mode: Optimum, rate: float, prior: Gaussian) -> Warp | None:
     widths = np.diag(prior.root)
     curvature, centre = mode.hessian * np.outer(widths, widths), (mode.theta - prior.mean) / widths
     warp = build_sparse_warp(curvature, curvature @ centre + centre / rate)
-    return warp if len(warp.curvature) < tuning.SPARSE_SHARE * curvature.size else None
+    return warp if len(warp.curvature) < _SPARSE_SHARE * curvature.size else None

@@ -19,6 +19,10 @@ _MOST_TASKS = 8  # Each holds a whole matrix.
 _LAST_STEP = 0.01  # in posterior deviations
 # A step may pass the minimum on its line until it climbs at this share of its first descent.
 _MOST_CLIMB = 0.3
+# A kink's box follows the residuals until it changes by less than this factor, in so many rounds.
+_SETTLED_WIDTH, _MOST_WIDTHS = 1.25, 30
+# It then narrows to these shares of itself. Each minimum is a close start for the next.
+_NARROWING = (0.25, 0.05)
 
 
 class Optimum(NamedTuple):
@@ -91,9 +95,8 @@ def minimise(
     in steps. The Hessian comes from the wider box that estimates a density best.
     """
     rows, theta = compact(rows), mean if start is None else start
-    if start is None and len(rows) > max(
-        400 * len(theta), 4000
-    ):  # most steps can be taken on fewer rows
+    # On a tall table, most steps can be taken on fewer rows.
+    if start is None and len(rows) > max(400 * len(theta), 4000):
         some = thinned(rows, max(100 * len(theta), len(rows) // 30))
         start = minimise(some, loss, rate, mean, precision).theta if some is not rows else mean
         with np.errstate(over="ignore"):
@@ -103,15 +106,15 @@ def minimise(
     if Traits(loss).is_smooth:
         return objective.minimum(theta)
     width = np.inf
-    for _ in range(30):  # the bandwidth shrinks with the residuals
+    for _ in range(_MOST_WIDTHS):  # the bandwidth shrinks with the residuals
         previous, width = width, bandwidth(rows, loss, rows.scores(theta))
         theta = objective._replace(width=width).minimum(theta).theta
-        if 0.8 < width / previous < 1.25:
+        if 1 / _SETTLED_WIDTH < width / previous < _SETTLED_WIDTH:
             break
-    for share in (0.25, 0.05):
+    for share in _NARROWING:
         theta = objective._replace(width=share * width).minimum(theta).theta
-    bends = curvature(loss, rows.scores(theta), rows.y, width)
-    return Optimum(theta, weighted_gram(rows.X, rows.weights * bends))
+    curvatures = curvature(loss, rows.scores(theta), rows.y, width)
+    return Optimum(theta, weighted_gram(rows.X, rows.weights * curvatures))
 
 
 def skew_shift(

@@ -21,7 +21,7 @@ from fairbayes._base.messages import warn
 from fairbayes._base.progress import Bar
 from fairbayes._base.seeds import Seed, as_seed
 from fairbayes._kernels.moves import Ladder
-from fairbayes._sampling import start, tuning
+from fairbayes._sampling import start
 from fairbayes._sampling.annealing import anneal, normalised, resample
 from fairbayes._sampling.chains import (
     TWO_MODES,
@@ -29,15 +29,26 @@ from fairbayes._sampling.chains import (
     diagnose,
     split_scales,
 )
-from fairbayes._sampling.problem import Problem
+from fairbayes._sampling.diagnostics import LEAST_ESS, MOST_R_HAT
+from fairbayes._sampling.problem import DECISIVE_LOG_ODDS, Problem
 from fairbayes._sampling.rung import stack
+from fairbayes._sampling.start import population
 from fairbayes._sampling.target import Draws, Gaussian, Prior, Target
 from fairbayes._sampling.tempered import to_coefficients
 from fairbayes._sampling.threads import Threads, Worker
-from fairbayes._sampling.tuning import LEAST_ESS, MOST_R_HAT
 from fairbayes.errors import ConvergenceWarning, SamplingError
 
 _Schedule = list[tuple[Ladder, int]]
+
+# A run cannot correct its schedule, so the pilot has a larger population and takes smaller rises.
+_POPULATIONS = 2
+_KEPT_SHARE = 0.6
+# Moves a stage, in autocorrelation times, to separate the copies that resampling makes.
+_AUTOCORRELATION_TIMES = 2
+# The moves are cut in proportion, to fit one part in this many of the budget.
+_BUDGET_PARTS = 2
+# R-hat may pass MOST_R_HAT by this over the number of particles, since small runs differ by chance.
+_R_HAT_SLACK = 8
 
 
 @dataclass(frozen=True, eq=False)
@@ -84,15 +95,15 @@ def sample_particles(
         problem = Problem(target, prior or Gaussian.standard(target.rows.X.shape[1]))
         starts = [_draw_start(problem, own, draws) for own in rng.spawn(chains)]
         with Threads(problem, count_cores(cores), bar) as threads:
-            count = tuning.PARTICLE_POPULATIONS * tuning.population(problem.size)
+            count = _POPULATIONS * population(problem.size)
             first = start.from_prior(threads, rng, count)
-            stages = anneal(threads, *first, rng, kept=tuning.PARTICLE_KEPT_SHARE)[1:]
-            wishes = np.array(
-                [np.ceil(tuning.PARTICLE_MEMORIES * stage.memory) for stage in stages]
+            stages = anneal(threads, *first, rng, kept=_KEPT_SHARE)[1:]
+            wanted = np.array(
+                [np.ceil(_AUTOCORRELATION_TIMES * stage.autocorrelation_time) for stage in stages]
             )
-            work = chains * draws * wishes @ [stage.rung.cost for stage in stages]
-            affordable = min(1, problem.patience / tuning.PARTICLE_PARTS / work)
-            moves = np.ceil(wishes * affordable).astype(int).tolist()
+            work = chains * draws * wanted @ [stage.rung.cost for stage in stages]
+            affordable = min(1, problem.budget / _BUDGET_PARTS / work)
+            moves = np.ceil(wanted * affordable).astype(int).tolist()
             schedule = [(stack([s.rung]), fixed or k) for s, k in zip(stages, moves, strict=True)]
             bar.phase(f"Moving {chains} sets of particles", chains * draws * len(stages))
             if executor is None:
@@ -105,11 +116,11 @@ def sample_particles(
     theta = to_coefficients(problem, states[..., :-2], rng)
     r_hat, ess = diagnose(problem, theta)
     # Shuffled particles have no order, so R-hat and ESS measure how far the runs agree.
-    disagree = r_hat > MOST_R_HAT + tuning.PARTICLE_SLACK / draws
+    disagree = r_hat > MOST_R_HAT + _R_HAT_SLACK / draws
     converged = not disagree and ess >= LEAST_ESS
-    if problem.mode_lead < np.inf:
+    if problem.mode_log_odds < np.inf:
         converged = False
-        remedy = WITHOUT_KINK if problem.mode_lead < tuning.RIVAL_LEAD else 'Use method="mcmc".'
+        remedy = WITHOUT_KINK if problem.mode_log_odds < DECISIVE_LOG_ODDS else 'Use method="mcmc".'
         message = f"{TWO_MODES} Particles can settle in the lighter one. {remedy}"
         warn(message, ConvergenceWarning)
     elif not converged:

@@ -18,14 +18,38 @@ from fairbayes._kernels.table import CACHE, build_table, no_table
 from fairbayes._kernels.warp import Warp, build_warp, no_warp, warp_points
 from fairbayes._losses.builtin import row_costs
 from fairbayes._losses.traits import Traits
-from fairbayes._sampling import tuning
-from fairbayes._sampling.effects import Approximation
+from fairbayes._sampling.costs import BUDGET, BUDGET_PASSES
+from fairbayes._sampling.effects import FIRST_SCALE, TIED_SCALE, Approximation
 from fairbayes._sampling.energy import RowEnergy, is_scale_free
-from fairbayes._sampling.modes import find_mode, sparse_warp
+from fairbayes._sampling.modes import SPARSE_SIZE, find_mode, sparse_warp
 from fairbayes._sampling.optimum import Optimum, minimise, thinned
 from fairbayes._sampling.target import Gaussian, Hierarchy, Prior, Target
 from fairbayes._sampling.ties import find_ties
 from fairbayes._sampling.units import for_smoothing
+
+# A blur's width needs only a rough spread, so it is taken from about this many points and rows.
+BLUR_POINTS = 48
+BLUR_ROWS = 1000
+# The blur, as a share of the scores' spread. Wider gives a smoother force, but a less true one.
+_BLUR_SHARE = 0.2
+# Two starts have found two modes if a scale's logarithms differ by this. The lesser is ignored if
+# it trails by so much in logarithms: the bounds that weigh them can be out by several.
+_MODES_APART = 1.5
+DECISIVE_LOG_ODDS = 10
+# A Gaussian's median and one deviation either side. Quantiles exist for heavy tails too.
+SPREAD_QUANTILES = (0.16, 0.5, 0.84)
+# Draws that estimate a distribution's spread. More are steadier, and slower to screen.
+SKETCH_DRAWS = 200
+
+
+def _surrogate_rows(coefficients: int) -> int:
+    """The surrogate only places the chart and the start, so a subsample will do."""
+    return max(4000, 700 * coefficients)
+
+
+def _boundary_rows(rows: int) -> int:
+    """The rows nearest the boundary, the ones that flip, and enough of them for a median."""
+    return max(5, rows // 20)
 
 
 class Problem:
@@ -104,9 +128,9 @@ class Problem:
         return overhead + density.table.cost + density.hook_cost + self.warp.cost
 
     @property
-    def patience(self) -> float:
+    def budget(self) -> float:
         """The modelled nanoseconds, over all chains, that the default settings may spend."""
-        return max(tuning.PATIENCE, tuning.PATIENCE_PASSES * self.cost)
+        return max(BUDGET, BUDGET_PASSES * self.cost)
 
     @property
     def is_warped(self) -> bool:
@@ -126,40 +150,40 @@ class Problem:
         if self.general is not None and not self.target.rows.X[:, :p].any(axis=0).all():
             return flat  # some variables, such as hyperparameters, are no part of the direction
         # The chart is best near its pole, so the pole goes where a logistic fit points.
-        pole = np.linalg.solve(prior.root, self.guide.theta[:p])
+        pole = np.linalg.solve(prior.root, self.surrogate_fit.theta[:p])
         axes = np.linalg.qr(pole[:, None], mode="complete")[0]
         lift = np.ascontiguousarray(prior.root @ (axes if axes[:, 0] @ pole >= 0 else -axes))
         return SPHERE if self.general is None else POLAR, lift
 
     @cached_property
-    def guide(self) -> Optimum:
+    def surrogate_fit(self) -> Optimum:
         """A smooth fit that lies near a scale-free loss's best direction."""
         assert self.target is not None
         if self.hierarchy is not None:
             return Optimum(self.approximation.theta, self.approximation.hessian)
         rows, loss = self.target.rows, self.target.loss
-        some = replace(thinned(rows, tuning.guide_rows(self.d)), offset=None)
+        some = replace(thinned(rows, _surrogate_rows(self.d)), offset=None)
         precision = (self.gaussian or Gaussian.standard(self.d)).precision
         return minimise(some, Traits(loss).surrogate, 1.0, np.zeros(self.d), precision)
 
     @property
-    def guide_point(self) -> np.ndarray:
-        """The guide, in the chart."""
+    def surrogate_point(self) -> np.ndarray:
+        """The surrogate, in the chart."""
         scales = self.approximation.width * self.approximation.scales if self.n_scales else []
-        return self.to_chart(np.concatenate([self.guide.theta, scales])[None])[0]
+        return self.to_chart(np.concatenate([self.surrogate_fit.theta, scales])[None])[0]
 
     @cached_property
     def approximation(self) -> Approximation:
-        """Of a posterior with group effects; for a scale-free loss, of its guide's."""
+        """Of a posterior with group effects; for a scale-free loss, of its surrogate's."""
         return self._modes[0].widened()
 
     @property
-    def mode_lead(self) -> float:
-        """How far, in logarithms, the scales' heaviest mode outweighs any other that is known."""
+    def mode_log_odds(self) -> float:
+        """Of the scales' heaviest mode, against any other that is known."""
         if self.hierarchy is None or len(self._modes) < 2:
             return np.inf
         best, other = self._modes
-        is_apart = np.abs(np.log(best.scales / other.scales)).max() > tuning.MODES_APART
+        is_apart = np.abs(np.log(best.scales / other.scales)).max() > _MODES_APART
         return best.evidence - other.evidence if is_apart else np.inf
 
     @cached_property
@@ -176,7 +200,7 @@ class Problem:
             loss = for_smoothing(loss, rows)
             common = self.gaussian or self.sketch(np.random.default_rng(0))
         owners, width = self.hierarchy.owners, self.hierarchy.width
-        starts = [tuning.FIRST_SCALE] + [tuning.TIED_SCALE] * bool(find_ties(rows, loss))
+        starts = [FIRST_SCALE] + [TIED_SCALE] * bool(find_ties(rows, loss))
         found = [
             Approximation.first(rows, loss, rate, common, owners, width, scale).settled()
             for scale in starts
@@ -184,10 +208,10 @@ class Problem:
         return sorted(found, key=lambda one: -one.evidence)
 
     def sketch(self, rng: np.random.Generator) -> Gaussian:
-        """Independent normals that stand in for a general prior."""
+        """Independent normals that approximate a general prior."""
         assert self.general is not None
-        theta = self.general.draw(rng, tuning.SKETCH_DRAWS)[0]
-        low, middle, high = np.quantile(theta, tuning.SPREAD_QUANTILES, axis=0)
+        theta = self.general.draw(rng, SKETCH_DRAWS)[0]
+        low, middle, high = np.quantile(theta, SPREAD_QUANTILES, axis=0)
         return Gaussian(middle, np.diag((high - low) / 2 + 1e-12))
 
     def _choose_warp(self, chart: int, lift: np.ndarray) -> Warp:
@@ -200,7 +224,7 @@ class Problem:
             # A loss that ignores the radius is nowhere near quadratic in a flat chart.
             share = 0.0 if self.scale_free else 1.0
         else:
-            # The guide lies on the pole, where theta is about radius * lift @ (1, 2z). Near the
+            # The surrogate lies on the pole, where theta is about radius * lift @ (1, 2z). Near the
             # boundary, the 0-1 risk curves half as much as the logistic one.
             radius = float(np.linalg.norm(np.linalg.solve(lift, near.theta[:p]))) or 1.0
             across = np.column_stack([2 * across, np.zeros((p, int(chart == POLAR)))])
@@ -224,7 +248,7 @@ class Problem:
         if target is None or prior is None or self.hierarchy is not None or target.penalised:
             return None
         is_diagonal = np.array_equal(prior.root, np.diag(np.diag(prior.root)))
-        if not (self.is_convex and is_diagonal and self.d >= tuning.SPARSE_SIZE):
+        if not (self.is_convex and is_diagonal and self.d >= SPARSE_SIZE):
             return None
         return sparse_warp(self.mode, self.rate, prior)
 
@@ -332,7 +356,7 @@ class Problem:
 
     def blur_width(self, z: np.ndarray) -> float:
         """How far to blur a 0-1 step for the force: by the score's spread near the boundary."""
-        z = z[:: max(1, len(z) // tuning.BLUR_POINTS)]
+        z = z[:: max(1, len(z) // BLUR_POINTS)]
         if not self.has_gradient:
             return 1.0
         if self.target is None:
@@ -340,7 +364,7 @@ class Problem:
             scores = self.general.step_scores(z[::2])
         elif self.is_step:
             rows = self.target.rows
-            stride = max(1, len(rows) // tuning.BLUR_ROWS)
+            stride = max(1, len(rows) // BLUR_ROWS)
             scores = rows.take(slice(None, None, stride)).scores(self.lifted(z))
         else:
             scores = None
@@ -348,5 +372,5 @@ class Problem:
             return 1.0
         spread = scores.std(axis=0) + 1e-300
         order = np.argsort(np.abs(scores.mean(axis=0)) / spread)
-        nearest = order[: tuning.boundary_rows(len(spread))]
-        return float(tuning.BLUR_SHARE * np.median(spread[nearest]))
+        nearest = order[: _boundary_rows(len(spread))]
+        return float(_BLUR_SHARE * np.median(spread[nearest]))

@@ -17,13 +17,47 @@ from fairbayes._base.newton import Quadratic, SmoothIterate, inverse_root, newto
 from fairbayes._base.progress import Bar
 from fairbayes._base.rows import Rows
 from fairbayes._losses.base import Loss
-from fairbayes._sampling import tuning
 from fairbayes._sampling.bends import Bend, bent, fit_bends
 from fairbayes._sampling.blocks import Blocks, BlockTarget, join
-from fairbayes._sampling.expansion import Expansion, Frame, summed_quadratic
+from fairbayes._sampling.costs import (
+    BUDGET,
+    BUDGET_PASSES,
+    compiled_cost,
+    drawn_read_cost,
+    full_read_cost,
+    independent_cost,
+    proposal_cost,
+)
+from fairbayes._sampling.expansion import Expansion, Whitening, is_read_whole, summed_quadratic
 from fairbayes._sampling.optimum import minimise, skew_shift
 from fairbayes._sampling.target import Gaussian
 from fairbayes.errors import SamplingError
+
+# The autocorrelation time that is assumed until proposals have been tried, on so many of them.
+_FORECAST_AUTOCORRELATION_TIME = 2.0
+_TRIAL_PROPOSALS = 1000
+# A longer one than this comes from a few large weights, and so may be far longer than it looks.
+_MOST_AUTOCORRELATION_TIME = 6
+# Without the compiled moves to turn to. It bounds the rows that are fetched to about 300 MB.
+_MOST_MOVE_COST = 1e7
+# A Newton step of fewer posterior deviations than this lands near enough, and needs no check.
+LAST_NEWTON_STEP = 3
+_MOST_NEWTON_PASSES = 30
+# The shares of the proposals that are plain, stretched along one coefficient, and spread in all.
+_PROPOSAL_SHARES = (0.8, 0.15, 0.05)
+_PROPOSAL_STRETCH = 2.0
+# The rows among which directions to bend are sought, beside the coefficients' own.
+_FARTHEST_ROWS = 1000
+
+
+def _forecast_rows(rows: int, size: int) -> float:
+    """A sample of so many gives the first guess at the mode, and at the cost of a move."""
+    return max(4000, 100 * size, min(rows / 30, 100_000))
+
+
+def _proposal_spread(size: int) -> float:
+    """In many dimensions, a Gaussian that is much wider shares no points with the posterior."""
+    return 1 + 2 / np.sqrt(size)
 
 
 @dataclass(frozen=True, eq=False)
@@ -41,8 +75,8 @@ class Proposal:
 
     def draw(self, rng: np.random.Generator, count: int) -> tuple[np.ndarray, np.ndarray]:
         """Points, and their log densities up to a constant."""
-        d, shares = len(self.mean), tuning.PROPOSAL_SHARES
-        stretch, spread = tuning.PROPOSAL_STRETCH, tuning.proposal_spread(d)
+        d, shares = len(self.mean), _PROPOSAL_SHARES
+        stretch, spread = _PROPOSAL_STRETCH, _proposal_spread(d)
         x, parts = rng.standard_normal((count, d)), rng.choice(3, count, p=shares)
         own = np.flatnonzero(parts == 1)
         axes = self.axes[rng.integers(d, size=len(own))]
@@ -60,14 +94,14 @@ class Proposal:
 
 
 @dataclass(frozen=True, eq=False)
-class Plan:
+class TunedProposals:
     expansion: Expansion
     prior: Quadratic  # minus its log density, in u
     proposal: Proposal
     starts: tuple[np.ndarray, np.ndarray]  # a point for each chain, as ``Proposal.draw`` gives
-    memory: float  # moves for one effective draw
+    autocorrelation_time: float  # moves for one effective draw
     cost: float  # modelled nanoseconds a move
-    patience: float
+    budget: float
     reads: float  # rows drawn for a move, on average
 
 
@@ -86,48 +120,48 @@ _NO_MODE = "the posterior's mode was not found"
 _SKEWED = "the posterior is far from a Gaussian"
 
 
-def make_plan(
+def tune_proposals(
     target: BlockTarget, prior: Gaussian, rng: np.random.Generator, chains: int, bar: Bar
-) -> Plan:
+) -> TunedProposals:
     """Rows whose mode is not given are also unsuited if the compiled moves would be cheaper."""
     blocks, loss, rate = target.blocks, target.loss, target.learning_rate
-    n, d, rival = len(blocks), len(prior.mean), None
+    n, d, compiled = len(blocks), len(prior.mean), None
 
-    def check_cost(cost: float, memory: float) -> None:
-        whole_run = tuning.independent_cost(n, d, cost * memory)
-        if cost > tuning.MOST_MOVE_COST if rival is None else whole_run >= rival:
+    def check_cost(cost: float, autocorrelation_time: float) -> None:
+        whole_run = independent_cost(n, d, cost * autocorrelation_time)
+        if cost > _MOST_MOVE_COST if compiled is None else whole_run >= compiled:
             raise UnsuitedError(_COSTLY)
 
     if target.mode is None:
-        share = min(1.0, tuning.forecast_rows(n, d) / n)
+        share = min(1.0, _forecast_rows(n, d) / n)
         some = join(blocks.map(partial(_thin, share)))
-        rival = tuning.compiled_cost(n, np.count_nonzero(some.X) / max(1, len(some)))
+        compiled = compiled_cost(n, np.count_nonzero(some.X) / max(1, len(some)))
         check_cost(0.0, 1.0)
         precision, scaled = prior.precision, replace(some, weights=some.weights / share)
         theta, hessian = minimise(scaled, loss, rate, prior.mean, precision)
         if not np.isfinite(hessian).all():
             raise UnsuitedError(_NO_MODE)
         root = inverse_root(rate * hessian + precision)
-        frame = Frame(loss, rate, theta, root, whole=n <= tuning.WHOLE_ROWS)
-        _, is_heavy, masses, _ = frame.split(some)
-        cost = _cost(d, is_heavy.sum() / share, masses.sum() / share * frame.usual_bound)
-        check_cost(cost, tuning.FORECAST_MEMORY)
+        whitening = Whitening(loss, rate, theta, root, whole=is_read_whole(n))
+        _, is_heavy, masses, _ = whitening.split(some)
+        cost = _cost(d, is_heavy.sum() / share, masses.sum() / share * whitening.usual_bound)
+        check_cost(cost, _FORECAST_AUTOCORRELATION_TIME)
         if share < 1:
             bar.phase("Finding the mode")
-            frame = near_mode(partial(_expand_all, blocks, loss), frame, prior)
+            whitening = near_mode(partial(_expand_all, blocks, loss), whitening, prior)
     else:
-        frame = Frame(loss, rate, *target.mode, whole=n <= tuning.WHOLE_ROWS)
+        whitening = Whitening(loss, rate, *target.mode, whole=is_read_whole(n))
     bar.phase("Expanding the loss at its mode")
-    plan = _fit(Expansion.of(blocks, frame), prior, rng, chains)
-    if plan.memory > tuning.MOST_MEMORY:
+    tuned = _fit(Expansion.of(blocks, whitening), prior, rng, chains)
+    if tuned.autocorrelation_time > _MOST_AUTOCORRELATION_TIME:
         raise UnsuitedError(_SKEWED)
-    check_cost(plan.cost, plan.memory)
-    return plan
+    check_cost(tuned.cost, tuned.autocorrelation_time)
+    return tuned
 
 
 def _cost(d: int, heavy: float, reads: float) -> float:
-    rows = heavy * tuning.full_read_cost(d) + reads * tuning.drawn_read_cost(d)
-    return float(tuning.proposal_cost(d) + rows)
+    rows = heavy * full_read_cost(d) + reads * drawn_read_cost(d)
+    return float(proposal_cost(d) + rows)
 
 
 def _thin(share: float, index: int, block: Rows) -> Rows:
@@ -147,15 +181,15 @@ def _expand_all(blocks: Blocks, loss: Loss, theta: np.ndarray) -> Quadratic:
 
 def near_mode(
     expand: Callable[[np.ndarray], Quadratic],
-    frame: Frame,
+    whitening: Whitening,
     prior: Gaussian,
-    within: float = tuning.LAST_NEWTON_STEP,
-) -> Frame:
-    """Newton's method from the frame's centre, until a step is ``within`` so many deviations.
+    within: float = LAST_NEWTON_STEP,
+) -> Whitening:
+    """Newton's method from the whitening's centre, until a step is ``within`` so many deviations.
 
     Each step takes one pass, in ``expand``, and so does each halving of one.
     """
-    rate, precision = frame.rate, prior.precision
+    rate, precision = whitening.rate, prior.precision
 
     def with_prior(theta: np.ndarray) -> Quadratic:
         (value, gradient, hessian), miss = expand(theta), theta - prior.mean
@@ -165,20 +199,22 @@ def near_mode(
             rate * hessian + precision,
         )
 
-    start = SmoothIterate.before(with_prior, frame.centre, prior.mean)
-    most = tuning.MOST_NEWTON_PASSES
+    start = SmoothIterate.before(with_prior, whitening.centre, prior.mean)
+    most = _MOST_NEWTON_PASSES
     last, converged = newton(start, within=within, most_steps=most, most_halvings=most)
     if not converged:
         raise UnsuitedError(_NO_MODE)
-    return replace(frame, centre=last.mode, root=last.root)
+    return replace(whitening, centre=last.mode, root=last.root)
 
 
-def _fit(expansion: Expansion, prior: Gaussian, rng: np.random.Generator, chains: int) -> Plan:
+def _fit(
+    expansion: Expansion, prior: Gaussian, rng: np.random.Generator, chains: int
+) -> TunedProposals:
     """Fit the proposals and try them, both without the light rows' remainders."""
-    frame, heavy, light = expansion.frame, expansion.heavy, expansion.light
-    loss, rate, d = frame.loss, frame.rate, len(frame.centre)
-    across = np.linalg.solve(prior.root, frame.root)
-    white = np.linalg.solve(prior.root, frame.centre - prior.mean)
+    whitening, heavy, light = expansion.whitening, expansion.heavy, expansion.light
+    loss, rate, d = whitening.loss, whitening.rate, len(whitening.centre)
+    across = np.linalg.solve(prior.root, whitening.root)
+    white = np.linalg.solve(prior.root, whitening.centre - prior.mean)
     base = Quadratic(0.0, white @ across, across.T @ across)
     precision = rate * light.hessian + base.hessian
     root = inverse_root(precision)
@@ -191,12 +227,12 @@ def _fit(expansion: Expansion, prior: Gaussian, rng: np.random.Generator, chains
     def log_density(u: np.ndarray) -> np.ndarray:
         return -rate * expansion.known_energy(u) - base.at(u)
 
-    axes = _units(frame.root @ root)  # row j is the direction of x that moves coefficient j
+    axes = _units(whitening.root @ root)  # row j is the direction of x that moves coefficient j
     suspects = np.vstack([axes, _units(_farthest(heavy.X) @ root)])
     bends = fit_bends(lambda x: log_density(mean + x @ root.T), suspects)
     proposal = Proposal(mean, root, axes, bends)
 
-    u, densities = proposal.draw(rng, tuning.TRIAL_PROPOSALS)
+    u, densities = proposal.draw(rng, _TRIAL_PROPOSALS)
     logs = log_density(u) - densities
     if not np.isfinite(logs.max()):
         raise UnsuitedError(_SKEWED)
@@ -204,9 +240,11 @@ def _fit(expansion: Expansion, prior: Gaussian, rng: np.random.Generator, chains
     picks = rng.choice(len(u), chains, p=weights / weights.sum())
     reads = float(expansion.expected_reads(u).mean())
     cost = _cost(d, len(heavy), reads)
-    patience = max(tuning.PATIENCE, tuning.PATIENCE_PASSES * cost)
+    budget = max(BUDGET, BUDGET_PASSES * cost)
     starts = u[picks], densities[picks]
-    return Plan(expansion, base, proposal, starts, _memory(weights), cost, patience, reads)
+    return TunedProposals(
+        expansion, base, proposal, starts, _autocorrelation_time(weights), cost, budget, reads
+    )
 
 
 def _units(vectors: np.ndarray) -> np.ndarray:
@@ -216,11 +254,11 @@ def _units(vectors: np.ndarray) -> np.ndarray:
 def _farthest(X: np.ndarray) -> np.ndarray:
     """The longest rows that point different ways. Their scores vary most, so their losses bend."""
     squares = np.einsum("ij,ij->i", X, X)
-    X = X[np.argsort(-squares)[: min(tuning.FARTHEST_ROWS, np.count_nonzero(squares))]]
+    X = X[np.argsort(-squares)[: min(_FARTHEST_ROWS, np.count_nonzero(squares))]]
     return X[qr(X.T, mode="r", pivoting=True)[1][: X.shape[1]]] if len(X) else X
 
 
-def _memory(weights: np.ndarray) -> float:
+def _autocorrelation_time(weights: np.ndarray) -> float:
     """The posterior mean of 2 / (the chance of leaving a point) - 1, from importance weights."""
     ordered = np.sort(weights[weights > 1e-100])
     above = np.arange(len(ordered))[::-1]

@@ -114,10 +114,12 @@ def test_distinct_rows_match_numpy(seed):
     assert len(first) == len(np.unique(X[:, [0, 2, 3]], axis=0))
 
 
-@pytest.mark.parametrize(("memory", "apart"), [(0.0, 0.0), (0.9, 0.0), (0.5, 0.3)])
-def test_diagnostics_match_arviz(memory, apart):
+@pytest.mark.parametrize(("correlation", "apart"), [(0.0, 0.0), (0.9, 0.0), (0.5, 0.3)])
+def test_diagnostics_match_arviz(correlation, apart):
     noise = np.random.default_rng(3).normal(size=(4, 1001, 3))
-    x = np.round(lfilter([1], [1, -memory], noise, axis=1) + apart * np.arange(4)[:, None, None], 1)
+    x = np.round(
+        lfilter([1], [1, -correlation], noise, axis=1) + apart * np.arange(4)[:, None, None], 1
+    )
     r_hat, ess = worst_diagnostics(x)
     assert r_hat == pytest.approx(max(az.rhat(x[..., k]) for k in range(3)), abs=1e-6)
     assert ess == pytest.approx(min(az.ess(x[..., k], method="bulk") for k in range(3)), rel=0.02)

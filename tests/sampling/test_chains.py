@@ -93,14 +93,18 @@ def test_chains_take_spare_threads_only_when_given_the_whole_machine(
     monkeypatch, cores, machine, threads
 ):
     monkeypatch.setattr("fairbayes._sampling.threads.count_cores", lambda _: machine)
-    seen, together, run_leg = set(), threading.Barrier(threads, timeout=60), tempered._run_leg
+    seen, together, run_segment = (
+        set(),
+        threading.Barrier(threads, timeout=60),
+        tempered._run_segment,
+    )
 
     def watched(*arguments):
         seen.add(threading.get_ident())
         together.wait()
-        return run_leg(*arguments)
+        return run_segment(*arguments)
 
-    monkeypatch.setattr(tempered, "_run_leg", watched)
+    monkeypatch.setattr(tempered, "_run_segment", watched)
     small("hinge").sample(cores=cores, **QUIET)
     assert len(seen) == threads
 

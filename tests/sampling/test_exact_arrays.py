@@ -9,7 +9,7 @@ import fairbayes as fb
 from fairbayes._base.rows import Groups, Rows
 from fairbayes._kernels.moves import MENU
 from fairbayes._losses.traits import Traits, resolve_loss
-from fairbayes._sampling import Gaussian, Target, pilot, sample, sample_particles, start, tuning
+from fairbayes._sampling import Gaussian, Target, pilot, sample, sample_particles, start
 from fairbayes._sampling.annealing import anneal, resample
 from fairbayes._sampling.problem import Problem
 from fairbayes._sampling.rung import Rung, stack
@@ -34,7 +34,7 @@ ZERO_ONE = FORMULAS["zero_one"]
 @pytest.fixture(autouse=True)
 def compiled_moves(monkeypatch):
     """Smooth losses would otherwise take the path of test_exact_independent.py."""
-    monkeypatch.setattr(tuning, "compiled_cost", lambda *_: 0.0)
+    monkeypatch.setattr("fairbayes._sampling.proposals.compiled_cost", lambda *_: 0.0)
 
 
 @pytest.mark.parametrize(
@@ -99,7 +99,7 @@ def test_a_rough_posterior_on_the_circle(ladder, monkeypatch):
 
 
 def test_the_start_from_the_smoothed_mode(monkeypatch):
-    monkeypatch.setattr(tuning, "ANNEALING_BUDGET", 0)
+    monkeypatch.setattr("fairbayes._sampling.start._ANNEALING_BUDGET", 0)
     monkeypatch.setattr(start, "from_prior", None)
     x, _, y = table(n=1500, d=2)
     draws = sample(Target(Rows(x, y, np.ones(1500)), fb.losses.ZeroOne(), 0.1), **QUIET)
@@ -139,8 +139,8 @@ def test_the_conjugate_posterior_with_categories():
 
 @pytest.mark.parametrize("name", ["logistic", "hinge"])
 def test_the_warp_of_a_wide_category(name, monkeypatch):
-    monkeypatch.setattr(tuning, "SPARSE_SIZE", 0)
-    monkeypatch.setattr(tuning, "SPARSE_SHARE", 1)
+    monkeypatch.setattr("fairbayes._sampling.problem.SPARSE_SIZE", 0)
+    monkeypatch.setattr("fairbayes._sampling.modes._SPARSE_SHARE", 1)
     design = np.column_stack([X[:, 1], np.eye(3)[np.arange(len(Y)) % 3]])
     target = Target(Rows(design, Y, ONES), resolve_loss(name), 0.3)
     prior = Gaussian(np.array([0.5, 0, -0.3, 0]), np.diag([1.5, 0.7, 1.0, 0.5]))
@@ -150,7 +150,7 @@ def test_the_warp_of_a_wide_category(name, monkeypatch):
     exact.check(sample(target, prior=prior, **QUIET).theta)
 
 
-def test_annealing_that_runs_out_of_patience_ends_and_biases_nothing(monkeypatch):
+def test_annealing_that_runs_out_of_budget_ends_and_biases_nothing(monkeypatch):
     x, _, y = table(n=1500, d=2)
     problem = Problem(
         Target(Rows(x, y, np.ones(1500)), fb.losses.ZeroOne(), 1.0), Gaussian.standard(2)
@@ -164,9 +164,9 @@ def test_annealing_that_runs_out_of_patience_ends_and_biases_nothing(monkeypatch
         return np.array([stage.work for stage in stages])
 
     free = work()
-    monkeypatch.setattr(Problem, "patience", free.sum() / 5)
+    monkeypatch.setattr(Problem, "budget", free.sum() / 5)
     limited = work()
-    assert limited[:-2].sum() < problem.patience and len(limited) < len(free)
+    assert limited[:-2].sum() < problem.budget and len(limited) < len(free)
     on_the_circle(x, y, 1.0).check(sample(problem.target, sweeps=40, **QUIET).theta)
 
 

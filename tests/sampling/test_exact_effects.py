@@ -12,7 +12,7 @@ from fairbayes._base.rows import Groups, Rows
 from fairbayes._kernels.moves import ACCEPTED, MENU, ROTATE, TRIES
 from fairbayes._losses.traits import resolve_loss
 from fairbayes._pymc.prior import as_prior
-from fairbayes._sampling import Gaussian, Hierarchy, Target, sample, sample_particles, start, tuning
+from fairbayes._sampling import Gaussian, Hierarchy, Target, sample, sample_particles, start
 from fairbayes._sampling.annealing import resample
 from fairbayes._sampling.problem import Problem
 from fairbayes._sampling.rung import Rung, stack
@@ -120,13 +120,13 @@ def test_a_penalty():
     Exact(POINTS, energy, 0.3).check(whole(sample(target, prior=PRIOR, **QUIET)))
 
 
-@pytest.mark.parametrize("path", ["every rung", "from the guide"])
+@pytest.mark.parametrize("path", ["every rung", "from the surrogate"])
 def test_the_other_paths_of_the_0_1_loss(path, monkeypatch):
     if path == "every rung":
         monkeypatch.setattr("fairbayes._sampling.pilot._choose_ladder", lambda stages: stages)
     else:
-        monkeypatch.setattr(tuning, "ANNEALING_BUDGET", 0)
-        monkeypatch.setattr(tuning, "MODE_LEAD", -np.inf)
+        monkeypatch.setattr("fairbayes._sampling.start._ANNEALING_BUDGET", 0)
+        monkeypatch.setattr("fairbayes._sampling.start._LEAST_LOG_ODDS", -np.inf)
         monkeypatch.setattr(start, "from_prior", None)
     draws = sample(Target(Rows(X, Y, ONES), fb.losses.ZeroOne(), 0.5), prior=PRIOR, **QUIET)
     assert path != "every rung" or draws.attrs["rungs"] > 2

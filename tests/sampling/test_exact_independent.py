@@ -14,9 +14,9 @@ from scipy import stats
 import fairbayes as fb
 from fairbayes._base.progress import Bar
 from fairbayes._base.rows import Rows
-from fairbayes._sampling import BlockTarget, Gaussian, Target, sample, tuning
+from fairbayes._sampling import BlockTarget, Gaussian, Target, sample
 from fairbayes._sampling.bends import fit_bends
-from fairbayes._sampling.expansion import Expansion, Frame, bound
+from fairbayes._sampling.expansion import Expansion, Whitening, bound
 from fairbayes._sampling.proposals import Proposal
 from fairbayes.errors import ConvergenceWarning, SamplingError
 from tests.sampling.exact import FORMULAS, LIMIT, Exact, normal_points, summed, table
@@ -88,12 +88,13 @@ def test_few_rows_are_read_in_full(name):
 )
 def test_rows_drawn_from_blocks(name, far, monkeypatch):
     """The rate is low, so that the posterior is skewed and the remainders matter."""
-    monkeypatch.setattr(tuning, "WHOLE_ROWS", 0)
-    monkeypatch.setattr(tuning, "forecast_rows", lambda *_: 100)
-    monkeypatch.setattr(tuning, "most_reach", lambda _: 1.0)
-    monkeypatch.setattr(tuning, "full_read_cost", lambda _: 60)
+    monkeypatch.setattr("fairbayes._sampling.expansion.WHOLE_ROWS", 0)
+    monkeypatch.setattr("fairbayes._sampling.proposals._forecast_rows", lambda *_: 100)
+    monkeypatch.setattr("fairbayes._sampling.expansion._most_reach", lambda _: 1.0)
+    for module in ("expansion", "proposals"):
+        monkeypatch.setattr(f"fairbayes._sampling.{module}.full_read_cost", lambda _: 60)
     if far:
-        monkeypatch.setattr(tuning, "most_reads", lambda *_: 1.0)
+        monkeypatch.setattr("fairbayes._sampling.expansion.most_reads", lambda *_: 1.0)
     rows, rate = rows_for(name, 300), 0.1 if name == "logistic" else 0.02
     draws = sample(BlockTarget(Pieces(rows), rows.n, LOSSES[name], rate), prior=STANDARD, **QUIET)
     assert draws.attrs["sampler"].startswith("subsampled") == (name != "squared")
@@ -115,8 +116,10 @@ def test_unequal_costs_on_a_table_that_is_tall_enough_by_default():
 @given(st.sampled_from(sorted(LOSSES)), st.integers(0, 10**6), st.floats(0.01, 20))
 def test_no_remainder_passes_its_bound(name, seed, radius):
     rng, formula = np.random.default_rng(seed), FORMULAS[name]
-    frame = Frame(LOSSES[name], 0.7, rng.normal(size=3), 0.1 * rng.normal(size=(3, 3)), False)
-    rows, is_heavy, masses, reach = frame.split(rows_for(name, 50, 3, seed))
+    whitening = Whitening(
+        LOSSES[name], 0.7, rng.normal(size=3), 0.1 * rng.normal(size=(3, 3)), False
+    )
+    rows, is_heavy, masses, reach = whitening.split(rows_for(name, 50, 3, seed))
     s, y, h = rows.offset, rows.y, 1e-3
     slopes = (formula(s + h, y) - formula(s - h, y)) / (2 * h)
     bends = (formula(s + h, y) - 2 * formula(s, y) + formula(s - h, y)) / h**2
@@ -132,14 +135,14 @@ def test_no_remainder_passes_its_bound(name, seed, radius):
 
 @pytest.mark.parametrize("name", ["logistic", "poisson"])
 def test_the_estimated_density_is_unbiased(name, monkeypatch):
-    monkeypatch.setattr(tuning, "most_reach", lambda _: 0.4)
+    monkeypatch.setattr("fairbayes._sampling.expansion._most_reach", lambda _: 0.4)
     rows, rng, rate = rows_for(name, 300), np.random.default_rng(0), 0.05
-    frame = Frame(LOSSES[name], rate, np.array([0.5, 0.5]), 0.2 * np.eye(2), False)
-    expansion, u = Expansion.of(Pieces(rows), frame), np.tile([2.0, 0.5], (20_000, 1))
+    whitening = Whitening(LOSSES[name], rate, np.array([0.5, 0.5]), 0.2 * np.eye(2), False)
+    expansion, u = Expansion.of(Pieces(rows), whitening), np.tile([2.0, 0.5], (20_000, 1))
     assert 0 < len(expansion.heavy) < 100
     reads = rng.poisson(expansion.expected_reads(u))
     estimates = expansion.energy(u, reads, *expansion.draw(Pieces(rows), reads.sum()[None], rng))
-    [truth] = energy_of(name, rows)(frame.centre + u[:1] @ frame.root.T)
+    [truth] = energy_of(name, rows)(whitening.centre + u[:1] @ whitening.root.T)
     ratios = np.exp(-rate * (estimates - truth))
     assert abs(ratios.mean() - 1) < LIMIT * stats.sem(ratios)
     # The control: without the remainders it is wrong.
@@ -218,7 +221,7 @@ def test_a_seed_repeats_on_any_cores_and_executor(monkeypatch):
 
 def test_ctrl_c_keeps_the_rounds_so_far(monkeypatch):
     target, done = Target(rows_for("logistic", 40), LOSSES["logistic"], 1.0), []
-    monkeypatch.setattr(tuning, "round_moves", lambda *_: 1600)
+    monkeypatch.setattr("fairbayes._sampling.independent._round_moves", lambda *_: 1600)
     whole = sample(target, sweeps=1, **QUIET).theta
 
     def interrupt(self, amount):

@@ -1,4 +1,4 @@
-"""The mode of a smooth loss on a Dask table, in as few passes as a sample of it allows."""
+"""The mode of a smooth loss on a table that is read in passes: as few as a sample of it allows."""
 
 from __future__ import annotations
 
@@ -11,15 +11,14 @@ from fairbayes._base.newton import Quadratic
 from fairbayes._base.rows import Rows
 from fairbayes._losses.base import Loss
 from fairbayes._losses.traits import Traits
-from fairbayes._sampling import tuning
-from fairbayes._sampling.expansion import Frame, summed_quadratic
+from fairbayes._sampling.expansion import Whitening, is_read_whole, summed_quadratic
 from fairbayes._sampling.optimum import minimise, weighted_gram
-from fairbayes._sampling.proposals import near_mode
+from fairbayes._sampling.proposals import LAST_NEWTON_STEP, near_mode
 from fairbayes._sampling.target import Gaussian, Target
 from fairbayes._tables.partitions import Partitions
 
 
-class Point(NamedTuple):
+class LossSums(NamedTuple):
     """All the rows' summed loss at ``theta``, and the sum of their gradients' squares."""
 
     theta: np.ndarray
@@ -28,7 +27,7 @@ class Point(NamedTuple):
     weight: float  # as in ``Traits.per_unit``
 
     @classmethod
-    def of(cls, loss: Loss, theta: np.ndarray, rows: Rows) -> Point:
+    def of(cls, loss: Loss, theta: np.ndarray, rows: Rows) -> LossSums:
         rows, exposure = Traits(loss).per_unit(rows), Traits(loss).exposure(rows)
         with np.errstate(over="ignore", invalid="ignore"):
             scores = rows.scores(theta)
@@ -37,7 +36,7 @@ class Point(NamedTuple):
             return cls(theta, summed_quadratic(rows, loss, scores), squares, rows.n)
 
     @classmethod
-    def total(cls, parts: list[Point]) -> Point:
+    def total(cls, parts: list[LossSums]) -> LossSums:
         thetas, quadratics, squares, weights = zip(*parts, strict=True)
         return cls(
             thetas[0], Quadratic.total(list(quadratics)), np.sum(squares, axis=0), sum(weights)
@@ -48,21 +47,21 @@ def find_mode(
     sample: Target,
     whole: Partitions,
     prior: Gaussian,
-    start: Point | None = None,
-    within: float = tuning.LAST_NEWTON_STEP,
-) -> tuple[Frame, Point]:
+    start: LossSums | None = None,
+    within: float = LAST_NEWTON_STEP,
+) -> tuple[Whitening, LossSums]:
     """Where Newton's method lands, and its last point, ``within`` so many deviations of that.
 
-    ``sample`` is the target on rows that stand for ``whole``. A ``start`` saves a pass.
+    ``sample`` is the target on a weighted sample of ``whole``. A ``start`` saves a pass.
     """
     loss, rate, visited = sample.loss, sample.learning_rate, [] if start is None else [start]
 
     def expand(theta: np.ndarray) -> Quadratic:
         if not (visited and np.allclose(theta, visited[-1].theta, rtol=1e-13, atol=0)):
-            each = partial(Point.of, loss, theta)
-            visited.append(whole.total(each, Point.total, "Finding the mode"))
+            each = partial(LossSums.of, loss, theta)
+            visited.append(whole.total(each, LossSums.total, "Finding the mode"))
         return visited[-1].quadratic
 
     first = start or minimise(sample.rows, loss, rate, prior.mean, prior.precision)
-    frame = Frame(loss, rate, first.theta, prior.root, whole=len(whole) <= tuning.WHOLE_ROWS)
-    return near_mode(expand, frame, prior, within), visited[-1]
+    whitening = Whitening(loss, rate, first.theta, prior.root, whole=is_read_whole(len(whole)))
+    return near_mode(expand, whitening, prior, within), visited[-1]

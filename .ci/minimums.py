@@ -7,5 +7,5 @@ from pathlib import Path
 project = tomllib.loads(Path("pyproject.toml").read_text(encoding="utf-8"))["project"]
 extras = project["optional-dependencies"]
 for line in [*project["dependencies"], *extras["files"], *extras["sklearn"], *extras["dask"]]:
-    name, least = re.sub(r"\[.*\]|,<.*", "", line).split(">=")
+    name, least = re.sub(r"\[.*\]|[,;].*", "", line).split(">=")
     print(f"{name}=={least}")

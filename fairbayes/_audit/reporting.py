@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-from typing import Any
-
 import pandas as pd
 
 from fairbayes._audit.curves import reliability
@@ -11,14 +9,14 @@ from fairbayes._audit.figures import Figures, standardised, totals_of
 from fairbayes._audit.notes import mix_notes
 from fairbayes._audit.standardised import Standardised
 from fairbayes._base.types import GroupName
-from fairbayes._fairness.notions import (
-    MeanPredictionParity,
-    MeanScoreParity,
-    RateParity,
-    group_name,
-    has_tolerance,
+from fairbayes._fairness.notions import Notion, group_name
+from fairbayes._fairness.tolerances import (
+    Notions,
+    as_list,
+    compares,
+    is_ratio_of_means,
+    tolerances_of,
 )
-from fairbayes._fairness.tolerances import Notions, as_list, is_ratio_of_means
 from fairbayes._report.content import Content, jsonable, versions
 
 _HEADLINES = {
@@ -34,11 +32,10 @@ _SCOPE = (
 )
 
 
-def judgeable(audit: Figures) -> list[Any]:
+def judgeable(audit: Figures) -> list[Notion]:
     """The audited fit's constraints on which an audit can give a verdict."""
-    regression = "mean_loss" in audit.metrics
-    kinds = (MeanPredictionParity, MeanScoreParity) if regression else (RateParity,)
-    notions = [one for one in audit.constraints if isinstance(one, kinds) and has_tolerance(one)]
+    kinds = ("predictions", "scores") if "mean_loss" in audit.metrics else ("decisions",)
+    notions = [one for one in audit.constraints if compares(one) in kinds and tolerances_of(one)]
     # A saved fit may hold a ratio of a transformed outcome. The audit's notes say why it is left.
     return [one for one in notions if not (audit._no_ratio and is_ratio_of_means(one))]
 
@@ -55,11 +52,9 @@ def audit_content(
     judged = [gap["metric"] for gap in verdict["gaps"] if gap["metric"] in audit.metrics]
     leading = [*judged, *audit._leading]
     leading, facts = list(dict.fromkeys(leading)), dict(audit._facts)
-    is_adjusted = isinstance(totals_of(audit), Standardised)
     content = {
         "format": "fairbayes-report",
-        # A reader of version 1 would take these gaps for those between whole groups.
-        "format_version": 2 if audit.strata or is_adjusted else 1,
+        "format_version": 2,
         "verdict": verdict,
         "evidence": None,
         "notes": audit.notes,

@@ -84,6 +84,12 @@ def _of_column(options: Namespace, notions: list[Notion]) -> Content:
         raise ParameterError("Say which column holds each row's group, with --sensitive COL.")
     if options.rule:
         raise ParameterError("--rule chooses among a fit's predictors. Remove it, or pass --fit.")
+    is_cut = options.scores or options.threshold is not None
+    if options.positive is not None and options.outcome is None and is_cut:
+        raise ParameterError(
+            "--positive names a label of --outcome. Add --outcome COL, or remove it: a score of "
+            "--threshold or more is always positive."
+        )
     if options.outcome is None and set(options.notion or ()) - _NEED_NO_OUTCOME:
         raise ParameterError("This notion needs the true labels. Add --outcome COL.")
     shared.check_results(options, has_tolerance=bool(notions))

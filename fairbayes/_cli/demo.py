@@ -19,7 +19,7 @@ from fairbayes._base.display import Description, as_text
 from fairbayes._cli.messages import tell
 from fairbayes._kernels.compiling import watch_compiling
 from fairbayes._model.describe import describe_fit
-from fairbayes._model.evidence_report import lead_with
+from fairbayes._model.evidence_report import beside
 from fairbayes._model.fit import state_of
 
 _METRIC = "false_positive_rate"
@@ -126,15 +126,17 @@ def _describe(
     )
     known = dict(describe_fit(state_of(fair)).facts)
     facts = [(label, known[label]) for label in ("formula", "learning rate", "convergence")]
-    content = audit_content(audit, notion)
-    if evidence is not None:
-        lead_with(evidence, content)
+    predictor = audit_content(audit)["audit"]["predictor"]
     facts += [
         ("tolerance", f"{notion!r}, for {'new' if evidence else 'the training'} rows"),
-        ("test rule", f"{content['audit']['predictor']}, on {len(test):,} rows"),
+        ("test rule", f"{predictor}, on {len(test):,} rows"),
     ]
-    note = f"Verdict: {content['verdict']['outcome']}. {content['verdict']['reason']}"
-    return Description(example.title, facts, table, [note])
+    verdict = audit.verdict(notion)
+    notes = [f"Verdict of the test rows alone: {verdict}. {verdict.reason}"]
+    if evidence is not None:
+        notes.insert(0, f"Evidence of the validation rows: {evidence.statement}")
+        notes[-1] += f" {beside(evidence, str(verdict))}"
+    return Description(example.title, facts, table, notes)
 
 
 def _figure(fair: fb.Fit, example: _Example, kind: str) -> bytes:

@@ -14,8 +14,9 @@ from fairbayes._base.atomic import check_destination
 from fairbayes._certify.validity import check_rows
 from fairbayes._cli import shared
 from fairbayes._cli.messages import tell, with_options
+from fairbayes._design.expressions import columns_in
 from fairbayes._design.schema import Schema
-from fairbayes._fairness.notions import Notion, RateParity
+from fairbayes._fairness.notions import Notion, rates_of
 from fairbayes._losses.base import Loss
 from fairbayes._losses.builtin import BUILT_IN
 from fairbayes._losses.traits import option_names
@@ -23,7 +24,7 @@ from fairbayes._model.fit import state_of
 from fairbayes._model.model import Model, check_notions_early, recipe_of
 from fairbayes._model.reporting import fit_content
 from fairbayes._tables.files.read import TableFile
-from fairbayes._tables.splitting import hold_out
+from fairbayes._tables.splitting import draw_validation
 from fairbayes.errors import FairbayesError, InsufficientEvidenceError, ParameterError
 
 
@@ -111,9 +112,22 @@ def _split(
     """The training and the validation rows. Unusable rows stay with the first, to be counted."""
     table = file.frame(schema.text_columns)
     usable, counts = schema.labelled(table.reset_index(drop=True))
-    weights = np.zeros(len(table))
-    weights[usable.index] = counts
-    return hold_out(table, weights, schema.weights, options.validation, options.seed)
+    kept, held = np.zeros((2, len(table)))
+    kept[usable.index], held[usable.index] = draw_validation(
+        {name: column for name, column in usable.table.items() if name != schema.weights},
+        counts,
+        options.validation,
+        options.seed,
+        classes=columns_in(schema.outcome.tree) if schema.labels else (),
+        groups=schema.sensitive,
+    )
+    is_usable = np.isin(np.arange(len(table)), usable.index)
+    training = validation = table
+    if schema.weights is not None:
+        given = table[schema.weights]
+        training = table.assign(**{schema.weights: np.where(is_usable, kept, given)})
+        validation = table.assign(**{schema.weights: held})
+    return training[(kept > 0) | ~is_usable], validation[held > 0]
 
 
 @contextmanager
@@ -144,7 +158,7 @@ def _check_options(options: Namespace, notions: list[Notion]) -> None:
         raise ParameterError("--probability needs --loss logistic, which estimates one.")
     if options.selection_rate and (not classifies or BUILT_IN[options.loss].scale_free):
         raise ParameterError("--selection-rate ranks the rows. Pass --loss logistic or hinge.")
-    if any(isinstance(notion, RateParity) != classifies for notion in notions):
+    if any(bool(rates_of(notion)) != classifies for notion in notions):
         suited = "a notion of rates" if classifies else "--notion mean-prediction"
         raise ParameterError(f"This notion does not suit the {options.loss} loss. Pass {suited}.")
 

@@ -1,4 +1,4 @@
-"""The first pass over a Dask table: its rows are checked, and counted by level and by cell."""
+"""The first pass over a lazy table: its rows are checked, and counted by level and by cell."""
 
 from __future__ import annotations
 
@@ -13,13 +13,20 @@ import numpy as np
 import pandas as pd
 
 from fairbayes._base.messages import listed
-from fairbayes._design.expressions import Tree, evaluate, fixed_parts, learns, moments, numbers_of
-from fairbayes._design.factors import MAX_LEVELS, Table, fit_factor, measure_rows
+from fairbayes._design.expressions import (
+    Columns,
+    Tree,
+    evaluate,
+    fixed_parts,
+    learns,
+    moments,
+    numbers_of,
+)
+from fairbayes._design.factors import MAX_LEVELS, fit_factor, measure_rows
 from fairbayes._design.formula import FactorSpec
 from fairbayes._design.meaning import check_meaning
 from fairbayes._design.schema import Reader, read_groups
 from fairbayes._tables.columns import MAX_GROUPS, find_labels
-from fairbayes._tables.partitions import stamp
 from fairbayes._tables.values import factorize, spelling_key
 from fairbayes.errors import DataError
 
@@ -80,7 +87,7 @@ class Questions:
     classify: bool
     check_outcome: Callable[[np.ndarray], None] | None = None
 
-    def classes(self, table: Table) -> dict[str, Classes]:
+    def classes(self, table: Columns) -> dict[str, Classes]:
         """The ways in which rows are told apart: by each column or term of labels, and by cell."""
         found = {name: Classes.of(table[name], name) for name in self.groups}
         for spec in self.factors:
@@ -100,7 +107,7 @@ class Questions:
         return {**found, CELLS: cells}
 
     def numbers(
-        self, table: Table, classes: dict[str, Classes]
+        self, table: Columns, classes: dict[str, Classes]
     ) -> Iterator[tuple[str, np.ndarray]]:
         """The numbers whose means, scales and ranges a design may ask for, each with its key."""
         specs = [*self.factors, *([] if self.classify else [self.outcome])]
@@ -115,7 +122,7 @@ class Questions:
             trees[key_of(tree)] = tree, self.reader.exposure
         return ((key, numbers_of(tree, table, name)) for key, (tree, name) in trees.items())
 
-    def check(self, table: Table, weights: np.ndarray, classes: dict[str, Classes]) -> None:
+    def check(self, table: Columns, weights: np.ndarray, classes: dict[str, Classes]) -> None:
         """Raise what the same rows would in memory, unless other rows could make it right."""
         outcome = self.outcome
         for spec in (outcome, *self.factors):
@@ -153,8 +160,8 @@ class Census:
 
     Attributes
     ----------
-    stamps, sizes : dict
-        By partition: what shows that it has changed, and its usable rows if it has any.
+    sizes : dict
+        The usable rows of each partition that has any.
     counts : dict
         For each name of :meth:`Questions.classes` and each of its values, the rows and weight.
     summaries : dict
@@ -165,7 +172,6 @@ class Census:
         Of the first partition, if it has no usable row.
     """
 
-    stamps: dict[int, np.ndarray]
     dropped: int
     sizes: dict[int, int] = field(default_factory=dict)
     counts: dict[str, dict[Values, np.ndarray]] = field(default_factory=dict)
@@ -181,9 +187,9 @@ class Census:
     @classmethod
     def of(cls, questions: Questions, number: int, frame: pd.DataFrame) -> Census:
         selection, weights = questions.reader(frame)
-        table, stamps = selection.table, {number: stamp(frame)}
+        table = selection.table
         if not len(selection):
-            return cls(stamps, selection.dropped, why_no_rows=questions.reader.why_no_rows(frame))
+            return cls(selection.dropped, why_no_rows=questions.reader.why_no_rows(frame))
         classes = questions.classes(table)
         questions.check(table, weights, classes)
         counts = {}
@@ -195,7 +201,7 @@ class Census:
             for key, x in questions.numbers(table, classes)
         }
         sizes = {number: len(selection)}
-        part = cls(stamps, selection.dropped, sizes, counts, summaries, odd_weights(weights))
+        part = cls(selection.dropped, sizes, counts, summaries, odd_weights(weights))
         return cls.total([part])
 
     @classmethod
@@ -210,7 +216,6 @@ class Census:
         filled = [part.summaries for part in parts if part.sizes]
         shared = [key for first in filled[:1] for key in first if all(key in s for s in filled)]
         return cls(
-            {number: one for part in parts for number, one in part.stamps.items()},
             sum(part.dropped for part in parts),
             {number: size for part in parts for number, size in part.sizes.items()},
             counts,

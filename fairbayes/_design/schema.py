@@ -12,12 +12,14 @@ import pandas as pd
 from fairbayes._base.rows import Groups, Rows
 from fairbayes._base.types import TableLike
 from fairbayes._design.design import Design
-from fairbayes._design.expressions import columns_in, evaluate, numbers_of
-from fairbayes._design.factors import Factor, Table
+from fairbayes._design.expressions import Columns, columns_in, evaluate, numbers_of
+from fairbayes._design.factors import Factor
 from fairbayes._design.formula import find_column, missing_column
 from fairbayes._tables.columns import Labels, as_groups, as_numbers, as_weights, in_strata
 from fairbayes._tables.files.read import read_table
-from fairbayes._tables.fingerprints import hash_rows
+from fairbayes._tables.hashing import RowHashes, hash_table
+from fairbayes._tables.memory import RowMemory
+from fairbayes._tables.table import Table, as_table
 from fairbayes._tables.values import first_row, is_missing, refuse_missing
 from fairbayes.errors import DataError
 
@@ -52,6 +54,12 @@ def select(frame: pd.DataFrame, roles: Mapping[str, str], missing: str | None) -
     for name, role in roles.items():
         # A column that the model knows by its own name never stands in for a lookalike.
         found = name if name in names else find_column(name, set(names) - set(roles))
+        if found is None and name == LOOSE_WEIGHTS:
+            raise DataError(
+                "The model's weights had no name, so these rows' weights are not known. Add them "
+                f"as the column {name!r}, as in data.assign(**{{{name!r}: weights}}), with 1 for "
+                "single rows; or build the model with weights= naming a column."
+            )
         if found is None:
             raise missing_column(name, names, role)
         table[name], *copies = (frame.iloc[:, i] for i, one in enumerate(names) if one == found)
@@ -74,6 +82,14 @@ def needed_columns(table: Any, roles: dict[str, str]) -> Any:
     """A Dask table cut to the columns in ``roles``, so that no others are read from disk."""
     found = select(table._meta, roles, None).table.values()
     return table[[series.name for series in found]] if found else table
+
+
+def narrowed(table: Table, roles: Mapping[str, str]) -> Table:
+    """The table cut to the columns in ``roles``, so that no others are read from disk."""
+    if table.in_memory:
+        return table
+    found = select(table.empty, roles, None).table.values()
+    return table.with_columns([series.name for series in found])
 
 
 def without_zero_weights(selection: Selection, name: str | None) -> tuple[Selection, np.ndarray]:
@@ -142,13 +158,15 @@ def roles_of(
     }
 
 
-def read_groups(table: Table, sensitive: tuple[str, ...], known: tuple[str, ...] | None) -> Groups:
+def read_groups(
+    table: Columns, sensitive: tuple[str, ...], known: tuple[str, ...] | None
+) -> Groups:
     name = f"Column {sensitive[0]!r}" if len(sensitive) == 1 else "sensitive"
     return as_groups({column: table[column] for column in sensitive}, name, known=known)
 
 
 def read_strata(
-    groups: Groups, table: Table, control: tuple[str, ...], known: tuple[str, ...] | None
+    groups: Groups, table: Columns, control: tuple[str, ...], known: tuple[str, ...] | None
 ) -> Groups:
     """``groups`` within the strata of the ``control`` columns, if there are any."""
     name = f"Column {control[0]!r} (control=)" if len(control) == 1 else "control"
@@ -186,7 +204,7 @@ class Schema:
 
     @property
     def roles(self) -> dict[str, str]:
-        """Every column of a labelled table. Weights given as a vector belong to training alone."""
+        """The columns that tell labelled rows apart: all but weights that had no name."""
         weights = None if self.weights == LOOSE_WEIGHTS else self.weights
         outcome = columns_in(self.outcome.tree)
         return roles_of(
@@ -196,11 +214,7 @@ class Schema:
     @property
     def text_columns(self) -> dict[str, list[str]]:
         """The columns of groups, strata and categories with their labels, for a file's reader."""
-        labels = {
-            factor.tree["column"]: [*factor.state["levels"], *factor.state.get("pooled", ())]
-            for factor in self.design.factors
-            if factor.has_levels and "column" in factor.tree
-        }
+        labels = dict(self.design.text_columns)
         strata = _labels_in(self.control, self.stratum_names)
         # A stratum that is also a predictor, such as a pay grade, is read as the predictor is.
         labels |= {name: strata[name] for name in strata if name not in self.predictor_roles}
@@ -208,6 +222,10 @@ class Schema:
 
     def read(self, data: TableLike) -> pd.DataFrame:
         return read_table(data, text_columns=self.text_columns)
+
+    def table(self, data: TableLike, *, shown: bool = False) -> Table:
+        """``data`` where it lies. Passes over it are ``shown`` even if no bar is open."""
+        return as_table(data, self.read, shown=shown)
 
     def features(
         self, data: TableLike, *, offset: bool = True
@@ -224,12 +242,12 @@ class Schema:
 
     def labelled(self, data: TableLike, *, training: bool = False) -> tuple[Selection, np.ndarray]:
         """The usable rows of a table with outcomes, and their weights."""
-        return self.reader(training=training)(self.read(data))
+        return self.reader()(self.read(data))
 
-    def reader(self, *, training: bool = False) -> Reader:
+    def reader(self) -> Reader:
         roles = self.roles
-        if training and self.weights == LOOSE_WEIGHTS:
-            roles[LOOSE_WEIGHTS] = "a model whose weights were a vector"
+        if self.weights == LOOSE_WEIGHTS:
+            roles[LOOSE_WEIGHTS] = "weights="
         return Reader(roles, self.missing, self.outcome, self.exposure, self.weights)
 
     def rows(self, selection: Selection, weights: np.ndarray) -> Rows:
@@ -248,16 +266,24 @@ class Schema:
             groups = read_groups(table, self.sensitive, self.group_names)
             groups = read_strata(groups, table, self.control, self.stratum_names)
         offset = self._offset(table)
-        return Rows(self.design.matrix(table, len(selection)), y, weights, groups, offset)
+        X, unknown = self.design.matrix(table, len(y)), self.design.unknown_effects(table, len(y))
+        return Rows(X, y, weights, groups, offset, unknown)
 
-    def hashes(self, selection: Selection) -> np.ndarray:
-        return hash_rows((selection.table[name] for name in self.roles), len(selection))
+    def identify(self, selection: Selection) -> RowHashes:
+        """What tells these rows from others."""
+        if hashes := getattr(self, "hashes", None):
+            return RowHashes(hashes(selection), hashes(selection))
+        columns = {name: selection.table[name] for name in self.roles}
+        return hash_table(columns, len(selection), self.weights)
+
+    def remember(self, selection: Selection, weights: np.ndarray) -> RowMemory:
+        return RowMemory.of(self.identify(selection), selection.index, weights)
 
     @property
     def outcome_subject(self) -> str:
         return f"The outcome {self.outcome.name!r}"
 
-    def _offset(self, table: Table, *, allow_zero: bool = False) -> np.ndarray | None:
+    def _offset(self, table: Columns, *, allow_zero: bool = False) -> np.ndarray | None:
         if self.exposure is None:
             return None
         exposure = as_numbers(table[self.exposure], f"Column {self.exposure!r}")

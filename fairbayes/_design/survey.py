@@ -1,4 +1,4 @@
-"""A Dask table as its census and a bounded sample of its rows, in two passes.
+"""A lazy table as its census and a bounded sample of its rows, in two passes.
 
 The sample holds every level, group and label, each number's two ends, and enough of each cell to
 steer by. Its weights are the rows' own over their chances, and add up to each cell's real total.
@@ -8,21 +8,21 @@ So the code for tables in memory can learn a schema from it, given all the rows'
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import partial
 from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
 
-from fairbayes._base.types import TableLike
 from fairbayes._design.census import CELLS, Census, Questions, Summary, Values, key_of
 from fairbayes._design.factors import Factor, measure_rows
-from fairbayes._design.schema import Reader, Selection, needed_columns
-from fairbayes._tables.fingerprints import Trace, hash_rows
-from fairbayes._tables.partitions import Passes
+from fairbayes._design.schema import Reader, Selection, narrowed
+from fairbayes._tables.hashing import hash_table
+from fairbayes._tables.memory import RowMemory
+from fairbayes._tables.table import Table
 from fairbayes._tables.values import spelling_key, text_of
 from fairbayes.errors import DataError
 
@@ -34,36 +34,37 @@ _LEAST_ROWS = 50
 
 @dataclass(frozen=True, eq=False)
 class Survey:
-    """``sample`` with its ``weights`` stands for the table, and ``trace`` recognises its rows."""
+    """``sample`` with its ``weights`` stands for the table, and ``memory`` recognises its rows."""
 
-    passes: Passes
+    table: Table
     reader: Reader
     census: Census
     sample: Selection
     weights: np.ndarray
-    trace: Trace
+    memory: RowMemory
 
     @classmethod
-    def of(cls, data: TableLike, questions: Questions, *, shown: bool) -> Survey:
-        passes = Passes.over(needed_columns(data, questions.reader.roles), shown=shown)
-        census = passes.reduce(partial(Census.of, questions), Census.total, "Checking the rows")
+    def of(cls, table: Table, questions: Questions) -> Survey:
+        table, count = narrowed(table, questions.reader.roles), partial(Census.of, questions)
+        census, table = table.first_pass(count, Census.total, "Checking the rows")
         if not census.sizes:
             raise DataError(census.why_no_rows)
-        passes = replace(passes, stamps=census.stamps)
-        draw = partial(_Drawn.of, questions, census, SAMPLE_ROWS)
-        frame, weights, trace = passes.reduce(draw, _Drawn.total, "Drawing a sample of the rows")
-        table = {name: frame[name] for name in frame.columns}
-        codes, cells = questions.classes(table)[CELLS]
-        if len(frame) < trace.rows:
+        draw = partial(_Sampled.of, questions, census, SAMPLE_ROWS)
+        merge = partial(_Sampled.total, table.joined)
+        frame, weights, memory = table.reduce(draw, merge, "Drawing a sample of the rows")
+        columns = {name: frame[name] for name in frame.columns}
+        codes, cells = questions.classes(columns)[CELLS]
+        if len(frame) < memory.sums.rows:
             totals = np.array([census.counts[CELLS][cell][1] for cell in cells])
             weights = weights * (totals / np.bincount(codes, weights))[codes]
-            for name in table.keys() & census.counts.keys():
-                table[name] = _as_usually_spelled(table[name], census.counts[name])
-        return cls(passes, questions.reader, census, Selection(table, frame.index), weights, trace)
+            for name in columns.keys() & census.counts.keys():
+                columns[name] = _as_usually_spelled(columns[name], census.counts[name])
+        sample = Selection(columns, frame.index)
+        return cls(table, questions.reader, census, sample, weights, memory)
 
     @property
     def is_whole(self) -> bool:
-        return len(self.sample) == self.trace.rows
+        return len(self.sample) == self.memory.sums.rows
 
     def measure(self, factors: Sequence[Factor]) -> list[list[tuple[float, float]]]:
         """The ``Measure`` of all the rows. It takes a pass only for what the census lacks."""
@@ -75,7 +76,7 @@ class Survey:
         }
         if others := {i: factor for i, factor in enumerate(factors) if i not in found}:
             each = partial(_summaries, self.reader, list(others.values()))
-            totals = self.passes.reduce(each, _total_summaries, "Scaling the predictors")
+            totals = self.table.reduce(each, _total_summaries, "Scaling the predictors")
             found |= dict(zip(others, totals, strict=True))
         return [[(one.mean, one.sd) for one in found[i]] for i in range(len(factors))]
 
@@ -90,15 +91,15 @@ class Survey:
             raise DataError(f"In a sample of {len(self.sample):,} rows: {error}") from None
 
 
-class _Drawn(NamedTuple):
+class _Sampled(NamedTuple):
     frame: pd.DataFrame
     weights: np.ndarray
-    trace: Trace
+    memory: RowMemory
 
     @classmethod
     def of(
         cls, questions: Questions, census: Census, size: int, number: int, frame: pd.DataFrame
-    ) -> _Drawn | None:
+    ) -> _Sampled | None:
         if number not in census.sizes:
             return None
         selection, weights = questions.reader(frame)
@@ -125,21 +126,19 @@ class _Drawn(NamedTuple):
         rng = np.random.default_rng([number, size])
         drawn = np.flatnonzero(rng.random(len(weights)) < chances)
         rows = pd.DataFrame({name: one.array[drawn] for name, one in table.items()})
-        hashes = hash_rows(table.values(), len(selection))
+        hashes = hash_table(table, len(selection), questions.reader.weights)
         return cls(
             rows.set_axis(selection.index[drawn]),
             weights[drawn] / np.minimum(chances[drawn], 1),
-            Trace.of(hashes, selection.index, n_rows),
+            RowMemory.of(hashes, selection.index, weights).sampled(n_rows),
         )
 
     @classmethod
-    def total(cls, parts: list[_Drawn]) -> _Drawn:
-        from dask.dataframe.dispatch import concat
-
-        frames, weights, traces = zip(*parts, strict=True)
-        # As in compute(), it unites the partitions' categories, where pandas would make them text.
-        frame = concat(list(frames), uniform=True)
-        return cls(frame, np.concatenate(weights), Trace.total(traces))
+    def total(
+        cls, join: Callable[[list[pd.DataFrame]], pd.DataFrame], parts: list[_Sampled]
+    ) -> _Sampled:
+        frames, weights, memories = zip(*parts, strict=True)
+        return cls(join(list(frames)), np.concatenate(weights), RowMemory.total(memories))
 
 
 def _as_usually_spelled(column: pd.Series, counts: dict[Values, np.ndarray]) -> pd.Series:

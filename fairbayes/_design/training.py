@@ -19,7 +19,7 @@ from fairbayes._base.types import Label, TableLike, Vector
 from fairbayes._design.census import Questions
 from fairbayes._design.design import Design
 from fairbayes._design.expressions import columns_in, evaluate
-from fairbayes._design.factors import Factor, Measure, measure_rows
+from fairbayes._design.factors import Factor, Measure, fit_outcome, measure_rows
 from fairbayes._design.formula import (
     MAX_COEFFICIENTS,
     FactorSpec,
@@ -42,27 +42,27 @@ from fairbayes._design.schema import (
     roles_of,
 )
 from fairbayes._design.survey import Survey
+from fairbayes._design.weights import name_weights
 from fairbayes._tables import fingerprints
-from fairbayes._tables.columns import check_aligned, find_labels, warn_of_measurements
+from fairbayes._tables.columns import find_labels, warn_of_measurements
 from fairbayes._tables.files.read import TableFile, open_table, read_table
-from fairbayes._tables.partitions import Partitions, is_dask
-from fairbayes._tables.values import as_series
+from fairbayes._tables.hashing import digest
+from fairbayes._tables.memory import RowMemory
+from fairbayes._tables.partitions import Partitions
+from fairbayes._tables.table import ELSEWHERE, as_table, is_lazy
 from fairbayes.errors import DataError, ParameterError
-
-# A cell of a table of counts recurs, with the same count, in at most about this share of tables.
-_RECURRING_COUNT = 0.35
 
 
 @dataclass(frozen=True, eq=False)
 class Training:
     """``rows`` enter the loss. ``aside`` is the part that a split keeps for features and sets.
 
-    Of a Dask table, ``rows`` are only the ``survey``'s sample, weighted to stand for ``whole``.
+    Of a lazy table, ``rows`` are only the ``survey``'s sample, weighted to stand for ``whole``.
     """
 
     rows: Rows
     aside: Rows | None
-    memory: fingerprints.RowMemory
+    memory: RowMemory
     digest: str
     dropped: int
     survey: Survey | None = None
@@ -78,22 +78,17 @@ class Training:
             apart = fingerprints.split_weights(weights, split)
             aside = replace(rows, weights=apart).take(apart > 0)
             rows = replace(rows, weights=weights - apart).take(weights > apart)
-        memory = remember(schema, selection, weights)
-        return cls(
-            rows, aside, memory, fingerprints.digest(memory.hashes, weights), selection.dropped
-        )
+        memory = schema.remember(selection, weights)
+        return cls(rows, aside, memory, digest(memory.hashes, weights), selection.dropped)
 
     @classmethod
     def surveyed(cls, schema: Schema, survey: Survey) -> Training:
-        census, trace = survey.census, survey.trace
-        memory = trace.seen(twins_in(schema, census.odd_weights)).memory
-        assert memory is not None
+        census, memory = survey.census, survey.memory
         # Partitions have no one order, so the digest is of what does not depend on any.
-        totals = np.array([trace.checksum, trace.rows], dtype=np.uint64)
-        digest = fingerprints.digest(totals, np.zeros(0))
-        whole = Partitions(survey.passes, partial(_partition_rows, schema), census.sizes)
+        totals = np.array([memory.sums.exact, memory.sums.rows], dtype=np.uint64)
+        whole = Partitions(survey.table, partial(_partition_rows, schema), census.sizes)
         rows = schema.rows(survey.sample, survey.weights)
-        return cls(rows, None, memory, digest, census.dropped, survey, whole)
+        return cls(rows, None, memory, digest(totals, np.zeros(0)), census.dropped, survey, whole)
 
     @property
     def n(self) -> float:
@@ -102,19 +97,17 @@ class Training:
 
     @property
     def n_rows(self) -> int:
-        return len(self.memory.hashes) if self.survey is None else self.survey.trace.rows
+        return self.memory.sums.rows
 
     @property
     def checksum(self) -> int:
-        if self.survey is None:
-            return fingerprints.checksum(self.memory.hashes)
-        return self.survey.trace.checksum
+        return self.memory.sums.exact
 
     def require_memory(self, what: str) -> None:
-        """Refuse what would take the sample of a Dask table for all its rows."""
+        """Refuse what would take the sample of a lazy table for all its rows."""
         if self.whole is not None:
             raise ParameterError(
-                f"{what} needs every training row in memory, and this model's are a Dask table. "
+                f"{what} needs every training row in memory, and this model's are {ELSEWHERE}. "
                 "For that, fit table.compute(), or a part of it that fits in memory."
             )
 
@@ -123,24 +116,10 @@ def _partition_rows(schema: Schema, frame: pd.DataFrame) -> Rows:
     return schema.rows(*schema.labelled(frame))
 
 
-def twins_in(schema: Schema, weights: np.ndarray) -> float:
-    """The share of rows whose weights stand for twins that the table lacks."""
-    if (weights % 1).any() or weights.max(initial=0) <= 1:
-        return 0.0
-    loose = schema.weights == LOOSE_WEIGHTS
-    return weights[weights > 1].sum() / weights.sum() if loose else _RECURRING_COUNT
-
-
-def remember(schema: Schema, selection: Selection, weights: np.ndarray) -> fingerprints.RowMemory:
-    """What recognises these rows when they come back."""
-    twins = twins_in(schema, weights)
-    return fingerprints.RowMemory(schema.hashes(selection), selection.index, twins)
-
-
 def training_of(schema: Schema, data: TableLike, split: float | None) -> Training:
     """The rows of a table whose schema is known."""
-    if not is_dask(data) or split is not None or schema.weights == LOOSE_WEIGHTS:
-        return Training.of(schema, *schema.labelled(data, training=True), split)
+    if not is_lazy(data) or split is not None or schema.weights == LOOSE_WEIGHTS:
+        return Training.of(schema, *schema.labelled(data), split)
     specs = [
         FactorSpec(f.name, f.tree, "C" if f.has_levels else None) for f in schema.design.factors
     ]
@@ -148,7 +127,7 @@ def training_of(schema: Schema, data: TableLike, split: float | None) -> Trainin
     questions = Questions(
         schema.reader(), outcome, specs, (*columns, *schema.control), schema.labels is not None
     )
-    return Training.surveyed(schema, Survey.of(data, questions, shown=True))
+    return Training.surveyed(schema, Survey.of(schema.table(data, shown=True), questions))
 
 
 def read_training(
@@ -169,18 +148,22 @@ def read_training(
 ) -> tuple[Schema, Training]:
     """Check the table, freeze the formula on it (or on the part set aside), and build the rows.
 
-    The last two arguments serve a Dask table: to check each partition, and to show the passes.
+    The last two arguments serve a lazy table: to check each partition, and to show the passes.
     """
     checks.choice("missing", missing, ("raise", "drop"))
     check_formula(formula)
-    source = data._meta if is_dask(data) else open_table(data)  # type: ignore[union-attr]
+    lazy = as_table(data, read_table, shown=progressbar) if is_lazy(data) else None
+    source = open_table(data) if lazy is None else lazy.empty
     names = source.names if isinstance(source, TableFile) else column_names(source)
     names = list(dict.fromkeys(names))
     sensitive = _named_columns(sensitive, names, "sensitive")
     control = _named_columns(control, names, "control")
-    loose = weights if weights is not None and _is_array(weights) else None
-    if weights is not None:
-        weights = _named_column(weights, names, "weights") if loose is None else LOOSE_WEIGHTS
+    vector = weights if weights is not None and _is_array(weights) else None
+    if vector is not None and lazy is None:
+        given = name_weights(read_table(source), vector)
+        weights = given.name
+    elif weights is not None:
+        weights = _named_column(weights, names, "weights") if vector is None else LOOSE_WEIGHTS
     exposure = None if exposure is None else _named_column(exposure, names, "exposure")
     _refuse_wide_dot(formula, len(names) - len(sensitive))
     parsed = parse_formula(formula, names, [*sensitive, weights, exposure])
@@ -197,17 +180,17 @@ def read_training(
     # A schema before the table has been seen: without its design, labels, groups and strata.
     blank = Schema(Design((), ()), outcome, None, sensitive, (), weights, exposure, missing)
     freeze = partial(_freeze, parsed, replace(blank, control=control), classify, positive)
-    if is_dask(data):
-        _refuse_on_dask(parsed, loose, split, standardize)
+    if lazy is not None:
+        _refuse_if_lazy(parsed, vector, split, standardize)
         groups = (*sensitive, *control)
         asked = Questions(reader, parsed.outcome, parsed.factors, groups, classify, check_outcome)
-        survey = Survey.of(data, asked, shown=progressbar)
+        survey = Survey.of(lazy, asked)
         with survey.in_messages():
             schema = freeze(survey.sample, survey.weights, standardize, None, survey.measure)
             training = Training.surveyed(schema, survey)
     else:
         frame = read_table(source, text_columns=_label_columns(parsed, sensitive, control))
-        selection, counts = _usable_rows(frame, reader, loose)
+        selection, counts = _usable_rows(frame if vector is None else given.join(frame), reader)
         schema = freeze(selection, counts, standardize, split)
         training = Training.of(schema, selection, counts, split)
     warn_of_redundant_columns(schema.design, training.rows, training.whole)
@@ -217,37 +200,31 @@ def read_training(
     return schema, training
 
 
-def _refuse_on_dask(
-    parsed: ParsedFormula, loose: Vector | None, split: float | None, standardize: object
+def _refuse_if_lazy(
+    parsed: ParsedFormula, vector: Vector | None, split: float | None, standardize: object
 ) -> None:
     if parsed.varying:
         raise ParameterError(
             "Group effects have scales to learn, so their prior is not Gaussian, which training "
-            "on a Dask table needs. Write the grouping as a plain category: with so many rows, "
+            f"on {ELSEWHERE} needs. Write the grouping as a plain category: with so many rows, "
             "pooling changes little."
         )
-    if loose is not None:
+    if vector is not None:
         raise ParameterError(
-            "weights cannot be paired with the rows of a Dask table by position. Add them to the "
+            f"weights cannot be paired with the rows of {ELSEWHERE} by position. Add them to the "
             'table, as in data.assign(extra=values), and pass weights="extra".'
         )
     if split is not None:
         raise ParameterError(
-            "split= sets rows aside by their position, which a Dask table does not fix. Leave it "
+            f"split= sets rows aside by their position, which {ELSEWHERE} does not fix. Leave it "
             "out, and certify on held-out rows."
         )
     check_standardize(standardize)
 
 
-def _usable_rows(
-    frame: pd.DataFrame, reader: Reader, loose: Vector | None
-) -> tuple[Selection, np.ndarray]:
+def _usable_rows(frame: pd.DataFrame, reader: Reader) -> tuple[Selection, np.ndarray]:
     if not len(frame):
         raise DataError("The table has no rows. Check the file, or the filter that made it.")
-    if loose is not None:
-        check_aligned(data=frame, weights=loose)
-        frame = frame.copy(deep=False)
-        frame[LOOSE_WEIGHTS] = as_series(loose, "weights").to_numpy()
     selection, counts = reader(frame)
     if not len(selection):
         raise DataError(reader.why_no_rows(frame))
@@ -266,6 +243,7 @@ def _freeze(
     measure: Measure | None = None,
 ) -> Schema:
     """``blank``, with all that it learns from these rows."""
+    blank = replace(blank, outcome=fit_outcome(parsed.outcome, selection.table))
     outcome, sensitive, control = blank.outcome, blank.sensitive, blank.control
     table, labels = selection.table, None
     if classify:

@@ -4,20 +4,21 @@ from __future__ import annotations
 
 from dataclasses import replace
 
-from fairbayes._base.types import TableLike
+from fairbayes._base.rows import Rows
 from fairbayes._certify.certificate import Certificate
 from fairbayes._certify.routes import certify
 from fairbayes._certify.subject import Subject
 from fairbayes._fairness.cutoff import Cutoff
-from fairbayes._fairness.notions import Notion, Penalty, RateParity
-from fairbayes._model.held_out import read_labelled
+from fairbayes._fairness.notions import Penalty, RateParity
+from fairbayes._model.evaluation import Evaluation
 from fairbayes._model.state import FitState
-from fairbayes.errors import CertificateError, ParameterError
+from fairbayes._tables.table import ELSEWHERE
+from fairbayes.errors import CertificateError
 
 
 def certify_fit(
     fit: FitState,
-    data: TableLike | None,
+    evaluation: Evaluation | None,
     notion: RateParity | Penalty | None,
     *,
     delta: float = 0.05,
@@ -25,48 +26,16 @@ def certify_fit(
     method: str | None = None,
     n_candidates: int = 1,
 ) -> Certificate:
-    """The work of ``Fit.certify``."""
-    fit.require_groups("A certificate")
+    """The work of ``Fit.certify``: on the rows of ``evaluation``, or else on the training rows."""
     recipe, sample, projection, training = fit.recipe, fit.sample, fit.projection, fit.training
-    if isinstance(data, Notion | Penalty):
-        raise ParameterError(f"The first argument is held-out data. Pass notion={data!r}.")
-    if data is None and recipe.learner:
-        raise CertificateError(
-            "The learner was fitted to the training rows, so no bound holds on them. Pass held-out "
-            "rows, as in fit.certify(test)."
-        )
-    if data is None and recipe.external:
-        raise CertificateError(
-            "A bound without held-out rows needs the posterior's divergence from its prior, which "
-            "is unknown for a model that was sampled elsewhere. Pass held-out rows, as in "
-            "fit.certify(test)."
-        )
-    if data is None and fit.is_on_dask:
-        raise CertificateError(
-            "A bound without held-out rows needs every training row in memory, and these are a "
-            "Dask table. Pass held-out rows, as in fit.certify(test)."
-        )
-    if data is None and fit.cutoff is not None:
-        _check_cutoff(fit.cutoff, method, has_particles=sample.log_evidence is not None)
     held_out = None
-    if data is not None:
-        labelled = read_labelled(data, fit)
-        if labelled.is_training:
-            other = '; or sample with method="particles", and certify without data'
-            other = "" if recipe.external or recipe.learner else other
-            raise CertificateError(
-                "A held-out certificate needs rows that the fit has not seen, but "
-                f"{labelled.shared}. Pass new rows{other}."
-            )
-        if labelled.is_validation:
-            raise CertificateError(
-                "This fit was chosen on these rows, so they cannot certify it again. Use "
-                "fit.evidence, which allows for the choice, or pass fresh rows."
-            )
-        held_out = labelled.rows
+    if evaluation is None:
+        _check_training_rows(fit, method)
+    else:
+        held_out = _new_rows(evaluation)
     whole = recipe.split is None
     learned_map = projection is not None and (
-        projection.reuses_set
+        projection.saw_fitted_rows
         or (whole and bool(projection.notions or projection.norm == "posterior"))
     )
     # For the 0-1 loss, the automatic rate depends on the numbers of rows and coefficients alone.
@@ -75,7 +44,7 @@ def certify_fit(
         source=fit.source,
         loss=fit.decision_loss,
         learning_rate=recipe.learning_rate,
-        fitted=None if training is None or fit.is_on_dask else training.rows,
+        fitted=training.rows if training and fit.has_rows_in_memory else None,
         set_aside=None if training is None else training.aside,
         rate_tuned=recipe.rate_source != "given" and not from_count,
         penalty=recipe.penalty,
@@ -93,7 +62,33 @@ def certify_fit(
     assumed = certificate.assumptions
     if fit.cutoff is not None:
         assumed += ("the cut-off was chosen without seeing the certified rows.",)
-    return replace(certificate, assumptions=assumed, notes=(*certificate.notes, *fit.notes))
+    notes = (*certificate.notes, *fit.notes, *(evaluation.origin.notes if evaluation else ()))
+    return replace(certificate, assumptions=assumed, notes=notes)
+
+
+def _new_rows(evaluation: Evaluation) -> Rows:
+    rows, origin = evaluation.rows, evaluation.origin
+    remedy = "Pass new rows"
+    if evaluation.fit.recipe.source.allows("certify on training rows"):
+        remedy += '; or sample with method="particles", and certify without data'
+    origin.require_independent("A held-out certificate needs rows", f"{remedy}.")
+    if origin.validation is not None:
+        raise CertificateError(
+            "This fit was chosen on these rows, so they cannot certify it again. Use "
+            "fit.evidence, which allows for the choice, or pass fresh rows."
+        )
+    return rows
+
+
+def _check_training_rows(fit: FitState, method: str | None) -> None:
+    fit.recipe.source.require("certify on training rows")
+    if fit.training is not None and not fit.has_rows_in_memory:
+        raise CertificateError(
+            "A bound without held-out rows needs every training row in memory, and these are "
+            f"{ELSEWHERE}. Pass held-out rows, as in fit.certify(test)."
+        )
+    if fit.cutoff is not None:
+        _check_cutoff(fit.cutoff, method, has_particles=fit.sample.log_evidence is not None)
 
 
 def _check_cutoff(cutoff: Cutoff, method: str | None, *, has_particles: bool) -> None:

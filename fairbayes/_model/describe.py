@@ -11,10 +11,16 @@ from fairbayes._base.display import Description
 from fairbayes._base.messages import counted, listed
 from fairbayes._base.rows import flat
 from fairbayes._fairness.cells import in_stratum
-from fairbayes._model.effects import with_scales
-from fairbayes._model.external.telling import meaningful, what_moves
-from fairbayes._model.intervals import as_reported, has_estimated_set
+from fairbayes._model.intervals import has_estimated_set
+from fairbayes._model.priors import describe_prior
 from fairbayes._model.state import FitState, Recipe
+from fairbayes._sources.effects import with_scales
+
+_UNITS = {
+    "correction": "the correction, in its columns' own units",
+    "direction": "the direction of theta: this loss ignores its length",
+    "coefficients": "the coefficients in the predictors' own units",
+}
 
 
 def _rate(recipe: Recipe) -> str:
@@ -51,15 +57,15 @@ def _model_facts(recipe: Recipe) -> list[tuple[str, str]]:
     if schema.control:
         facts.append(("strata", f"{' & '.join(schema.control)}: {listed(schema.stratum_names)}"))
     facts.append(("loss", repr(recipe.loss)))
-    if recipe.external:
-        return [*facts, ("projects", what_moves(recipe.external))]
-    facts += [("learning rate", _rate(recipe)), ("prior", recipe.prior or "N(0, I)")]
-    if recipe.penalty is not None:
-        penalty = recipe.penalty
-        facts.append(
+    fitting = [
+        ("learning rate", _rate(recipe)),
+        ("prior", describe_prior(recipe.prior, schema.design)),
+    ]
+    if (penalty := recipe.penalty) is not None:
+        fitting.append(
             ("penalty", f"{penalty.strength:g} * the {penalty.measure} of {penalty.notion!r}")
         )
-    return facts
+    return [*facts, *recipe.source.facts(fitting)]
 
 
 def describe_model(recipe: Recipe) -> Description:
@@ -84,7 +90,8 @@ def describe_fit(fit: FitState) -> Description:
     recipe, sample, projection = fit.recipe, fit.sample, fit.projection
     chains, draws, _ = sample.theta.shape
     unit = "particle runs" if sample.method == "particles" else "chains"
-    origin = "sampled elsewhere" if recipe.external else f"seed {sample.random_seed}"
+    source, seed = recipe.source, recipe.source.seed(sample.random_seed)
+    origin = "sampled elsewhere" if seed is None else f"seed {seed}"
     facts = [*_model_facts(recipe), ("draws", f"{chains} {unit} of {draws:,}; {origin}")]
     if fit.cutoff is not None:
         facts.append(("decides at", fit.cutoff.in_words))
@@ -111,20 +118,18 @@ def describe_fit(fit: FitState) -> Description:
             notes.append("The set was built on the rows set aside, so the others may miss it.")
     if fit.training is None:
         notes.append("Loaded without its training rows; fb.load(path, data=...) gives them back.")
-    title = "posterior" if recipe.external else "Gibbs posterior"
+    title = source.title
     title = f"Projected {title}" if projection else title[0].upper() + title[1:]
-    shown = meaningful(fit)
-    names, theta = recipe.schema.design.names[shown], as_reported(fit, flat(fit.theta))[:, shown]
+    shown = source.shown(is_projected=projection is not None)
+    names = recipe.schema.design.names[shown]
+    theta = source.reported(flat(fit.theta), recipe.loss)[:, shown]
     if not names:
         return Description(title, facts, None, notes)
-    if recipe.span:
-        notes.append("The table shows the correction, in its columns' own units.")
-    elif recipe.loss.scale_free:
-        notes.append("The table shows the direction of theta: this loss ignores its length.")
-    else:
-        notes.append("The table shows the coefficients in the predictors' own units.")
+    notes.append(f"The table shows {_UNITS[source.units(recipe.loss)]}.")
     if has_estimated_set(fit):
-        remedy = "" if recipe.external or fit.is_on_dask else " fit.intervals() includes it."
+        remedy = (
+            " fit.intervals() includes it." if source.allows("refit") and not fit.is_on_dask else ""
+        )
         notes.append(
             "Its sd and quantiles leave out the uncertainty of the set, which was estimated from "
             f"the rows.{remedy}"

@@ -1,4 +1,8 @@
-"""What a report says about the evidence of ``Fit.meet``, and about other rows beside it."""
+"""What a report says about the evidence of ``Fit.meet``, beside the rows that it audits.
+
+The verdict is about those rows. Only when there are none but the fit's own, or they are the very
+rows that the evidence rests on, is the evidence the verdict.
+"""
 
 from __future__ import annotations
 
@@ -8,17 +12,22 @@ from fairbayes._certify.evidence import Evidence
 from fairbayes._fairness.notions import Notion
 from fairbayes._report.content import Content
 
-_BESIDE = {
+_BELOW = {
     "training": "The rates below are from the training rows, which cannot show a tolerance kept.",
     "validation": (
         "The rates below are from the same rows. They flatter a fit that was chosen on them, so "
         "their own verdict is withheld."
     ),
-    "met": "The {n:,} fresh rows below show it too.",
+}
+_BESIDE = {
+    "met": "That agrees with the earlier evidence, from {n:,.0f} validation rows.",
     "inconclusive": (
-        "The {n:,} fresh rows below are inconclusive by themselves. That is usual, because the fit "
-        "was chosen as near to its bound as the validation rows allow, and it does not withdraw "
-        "the evidence. Only a verdict of violated would."
+        "The earlier evidence, from {n:,.0f} validation rows, is about their population. These "
+        "rows neither confirm it nor contradict it."
+    ),
+    "violated": (
+        "That withdraws the evidence of the validation rows. Either the two sets of rows come "
+        "from different populations, or one of the two findings is a chance error."
     ),
 }
 
@@ -49,21 +58,19 @@ def evidence_content(evidence: Evidence, *, withdrawn: bool) -> Content:
     }
 
 
+def beside(evidence: Evidence, outcome: str) -> str:
+    """How the ``outcome`` of other rows, for the same tolerance, stands to the evidence."""
+    return _BESIDE[outcome].format(n=evidence.n)
+
+
 def lead_with(evidence: Evidence, content: Content) -> None:
-    """Make the evidence the report's verdict, unless the audited rows contradict it."""
-    verdict, data = content["verdict"], content["data"]
-    if verdict["outcome"] == "violated":
-        verdict["reason"] += (
-            " That withdraws the evidence of the validation rows. Either the two sets of rows come "
-            "from different populations, or one of the two findings is a chance error."
-        )
-        return
-    beside = _BESIDE.get(data["rows"]) or _BESIDE[verdict["outcome"]]
+    """Make the evidence the verdict of a report on the fit's own rows."""
+    verdict = content["verdict"]
     verdict.update(
         outcome="met",
         basis="evidence",
         headline="The tolerance is met" + " (approximate test)" * evidence.approximate,
-        reason=f"{evidence.statement} {beside.format(n=data['n'])}",
+        reason=f"{evidence.statement} {_BELOW[content['data']['rows']]}",
         more_rows=None,
         of_audit={name: verdict[name] for name in ("outcome", "reason", "more_rows")},
     )

@@ -8,7 +8,6 @@ from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-import numpy as np
 import pandas as pd
 
 from fairbayes._audit.result import Audit
@@ -22,7 +21,6 @@ from fairbayes._base.seeds import Seed, as_seed
 from fairbayes._base.stacks import make_idata
 from fairbayes._base.types import FilePath, NormLike, TableLike
 from fairbayes._certify.evidence import Evidence
-from fairbayes._design.design import refuse_beyond_memory
 from fairbayes._fairness.notions import Notion, Penalty, RateParity
 from fairbayes._fairness.tolerances import Notions
 from fairbayes._losses.base import Loss
@@ -30,12 +28,13 @@ from fairbayes._model import containers
 from fairbayes._model.auditing import audit_fit, caution_about_probabilities
 from fairbayes._model.certifying import certify_fit
 from fairbayes._model.describe import describe_fit
+from fairbayes._model.evaluation import Evaluation
 from fairbayes._model.explaining import Explainer
 from fairbayes._model.held_out import read_labelled
 from fairbayes._model.intervals import coefficient_intervals
 from fairbayes._model.meeting import meet
 from fairbayes._model.planning import plan
-from fairbayes._model.predicting import Predictor
+from fairbayes._model.predicting import Predictor, score_draws
 from fairbayes._model.probabilities import Spread, require_link
 from fairbayes._model.projecting import Constraints, cut_fit, other_constraints, project_fit
 from fairbayes._model.reporting import fit_content
@@ -119,19 +118,7 @@ class Fit(Displayed):
 
     def scores(self, data: TableLike) -> xr.DataArray:
         """``design @ theta`` by (chain, draw, row), without any exposure or cut-off."""
-        import xarray as xr
-
-        source = self._state.own_source
-        scores, index = source.of_table(data, exposure=False)
-        refuse_beyond_memory(scores.n_draws * len(index), "Every draw's score for every row")
-        values = np.empty((scores.n_draws, len(index)))
-        with show_if_slow("Scoring the rows"):
-            for rows, block in scores.blocks():
-                values[:, rows] = block
-        chains, draws = map(np.arange, source.shape)
-        coords = {"chain": chains, "draw": draws, "row": index.to_flat_index().to_numpy()}
-        shaped = values.reshape(*source.shape, len(index))
-        return xr.DataArray(shaped, coords, list(coords), name="score")
+        return score_draws(self._state.own_source, data)
 
     def predict(self, data: TableLike, *, rule: str = "vote", random_seed: Seed = None) -> Any:
         """Decisions in your own labels; for regression, the posterior mean prediction.
@@ -389,7 +376,7 @@ class Fit(Displayed):
             a chance of 80%, or NaN if there is none. Of a list it is the first notion's, with the
             others in proportion.
         """
-        norm = self._state.recipe.norm_for(norm)
+        norm = self._state.recipe.source.norm(norm)
         return plan(self._state, constraint, rows, prob=prob, norm=norm, progressbar=progressbar)
 
     def intervals(
@@ -512,10 +499,13 @@ class Fit(Displayed):
         fairbayes.errors.CertificateError
             If the certificate would not be valid. The message gives one that would.
         """
+        if isinstance(data, Notion | Penalty):
+            raise ParameterError(f"The first argument is held-out data. Pass notion={data!r}.")
+        self._state.require_groups("A certificate")
         with show_if_slow("Certifying"):
             return certify_fit(
                 self._state,
-                data,
+                None if data is None else Evaluation(self._state, data),
                 notion,
                 delta=delta,
                 rule=rule,
@@ -567,7 +557,7 @@ class Fit(Displayed):
                 held_out=None if labelled is None else labelled.rows,
                 loss=self._state.decision_loss,
                 constraints=other_constraints(self._state.projection, notion),
-                norm=self._state.recipe.norm_for(norm),
+                norm=self._state.recipe.source.norm(norm),
                 scale_free=self.loss.scale_free,
                 rule=rule,
                 prob=prob,
@@ -584,9 +574,7 @@ class Fit(Displayed):
         from fairbayes._model.leave_one_out import loo_risk
         from fairbayes._sampling import Target
 
-        self._state.require_formula(
-            "Leaving a row out reweights the posterior", "Use az.loo, or audit held-out rows."
-        )
+        self._state.recipe.source.require("leave one out")
         if self._state.projection is not None:
             raise ParameterError(
                 "Leave-one-out weights are valid for unprojected draws only. Call loo_risk() on "
@@ -614,8 +602,9 @@ class Fit(Displayed):
         data : table or path, optional
             Held-out rows to audit and certify on. By default the training rows are shown.
         constraint : notion or list of notions, optional
-            The tolerance to judge. By default what the fit was projected onto, and for a fit from
-            :meth:`meet` the report leads with its evidence.
+            The tolerance to judge. By default what the fit was projected onto. The verdict is about
+            ``data`` alone, and the evidence of :meth:`meet` stands beside it. With no ``data``, or
+            with the validation rows, the evidence is the verdict.
         rule : {"posterior", "vote", "randomized"}, optional
             By default that of the evidence, or else ``"posterior"``.
         n_candidates : int

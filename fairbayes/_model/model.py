@@ -36,7 +36,7 @@ from fairbayes._model.priors import choose_prior, common_part
 from fairbayes._model.scales import warn_of_raw_predictors, warn_of_shrunk_outcome, warn_of_weights
 from fairbayes._model.state import FitState, Recipe, Sample
 from fairbayes._projection.draws import check_notions
-from fairbayes._tables.partitions import is_dask
+from fairbayes._tables.table import is_lazy
 from fairbayes._version import __version__
 from fairbayes.errors import ConstraintError, ParameterError
 
@@ -77,7 +77,8 @@ class Model(Displayed):
         for a classifier, and for a regression normals in the outcome's units. Group effects keep
         their own: normal, with a half-normal scale of the default's width.
     weights : str or array, optional
-        Frequency weights: 2 means the row twice. Held-out tables need a column named here too.
+        Frequency weights: 2 means the row twice. Held-out tables need the same column: the one
+        named here, that of a Series's name, or else ``"(weights)"``.
     exposure : str, optional
         For the Poisson, Gamma and Tweedie losses: the column of which the outcome is a total, such
         as years insured, or claims. The score is then the logarithm of the mean for one unit.
@@ -131,7 +132,7 @@ class Model(Displayed):
         else:
             self._given_rate = checks.positive("learning_rate", learning_rate)
         split = None if split is None else checks.fraction("split", split)
-        if is_dask(data):
+        if is_lazy(data):
             refuse_on_dask(loss, prior, penalty)
         schema, self._training = read_training(
             formula,

@@ -2,33 +2,39 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
-from typing import Any
+from typing import NamedTuple
 
 import numpy as np
 
 from fairbayes._audit.cost import calibration, cost
 from fairbayes._audit.figures import has_probabilities
-from fairbayes._audit.paired import paired_changes
+from fairbayes._audit.paired import PairedMetric, changes_of, merge_pairs, pair_block
 from fairbayes._audit.reporting import audit_content, judgeable
+from fairbayes._audit.result import Audit
+from fairbayes._audit.tallies import Tallies, merge_tallies
 from fairbayes._base import checks
 from fairbayes._base.messages import counted, listed
+from fairbayes._base.rows import Rows
 from fairbayes._base.types import GroupName, TableLike
-from fairbayes._fairness.cutoff import Cutoff
-from fairbayes._fairness.notions import RateParity
+from fairbayes._fairness.cutoff import Criterion, Cutoff
+from fairbayes._fairness.notions import Notion, rates_of
 from fairbayes._fairness.tolerances import Notions, as_list
-from fairbayes._model.auditing import audit_fit
+from fairbayes._model.auditing import as_audit, tallying
 from fairbayes._model.certifying import certify_fit
 from fairbayes._model.coefficient_report import coefficient_changes
 from fairbayes._model.describe import describe_fit
-from fairbayes._model.evidence_report import evidence_content, lead_with, why_not_leading
-from fairbayes._model.held_out import read_labelled
+from fairbayes._model.evaluation import Evaluation
+from fairbayes._model.evidence_report import beside, evidence_content, lead_with, why_not_leading
+from fairbayes._model.probabilities import probability_link
 from fairbayes._model.state import FitState
 from fairbayes._report.content import Content, jsonable, versions
-from fairbayes._tables.files.read import read_table
-from fairbayes._tables.partitions import is_dask
+from fairbayes._sources.draws import Posterior
 from fairbayes.errors import CertificateError, TrainingDataError
+
+_DECIDING_RULES = ("vote", "randomized")
 
 
 def fit_content(
@@ -42,20 +48,29 @@ def fit_content(
     prob: float | None = None,
     random_seed: int = 0,
 ) -> Content:
-    """The report of a fit on ``data``, or on its training rows."""
-    recipe, sample, evidence = fit.recipe, fit.sample, fit.evidence
+    """The report of a fit on ``data``, or on its training rows, which are read once."""
+    recipe, evidence = fit.recipe, fit.evidence
     n_candidates = checks.count("n_candidates", n_candidates)
-    if data is not None and not is_dask(data):
-        data = read_table(data, text_columns=recipe.schema.text_columns)
     level = 0.95 if prob is None else checks.fraction("prob", prob)
     # The best of several fits looks better than it is, so they share the chance of an error.
     level = round(1 - (1 - level) / n_candidates, 15)
-    audit_of = partial(audit_fit, data=data, prob=level, random_seed=random_seed)
     rule = rule or (evidence.rule if evidence else "posterior")
-    audit = audit_of(fit, rule=rule, with_scores=True)
-    audit_of = partial(audit_of, with_scores=False)
     if constraint is None and evidence is not None:
         constraint = list(evidence.notions)
+    is_judged = constraint is not None or bool(fit.projection and fit.projection.notions)
+    classifies = recipe.schema.labels is not None
+    other_rules = [one for one in _DECIDING_RULES if one != rule and is_judged and classifies]
+
+    fit.require_groups("An audit")
+    evaluation = Evaluation(fit, data)
+    rules = dict.fromkeys([rule, *other_rules, evidence.rule if evidence else rule])
+    task = _Summed.task(fit, list(rules), in_memory=evaluation.in_memory)
+    summed = evaluation.total(task, _Summed.total, "Auditing the rows")
+    evaluation.origin.warn_if_mixed()
+    audit_of = partial(as_audit, evaluation, prob=level, random_seed=random_seed)
+    audits = {one: audit_of(summed.own, one) for one in rules}
+    audit = audits[rule]
+
     notions = judgeable(audit) if constraint is None else as_list(constraint)
     content = audit_content(audit, constraint, reference)
     if n_candidates > 1:
@@ -64,51 +79,104 @@ def fit_content(
             "and the certificate are widened to allow for that."
         )
     if evidence is not None:
-        # These rows may contradict the evidence, whichever tolerance and rule were asked for.
-        own = audit if audit.rule == evidence.rule else audit_of(fit, rule=evidence.rule)
-        withdrawn = own.verdict(list(evidence.notions)) == "violated"
-        content["evidence"] = evidence_content(evidence, withdrawn=withdrawn)
-        if why := why_not_leading(evidence, notions, audit.rule, prob, n_candidates):
-            content["notes"].append(f"The verdict does not use the fit's evidence, because {why}.")
-        else:
-            lead_with(evidence, content)
-    if left := [one for one in judgeable(audit) if evidence and one not in notions]:
-        content["notes"].append(
-            f"The fit was also projected onto {', '.join(map(repr, left))}, which is not judged."
-        )
-    if notions and "accuracy" in audit.metrics:
-        for other in (one for one in ("vote", "randomized") if one != audit.rule):
-            verdict = audit_of(fit, rule=other).verdict(notions)
-            judged = {"rule": other, "outcome": str(verdict), "gaps": verdict.table}
-            content["verdict"]["other_rules"].append(judged)
-    if fit.projection is not None:
-        bent = has_probabilities(audit)
-        before = audit_of(replace(fit, projection=None), rule=audit.rule, with_scores=bent)
-        content["calibration"] = calibration(before, audit) if bent else None
-        paired = []
-        if not (is_dask(data) or (data is None and fit.is_on_dask)):
-            rows = (fit.rows_for("A report") if data is None else read_labelled(data, fit)).rows
-            exact = replace(fit, projection=None).source.of_rows(rows) if recipe.span else None
-            paired = paired_changes(
-                rows, sample.theta, fit.theta, fit.decision_loss, audit.rule, level, exact=exact
+        why = why_not_leading(evidence, notions, rule, prob, n_candidates)
+        _add_evidence(content, evaluation, audits[evidence.rule], why)
+        if left := [one for one in judgeable(audit) if one not in notions]:
+            named = ", ".join(map(repr, left))
+            content["notes"].append(
+                f"The fit was also projected onto {named}, which is not judged."
             )
+    for other in other_rules if notions else ():
+        verdict = audits[other].verdict(notions)
+        judged = {"rule": other, "outcome": str(verdict), "gaps": verdict.table}
+        content["verdict"]["other_rules"].append(judged)
+    if summed.unprojected is not None:
+        before = audit_of(summed.unprojected, rule)
+        weighting = replace(summed.own.weighting, design_effect=evaluation.origin.repetition)
+        paired = changes_of(summed.paired, level, weighting)
+        content["calibration"] = calibration(before, audit) if has_probabilities(audit) else None
         content["cost"] = cost(before, audit, content["audit"]["leading_metrics"], notions, paired)
         content["coefficients"] = coefficient_changes(fit, level)
-    content["data"]["columns"] = {
-        "outcome": [recipe.schema.outcome.name],
-        "sensitive": recipe.schema.sensitive,
-    }
-    if recipe.schema.control:
-        content["data"]["columns"]["control"] = recipe.schema.control
+    content["data"]["columns"] = _columns(fit)
     content["model"] = _model(fit)
     content["convergence"] = _convergence(fit)
-    content["certificate"] = _certificate(fit, data, notions, audit.rule, n_candidates)
+    content["certificate"] = _certificate(evaluation, notions, rule, n_candidates)
     provenance = content["provenance"]
     provenance["hashes"]["training_rows"] = recipe.data_hash
-    provenance["seeds"]["sampler"] = None if recipe.external else sample.random_seed
+    provenance["seeds"]["sampler"] = recipe.source.seed(fit.sample.random_seed)
     provenance["versions"] |= versions(("cvxpy",))
-    provenance["versions_at_sampling"] = sample.versions
+    provenance["versions_at_sampling"] = fit.sample.versions
     return jsonable(content)
+
+
+class _Summed(NamedTuple):
+    """All that a report needs of some rows. The last two are empty if the fit is unprojected."""
+
+    own: Tallies
+    unprojected: Tallies | None
+    paired: dict[str, PairedMetric]
+
+    @classmethod
+    def task(cls, fit: FitState, rules: list[str], *, in_memory: bool) -> Callable[[Rows], _Summed]:
+        """What sums one block. The first of the ``rules`` is the report's."""
+        own = tallying(fit, rules, with_scores=True)
+        if fit.projection is None:
+            return partial(cls._of, own, None, None)
+        before = replace(fit, projection=None)
+        unprojected = tallying(before, rules[:1], with_scores=probability_link(fit) is not None)
+        stages = before.theta, fit.theta
+        pair = partial(_pair, before.source, stages, fit.criterion, rules[0], in_memory)
+        return partial(cls._of, own, unprojected, pair)
+
+    @classmethod
+    def _of(
+        cls,
+        own: Callable[[Rows], Tallies],
+        unprojected: Callable[[Rows], Tallies] | None,
+        pair: Callable[[Rows], dict[str, PairedMetric]] | None,
+        rows: Rows,
+    ) -> _Summed:
+        return cls(
+            own(rows), unprojected(rows) if unprojected else None, pair(rows) if pair else {}
+        )
+
+    @classmethod
+    def total(cls, parts: list[_Summed]) -> _Summed:
+        own, unprojected, paired = zip(*parts, strict=True)
+        before = unprojected[0] and merge_tallies(unprojected)
+        return cls(merge_tallies(own), before, merge_pairs(paired))
+
+
+def _pair(
+    before: Posterior,
+    stages: tuple[np.ndarray, np.ndarray],
+    criterion: Criterion,
+    rule: str,
+    is_whole: bool,
+    rows: Rows,
+) -> dict[str, PairedMetric]:
+    return pair_block(rows, *stages, criterion, rule, exact=before.of_rows(rows), with_auc=is_whole)
+
+
+def _add_evidence(content: Content, evaluation: Evaluation, audit: Audit, why: str | None) -> None:
+    """``audit`` is under the evidence's rule, and ``why`` any reason that it is not the answer."""
+    evidence, verdict = evaluation.fit.evidence, content["verdict"]
+    assert evidence is not None
+    # These rows may contradict the evidence, whichever tolerance and rule were asked for.
+    withdrawn = audit.verdict(list(evidence.notions)) == "violated"
+    content["evidence"] = evidence_content(evidence, withdrawn=withdrawn)
+    if why is not None:
+        content["notes"].append(f"The verdict does not use the fit's evidence, because {why}.")
+    elif withdrawn or not (evaluation.is_own or evaluation.origin.gave_evidence):
+        verdict["reason"] += f" {beside(evidence, verdict['outcome'])}"
+    else:
+        lead_with(evidence, content)
+
+
+def _columns(fit: FitState) -> Content:
+    schema = fit.recipe.schema
+    roles = {"outcome": [schema.outcome.name], "sensitive": schema.sensitive}
+    return {**roles, "control": schema.control} if schema.control else roles
 
 
 def _model(fit: FitState) -> Content:
@@ -117,9 +185,7 @@ def _model(fit: FitState) -> Content:
     shown_apart = ("achieved", "convergence", "draws", "met")
     facts = [(label, text) for label, text in described if label not in shown_apart]
     predictors = [name for name in recipe.schema.predictor_roles if name != recipe.schema.exposure]
-    facts.insert(
-        1, ("columns read" if recipe.external else "predictors", ", ".join(predictors) or "none")
-    )
+    facts.insert(1, (recipe.source.inputs_label, ", ".join(predictors) or "none"))
     return {
         "facts": dict(facts),
         "achieved_in_words": [text for label, text in described if label == "achieved"],
@@ -164,21 +230,22 @@ def _convergence(fit: FitState) -> Content:
 
 
 def _certificate(
-    fit: FitState, data: TableLike | None, notions: list[Any], rule: str, n_candidates: int
+    evaluation: Evaluation, notions: list[Notion], rule: str, n_candidates: int
 ) -> Content:
-    if is_dask(data):
+    fit, held_out = evaluation.fit, None if evaluation.is_own else evaluation
+    if held_out and not held_out.in_memory:
         summary = "No certificate was issued: it needs held-out rows that are in memory."
         return {"issued": False, "summary": summary, "refusal": summary}
-    notion = next((one for one in notions if isinstance(one, RateParity)), None)
+    notion = next((one for one in notions if rates_of(one)), None)
     # Held-out rows certify either rule. Without them, the method settles which.
-    asked = rule if rule == "randomized" and data is not None else None
+    asked = rule if rule == "randomized" and held_out else None
     try:
-        certificate = certify_fit(fit, data, notion, rule=asked, n_candidates=n_candidates)
+        certificate = certify_fit(fit, held_out, notion, rule=asked, n_candidates=n_candidates)
     except (CertificateError, TrainingDataError) as refusal:
         summary = "No certificate was issued: this fit needs held-out rows for one."
-        if data is not None:
+        if held_out:
             summary = f"No certificate was issued. {refusal}"
-        if fit.evidence is not None and (data is None or read_labelled(data, fit).is_validation):
+        if fit.evidence is not None and (evaluation.is_own or evaluation.origin.gave_evidence):
             summary = "The evidence certifies the tolerance. A bound on the risk needs fresh rows."
         return {"issued": False, "summary": summary, "refusal": str(refusal)}
     summary = (

@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
-from typing import Any, cast
+from functools import cached_property
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -11,13 +13,20 @@ from fairbayes._base.types import NormLike
 from fairbayes._certify.evidence import Evidence
 from fairbayes._design.schema import Schema
 from fairbayes._design.training import Training
-from fairbayes._fairness.cutoff import Cutoff
+from fairbayes._fairness.cutoff import Criterion, Cutoff
 from fairbayes._fairness.notions import Penalty
 from fairbayes._losses.base import Loss
-from fairbayes._model.external.design import ExternalDesign, ExternalSchema, Span
+from fairbayes._model.external.design import ExternalDesign, Span
 from fairbayes._model.projected import Projection
-from fairbayes._model.source import DesignSource, FunctionSource, Source
+from fairbayes._sources.draws import Posterior
+from fairbayes._sources.kinds import source_of
+from fairbayes._sources.source import Source
+from fairbayes._tables.recognition import Seen
+from fairbayes._tables.sketch import Sketch
 from fairbayes.errors import ParameterError, TrainingDataError
+
+if TYPE_CHECKING:
+    import xarray as xr
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -61,6 +70,10 @@ class Recipe:
     notes: tuple[str, ...] = ()
 
     @property
+    def source(self) -> Source:
+        return source_of(self.schema)
+
+    @property
     def external(self) -> ExternalDesign | None:
         """The design of a model that was sampled elsewhere; None for a formula's."""
         design = self.schema.design
@@ -73,12 +86,7 @@ class Recipe:
 
     def norm_for(self, norm: NormLike) -> NormLike:
         """A span's draws do not vary in every direction, so it states its own posterior norm."""
-        if self.span is None or not isinstance(norm, str) or norm != "posterior":
-            return norm
-        from fairbayes._convex.norms import Norm
-
-        steps = self.span.steps
-        return cast(NormLike, Norm("posterior", np.diag(steps), np.diag(1 / steps)))
+        return self.source.norm(norm)
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -86,7 +94,9 @@ class Sample:
     """The unprojected draws, of shape (chain, draw, coef), and how they were made.
 
     ``aside`` holds the draws of the separate fit on the rows that ``split`` set aside, and
-    ``scales`` the standard deviations of any group effects, on the scale of theta.
+    ``scales`` the standard deviations of any group effects, on the scale of theta. ``inherited``
+    holds the other groups of a posterior that was sampled elsewhere: they hold rows, and are never
+    saved.
     """
 
     theta: np.ndarray
@@ -98,6 +108,7 @@ class Sample:
     random_seed: int
     versions: dict[str, str]
     scales: np.ndarray | None = None
+    inherited: Mapping[str, xr.Dataset] = field(default_factory=dict)
 
 
 @dataclass(frozen=True, eq=False)
@@ -105,8 +116,8 @@ class FitState:
     """All of a fit. ``training`` is None for one that was loaded without its rows.
 
     Any projection was made at ``cutoff``, so the two change together. ``saved_means`` stands in
-    for the rows in ``means``. ``replicates`` keeps each bootstrap of the projection, by its size
-    and seed, and is not saved.
+    for the rows in ``means``, and ``saved_sketch`` in ``trained_on``. ``replicates`` keeps each
+    bootstrap of the projection, by its size and seed, and is not saved.
     """
 
     recipe: Recipe
@@ -115,6 +126,7 @@ class FitState:
     training: Training | None
     cutoff: Cutoff | None = None
     saved_means: np.ndarray | None = None
+    saved_sketch: Sketch | None = None
     replicates: dict[tuple[int, int], np.ndarray] = field(default_factory=dict, init=False)
 
     @property
@@ -123,16 +135,19 @@ class FitState:
         return (self.projection or self.sample).theta
 
     @property
-    def own_source(self) -> Source:
+    def own_source(self) -> Posterior:
         """The model's own scores, whatever the cut-off."""
-        if self.recipe.span is not None and self.projection is None:
-            return FunctionSource(cast(ExternalSchema, self.recipe.schema))
-        return DesignSource(self.theta, self.recipe.schema)
+        return self.recipe.source.posterior(self.theta, is_projected=self.projection is not None)
 
     @property
-    def source(self) -> Source:
+    def source(self) -> Posterior:
         """The scores that decide, above 0: the model's own, less any cut-off."""
         return replace(self.own_source, cut=self.cutoff.score if self.cutoff else 0.0)
+
+    @property
+    def criterion(self) -> Criterion:
+        """What judges the predictions."""
+        return Criterion(self.recipe.loss, self.cutoff)
 
     @property
     def decision_loss(self) -> Loss:
@@ -143,7 +158,7 @@ class FitState:
     def means(self) -> np.ndarray | None:
         """The training rows' weighted mean of each column of the design, and then of the offset.
 
-        An exposure is no part of a score, so it gives no offset here. A Dask table's would take a
+        An exposure is no part of a score, so it gives no offset here. A lazy table's would take a
         pass, which a save must not depend on.
         """
         if self.training is None or self.is_on_dask:
@@ -152,9 +167,15 @@ class FitState:
         totals = np.zeros(self.theta.shape[-1] + 1)
         for rows in parts:
             totals[:-1] += rows.weights @ rows.X
-            if self.recipe.external and rows.offset is not None:
-                totals[-1] += rows.weights @ rows.offset
+            if (offset := self.recipe.source.offset(rows)) is not None:
+                totals[-1] += rows.weights @ offset
         return totals / sum(rows.n for rows in parts)
+
+    @cached_property
+    def trained_on(self) -> Seen:
+        if self.training is not None:
+            return Seen(self.recipe.n_rows, self.recipe.checksum, self.training.memory)
+        return Seen(self.recipe.n_rows, self.recipe.checksum, self.saved_sketch)
 
     @property
     def notes(self) -> tuple[str, ...]:
@@ -173,6 +194,11 @@ class FitState:
     @property
     def converged(self) -> bool:
         return bool(self.sample.attrs.get("converged", 1))
+
+    @property
+    def has_rows_in_memory(self) -> bool:
+        """Whether it holds every training row, and not a sample of a lazy table, or none."""
+        return self.training is not None and self.training.whole is None
 
     @property
     def is_on_dask(self) -> bool:
@@ -207,5 +233,5 @@ class FitState:
         if not self.recipe.schema.sensitive:
             raise ParameterError(
                 f"{what} compares groups, and this model has none. Name their column in "
-                f"{'sensitive=' if self.recipe.external else 'Model(sensitive=...)'}."
+                f"{self.recipe.source.groups_argument}."
             )

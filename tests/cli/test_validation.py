@@ -9,7 +9,6 @@ import pytest
 
 import fairbayes as fb
 from fairbayes._cli import main
-from fairbayes._tables.splitting import hold_out
 from tests.report.examples import GROUP, SCRIPT, people
 
 FIT = "fit t.csv --outcome hired --positive yes --sensitive g --draws 400 --cores 1"
@@ -29,12 +28,13 @@ def run(tmp_path, monkeypatch, capsys):
     return run
 
 
-def test_the_check_follows_the_evidence_and_so_does_a_later_audit(run):
+def test_the_check_follows_the_evidence_and_then_the_audited_rows(run):
     status, output, _ = run(f"{FIT} {FPR} --validation v.csv --check -o f.nc")
     assert status == 0 and output.startswith("Verdict: met\n  3,000 validation rows show")
     status, output, _ = run("audit few.csv --fit f.nc --check")
-    assert status == 0 and "\nEvidence\n" in output
-    assert run("audit few.csv --fit f.nc --check --prob 0.99")[0] == 4
+    assert status == 4 and "\nEvidence\n" in output
+    assert run("audit v.csv --fit f.nc --check")[0] == 0
+    assert run("audit v.csv --fit f.nc --check --prob 0.99")[0] == 4
     table = pd.read_csv("v.csv")
     table.assign(skill=table["skill"] + 2 * (table["g"] == SCRIPT)).to_csv("s.csv", index=False)
     assert run("audit s.csv --fit f.nc --check")[0] == 3
@@ -55,16 +55,25 @@ def test_a_share_is_left_out_of_training_and_follows_the_seed(run):
 def test_a_table_of_counts_is_split_by_its_people(run):
     table = pd.read_csv("t.csv").round(0).value_counts().rename("w").reset_index()
     table.to_csv("t.csv", index=False)
-    kept, held = hold_out(table, table["w"].to_numpy(float), "w", 0.4, 0)
-    np.testing.assert_array_equal(kept["w"].add(held["w"], fill_value=0), table["w"])
-    assert (
-        abs(held["w"].sum() - 1200) < 4 * np.sqrt(3000 * 0.4 * 0.6)
-        and 0 in kept.index
-        and 0 in held.index
-    )
     status, output, errors = run(f"{FIT} {FPR} --weights w --validation 0.4 --json --max-gap 0.25")
     assert status == 0, errors
-    assert json.loads(output)["evidence"]["n"] == held["w"].sum()
+    report = json.loads(output)
+    held = report["evidence"]["n"]
+    assert abs(held - 1200) < 4 * np.sqrt(3000 * 0.4 * 0.6)
+    assert f"weights add up to {3000 - held:,.0f}" in report["model"]["facts"]["rows"]
+
+
+@pytest.mark.parametrize("decimals", [0, 12])
+def test_the_table_that_was_split_is_known_again(run, decimals):
+    pd.read_csv("t.csv").round(decimals).to_csv("t.csv", index=False)
+    assert run(f"{FIT} {FPR} --validation 0.3 --max-gap 0.25 -o f.nc")[0] == 0
+    status, output, _ = run("audit t.csv --fit f.nc --json --check")
+    report = json.loads(output)
+    assert (status, report["data"]["rows"], report["certificate"]["issued"]) == (
+        4,
+        "training",
+        False,
+    )
 
 
 def test_too_few_rows_do_not_settle_it(run, tmp_path):

@@ -16,10 +16,12 @@ import pytest
 from distributed import Client, LocalCluster
 
 import fairbayes as fb
+from fairbayes._dask import passes as dask_passes
+from fairbayes._dask.table import DaskTable
 from fairbayes._design import survey
 from fairbayes._model.fit import state_of
 from fairbayes._model.model import recipe_of
-from fairbayes._tables import fingerprints, partitions
+from fairbayes._tables import memory, partitions
 from fairbayes.errors import (
     CertificateError,
     DataError,
@@ -37,15 +39,15 @@ QUIET = {"random_seed": 1, "progressbar": False}
 @pytest.fixture(scope="module", autouse=True)
 def small_sample():
     """Passes run here, with functions that have been sent as a cluster would send them."""
-    reduce = partitions.Passes.reduce
+    reduce = DaskTable.reduce
 
     def sent(self, *arguments):
         return reduce(self, *cloudpickle.loads(cloudpickle.dumps(arguments)))
 
     with pytest.MonkeyPatch.context() as patch, dask.config.set(scheduler="sync"):
         patch.setattr(survey, "SAMPLE_ROWS", 1000)
-        patch.setattr(fingerprints, "_REMEMBERED", 2000)
-        patch.setattr(partitions.Passes, "reduce", sent)
+        patch.setattr(memory, "_REMEMBERED", 2000)
+        patch.setattr(DaskTable, "reduce", sent)
         yield
 
 
@@ -100,8 +102,8 @@ def fair(fit):
 
 @pytest.fixture
 def passes(monkeypatch):
-    made, compute = [], partitions._compute
-    monkeypatch.setattr(partitions, "_compute", lambda *a: made.append(1) or compute(*a))
+    made, compute = [], dask_passes._compute
+    monkeypatch.setattr(dask_passes, "_compute", lambda *a: made.append(1) or compute(*a))
     return made
 
 
@@ -292,18 +294,20 @@ def test_meet_counts_dask_validation_rows_and_knows_them_again(table, fit, passe
         met.certify(new[:1500])
 
 
-@pytest.mark.parametrize("patterns", [30, 3000, 10**5, 10**9])
-def test_a_bounded_memory_knows_training_rows_from_new_ones(patterns):
-    rng, n = np.random.default_rng(patterns), 40_000
-    old, new = fingerprints.mix(rng.integers(patterns, size=(2, n)).astype(np.uint64))
-    index = pd.RangeIndex(n)
-    parts = [fingerprints.Trace.of(old[i::4], index[i::4], n) for i in range(4)]
-    seen = fingerprints.Trace.total(parts).seen(0.0)
-    assert len(seen.memory.hashes) < 3 * 2000
-    assert not seen.recognises(seen.compare(new, index))
-    assert seen.recognises(seen.compare(old[::-1], index))
-    if patterns > n:
-        assert seen.recognises(seen.compare(old[:2000], index[-2000:]))
+@pytest.mark.parametrize("changing", ["x", "sex"])
+def test_a_missing_value_does_not_hide_rows_that_change(table, changing):
+    reads = []
+
+    def read(_):
+        reads.append(1)
+        frame = changed(table, [0], x=np.nan)
+        if len(reads) > 1:
+            frame.loc[5, changing] = {"x": 50.0, "sex": "M"}[changing]
+        return frame
+
+    frame = dd.from_map(read, [0], meta=table[:0], enforce_metadata=False)
+    with pytest.raises(DataError, match="rows have changed"):
+        build(FORMULA, frame, missing="drop")
 
 
 def test_it_saves_loads_audits_and_reports(table, fair, tmp_path):

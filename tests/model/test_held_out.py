@@ -5,7 +5,7 @@ import pandas as pd
 import pytest
 
 import fairbayes as fb
-from fairbayes._model.held_out import read_labelled
+from fairbayes._model.evaluation import Evaluation
 from fairbayes._model.state import FitState
 from fairbayes._tables.fingerprints import split_weights
 from fairbayes.errors import CertificateError, DataWarning
@@ -17,7 +17,8 @@ NOTION = fb.FalsePositiveRateParity(max_gap=0.1)
 
 
 def recognised(model, data):
-    return read_labelled(data, FitState(model._recipe, None, None, model._training)).is_training
+    fit = FitState(model._recipe, None, None, model._training)
+    return Evaluation(fit, data).origin.training is not None
 
 
 @pytest.mark.parametrize(
@@ -27,6 +28,7 @@ def recognised(model, data):
         TRAIN.sample(frac=1, random_state=0).reset_index(drop=True),
         TRAIN.sample(5, random_state=0).reset_index(drop=True),
         TRAIN.sample(2000, replace=True, random_state=0),
+        TRAIN.astype({"x": "float32", "z": "float32"})[:300].reset_index(drop=True),
         TRAIN.assign(size=1, job=TRAIN.job.str.upper()),
     ],
 )
@@ -64,10 +66,11 @@ def test_new_discrete_rows_raise_no_false_alarm(levels, n):
     for seed in range(3):
         train = discrete(n, levels, seed)
         plain, weighted = model_of("y ~ x", train), model_of("y ~ x", counted(train), weights="w")
-        loose = model_of("y ~ x", counted(train), weights=counted(train)["w"])
+        loose = model_of("y ~ x", counted(train), weights=counted(train)["w"].to_numpy())
         for size in (n // 10, n, 10 * n):
             new = discrete(size, levels, seed + 100)
-            assert not recognised(plain, new) and not recognised(loose, new)
+            assert not recognised(plain, new)
+            assert not recognised(loose, new.assign(**{"(weights)": 1}))
             assert not recognised(weighted, counted(new))
         assert recognised(plain, train[::-1].reset_index(drop=True))
         assert recognised(weighted, counted(train)[::-1])

@@ -18,23 +18,32 @@ def shifted():
     return table.assign(skill=table["skill"] + 2 * (table[GROUP] == SCRIPT))
 
 
-@pytest.mark.parametrize(
-    ("data", "rows"),
-    [(None, "training"), (people(2, 4000), "validation"), (people(3, 150), "held-out")],
-)
-def test_the_evidence_leads_beside_rows_that_do_not_settle_it(data, rows, tmp_path):
+@pytest.mark.parametrize(("data", "rows"), [(None, "training"), (people(2, 4000), "validation")])
+def test_the_evidence_leads_where_there_are_no_other_rows(data, rows, tmp_path):
     evidence = examples.met().evidence
     content, page = both(examples.met(), tmp_path, data)
     verdict = content["verdict"]
     assert (content["data"]["rows"], content["audit"]["rule"]) == (rows, "vote")
     assert (verdict["outcome"], verdict["basis"], verdict["more_rows"]) == ("met", "evidence", None)
     assert verdict["of_audit"]["outcome"] == "inconclusive"
-    assert ("does not withdraw" in verdict["reason"]) == (rows == "held-out")
     assert content["evidence"]["tests"][0]["bound"] == evidence.table["bound"][0]
     assert page.sections[:2] == ["verdict", "evidence"]
     for text in (page.text, " ".join(as_summary(content).split())):
         assert all(part in text for part in (evidence.statement, *evidence.assumptions, MONEY))
     assert not page.tags & {"script", "img"}
+
+
+@pytest.mark.parametrize(
+    "data", [people(3, 150), shifted()[:12], people(0), people(2, 4000)[:2000]]
+)
+def test_the_verdict_is_that_of_the_audited_rows_alone(data, tmp_path):
+    fair = examples.met()
+    content, page = both(fair, tmp_path, data)
+    verdict, own = content["verdict"], fair.audit(data, rule="vote").verdict(fair.evidence.notions)
+    assert (verdict["outcome"], verdict["basis"], own) == ("inconclusive", "audit", "inconclusive")
+    assert "4,000 validation rows" in verdict["reason"] and not content["evidence"]["withdrawn"]
+    for text in (page.text, " ".join(as_summary(content).split())):
+        assert fair.evidence.statement in text and "The tolerance is met" not in text
 
 
 def test_a_violation_withdraws_the_evidence(tmp_path):
@@ -64,7 +73,7 @@ def test_an_approximate_test_says_so(tmp_path):
     model = fb.Model("skill ~ proxy", people(0), sensitive=GROUP, loss="squared")
     fit = model.sample(400, cores=1, random_seed=0, progressbar=False)
     fair = fit.meet(fb.MeanPredictionParity(max_gap=0.2), people(2), progressbar=False)
-    content, page = both(fair, tmp_path, people(3))
+    content, page = both(fair, tmp_path, None)
     assert "approximate" in content["verdict"]["headline"] and "Evidence (approximate)" in page.text
 
 

@@ -1,0 +1,1 @@
+"""All that is known of Dask. Only totals and a few rows leave its workers."""

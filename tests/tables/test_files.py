@@ -6,6 +6,7 @@ import gzip
 import io
 import lzma
 import sys
+from contextlib import nullcontext
 
 import numpy as np
 import openpyxl
@@ -63,6 +64,7 @@ SAME = {
     "padded title": "Hiring,,,\nExported,2024,,\n,,,\n" + CLEAN,
     "comments": "# one, two, three, four\n" + CLEAN,
     "separator line": "sep=;\n" + CLEAN.replace(",", ";"),
+    "a separator beyond ASCII": "sep=§\n" + CLEAN.replace(",", "§").replace("Köln", '"Köln"'),
     "blank rows": CLEAN.replace("\n", "\n \n,,,\n"),
     "stray spaces": CLEAN.replace(",", " , ").replace("Köln", '"Köln"').replace("no", "no\u00a0"),
     "trailing separator": CLEAN.replace("\n", ",\n"),
@@ -141,7 +143,6 @@ def test_a_wrong_guess_of_the_encoding_shows_itself():
         read(CLEAN.encode() + "30,Köln,1,no".encode("cp1252"))
 
 
-@pytest.mark.filterwarnings("ignore:.*Windows-1252")
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "utf-16-le", "cp1252"])
 def test_text_that_is_unlike_prose_is_decoded(encoding):
     rng = np.random.default_rng(0)
@@ -149,7 +150,25 @@ def test_text_that_is_unlike_prose_is_decoded(encoding):
     for rows in rng.integers(1, 30, size=60):
         words = ["é" + "".join(rng.choice(letters, rng.integers(6))) + "w" for _ in range(rows)]
         text = "x,g\n" + "".join(f"{i},w{word}\n" for i, word in enumerate(words))
-        assert read(text.encode(encoding))["g"].tolist() == [f"w{word}" for word in words]
+        guessed = encoding == "cp1252"
+        with pytest.warns(DataWarning, match="Windows-1252") if guessed else nullcontext():
+            assert read(text.encode(encoding))["g"].tolist() == [f"w{word}" for word in words]
+
+
+@pytest.mark.parametrize("word", ["12 € net", "男", "é", "yes\0\0\0", "\x1b[31mred\x1b[0m"])
+@pytest.mark.parametrize("padding", ["", "\n"])
+def test_utf_8_is_never_taken_for_another_encoding(word, padding):
+    text = "BMI;g\n" + "".join(f"{k};w{word}\n" for k in range(300)) + padding
+    assert open_table(io.BytesIO(text.encode())).content.written(1) == [f"w{word}"] * 300
+
+
+def test_the_last_bytes_of_a_long_file_count_towards_its_encoding():
+    text = "x,g\n" + "1,Leeds\n" * 50_000 + "2,Köln\n3,Besançon é"
+    assert read(text)["g"].iloc[-2] == "Köln"
+    with pytest.warns(DataWarning, match="Windows-1252, which gives 'Köln'"):
+        assert read(text.encode("cp1252"))["g"].iloc[-2] == "Köln"
+    with pytest.raises(DataError, match="unexpected end of data"):
+        read(text.encode()[:-1])
 
 
 def test_what_unpacks_beyond_the_limit_is_refused(monkeypatch):
@@ -321,6 +340,30 @@ def test_cells_and_lines_do_not_depend_on_where_blocks_end(words, end, block):
 )
 def test_the_last_cell_of_a_long_column_counts(last, found):
     assert column(*range(3000), last)[-1] == found
+
+
+@settings(max_examples=60, derandomize=True, deadline=None)
+@given(
+    st.lists(st.tuples(st.text('a ,§"\n', max_size=4), st.booleans()), min_size=2, max_size=6),
+    st.sampled_from(",;\t§"),
+)
+def test_quoted_cells_and_stray_quotes_split_as_in_the_standard_library(cells, separator):
+    lines = [f"k{separator}g"]
+    for k, (text, is_quoted) in enumerate(cells):
+        quoted = '"w' + text.replace('"', '""') + '"'
+        bare = "w" + text.replace(separator, "").replace("\n", "")
+        lines.append(separator.join([str(k), quoted if is_quoted else bare, *[""] * (k % 3)]))
+    text = "\n".join(lines)
+    _, *expected = csv.reader(io.StringIO(text), delimiter=separator, strict=True)
+    grid = open_table(io.BytesIO(f"sep={separator}\n{text}".encode())).content
+    assert grid.written(1) == [row[1] for row in expected]
+
+
+@pytest.mark.parametrize("known", [["011", "012"], ["011", "012", "A1"], ["11", "12"], []])
+@pytest.mark.parametrize("cells", [["011", "012"], ["011", "11"], ["011", "1.5"]])
+def test_a_code_among_labels_keeps_its_zeros_unless_the_model_knows_numbers(known, cells):
+    is_number = known == ["11", "12"] and "1.5" in cells
+    assert column(*cells, text_columns={"x": known}) == ([11, 1.5] if is_number else cells)
 
 
 def test_a_stray_quote_is_a_character_in_a_long_file():

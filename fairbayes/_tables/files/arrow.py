@@ -19,7 +19,9 @@ def read_parquet(source: Path | BinaryIO, name: str) -> pa.Table:
     from pyarrow import parquet
 
     try:
-        return parquet.read_table(source, partitioning=_partitioning(source))
+        return parquet.read_table(
+            source, partitioning=_partitioning(source), page_checksum_verification=True
+        )
     except (OSError, ValueError, TypeError, NotImplementedError) as error:
         raise DataError(f"{name} is not readable as Parquet ({error}). Export it again.") from None
 

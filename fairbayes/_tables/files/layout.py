@@ -21,7 +21,6 @@ from fairbayes.errors import DataError
 
 Record = tuple[int, list[Any]]
 
-MAX_UNPACKED = 2**30
 MAX_COLUMNS = 16_384  # as in a worksheet
 _SAMPLE = 200
 _WIDE = 2000  # With this many columns, three rows show enough and more would take seconds.
@@ -39,6 +38,7 @@ class Grid:
     columns: list[pa.ChunkedArray]
     lines: np.ndarray
     stored: np.ndarray | None = None
+    other_sheets: str = ""  # for a message: which sheet was read, and how to read another
 
     @cached_property
     def names(self) -> list[str]:
@@ -67,18 +67,11 @@ class Header(NamedTuple):
     usual_width: int  # of the first records
 
 
-class Rows(NamedTuple):
+class NumberedRows(NamedTuple):
     """Some rows of data, and the line of each."""
 
     cells: pa.Table
     lines: np.ndarray
-
-
-def too_large(source: str) -> DataError:
-    return DataError(
-        f"{source} unpacks to more than {MAX_UNPACKED / 2**30:g} GB, the limit for a compressed "
-        "file or a workbook. Save the table as Parquet, or as CSV without compression."
-    )
 
 
 def _unit(separator: str | None) -> str:
@@ -204,16 +197,16 @@ def data_rows(records: Iterable[Record], header: Header) -> Iterator[Record]:
         yield line, cells[:width] + [""] * (width - len(cells))
 
 
-def gather(records: list[Record], header: Header) -> Rows:
+def gather(records: list[Record], header: Header) -> NumberedRows:
     """Records of the header's width, as columns of text."""
     columns = {
         str(position): pa.array([str(cells[position]) for _, cells in records], pa.string())
         for position in range(len(header.names))
     }
-    return Rows(pa.table(columns), np.array([line for line, _ in records], dtype=np.int64))
+    return NumberedRows(pa.table(columns), np.array([line for line, _ in records], dtype=np.int64))
 
 
-def make_grid(header: Header, parts: list[Rows], stored: np.ndarray | None = None) -> Grid:
+def make_grid(header: Header, parts: list[NumberedRows], stored: np.ndarray | None = None) -> Grid:
     """The table, without columns that have neither a name nor a value."""
     source, names = header.source, header.names
     if not any(len(part.lines) for part in parts):

@@ -15,7 +15,7 @@ from fairbayes._base.progress import show_if_slow, tracked
 from fairbayes._tables.files.arrow import LARGEST_EXACT
 from fairbayes._tables.files.layout import Grid
 from fairbayes._tables.files.read import TableFile
-from fairbayes._tables.files.workbook import Shown
+from fairbayes._tables.files.workbook import TextOfValue
 from fairbayes._tables.files.write import Columns, widened
 from fairbayes._tables.spelling import spelling_key
 from fairbayes._tables.values import parse_numbers
@@ -40,7 +40,9 @@ def cell_columns(
     with show_if_slow("Copying the file"):
         for position, name in enumerate(tracked(grid.names, "Copying the columns")):
             written = grid.written(position)
-            cells = [cell.value if typed and isinstance(cell, Shown) else cell for cell in written]
+            cells = [
+                cell.value if typed and isinstance(cell, TextOfValue) else cell for cell in written
+            ]
             values = table.get(name)
             if isinstance(values, pd.Series) and values.dtype.kind in "bif":
                 is_used = spelling_key(name) in used

@@ -4,7 +4,9 @@ from __future__ import annotations
 
 import io
 import os
+import re
 from collections.abc import Collection, Mapping, Sequence
+from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -13,26 +15,27 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import pandas as pd
 import pyarrow as pa
-from xopen import xopen
 
 from fairbayes._base import checks
 from fairbayes._base.progress import show_if_slow
 from fairbayes._base.types import TableLike
 from fairbayes._tables.files.arrow import LARGEST_EXACT, arrow_frame, exact_integers, read_parquet
-from fairbayes._tables.files.layout import MAX_UNPACKED, Grid, too_large
+from fairbayes._tables.files.compression import unpacked
+from fairbayes._tables.files.layout import Grid
 from fairbayes._tables.files.text import read_delimited
 from fairbayes._tables.files.typed import KnownLabels, typed_table, without_markers
-from fairbayes._tables.files.workbook import read_workbook
+from fairbayes._tables.files.workbook import adding_to_errors, read_workbook
 from fairbayes.errors import DataError
 
 if TYPE_CHECKING:
     import polars as pl
 
 _NOT_TABLES = {
-    b"\xd0\xcf\x11\xe0": "an old .xls or a password-protected workbook",
-    b"\x89HDF": "an HDF5 or netCDF file, such as a saved fit",
-    b"%PDF": "a PDF",
-    b"ARROW1": "an Arrow file",
+    rb"\xd0\xcf\x11\xe0": "an old .xls or a password-protected workbook",
+    rb"\x89HDF": "an HDF5 or netCDF file, such as a saved fit",
+    rb"%PDF": "a PDF",
+    rb"ARROW1": "an Arrow file",
+    rb"(?s).{257}ustar(\0|  \0)|7z\xbc\xaf|Rar!\x1a": "an archive of files, to be unpacked first",
 }
 
 
@@ -55,6 +58,13 @@ class TableFile:
         if isinstance(self.content, Grid):
             return [name for name in self.content.names if name]
         return [str(name) for name in self.stored]
+
+    @property
+    def unused_options(self) -> tuple[str, ...]:
+        """The options for reading that mean nothing in this file's format."""
+        if not isinstance(self.content, Grid):
+            return ("decimal", "encoding", "sheet")
+        return ("encoding",) if self.content.separator is None else ("sheet",)
 
     @cached_property
     def stored(self) -> pd.DataFrame:
@@ -113,6 +123,13 @@ def open_table(
         return TableFile(_read_file(source, encoding, sheet), decimal, na_values)
 
 
+def naming_other_sheets(table: TableFile | pd.DataFrame) -> AbstractContextManager[None]:
+    """Wrap a search for columns in this: the sheet that was read may be only a cover."""
+    if isinstance(table, pd.DataFrame):
+        return adding_to_errors(table.attrs.get("other_sheets", ""))
+    return adding_to_errors(table.content.other_sheets if isinstance(table.content, Grid) else "")
+
+
 def _read_file(
     source: str | os.PathLike[str] | io.IOBase, encoding: str | None, sheet: str | None
 ) -> Grid | pa.Table:
@@ -125,7 +142,7 @@ def _read_file(
         if os.path.isdir(path) and any(path.glob("**/*.parquet")):
             return read_parquet(path, name)
         content = _read_bytes(path, name)
-    content = _decompress(content, name)
+    content = unpacked(content, name)
     if not content or content.isspace():
         raise DataError(f"{name} is empty. Export the table again.")
     if content.startswith(b"PAR1") and b"\x00" in content[:4096]:
@@ -133,7 +150,7 @@ def _read_file(
     if content.startswith(b"PK\x03\x04"):
         return read_workbook(content, name, sheet)
     for signature, kind in _NOT_TABLES.items():
-        if content.startswith(signature):
+        if re.match(signature, content):
             raise DataError(f"{name} is {kind}. Pass a table saved as CSV, TSV, Parquet or xlsx.")
     return read_delimited(content, name, encoding)
 
@@ -147,22 +164,6 @@ def _read_bytes(path: Path, name: str) -> bytes:
     except (OSError, ValueError) as error:
         cause = getattr(error, "strerror", None) or error
         raise DataError(f"Cannot read {name[:200]}: {cause}. Check the path.") from None
-
-
-def _decompress(content: bytes, name: str) -> bytes:
-    most = max(MAX_UNPACKED, len(content))
-    try:
-        with xopen(io.BytesIO(content), "rb", threads=0) as stream:
-            # Seeking finds the size without holding what a small archive may unpack to.
-            stream.seek(most)
-            if not stream.read(1):
-                stream.seek(0)
-                return stream.read()
-    except MemoryError:
-        raise
-    except Exception as error:  # Each of xopen's back ends has its own type of error.
-        raise DataError(f"{name} is a damaged archive ({error}). Copy it again.") from None
-    raise too_large(name)
 
 
 def _from_memory(source: Any) -> pd.DataFrame:

@@ -2,95 +2,70 @@
 
 from __future__ import annotations
 
-import codecs
-import csv
-import io
-import math
 import re
 from collections import Counter
-from itertools import islice
 
-import pyarrow as pa
-from charset_normalizer import from_bytes
+import chardet
 
 from fairbayes._base.messages import warn
 from fairbayes._tables.files.layout import Grid
-from fairbayes._tables.files.records import read_records
+from fairbayes._tables.files.records import read_records, record_widths
 from fairbayes.errors import DataError, ParameterError
 
 # On a tie the earlier wins: commas occur inside cells far more often than the others do.
 _SEPARATORS = ("\t", ";", "|", ",")
-_ENCODINGS = ["utf_8", "utf_16", "utf_16_le", "utf_16_be", "utf_32", "cp1252"]
-_START = 130_000  # characters that show the separator
-_ASCII = re.compile("[ -~]{2}")
+# A table has too little prose to tell one code page from another.
+_ENCODINGS = ["ascii", "utf8", "utf-8-sig", "utf16", "utf-16le", "utf-16be", "utf32", "cp1252"]
 _ENCODING_REMEDY = "Save it as UTF-8, or give its encoding (--encoding on the command line)."
+_ACCENTED_WORD = re.compile(r"\w{0,9}[^\0-\x7f]\w{0,9}")
+_BYTE_ORDER_MARKS = re.compile(rb"(?:\xef\xbb\xbf)*")
+# So many bytes, or else lines, show the separator even under a long title.
+_START_BYTES, _START_LINES = 2**17, 200
 
 
 def read_delimited(content: bytes, name: str, encoding: str | None) -> Grid:
     """The table in a CSV or TSV file."""
-    data = _as_utf8(content, name, encoding).removeprefix(codecs.BOM_UTF8).rstrip(b"\x1a")
-    start = data[: 4 * _START].decode(errors="ignore")[:_START]
+    data = _BYTE_ORDER_MARKS.sub(b"", _as_utf8(content, name, encoding), count=1).rstrip(b"\x1a")
+    start = data[:_START_BYTES].decode(errors="ignore")
     if re.match(r'\s*(\[\s*[\[{]|\{\s*"|<\?xml|<!doctype|<html|<table)', start, re.IGNORECASE):
         raise DataError(f"{name} holds JSON, XML or HTML. Save the table as CSV, Parquet or xlsx.")
     if declared := re.match(r'"?sep=([^\r\n"])"?(?=[\r\n])', start, re.IGNORECASE):
-        separator, data = declared[1], data[len(declared[0].encode()) :]
-    else:
-        separator = _find_separator(start)
-    limit = csv.field_size_limit(2**31 - 1)
-    try:
-        return read_records(data, separator, name)
-    finally:
-        csv.field_size_limit(limit)
+        return read_records(data[len(declared[0].encode()) :], declared[1], name)
+    return read_records(data, _find_separator(start), name)
 
 
 def _as_utf8(content: bytes, name: str, encoding: str | None) -> bytes:
-    if encoding is None:
-        return content if _is_utf8(content) else _guess_text(content, name)
+    codec = encoding or chardet.detect(
+        content, max_bytes=len(content), include_encodings=_ENCODINGS, compat_names=False
+    ).get("encoding")
+    # chardet has checked all but a last character that is cut short, so no copy is needed.
+    if not encoding and codec in ("ascii", "utf-8") and content[-1:].isascii():
+        return content
     try:
-        return content.decode(encoding).encode()
+        text = content.decode(codec or "utf-8")
+        data = text.encode()
     except LookupError:
         raise ParameterError(f"encoding is {encoding!r}. Pass one such as 'cp1252'.") from None
     except UnicodeError as error:
-        raise DataError(f"{name} is not {encoding} text ({error}). {_ENCODING_REMEDY}") from None
-
-
-def _is_utf8(content: bytes) -> bool:
-    """Found without making a copy. In UTF-16 and UTF-32, a separator or line end holds a NUL."""
-    ends = pa.array([0, len(content)], pa.int64()).buffers()[1]
-    try:
-        pa.LargeStringArray.from_buffers(1, ends, pa.py_buffer(content)).validate(full=True)
-    except pa.ArrowInvalid:
-        return False
-    return b"\0" not in content
-
-
-def _guess_text(content: bytes, name: str) -> bytes:
-    # The library scores a reading by its likeness to prose, which a table need not have. So none is
-    # ruled out by its score, and one without plain characters, or in Windows-1252, comes last.
-    found = from_bytes(
-        content, cp_isolation=_ENCODINGS, threshold=math.inf, preemptive_behaviour=False
-    )
-    ranked = sorted(found, key=lambda one: (not _ASCII.search(str(one)), one.encoding == "cp1252"))
-    if not ranked:
-        raise DataError(f"{name} is not UTF-8, UTF-16 or Windows-1252 text. {_ENCODING_REMEDY}")
-    text = str(ranked[0])
-    if ranked[0].encoding == "cp1252" and (word := re.search(r"\w{0,9}[^\0-\x7f]\w{0,9}", text)):
+        expected = encoding or "UTF-8, UTF-16 or Windows-1252"
+        raise DataError(f"{name} is not {expected} text ({error}). {_ENCODING_REMEDY}") from None
+    if not encoding and codec == "cp1252" and (word := _ACCENTED_WORD.search(text)):
         warn(
             f"{name} is not UTF-8, and was read as Windows-1252, which gives {word[0]!r}. Is that "
             f"wrong? {_ENCODING_REMEDY}",
         )
-    return text.encode()
+    return data
 
 
-def _find_separator(text: str) -> str:
-    """The separator under which the most records have the same number of fields."""
+def _find_separator(start: str) -> str:
+    """The separator under which the most records have the same number of cells."""
+    lines = "\n".join(re.split("[\r\n]+", start, maxsplit=_START_LINES)[:_START_LINES]) + "\n"
 
     def agreement(separator: str) -> float:
-        start = io.StringIO(text, newline="")
-        records = islice(csv.reader(start, delimiter=separator, skipinitialspace=True), 200)
-        widths = [len(cells) for cells in records if "".join(cells).strip()]
+        unspaced = re.sub(f'(^|[{separator}\n]) +"', r'\1"', lines)
+        widths = record_widths(unspaced.encode(), separator)
         split = Counter(width for width in widths if width > 1)
         return max(split.values()) / len(widths) if split else 0.0
 
-    best = max(_SEPARATORS, key=agreement)
-    return best if agreement(best) else ","
+    shares = {separator: agreement(separator) for separator in _SEPARATORS if separator in lines}
+    return max(shares, key=shares.__getitem__) if any(shares.values()) else ","

@@ -40,7 +40,7 @@ _GLANCE = 1000  # cells that show what most columns are
 
 
 @dataclass(eq=False)
-class _Column:
+class _CodedColumn:
     """A column as its cells, null for a missing one, and each row's index into them."""
 
     name: str
@@ -78,7 +78,7 @@ def typed_table(
     labels = {spelling_key(name): known for name, known in text_columns.items()}
     known = [labels.get(spelling_key(name)) for name in grid.names]
 
-    def read(position: int) -> tuple[np.ndarray, str] | tuple[_Column, pa.Array]:
+    def read(position: int) -> tuple[np.ndarray, str] | tuple[_CodedColumn, pa.Array]:
         cells = grid.columns[position]
         may_be_plain = known[position] is None and decimal != ","
         if may_be_plain and (plain := _plain_numbers(cells, na_values)) is not None:
@@ -91,7 +91,7 @@ def typed_table(
     found = map_in_threads(read, positions, "Reading the columns")
     for position, (column, detail) in zip(positions, found, strict=True):
         columns[position] = column
-        if isinstance(column, _Column):
+        if isinstance(column, _CodedColumn):
             marks.update(mark for mark in ".," if column.votes(mark))
             if (own := known[position]) is not None:
                 columns[position] = _as_labels(column, detail, own, grid)
@@ -102,7 +102,7 @@ def typed_table(
     if not decimal and marks != {"."} and (marks or grid.separator != ","):
         # Nothing says that the points in 1.234 and the like are decimal points.
         columns |= {position: _classify(grid, position, na_values)[0] for position in doubtful}
-    coded = {position: one for position, one in columns.items() if isinstance(one, _Column)}
+    coded = {position: one for position, one in columns.items() if isinstance(one, _CodedColumn)}
     values = [
         (_values(column, grid, decimal or _decimal_mark(column, grid, marks)), column.codes)
         for column in coded.values()
@@ -111,7 +111,7 @@ def typed_table(
     columns.update(zip(coded, spread, strict=True))
     table = pd.DataFrame(columns, index=pd.Index(grid.lines, name=grid.unit), copy=False)
     table.columns = pd.Index([grid.names[position] for position in columns])
-    table.attrs["source"] = grid.source
+    table.attrs["other_sheets"] = grid.other_sheets
     return table
 
 
@@ -195,8 +195,8 @@ def _tidied(cells: pa.Array) -> pa.Array:
 
 
 def _as_labels(
-    column: _Column, distinct: pa.Array, known: Collection[str], grid: Grid
-) -> _Column | np.ndarray:
+    column: _CodedColumn, distinct: pa.Array, known: Collection[str], grid: Grid
+) -> _CodedColumn | np.ndarray:
     """Labels as they were written. They become numbers only where that changes none."""
     texts = pc.if_else(_is_in(distinct, list(known)), distinct, column.cells)
     cells = texts.tolist()
@@ -272,7 +272,7 @@ def _as_numbers(cells: list[str | None]) -> np.ndarray:
 
 def _classify(
     grid: Grid, position: int, na_values: Collection[str], *, merge: bool = False
-) -> tuple[_Column, pa.Array]:
+) -> tuple[_CodedColumn, pa.Array]:
     """The column, with readings only if it mostly holds numbers; and its cells, with none null."""
     written, is_number = grid.columns[position], _stored_numbers(grid, position)
     # Identifiers gain nothing from merging equal cells, until they turn out to be numbers.
@@ -288,7 +288,7 @@ def _classify(
         written, is_number = written.take(keys // 2), keys % 2 == 1
     written = _tidied(_unmarked(written, na_values))
     missing = _is_in(written, _MISSING)
-    text = _Column(grid.names[position], codes, _without(written, missing), [])
+    text = _CodedColumn(grid.names[position], codes, _without(written, missing), [])
     texts = _without(written, is_number)
     if _has_code(texts) and not _matches(texts, _FRACTION).any():
         return text, written
@@ -308,7 +308,9 @@ def _are_mostly_words(cells: pa.Array, rows: np.ndarray) -> bool:
     return bool(rows @ np.array(lettered) >= half or rows @ _matches(cells, _WORD) >= half)
 
 
-def _with_readings(column: _Column, counts: np.ndarray, is_number: np.ndarray) -> _Column | None:
+def _with_readings(
+    column: _CodedColumn, counts: np.ndarray, is_number: np.ndarray
+) -> _CodedColumn | None:
     """The column with its readings, if most of its cells are numbers."""
     cells = column.cells.tolist()
     filled = counts[[cell is not None for cell in cells]].sum()
@@ -337,7 +339,7 @@ def _is_currency(unit: str) -> bool:
     return len(unit) == 1 and unit != "%" and not unit.isalpha()
 
 
-def _decimal_mark(column: _Column, grid: Grid, marks: set[str]) -> str:
+def _decimal_mark(column: _CodedColumn, grid: Grid, marks: set[str]) -> str:
     """The mark that the column shows, or else the one that the rest of the file shows."""
     points, commas, doubtful = column.votes("."), column.votes(","), column.doubtful()
     if points or commas:
@@ -362,7 +364,7 @@ def _decimal_mark(column: _Column, grid: Grid, marks: set[str]) -> str:
     )
 
 
-def _values(column: _Column, grid: Grid, mark: str) -> Any:
+def _values(column: _CodedColumn, grid: Grid, mark: str) -> Any:
     """The value of each of the column's cells, which its codes spread over the rows."""
     if not column.readings:
         return _words(column, grid)
@@ -384,7 +386,7 @@ def _values(column: _Column, grid: Grid, mark: str) -> Any:
     return _as_numbers(numbers)
 
 
-def _words(column: _Column, grid: Grid) -> Any:
+def _words(column: _CodedColumn, grid: Grid) -> Any:
     cells, lower = column.cells, pc.ascii_lower(column.cells)
     if _is_in(lower, ["true", "false"]).sum() == len(cells) - cells.null_count:
         return np.array(pc.equal(lower, "true").tolist())

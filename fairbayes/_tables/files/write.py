@@ -7,7 +7,10 @@ import io
 import json
 import math
 import re
+import tempfile
+import zipfile
 from collections.abc import Mapping
+from contextlib import suppress
 from importlib.util import find_spec
 from pathlib import Path
 
@@ -27,7 +30,9 @@ _FORMULA = re.compile(r"'*\s*[=+\-@]")
 _NUMBER = re.compile(r"\s*[-+]?([0-9]+(\.[0-9]*)?|\.[0-9]+)([eE][-+]?[0-9]+)?\s*")
 # Every separator is quoted, so that whoever reads the file cannot mistake which one it has.
 _NEEDS_QUOTES = re.compile(r'[,;|\t"\r\n]|^ | $|^$')
-_NOT_XML = re.compile(r"[\0-\x08\x0b-\x1f\ufffe\uffff]|_(?=x[0-9A-Fa-f]{4})")
+_NOT_XML = r"[\0-\x08\x0b\x0c\x0e-\x1f\ufffe\uffff]"
+# A workbook spells those as _x001B_, and so too an underscore that would seem to start an escape.
+_TO_ESCAPE = re.compile(rf"{_NOT_XML}|_(?=x[0-9A-Fa-f]{{4}}(?:_|{_NOT_XML}))")
 _SHEET_ROWS, _SHEET_COLUMNS, _CELL_LENGTH = 1_048_575, 16_384, 32_767
 
 
@@ -114,10 +119,43 @@ def _workbook(columns: Columns) -> bytes:
         written.data_type = "s" if isinstance(value, str) else "n"
         return written
 
-    for row in tracked(zip(*stored, strict=True), "Filling the sheet", len(stored[0])):
-        sheet.append([cell(value) for value in row])
     stream = io.BytesIO()
-    book.save(stream)
+    try:
+        for row in tracked(zip(*stored, strict=True), "Filling the sheet", len(stored[0])):
+            sheet.append([cell(value) for value in row])
+        sheet.close()
+        book.save(stream)
+    except _write_errors() as error:
+        with suppress(Exception):  # Left open, it would fail again when it is collected.
+            sheet.close()
+        raise OSError(
+            f"Cannot write the workbook, which is drafted in {tempfile.gettempdir()}: {error}. Any "
+            "earlier file is unchanged; free some space there, set TMPDIR to another folder, or "
+            "write CSV or Parquet."
+        ) from None
+    has_returns = any("\r" in one for cells in stored for one in cells if isinstance(one, str))
+    return _with_carriage_returns(stream) if has_returns else stream.getvalue()
+
+
+def _write_errors() -> tuple[type[Exception], ...]:
+    """What a full disk raises. openpyxl writes with lxml, where that is installed."""
+    from openpyxl import LXML
+
+    if not LXML:
+        return (OSError,)
+    from lxml.etree import SerialisationError
+
+    return OSError, SerialisationError
+
+
+def _with_carriage_returns(book: io.BytesIO) -> bytes:
+    """XML reads a bare one as a line feed, and pandas does not know Excel's _x000D_."""
+    stream = io.BytesIO()
+    with zipfile.ZipFile(book) as source, zipfile.ZipFile(stream, "w") as target:
+        for part in source.infolist():
+            content = source.read(part)
+            is_sheet = part.filename.startswith("xl/worksheets/")
+            target.writestr(part, content.replace(b"\r", b"&#13;") if is_sheet else content)
     return stream.getvalue()
 
 
@@ -131,4 +169,4 @@ def _stored(value: object) -> object:
         exact = value.tzinfo is None and not value.microsecond % 1000  # type: ignore[attr-defined]
     else:
         exact = value is None or type(value) is datetime.timedelta
-    return value if exact else _NOT_XML.sub(lambda match: f"_x{ord(match[0]):04X}_", str(value))
+    return value if exact else _TO_ESCAPE.sub(lambda match: f"_x{ord(match[0]):04X}_", str(value))

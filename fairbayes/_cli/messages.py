@@ -11,7 +11,18 @@ from fairbayes.errors import FairbayesWarning
 
 # A saved fit knows these, so their options do not go with it.
 KNOWN_TO_A_FIT = ("outcome", "threshold", "positive", "weights", "exposure", "loss")
-_NO_KEYWORD = ("command", "file", "fit", "test", "output", "report", "json", "check", "column")
+_NO_KEYWORD = (
+    "command",
+    "file",
+    "fit",
+    "test",
+    "output",
+    "report",
+    "json",
+    "check",
+    "column",
+    "typed",
+)
 _BEYOND_KEYWORDS = {
     "of text (first": (
         "To read such text as missing and leave its rows out, pass --na-values TEXT --missing drop."
@@ -61,4 +72,4 @@ def show_warnings_plainly(options: Namespace) -> None:
     warnings.simplefilter("always", FairbayesWarning)
     warnings.showwarning = show
     # ArviZ 0.23 announces its next release on import.
-    warnings.filterwarnings("ignore", category=FutureWarning, module="arviz")
+    warnings.filterwarnings("ignore", r"\s*ArviZ is undergoing", FutureWarning, "arviz")

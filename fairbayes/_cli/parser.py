@@ -4,10 +4,14 @@ from __future__ import annotations
 
 import argparse
 import math
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
+from functools import partial
+from typing import Any, TypeAlias
 
 from fairbayes._losses.builtin import BUILT_IN
 from fairbayes._version import __version__
+
+_AddParser: TypeAlias = Callable[..., argparse.ArgumentParser]
 
 NOTIONS = {
     "false-positive-rate": "FalsePositiveRateParity",
@@ -25,6 +29,31 @@ exit status:
   2  a mistake in the command or its files
   3  with --check, the tolerance is violated
   4  with --check, the rows do not settle it; with --validation, no fit passed"""
+
+
+class _Once(argparse.Action):
+    """An option with one value. Left to itself, argparse lets a second replace the first."""
+
+    def __call__(
+        self, parser: argparse.ArgumentParser, options: argparse.Namespace, value: Any, *_: Any
+    ) -> None:
+        if value == "":
+            raise argparse.ArgumentError(self, "empty, as an unset variable is. Give it a value")
+        earlier = dict(options.typed).get(self.dest, value)
+        if earlier != value:
+            raise argparse.ArgumentError(self, f"given twice, as {earlier} and {value}. Keep one")
+        options.typed += ((self.dest, value),)
+        setattr(options, self.dest, value)
+
+
+class _Repeated(argparse.Action):
+    """An option with a list of values."""
+
+    def __call__(
+        self, parser: argparse.ArgumentParser, options: argparse.Namespace, value: Any, *_: Any
+    ) -> None:
+        options.typed += ((self.dest, value),)
+        setattr(options, self.dest, [*(getattr(options, self.dest) or ()), value])
 
 
 def _finite(text: str) -> float:
@@ -80,14 +109,14 @@ def build_parser() -> argparse.ArgumentParser:
     parser.add_argument("--version", action="version", version=f"fairbayes {__version__}")
     commands = parser.add_subparsers(dest="command", metavar="COMMAND")
     for add in (_add_demo, _add_fit, _add_predict, _add_audit):
-        add(commands)
+        add(commands.add_parser)
     return parser
 
 
 def _command(
-    commands: argparse._SubParsersAction, name: str, summary: str, epilog: str
+    add_parser: _AddParser, name: str, summary: str, epilog: str
 ) -> argparse.ArgumentParser:
-    return commands.add_parser(
+    parser = add_parser(
         name,
         help=summary,
         description=f"{summary[0].upper()}{summary[1:]}.",
@@ -95,24 +124,28 @@ def _command(
         formatter_class=argparse.RawDescriptionHelpFormatter,
         allow_abbrev=False,
     )
+    parser.register("action", None, _Once)
+    # Each option's name and value in the order typed, which pairs tolerances with notions.
+    parser.set_defaults(typed=())
+    return parser
 
 
-def _add_demo(commands: argparse._SubParsersAction) -> None:
+def _add_demo(add_parser: _AddParser) -> None:
     summary = "run Ng's example on the Adult data, and meet a tolerance for new rows"
-    parser = _command(commands, "demo", summary, "example:\n  fairbayes demo")
+    parser = _command(add_parser, "demo", summary, "example:\n  fairbayes demo")
     add = parser.add_argument
     add("--figure", default="fairbayes-demo.png", metavar="FILE", help="default: %(default)s")
     add("--seed", type=_seed, default=1, metavar="N", help="default: %(default)s")
 
 
-def _add_fit(commands: argparse._SubParsersAction) -> None:
+def _add_fit(add_parser: _AddParser) -> None:
     example = """\
 example:
   fairbayes fit loans.csv --formula "repaid ~ age + income + region" --positive yes \\
       --sensitive sex --notion equalized-odds --max-gap 0.05 \\
       --validation 0.3 --output fit.nc --report report.html"""
     summary = "fit a Gibbs posterior, and project it onto a tolerance"
-    parser = _command(commands, "fit", summary, f"{example}\n\n{_STATUS}")
+    parser = _command(add_parser, "fit", summary, f"{example}\n\n{_STATUS}")
     parser.add_argument("file", metavar="FILE", help=f"the training rows: {_TABLE}")
     parser.add_argument("-o", "--output", metavar="FIT.nc", help="save the fit here")
 
@@ -124,7 +157,11 @@ example:
         help="rows on which to show that the tolerance holds for new rows: a table, or a share of "
         "FILE such as 0.3, drawn by --seed",
     )
-    add("--test", metavar="FILE", help="further rows, to audit and certify on")
+    add(
+        "--test",
+        metavar="FILE",
+        help="further rows, to audit and certify on; the verdict is theirs",
+    )
     add(
         "--n-candidates",
         type=_count,
@@ -137,7 +174,7 @@ example:
     add = group.add_mutually_exclusive_group(required=True).add_argument
     add("--formula", help="such as 'y ~ x + C(code) + bs(age, df=4)'")
     add("--outcome", metavar="COL", help="predict this from the other columns, as 'COL ~ .' does")
-    _add_columns(group, sensitive_required=True)
+    _add_columns(group.add_argument, sensitive_required=True)
     add = group.add_argument
     add("--loss", choices=BUILT_IN, default="logistic", metavar="NAME", help=_one_of(BUILT_IN))
     add("--false-negative-cost", type=_finite, metavar="C", help="in false positives (default: 1)")
@@ -150,7 +187,8 @@ example:
     add("--probability", type=_share, metavar="P", help="decide positive above this probability")
     add("--selection-rate", type=_share, metavar="R", help="or for this share of the training rows")
 
-    add = parser.add_argument_group("sampling").add_argument
+    # These say only how the work is done, so a later one may override a script's default.
+    add = partial(parser.add_argument_group("sampling").add_argument, action="store")
     add("--draws", type=int, default=1000, metavar="N", help="for each chain (default: 1000)")
     add("--chains", type=int, default=4, metavar="N", help="default: 4")
     add("--tune", type=int, metavar="N", help="tuning draws (default: chosen by the sampler)")
@@ -162,9 +200,9 @@ example:
     _add_reading(parser)
 
 
-def _add_predict(commands: argparse._SubParsersAction) -> None:
+def _add_predict(add_parser: _AddParser) -> None:
     example = "example:\n  fairbayes predict fit.nc applicants.xlsx --output decisions.xlsx"
-    parser = _command(commands, "predict", "add a saved fit's predictions to a table", example)
+    parser = _command(add_parser, "predict", "add a saved fit's predictions to a table", example)
     add = parser.add_argument
     add("fit", metavar="FIT.nc", help="a saved fit")
     add("file", metavar="FILE", help=_TABLE)
@@ -176,7 +214,7 @@ def _add_predict(commands: argparse._SubParsersAction) -> None:
         default="vote",
         help="the majority of the draws (default), or a new draw for each row",
     )
-    add("--seed", type=_seed, default=0, metavar="N", help="for the randomized rule (default: 0)")
+    add("--seed", type=_seed, metavar="N", help="for the randomized rule (default: 0)")
     add("--probabilities", action="store_true", help="add each row's probability, and its interval")
     add("--prob", type=_share, metavar="P", help="of that interval (default: 0.95)")
     add("--reasons", type=_count, metavar="K", help="add the K terms that move each score most")
@@ -184,7 +222,7 @@ def _add_predict(commands: argparse._SubParsersAction) -> None:
     _add_reading(parser)
 
 
-def _add_audit(commands: argparse._SubParsersAction) -> None:
+def _add_audit(add_parser: _AddParser) -> None:
     example = """\
 examples:
   fairbayes audit scores.csv --outcome rearrested --prediction decile --threshold 5 \\
@@ -192,7 +230,7 @@ examples:
   fairbayes audit pay.csv --outcome pay --scores predicted --sensitive sex --control grade
   fairbayes audit new.csv --fit fit.nc --check"""
     summary = "compare groups' rates under any predictions, or under a saved fit"
-    parser = _command(commands, "audit", summary, f"{example}\n\n{_STATUS}")
+    parser = _command(add_parser, "audit", summary, f"{example}\n\n{_STATUS}")
     parser.add_argument("file", metavar="FILE", help=_TABLE)
     group = parser.add_argument_group("what to audit")
     add = group.add_mutually_exclusive_group(required=True).add_argument
@@ -204,12 +242,17 @@ examples:
     add("--threshold", type=_finite, metavar="T", help="a score of T or more is positive")
     add(
         "--against",
-        action="append",
+        action=_Repeated,
         metavar="COL",
         help="with --prediction: another model's, to compare with row by row; may be repeated",
     )
-    add("--loss", choices=BUILT_IN, metavar="NAME", help="with --scores, for a numeric outcome")
-    _add_columns(group, sensitive_required=False)
+    add(
+        "--loss",
+        choices=BUILT_IN,
+        metavar="NAME",
+        help="with --scores, for a numeric outcome; pinball is at the median, tweedie at power 1.5",
+    )
+    _add_columns(group.add_argument, sensitive_required=False)
     add(
         "--rule",
         choices=("posterior", "vote", "randomized"),
@@ -227,18 +270,17 @@ def _one_of(names: Iterable[str]) -> str:
     return "one of " + ", ".join(names)
 
 
-def _add_columns(group: argparse._ArgumentGroup, *, sensitive_required: bool) -> None:
-    add = group.add_argument
+def _add_columns(add: Callable[..., argparse.Action], *, sensitive_required: bool) -> None:
     add(
         "--sensitive",
-        action="append",
+        action=_Repeated,
         required=sensitive_required,
         metavar="COL",
         help="each row's group; repeat it for intersections",
     )
     add(
         "--control",
-        action="append",
+        action=_Repeated,
         metavar="COL",
         help="compare groups only within this column's strata; repeat it for intersections",
     )
@@ -248,25 +290,51 @@ def _add_columns(group: argparse._ArgumentGroup, *, sensitive_required: bool) ->
 
 
 def _add_tolerance(parser: argparse.ArgumentParser) -> None:
-    group = parser.add_argument_group("tolerance")
+    group = parser.add_argument_group(
+        "tolerance",
+        "A tolerance belongs to the notions named since the last one:\n"
+        "  --notion A --notion B --max-gap G --notion C --min-ratio R",
+    )
     add = group.add_argument
     add(
         "--notion",
-        action="append",
+        action=_Repeated,
         choices=NOTIONS,
         metavar="NAME",
         help=f"{_one_of(NOTIONS)}; may be repeated",
     )
-    add("--max-gap", type=_finite, metavar="G", help="the most that two groups' rates may differ")
-    add("--min-ratio", type=_finite, metavar="R", help="or the least for smallest over largest")
-    add("--exclude", action="append", metavar="GROUP", help="leave a group out; may be repeated")
+    add(
+        "--max-gap",
+        action=_Repeated,
+        type=_finite,
+        metavar="G",
+        help="the most that two groups' rates may differ",
+    )
+    add(
+        "--min-ratio",
+        action=_Repeated,
+        type=_finite,
+        metavar="R",
+        help="or the least for smallest over largest",
+    )
+    add(
+        "--exclude",
+        action=_Repeated,
+        metavar="GROUP",
+        help="leave a group out of every tolerance; may be repeated",
+    )
 
 
 def _add_results(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument_group("results").add_argument
     add("--json", action="store_true", help="print the whole report as JSON")
     add("--report", metavar="OUT.html", help="write the report, as .html or .json")
-    add("--check", action="store_true", help="turn the verdict into the exit status")
+    add(
+        "--check",
+        action="store_true",
+        help="turn the verdict on the audited rows into the exit status; a saved fit's earlier "
+        "evidence counts only if they are its own training or validation rows",
+    )
 
 
 def _add_reading(parser: argparse.ArgumentParser) -> None:
@@ -275,8 +343,8 @@ def _add_reading(parser: argparse.ArgumentParser) -> None:
     add("--encoding", metavar="NAME", help="such as cp1251 or shift_jis")
     add(
         "--na-values",
-        action="append",
+        action=_Repeated,
         metavar="TEXT",
         help="a further way to write a missing value, such as Exempt or -99; may be repeated",
     )
-    add("--sheet", metavar="NAME", help="the worksheet")
+    add("--sheet", metavar="NAME", help="the worksheet, in every workbook that is read")

@@ -9,8 +9,10 @@ import numpy as np
 import pandas as pd
 
 from fairbayes._base.atomic import write_whole
+from fairbayes._base.messages import warn
 from fairbayes._cli import shared
 from fairbayes._cli.messages import tell
+from fairbayes._design.new_levels import count_new_levels, describe_new_levels
 from fairbayes._model.explaining import Explainer
 from fairbayes._model.fit import state_of
 from fairbayes._model.probabilities import require_link
@@ -31,14 +33,18 @@ def run(options: Namespace) -> int:
         raise ParameterError("--prob is for the intervals of --probabilities. Pass that too.")
     if options.reference and not options.reasons:
         raise ParameterError("--reference is for --reasons. Pass that too.")
+    if options.seed is not None and options.rule != "randomized":
+        warn("--seed has no effect without --rule randomized: the vote draws nothing.")
     fit = load(options.fit)
     if options.probabilities:
         require_link(state_of(fit), "--probabilities")
     schema = state_of(fit).recipe.schema
     file = shared.open_file(options.file, options)
     table = file.frame(schema.text_columns).rename(columns=str)
+    if note := describe_new_levels(count_new_levels(schema.design, table), len(table)):
+        warn(note)
 
-    seed = {"random_seed": options.seed} if options.rule == "randomized" else {}
+    seed = {"random_seed": options.seed or 0} if options.rule == "randomized" else {}
     added = {options.column: fit.predict(table, rule=options.rule, **seed)}
     prefix = "" if options.column == "prediction" else f"{options.column}_"
     if schema.labels is not None:

@@ -1,4 +1,4 @@
-"""What the commands share: reading files, tolerances, and handing over results."""
+"""What the commands share: reading files, and handing over results."""
 
 from __future__ import annotations
 
@@ -8,9 +8,9 @@ import sys
 from argparse import Namespace
 
 from fairbayes._base.atomic import check_destination
+from fairbayes._base.messages import warn
 from fairbayes._cli.messages import tell, with_options
-from fairbayes._cli.parser import NOTIONS
-from fairbayes._fairness import notions as _notions
+from fairbayes._cli.tolerances import tolerances as tolerances
 from fairbayes._report.content import Content
 from fairbayes._report.terminal import as_summary
 from fairbayes._report.write import SUFFIXES, as_json, write_report
@@ -24,6 +24,9 @@ def open_file(path: str, options: Namespace) -> TableFile:
     """The table at ``path``, or on standard input for ``-``, under the options for reading."""
     source: str | io.BytesIO = path
     if path == "-":
+        others = ("reference",) if options.command == "predict" else ("validation", "test")
+        if [getattr(options, name, None) for name in ("file", *others)].count("-") > 1:
+            raise ParameterError("Standard input holds one table. Pass the other as a file.")
         source = io.BytesIO(sys.stdin.buffer.read())
         source.name = "standard input"
     file = open_table(
@@ -34,6 +37,9 @@ def open_file(path: str, options: Namespace) -> TableFile:
         na_values=options.na_values or (),
     )
     assert isinstance(file, TableFile)
+    for option in file.unused_options:
+        if getattr(options, option) is not None:
+            warn(f"--{option} has no effect on {getattr(source, 'name', path)}, given its format.")
     return file
 
 
@@ -48,21 +54,6 @@ def refuse_overwriting(outputs: list[str | None], inputs: list[str | None]) -> N
         ):
             raise ParameterError(f"{path} is in use by this command. Write to another file.")
         taken.append(real)
-
-
-def tolerances(options: Namespace) -> list[_notions.Notion]:
-    """The notions that the options describe."""
-    limits = {"max_gap": options.max_gap, "min_ratio": options.min_ratio}
-    given = {name: value for name, value in limits.items() if value is not None}
-    if options.notion and not given:
-        raise ParameterError("--notion needs a tolerance. Add --max-gap or --min-ratio.")
-    if not options.notion and (given or options.exclude):
-        raise ParameterError(f"Say what to compare with --notion: one of {', '.join(NOTIONS)}.")
-    return [
-        getattr(_notions, NOTIONS[name])(exclude=options.exclude, **{limit: value})
-        for name in dict.fromkeys(options.notion or ())
-        for limit, value in given.items()
-    ]
 
 
 def check_results(options: Namespace, *, has_tolerance: bool) -> None:

@@ -233,7 +233,7 @@ def test_a_model_that_knows_numbers_takes_one_spelling_of_each(tmp_path):
     expected = fit.audit(coded(1, [1.5, 2])).summary()
     pd.testing.assert_frame_equal(fit.audit(tmp_path / "new.csv").summary(), expected)
     coded(1, ["1.50", "1.5", "2"]).to_csv(tmp_path / "new.csv", index=False)
-    with pytest.raises(DataError, match=r"not seen in training: '1\.50'"):
+    with pytest.raises(DataError, match=r"holds '1\.50' .* may be the model's '1\.5'"):
         fit.audit(tmp_path / "new.csv")
 
 

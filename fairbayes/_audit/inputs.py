@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence, Sized
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any, cast
 
@@ -46,8 +46,12 @@ class Inputs:
 
     def tally_decisions(self, outcomes: np.ndarray | None, decisions: np.ndarray) -> Tallies:
         """The tallies of outcomes and decisions that are 0 and 1."""
-        counts = count_decisions(self.groups, outcomes, decisions, self.weights)
-        weighting = self.weighting.pooled(*decision_cells(self.groups, outcomes, decisions))
+        cells, size = decision_cells(self.groups, outcomes, decisions)
+        weighting = self.weighting.pooled(cells, size)
+        # The cells are counted in place of their rows, which saves a pass.
+        group, outcome, decision = np.unravel_index(np.arange(size), (size // 4, 2, 2))
+        groups, y = replace(self.groups, codes=group), None if outcomes is None else outcome
+        counts = count_decisions(groups, y, decision, weighting.total)
         return Tallies({"given": counts}, weighting, self.groups.strata)
 
     def tally_scores(self, outcomes: np.ndarray | None, ranked: Ranked, read_as: str) -> Tallies:

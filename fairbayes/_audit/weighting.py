@@ -57,7 +57,7 @@ class Weighting:
     def of(cls, weights: np.ndarray, cells: np.ndarray | None = None, size: int = 0) -> Weighting:
         """Of rows in ``size`` cells. Without ``cells``, each row is a cell."""
         if (weights == 1).all():
-            rows = weights if cells is None else np.bincount(cells, minlength=size)
+            rows = weights if cells is None else np.bincount(cells, minlength=size).astype(float)
             return cls(rows, rows, rows, 1.0 if len(weights) else 0.0, are_whole=True)
         each = cls(weights > 0, weights, weights**2, float(weights.max()), are_whole(weights))
         return each if cells is None else each.pooled(cells, size)

@@ -74,8 +74,10 @@ def chances(fit: fb.Fit, design: np.ndarray) -> np.ndarray:
     schema = state_of(fit).recipe.schema
     raw = pd.DataFrame(design @ np.linalg.inv(schema.design.transform()), None, schema.design.names)
     yes = expit(raw["log odds"])
-    groups = raw[[f"P({name})" for name in schema.group_names[1:]]]
-    return np.column_stack([1 - yes, yes, (1 - groups.sum(axis=1)).clip(0), groups])
+    # The largest group has no column of its own.
+    groups = raw.reindex(columns=[f"P({name})" for name in schema.group_names])
+    rest = (1 - groups.sum(axis=1)).clip(0)
+    return np.column_stack([1 - yes, yes, groups.T.fillna(rest).T])
 
 
 def ours(fit: fb.Fit, notion: str, design: np.ndarray) -> Iterator[np.ndarray]:

@@ -4,45 +4,37 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 from dataclasses import replace
-from functools import partial
-from typing import TYPE_CHECKING, ClassVar, TypeAlias, cast
+from typing import TYPE_CHECKING, ClassVar
 
 import numpy as np
 import pandas as pd
-from numpy.typing import ArrayLike
-from scipy.sparse import sparray, spmatrix
 from sklearn.base import BaseEstimator, ClassifierMixin
 from sklearn.metrics import accuracy_score
 from sklearn.utils import Tags, get_tags
 from sklearn.utils.metaestimators import available_if
-from sklearn.utils.multiclass import check_classification_targets, type_of_target
-from sklearn.utils.validation import check_is_fitted, check_X_y, validate_data
+from sklearn.utils.validation import check_is_fitted
 
-from fairbayes._base import checks
 from fairbayes._base.progress import show_if_slow
 from fairbayes._base.seeds import Seed, as_seed
-from fairbayes._base.types import Frame, GroupColumns, Label, NormLike, Vector
+from fairbayes._base.types import GroupColumns, Label, NormLike, Vector
 from fairbayes._fairness.linear import LinearScores
-from fairbayes._fairness.notions import Notion, Penalty
+from fairbayes._fairness.notions import Penalty
 from fairbayes._fairness.scores import median_score, vote_share
-from fairbayes._fairness.tolerances import as_list
 from fairbayes._losses.base import Loss
 from fairbayes._losses.traits import Traits, resolve_loss
-from fairbayes._model.fit import Fit, state_of
-from fairbayes._model.model import Model, check_notions_early
+from fairbayes._model.fit import state_of
 from fairbayes._model.probabilities import require_link
 from fairbayes._model.projecting import Constraints
-from fairbayes._sklearn import tables
-from fairbayes._sklearn.learners import Layout, unused
-from fairbayes._sklearn.posteriors import Job, sample_linear, sample_on_learner
-from fairbayes._sklearn.stacked import LearnerSchema
-from fairbayes._tables.columns import as_groups, as_weights, check_aligned
-from fairbayes.errors import DataError, ParameterError
+from fairbayes._sklearn import inputs, naming
+from fairbayes._sklearn.fitting import ClassifierSettings
+from fairbayes._sklearn.inputs import Matrix
+from fairbayes._sklearn.learned import Learner
+from fairbayes._sklearn.raw_rows import RawRowSchema
+from fairbayes._tables.columns import as_weights, check_aligned
+from fairbayes.errors import ParameterError
 
 if TYPE_CHECKING:
     from pytensor.tensor import TensorVariable
-
-Matrix: TypeAlias = ArrayLike | Frame | sparray | spmatrix
 
 
 class FairGibbsClassifier(ClassifierMixin, BaseEstimator):
@@ -57,16 +49,19 @@ class FairGibbsClassifier(ClassifierMixin, BaseEstimator):
         Such as ``fb.FalsePositiveRateParity(max_gap=0.02)``. With None, nothing is projected.
     estimator : scikit-learn classifier, optional
         Such as boosted trees. It is cross-fitted in five folds, to the outcome and to each group
-        but the first, so the correction works through proxies of the group. X may then hold
+        but the largest, so the correction works through proxies of the group. X may then hold
         whatever it takes: categories, text or missing values.
+    rows_are_new : bool
+        States that any part of ``estimator`` that is fitted already, such as a
+        ``FrozenEstimator``, has seen none of the rows of X. Without it, such a learner is refused.
     use_groups : bool
         Whether the decisions read each row's group, which some laws forbid. Every method that
-        predicts then needs ``sensitive_features``.
+        predicts then needs ``sensitive_features``, unless a column of X holds the groups.
     validation : float, optional
         A share of the rows to hold out, by ``random_state``, for :meth:`Fit.meet`. The tolerance is
         then shown for new rows, in ``fit_.evidence``, or ``fit`` raises
         ``InsufficientEvidenceError``. Without it, the tolerance is for the training rows, as
-        cross-fitted. No learner sees the rows held out.
+        cross-fitted. No learner sees the rows held out, or any copy of them.
     loss, learning_rate, prior, penalty, standardize
         As for :class:`Model`. The design is an intercept and the columns of X, or the learner's.
     norm
@@ -77,7 +72,7 @@ class FairGibbsClassifier(ClassifierMixin, BaseEstimator):
         The class that counts as positive in a notion or a loss. By default ``classes_[1]``, but
         with a notion or unequal costs it is required unless the labels are boolean or 0/1.
     random_state : int, numpy.random.RandomState or None
-        It also seeds the folds, and a learner whose own ``random_state`` is None.
+        It also seeds the folds, and each part of a learner whose own ``random_state`` is None.
 
     Attributes
     ----------
@@ -119,6 +114,7 @@ class FairGibbsClassifier(ClassifierMixin, BaseEstimator):
         constraint: Constraints | None = None,
         *,
         estimator: BaseEstimator | None = None,
+        rows_are_new: bool = False,
         use_groups: bool = False,
         validation: float | None = None,
         loss: str | Loss = "logistic",
@@ -135,6 +131,7 @@ class FairGibbsClassifier(ClassifierMixin, BaseEstimator):
     ) -> None:
         self.constraint = constraint
         self.estimator = estimator
+        self.rows_are_new = rows_are_new
         self.use_groups = use_groups
         self.validation = validation
         self.loss = loss
@@ -166,45 +163,38 @@ class FairGibbsClassifier(ClassifierMixin, BaseEstimator):
             dense.
         y : array-like of shape (n_samples,)
         sample_weight : array-like of shape (n_samples,), optional
-            Frequency weights: 2 means the row twice.
+            2 means the row twice. Weights and repeats that only rebalance the rows shape the fit,
+            but add no evidence.
         sensitive_features : array-like, optional
             Each row's group, or several columns for their intersections. A constraint, a penalty
             or ``use_groups`` requires it.
         """
-        loss = resolve_loss(self.loss)
-        self._check_options(loss, sensitive_features is not None)
+        self.__dict__.pop("fit_", None)  # If this fit fails, the last one must not answer for it.
+        settings = self._settings()
+        settings.check(has_groups=sensitive_features is not None)
         given = {"X": X, "y": y, "weights": sample_weight, "sensitive_features": sensitive_features}
         check_aligned(**{k: v for k, v in given.items() if isinstance(v, pd.Series | pd.DataFrame)})
-        self.__dict__.pop("fit_", None)  # If this fit fails, the last one must not answer for it.
-        features, labels = self._read_training(X, y)
-        check_classification_targets(labels)
-        if type_of_target(labels, input_name="y") != "binary":
-            raise DataError("Only binary classification is supported. Recode y to two classes.")
+        reader, table, labels = inputs.read_training(
+            self, X, y, has_learner=self.estimator is not None
+        )
         self.classes_ = np.unique(labels)
-        is_fair = self.constraint is not None or self.penalty is not None
-        self._positive = self._positive_index(is_fair or len(set(Traits(loss).costs)) > 1)
+        matters = settings.is_fair or len(set(Traits(settings.loss).costs)) > 1
+        self._positive = inputs.positive_index(self.classes_, self.pos_label, matters=matters)
         weights = as_weights(sample_weight, len(labels), "sample_weight")
-        seed, table = as_seed(self.random_state), self._table(features)
-        job = Job(partial(self._sample, seed), self.use_groups, self.validation, seed)
+        if reader.has_learner:
+            name = getattr(y, "name", None)
+            named = naming.with_own_names(table, reader.features, labels, sensitive_features, name)
+        else:
+            is_positive = labels == self.classes_[self._positive]
+            named = naming.with_plain_names(table, reader.features, is_positive, sensitive_features)
+        if isinstance(self.standardize, Mapping):
+            names = inputs.feature_names(self)
+            scales = {inputs.column_name(k, names): v for k, v in self.standardize.items()}
+            settings = replace(settings, standardize=scales)
         with show_if_slow("Fitting the classifier"):
-            if self.estimator is None:
-                is_positive = labels == self.classes_[self._positive]
-                named = tables.plainly(table, is_positive, sensitive_features)
-                fit, validation = sample_linear(job, named, weights)
-            else:
-                named = tables.as_named(table, labels, getattr(y, "name", None), sensitive_features)
-                empty = features.iloc[:0].copy() if isinstance(features, pd.DataFrame) else None
-                layout = Layout(tuple(table), named.outcome, named.sensitive, empty)
-                fit, validation = sample_on_learner(
-                    job, self.estimator, named.table, layout, weights, self.classes_, self._positive
-                )
-            if validation is not None:
-                # meet refuses anything else
-                notions = cast("list[Notion]", as_list(self.constraint))
-                fit = fit.meet(notions, validation, norm=self.norm, progressbar=False)
-            elif self.constraint is not None:
-                fit = fit.project(self.constraint, norm=self.norm)
-        self._group_cells = named.group_cells() if self.use_groups else None
+            weights_name = getattr(sample_weight, "name", None)
+            fit = settings.fit(named, weights, weights_name, self.classes_, self._positive)
+        self._reader = replace(reader, groups=named.group_reader() if self.use_groups else None)
         self.fit_ = fit
         return self
 
@@ -277,7 +267,13 @@ class FairGibbsClassifier(ClassifierMixin, BaseEstimator):
 
         Of shape (1, n_features). They summarise the draws; predictions are the draws' vote.
         """
-        return self._means()[None, 1 : 1 + self.n_features_in_]
+        means = self._means()
+        # With use_groups, a column that only holds the groups is left to their own intercepts.
+        used = state_of(self.fit_).recipe.schema.design.sources
+        is_used = np.array([name in used for name in self._reader.features.names])
+        coefficients = np.zeros((1, len(is_used)))
+        coefficients[0, is_used] = means[1 : 1 + is_used.sum()]
+        return coefficients
 
     @property
     def intercept_(self) -> np.ndarray:
@@ -289,9 +285,9 @@ class FairGibbsClassifier(ClassifierMixin, BaseEstimator):
         """The copies of ``estimator`` that learned the outcome, one for each fold."""
         check_is_fitted(self)
         schema = state_of(self.fit_).recipe.schema
-        if not isinstance(schema, LearnerSchema):
+        if not isinstance(schema, RawRowSchema):
             raise AttributeError("Without estimator=, there is no learner. See coef_.")
-        return list(schema.learners.of_outcome.copies)
+        return list(schema.learned.of_outcome.copies)
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
@@ -304,132 +300,36 @@ class FairGibbsClassifier(ClassifierMixin, BaseEstimator):
     def __sklearn_is_fitted__(self) -> bool:
         return hasattr(self, "fit_")
 
-    def _check_options(self, loss: Loss, has_groups: bool) -> None:
-        if loss.task != "classification":
-            raise ParameterError(f'{loss!r} is a regression loss. Pass "logistic" or "zero_one".')
-        if not isinstance(self.use_groups, bool | np.bool_):
-            raise ParameterError(f"use_groups is {self.use_groups!r}. Pass True or False.")
-        if self.validation is not None:
-            checks.fraction("validation", self.validation)
-            if self.constraint is None:
-                raise ParameterError(
-                    "validation= is for showing a tolerance. Pass a constraint too."
-                )
-        needs_groups = self.constraint is not None or self.penalty is not None or self.use_groups
-        if needs_groups and not has_groups:
-            raise ParameterError(
-                "A constraint, a penalty or use_groups=True needs fit(X, y, "
-                "sensitive_features=...). In a Pipeline or cross-validation, first call "
-                "sklearn.set_config(enable_metadata_routing=True)."
-            )
-        if self.estimator is None:
-            return
-        scores = any(hasattr(self.estimator, one) for one in ("predict_proba", "decision_function"))
-        if not scores or isinstance(self.estimator, type):
-            raise ParameterError(
-                f"estimator is {self.estimator!r}. Pass a classifier that has predict_proba or "
-                "decision_function, such as HistGradientBoostingClassifier()."
-            )
-        if isinstance(self.standardize, Mapping):
-            raise ParameterError(
-                "With estimator=, the posterior never sees the columns of X, so standardize cannot "
-                "name them. Leave it out, and scale them in the estimator's own Pipeline."
-            )
-
-    def _sample(
-        self,
-        seed: int,
-        formula: str,
-        table: pd.DataFrame,
-        sensitive: tuple[str, ...],
-        positive: Label | None,
-        weights: str | np.ndarray | None,
-    ) -> Fit:
-        standardize = self.standardize
-        if isinstance(standardize, Mapping):
-            standardize = {self._column(name): pair for name, pair in standardize.items()}
-        model = Model(
-            formula,
-            table,
-            sensitive=list(sensitive) or None,
-            positive=positive,
-            loss=self.loss,
+    def _settings(self) -> ClassifierSettings:
+        for name in ("use_groups", "rows_are_new"):
+            if not isinstance(value := getattr(self, name), bool | np.bool_):
+                raise ParameterError(f"{name} is {value!r}. Pass True or False.")
+        has_learner = self.estimator is not None
+        return ClassifierSettings(
+            constraint=self.constraint,
+            learner=Learner(self.estimator, bool(self.rows_are_new)) if has_learner else None,
+            use_groups=bool(self.use_groups),
+            validation=self.validation,
+            loss=resolve_loss(self.loss),
             learning_rate=self.learning_rate,
             prior=self.prior,
-            weights=weights,
             penalty=self.penalty,
-            standardize=standardize,
+            standardize=self.standardize,
+            norm=self.norm,
+            draws=self.draws,
+            chains=self.chains,
+            cores=self.cores,
+            seed=as_seed(self.random_state),
         )
-        if self.constraint is not None:
-            check_notions_early(model, as_list(self.constraint))
-        return model.sample(
-            self.draws, chains=self.chains, cores=self.cores, random_seed=seed, progressbar=False
-        )
-
-    def _positive_index(self, matters: bool) -> int:
-        classes = self.classes_.tolist()
-        if len(classes) < 2:
-            raise DataError(f"y has one class, {classes[0]!r}. Pass rows of both classes.")
-        if self.pos_label is None and (classes == [0, 1] or not matters):
-            return 1
-        if self.pos_label not in classes:
-            raise ParameterError(
-                f"pos_label is {self.pos_label!r}, and the classes are {classes}. Pass the one "
-                "that counts as positive."
-            )
-        return classes.index(self.pos_label)
 
     def _means(self) -> np.ndarray:
         check_is_fitted(self)
-        state = state_of(self.fit_)
-        if state.recipe.learner is not None:
+        if self._reader.has_learner:
             raise AttributeError("With estimator=, X has no coefficients. See fit_.intervals().")
+        state = state_of(self.fit_)
         means = state.recipe.schema.design.transform() @ state.theta.mean(axis=(0, 1))
         return means if self._positive else -means
 
-    def _is_for_learner(self, X: Matrix) -> bool:
-        """Whether X goes to the learner as the table that it is."""
-        return self.estimator is not None and hasattr(X, "columns")
-
-    def _array_checks(self) -> dict[str, object]:
-        finite = self.estimator is None
-        return {"accept_sparse": "csr", "dtype": np.float64, "ensure_all_finite": finite}
-
-    def _read_training(self, X: Matrix, y: Vector) -> tuple[Matrix, np.ndarray]:
-        if not self._is_for_learner(X):
-            return validate_data(self, X, y, ensure_min_samples=2, **self._array_checks())
-        frame = tables.as_pandas(X)
-        validate_data(self, frame, y, skip_check_array=True)
-        return frame, check_X_y(np.zeros(frame.shape, bool), y, ensure_min_samples=2)[1]
-
     def _new_rows(self, X: Matrix, sensitive_features: GroupColumns | None) -> pd.DataFrame:
         check_is_fitted(self)
-        if self._is_for_learner(X):
-            checked = validate_data(self, tables.as_pandas(X), reset=False, skip_check_array=True)
-        else:
-            checked = validate_data(self, X, reset=False, **self._array_checks())
-        table, cells = self._table(checked), self._group_cells
-        if cells is None or (sensitive_features is None and set(cells) <= set(table)):
-            return table
-        if sensitive_features is None:
-            raise ParameterError("use_groups=True needs sensitive_features= to predict as well.")
-        check_aligned(X=X if hasattr(X, "shape") else table.index, groups=sensitive_features)
-        if isinstance(sensitive_features, pd.DataFrame) and set(sensitive_features) == set(cells):
-            sensitive_features = sensitive_features[list(cells)]
-        codes = as_groups(sensitive_features, "sensitive_features", known=list(cells.index)).codes
-        return table.assign(**{name: cells[name].array[codes] for name in cells})
-
-    def _features(self) -> list[str]:
-        default = [f"x{j}" for j in range(self.n_features_in_)]
-        return list(getattr(self, "feature_names_in_", default))
-
-    def _column(self, feature: str) -> str:
-        """A feature's name in the design, whose own first column is the intercept."""
-        clashes = feature == "Intercept" and self.estimator is None
-        return unused(feature, self._features()) if clashes else feature
-
-    def _table(self, X: Matrix) -> pd.DataFrame:
-        names = [self._column(name) for name in self._features()]
-        if isinstance(X, pd.DataFrame):
-            return X.set_axis(names, axis=1)
-        return pd.DataFrame(X.toarray() if hasattr(X, "toarray") else X, columns=names, copy=False)
+        return self._reader.new_rows(self, X, sensitive_features)

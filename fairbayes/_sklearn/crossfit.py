@@ -1,89 +1,175 @@
-"""A learner's probabilities, each from a copy of it that never saw the row."""
+"""A learner's scores, each from a copy of it that never saw the row."""
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from collections.abc import Callable
+from dataclasses import dataclass, replace
 from typing import TypeAlias
 
 import numpy as np
 import pandas as pd
-from scipy.special import expit
-from sklearn.base import BaseEstimator, clone
+from scipy.special import expit, logit
+from sklearn.base import BaseEstimator
 from sklearn.dummy import DummyClassifier
+from sklearn.linear_model import LogisticRegression
 
+from fairbayes._base.messages import listed
 from fairbayes._base.progress import tracked
+from fairbayes._sklearn.pretrained import check_follows_labels, refusal
+from fairbayes._sklearn.settings import fit_weighted, seeded
 from fairbayes.errors import DataError
 
 FOLDS = 5
+# The log odds of a probability of 1, as a single tree or a few neighbours give it.
+_MOST_LOG_ODDS = float(-logit(1e-6))
+# If more of the rows are beyond that, the probabilities have lost too much of the learner's order.
+_MOST_SATURATED = 0.01
+
 Features: TypeAlias = pd.DataFrame | np.ndarray
 
 
-def deal_folds(cells: np.ndarray, rng: np.random.Generator) -> np.ndarray:
-    """Each row's fold, at random, with every cell's rows spread evenly over the folds."""
-    folds = np.empty(len(cells), dtype=int)
-    folds[np.lexsort((rng.random(len(cells)), cells))] = np.arange(len(cells)) % FOLDS
-    return folds
+def deal_folds(cells: np.ndarray, units: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+    """Each row's fold, at random. A unit's rows share one, and each cell's units spread evenly."""
+    _, first, unit_of = np.unique(units, return_index=True, return_inverse=True)
+    folds = np.empty(len(first), dtype=int)
+    folds[np.lexsort((rng.random(len(first)), cells[first]))] = np.arange(len(first)) % FOLDS
+    return folds[unit_of]
 
 
 @dataclass(frozen=True, eq=False)
 class CrossFit:
-    """One copy of a learner for each fold. ``yes`` is the label whose probability is wanted."""
+    """One copy of a learner for each fold. ``yes`` is the label whose chance is wanted.
+
+    Its scores are probabilities; or with ``platt``, margins, which that intercept and slope turn
+    into log odds.
+    """
 
     copies: list[BaseEstimator]
     yes: object
+    platt: tuple[float, float] | None = None
 
-    def probability(self, X: Features) -> np.ndarray:
+    def scores(self, X: Features) -> np.ndarray:
         """For new rows: the mean over the copies."""
-        return np.mean([_probability(copy, X, self.yes) for copy in self.copies], axis=0)
+        if not len(X):
+            return np.zeros(0)
+        score = _probability if self.platt is None else _margin
+        return np.mean([_checked(score, copy, X, self.yes) for copy in self.copies], axis=0)
+
+    def chance(self, scores: np.ndarray) -> np.ndarray:
+        return scores if self.platt is None else expit(self.log_odds(scores))
+
+    def log_odds(self, scores: np.ndarray) -> np.ndarray:
+        """Finite, and in the order of the scores."""
+        if self.platt is not None:
+            return self.platt[0] + self.platt[1] * scores
+        odds = logit(np.clip(scores, 0, 1))
+        # The last unit below the limit takes in all that is larger.
+        excess = np.maximum(np.abs(odds) - (_MOST_LOG_ODDS - 1), 0)
+        return np.where(excess > 0, np.sign(odds) * (_MOST_LOG_ODDS - 1 / (1 + excess)), odds)
 
 
-def cross_fit(
-    estimator: BaseEstimator,
+@dataclass(frozen=True, eq=False)
+class Folds:
+    """The rows that learners are fitted to, with each one's weight and fold."""
+
+    X: Features
+    weights: np.ndarray
+    folds: np.ndarray
+
+    def cross_fit(
+        self, estimator: BaseEstimator, labels: np.ndarray, yes: object, rng: np.random.Generator
+    ) -> tuple[CrossFit, np.ndarray]:
+        """The copies, and each row's score by the one that was fitted to the other folds."""
+        copies = [
+            self._fit_without(fold, estimator, labels, int(rng.integers(2**31)))
+            for fold in tracked(np.unique(self.folds), "Cross-fitting")
+        ]
+        fitted = CrossFit(copies, yes)
+        chances = self._out_of_fold(copies, lambda copy, X: _checked(_probability, copy, X, yes))
+        is_saturated = np.mean(np.abs(logit(chances)) > _MOST_LOG_ODDS) > _MOST_SATURATED
+        if is_saturated or not hasattr(copies[0], "predict_proba"):
+            margins = self._out_of_fold(copies, lambda copy, X: _margin(copy, X, yes))
+            if np.isfinite(margins).all() and np.ptp(margins) > 0:
+                return replace(fitted, platt=self._platt(margins, labels == yes)), margins
+        return fitted, chances
+
+    def check_learns(self, estimator: BaseEstimator, fitted: CrossFit, labels: np.ndarray) -> None:
+        """Refuse a learner that does not follow its labels: fit one fold again to the opposite."""
+        fold, truth = self.folds.min(), labels == fitted.yes
+        opposite = np.where(truth, labels[~truth][0], labels[truth][0]).astype(labels.dtype)
+        other = self._fit_without(fold, estimator, opposite, seed=0)
+        inside = self.folds == fold
+        # If the copies share their state, the first now answers as the other does.
+        scores = [
+            _probability(one, self._take(inside), fitted.yes) for one in (fitted.copies[0], other)
+        ]
+        check_follows_labels(scores[0], scores[1], truth[inside])
+
+    def _fit_without(
+        self, fold: int, estimator: BaseEstimator, labels: np.ndarray, seed: int
+    ) -> BaseEstimator:
+        others = self.folds != fold
+        # Most learners refuse one class, which is what a class of one row leaves.
+        has_both = (labels[others] != labels[others][0]).any()
+        copy = seeded(estimator if has_both else DummyClassifier(), seed)
+        fit_weighted(copy, self._take(others), labels[others], self.weights[others])
+        if not hasattr(copy, "classes_"):
+            raise refusal(f"The fit of {type(copy).__name__} leaves it without classes_")
+        if not np.isin(labels[others], copy.classes_).all():
+            raise DataError(
+                f"{type(copy).__name__} has the classes {listed(copy.classes_)}, but y holds "
+                f"{listed(np.unique(labels))}. Recode y to the labels that it was fitted to."
+            )
+        return copy
+
+    def _out_of_fold(
+        self, copies: list[BaseEstimator], score: Callable[[BaseEstimator, Features], np.ndarray]
+    ) -> np.ndarray:
+        scores = np.empty(len(self.folds))
+        for fold, copy in zip(np.unique(self.folds), copies, strict=True):
+            scores[self.folds == fold] = score(copy, self._take(self.folds == fold))
+        return scores
+
+    def _take(self, rows: np.ndarray) -> Features:
+        return self.X.take(np.flatnonzero(rows), axis=0)
+
+    def _platt(self, margins: np.ndarray, truth: np.ndarray) -> tuple[float, float]:
+        centre, scale = margins.mean(), margins.std()
+        standardised = (margins[:, None] - centre) / scale
+        line = LogisticRegression().fit(standardised, truth, self.weights / self.weights.mean())
+        slope = float(line.coef_[0, 0] / scale)
+        return float(line.intercept_[0] - slope * centre), slope
+
+
+def _checked(
+    score: Callable[[BaseEstimator, Features, object], np.ndarray],
+    copy: BaseEstimator,
     X: Features,
-    labels: np.ndarray,
     yes: object,
-    *,
-    weights: np.ndarray | None,
-    folds: np.ndarray,
-    rng: np.random.Generator,
-) -> tuple[CrossFit, np.ndarray]:
-    """The copies, and each row's probability of ``yes`` by the one fitted to the other folds."""
-    rows = X.iloc if isinstance(X, pd.DataFrame) else X
-    copies, held_out = [], np.empty(len(labels))
-    for fold in tracked(np.unique(folds), "Cross-fitting"):
-        inside = folds == fold
-        others = labels[~inside]
-        # Most learners refuse one class, which is what a group of one row leaves.
-        copy = _seeded(estimator if (others != others[0]).any() else DummyClassifier(), rng)
-        options = {} if weights is None else {"sample_weight": weights[~inside]}
-        copy.fit(rows[~inside], others, **options)
-        held_out[inside] = _probability(copy, rows[inside], yes)
-        copies.append(copy)
-    return CrossFit(copies, yes), held_out
-
-
-def _seeded(estimator: BaseEstimator, rng: np.random.Generator) -> BaseEstimator:
-    """A clone, in which each ``random_state`` that the user left open is set."""
-    copy = clone(estimator)
-    open_seeds = [
-        name
-        for name, value in copy.get_params().items()
-        if name.rpartition("__")[2] == "random_state" and value is None
-    ]
-    return copy.set_params(**dict.fromkeys(open_seeds, int(rng.integers(2**31))))
+) -> np.ndarray:
+    values = score(copy, X, yes)
+    if not np.isfinite(values).all():
+        raise DataError(
+            f"{type(copy).__name__} gave no finite number for {(~np.isfinite(values)).sum():,} "
+            "rows. Check that it can score them by itself."
+        )
+    return values
 
 
 def _probability(copy: BaseEstimator, X: Features, yes: object) -> np.ndarray:
+    if not hasattr(copy, "predict_proba"):
+        return expit(_margin(copy, X, yes))
     is_yes = np.asarray(copy.classes_) == yes
-    if hasattr(copy, "predict_proba"):
-        values = np.asarray(copy.predict_proba(X), dtype=float)[:, is_yes].sum(axis=1)
-    else:
-        # Any rising function will do, since the posterior calibrates it.
+    return np.asarray(copy.predict_proba(X), dtype=float)[:, is_yes].sum(axis=1)
+
+
+def _margin(copy: BaseEstimator, X: Features, yes: object) -> np.ndarray:
+    """A score that rises with the chance of ``yes`` and never saturates, or else NaN."""
+    if hasattr(copy, "decision_function"):
         margin = np.asarray(copy.decision_function(X), dtype=float).ravel()
-        values = expit(margin if is_yes[1] else -margin)
-    if np.isnan(values).any():
-        raise DataError(
-            f"{type(copy).__name__} gave no number for {np.isnan(values).sum():,} rows. Check "
-            "that it can score them by itself."
-        )
-    return values
+    elif hasattr(copy, "predict_log_proba") and len(copy.classes_) == 2:
+        with np.errstate(divide="ignore"):  # A probability of 0 gives no margin.
+            margin = np.diff(copy.predict_log_proba(X), axis=1).ravel()
+    else:
+        return np.full(len(X), np.nan)
+    return margin if copy.classes_[1] == yes else -margin

@@ -2,22 +2,20 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from keyword import iskeyword
+from typing import Protocol
 
 import numpy as np
 import pandas as pd
-from sklearn.base import BaseEstimator
 
 from fairbayes._base.messages import listed, warn
 from fairbayes._base.types import Label
-from fairbayes._model.fit import Fit, state_of
-from fairbayes._sklearn.learners import Layout, fit_learners, unused
-from fairbayes._sklearn.stacked import on_raw_rows
-from fairbayes._sklearn.tables import Named, merge_copies, repeat_copies
-from fairbayes._tables.splitting import hold_out
-from fairbayes.errors import DataError
+from fairbayes._model.state import FitState
+from fairbayes._sklearn.learned import Learner, learn_columns
+from fairbayes._sklearn.naming import NamedTable
+from fairbayes._sklearn.observed import Observed
+from fairbayes._sklearn.raw_rows import on_raw_rows
 
 _USES_GROUPS = (
     "The decisions use each row's group. Some laws forbid that, even where it closes a gap."
@@ -31,80 +29,71 @@ _LEARNER_IS_FIXED = (
     "The intervals and bounds are for the learner as it was fitted. They do not include the "
     "learner's own uncertainty: other training rows would give another learner."
 )
+_ROWS_ARE_NEW = (
+    "The learner was fitted beforehand. The results rest on the statement, in rows_are_new=True, "
+    "that it had seen none of these rows; nor can a later table be checked for rows that it saw."
+)
 
 
-@dataclass(frozen=True)
-class Job:
-    """``sample`` takes a formula, a table, its groups' columns, the positive label and weights."""
+class SampleFormula(Protocol):
+    """Samples the posterior of a formula, with the classifier's own settings."""
 
-    sample: Callable[
-        [str, pd.DataFrame, tuple[str, ...], Label | None, str | np.ndarray | None], Fit
-    ]
-    use_groups: bool
-    validation: float | None
-    seed: int
+    def __call__(
+        self,
+        formula: str,
+        table: pd.DataFrame,
+        sensitive: tuple[str, ...],
+        positive: Label | None,
+        weights: np.ndarray,
+    ) -> FitState: ...
 
 
-def sample_linear(job: Job, named: Named, weights: np.ndarray) -> tuple[Fit, pd.DataFrame | None]:
-    """The posterior on the columns of X, and any validation rows."""
-    table, weights = merge_copies(named, weights)
-    validation = column = None
-    if job.validation is not None:
-        # Held-out rows carry their weights in a column.
-        column = unused("weight", table)
-        table = table.assign(**{column: weights})
-        table, validation = hold_out(table, weights, column, job.validation, job.seed)
-    formula = f"{named.outcome} ~ ." + (f" + {named.sensitive[0]}" if job.use_groups else "")
-    fit = job.sample(formula, table, named.sensitive, None, column or weights)
-    return (_noting(fit, _USES_GROUPS) if job.use_groups else fit), validation
+def sample_linear(
+    sample: SampleFormula, named: NamedTable, rows: Observed, *, use_groups: bool
+) -> FitState:
+    """The posterior on the columns of X."""
+    table, terms = rows.table, ["."]
+    if use_groups:
+        # The groups' own intercepts say all that these columns do.
+        table = table.drop(columns=named.group_features)
+        terms = ["."] * (len(named.features.names) > len(named.group_features))
+        terms += named.sensitive
+    formula = f"{named.outcome} ~ {' + '.join(terms)}"
+    fit = sample(formula, table, named.sensitive, None, rows.weights)
+    return noting(fit, _USES_GROUPS) if use_groups else fit
 
 
 def sample_on_learner(
-    job: Job,
-    estimator: BaseEstimator,
-    table: pd.DataFrame,
-    layout: Layout,
-    weights: np.ndarray,
+    sample: SampleFormula,
+    learner: Learner,
+    named: NamedTable,
+    rows: Observed,
+    *,
     classes: np.ndarray,
     positive: int,
-) -> tuple[Fit, pd.DataFrame | None]:
-    """The posterior on a learner's columns, and any validation rows, which no learner has seen."""
-    table, fractions = repeat_copies(table, layout, weights)
-    notes = [_USES_GROUPS] if job.use_groups else [_PROXIES] * bool(layout.sensitive)
-    copies = [one for name in layout.sensitive for one in layout.copies_of(name, table)]
-    if copies and not job.use_groups:
+    use_groups: bool,
+    seed: int,
+) -> FitState:
+    """The posterior on a learner's columns. ``rows`` must be one by one."""
+    notes = [_USES_GROUPS] if use_groups else [_PROXIES] * bool(named.sensitive)
+    if named.group_features and not use_groups:
+        where = listed(named.group_features)
         warn(
-            f"X holds the group, in {listed(copies)}, so the decisions use it. Remove that from X, "
-            "or pass use_groups=True."
+            f"X holds the group, in {where}, so the decisions use it. Remove that from X, or pass "
+            "use_groups=True."
         )
-        notes = [f"The predictors hold the group, in {listed(copies)}. {_USES_GROUPS}"]
-    validation = None
-    if job.validation is not None:
-        if fractions is not None:
-            raise DataError(
-                "validation= counts independent rows, so sample_weight must hold whole numbers. "
-                "Leave out one or the other."
-            )
-        table, validation = hold_out(table, np.ones(len(table)), None, job.validation, job.seed)
-    learners, learned = fit_learners(
-        estimator,
-        layout,
-        table,
-        classes=classes,
-        positive=positive,
-        weights=fractions,
-        use_groups=job.use_groups,
-        seed=job.seed,
+        notes = [f"The predictors hold the group, in {where}. {_USES_GROUPS}"]
+    learned, columns = learn_columns(
+        learner, named, rows, classes=classes, positive=positive, use_groups=use_groups, seed=seed
     )
-    for name in (layout.outcome, *layout.sensitive):
-        learned[name] = table[name].array
-    is_plain = layout.outcome.isidentifier() and not iskeyword(layout.outcome)
-    formula = f"{layout.outcome} ~ ." if is_plain else f"`{layout.outcome}` ~ ."
-    fit = job.sample(formula, learned, layout.sensitive, classes[positive], fractions)
-    fit = on_raw_rows(fit, learners, table, " ".join(repr(estimator).split()))
-    return _noting(fit, *notes, _LEARNER_IS_FIXED), validation
+    labels = {name: rows.table[name].array for name in (named.outcome, *named.sensitive)}
+    is_plain = named.outcome.isidentifier() and not iskeyword(named.outcome)
+    formula = f"{named.outcome} ~ ." if is_plain else f"`{named.outcome}` ~ ."
+    table = columns.assign(**labels)
+    fit = sample(formula, table, named.sensitive, classes[positive], rows.weights)
+    fit = on_raw_rows(fit, learned, rows.table, columns, learner.in_words)
+    return noting(fit, *notes, _LEARNER_IS_FIXED, *[_ROWS_ARE_NEW] * learner.rows_are_new)
 
 
-def _noting(fit: Fit, *notes: str) -> Fit:
-    state = state_of(fit)
-    return Fit(replace(state, recipe=replace(state.recipe, notes=notes)))
+def noting(fit: FitState, *notes: str) -> FitState:
+    return replace(fit, recipe=replace(fit.recipe, notes=(*fit.recipe.notes, *notes)))

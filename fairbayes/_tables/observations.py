@@ -14,7 +14,7 @@ from dataclasses import dataclass
 import numpy as np
 import pandas as pd
 
-from fairbayes._tables.fingerprints import mix
+from fairbayes._tables.hashing import mix
 
 # The chance with which true counts are taken for something else, by each of the two tests.
 _FALSE_ALARM = 1e-4

@@ -7,8 +7,8 @@ from collections.abc import Mapping, Sequence
 import numpy as np
 import pandas as pd
 
-from fairbayes._tables.fingerprints import mix
-from fairbayes._tables.observations import Observations, find_observations
+from fairbayes._tables.hashing import mix
+from fairbayes._tables.observations import find_observations
 from fairbayes.errors import DataError
 
 
@@ -28,11 +28,6 @@ def split_counts(counts: np.ndarray, share: float) -> np.ndarray:
     return np.where(aside, counts, 0.0)
 
 
-def weights_aside(observations: Observations, share: float) -> np.ndarray:
-    """The part of each row's weight that is set aside, without a seed. Copies go together."""
-    return observations.portions(split_counts(observations.counts, share))[0]
-
-
 def draw_validation(
     columns: Mapping[str, pd.Series],
     weights: np.ndarray,
@@ -48,48 +43,35 @@ def draw_validation(
     arguments are those of ``find_observations``.
     """
     observations = find_observations(columns, weights, classes=classes, groups=groups)
-    if observations.doubt:
-        raise DataError(
-            f"No validation rows can be drawn from this table. {observations.doubt} Set them aside "
-            "yourself, before any row is weighted or repeated; fit on the others, and test the "
-            "tolerance on those rows with Fit.meet, or with --validation FILE."
-        )
-    counts = observations.counts
-    order = np.random.default_rng(seed).permutation(len(counts))
-    taken = np.zeros(len(counts))
-    taken[order] = split_counts(counts[order], share)
-    if not taken.any() or (taken == counts).all():
-        raise DataError(
-            f"A share of {share:g} of these {counts.sum():,.0f} rows leaves none for "
-            f"{'training' if taken.any() else 'validation'}. Pass a share nearer to 0.5."
-        )
-    # A fit reads no group that it has not seen, so one that is tiny must not leave training whole.
+    check_is_sample(observations.doubt)
     keys = [columns[name].to_numpy()[observations.first_rows] for name in groups]
-    if keys:
-        taken[pd.Series(counts - taken).groupby(keys).transform("sum").to_numpy() == 0] = 0
-    removed, held = observations.portions(taken)
+    removed, held = observations.portions(draw_counts(observations.counts, keys, share, seed))
     return weights - removed, held
 
 
-def hold_out(
-    table: pd.DataFrame, weights: np.ndarray, column: str | None, share: float, seed: int
-) -> tuple[pd.DataFrame, pd.DataFrame]:
-    """The rows that are kept, and those held out.
-
-    A whole weight stands for so many rows, which are divided one by one; each part gets its own
-    count in ``column``. A row with the weight 0 stays among the kept, as it is.
-    """
-    order = np.random.default_rng(seed).permutation(np.flatnonzero(weights))
-    held = np.zeros(len(table))
-    held[order] = split_counts(weights[order], share)
-    left = weights - held
-    if not held.any() or not left.any():
+def check_is_sample(doubt: str | None) -> None:
+    """Refuse to draw validation rows from observations that come with a doubt."""
+    if doubt:
         raise DataError(
-            f"A share of {share:g} of these {len(order):,} rows leaves none for "
-            f"{'training' if held.any() else 'validation'}. Pass a share nearer to 0.5."
+            f"No validation rows can be drawn from this table. {doubt} Set them aside yourself, "
+            "before any row is weighted or repeated; fit on the others, and test the tolerance on "
+            "those rows with Fit.meet, or with --validation FILE."
         )
-    kept = table
-    if column is not None:
-        kept = table.assign(**{column: np.where(weights > 0, left, table[column])})
-        table = table.assign(**{column: held})
-    return kept[(left > 0) | (weights == 0)], table[held > 0]
+
+
+def draw_counts(
+    counts: np.ndarray, groups: list[np.ndarray], share: float, seed: int
+) -> np.ndarray:
+    """The part of each count of observations that is drawn. ``groups`` holds their columns."""
+    order = np.random.default_rng(seed).permutation(len(counts))
+    taken = np.zeros(len(counts))
+    taken[order] = split_counts(counts[order], share)
+    if groups:
+        # A fit reads no group that it has not seen, so a tiny one must not leave training whole.
+        taken[pd.Series(counts - taken).groupby(groups).transform("sum").to_numpy() == 0] = 0
+    if not taken.any() or (taken == counts).all():
+        raise DataError(
+            f"A share of {share:g} of these {counts.sum():,.0f} rows leaves none for "
+            f"{'validation' if share < 0.5 else 'training'}. Pass a share nearer to 0.5."
+        )
+    return taken

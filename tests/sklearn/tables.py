@@ -3,7 +3,10 @@
 import numpy as np
 import pandas as pd
 
+import fairbayes as fb
+
 COLUMNS = ["x1", "x2", "x3"]
+QUICK = {"draws": 400, "cores": 1, "random_state": 0}
 
 
 def simulated(n, seed):
@@ -12,6 +15,12 @@ def simulated(n, seed):
     x1, x2, x3 = rng.normal(size=(3, n)) + np.outer([1.5, 0, 0.7], g)
     y = 1 * (x1 + x2 - 0.7 + rng.logistic(size=n) > 0)
     return pd.DataFrame({"x1": x1, "x2": x2, "x3": x3, "g": g, "y": y})
+
+
+def fitted(table, constraint=None, **options):
+    weights = table["w"] if "w" in table.columns else None
+    classifier = fb.FairGibbsClassifier(constraint, **QUICK, **options)
+    return classifier.fit(table[COLUMNS], table["y"], weights, sensitive_features=table["g"])
 
 
 def _oversampled(table):

@@ -329,7 +329,10 @@ def test_the_outcomes_name_changes_nothing(name):
         ({"standardize": {"skill": (0, 1)}}, "standardize"),
         ({"use_groups": "no"}, "True or False"),
         ({"weights": np.full(600, 10**6)}, "survey weights"),
-        ({"weights": np.full(600, 1.5), "validation": 0.3, "constraint": PARITY}, "whole numbers"),
+        (
+            {"weights": np.exp(SMALL.skill), "validation": 0.3, "constraint": PARITY},
+            "whole numbers",
+        ),
         ({"weights": np.full(600, 1.5), "estimator": KNeighborsClassifier()}, "fractional weights"),
     ],
 )

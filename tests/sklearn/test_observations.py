@@ -6,7 +6,7 @@ import pytest
 
 import fairbayes as fb
 from fairbayes._tables.observations import find_observations
-from fairbayes._tables.splitting import draw_validation, split_counts, weights_aside
+from fairbayes._tables.splitting import draw_validation
 from fairbayes.errors import DataError
 from tests.sklearn.tables import REBALANCED, simulated
 
@@ -66,9 +66,6 @@ def test_people_who_are_alike_all_count_and_class_weights_add_none(name):
     for form in (table, counted, tripled, REBALANCED["fractions"](table)):
         found = observed(form)
         assert (found.counts.sum(), found.doubt) == (len(table), None)
-    np.testing.assert_array_equal(
-        weights_aside(observed(counted), 0.3), split_counts(weights(counted), 0.3)
-    )
 
 
 @pytest.mark.parametrize("seed", range(3))
@@ -76,12 +73,10 @@ def test_people_who_are_alike_all_count_and_class_weights_add_none(name):
 def test_copies_stay_together_and_count_once(name, seed):
     table = REBALANCED[name](simulated(1000, seed))
     kept, held = drawn(table, seed)
-    aside = weights_aside(observed(table), 0.3)
-    parts = pd.DataFrame({"all": weights(table), "kept": kept, "held": held, "aside": aside})
+    parts = pd.DataFrame({"all": weights(table), "kept": kept, "held": held})
     people = parts.groupby(table.index.to_numpy()).sum()
     assert set(people.held) == {0, 1} and people.held.sum() == 300
     np.testing.assert_array_equal(people.kept, people["all"] * (1 - people.held))
-    assert ((people.aside == 0) | (people.aside == people["all"])).all()
 
 
 @pytest.mark.parametrize("name", ["weights", "fractions", "repeats"])

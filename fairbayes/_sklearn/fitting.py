@@ -1,0 +1,168 @@
+"""From the classifier's table to its fair fit: validation rows, the posterior, the projection."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING, cast
+
+import numpy as np
+import pandas as pd
+
+from fairbayes._base import checks
+from fairbayes._base.types import Label, NormLike
+from fairbayes._design.schema import LOOSE_WEIGHTS
+from fairbayes._fairness.notions import Notion, Penalty
+from fairbayes._fairness.tolerances import as_list
+from fairbayes._losses.base import Loss
+from fairbayes._model.fit import Fit, state_of
+from fairbayes._model.model import Model, check_notions_early
+from fairbayes._model.projecting import Constraints
+from fairbayes._model.state import FitState
+from fairbayes._sklearn.learned import Learner
+from fairbayes._sklearn.naming import NamedTable, unused
+from fairbayes._sklearn.observed import Observed, rebalances
+from fairbayes._sklearn.posteriors import noting, sample_linear, sample_on_learner
+from fairbayes.errors import ParameterError
+
+if TYPE_CHECKING:
+    from pytensor.tensor import TensorVariable
+
+_COUNTED_ONCE = (
+    "Some rows were weighted or repeated, and that shaped the fit. Each validation row counted "
+    "once, so the evidence is about the population that the rows were drawn from before that."
+)
+
+
+@dataclass(frozen=True, kw_only=True)
+class ClassifierSettings:
+    """The parameters of ``FairGibbsClassifier``, for one fit."""
+
+    constraint: Constraints | None
+    learner: Learner | None
+    use_groups: bool
+    validation: float | None
+    loss: Loss
+    learning_rate: float | str
+    prior: TensorVariable | None
+    penalty: Penalty | None
+    standardize: bool | Mapping[str, tuple[float, float]]
+    norm: NormLike
+    draws: int
+    chains: int
+    cores: int | None
+    seed: int
+
+    @property
+    def is_fair(self) -> bool:
+        return self.constraint is not None or self.penalty is not None
+
+    def check(self, *, has_groups: bool) -> None:
+        if self.loss.task != "classification":
+            raise ParameterError(
+                f'{self.loss!r} is a regression loss. Pass "logistic" or "zero_one".'
+            )
+        if self.validation is not None:
+            checks.fraction("validation", self.validation)
+            if self.constraint is None:
+                raise ParameterError(
+                    "validation= is for showing a tolerance. Pass a constraint too."
+                )
+        if (self.is_fair or self.use_groups) and not has_groups:
+            raise ParameterError(
+                "A constraint, a penalty or use_groups=True needs fit(X, y, "
+                "sensitive_features=...). In a Pipeline or cross-validation, first call "
+                "sklearn.set_config(enable_metadata_routing=True)."
+            )
+        if self.learner is None:
+            return
+        self.learner.check()
+        if isinstance(self.standardize, Mapping):
+            raise ParameterError(
+                "With estimator=, the posterior never sees the columns of X, so standardize cannot "
+                "name them. Leave it out, and scale them in the estimator's own Pipeline."
+            )
+
+    def fit(
+        self,
+        named: NamedTable,
+        weights: np.ndarray,
+        weights_name: object,
+        classes: np.ndarray,
+        positive: int,
+    ) -> Fit:
+        rows, held_out = Observed.of(named, weights), None
+        if self.learner is not None or rows.has_copies:
+            rows = rows.one_by_one()
+        if self.validation is not None:
+            rows, held_out = rows.split(self.validation, self.seed)
+        if self.learner is None:
+            state = sample_linear(self._sample, named, rows, use_groups=self.use_groups)
+        else:
+            state = sample_on_learner(
+                self._sample,
+                self.learner,
+                named,
+                rows,
+                classes=classes,
+                positive=positive,
+                use_groups=self.use_groups,
+                seed=self.seed,
+            )
+        if held_out is not None:
+            state = self._meet(noting(state, *[_COUNTED_ONCE] * rows.has_copies), held_out)
+        elif self.constraint is not None:
+            state = state_of(Fit(state).project(self.constraint, norm=self.norm))
+        return Fit(_weighted_by(state, _weights_column(named, weights, weights_name)))
+
+    def _sample(
+        self,
+        formula: str,
+        table: pd.DataFrame,
+        sensitive: tuple[str, ...],
+        positive: Label | None,
+        weights: np.ndarray,
+    ) -> FitState:
+        model = Model(
+            formula,
+            table,
+            sensitive=list(sensitive) or None,
+            positive=positive,
+            loss=self.loss,
+            learning_rate=self.learning_rate,
+            prior=self.prior,
+            weights=None if (weights == 1).all() else weights,
+            penalty=self.penalty,
+            standardize=self.standardize,
+        )
+        if self.constraint is not None:
+            check_notions_early(model, as_list(self.constraint))
+        fit = model.sample(
+            self.draws,
+            chains=self.chains,
+            cores=self.cores,
+            random_seed=self.seed,
+            progressbar=False,
+        )
+        return state_of(fit)
+
+    def _meet(self, state: FitState, held_out: Observed) -> FitState:
+        notions = cast("list[Notion]", as_list(self.constraint))  # meet refuses anything else.
+        table, column = held_out.table, None
+        if held_out.counts.max() > 1:
+            column = unused("count", table)
+            table = table.assign(**{column: held_out.counts})
+        fit = Fit(_weighted_by(state, column))
+        return state_of(fit.meet(notions, table, norm=self.norm, progressbar=False))
+
+
+def _weights_column(named: NamedTable, weights: np.ndarray, name: object) -> str | None:
+    """Where later tables state their weights, as for a ``Model``; None if they have none."""
+    if rebalances(named, weights):
+        return None
+    return unused(name, named.table) if isinstance(name, str) and name else LOOSE_WEIGHTS
+
+
+def _weighted_by(state: FitState, column: str | None) -> FitState:
+    schema = replace(state.recipe.schema, weights=column)
+    return replace(state, recipe=replace(state.recipe, schema=schema))

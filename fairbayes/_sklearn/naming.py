@@ -1,0 +1,149 @@
+"""X, y and the groups as one table with named columns."""
+
+from __future__ import annotations
+
+from collections.abc import Container, Mapping
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import cast
+
+import numpy as np
+import pandas as pd
+
+from fairbayes._base.rows import Groups
+from fairbayes._base.types import Frame, GroupColumns, Vector
+from fairbayes._sklearn.features import FeatureColumns
+from fairbayes._tables.columns import as_groups, check_aligned
+from fairbayes._tables.files.read import read_table
+from fairbayes._tables.values import as_series
+from fairbayes.errors import ParameterError
+
+
+def unused(name: str, taken: Container[str]) -> str:
+    while name in taken:
+        name += "_"
+    return name
+
+
+@dataclass(frozen=True, eq=False)
+class NamedTable:
+    """The predictors, followed by the outcome's column and the groups'."""
+
+    table: pd.DataFrame
+    features: FeatureColumns
+    outcome: str
+    groups: Groups
+    sensitive: tuple[str, ...] = ()
+
+    @cached_property
+    def group_features(self) -> list[str]:
+        """The predictors that only say which groups a row is in, under any name and labels."""
+        first, found = self._first_rows, []
+        for name in self.features.names if self.sensitive else ():
+            codes = pd.factorize(self.table[name])[0]
+            is_complete_and_varies = codes.min() == 0 and codes.max() > 0
+            if is_complete_and_varies and np.array_equal(codes, codes[first][self.groups.codes]):
+                found.append(name)
+        return found
+
+    def group_reader(self) -> GroupReader:
+        one_each = self.table.iloc[self._first_rows].set_axis(list(self.groups.names))
+        in_features = one_each[self.group_features]
+        are_told_apart = bool(self.group_features) and not in_features.duplicated().any()
+        return GroupReader(one_each[list(self.sensitive)], in_features if are_told_apart else None)
+
+    @property
+    def _first_rows(self) -> np.ndarray:
+        return np.unique(self.groups.codes, return_index=True)[1]
+
+
+@dataclass(frozen=True, eq=False)
+class GroupReader:
+    """Gives new rows their groups' columns. Both tables have a row for each group, by its name.
+
+    ``in_features`` is what X holds for each group, if that tells them all apart.
+    """
+
+    cells: pd.DataFrame
+    in_features: pd.DataFrame | None
+
+    def complete(self, table: pd.DataFrame, given: GroupColumns | None) -> pd.DataFrame:
+        cells = self.cells
+        if given is not None:
+            if isinstance(given, pd.DataFrame) and set(given) == set(cells):
+                given = given[list(cells)]
+            codes = as_groups(given, "sensitive_features", known=list(cells.index)).codes
+        elif self.in_features is not None:
+            known = as_groups(self.in_features, "X")
+            names = [known.names[code] for code in known.codes]
+            codes = as_groups(table[list(self.in_features)], "X", known=names).codes
+        else:
+            raise ParameterError(
+                "use_groups=True needs sensitive_features= to predict as well. Scorers, as in "
+                "cross_validate and searches, pass none: for those, also keep the groups as a "
+                "column of X, and they are read from there."
+            )
+        return table.assign(**{name: cells[name].array[codes] for name in cells})
+
+
+def as_pandas(frame: Frame) -> pd.DataFrame:
+    """By the table's own conversion if it has one, since that keeps its categories."""
+    convert = getattr(type(frame), "to_pandas", read_table)
+    return convert(frame)
+
+
+def with_plain_names(
+    X: pd.DataFrame,
+    features: FeatureColumns,
+    y: np.ndarray,
+    sensitive_features: GroupColumns | None,
+    outcome: str = "y",
+) -> NamedTable:
+    """With the groups' names in one column, ``group``."""
+    outcome, table = unused(outcome, X), X.copy(deep=False)
+    table[outcome] = y
+    if sensitive_features is None:
+        return NamedTable(table, features, outcome, Groups(np.zeros(len(y), dtype=int), ("all",)))
+    groups, column = as_groups(sensitive_features, "sensitive_features"), unused("group", table)
+    check_aligned(y=y, sensitive_features=groups.codes)
+    table[column] = pd.Categorical.from_codes(groups.codes, list(groups.names), ordered=True)
+    return NamedTable(table, features, outcome, groups, (column,))
+
+
+def with_own_names(
+    X: pd.DataFrame,
+    features: FeatureColumns,
+    y: np.ndarray,
+    sensitive_features: GroupColumns | None,
+    outcome: object,
+) -> NamedTable:
+    """Under the names that they came with, so that the fit can read the user's own tables."""
+    # A formula could not quote such a name.
+    is_usable = isinstance(outcome, str) and outcome.strip() and not set(outcome) & set("`\\\n")
+    named = with_plain_names(X, features, y, sensitive_features, str(outcome) if is_usable else "y")
+    columns = _named_columns(sensitive_features)
+    if not columns:
+        return named
+    table, sensitive = named.table.drop(columns=list(named.sensitive)), []
+    for name, series in columns.items():
+        # X may hold the very same column, and then a table needs it only once.
+        if name not in X or not np.array_equal(X[name].astype(str), series.astype(str)):
+            name = unused(name, table)
+            table[name] = series.array
+        sensitive.append(name)
+    return replace(named, table=table, sensitive=tuple(sensitive))
+
+
+def _named_columns(values: GroupColumns | None) -> dict[str, pd.Series]:
+    """Nothing, unless every column has a name of its own."""
+    pairs: list[tuple[object, object]] = [(getattr(values, "name", None), values)]
+    if isinstance(values, pd.MultiIndex):
+        pairs = list(values.to_frame(index=False, allow_duplicates=True).items())
+    elif isinstance(values, Mapping):
+        pairs = list(values.items())
+    elif hasattr(values, "columns"):
+        pairs = list(read_table(cast(Frame, values)).items())
+    names = {name for name, _ in pairs if isinstance(name, str) and name}
+    if len(names) < len(pairs):
+        return {}
+    return {str(name): as_series(cast(Vector, one), "sensitive_features") for name, one in pairs}

@@ -1,0 +1,86 @@
+"""A fit of a learner's columns, made into one that reads raw rows."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, fields, replace
+
+import numpy as np
+import pandas as pd
+
+from fairbayes._base.types import TableLike
+from fairbayes._design.schema import LOOSE_WEIGHTS, Schema, Selection, select
+from fairbayes._design.training import Training
+from fairbayes._model.state import FitState
+from fairbayes._sklearn.learned import LearnedColumns
+from fairbayes._sources.learner import LearnedSchema
+
+
+@dataclass(frozen=True, kw_only=True)
+class RawRowSchema(LearnedSchema):
+    """Reads a table of raw rows, by way of the learners.
+
+    Its roles name the raw columns, so those recognise a row. The learned ones could not: they
+    differ after training.
+    """
+
+    learned: LearnedColumns
+
+    @property
+    def predictor_roles(self) -> dict[str, str]:
+        groups = self.learned.sensitive if self.learned.use_groups else ()
+        roles = dict.fromkeys(self.learned.features.names, "the learner")
+        return roles | dict.fromkeys(groups, "use_groups=True")
+
+    @property
+    def roles(self) -> dict[str, str]:
+        learned = self.design.sources
+        return self.predictor_roles | {k: v for k, v in super().roles.items() if k not in learned}
+
+    @property
+    def text_columns(self) -> dict[str, list[str]]:
+        return self.learned.features.text_columns() | super().text_columns
+
+    def features(
+        self, data: TableLike, *, offset: bool = True
+    ) -> tuple[np.ndarray, np.ndarray | None, pd.Index]:
+        return self._plain().features(self.learned.of(self.read(data)), offset=offset)
+
+    def labelled(self, data: TableLike) -> tuple[Selection, np.ndarray]:
+        table = self.read(data)
+        return self.with_learned(table, self.learned.of(table))
+
+    def with_learned(
+        self, table: pd.DataFrame, learned: pd.DataFrame
+    ) -> tuple[Selection, np.ndarray]:
+        """The usable rows of ``table``, with both their raw and their ``learned`` columns."""
+        plain = self._plain()
+        others = {k: v for k, v in plain.reader().roles.items() if k not in self.design.sources}
+        found = select(table, others, None).table
+        joined = learned.assign(**{name: column.array for name, column in found.items()})
+        selection, weights = plain.labelled(joined.reset_index(drop=True))
+        used = table.iloc[selection.index]
+        columns = {name: one.set_axis(used.index) for name, one in selection.table.items()}
+        columns = self.learned.features.for_hashing(used) | columns
+        return replace(selection, table=columns, index=used.index), weights
+
+    def _plain(self) -> Schema:
+        return Schema(**{field.name: getattr(self, field.name) for field in fields(Schema)})
+
+
+def on_raw_rows(
+    fit: FitState, learned: LearnedColumns, table: pd.DataFrame, columns: pd.DataFrame, words: str
+) -> FitState:
+    """``fit``, which was sampled on the learned ``columns`` of ``table``, for tables like that."""
+    plain = {field.name: getattr(fit.recipe.schema, field.name) for field in fields(Schema)}
+    schema = RawRowSchema(**plain, learned=learned, learner=words)
+    weights = fit.rows_for("A learner").rows.weights
+    selection, _ = schema.with_learned(table.assign(**{LOOSE_WEIGHTS: weights}), columns)
+    training = Training.of(schema, selection, weights, None)
+    recipe = replace(
+        fit.recipe,
+        schema=schema,
+        data_hash=training.digest,
+        checksum=training.checksum,
+        learner=words,
+    )
+    return replace(fit, recipe=recipe, training=training)

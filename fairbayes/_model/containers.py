@@ -8,7 +8,6 @@ import numpy as np
 
 from fairbayes._model.state import FitState
 from fairbayes._sources.draws import draws_dataset
-from fairbayes._sources.kinds import source_of
 
 if TYPE_CHECKING:
     import xarray as xr
@@ -17,7 +16,6 @@ if TYPE_CHECKING:
 def datasets(fit: FitState) -> dict[str, xr.Dataset]:
     """The groups of ``Fit.idata``, which are also those of a saved file."""
     recipe, sample, projection = fit.recipe, fit.sample, fit.projection
-    source = source_of(recipe.schema)
     attrs = {
         "inference_library": "fairbayes",
         "inference_library_version": sample.versions["fairbayes"],
@@ -27,7 +25,7 @@ def datasets(fit: FitState) -> dict[str, xr.Dataset]:
     def posterior(
         theta: np.ndarray, scales: np.ndarray | None, *, is_projected: bool = False
     ) -> xr.Dataset:
-        variables = source.variables(theta, scales, recipe.loss, is_projected=is_projected)
+        variables = recipe.source.variables(theta, scales, recipe.loss, is_projected=is_projected)
         return variables.assign_attrs(attrs)
 
     groups = {"posterior": posterior(sample.theta, sample.scales).assign_attrs(sample.attrs)}

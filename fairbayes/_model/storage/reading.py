@@ -20,9 +20,9 @@ from fairbayes._model.storage.manifest import Manifest
 from fairbayes._model.storage.netcdf import read_file
 from fairbayes._model.storage.projection import read_projection
 from fairbayes._model.storage.recipe import read_cutoff, read_recipe
+from fairbayes._model.storage.rows import read_sketch
 from fairbayes._model.storage.sample import read_sample
 from fairbayes._model.storage.saving import as_path
-from fairbayes._sources.kinds import source_of
 from fairbayes.errors import DataError, FileFormatError, TrainingDataError
 
 
@@ -48,7 +48,7 @@ def read_fit(path: FilePath, data: TableLike | None, loss: Loss | None, code: Co
         recipe = source.attach(recipe, code, data is not None)
     training = None if data is None else _training(recipe, data)
     if training is not None:
-        source_of(recipe.schema).check_training(training.rows)
+        recipe.source.check_training(training.rows)
     return replace(fit, recipe=recipe, training=training)
 
 
@@ -76,6 +76,7 @@ def _bare_fit(saved: Manifest, arrays: Arrays) -> tuple[FitState, StoredSource |
         training=None,
         cutoff=read_cutoff(saved.cutoff, recipe.loss) if saved.cutoff else None,
         saved_means=means,
+        saved_sketch=read_sketch(saved.data.sketch),
     )
     return fit, source
 
@@ -83,7 +84,7 @@ def _bare_fit(saved: Manifest, arrays: Arrays) -> tuple[FitState, StoredSource |
 def _training(recipe: Recipe, data: TableLike) -> Training:
     schema = recipe.schema
     try:
-        training = training_of(schema, source_of(schema).training_table(data), recipe.split)
+        training = training_of(schema, recipe.source.training_table(data), recipe.split)
     except DataError as error:
         raise TrainingDataError(f"data is not this fit's training table. {error}") from error
     if training.digest == recipe.data_hash:

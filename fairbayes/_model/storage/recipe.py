@@ -28,7 +28,7 @@ from fairbayes._model.storage.design import (
 )
 from fairbayes._model.storage.losses import SavedLoss, read_loss, write_loss
 from fairbayes._model.storage.notions import SavedPenalty, read_penalty, write_penalty
-from fairbayes._sources.kinds import source_of
+from fairbayes._model.storage.rows import SavedSketch, write_sketch
 from fairbayes._tables.columns import Labels
 
 
@@ -70,6 +70,7 @@ class SavedData(Record, frozen=True):
     sha256: str
     checksum: Checksum
     means: list[Finite] | None = None
+    sketch: SavedSketch | None = None
 
 
 class SavedQuota(Record, frozen=True):
@@ -87,7 +88,7 @@ def write_model(recipe: Recipe) -> SavedModel:
     schema, labels = recipe.schema, recipe.schema.labels
     return SavedModel(
         formula=recipe.formula,
-        design=write_design(source_of(schema).saved_design),
+        design=write_design(recipe.source.saved_design),
         outcome=write_factor(schema.outcome),
         labels=SavedLabels(labels.negative, labels.positive) if labels else None,
         sensitive=schema.sensitive,
@@ -118,6 +119,7 @@ def write_data(fit: FitState) -> SavedData:
         sha256=recipe.data_hash,
         checksum=f"{recipe.checksum:016x}",
         means=None if means is None else means.tolist(),
+        sketch=write_sketch(fit.trained_on.sketch),
     )
 
 

@@ -2,18 +2,69 @@
 
 from __future__ import annotations
 
-from fairbayes._base.records import Checksum, Count, Record
-from fairbayes._tables.fingerprints import Seen
+from typing import Annotated
+
+from msgspec import Meta
+
+from fairbayes._base.records import Checksum, Count, Finite, Record
+from fairbayes._tables.recognition import Seen
+from fairbayes._tables.sketch import Sketch
+
+_Fraction = Annotated[float, Meta(ge=0, le=1)]
+
+
+class SavedSketch(Record, frozen=True):
+    copies: Annotated[int, Meta(ge=1)]
+    checksum: Checksum
+    limit: Checksum
+    signs: Annotated[bytes, Meta(min_length=1)]
+    agreement: _Fraction
+    twins: _Fraction
+    repeats: Finite
+    divisor: Count
 
 
 class SavedRows(Record, frozen=True):
+    """``sketch`` is None for rows that were first saved in an earlier format."""
+
     rows: Count
     checksum: Checksum
+    sketch: SavedSketch | None = None
+
+
+def write_sketch(sketch: Sketch | None) -> SavedSketch | None:
+    if sketch is None:
+        return None
+    return SavedSketch(
+        copies=sketch.copies,
+        checksum=f"{sketch.checksum:016x}",
+        limit=f"{sketch.limit:016x}",
+        signs=sketch.signs,
+        agreement=sketch.agreement,
+        twins=sketch.twins,
+        repeats=sketch.repeats,
+        divisor=sketch.divisor,
+    )
+
+
+def read_sketch(saved: SavedSketch | None) -> Sketch | None:
+    if saved is None:
+        return None
+    return Sketch(
+        copies=saved.copies,
+        checksum=int(saved.checksum, 16),
+        limit=int(saved.limit, 16),
+        signs=saved.signs,
+        agreement=saved.agreement,
+        twins=saved.twins,
+        repeats=saved.repeats,
+        divisor=saved.divisor,
+    )
 
 
 def write_rows(seen: Seen) -> SavedRows:
-    return SavedRows(seen.rows, f"{seen.checksum:016x}")
+    return SavedRows(seen.rows, f"{seen.checksum:016x}", write_sketch(seen.sketch))
 
 
 def read_rows(saved: SavedRows) -> Seen:
-    return Seen(saved.rows, int(saved.checksum, 16))
+    return Seen(saved.rows, int(saved.checksum, 16), read_sketch(saved.sketch))

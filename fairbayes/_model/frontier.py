@@ -27,6 +27,9 @@ from fairbayes._fairness.notions import Notion, Parity
 from fairbayes._fairness.tolerances import Tolerance, metrics_of, with_tolerance
 from fairbayes._losses.base import Loss
 from fairbayes._losses.traits import Traits
+from fairbayes._model.evaluation import Evaluation
+from fairbayes._model.projecting import other_constraints
+from fairbayes._model.state import FitState
 from fairbayes._projection.draws import Projected, Projector, map_projections
 from fairbayes.errors import (
     DataWarning,
@@ -192,3 +195,25 @@ def frontier(
         loss_name = "error_rate" if Traits(loss).costs == (1, 1) else "mean_cost"
     table.attrs = {"notion": repr(notion), "prob": prob, "loss_name": loss_name}
     return table
+
+
+def frontier_of(
+    fit: FitState, notion: Notion, values: Iterable[float], data: Any = None, **options: Any
+) -> pd.DataFrame:
+    """The work of ``Fit.frontier``."""
+    fit.require_groups("A frontier")
+    rows, evaluation = fit.rows_for("A frontier").rows, Evaluation(fit, data)
+    table = frontier(
+        fit.sample.theta,
+        notion,
+        values,
+        rows=rows,
+        held_out=evaluation.rows,
+        loss=fit.decision_loss,
+        constraints=other_constraints(fit.projection, notion),
+        scale_free=fit.recipe.loss.scale_free,
+        **{**options, "norm": fit.recipe.source.norm(options["norm"])},
+    )
+    table.attrs["dropped"] = evaluation.origin.dropped
+    evaluation.origin.warn_if_mixed()
+    return table.assign(rows="training") if evaluation.origin.training else table

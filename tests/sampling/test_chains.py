@@ -115,6 +115,16 @@ def test_short_sweeps_warn_with_the_remedy():
     assert not fit.converged
 
 
+@pytest.mark.parametrize(
+    ("method", "names"), [("mcmc", {"risk"}), ("particles", {"risk", "log_evidence"})]
+)
+def test_no_statistic_takes_a_name_that_arviz_reserves(method, names):
+    fit = small("logistic").sample(method=method, **QUIET)
+    assert set(fit.idata.sample_stats.data_vars) == names
+    with pytest.raises((TypeError, ValueError, KeyError), match=r"(?i)energy"):
+        az.bfmi(fit.idata)
+
+
 def test_few_draws_warn_with_the_remedy():
     with pytest.warns(ConvergenceWarning, match="more than 50 draws"):
         small("logistic").sample(50, **QUIET)

@@ -1,4 +1,9 @@
-"""Reading a user's cvxpy constraints: which are flat faces, and how far a point breaks the rest."""
+"""Reading a user's cvxpy constraints: which are flat faces, and how far a point breaks the rest.
+
+Three parts of cvxpy that are used here are not in its manual: ``save_value``, which sets a value
+without the checks that would cost more than its use, ``copy`` with new arguments, and
+``PowerApprox``. So pyproject.toml bounds cvxpy's version.
+"""
 
 from __future__ import annotations
 

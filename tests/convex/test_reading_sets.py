@@ -46,7 +46,6 @@ def onto_power_ball(point, p):
     return shrunk(brentq(lambda multiplier: (shrunk(multiplier) ** p).sum() - 1, 0, 100))
 
 
-@pytest.mark.filterwarnings("ignore:Power atom")
 @pytest.mark.parametrize("p", [1.2345, 1.5, 3, np.pi, 1.0001])
 def test_a_power_gives_the_nearest_point(p):
     def constraints(t):
@@ -55,6 +54,17 @@ def test_a_power_gives_the_nearest_point(p):
     found = nearest(constraints)
     np.testing.assert_allclose(found, [onto_power_ball(point, p) for point in POINTS], atol=1e-4)
     assert fb.ConvexSet(constraints).contains(found).all()
+
+
+def test_cvxpys_undocumented_parts_do_what_is_assumed():
+    t = cp.Variable(2)
+    t.save_value(np.array([1.0, -2.0]))
+    assert cp.abs(t).copy([3 * t]).value.tolist() == [3, 6]
+    assert np.abs((t <= 0).copy([t, cp.Constant(-5)]).residual).tolist() == [6, 3]
+    rounded = cp.power(t, np.pi)
+    assert 0 < rounded.approx_error < 1e-3
+    [exact] = expressions.build(lambda t: cp.power(t, np.pi) <= 1, t)
+    assert type(exact.args[0]) is type(cp.power(t, np.pi, approx=False)) is not type(rounded)
 
 
 def test_rounding_does_not_carry_a_point_across_a_pole():
@@ -112,7 +122,6 @@ def random_expression(rng, t):
     return left, right[rng.integers(len(right))]
 
 
-@pytest.mark.filterwarnings("ignore")
 def test_any_faces_are_broken_by_as_much_as_cvxpys_constraint():
     flat = curved = 0
     for seed in range(250):

@@ -14,6 +14,7 @@ from sklearn import linear_model
 import fairbayes as fb
 from fairbayes.errors import (
     CertificateError,
+    ConvergenceWarning,
     DataWarning,
     FairbayesWarning,
     ParameterError,
@@ -21,7 +22,6 @@ from fairbayes.errors import (
 )
 from tests.model.tables import QUICK, draws_of
 
-pytestmark = pytest.mark.filterwarnings("ignore::fairbayes.errors.ConvergenceWarning")
 N = 500
 
 
@@ -252,7 +252,8 @@ def test_a_prior_is_proper_only_when_known_to_be(prior, proper):
 def test_an_improper_prior_is_not_certified():
     prior = pm.CustomDist.dist(logp=level, random=lambda rng, size: rng.normal(size=size))
     model = model_of(table(above(0.5), 100), sensitive="g", prior=prior, standardize=False)
-    fit = model.sample(50, method="particles", chains=1, random_seed=0, progressbar=False)
+    with pytest.warns(ConvergenceWarning, match="particle runs have a bulk ESS"):
+        fit = model.sample(50, method="particles", chains=1, random_seed=0, progressbar=False)
     with pytest.raises(CertificateError, match="not known to"):
         fit.certify()
 
@@ -263,7 +264,7 @@ def test_a_model_pickles_after_its_pymc_model_was_read(prior):
     built = model.pymc_model
     copy = pickle.loads(pickle.dumps(model))
     assert model.pymc_model is built and copy.pymc_model["theta"] is not built["theta"]
-    first, second = (m.sample(50, random_seed=1, progressbar=False) for m in (model, copy))
+    first, second = (m.sample(random_seed=1, **QUICK) for m in (model, copy))
     np.testing.assert_array_equal(draws_of(first), draws_of(second))
 
 

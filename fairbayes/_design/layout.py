@@ -17,7 +17,6 @@ from fairbayes._design.design import Atom, Column, ColumnSpace, Design, Part, le
 from fairbayes._design.expressions import Columns
 from fairbayes._design.factors import Factor, Measure, fit_factor
 from fairbayes._design.formula import MAX_COEFFICIENTS, ParsedFormula, find_column
-from fairbayes._design.meaning import check_meaning
 from fairbayes.errors import DataError, ParameterError
 
 # A coding, and the levels that it is repeated for. A common term has the one empty level.
@@ -33,7 +32,6 @@ def fit_design(
     measure: Measure,
 ) -> Design:
     """Freeze the formula on ``table``, which is ``whole`` or the part that a split set aside."""
-    check_meaning(formula.outcome.written, whole, formula.outcome.name)
     fitted = [fit_factor(spec, table, weights, whole, measure) for spec in formula.factors]
     factors = tuple(factor for factor, _ in fitted)
     learned = tuple(what for _, what in fitted if what)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 from functools import partial
-from typing import TYPE_CHECKING
+from typing import cast
 
 import numpy as np
 import pandas as pd
@@ -17,7 +17,7 @@ from fairbayes._design.new_levels import count_new_levels
 from fairbayes._design.schema import (
     Schema,
     column_names,
-    needed_columns,
+    narrowed,
     roles_of,
     select,
     without_zero_weights,
@@ -27,7 +27,7 @@ from fairbayes._model.intervals import Replicates, has_estimated_set, replicates
 from fairbayes._model.probabilities import Spread
 from fairbayes._model.state import FitState
 from fairbayes._sources.kinds import source_of
-from fairbayes._tables.partitions import is_dask, reduce_partitions
+from fairbayes._tables.table import Lazy, MemoryTable
 from fairbayes.errors import (
     ConstraintError,
     DataError,
@@ -35,9 +35,6 @@ from fairbayes.errors import (
     ProjectionError,
     TrainingDataError,
 )
-
-if TYPE_CHECKING:
-    import dask.dataframe as dd
 
 _REST = "(the rest)"
 _BLOCK_VALUES = 2**21
@@ -83,11 +80,10 @@ class Explainer:
                 stretch = None
         return cls(source.schema, source.terms(means[:-1]), theta, means, prob, replicates, stretch)
 
-    def __call__(self, data: TableLike) -> pd.DataFrame | dd.DataFrame:
-        if not is_dask(data):
-            return self._explained(self.schema.read(data))
-        table = needed_columns(data, roles_of(self.schema.design.sources, None))
-        return table.map_partitions(self._partition, meta=self._partition(table._meta))
+    def __call__(self, data: TableLike) -> pd.DataFrame | Lazy:
+        table = narrowed(self.schema.table(data), roles_of(self.schema.design.sources, None))
+        like = self._table(table.empty.index, [], np.empty(0))
+        return cast("pd.DataFrame | Lazy", table.map(self._explained, like, one_to_one=False))
 
     def figures(self, data: TableLike) -> tuple[pd.Index, list[str], np.ndarray]:
         """The rows' index, the terms' names, and by row and term the estimate and any two ends."""
@@ -110,13 +106,10 @@ class Explainer:
     def _columns(self) -> list[str]:
         return ["estimate"] if self.prob is None else ["estimate", "lower", "upper"]
 
-    def _explained(self, frame: pd.DataFrame) -> pd.DataFrame:
+    def _explained(self, frame: pd.DataFrame, first: int) -> pd.DataFrame:
         table = self._table(*self.figures(frame))
         table.attrs["new_levels"] = count_new_levels(self.schema.design, frame)
         return table
-
-    def _partition(self, frame: pd.DataFrame) -> pd.DataFrame:
-        return self._explained(frame) if len(frame) else self._table(frame.index, [], np.empty(0))
 
     def _table(self, index: pd.Index, names: list[str], figures: np.ndarray) -> pd.DataFrame:
         values = figures.reshape(-1, len(self._columns))
@@ -150,11 +143,10 @@ def _means(fit: FitState, reference: TableLike | None) -> np.ndarray:
                 "does not hold. Pass those rows, or any others, as reference=."
             )
         return means
-    add_up = partial(_totals, fit.recipe.schema)
-    if is_dask(reference):
-        totals = reduce_partitions([reference], add_up, partial(np.sum, axis=0))
-    else:
-        totals = add_up(reference)
+    schema = fit.recipe.schema
+    table, totals = schema.table(reference), np.zeros(1)
+    if not isinstance(table, MemoryTable) or len(table.frame):
+        totals = table.reduce(partial(_totals, schema), partial(np.sum, axis=0), "Averaging")
     if not totals[-1]:
         raise DataError("The reference has no usable rows. Pass some, or leave out reference=.")
     return totals[:-1] / totals[-1]
@@ -164,9 +156,8 @@ def _column_sums(rows: Rows) -> np.ndarray:
     return rows.weights @ rows.X
 
 
-def _totals(schema: Schema, data: TableLike) -> np.ndarray:
+def _totals(schema: Schema, number: int, frame: pd.DataFrame) -> np.ndarray:
     """The weighted sums of the design's columns, of the offset and of 1."""
-    frame = schema.read(data)
     weighted = schema.weights if schema.weights in column_names(frame) else None
     roles = roles_of(schema.design.sources, None, weights=weighted)
     used = select(frame, roles, "drop" if schema.missing == "drop" else None)

@@ -1,9 +1,9 @@
-"""Predictions for a table in memory, or for a Dask table partition by partition."""
+"""Scores, decisions and probabilities for a table, wherever it lies."""
 
 from __future__ import annotations
 
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 import pandas as pd
@@ -12,7 +12,7 @@ from fairbayes._base.progress import show_if_slow
 from fairbayes._base.types import TableLike
 from fairbayes._design.design import refuse_beyond_memory
 from fairbayes._design.new_levels import count_new_levels
-from fairbayes._design.schema import needed_columns
+from fairbayes._design.schema import narrowed
 from fairbayes._fairness.scores import (
     Scores,
     mean_prediction,
@@ -23,9 +23,8 @@ from fairbayes._losses.base import Loss
 from fairbayes._model.probabilities import Spread
 from fairbayes._sources.draws import Posterior
 from fairbayes._sources.link import ProbabilityLink
-from fairbayes._tables.fingerprints import mix
-from fairbayes._tables.partitions import is_dask
-from fairbayes.errors import DataError
+from fairbayes._tables.hashing import mix
+from fairbayes._tables.table import Lazy
 
 if TYPE_CHECKING:
     import xarray as xr
@@ -67,12 +66,13 @@ class Predictor:
     link: ProbabilityLink | None = None
     spread: Spread | None = None
 
-    def __call__(self, data: TableLike) -> Any:
+    def __call__(self, data: TableLike) -> np.ndarray | pd.DataFrame | Lazy:
+        schema = self.posterior.schema
         with show_if_slow("Predicting"):
-            return self._lazily(data) if is_dask(data) else self._values(data, 0)
+            table = narrowed(schema.table(data), schema.predictor_roles)
+            return table.map(self._values, self._empty(), counting=self.output == "randomized")
 
-    def _values(self, data: TableLike, first: int) -> np.ndarray | pd.DataFrame:
-        frame = self.posterior.schema.read(data)
+    def _values(self, frame: pd.DataFrame, first: int) -> np.ndarray | pd.DataFrame:
         scores, index = self.posterior.of_table(frame)
         new_levels = count_new_levels(self.posterior.schema.design, frame)
         if self.link is not None:
@@ -105,16 +105,6 @@ class Predictor:
         empty = labels.decode(np.zeros(0, dtype=bool))
         return pd.Series(empty, dtype=empty.dtype, name=self.posterior.schema.outcome.name)
 
-    def _lazily(self, table: Any) -> Any:
-        from fairbayes._tables.dask_steps import map_rows, partition_bounds
-
-        needed = needed_columns(table, self.posterior.schema.predictor_roles)
-        meta = self._empty().set_axis(table._meta.index)
-        if self.output != "randomized":
-            return map_rows(needed, _predict_partition, None, self, meta=meta)
-        # With fewer columns Dask would join small files, and the rows' bounds could be lost.
-        return map_rows(table, _predict_partition, partition_bounds(table), self, meta=meta)
-
 
 def _with_intervals(scores: Scores, link: ProbabilityLink, spread: Spread) -> np.ndarray:
     """Each row's mean probability, and the two ends of its interval."""
@@ -122,19 +112,3 @@ def _with_intervals(scores: Scores, link: ProbabilityLink, spread: Spread) -> np
     for _, block in scores.blocks():
         parts.append(np.column_stack([link(block).mean(axis=0), link(spread.ends(block)).T]))
     return np.vstack(parts)
-
-
-def _predict_partition(
-    frame: pd.DataFrame, bounds: pd.Series | None, predictor: Predictor
-) -> pd.Series | pd.DataFrame:
-    meta = predictor._empty()
-    first, end = (0, len(frame)) if bounds is None else bounds.iloc[[0, -1]]
-    if end - first != len(frame):
-        raise DataError(
-            "Dask divided the table in two ways, so these rows' positions in it are not known. "
-            "Compute all the decisions, or one partition at a time."
-        )
-    values = predictor._values(frame, first) if len(frame) else meta.to_numpy()
-    if isinstance(meta, pd.DataFrame):
-        return pd.DataFrame(np.asarray(values), index=frame.index, columns=meta.columns)
-    return pd.Series(values, index=frame.index, name=meta.name, dtype=meta.dtype)

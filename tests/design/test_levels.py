@@ -135,6 +135,14 @@ def test_codes_that_training_tells_apart_stay_apart(codes):
         assert sorted(schema.design.text_columns["g"]) == sorted(codes)
 
 
+def test_so_do_the_codes_of_an_outcome_and_of_a_file(tmp_path):
+    table = pd.DataFrame({"status": ["01", "1", "1"] * 4, "g": ["1.10", "1.1"] * 6})
+    schema = schema_of("I(status == '01') ~ 0 + I(g == '1.10')", table)
+    table[:3].to_csv(tmp_path / "new.csv", index=False)
+    rows = schema.rows(*schema.labelled(tmp_path / "new.csv"))
+    assert rows.y.tolist() == [1, 0, 0] and rows.X.ravel().tolist() == [1, 0, 1]
+
+
 def test_numbers_are_compared_as_numbers():
     schema, _ = trained("I(g in [0.3, 7])", 0.3, 0.1 + 0.2)
     new = pd.DataFrame({"g": [0.3, 0.1 + 0.2, 7.0, 0.30000001]})

@@ -2,19 +2,16 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Collection
+from collections.abc import Collection
 from dataclasses import dataclass, replace
-from functools import partial
 from typing import Any
-
-import pandas as pd
 
 from fairbayes._audit.deferred import Deferred
 from fairbayes._audit.mean_scores import InverseLink, RankedMeans, describe_means
 from fairbayes._audit.moments import sum_draws
 from fairbayes._audit.ranked import by_outcome
 from fairbayes._audit.result import Audit
-from fairbayes._audit.tallies import Tallies, audit_tallies, decision_cells, merge_tallies
+from fairbayes._audit.tallies import Tallies, audit_tallies, decision_cells
 from fairbayes._audit.weighting import Weighting
 from fairbayes._base import checks
 from fairbayes._base.rows import Groups, Rows
@@ -22,7 +19,6 @@ from fairbayes._fairness.counts import count_tally, tally_draws
 from fairbayes._fairness.linear import LinearScores
 from fairbayes._fairness.scores import ScoreSource
 from fairbayes._losses.base import Loss
-from fairbayes._tables.partitions import Partitions, unnumbered
 from fairbayes.errors import DataError
 
 RULES = ("posterior", "vote", "randomized")
@@ -84,38 +80,6 @@ def _mean_scores(rows: Rows, groups: Groups, scoring: Scoring) -> RankedMeans | 
     return Deferred(own.names, described, lambda: RankedMeans.of(own, weights, scores, link).ranked)
 
 
-def audit_draws(
-    source: ScoreSource,
-    rows: Rows | Partitions,
-    *,
-    loss: Loss,
-    rule: str = "posterior",
-    scoring: Scoring | None = None,
-    dropped: int = 0,
-    **options: Any,
-) -> Audit:
-    """The three steps for one rule. ``options`` are those of :func:`audit_tallies`."""
-    if isinstance(rows, Rows):
-        totals = tally_block(rows, source=source, loss=loss, rules=[rule], scoring=scoring)
-        return audit_tallies(totals, rule, dropped=dropped, **options)
-    # A Dask table may be gone, or have changed, by the time that its scores are wanted.
-    scoring = scoring and replace(scoring, may_wait=False)
-    summed = partial(tally_block, source=source, loss=loss, rules=[rule], scoring=scoring)
-    each = partial(unnumbered, partial(_sum_frame, summed, rows.to_rows))
-    totals, left_out = rows.passes.reduce(each, _merge_frames, "Auditing the rows")
-    # Rows that have been counted have had their drops counted too.
-    return audit_tallies(totals, rule, dropped=dropped + (0 if rows.sizes else left_out), **options)
-
-
-def _sum_frame(
-    summed: Callable[[Rows], Tallies],
-    to_rows: Callable[[pd.DataFrame], Rows],
-    frame: pd.DataFrame,
-) -> tuple[Tallies, int]:
-    rows = to_rows(frame)
-    return summed(rows), len(frame) - len(rows)
-
-
-def _merge_frames(parts: list[tuple[Tallies, int]]) -> tuple[Tallies, int]:
-    totals, dropped = zip(*parts, strict=True)
-    return merge_tallies(totals), sum(dropped)
+def audit_draws(source: ScoreSource, rows: Rows, *, loss: Loss, rule: str, **options: Any) -> Audit:
+    """The audit of one block under one rule. ``options`` are those of ``audit_tallies``."""
+    return audit_tallies(tally_block(rows, source=source, loss=loss, rules=[rule]), rule, **options)

@@ -1,4 +1,4 @@
-"""The columns that anyone's predictions come with, checked, from memory or from Dask."""
+"""The columns that anyone's predictions come with, checked, wherever they lie."""
 
 from __future__ import annotations
 
@@ -20,7 +20,7 @@ from fairbayes._base.types import GroupColumns, Label, Vector
 from fairbayes._fairness.cells import cell_codes
 from fairbayes._fairness.counts import count_decisions
 from fairbayes._tables import columns
-from fairbayes._tables.partitions import is_dask, reduce_partitions
+from fairbayes._tables.table import ELSEWHERE, is_lazy, reduce_columns
 from fairbayes._tables.values import as_series, distinct_values, factorize, refuse_missing
 from fairbayes.errors import DataError
 
@@ -77,7 +77,7 @@ def read_inputs(
 ) -> Inputs:
     """Check that the columns pair up, and read the groups. Only ``y_true`` may be None.
 
-    Dask columns come back as their distinct rows, each with its total weight. ``labels`` names the
+    Lazy columns come back as their distinct rows, each with its total weight. ``labels`` names the
     vectors that must have two values, so that a column of scores is refused before it is gathered.
     """
     for name, values in {**vectors, "sensitive_features": sensitive}.items():
@@ -88,14 +88,14 @@ def read_inputs(
     for role, features in zip(_FEATURES, (sensitive, control), strict=True):
         parts = [] if features is None else columns.vectors_in(features)
         named |= {f"{role}[{i}]" if len(parts) > 1 else role: one for i, one in enumerate(parts)}
-    in_memory = [name for name, values in named.items() if not is_dask(values)]
+    in_memory = [name for name, values in named.items() if not is_lazy(values)]
     if len(in_memory) == len(named):
         groups, checked = _groups_and_weights(given, sensitive, control, weights)
         return Inputs(given, groups, Weighting.of(checked))
     if in_memory:
         raise DataError(
-            f"Some columns are Dask collections, but {in_memory[0]} is not, so their rows cannot "
-            "be paired. Take them all from one Dask DataFrame."
+            f"Some columns are from {ELSEWHERE}, but {in_memory[0]} is not, so their rows cannot "
+            "be paired. Take them all from that one table."
         )
     table, weighting = _gathered(named, labels)
     given = {name: table[name] for name in given}
@@ -186,7 +186,7 @@ def _encode(decisions: pd.Series, labels: columns.Labels, name: str) -> np.ndarr
 def _gathered(named: dict[str, Any], labels: Sequence[str]) -> tuple[pd.DataFrame, Weighting]:
     """Each partition's distinct rows, and a weighting with a cell for each."""
     each = partial(_distinct_rows, list(named), labels)
-    frames, weightings = zip(*reduce_partitions(list(named.values()), each, _join), strict=True)
+    frames, weightings = zip(*reduce_columns(list(named.values()), each, _join), strict=True)
     table = pd.concat(frames, ignore_index=True)
     # Partitions with different categories would be joined as text, whose spellings get merged.
     table = table.astype(dict.fromkeys(frames[0].select_dtypes("category"), "category"))

@@ -19,7 +19,7 @@ from fairbayes._audit.moments import row_values
 from fairbayes._audit.ranked import RowMean, by_outcome, placements
 from fairbayes._audit.weighting import Weighting
 from fairbayes._base.rows import Rows, flat
-from fairbayes._fairness.cutoff import Criterion, cutoff_of
+from fairbayes._fairness.cutoff import Criterion
 from fairbayes._fairness.rates import Share
 from fairbayes._fairness.scores import Scores, vote_share
 from fairbayes._losses.base import Loss
@@ -134,33 +134,6 @@ def merge_pairs(blocks: Sequence[dict[str, PairedMetric]]) -> dict[str, PairedMe
 def changes_of(paired: dict[str, PairedMetric], prob: float, weighting: Weighting) -> list[Change]:
     """Each metric's change with its interval, given the weighting of the same rows."""
     return [one.change(metric, prob, weighting.row_scale) for metric, one in paired.items()]
-
-
-def paired_changes(
-    rows: Rows,
-    before: np.ndarray,
-    after: np.ndarray,
-    loss: Loss,
-    rule: str,
-    prob: float,
-    *,
-    exact: Scores | None = None,
-) -> list[Change]:
-    """The changes on rows that are one block."""
-    paired = pair_block(rows, before, after, Criterion(loss, cutoff_of(loss)), rule, exact=exact)
-    return changes_of(paired, prob, Weighting.of(rows.weights))
-
-
-def mean_change(
-    metric: str, old: np.ndarray, new: np.ndarray, weights: np.ndarray, prob: float
-) -> Change:
-    return PairedMetric.of_mean(old, new, weights).change(metric, prob)
-
-
-def auc_change(
-    y: np.ndarray, old: np.ndarray, new: np.ndarray, weights: np.ndarray, prob: float
-) -> Change:
-    return PairedMetric.of_auc(y, old, new, weights).change("auc", prob)
 
 
 def share_terms(joint: np.ndarray, share: Share) -> tuple[np.ndarray, np.ndarray, np.ndarray]:

@@ -15,6 +15,7 @@ from fairbayes._base.messages import counted, listed, plain, warn
 from fairbayes._base.rows import Groups
 from fairbayes._base.types import GroupColumns, Label, Vector
 from fairbayes._tables.levels import level_codes, position_of
+from fairbayes._tables.table import ELSEWHERE, has_no_fixed_order
 from fairbayes._tables.values import (
     as_series,
     distinct_values,
@@ -28,7 +29,6 @@ from fairbayes.errors import DataError
 
 MAX_GROUPS = 1000
 _MOST_CODES = 20
-_DASK_SHUFFLES = ("shuffle", "p2p", "hash-join", "hashjoin")
 
 
 def check_aligned(**named_vectors: GroupColumns | None) -> None:
@@ -39,11 +39,11 @@ def check_aligned(**named_vectors: GroupColumns | None) -> None:
         if values is not None
         for part in vectors_in(values)
     ]
-    shuffled = [name for name, part in parts if _is_shuffled_lazily(part)]
+    shuffled = [name for name, part in parts if has_no_fixed_order(part)]
     if len(shuffled) > 1:
         raise DataError(
-            f"{shuffled[0]} and {shuffled[1]} come from a Dask merge or shuffle, so each would be "
-            "computed in an order of its own. Take them from table.compute()."
+            f"{shuffled[0]} and {shuffled[1]} come from a merge or shuffle of {ELSEWHERE}, so each "
+            "would be computed in an order of its own. Take them from table.compute()."
         )
     sizes = [(name, _length(part, name)) for name, part in parts]
     for name, size in sizes[1:]:
@@ -90,12 +90,6 @@ def vectors_in(values: Any) -> list[Any]:
     if isinstance(values, Mapping) and values:
         return list(values.values())
     return list(values) if _is_list_of_vectors(values) else [values]
-
-
-def _is_shuffled_lazily(values: Any) -> bool:
-    graph = values.__dask_graph__() if hasattr(type(values), "__dask_graph__") else None
-    steps = {str(key[0] if isinstance(key, tuple) else key) for key in graph or ()}
-    return any(word in step for step in steps for word in _DASK_SHUFFLES)
 
 
 def as_numbers(values: Vector, name: str) -> np.ndarray:

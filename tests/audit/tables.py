@@ -4,6 +4,8 @@ import numpy as np
 import pandas as pd
 
 import fairbayes as fb
+from fairbayes._audit.fitted import tally_block
+from fairbayes._audit.tallies import audit_tallies
 from fairbayes._base.rows import Groups, Rows
 
 FPR = "false_positive_rate"
@@ -38,6 +40,10 @@ def rows_of(table):
     X = np.column_stack([np.ones(len(table)), table.x])
     groups = Groups((table.sex == "M").to_numpy(dtype=int), ("F", "M"))
     return Rows(X, table.y.to_numpy(dtype=float), np.ones(len(table)), groups)
+
+
+def audit_draws(source, rows, *, loss, rule="posterior", **options):
+    return audit_tallies(tally_block(rows, source=source, loss=loss, rules=[rule]), rule, **options)
 
 
 def some_draws(spread=0.2, draws=200, seed=0):

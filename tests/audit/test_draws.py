@@ -8,11 +8,11 @@ import pytest
 from scipy import stats
 
 import fairbayes as fb
-from fairbayes._audit.fitted import RULES, audit_draws
+from fairbayes._audit.fitted import RULES
 from fairbayes._base.rows import Groups, Rows
 from fairbayes._fairness.linear import LinearSource
 from fairbayes.errors import ParameterError
-from tests.audit.tables import FPR, random_table, rows_of, some_draws
+from tests.audit.tables import FPR, audit_draws, random_table, rows_of, some_draws
 
 ZERO_ONE = fb.losses.ZeroOne()
 TAIL_ERROR = np.sqrt(0.025 * 0.975 * (1 / 10_000 + 1 / 40_000))

@@ -8,10 +8,10 @@ import pandas as pd
 import pytest
 
 import fairbayes as fb
-from fairbayes._audit.fitted import audit_draws
 from fairbayes._base.rows import Groups, Rows
 from fairbayes._fairness.linear import LinearSource
 from fairbayes.errors import DataError, DataWarning, ParameterError
+from tests.audit.tables import audit_draws
 from tests.model.tables import fit_of, people
 
 RNG = np.random.default_rng(0)

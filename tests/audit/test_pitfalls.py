@@ -5,11 +5,10 @@ import pandas as pd
 import pytest
 
 import fairbayes as fb
-from fairbayes._audit.fitted import audit_draws
 from fairbayes._base.rows import Groups, Rows
 from fairbayes._fairness.linear import LinearSource
 from fairbayes.errors import DataError, FairbayesWarning
-from tests.audit.tables import FPR, from_false_positives, random_table
+from tests.audit.tables import FPR, audit_draws, from_false_positives, random_table
 
 QUICK = {"chains": 2, "cores": 1, "random_seed": 0, "progressbar": False}
 

@@ -6,7 +6,7 @@ from scipy import stats
 from sklearn.metrics import roc_auc_score
 
 import fairbayes as fb
-from fairbayes._audit.paired import auc_change, mean_change
+from fairbayes._audit.paired import PairedMetric
 from tests.report import examples
 from tests.report.examples import GROUP, people
 from tests.report.test_report import both
@@ -16,19 +16,20 @@ def test_the_auc_is_scikit_learns_with_ties_and_weights():
     rng = np.random.default_rng(0)
     y, weights = rng.integers(2, size=300), rng.integers(4, size=300)
     old, new = (np.round(size * y + rng.normal(size=300)) for size in (1.5, 0.7))
-    found = auc_change(y, old, new, weights, 0.95)
+    found = PairedMetric.of_auc(y, old, new, weights).change("auc", 0.95)
     expected = [roc_auc_score(y, one, sample_weight=weights) for one in (old, new)]
     assert [found.before, found.after] == pytest.approx(expected)
     copies = [np.repeat(one, weights) for one in (y, old, new)]
-    assert found[1:] == pytest.approx(auc_change(*copies, np.ones(weights.sum()), 0.95)[1:])
-    assert np.isnan(auc_change(0 * y, old, new, weights, 0.95).change)
+    repeated = PairedMetric.of_auc(*copies, np.ones(weights.sum()))
+    assert found[1:] == pytest.approx(repeated.change("auc", 0.95)[1:])
+    assert np.isnan(PairedMetric.of_auc(0 * y, old, new, weights).change("auc", 0.95).change)
 
 
 def test_the_change_in_mean_loss_has_scipys_paired_interval():
     rng = np.random.default_rng(0)
     (old, new), weights = rng.exponential(size=(2, 40)), rng.integers(1, 4, size=40)
     expected = stats.ttest_rel(np.repeat(new, weights), np.repeat(old, weights))
-    found = mean_change("mean_loss", old, new, weights, 0.9)
+    found = PairedMetric.of_mean(old, new, weights).change("mean_loss", 0.9)
     assert (found.lower, found.upper) == pytest.approx(tuple(expected.confidence_interval(0.9)))
 
 
@@ -43,8 +44,8 @@ def test_the_intervals_cover(n, angle):
         old = y - 0.5 + rng.normal(size=n)
         new = np.cos(angle) * old + np.sin(angle) * rng.normal(size=n)
         right = [1.0 * ((one > 0) == y) for one in (old, new)]
-        ends[repeat, 0] = mean_change("accuracy", *right, weights, 0.95)[-2:]
-        ends[repeat, 1] = auc_change(y, old, new, weights, 0.95)[-2:]
+        ends[repeat, 0] = PairedMetric.of_mean(*right, weights).change("accuracy", 0.95)[-2:]
+        ends[repeat, 1] = PairedMetric.of_auc(y, old, new, weights).change("auc", 0.95)[-2:]
     coverage = ((ends[..., 0] <= truth) & (truth <= ends[..., 1])).mean(axis=0)
     print(n, angle, coverage)
     assert (coverage > 0.95 - 3 * np.sqrt(0.95 * 0.05 / repeats)).all()

@@ -31,7 +31,7 @@ from fairbayes.errors import DataError
 _MOST_ROUNDS = 60
 _MOST_STEP = 4  # the factor by which the approximation can follow a rate in one round
 _TOLERANCE = 0.005
-# On a table that is read in passes, a step that moves some score by the first is repeated until it
+# On a lazy table, a step that moves some score by the first is repeated until it
 # is the second number of posterior deviations.
 _LEAST_MOVE, _NEAR_MINIMISER = 0.02, 0.1
 # A rate is on its way to infinity if it grows by this factor in all, or by that in the last round.

@@ -1,4 +1,4 @@
-"""The mode of a smooth loss on a table that is read in passes: as few as a sample of it allows."""
+"""The mode of a smooth loss on a lazy table, in as few passes as a sample of it allows."""
 
 from __future__ import annotations
 

@@ -333,7 +333,7 @@ def _add_results(parser: argparse.ArgumentParser) -> None:
         "--check",
         action="store_true",
         help="turn the verdict on the audited rows into the exit status; a saved fit's earlier "
-        "evidence counts only if they are its own training or validation rows",
+        "evidence counts only if they are its validation rows",
     )
 
 

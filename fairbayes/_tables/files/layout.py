@@ -19,7 +19,7 @@ from fairbayes._tables.files.numbers import looks_numeric
 from fairbayes._tables.spelling import tidy
 from fairbayes.errors import DataError
 
-Record = tuple[int, list[Any]]
+NumberedCells = tuple[int, list[Any]]
 
 MAX_COLUMNS = 16_384  # as in a worksheet
 _SAMPLE = 200
@@ -78,7 +78,7 @@ def _unit(separator: str | None) -> str:
     return "row" if separator is None else "line"
 
 
-def find_header(records: Iterable[Record], source: str, separator: str | None) -> Header:
+def find_header(records: Iterable[NumberedCells], source: str, separator: str | None) -> Header:
     """The column names among ``records``, of which none is blank.
 
     A workbook has no ``separator``.
@@ -137,7 +137,7 @@ def _usual(sets: list[set[int]]) -> set[int]:
     return {column for column, count in counts.items() if count > len(sets) / 2}
 
 
-def _header_position(sample: list[Record], source: str, unit: str) -> int:
+def _header_position(sample: list[NumberedCells], source: str, unit: str) -> int:
     """The first record, above the data, that names the most of the columns in use."""
     rows = [cells for _, cells in sample]
     later = rows[len(rows) // 2 :][-25 if len(rows[-1]) < _WIDE else -3 :]
@@ -176,7 +176,7 @@ def _counts_up(cells: list[str]) -> bool:
     return bool((np.diff([int(cell) for cell in cells]) == 1).all())
 
 
-def data_rows(records: Iterable[Record], header: Header) -> Iterator[Record]:
+def data_rows(records: Iterable[NumberedCells], header: Header) -> Iterator[NumberedCells]:
     """The records under the header, each with one cell for each name."""
     source, separator, width = header.source, header.separator, len(header.names)
     for line, cells in records:
@@ -197,7 +197,7 @@ def data_rows(records: Iterable[Record], header: Header) -> Iterator[Record]:
         yield line, cells[:width] + [""] * (width - len(cells))
 
 
-def gather(records: list[Record], header: Header) -> NumberedRows:
+def gather(records: list[NumberedCells], header: Header) -> NumberedRows:
     """Records of the header's width, as columns of text."""
     columns = {
         str(position): pa.array([str(cells[position]) for _, cells in records], pa.string())

@@ -25,6 +25,7 @@ from fairbayes._tables.files.layout import Grid
 from fairbayes._tables.files.text import read_delimited
 from fairbayes._tables.files.typed import KnownLabels, typed_table, without_markers
 from fairbayes._tables.files.workbook import adding_to_errors, read_workbook
+from fairbayes._tables.table import is_lazy
 from fairbayes.errors import DataError
 
 if TYPE_CHECKING:
@@ -174,7 +175,7 @@ def _from_memory(source: Any) -> pd.DataFrame:
         return _from_polars(source.lazy().collect())
     if library == "pyarrow" and hasattr(source, "schema"):
         return arrow_frame(source)
-    if library.startswith("dask"):
+    if is_lazy(source):
         raise DataError("This step needs the whole table in memory. Pass table.compute().")
     if isinstance(source, Mapping):
         return _from_columns(source)

@@ -20,8 +20,8 @@ from fairbayes._base.executors import map_in_threads
 from fairbayes._tables.files.layout import (
     Grid,
     Header,
+    NumberedCells,
     NumberedRows,
-    Record,
     characters_among,
     data_rows,
     find_header,
@@ -131,7 +131,7 @@ def _spans(data: bytes, size: int) -> Iterator[slice]:
         start = stop
 
 
-def _records(data: bytes, delimiter: str) -> Iterator[Record]:
+def _records(data: bytes, delimiter: str) -> Iterator[NumberedCells]:
     """Each record in turn, with the line on which it starts."""
     line = 1
     for span in _spans(data, _HEADER_BLOCK):
@@ -202,7 +202,7 @@ def _block_rows(
     return rows, line + int(heights.sum())
 
 
-def _kept(records: Iterable[Record], separator: str, name: str) -> Iterator[Record]:
+def _kept(records: Iterable[NumberedCells], separator: str, name: str) -> Iterator[NumberedCells]:
     """The records that are not blank, without the apostrophes that guard against formulas."""
     for line, cells in records:
         joined = "".join(cells)

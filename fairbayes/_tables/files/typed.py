@@ -20,7 +20,7 @@ from fairbayes._tables.values import parse_numbers, text_of
 from fairbayes.errors import DataError
 
 KnownLabels = Mapping[str, Collection[str]]
-Cells: TypeAlias = pa.Array | pa.ChunkedArray
+ArrowText: TypeAlias = pa.Array | pa.ChunkedArray
 
 _MOST_LEVELS_WITH_UNITS = 15
 _MISSING = ["", "#N/A", "<NA>", "NaN", "nan"]
@@ -145,23 +145,23 @@ def without_markers(
     return frame
 
 
-def _is_in(cells: Cells, texts: list[str]) -> np.ndarray:
+def _is_in(cells: ArrowText, texts: list[str]) -> np.ndarray:
     return np.array(pc.is_in(cells, pa.array(texts, cells.type)))
 
 
-def _matches(cells: Cells, pattern: str) -> np.ndarray:
+def _matches(cells: ArrowText, pattern: str) -> np.ndarray:
     return np.array(pc.match_substring_regex(cells, pattern).fill_null(False))
 
 
-def _without(cells: Cells, missing: np.ndarray) -> Cells:
+def _without(cells: ArrowText, missing: np.ndarray) -> ArrowText:
     return pc.if_else(missing, None, cells) if missing.any() else cells
 
 
-def _is_missing_number(cells: Cells) -> np.ndarray:
+def _is_missing_number(cells: ArrowText) -> np.ndarray:
     return _is_in(pc.ascii_lower(cells), _MISSING_NUMBER)
 
 
-def _has_code(cells: Cells) -> bool:
+def _has_code(cells: ArrowText) -> bool:
     """Whether some cell is digits with a leading zero, or too many for a whole number."""
     sizes = pc.binary_length(cells)
     padded = pc.and_(pc.starts_with(cells, "0"), pc.greater(sizes, 1))
@@ -176,7 +176,7 @@ def _stored_numbers(grid: Grid, position: int) -> np.ndarray:
     return np.array([not isinstance(cell, str) for cell in grid.stored[:, position]])
 
 
-def _unmarked(cells: Cells, na_values: Collection[str]) -> Cells:
+def _unmarked(cells: ArrowText, na_values: Collection[str]) -> ArrowText:
     """With the cells emptied that the user calls missing: by their text, or as -99.0 is -99."""
     if not na_values:
         return cells

@@ -17,7 +17,14 @@ import numpy as np
 from fairbayes._base.messages import listed, warn
 from fairbayes._base.warning_filters import ignore_warnings
 from fairbayes._tables.files.compression import MAX_UNPACKED, too_large
-from fairbayes._tables.files.layout import Grid, Record, data_rows, find_header, gather, make_grid
+from fairbayes._tables.files.layout import (
+    Grid,
+    NumberedCells,
+    data_rows,
+    find_header,
+    gather,
+    make_grid,
+)
 from fairbayes.errors import DataError
 
 if TYPE_CHECKING:
@@ -118,7 +125,7 @@ def _holds_table(sheet: Worksheet) -> bool:
     return sheet.sheet_state == "visible" and wide > 1
 
 
-def _records(sheet: Worksheet) -> Iterator[Record]:
+def _records(sheet: Worksheet) -> Iterator[NumberedCells]:
     # Some programs record a wrong size, which would cut the table short.
     sheet.reset_dimensions()
     for number, values in enumerate(sheet.iter_rows(values_only=True), start=1):

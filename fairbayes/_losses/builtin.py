@@ -8,7 +8,7 @@ from __future__ import annotations
 from abc import abstractmethod
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any, ClassVar, NamedTuple
+from typing import Any, ClassVar, Literal, NamedTuple, TypeAlias
 
 import numpy as np
 import scipy  # It loads scipy.special on first use, which keeps --help quick.
@@ -16,6 +16,8 @@ import scipy  # It loads scipy.special on first use, which keeps --help quick.
 from fairbayes._base import checks
 from fairbayes._losses.base import Loss
 from fairbayes.errors import DataError, ParameterError
+
+LinkKind: TypeAlias = Literal["identity", "log", "logit", "other"]
 
 
 class Maths(NamedTuple):
@@ -47,6 +49,9 @@ class BuiltIn(Loss):
     """A loss with a name and a compiled form. A subclass's fields are its saved options."""
 
     _key: ClassVar[str]
+    # The score is this function of what the loss estimates. A classifier's margin has none.
+    _link: ClassVar[LinkKind | None] = "identity"
+    _estimates_mean: ClassVar[bool] = False
     _smooth: ClassVar[bool] = False  # whether it has a second derivative everywhere
     # If it has a third: a k for which |third| <= k * second, at every score (Bach, 2010).
     _concordance: ClassVar[float | None] = None
@@ -55,6 +60,9 @@ class BuiltIn(Loss):
 
     def __call__(self, score: np.ndarray, y: np.ndarray) -> np.ndarray:
         return self._formula(_NUMPY, score, y)
+
+    def prediction(self, score: np.ndarray) -> np.ndarray:
+        return np.exp(score) if self._link == "log" else score
 
     @abstractmethod
     def _formula(self, xp: Maths, score: np.ndarray, y: np.ndarray) -> np.ndarray:
@@ -76,6 +84,7 @@ class _Classification(BuiltIn):
     """A loss whose rows are weighed by what an error on their label costs."""
 
     task: ClassVar[str] = "classification"
+    _link: ClassVar[LinkKind | None] = None
     false_positive_cost: float = 1.0
     false_negative_cost: float = 1.0
 
@@ -124,6 +133,7 @@ class Logistic(_Classification):
     """cost * ln(1 + exp(-margin)), where the margin is the score signed by the label."""
 
     _key: ClassVar[str] = "logistic"
+    _link = "logit"
     _smooth: ClassVar[bool] = True
     _concordance: ClassVar[float | None] = 1.0
 
@@ -157,6 +167,7 @@ class Squared(BuiltIn):
     """(y - score)^2, whose minimiser is the mean."""
 
     _key: ClassVar[str] = "squared"
+    _estimates_mean = True
     _smooth: ClassVar[bool] = True
     _concordance: ClassVar[float | None] = 0.0
 
@@ -242,6 +253,8 @@ class Poisson(BuiltIn):
     """
 
     _key: ClassVar[str] = "poisson"
+    _link = "log"
+    _estimates_mean = True
     _smooth: ClassVar[bool] = True
     _concordance: ClassVar[float | None] = 1.0
 
@@ -253,9 +266,6 @@ class Poisson(BuiltIn):
 
     def _curvature(self, score: np.ndarray, y: np.ndarray) -> np.ndarray:
         return 2 * np.exp(score)
-
-    def prediction(self, score: np.ndarray) -> np.ndarray:
-        return np.exp(score)
 
     def _kernel(self) -> Kernel:
         return Kernel("poisson", factor=2.0)
@@ -272,13 +282,12 @@ class Poisson(BuiltIn):
 class _Amount(BuiltIn):
     """A deviance of the mean exp(score), for amounts that are totals over an exposure."""
 
+    _link = "log"
+    _estimates_mean = True
     _smooth: ClassVar[bool] = True
     _concordance: ClassVar[float | None] = 1.0
     _per_unit: ClassVar[bool] = True
     _long_tailed: ClassVar[bool] = True
-
-    def prediction(self, score: np.ndarray) -> np.ndarray:
-        return np.exp(score)
 
 
 def _refuse(y: np.ndarray, wrong: np.ndarray, need: str, remedy: str) -> None:

@@ -12,7 +12,7 @@ import numpy as np
 from fairbayes._base import checks
 from fairbayes._base.rows import Rows
 from fairbayes._losses.base import Loss
-from fairbayes._losses.builtin import BUILT_IN, BuiltIn, Kernel, Logistic, Maths, Squared
+from fairbayes._losses.builtin import BUILT_IN, BuiltIn, Kernel, LinkKind, Logistic, Maths, Squared
 from fairbayes.errors import ParameterError
 
 
@@ -108,17 +108,37 @@ class Traits:
         return checks.positive(f"{type(self._loss).__name__}.upper_bound", bound)
 
     @property
+    def link(self) -> LinkKind | None:
+        """The function of the loss's estimate that a score is. A classifier's margin has none."""
+        loss = self._loss
+        if self._built_in is not None:
+            return self._built_in._link
+        if loss.task == "classification":
+            return None
+        if type(loss).prediction is Loss.prediction:
+            return "identity"
+        if isinstance(loss, BuiltIn) and type(loss).prediction is BuiltIn.prediction:
+            return loss._link
+        # A user states a link by its inverse alone, so only that can show it to be the logarithm.
+        scores = np.array([-2.0, 0.0, 1.5])
+        with np.errstate(all="ignore"):
+            predictions = loss.prediction(scores)
+        is_log = np.allclose(predictions, predictions[1] * np.exp(scores), atol=0)
+        return "log" if is_log else "other"
+
+    @property
     def has_link(self) -> bool:
         """Whether a prediction is something other than the score."""
-        return type(self._loss).prediction is not Loss.prediction
+        return self.link in ("log", "other")
 
     @property
     def has_log_link(self) -> bool:
         """Whether adding to a score multiplies its prediction: an offset is then an exposure."""
-        scores = np.array([-2.0, 0.0, 1.5])
-        with np.errstate(all="ignore"):
-            predictions = self._loss.prediction(scores)
-        return bool(np.allclose(predictions, predictions[1] * np.exp(scores), atol=0))
+        return self.link == "log"
+
+    @property
+    def estimates_mean(self) -> bool:
+        return self._built_in is not None and self._built_in._estimates_mean
 
     def exposure(self, rows: Rows) -> np.ndarray | None:
         """A model's exposures, if they weigh this loss and do more than shift its score."""

@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Final
 
 import numpy as np
 import pandas as pd
@@ -13,7 +13,10 @@ from fairbayes._base.messages import listed, plain
 from fairbayes._base.stacks import make_idata
 from fairbayes._base.types import Label
 from fairbayes._pymc.consistency import made_consistent
-from fairbayes._pymc.posterior import flatten, unflatten
+from fairbayes._pymc.graphs import by_draw
+from fairbayes._pymc.groups import check_labels, in_model_order
+from fairbayes._pymc.own_predictions import ModelAccount, OwnPredictions, few_draws
+from fairbayes._pymc.vectors import flatten, unflatten
 from fairbayes._tables.levels import position_of
 from fairbayes._tables.values import text_of
 from fairbayes.errors import DataError, ParameterError
@@ -21,14 +24,15 @@ from fairbayes.errors import DataError, ParameterError
 if TYPE_CHECKING:
     import xarray as xr
     from bambi import Model
-    from bambi.terms import HSGPTerm
+    from bambi.terms import GroupSpecificTerm, HSGPTerm
 
-# The families whose main parameter is the outcome's mean, and the loss that has each link.
+# The families whose main parameter is the outcome's mean.
 _MEANS = ("gaussian", "t", "laplace", "poisson", "negativebinomial", "gamma", "wald", "exponential")
-_LOSSES = {
-    "bernoulli": {"logit": "logistic", "probit": "logistic"},
-    **{family: {"identity": "squared", "log": "poisson"} for family in _MEANS},
+_LINKS = {
+    "bernoulli": ("logit", "probit", "cloglog"),
+    **dict.fromkeys(_MEANS, ("identity", "log")),
 }
+_SYMMETRIC = ("Normal", "StudentT", "Laplace", "Logistic")
 _ROWS = "__obs__"
 
 
@@ -58,30 +62,59 @@ def _basis(term: HSGPTerm, values: np.ndarray) -> np.ndarray:
     return np.stack(parts, axis=-1).reshape(len(values), -1)
 
 
+class _GroupEffect:
+    """A group-specific term, as far as a level that the model has not seen needs it.
+
+    ``scales`` has a column for each of its predictor's, or none unless the prior is normal.
+    """
+
+    def __init__(self, term: GroupSpecificTerm, posterior: xr.Dataset) -> None:
+        self.term, prior = term.term, term.prior
+        self.is_centred = np.array_equiv(prior.args.get("mu", 0), 0) and prior.name in _SYMMETRIC
+        name = f"{term.alias or term.name}_{term.hyperprior_alias.get('sigma', 'sigma')}"
+        self.scales = np.empty((posterior.sizes["chain"], posterior.sizes["draw"], 0))
+        if prior.name == "Normal" and name in posterior:
+            self.scales = by_draw(posterior[name]).reshape(*self.scales.shape[:2], -1)
+
+    def is_new(self, frame: pd.DataFrame) -> np.ndarray:
+        with _unseen_levels("silent"):
+            return ~self.term.factor.eval_new_data(frame).reshape(len(frame), -1).any(axis=1)
+
+    def predictors(self, frame: pd.DataFrame) -> np.ndarray:
+        is_new = self.is_new(frame)
+        if self.scales.size:
+            return is_new[:, None] * self.term.expr.eval_new_data(frame).reshape(len(frame), -1)
+        if is_new.any():
+            raise self.refusal("the posterior holds no scale of a normal prior for it")
+        return np.empty((len(frame), 0))
+
+    def refusal(self, why: str) -> DataError:
+        return DataError(
+            f"Some rows have a new level of {self.term.factor.name!r}, whose effect "
+            f"{self.term.name} is not known: {why}. Recode or remove those rows, or give the "
+            "term a Normal prior with mu=0."
+        )
+
+
 class BambiScorer:
     """The columns that multiply the terms of the model's main parameter, and then their offset."""
 
-    kind = "bambi"
+    kind: Final = "bambi"
 
-    def __init__(self, model: Model, posterior: xr.Dataset, *, positive: Label | None) -> None:
+    def __init__(self, model: Model, posterior: xr.Dataset) -> None:
         if not hasattr(model, "family") or not hasattr(model, "formula"):
             raise ParameterError(f"model is a {type(model).__name__}. Pass a bambi.Model.")
         family, self.model = model.family, model
         self.link = family.link[family.likelihood.parent].name
-        if self.link not in _LOSSES.get(family.name, ()):
+        if self.link not in _LINKS.get(family.name, ()):
             raise ParameterError(
                 f"The family {family.name!r} with the link {self.link!r} is not supported. Use "
-                "'bernoulli' with the logit or probit link, or with the identity or log link one "
-                f"of {listed(_MEANS, 8)}. fb.from_scores takes any other model."
+                "'bernoulli' with the logit, probit or cloglog link, or with the identity or log "
+                f"link one of {listed(_MEANS, 8)}. fb.from_scores takes any other model."
             )
         if not model.built:
             model.build()
-        self.loss = _LOSSES[family.name][self.link]
-        self._sign = 1.0
-        if family.name == "bernoulli" and positive is not None:
-            modelled = model.response_term.success
-            if positive != modelled and position_of(positive, [text_of(modelled)]) < 0:
-                self._sign = -1.0  # Both links are symmetric.
+        self.is_binary = family.name == "bernoulli"
         self.options = {"link": self.link}
         self.about = f"{model.formula.main.partition('~')[2].strip()} (Bambi, {family.name})"
         self._part = part = model.parameters[family.likelihood.parent]
@@ -97,32 +130,50 @@ class BambiScorer:
                 f"The posterior lacks {listed(lacking)}. Pass what this model's fit() returned."
             )
         kept = posterior.drop_dims([_ROWS] if _ROWS in posterior.dims else [])
-        self.posterior = kept.copy(deep=True)
-        for name in self.var_names:  # The design's columns follow the model's order of dimensions.
-            dims = model.backend.model.named_vars_to_dims.get(name, ())
-            self.posterior[name] = self.posterior[name].transpose("chain", "draw", *dims, ...)
+        # The design's columns follow the model's order of dimensions and of levels.
+        self.posterior = in_model_order(model.backend.model, kept).copy(deep=True)
+        check_labels(model.backend.model, self.posterior, self.var_names)
         used = set().union(*(term.term.var_names for term in part.terms.values()))
         self.columns = tuple(name for name in model.data.columns if name in used)
+        self._effects = [
+            _GroupEffect(term, self.posterior) for term in part.group_specific_terms.values()
+        ]
 
     @property
-    def outcome(self) -> str:
-        """The left side of a formula of ours."""
+    def groupings(self) -> set[str]:
+        """The columns whose levels have group effects."""
+        return set().union(*(effect.term.factor.var_names for effect in self._effects))
+
+    def outcome(self, positive: Label | None) -> tuple[str, Label | None]:
+        """The left side of a formula of ours, and its positive label, given the user's.
+
+        A response such as y['yes'] names that label. Bambi's own default, the first, says nothing.
+        """
         response = self.model.response_term
         if response.is_censored or response.is_weighted or response.is_truncated:
             raise ParameterError(
                 f"The response {response.name} is not a plain outcome. Use fb.from_scores."
             )
-        name = response.term.components[0].name
-        return f"`{name}`" if name in self.model.data.columns else name
+        name, data = response.term.components[0].name, self.model.data
+        named = getattr(response.term.components[0], "reference", None)
+        if name not in data.columns:
+            return name, positive
+        if named is None:
+            return f"`{name}`", positive
+        if data[name].nunique() > 2 and (positive is None or self.models(positive)):
+            return f"I(`{name}` == {plain(named)!r})", None
+        return f"`{name}`", plain(named) if positive is None else positive
 
-    @property
-    def named_label(self) -> Label | None:
-        """The label in a response such as y['yes']. Otherwise Bambi takes whichever is first."""
-        named = getattr(self.model.response_term.term.components[0], "reference", None)
-        return None if named is None else plain(named)
+    def models(self, label: Label) -> bool:
+        """Whether this is the label whose probability Bambi's ``p`` is."""
+        success = self.model.response_term.success
+        return bool(label == success) or position_of(label, [text_of(success)]) == 0
 
     def __call__(self, frame: pd.DataFrame) -> np.ndarray:
         part, columns = self._part, []
+        for effect in self._effects:
+            if not effect.is_centred and effect.is_new(frame).any():
+                raise effect.refusal("its prior is not centred on 0")
         try:
             with _unseen_levels("error"):
                 common = part.design.common and part.design.common.evaluate_new_data(frame)
@@ -143,7 +194,7 @@ class BambiScorer:
         offset = np.zeros((len(frame), 1))
         for name in part.offset_terms:
             offset += common.design_matrix[:, common.slices[name]]
-        return self._sign * np.hstack([*columns, offset]).T[None]
+        return np.hstack([*columns, offset]).T[None]
 
     def theta(self) -> np.ndarray:
         return flatten(self.posterior, list(self.var_names))
@@ -153,17 +204,43 @@ class BambiScorer:
         posterior = unflatten(self.posterior, names, theta)
         return made_consistent(self.model.backend.model, names, posterior)
 
-    def check(self, frame: pd.DataFrame) -> None:
-        """Compare with Bambi's own prediction, since the design is read from its terms."""
-        few = self.posterior.isel(chain=[0], draw=slice(3))
-        idata = make_idata({"posterior": few})
-        self.model.predict(idata, data=frame)
-        theirs = idata.posterior[self._part.alias or self._part.name].to_numpy()[0]
-        [values] = self(frame)
-        scores = flatten(few, list(self.var_names)) @ values[:-1] + values[-1]
-        ours = self.model.family.link[self._part.name].linkinv(self._sign * scores)
-        if not np.allclose(ours, theirs, rtol=1e-6, atol=1e-6 * np.abs(theirs).max()):
-            raise ParameterError(
-                "The terms of this Bambi model do not give its own predictions, so fairbayes "
-                "cannot project them. Use fb.from_scores, with a function that calls predict."
+    def new_levels(self, frame: pd.DataFrame) -> dict[str, int]:
+        return {one.term.factor.name: int(one.is_new(frame).sum()) for one in self._effects}
+
+    def unknown_effects(self, frame: pd.DataFrame) -> np.ndarray | None:
+        """What multiplies each of ``effect_scales`` in the rows whose level is new."""
+        predictors = [effect.predictors(frame) for effect in self._effects]
+        return np.hstack(predictors) if any(one.any() for one in predictors) else None
+
+    def effect_scales(self) -> np.ndarray | None:
+        return np.concatenate([one.scales for one in self._effects], -1) if self._effects else None
+
+    def account(self, groups: Mapping[str, xr.Dataset]) -> ModelAccount:
+        """Bambi's own predictions for its own rows, beside the scores that its table gives now."""
+        model, response, few = self.model, self.model.response_term, few_draws(self.posterior)
+        read = [name for name in model.data if name in {*self.columns, *response.term.var_names}]
+        rows, observed = (
+            np.flatnonzero(model.data[read].notna().all(axis=1)),
+            1.0 * response.data.ravel(),
+        )
+        sampled = groups.get("observed_data", {}).get(response.alias or response.name, observed)
+        is_whole = len(rows) == len(observed) == np.size(sampled)
+        if not is_whole or not np.allclose(np.sort(sampled, axis=None), np.sort(observed)):
+            raise DataError(
+                "The model's table is not the one that idata was sampled on. Pass the model that "
+                "was fitted, and do not change its table in place."
             )
+        idata = make_idata({"posterior": few})
+        model.predict(idata)
+        means = by_draw(idata.posterior[self._part.alias or self._part.name])
+        [values] = self(model.data.iloc[rows].reset_index(drop=True))
+        scores = flatten(few, list(self.var_names)) @ values[:-1] + values[-1]
+        ours = model.family.link[self._part.name].linkinv(scores)
+        if not np.allclose(ours, means, rtol=1e-6, atol=1e-6 * np.abs(means).max()):
+            raise ParameterError(
+                "The terms of this Bambi model do not give its own predictions. If its table was "
+                "changed in place, build the model again. Otherwise use fb.from_scores, with a "
+                "function that calls predict."
+            )
+        own = OwnPredictions(scores=scores, observed=observed, means=means)
+        return ModelAccount([own], scores, rows)

@@ -2,11 +2,19 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from typing import TYPE_CHECKING
 
 import numpy as np
 
+from fairbayes._pymc.graphs import SHAPE_ERRORS, Subgraph, beneath, by_draw, is_random
+from fairbayes._pymc.groups import (
+    check_labels,
+    follows_the_draws,
+    in_model_order,
+    observed_values,
+    sampled_data,
+)
 from fairbayes.errors import ParameterError
 
 if TYPE_CHECKING:
@@ -25,12 +33,15 @@ class Derived:
     which fails if the model or its data are not the ones that were sampled.
     """
 
-    def __init__(self, model: Model, names: Iterable[str], before: xr.Dataset) -> None:
-        self.model, self.before = model, before
+    def __init__(self, model: Model, names: list[str], groups: Mapping[str, xr.Dataset]) -> None:
+        self.model, self.data = model, sampled_data(model, groups)
+        self.before = before = in_model_order(model, groups["posterior"])
+        self.observed = in_model_order(model, groups.get("observed_data", before[[]]))
+        check_labels(model, before, names)
         self.projected = [model[name] for name in names]
-        self.inputs = [*self.projected, *model.free_RVs]
+        stops = [*self.projected, *model.free_RVs]
         computed = [one for one in self.projected if one not in model.free_RVs]
-        parents = {p for one in computed for i in one.owner.inputs for p in self._ancestors(i)}
+        parents = beneath([parent for one in computed for parent in one.owner.inputs], stops)
         if both := [one.name for one in self.projected if one in parents]:
             raise ParameterError(
                 f"var_names holds {both[0]!r} and a variable that is computed from it, and both "
@@ -58,15 +69,8 @@ class Derived:
             pass
         return None
 
-    def _ancestors(self, graph: Variable) -> set[Variable]:
-        seen, stack = set(), [graph]
-        while stack:
-            node = stack.pop()
-            if node not in seen:
-                seen.add(node)
-                if node.owner is not None and node not in self.inputs:
-                    stack.extend(node.owner.inputs)
-        return seen
+    def outcomes(self, variable: Variable) -> np.ndarray:
+        return observed_values(self.model, variable, self.observed)
 
     def _evaluate(
         self,
@@ -78,36 +82,33 @@ class Derived:
     ) -> Iterator[np.ndarray]:
         """``graph`` with the projected variables at the draws ``own``, the rest at ``others``."""
         import pytensor
-        from pytensor.graph.replace import clone_replace
 
-        holders = [variable.type(name=variable.name) for variable in inputs]
-        output = clone_replace(graph, dict(zip(inputs, holders, strict=True)))
+        part = Subgraph([graph], inputs)
         # Compiling pays only over many draws.
         mode = pytensor.compile.Mode("py", None) if len(own) <= _CHECKED_DRAWS else None
-        function = pytensor.function(holders, output, mode=mode, on_unused_input="ignore")
-        flat = [draws[v.name].transpose("chain", "draw", ...).values for v in inputs]
-        flat = [values.reshape(self.count, *values.shape[2:]) for values in flat]
+        function = pytensor.function(
+            [*part.variables, *part.data], part.outputs[0], mode=mode, on_unused_input="ignore"
+        )
+        flat, data = [by_draw(draws[one.name]) for one in inputs], part.values(self.data)
         for mine, other in zip(own, others, strict=True):
             yield function(
                 *(
                     np.asarray(values[mine if v in self.projected else other], v.dtype)
                     for values, v in zip(flat, inputs, strict=True)
-                )
+                ),
+                *data,
             )
 
     def at(self, graph: Variable, own: np.ndarray, others: np.ndarray) -> np.ndarray | None:
         """``graph`` at some original draws, a row for each; None if that cannot be known."""
-        from pytensor.graph.traversal import ancestors
-        from pytensor.tensor.random.type import RandomType
-
         stored = [rv for rv in self.model.free_RVs if rv.name in self.before]
         inputs = list(dict.fromkeys([*self.projected, *stored]))
-        if any(isinstance(one.type, RandomType) for one in ancestors([graph], blockers=inputs)):
+        if is_random([graph], inputs):
             return None
         try:
             values = self._evaluate(graph, inputs, self.before, own, others)
             return np.array([np.ravel(one) for one in values], dtype=float)
-        except (ValueError, TypeError, IndexError):
+        except SHAPE_ERRORS:
             return None
 
     def updated(self, group: str, stored: xr.DataArray, after: xr.Dataset) -> xr.DataArray | None:
@@ -117,12 +118,13 @@ class Derived:
             return None
         if graph in self.inputs:
             return stored
-        ancestors = self._ancestors(graph)
+        ancestors = beneath([graph], self.inputs)
         if any(rv in ancestors and rv not in self.inputs for rv in self.model.basic_RVs):
             return None
         used = [variable for variable in self.inputs if variable in ancestors]
-        stored = stored.transpose("chain", "draw", ...)
-        old = stored.values.reshape(self.count, *stored.shape[2:])
+        ordered = in_model_order(self.model, stored.to_dataset())[stored.name]
+        ordered = ordered.transpose("chain", "draw", ...)
+        old = by_draw(ordered)
 
         def evaluate(draws: xr.Dataset, which: np.ndarray, dtype: DTypeLike) -> np.ndarray:
             new = np.empty((len(which), *old.shape[1:]), dtype=dtype)
@@ -137,13 +139,10 @@ class Derived:
                 return None
             if not any(variable in ancestors for variable in self.projected):
                 return stored
-            new = evaluate(after, np.arange(self.count), old.dtype)
-            return stored.copy(data=new.reshape(stored.shape))
-        except (ValueError, TypeError, IndexError):
+            new = evaluate(in_model_order(self.model, after), np.arange(self.count), old.dtype)
+            return ordered.copy(data=new.reshape(ordered.shape)).transpose(*stored.dims)
+        except SHAPE_ERRORS:
             return None
-
-
-_UNAFFECTED = ("observed_data", "constant_data", "predictions_constant_data", "sample_stats")
 
 
 def refresh(
@@ -156,9 +155,9 @@ def refresh(
     """The groups that hold for the projected ``posterior``, and the names of what was dropped."""
     result, dropped = {}, []
     for group, data in {**groups, "posterior": posterior}.items():
-        of_the_run = group in _UNAFFECTED or group.endswith("sample_stats")
-        if of_the_run or group.startswith(("prior", "warmup")) or "draw" not in data.dims:
-            result[group] = data
+        if not follows_the_draws(group, data):
+            # Of the sampler's statistics, only the log density is about the draw itself.
+            result[group] = data.drop_vars(["lp"] * (group == "sample_stats"), errors="ignore")
             continue
         data = data.copy()
         for name in list(data.data_vars):

@@ -13,8 +13,8 @@ from pytensor.graph.replace import graph_replace
 from pytensor.tensor.variable import TensorVariable
 
 from fairbayes._pymc.structure import Layout, find_terms
-from fairbayes._sampling import tuning
 from fairbayes._sampling.energy import root_mean_square
+from fairbayes._sampling.problem import BLUR_ROWS
 
 
 class GeneralModel:
@@ -94,7 +94,7 @@ class GeneralModel:
             if term.energy.is_step:
                 scores = np.array([np.array(self._value(x.copy())[1 + index]) for x in points])
                 return (scores / root_mean_square(scores))[
-                    :, :: max(1, scores.shape[1] // tuning.BLUR_ROWS)
+                    :, :: max(1, scores.shape[1] // BLUR_ROWS)
                 ]
         return None
 

@@ -8,7 +8,7 @@ import numpy as np
 
 from fairbayes._base.messages import listed
 from fairbayes._fairness.binding import BoundNotion
-from fairbayes._fairness.notions import RateParity
+from fairbayes._fairness.notions import rates_of
 from fairbayes._pymc.derived import Derived
 from fairbayes.errors import ParameterError
 
@@ -22,20 +22,26 @@ _BUILDS_A_SCORE = {
     *("DimShuffle", "Reshape", "Join", "MakeVector", "Einsum", "CheckParameterValue", "Assert"),
     *("Subtensor", "AdvancedSubtensor", "AdvancedSubtensor1"),
     *("IncSubtensor", "AdvancedIncSubtensor", "AdvancedIncSubtensor1"),
+    *("Index", "Transpose", "Rename", "XReduce", "XTensorFromTensor", "TensorFromXTensor"),
 }
 # Links that are written with the score's negative, as in 1 / (1 + exp(-score)).
 _MIRRORED = {"Exp", "Erfc", "Erfcx", "Softplus"}
 _TOLERANCE = 1e-4  # of the largest score: a model may compute in single precision
 
 
-def check_scores(derived: Derived, notions: list[BoundNotion], theta: np.ndarray) -> None:
-    """Refuse a notion whose gaps would be those of another predictor than the model's."""
+def check_scores(
+    derived: Derived, notions: list[BoundNotion], theta: np.ndarray, *, is_in_order: bool
+) -> None:
+    """Refuse a notion whose gaps would be those of another predictor than the model's.
+
+    ``is_in_order`` says whether X's columns are surely paired with the right values of ``theta``.
+    """
     from fairbayes._pymc.structure import find_terms
 
     model = derived.model
     terms = find_terms(model)
     outcomes = [term.energy.rows.y for term, _, _ in terms]
-    outcomes += [np.ravel(model.rvs_to_values[rv].eval()) for rv in model.observed_RVs]
+    outcomes += [derived.outcomes(rv) for rv in model.observed_RVs]
     ends = [score for _, _, score in terms] + model.observed_RVs
     ends = ends or [*model.potentials, *model.deterministics]
     checked = derived.checked_draws
@@ -55,19 +61,33 @@ def check_scores(derived: Derived, notions: list[BoundNotion], theta: np.ndarray
         sizes = {len(y) for y in outcomes} or {len(rows)}
         by_row = [score for score in scores if score[0].shape[1] in sizes]
         # A rate depends on the scores' signs alone.
-        any_scale = isinstance(bound.notion, RateParity)
-        if not outcomes or any(np.array_equal(y, rows.y) for y in outcomes):
+        any_scale = bool(rates_of(bound.notion))
+        is_own = not outcomes or any(np.array_equal(y, rows.y) for y in outcomes)
+        is_turned = not is_own and any(np.array_equal(1 - y, rows.y) for y in outcomes)
+        if is_own or is_turned:
             expected = [rows.scores(theta[checked])]
             if not any_scale:  # An exposure may multiply the prediction instead.
                 expected.append(theta[checked] @ rows.X.T)
             agrees = any(
                 _same(sign * values, one, any_scale)
                 for values, _, mirrored in by_row
-                for sign in ((1, -1) if mirrored and any_scale else (1,))
+                for sign in ((1, -1) if mirrored and any_scale else (-1 if is_turned else 1,))
                 for one in expected
+            )
+        elif not is_in_order:
+            raise ParameterError(
+                "The posterior's dimensions or labels are not in the model's order, so it is not "
+                "known which coefficient each column of X multiplies. Name the columns as the "
+                "coefficients are named, or put the posterior back in the model's order."
             )
         else:  # Other rows than the model's: the variables must at least settle its score.
             agrees = any(_same(values, mixed, any_scale) for values, mixed, _ in by_row)
+        if not agrees and is_turned:
+            raise ParameterError(
+                f"{bound!r} takes as positive the rows that the model observed as 0, but a score "
+                "above 0 must predict the positive label. Name the other label in positive=, or "
+                "pass -X."
+            )
         if not agrees and (by_row or outcomes):
             names = [variable.name for variable in derived.projected]
             raise ParameterError(
@@ -80,7 +100,7 @@ def check_scores(derived: Derived, notions: list[BoundNotion], theta: np.ndarray
 
 def _operation(node: Apply) -> str:
     op = getattr(node.op, "core_op", node.op)
-    is_elementwise = type(op).__name__ == "Elemwise"
+    is_elementwise = type(op).__name__ in ("Elemwise", "XElemwise")
     return type(op.scalar_op if is_elementwise else op).__name__
 
 

@@ -5,10 +5,7 @@ from __future__ import annotations
 import json
 import sys
 from collections.abc import Sequence
-from itertools import product
 from typing import TYPE_CHECKING
-
-import numpy as np
 
 from fairbayes._base import stacks
 from fairbayes._base.messages import listed, warn
@@ -19,8 +16,11 @@ from fairbayes._fairness.binding import BoundNotion
 from fairbayes._fairness.tolerances import as_list
 from fairbayes._projection.draws import project_draws
 from fairbayes._pymc.derived import Derived, refresh
+from fairbayes._pymc.graphs import on_all_rows
+from fairbayes._pymc.groups import posterior_groups
 from fairbayes._pymc.model_score import check_scores
-from fairbayes.errors import DataError, ParameterError, StaleVariableWarning
+from fairbayes._pymc.vectors import coefficient_names, flatten, unflatten
+from fairbayes.errors import ParameterError, StaleVariableWarning
 
 if TYPE_CHECKING:
     import xarray as xr
@@ -28,21 +28,6 @@ if TYPE_CHECKING:
     from pymc import Model
 
     from fairbayes._convex.convex_set import ConvexSet
-
-
-def posterior_groups(idata: InferenceData | xr.DataTree | xr.Dataset) -> dict[str, xr.Dataset]:
-    import xarray as xr
-
-    if isinstance(idata, xr.Dataset):
-        return {"posterior": idata}
-    container = hasattr(idata, "children") or callable(getattr(idata, "groups", None))
-    groups = stacks.groups_of(idata) if container else {}
-    if "posterior" not in groups:
-        raise ParameterError(
-            f"The {type(idata).__name__} given has no posterior group. Pass what pm.sample "
-            "returns; for a fairbayes Fit, call fit.project."
-        )
-    return groups
 
 
 def _names(option: str, given: str | Sequence[str], posterior: xr.Dataset) -> list[str]:
@@ -58,55 +43,10 @@ def _names(option: str, given: str | Sequence[str], posterior: xr.Dataset) -> li
     return names
 
 
-def flatten(posterior: xr.Dataset, names: list[str]) -> np.ndarray:
-    """The draws as rows, chain by chain."""
-    parts = []
-    for name in names:
-        variable = posterior[name]
-        if not {"chain", "draw"} <= set(variable.dims) or not variable.size:
-            raise DataError(
-                f"Variable {name!r} has sizes {dict(variable.sizes)}. Pass a posterior with draws "
-                "along the dimensions 'chain' and 'draw'."
-            )
-        if variable.dtype.kind != "f":
-            raise DataError(
-                f"Variable {name!r} holds {variable.dtype} values, and a projection would not be "
-                "one. Project continuous variables only."
-            )
-        values = variable.transpose("chain", "draw", ...).values
-        if not np.isfinite(values).all():
-            chain, draw = np.argwhere(~np.isfinite(values))[0][:2]
-            raise DataError(
-                f"Variable {name!r} is missing or infinite at chain {chain}, draw {draw}. "
-                "Remove those draws, or sample again."
-            )
-        parts.append(values.reshape(values.shape[0] * values.shape[1], -1))
-    return np.hstack(parts, dtype=float)
-
-
-def coefficient_names(posterior: xr.Dataset, names: list[str]) -> list[list[str]]:
-    """For each flattened value, ArviZ's name for it and the shorter ones that it may go by."""
-    found = []
-    for name in names:
-        variable = posterior[name].transpose("chain", "draw", ...)
-        for labels in product(*(variable[dim].values for dim in variable.dims[2:])):
-            label = ", ".join(map(str, labels))
-            aliases = [f"{name}[{label}]"] if labels else []
-            aliases += [label] if any(isinstance(one, str) for one in labels) else []
-            aliases += [name] if variable[0, 0].size == 1 else []
-            found.append(aliases)
-    return found
-
-
-def unflatten(posterior: xr.Dataset, names: list[str], theta: np.ndarray) -> xr.Dataset:
-    result, start = posterior.copy(), 0
-    for name in names:
-        variable = posterior[name].transpose("chain", "draw", ...)
-        stop = start + variable.size // len(theta)
-        values = theta[:, start:stop].reshape(variable.shape)
-        result[name] = variable.copy(data=values).transpose(*posterior[name].dims)
-        start = stop
-    return result
+def _is_named(bound: BoundNotion, known: list[list[str]]) -> bool:
+    """Whether each coefficient has a column of X under one of its ``known`` names."""
+    columns = {str(column).casefold() for column in bound.columns}
+    return all(columns & {alias.casefold() for alias in aliases} for aliases in known)
 
 
 def _is_scale_free(
@@ -210,12 +150,15 @@ def project(
         raise ParameterError("var_names is empty. Name the variables to project.")
     constraints: list[ConvexSet | BoundNotion] = as_list(constraint)
     model, theta = _model(model, names), flatten(posterior, names)
-    derived = None if model is None else Derived(model, names, posterior)
+    derived = None if model is None else Derived(on_all_rows(model), names, groups)
     if any(isinstance(one, BoundNotion) for one in constraints):
         known = coefficient_names(posterior, names)
+        is_named = all(_is_named(c, known) for c in constraints if isinstance(c, BoundNotion))
         constraints = [c.matched(known) if isinstance(c, BoundNotion) else c for c in constraints]
         if derived is not None:
-            check_scores(derived, [c for c in constraints if isinstance(c, BoundNotion)], theta)
+            notions = [one for one in constraints if isinstance(one, BoundNotion)]
+            is_in_order = is_named or known == coefficient_names(derived.before, names)
+            check_scores(derived, notions, theta, is_in_order=is_in_order)
     scale_free = _is_scale_free(constraints, groups)
     # Projected draws lie flat on a boundary, so the norm always comes from the original ones.
     metric = resolve_norm(

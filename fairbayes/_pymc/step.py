@@ -25,14 +25,18 @@ from fairbayes._pymc.structure import (
     is_fast,
     read_affine,
 )
-from fairbayes._sampling import tuning
 from fairbayes._sampling.chains import choose_sweeps
-from fairbayes._sampling.pilot import make_plan
+from fairbayes._sampling.pilot import tune_ladder
 from fairbayes._sampling.problem import Problem
 from fairbayes._sampling.target import Target
 from fairbayes._sampling.threads import COMPILING, Threads, Worker
 
 _LOG = logging.getLogger("pymc")  # A step is not told of progressbar=, so it speaks as NUTS does.
+# A step is built before the size of the run is known. It is tuned for 4 chains of 1000 draws, with
+# starts to spare, and for more effective draws than Model.sample, because it cannot run on.
+_STARTS, _DRAWS, _ESS = 8, 4000, 3000
+# The tuning draws of PyMC tune nothing here and are discarded: they take one sweep in this many.
+_TUNING_PARTS = 5
 
 
 def _check_scores(model: pm.Model) -> None:
@@ -92,8 +96,8 @@ class GibbsLossStep(stacks.ChainHooks, BlockedStep):
             Threads(self.problem, count_cores(None)) as threads,
             watch_compiling(lambda _: say_once()),
         ):
-            self.plan = make_plan(threads, np.random.default_rng(0), chains=tuning.STEP_STARTS)
-        self.sweeps = fixed or choose_sweeps(self.plan, tuning.STEP_DRAWS, tuning.STEP_ESS)
+            self.tuned = tune_ladder(threads, np.random.default_rng(0), chains=_STARTS)
+        self.sweeps = fixed or choose_sweeps(self.tuned, _DRAWS, _ESS)
         self.begin_chain(np.random.default_rng())
 
     def begin_chain(self, rng: np.random.Generator) -> None:
@@ -107,12 +111,12 @@ class GibbsLossStep(stacks.ChainHooks, BlockedStep):
         given = [point[name] for name in layout.names]
         if self._worker is None:
             self._worker = Worker(problem)
-            self._states = self.plan.starts[self.rng.integers(len(self.plan.starts))][None].copy()
+            self._states = self.tuned.starts[self.rng.integers(len(self.tuned.starts))][None].copy()
         elif not all(map(np.array_equal, given, self._values)):  # another step has moved it
             z = problem.to_chart(layout.join(given, self.rng)[None])
             self._states[0, -1] = self._worker.evaluate(z)[0]
-        sweeps = -(-self.sweeps // tuning.STEP_TUNING_PARTS) if self.tune else self.sweeps
-        self._worker.advance(self.plan.ladder, self._states, self.rng, sweeps)
+        sweeps = -(-self.sweeps // _TUNING_PARTS) if self.tune else self.sweeps
+        self._worker.advance(self.tuned.ladder, self._states, self.rng, sweeps)
         state = self._states[0, -1]
         self._values = layout.split(problem.to_theta(state[:-2], self.rng))
         stats = {

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
 from dataclasses import dataclass, fields, replace
 from functools import cached_property
 from typing import TypeVar
@@ -10,14 +11,15 @@ import numpy as np
 import pandas as pd
 from scipy.linalg import block_diag
 
-from fairbayes._base.messages import plain
 from fairbayes._base.rows import Rows
 from fairbayes._base.types import TableLike
 from fairbayes._design.design import Column, Design, refuse_beyond_memory
-from fairbayes._design.factors import Table
+from fairbayes._design.expressions import Columns
 from fairbayes._design.schema import Schema, Selection, select
-from fairbayes._sources.link import ProbabilityLink
+from fairbayes._pymc.bambi_scorer import BambiScorer
+from fairbayes._sources.levels import Level, as_in_training, codes_of, is_text
 from fairbayes._sources.probing import read_made_up
+from fairbayes._sources.reading import Reading
 from fairbayes._sources.scorers import FunctionScores, Scorer, members
 from fairbayes._tables.values import text_of
 
@@ -55,7 +57,7 @@ class Subspace:
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class ExternalDesign(Design):
-    """Columns from the user's code: of the model's own variables or, with ``subspace``, of its draws.
+    """Columns from the user's code: of the model's own variables, or of a ``subspace``.
 
     Attributes
     ----------
@@ -65,6 +67,8 @@ class ExternalDesign(Design):
         That of the scorer's result, without the rows.
     made_up : str
         Rows in the training table's types, by which a saved fit knows its code again.
+    levels : mapping
+        The training values of each input that has levels.
     group_means : ndarray of shape (groups, coefficients + 1)
         Each group's mean of the columns and the offset, on the training rows.
     """
@@ -73,14 +77,15 @@ class ExternalDesign(Design):
     inputs: tuple[str, ...]
     shape: tuple[int, int]
     made_up: str
+    levels: Mapping[str, tuple[Level, ...]]
+    reading: Reading
     subspace: Subspace | None
     group_means: np.ndarray
 
     @property
-    def link(self) -> ProbabilityLink | None:
-        return ProbabilityLink(
-            name="probit" if self.scorer.options.get("link") == "probit" else "logit"
-        )
+    def bambi(self) -> BambiScorer | None:
+        """Only Bambi says which of a model's variables are group effects."""
+        return self.scorer if isinstance(self.scorer, BambiScorer) else None
 
     @property
     def span(self) -> Subspace | None:
@@ -95,24 +100,36 @@ class ExternalDesign(Design):
         more = self.correction.sources if self.correction else []
         return list(dict.fromkeys([*self.inputs, *more]))
 
+    @property
+    def takes_new_levels(self) -> bool:
+        return bool(self.bambi.groupings if self.bambi else self.levels)
+
     @cached_property
     def example(self) -> pd.DataFrame:
         return read_made_up(self.made_up)
 
-    def scores(self, table: Table) -> FunctionScores:
-        """What the code gives these rows. Categories get the codes that they had in training."""
-        columns = {}
-        for name in self.inputs:
-            columns[name], kind = table[name].array, self.example[name].dtype
-            if isinstance(kind, pd.CategoricalDtype):
-                values = pd.Categorical(table[name])
-                given = {plain(level): level for level in values.categories}
-                levels = [given.pop(level, level) for level in kind.categories]
-                columns[name] = values.set_categories([*levels, *given.values()], kind.ordered)
-        frame = pd.DataFrame(columns, index=table[self.inputs[0]].index)
-        return FunctionScores(self.scorer, self.shape, frame)
+    def scores(self, table: Columns) -> FunctionScores:
+        return FunctionScores(self.scorer, self.shape, self._frame(table), self.reading.sign)
 
-    def read(self, table: Table, n: int) -> tuple[np.ndarray, np.ndarray | None]:
+    def new_levels(self, table: Columns) -> dict[str, int]:
+        if self.bambi:
+            return self.bambi.new_levels(self._frame(table))
+        return {
+            name: int(np.sum(codes_of(table[name], levels) < 0))
+            for name, levels in self.levels.items()
+        }
+
+    def unknown_effects(self, table: Columns, n: int) -> np.ndarray | None:
+        return self.bambi.unknown_effects(self._frame(table)) if self.bambi else None
+
+    def _frame(self, table: Columns) -> pd.DataFrame:
+        columns = {
+            name: as_in_training(table[name], self.example[name], self.levels.get(name)).array
+            for name in self.inputs
+        }
+        return pd.DataFrame(columns, index=table[self.inputs[0]].index)
+
+    def read(self, table: Columns, n: int) -> tuple[np.ndarray, np.ndarray | None]:
         """The design and the offset, which is None if it is 0 throughout."""
         refuse_beyond_memory(n * len(self.columns), "The design matrix")
         X, offset = np.empty((n, len(self.columns))), np.empty(n)
@@ -126,7 +143,7 @@ class ExternalDesign(Design):
             X[:, -len(self.correction.columns) :] = self.correction.matrix(table, n)
         return X, offset if offset.any() else None
 
-    def matrix(self, table: Table, n: int) -> np.ndarray:
+    def matrix(self, table: Columns, n: int) -> np.ndarray:
         return self.read(table, n)[0]
 
     def transform(self) -> np.ndarray:
@@ -183,11 +200,13 @@ class ExternalSchema(Schema):
 
     @property
     def text_columns(self) -> dict[str, list[str]]:
-        labels = {}
-        for name, column in self.design.example.items():
-            values = getattr(column.dtype, "categories", column)
-            if all(isinstance(value, str) for value in values):
-                labels[str(name)] = list(dict.fromkeys(map(text_of, values)))
+        # Free text has no levels, and stays text all the same.
+        labels: dict[str, list[str]] = {
+            str(name): [] for name, column in self.design.example.items() if is_text(column)
+        }
+        for name, levels in self.design.levels.items():
+            if all(isinstance(level, str) for level in levels):
+                labels[name] = list(map(text_of, levels))
         return labels | super().text_columns
 
     def predictors(self, data: TableLike) -> Selection:
@@ -200,14 +219,15 @@ class ExternalSchema(Schema):
         selection = self.predictors(data)
         return *self.design.read(selection.table, len(selection)), selection.index
 
-    def labelled(self, data: TableLike, *, training: bool = False) -> tuple[Selection, np.ndarray]:
+    def labelled(self, data: TableLike) -> tuple[Selection, np.ndarray]:
         frame = self.read(data)
         if self.missing == "raise":  # A formula's own refusal names an option that these fits lack.
             select(frame, self.roles, None)
-        return super().labelled(frame, training=training)
+        return super().labelled(frame)
 
     def rows(self, selection: Selection, weights: np.ndarray) -> ScoredRows:
         outcomes = with_design(Schema, self, INTERCEPT).rows(selection, weights)
         X, offset = self.design.read(selection.table, len(selection))
-        rows = replace(outcomes, X=X, offset=offset)
+        unknown = self.design.unknown_effects(selection.table, len(selection))
+        rows = replace(outcomes, X=X, offset=offset, unknown=unknown)
         return ScoredRows(**vars(rows), own=self.design.scores(selection.table))

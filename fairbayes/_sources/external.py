@@ -13,14 +13,15 @@ from fairbayes._base.types import NormLike, TableLike
 from fairbayes._design.design import Design
 from fairbayes._design.terms import Term
 from fairbayes._fairness.cells import mean_cost
-from fairbayes._fairness.cutoff import judged_scores
+from fairbayes._fairness.cutoff import Criterion
 from fairbayes._fairness.scores import vote_share
 from fairbayes._losses.base import Loss
-from fairbayes._losses.traits import Traits
+from fairbayes._pymc.groups import renumbered
 from fairbayes._sources.design import INTERCEPT, ExternalSchema, Subspace, group_means
 from fairbayes._sources.draws import FunctionPosterior, Posterior
 from fairbayes._sources.link import ProbabilityLink
 from fairbayes._sources.probing import agree
+from fairbayes._sources.saved import SavedSource, write_source
 from fairbayes._sources.scorers import AffineScorer
 from fairbayes._sources.source import NO_TERMS, Facts, Operation, Source, Units
 from fairbayes.errors import FairbayesWarning, ParameterError
@@ -34,10 +35,6 @@ _COSTLY_SHARE = 0.2
 _COSTLY_ERRORS = 0.01
 SAME_CODE = "Pass the code that the fit was made with, with the same draws and constants."
 _ELSEWHERE = "which fairbayes cannot do for a model that was sampled elsewhere"
-
-
-def _numbered(theta: np.ndarray) -> dict[str, np.ndarray]:
-    return {"chain": np.arange(theta.shape[0]), "draw": np.arange(theta.shape[1])}
 
 
 class ExternalSource(Source):
@@ -65,16 +62,20 @@ class ExternalSource(Source):
 
     def link(self, loss: Loss) -> ProbabilityLink | None:
         # The model was not fitted at this loss's costs, so they leave its link as it is.
-        return super().link(loss) and self.schema.design.link
+        return super().link(loss) and self.schema.design.reading.link
 
     def why_no_link(self, loss: Loss) -> str:
-        if self.schema.design.link is not None:
+        if self.schema.design.reading.link is not None or super().link(loss) is None:
             return super().why_no_link(loss)
         return (
             "needs probabilities, and this model's are not known to follow from its score by a "
-            "logit, probit or complementary log-log link. If it has probabilities, make their "
-            "logit the score."
+            "logit, probit or complementary log-log link. If it has probabilities, give their "
+            "logit to fb.from_scores."
         )
+
+    def effect_scales(self, sampled: np.ndarray | None) -> np.ndarray | None:
+        bambi = self.schema.design.bambi
+        return bambi.effect_scales() if bambi else None
 
     def offset(self, rows: Rows) -> np.ndarray | None:
         return rows.offset
@@ -85,6 +86,11 @@ class ExternalSource(Source):
     @property
     def saved_design(self) -> Design:
         return self.schema.design.correction or INTERCEPT
+
+    def saved(
+        self, unprojected: np.ndarray, theta: np.ndarray, groups: dict[str, xr.Dataset]
+    ) -> tuple[SavedSource, dict[str, xr.Dataset]]:
+        return write_source(self.schema.design, unprojected, theta, groups)
 
     def training_table(self, data: TableLike) -> TableLike:
         # The model's code is checked on every row, so those must be in memory.
@@ -118,7 +124,7 @@ class VariableSource(ExternalSource):
             start, stop = stop, stop + scorer.posterior[name].isel(chain=0, draw=0).size
             shares = design.group_means[:, start:stop]
             is_category = shares.min() >= 0 and np.allclose(shares.sum(axis=1), 1, rtol=1e-9)
-            if scorer.kind != "bambi" and not is_category:
+            if design.bambi is None and not is_category:
                 terms += [Term(design.names[j], [j]) for j in range(start, stop)]
             elif not (is_category and stop - start == 1):  # An intercept is the same in each row.
                 terms.append(Term(name, list(range(start, stop))))
@@ -128,7 +134,7 @@ class VariableSource(ExternalSource):
         self, theta: np.ndarray, scales: np.ndarray | None, loss: Loss, *, is_projected: bool
     ) -> xr.Dataset:
         own = self._scorer.moved(flat(theta)) if is_projected else self._scorer.posterior
-        return own.drop_attrs(deep=False).assign_coords(_numbered(theta)).copy(deep=True)
+        return own.drop_attrs(deep=False).pipe(renumbered).copy(deep=True)
 
 
 class ScoreSpaceSource(ExternalSource):
@@ -161,13 +167,15 @@ class ScoreSpaceSource(ExternalSource):
         steps = self._subspace.steps
         return cast(NormLike, Norm("posterior", np.diag(steps), np.diag(1 / steps)))
 
-    def warn_if_costly(self, rows: Rows, before: np.ndarray, after: np.ndarray, loss: Loss) -> None:
+    def warn_if_costly(
+        self, rows: Rows, before: np.ndarray, after: np.ndarray, criterion: Criterion
+    ) -> None:
         """The draws' own directions are rough, so a long move along them may waste accuracy."""
         if self._subspace.correction is not None:
             return
-        classifies, costs = loss.task == "classification", Traits(loss).costs
-        constant = _constant_risk(rows, before, loss)
-        old, new = (_risk(rows, theta, loss) for theta in (before, after))
+        classifies, costs = criterion.classifies, criterion.costs
+        constant = _constant_risk(rows, before, criterion)
+        old, new = (_risk(rows, theta, criterion) for theta in (before, after))
         least = _COSTLY_ERRORS * float(np.mean(costs)) if classifies else 0.0
         if new - old > max(_COSTLY_SHARE * abs(constant - old), least):
             what = "loss" if not classifies else "error rate" if costs == (1, 1) else "mean cost"
@@ -199,8 +207,8 @@ class ScoreSpaceSource(ExternalSource):
         means, correction = self.schema.design.group_means, self._subspace.correction
         posterior = xr.Dataset(
             {"mean_score": (("chain", "draw", "group"), theta @ means[:, :-1].T + means[:, -1])},
-            {**_numbered(theta), "group": list(self.schema.group_names or ["all"])},
-        )
+            {"group": list(self.schema.group_names or ["all"])},
+        ).pipe(renumbered)
         if correction is None:
             return posterior
         added = theta[..., self._subspace.directions :] @ correction.transform().T
@@ -208,20 +216,22 @@ class ScoreSpaceSource(ExternalSource):
         return posterior.assign(correction=(("chain", "draw", "term"), added))
 
 
-def _risk(rows: Rows, theta: np.ndarray, loss: Loss) -> float:
+def _risk(rows: Rows, theta: np.ndarray, criterion: Criterion) -> float:
     """That of the vote, or of the posterior mean."""
-    scores = judged_scores(rows, flat(theta), loss)
-    if loss.task != "classification":
-        return float(np.average(loss(scores.mean(), rows.y), weights=rows.weights))
+    scores = criterion.scores(rows, flat(theta))
+    if not criterion.classifies:
+        return float(np.average(criterion.loss(scores.mean(), rows.y), weights=rows.weights))
     outcomes = rows.y.astype(np.intp)
     selected = np.bincount(outcomes, rows.weights * (vote_share(scores) > 0.5), 2)
-    return float(mean_cost(np.bincount(outcomes, rows.weights, 2), selected, Traits(loss).costs))
+    return float(mean_cost(np.bincount(outcomes, rows.weights, 2), selected, criterion.costs))
 
 
-def _constant_risk(rows: Rows, theta: np.ndarray, loss: Loss) -> float:
+def _constant_risk(rows: Rows, theta: np.ndarray, criterion: Criterion) -> float:
     """That of the better constant decision, or of the rows' mean score."""
-    if loss.task != "classification":
+    if not criterion.classifies:
         level = np.average(rows.scores(theta.mean(axis=(0, 1))), weights=rows.weights)
-        return float(np.average(loss(np.full(len(rows), level), rows.y), weights=rows.weights))
+        return float(
+            np.average(criterion.loss(np.full(len(rows), level), rows.y), weights=rows.weights)
+        )
     sizes = np.bincount(rows.y.astype(np.intp), rows.weights, 2)
-    return float(mean_cost(sizes, np.outer([0, 1], sizes), Traits(loss).costs).min())
+    return float(mean_cost(sizes, np.outer([0, 1], sizes), criterion.costs).min())

@@ -10,6 +10,8 @@ import numpy as np
 from scipy.special import logit, ndtr, ndtri
 
 from fairbayes._fairness.linear import LinearScores
+from fairbayes._losses.base import Loss
+from fairbayes._losses.traits import Traits
 
 LinkName: TypeAlias = Literal["logit", "probit", "cloglog", "loglog"]
 _Map: TypeAlias = Callable[[np.ndarray], np.ndarray]
@@ -22,6 +24,7 @@ _OTHER_LINKS: dict[str, tuple[_Map, _Map]] = {
     "cloglog": (lambda s: -np.expm1(-np.exp(s)), lambda p: np.log(-np.log1p(-p))),
     "loglog": (lambda s: np.exp(-np.exp(-s)), lambda p: -np.log(-np.log(p))),
 }
+_MIRRORED: dict[LinkName, LinkName] = {"cloglog": "loglog", "loglog": "cloglog"}
 
 
 @dataclass(frozen=True)
@@ -32,9 +35,14 @@ class ProbabilityLink:
     name: LinkName = "logit"
 
     @classmethod
-    def at_costs(cls, costs: tuple[float, float]) -> ProbabilityLink:
-        """That of the logistic loss, whose unequal costs multiply the odds that it estimates."""
-        return cls(tilt=costs[1] / costs[0])
+    def of(cls, loss: Loss) -> ProbabilityLink | None:
+        """That of a fit under ``loss``, whose unequal costs multiply the odds."""
+        traits = Traits(loss)
+        return cls(tilt=traits.costs[1] / traits.costs[0]) if traits.link == "logit" else None
+
+    def mirrored(self) -> ProbabilityLink:
+        """From the score's negative to the other label's probability."""
+        return ProbabilityLink(1 / self.tilt, _MIRRORED.get(self.name, self.name))
 
     @property
     def is_symmetric(self) -> bool:

@@ -3,17 +3,17 @@
 from __future__ import annotations
 
 import io
-import warnings
 
 import numpy as np
 import pandas as pd
 
 from fairbayes._base.messages import plain
+from fairbayes._base.warning_filters import ignore_warnings
 from fairbayes._sources.scorers import Scorer, run
 from fairbayes.errors import ParameterError
 
 _TRIED_ROWS = 48
-_MADE_UP_ROWS = 16
+MADE_UP_ROWS = 16
 _TOLERANCE = 1e-5  # of the largest value: a model may compute in single precision
 
 
@@ -53,7 +53,7 @@ def columns_read(scorer: Scorer, rows: pd.DataFrame, scores: np.ndarray) -> tupl
     for name in needed[::-1]:
         rest = [other for other in needed if other != name]
         try:
-            with warnings.catch_warnings(action="ignore"):
+            with ignore_warnings():
                 needed = rest if agree(run(scorer, rows[rest]), scores) else needed
         except Exception:  # The user's code may miss its column in any way.
             continue
@@ -67,17 +67,17 @@ def made_up_rows(frame: pd.DataFrame) -> str:
     rng, columns = np.random.default_rng(0), {}
     for name, column in frame.items():
         if pd.api.types.is_numeric_dtype(column) and not pd.api.types.is_bool_dtype(column):
-            places = np.linspace(0.05, 0.95, _MADE_UP_ROWS) * (len(column) - 1)
+            places = np.linspace(0.05, 0.95, MADE_UP_ROWS) * (len(column) - 1)
             values = column.sort_values().iloc[places.astype(int)]
         else:
-            counts = column.value_counts().head(_MADE_UP_ROWS)
+            counts = column.value_counts().head(MADE_UP_ROWS)
             values = counts.index[counts > 0].to_series()
-            values = values.iloc[np.arange(_MADE_UP_ROWS) % len(values)]
+            values = values.iloc[np.arange(MADE_UP_ROWS) % len(values)]
             if isinstance(values.dtype, pd.CategoricalDtype):
                 values = values.cat.rename_categories(plain)
             elif values.dtype.kind != "M":  # Text has another type in each version of pandas.
                 values = values.map(plain).astype(bool if values.dtype.kind == "b" else object)
-        columns[name] = values.iloc[rng.permutation(_MADE_UP_ROWS)].reset_index(drop=True)
+        columns[name] = values.iloc[rng.permutation(MADE_UP_ROWS)].reset_index(drop=True)
     return pd.DataFrame(columns).to_json(orient="table", index=False, double_precision=15)
 
 

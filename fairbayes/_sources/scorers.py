@@ -5,7 +5,7 @@ from __future__ import annotations
 import threading
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING, Protocol, TypeAlias
+from typing import TYPE_CHECKING, ClassVar, Literal, Protocol, TypeAlias, cast
 
 import numpy as np
 import pandas as pd
@@ -21,10 +21,11 @@ if TYPE_CHECKING:
     from numpy.typing import ArrayLike
 
 ScoreFunction: TypeAlias = Callable[[pd.DataFrame], "ArrayLike"]
+ScorerKind: TypeAlias = Literal["scores", "pymc", "bambi"]
 
 _BLOCK_VALUES = 1 << 20
 _LEAST_ROWS = 16
-# Dask predicts in threads, and neither PyTensor's functions nor a user's need be safe in them.
+# A lazy table is scored in threads, where PyTensor's functions and a user's need not be safe.
 _ONE_AT_A_TIME = threading.RLock()
 
 
@@ -36,7 +37,7 @@ class Scorer(Protocol):
     """
 
     @property
-    def kind(self) -> str: ...
+    def kind(self) -> ScorerKind: ...
 
     @property
     def about(self) -> str:
@@ -70,7 +71,7 @@ class AffineScorer(Scorer, Protocol):
 @dataclass(frozen=True, eq=False)
 class FunctionScorer:
     function: ScoreFunction
-    kind = "scores"
+    kind: ClassVar[ScorerKind] = "scores"
     about = "a function's scores"
     var_names = ()
     posterior = None
@@ -87,7 +88,11 @@ class FunctionScorer:
         return {}
 
     def __call__(self, frame: pd.DataFrame) -> ArrayLike:
-        return self.function(frame)
+        import xarray as xr
+
+        scores = self.function(frame)
+        is_labelled = isinstance(scores, xr.DataArray) and {"chain", "draw"} <= set(scores.dims)
+        return cast(xr.DataArray, scores).transpose("chain", "draw", ...) if is_labelled else scores
 
 
 def run(scorer: Scorer, frame: pd.DataFrame, shape: tuple[int, ...] | None = None) -> np.ndarray:
@@ -116,7 +121,10 @@ class FunctionScores:
     scorer: Scorer
     shape: tuple[int, int]
     frame: pd.DataFrame
-    cut: float = 0.0  # taken off every score
+    sign: int = 1  # on all that the scorer gives
+    cut: float = 0.0  # then taken off every score
+
+    unknown = None  # The user's code says what a new level gets.
 
     @property
     def n_draws(self) -> int:
@@ -130,6 +138,7 @@ class FunctionScores:
         for start in tracked(range(0, len(self.frame), step), "Scoring the rows"):
             block = slice(start, start + step)
             values = run(self.scorer, self.frame.iloc[block], self.shape)
+            values = values if self.sign > 0 else -values
             yield block, (values - self.cut if self.cut else values).reshape(self.n_draws, -1)
 
     def summarise(self, summary: Callable[[np.ndarray], np.ndarray]) -> np.ndarray:

@@ -14,10 +14,11 @@ from fairbayes._base.types import NormLike, TableLike
 from fairbayes._design.design import Design
 from fairbayes._design.schema import Schema
 from fairbayes._design.terms import Term
+from fairbayes._fairness.cutoff import Criterion
 from fairbayes._losses.base import Loss
-from fairbayes._losses.traits import Traits
 from fairbayes._sources.draws import LinearPosterior, Posterior
 from fairbayes._sources.link import ProbabilityLink
+from fairbayes._sources.saved import SavedSource
 from fairbayes.errors import CertificateError, ParameterError
 
 if TYPE_CHECKING:
@@ -68,8 +69,7 @@ class Source(ABC):
 
     def link(self, loss: Loss) -> ProbabilityLink | None:
         """None unless the scores are known to estimate probabilities."""
-        traits = Traits(loss)
-        return ProbabilityLink.at_costs(traits.costs) if traits.name == "logistic" else None
+        return ProbabilityLink.of(loss)
 
     def why_no_link(self, loss: Loss) -> str:
         """What follows the name of a call that needs probabilities."""
@@ -91,7 +91,7 @@ class Source(ABC):
         return norm
 
     def warn_if_costly(  # noqa: B027 (most kinds have nothing better to advise)
-        self, rows: Rows, before: np.ndarray, after: np.ndarray, loss: Loss
+        self, rows: Rows, before: np.ndarray, after: np.ndarray, criterion: Criterion
     ) -> None:
         """Say so if a projection lost accuracy that another way of moving might keep."""
 
@@ -131,6 +131,12 @@ class Source(ABC):
     def saved_design(self) -> Design:
         """The part of the design that a file holds as a formula's."""
         return self.schema.design
+
+    def saved(
+        self, unprojected: np.ndarray, theta: np.ndarray, groups: dict[str, xr.Dataset]
+    ) -> tuple[SavedSource | None, dict[str, xr.Dataset]]:
+        """What stands for the user's code in a manifest, and the file's groups with any more."""
+        return None, groups
 
     def training_table(self, data: TableLike) -> TableLike:
         """The table that is given back to a saved fit, in a form that it can train on."""

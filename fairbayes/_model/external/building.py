@@ -1,108 +1,31 @@
-"""From a scorer and its training table to the state of a fit."""
+"""The state of a fit, from an outside model and the groups that its sampler returned."""
 
 from __future__ import annotations
 
 import math
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Mapping
+from dataclasses import replace
 from importlib.metadata import version
-from typing import cast
+from typing import TYPE_CHECKING
 
 import numpy as np
-import pandas as pd
 
-from fairbayes._base.messages import listed, warn
-from fairbayes._base.rows import Rows
-from fairbayes._base.types import Label, Vector
-from fairbayes._design.design import Design
-from fairbayes._design.schema import LOOSE_WEIGHTS, Schema, select
-from fairbayes._design.training import Training, read_training
-from fairbayes._losses.base import Loss
 from fairbayes._losses.traits import Traits
+from fairbayes._model.cutoffs import find_cutoff
 from fairbayes._model.state import FitState, Recipe, Sample
-from fairbayes._pymc.posterior import coefficient_names
-from fairbayes._sampling.diagnostics import worst_diagnostics
-from fairbayes._sampling.tuning import LEAST_ESS, MOST_R_HAT
-from fairbayes._sources import probing
-from fairbayes._sources.design import (
-    ExternalDesign,
-    ExternalSchema,
-    Subspace,
-    columns_named,
-    group_means,
-    subspace_columns,
-    with_design,
-)
-from fairbayes._sources.scorers import AffineScorer, FunctionScores, Scorer, run
-from fairbayes._sources.subspace import find_directions
-from fairbayes._tables.fingerprints import checksum
-from fairbayes._tables.values import as_series
+from fairbayes._pymc.groups import paired_groups
+from fairbayes._sampling.diagnostics import LEAST_ESS, MOST_R_HAT, worst_diagnostics
+from fairbayes._sources.training import Adopted
 from fairbayes._version import __version__
-from fairbayes.errors import DataError, ParameterError
+from fairbayes.errors import ParameterError
 
-# A step of a correction's standardised column, as a share of the mean scores' deviation. It is
-# many steps of a draw, so the correction does most of the moving. Far more would blunt the search.
-_CORRECTION_STEP = 0.5
-_LEAST_MEAN_STEP = 1e-3
+if TYPE_CHECKING:
+    import xarray as xr
 
 
-@dataclass(frozen=True, kw_only=True)
-class Request:
-    """What the user said of the rows. ``outcome`` is the left side of a formula.
-
-    ``inputs`` are the columns that the scorer reads, if it can tell.
-    """
-
-    outcome: str
-    sensitive: str | Sequence[str] | None
-    control: str | Sequence[str] | None
-    positive: Label | None
-    loss: Loss
-    weights: str | Vector | None
-    correction: str | None = None
-    inputs: tuple[str, ...] | None = None
-    missing: str = "raise"
-
-
-def build(
-    scorer: Scorer, frame: pd.DataFrame, request: Request, stats: Mapping[str, np.ndarray]
-) -> FitState:
-    loss, correction = request.loss, request.correction
-    plain, plain_training = _read_outcomes(frame, request)
-    if plain.weights == LOOSE_WEIGHTS:
-        loose = as_series(cast(Vector, request.weights), "weights").to_numpy()
-        frame = frame.assign(**{LOOSE_WEIGHTS: loose})
-    places = plain.labelled(frame.reset_index(drop=True), training=True)[0].index
-    used = frame.iloc[places].drop(columns=LOOSE_WEIGHTS, errors="ignore")
-    if request.missing == "drop":
-        used = used.dropna(subset=list(request.inputs or ()))
-    some = probing.some_rows(used if request.inputs is None else used[list(request.inputs)])
-    tried = run(scorer, some)
-    probing.check_rows_are_separate(scorer, some, tried)
-    inputs = request.inputs or probing.columns_read(scorer, some, tried)
-    whole = FunctionScores(scorer, (tried.shape[0], tried.shape[1]), used)
-    design = ExternalDesign(
-        factors=plain.design.factors,
-        columns=(),
-        scorer=scorer,
-        inputs=inputs,
-        shape=whole.shape,
-        made_up=probing.made_up_rows(used.loc[:, ~used.columns.duplicated()][list(inputs)]),
-        subspace=None,
-        group_means=np.empty(0),
-    )
-    schema = with_design(ExternalSchema, plain, design)
-    if scorer.var_names:
-        schema, training, theta = _of_variables(schema, frame, whole, loss)
-    else:
-        _refuse_probabilities(tried, loss)
-        extra = (plain.design if correction else None, correction)
-        schema, training, theta = _of_subspace(
-            schema, frame, whole, plain_training.rows, loss, *extra
-        )
-    rows = training.rows
-    schema = replace(schema, design=replace(schema.design, group_means=group_means(rows)))
-    _warn_if_reversed(schema, rows, theta)
+def build(model: Adopted, groups: Mapping[str, xr.Dataset]) -> FitState:
+    schema, training, loss = model.schema, model.training, model.loss
+    scorer, rows, link = schema.design.scorer, training.rows, schema.design.reading.link
     recipe = Recipe(
         formula=f"{schema.outcome.name} ~ {scorer.about}",
         schema=schema,
@@ -118,173 +41,32 @@ def build(
         n_rows=len(rows),
         dropped=training.dropped,
         data_hash=training.digest,
-        checksum=checksum(training.memory.hashes),
-        notes=_notes(schema),
+        checksum=training.checksum,
+        notes=model.notes,
     )
-    # Weights that are not identified, as in a network, may wander while the scores mix well.
-    sample = _sample(theta, theta if scorer.var_names else tried, scorer, stats)
-    return FitState(recipe, sample, None, training)
-
-
-def _read_outcomes(frame: pd.DataFrame, request: Request) -> tuple[Schema, Training]:
-    """The outcome, groups and weights, read as for a formula whose right side is the correction."""
-    correction, loss = request.correction, request.loss
-    if correction is not None and (not isinstance(correction, str) or "~" in correction):
+    fit = FitState(recipe, _sample(model, paired_groups(groups) if groups else {}), None, training)
+    if link is None or link.is_symmetric:
+        return fit
+    if Traits(loss).link != "logit" or Traits(loss).costs != (1, 1):
         raise ParameterError(
-            f'correction is {correction!r}. Pass the right side of a formula, such as "sex + age".'
+            f"Under the {link.name} link the model decides at a probability of 0.5 and not at a "
+            f"score of 0, which {loss!r} takes for granted. Leave loss out, and state unequal "
+            "costs with fit.with_cutoff(probability=...)."
         )
-    if loss.task == "regression" and request.positive is not None:
-        raise ParameterError(f"positive is for classification, not for {loss!r}. Leave it out.")
-    schema, training = read_training(
-        f"{request.outcome} ~ {correction or 1}",
-        frame,
-        classify=loss.task == "classification",
-        sensitive=request.sensitive,
-        control=request.control,
-        positive=request.positive,
-        weights=request.weights,
-        exposure=None,
-        standardize=True,
-        split=None,
-        missing="drop",
-    )
-    if schema.design.effects:
-        raise ParameterError(
-            f"A correction has no prior to pool {schema.design.effects[0].name} with. Name the "
-            "column itself."
-        )
-    if training.dropped and request.missing == "raise":
-        select(frame, schema.roles, None)
-    Traits(loss).check_outcome(training.rows.y)
-    return replace(schema, missing=request.missing), training
+    return replace(fit, cutoff=find_cutoff(fit, 0.5, None))
 
 
-def _training(schema: ExternalSchema, frame: pd.DataFrame) -> Training:
-    return Training.of(schema, *schema.labelled(frame, training=True), None)
-
-
-def _check_columns(schema: ExternalSchema, ours: np.ndarray, theirs: np.ndarray) -> None:
-    if not probing.agree(ours, theirs):
-        raise DataError(
-            f"The scores seemed to depend on {listed(schema.design.inputs, 12)} alone, but with "
-            "only those columns some rows' scores change. Select each needed column by its name."
-        )
-
-
-def _of_variables(
-    schema: ExternalSchema, frame: pd.DataFrame, whole: FunctionScores, loss: Loss
-) -> tuple[ExternalSchema, Training, np.ndarray]:
-    scorer = cast(AffineScorer, schema.design.scorer)
-    assert scorer.posterior is not None
-    theta = scorer.theta()
-    names = [known[0] for known in coefficient_names(scorer.posterior, list(scorer.var_names))]
-    schema = replace(schema, design=replace(schema.design, columns=columns_named(names)))
-    training, centre = _training(schema, frame), theta.mean(axis=0)
-    means = [np.append(centre, 1) @ values for _, values in whole.blocks()]
-    _check_columns(schema, training.rows.scores(centre), np.concatenate(means))
-    if loss.scale_free and training.rows.offset is not None:
-        raise ParameterError(
-            f"The score has a fixed part, so the size of {listed(scorer.var_names)} matters, which "
-            f'{loss!r} says it does not. Pass loss="logistic": only its costs are used.'
-        )
-    return schema, training, theta.reshape(scorer.posterior.sizes["chain"], -1, len(names))
-
-
-def _of_subspace(
-    schema: ExternalSchema,
-    frame: pd.DataFrame,
-    whole: FunctionScores,
-    outcomes: Rows,
-    loss: Loss,
-    correction: Design | None,
-    formula: str | None,
-) -> tuple[ExternalSchema, Training, np.ndarray]:
-    """The columns are the directions, in which draws have variance 1, the mean, and any more."""
-    found, count = find_directions(whole, outcomes, loss), whole.n_draws
-    k, root = found.units.shape[1], math.sqrt(max(count - 1, 1))
-    if not k and correction is None:
-        raise ParameterError(
-            "Every draw gives the same scores, so they span nothing to move along. Name columns in "
-            'correction="...", or for one fitted learner use fb.FairGibbsClassifier(estimator=...).'
-        )
-    combinations = np.column_stack([found.units / root, np.full(count, 1 / count), np.zeros(count)])
-    subspace = Subspace(
-        combinations=found.factors[:, None] * combinations,
-        correction=correction,
-        formula=formula,
-        steps=np.empty(0),
-        kept=1.0,
-    )
-
-    def with_subspace(subspace: Subspace) -> ExternalSchema:
-        return replace(
-            schema,
-            design=replace(schema.design, subspace=subspace, columns=subspace_columns(subspace)),
-        )
-
-    training = _training(with_subspace(subspace), frame)
-    X, weights, mean = training.rows.X, training.rows.weights, found.mean
-    _check_columns(schema, X[:, k], mean)
-    more = X.shape[1] - k - 1
-    theta = np.column_stack([root * found.units, np.ones(count), np.zeros((count, more))])
-    # The mean may be stretched about as much as the draws themselves stretch it.
-    stretch = np.linalg.norm((weights * mean) @ X[:, :k]) / (weights @ mean**2 or 1.0)
-    spread = np.sqrt(np.cov(mean, aweights=weights, ddof=0)) or 1.0
-    steps = [*[1.0] * k, max(stretch, _LEAST_MEAN_STEP), *[_CORRECTION_STEP * spread] * more]
-    subspace = replace(subspace, steps=np.array(steps))
-    if not found.complete:
-        squares = weights @ np.einsum("ij,ij->i", X[:, :k], X[:, :k])
-        subspace = replace(subspace, kept=min(1.0, float(squares * root**2 / found.squares)))
-    elif k and not (loss.task == "regression" and Traits(loss).has_log_link):
-        # A linear model's mean lies in the space. What is left of it on rows unlike any training
-        # row becomes the offset, which a log link would take for an exposure.
-        centre = np.linalg.lstsq(X[:, :k], mean)[0]
-        if np.abs(X[:, :k] @ centre - mean).max() <= 1e-9 * np.abs(mean).max():
-            theta[:, :k] += centre
-            combinations = subspace.combinations[:, :-1].copy()
-            combinations[:, k] -= combinations[:, :k] @ centre
-            subspace = replace(
-                subspace, combinations=combinations, steps=np.delete(subspace.steps, k)
-            )
-            theta, rows = np.delete(theta, k, axis=1), replace(training.rows, X=np.delete(X, k, 1))
-            training = replace(training, rows=rows)
-    return with_subspace(subspace), training, theta.reshape(*whole.shape, -1)
-
-
-def _refuse_probabilities(scores: np.ndarray, loss: Loss) -> None:
-    if loss.task == "classification" and scores.min() >= 0 and scores.max() <= 1:
-        raise ParameterError(
-            "The scores lie between 0 and 1, like probabilities, but a score above 0 predicts the "
-            "positive label. Give the score before its link, such as scipy.special.logit(p)."
-        )
-
-
-def _warn_if_reversed(schema: ExternalSchema, rows: Rows, theta: np.ndarray) -> None:
-    if schema.labels is None:
-        return
-    scores = rows.scores(theta.mean(axis=(0, 1)))
-    low, high = (np.average(scores, weights=rows.weights * (rows.y == y)) for y in (0, 1))
-    if high < low:
-        warn(
-            f"Rows with {schema.outcome.name} = {schema.labels.positive!r} have lower scores than "
-            "the others, but a high score must predict that label. Check positive=."
-        )
-
-
-def _notes(schema: ExternalSchema) -> tuple[str, ...]:
-    correction = schema.design.correction
-    if correction is None or not (used := [c for c in schema.sensitive if c in correction.sources]):
-        return ()
-    return (f"The correction reads {listed(used)} at each decision, which some laws forbid.",)
-
-
-def _sample(
-    theta: np.ndarray, watched: np.ndarray, scorer: Scorer, stats: Mapping[str, np.ndarray]
-) -> Sample:
+def _sample(model: Adopted, groups: Mapping[str, xr.Dataset]) -> Sample:
+    theta, watched, kind = model.theta, model.watched, model.schema.design.scorer.kind
+    stats = {
+        str(name): values.transpose("chain", "draw").to_numpy().copy()
+        for name, values in groups.get("sample_stats", {}).items()
+        if set(values.dims) == {"chain", "draw"} and values.dtype.kind in "biuf"
+    }
     varies = np.ptp(watched, axis=(0, 1)) > 0
     r_hat, ess = worst_diagnostics(watched[..., varies]) if varies.any() else (math.nan, math.nan)
     attrs = {
-        "sampler": f"your own, through from_{scorer.kind}",
+        "sampler": f"your own, through from_{kind}",
         "r_hat": r_hat,
         "ess_bulk": ess,
         "converged": int(not varies.any() or (r_hat <= MOST_R_HAT and ess >= LEAST_ESS)),
@@ -292,11 +74,12 @@ def _sample(
     if "diverging" in stats:
         attrs["divergences"] = int(stats["diverging"].sum())
     libraries = {name: version(name) for name in ("pymc", "arviz", "numpy")}
-    if scorer.kind == "bambi":
+    if kind == "bambi":
         libraries["bambi"] = version("bambi")
     return Sample(
         theta=theta,
-        stats=dict(stats),
+        stats=stats,
+        inherited=groups,
         attrs=attrs,
         log_evidence=None,
         aside=None,

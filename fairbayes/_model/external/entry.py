@@ -2,25 +2,26 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
-import numpy as np
 import pandas as pd
 
 from fairbayes._base.progress import show_if_slow
 from fairbayes._base.types import Label, TableLike, Vector
 from fairbayes._design.formula import find_column, missing_column
 from fairbayes._losses.base import Loss
-from fairbayes._losses.traits import Traits, resolve_loss
-from fairbayes._model.external.building import Request, build
+from fairbayes._losses.traits import resolve_loss
+from fairbayes._model.external.building import build
 from fairbayes._model.fit import Fit
 from fairbayes._pymc.bambi_scorer import BambiScorer
 from fairbayes._pymc.consistency import warn_of_bounds
-from fairbayes._pymc.posterior import posterior_groups
-from fairbayes._pymc.scorer import Inputs, from_sampled
-from fairbayes._sources.probing import some_rows
+from fairbayes._pymc.groups import posterior_groups
+from fairbayes._pymc.own_predictions import ModelAccount
+from fairbayes._pymc.sampled import from_sampled
+from fairbayes._pymc.scorer import Inputs
 from fairbayes._sources.scorers import FunctionScorer, ScoreFunction
+from fairbayes._sources.training import Request, adopt
 from fairbayes._tables.files.read import read_table
 from fairbayes.errors import ParameterError
 
@@ -44,13 +45,13 @@ def from_bambi(
     """A :class:`Fit` of a sampled Bambi model, whose own terms are what a projection moves.
 
     ``model.predict`` on a projected fit's ``idata`` gives that fit's scores. A group's level that
-    the model has not seen gets the population's effect, 0.
+    the model has not seen has the effect 0 in a score; a probability is the mean over its effect.
 
     Parameters
     ----------
     model : bambi.Model
-        Of the Bernoulli family with a logit or probit link, or of a mean with an identity or log
-        link. Its table is the training table.
+        Of the Bernoulli family with a logit, probit or cloglog link, or of a mean with an identity
+        or log link. Its table is the training table.
     idata : InferenceData or DataTree
         What ``model.fit`` returned. It is not changed.
     sensitive : str, list of str or None
@@ -66,31 +67,30 @@ def from_bambi(
         The rows' frequencies, for rates and risks.
     """
     groups = posterior_groups(idata)
-    scorer = BambiScorer(model, groups["posterior"], positive=positive)
-    own, frame = resolve_loss(scorer.loss), _table(model.data, sensitive)
-    loss = own if loss is None else resolve_loss(loss)
-    traits = [(one.task, Traits(one).has_link, Traits(one).has_log_link) for one in (own, loss)]
-    if traits[0] != traits[1] or loss.scale_free:
+    scorer = BambiScorer(model, groups["posterior"])
+    frame, loss = _table(model.data, sensitive), None if loss is None else resolve_loss(loss)
+    if loss is not None and (loss.scale_free or (loss.task == "regression") == scorer.is_binary):
         raise ParameterError(
             f"{loss!r} does not read a score as this model's {scorer.link} link does. Leave loss "
-            f"out, or pass one like {own!r}."
+            "out, or pass another with that link."
         )
+    outcome, positive = scorer.outcome(positive)
     request = Request(
-        outcome=scorer.outcome,
+        outcome=outcome,
         sensitive=sensitive,
         control=control,
-        positive=scorer.named_label if positive is None else positive,
+        positive=positive,
         loss=loss,
         weights=weights,
         inputs=scorer.columns,
+        groupings=scorer.groupings,
         missing="drop" if model.response_term.shape[0] < len(frame) else "raise",
     )
     if not scorer.columns:
         raise ParameterError("The model has no predictors, so it treats every row alike. Add some.")
     with show_if_slow("Reading the model's scores"):
-        scorer.check(some_rows(frame[list(scorer.columns)].dropna()).reset_index(drop=True))
         warn_of_bounds(model.backend.model, scorer.var_names)
-        return Fit(build(scorer, frame, request, _stats(groups)))
+        return Fit(build(adopt(scorer, scorer.account(groups), frame, request), groups))
 
 
 def from_pymc(
@@ -106,7 +106,7 @@ def from_pymc(
     var_names: str | Sequence[str] | None = None,
     correction: str | None = None,
     positive: Label | None = None,
-    loss: str | Loss = "logistic",
+    loss: str | Loss | None = None,
     weights: str | Vector | None = None,
 ) -> Fit:
     """A :class:`Fit` of a sampled PyMC model. Neither the model nor ``idata`` is changed.
@@ -119,7 +119,8 @@ def from_pymc(
     data : table or path
         The rows that the model was sampled on.
     score : str
-        The variable that holds each row's score before its link. Above 0 it predicts ``positive``.
+        The variable that holds each row's whole score, before its link. It is checked against the
+        model's own predictions, and its sign is turned if it predicts the other label.
     inputs : callable
         From a pandas table to what ``pm.set_data`` takes for those rows. It needs no outcome.
     outcome : str
@@ -128,7 +129,10 @@ def from_pymc(
         All the coefficients of the score, which must be affine in them. They are then what a
         projection moves, and ``idata`` stays a posterior of the model. Name a non-centred effect by
         its ``pm.Deterministic``. By default the scores are projected, as in :func:`from_scores`.
-    sensitive, control, correction, positive, loss, weights
+    loss : str or fairbayes.losses.Loss, optional
+        What measures errors. By default that of the model's ``GibbsLoss``, or else logistic,
+        squared or Poisson, after its likelihood's link.
+    sensitive, control, correction, positive, weights
         As for :func:`from_scores`.
     """
     groups, frame = posterior_groups(idata), _table(data, sensitive)
@@ -143,13 +147,15 @@ def from_pymc(
         sensitive=sensitive,
         control=control,
         positive=positive,
-        loss=resolve_loss(loss),
+        loss=None if loss is None else resolve_loss(loss),
         weights=weights,
         correction=correction,
     )
     with show_if_slow("Reading the model's scores"):
-        scorer = from_sampled(model, groups, frame, score=score, inputs=inputs, var_names=names)
-        return Fit(build(scorer, frame, request, _stats(groups)))
+        scorer, account = from_sampled(
+            model, groups, frame, score=score, inputs=inputs, var_names=names
+        )
+        return Fit(build(adopt(scorer, account, frame, request), groups))
 
 
 def from_scores(
@@ -215,7 +221,7 @@ def from_scores(
         correction=correction,
     )
     with show_if_slow("Reading the model's scores"):
-        return Fit(build(scorer, frame, request, {}))
+        return Fit(build(adopt(scorer, ModelAccount(), frame, request), {}))
 
 
 def _table(data: TableLike, sensitive: str | Sequence[str] | None) -> pd.DataFrame:
@@ -233,13 +239,3 @@ def _column(outcome: object, frame: pd.DataFrame) -> str:
     if (found := find_column(outcome, list(frame.columns))) is None:
         raise missing_column(outcome, list(frame.columns), "outcome=")
     return f"`{found}`"
-
-
-def _stats(groups: Mapping[str, xr.Dataset]) -> dict[str, np.ndarray]:
-    """The sampler's statistics that have one number for each of the posterior's draws."""
-    shape = groups["posterior"].sizes["chain"], groups["posterior"].sizes["draw"]
-    return {
-        str(name): values.to_numpy().copy()
-        for name, values in groups.get("sample_stats", {}).items()
-        if values.shape == shape and values.dtype.kind in "biuf"
-    }

@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
+from fairbayes._fairness.cutoff import Criterion
 from fairbayes._model.state import FitState
 from fairbayes._sources.design import ExternalDesign
 from fairbayes._sources.kinds import source_of
@@ -35,4 +36,6 @@ def what_moves(design: ExternalDesign) -> str:
 def warn_if_dear(fit: FitState) -> None:
     if fit.training is not None:
         source = source_of(fit.recipe.schema)
-        source.warn_if_costly(fit.training.rows, fit.sample.theta, fit.theta, fit.decision_loss)
+        source.warn_if_costly(
+            fit.training.rows, fit.sample.theta, fit.theta, Criterion(fit.recipe.loss, fit.cutoff)
+        )

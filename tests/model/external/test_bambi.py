@@ -1,13 +1,14 @@
 import numpy as np
+import pandas as pd
 import pymc as pm
 import pytest
 import xarray as xr
 from pytensor.compile import Mode
-from scipy.special import logit
+from scipy.special import expit, logit
 
 import fairbayes as fb
-from fairbayes._base.stacks import make_idata
-from fairbayes.errors import DataError, ParameterError
+from fairbayes._base.stacks import groups_of, make_idata
+from fairbayes.errors import DataError, DataWarning, ParameterError
 from tests.model.external.people import PARITY, TEST, TRAIN, assert_promise, report_of
 
 bmb = pytest.importorskip("bambi")
@@ -85,7 +86,8 @@ def test_a_new_level_gets_the_populations_effect(fair):
     rows, posterior = NEW.head(5).assign(region="abroad"), fair.idata.posterior
     slopes = np.stack([posterior["Intercept"], posterior["x"], posterior["I(z * 2)"]], axis=-1)
     expected = slopes @ [np.ones(5), rows["x"], rows["z"] * 2]
-    np.testing.assert_allclose(fair.scores(rows), expected)
+    with pytest.warns(DataWarning, match="'region' in 5 of 5 rows"):
+        np.testing.assert_allclose(fair.scores(rows), expected)
 
 
 def test_meet_report_and_save(sampled, tmp_path):
@@ -139,9 +141,12 @@ def test_what_would_be_misread_is_refused(sampled):
         fb.from_bambi(unnamed, made_up_draws(unnamed), sensitive="sex")
     with pytest.raises(ParameterError, match="does not read a score"):
         fb.from_bambi(*sampled, sensitive="sex", loss="squared")
-    skewed = bmb.Model(FORMULA, ROWS, family="bernoulli", link="cloglog")
-    with pytest.raises(ParameterError, match="link 'cloglog' is not supported"):
-        fb.from_bambi(skewed, sampled[1], sensitive="sex")
+    linear = bmb.Model(FORMULA, ROWS, family="bernoulli", link="identity")
+    with pytest.raises(ParameterError, match="link 'identity' is not supported"):
+        fb.from_bambi(linear, sampled[1], sensitive="sex")
+    other = bmb.Model(FORMULA, NEW, family="bernoulli")
+    with pytest.raises(DataError, match="not the one that idata was sampled on"):
+        fb.from_bambi(other, sampled[1], sensitive="sex")
 
 
 def test_reasons_are_by_the_formulas_terms():
@@ -151,3 +156,81 @@ def test_reasons_are_by_the_formulas_terms():
     assert found["term"][0].tolist() == ["x", "region", "1|sex"]
     scores = fit.scores(NEW[:50]).mean(("chain", "draw")).to_numpy()
     np.testing.assert_allclose(found.groupby(level=0)["estimate"].sum(), scores[:5] - scores.mean())
+
+
+def leaning(model, slope):
+    """Draws whose slope of x has this sign, as sampling would give for Bambi's success level."""
+    posterior = groups_of(made_up_draws(model))["posterior"].drop_vars("p", errors="ignore")
+    return make_idata({"posterior": posterior.assign(x=3 * slope * posterior["x"])})
+
+
+@pytest.mark.parametrize("link", ["logit", "probit", "cloglog"])
+@pytest.mark.parametrize(
+    ("response", "values", "positive", "is_modelled"),
+    [
+        ("y", pd.Categorical([0, 1]), None, False),
+        ("y", pd.Categorical([0, 1], [1, 0], ordered=True), None, True),
+        ("y", pd.Categorical([False, True]), None, False),
+        ("y", np.array([False, True]), None, True),
+        ("y", np.array(["no", "yes"]), "yes", False),
+        ("y['no']", np.array(["no", "yes"]), "yes", False),
+    ],
+)
+def test_the_label_and_link_are_bambis_own(response, values, positive, is_modelled, link, tmp_path):
+    rows = TRAIN.assign(y=values[TRAIN["y"].to_numpy()])
+    model = bmb.Model(f"{response} ~ x", rows, family="bernoulli", link=link)
+    idata = leaning(model, 1 if is_modelled else -1)
+    fit = fb.from_bambi(model, idata, sensitive="sex", positive=positive)
+    theirs = model.predict(idata, inplace=False).posterior["p"].to_numpy()
+    chances = theirs if is_modelled else 1 - theirs
+    np.testing.assert_allclose(fit.predict_proba(rows), chances.mean(axis=(0, 1)), atol=1e-9)
+    np.testing.assert_array_equal(
+        fit.predict(rows) == values[1], (chances > 0.5).mean(axis=(0, 1)) > 0.5
+    )
+    fit.save(tmp_path / "fit.nc")
+    loaded = fb.load(tmp_path / "fit.nc", rows, model=model)
+    np.testing.assert_array_equal(loaded.predict_proba(rows), fit.predict_proba(rows))
+
+
+def test_a_distributional_model():
+    rows, new = (one.assign(y=one["x"] + one["unused"]) for one in (TRAIN, TEST.head(50)))
+    model = bmb.Model(bmb.Formula("y ~ x + (1|region)", "sigma ~ z"), rows)
+    fair = fb.from_bambi(model, made_up_draws(model), sensitive="sex").project(
+        fb.MeanScoreParity(1e-4)
+    )
+    means = predicted(model, fair, new, "mu").mean(axis=(0, 1))
+    np.testing.assert_allclose(fair.predict(new[["x", "region"]]), means)
+
+
+def test_reordered_levels_are_matched_by_name(sampled):
+    model, idata = sampled
+    turned = groups_of(idata)["posterior"].isel(region__factor_dim=[2, 0, 3, 1])
+    fits = (fb.from_bambi(model, one, sensitive="sex") for one in (idata, turned))
+    np.testing.assert_array_equal(*(fit.scores(NEW) for fit in fits))
+
+
+@pytest.mark.parametrize(("trained", "given"), [(str, int), (int, str), ("{:03}".format, float)])
+def test_levels_are_known_in_another_type(trained, given):
+    codes = {"east": 1, "north": 2, "south": 11, "west": 12}
+    rows = TRAIN.assign(region=TRAIN["region"].map(codes).map(trained))
+    model = bmb.Model("y ~ x + (1|region)", rows, family="bernoulli")
+    fit = fb.from_bambi(model, made_up_draws(model), sensitive="sex")
+    retyped = rows.assign(region=TRAIN["region"].map(codes).map(given))
+    np.testing.assert_allclose(expit(fit.scores(retyped)), predicted(model, fit, rows))
+
+
+def test_a_table_that_was_changed_in_place_is_refused():
+    model = bmb.Model("y ~ x", TRAIN.copy(), family="bernoulli")
+    idata = made_up_draws(model)
+    model.data["x"] = 2 * model.data["x"]
+    with pytest.raises(ParameterError, match="changed in place"):
+        fb.from_bambi(model, idata, sensitive="sex")
+
+
+def test_one_level_of_several_may_be_named():
+    rows = TRAIN.assign(y=np.where(TRAIN["y"], "yes", np.where(TRAIN["z"] > 0, "no", "later")))
+    model = bmb.Model("y['yes'] ~ x", rows, family="bernoulli")
+    fit = fb.from_bambi(model, made_up_draws(model), sensitive="sex")
+    chances = predicted(model, fit, rows).mean(axis=(0, 1))
+    np.testing.assert_allclose(fit.predict_proba(rows), chances)
+    assert fit.audit().rate("false_negative_rate")["n"].sum() == TRAIN["y"].sum()

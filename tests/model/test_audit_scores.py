@@ -14,7 +14,7 @@ from sklearn.metrics import brier_score_loss, roc_auc_score
 import fairbayes as fb
 from fairbayes._audit import mean_scores
 from fairbayes._fairness.linear import LinearScores
-from fairbayes._model.probabilities import Link
+from fairbayes._sources.link import ProbabilityLink
 from tests.model.tables import draws_of, fit_of, people
 
 
@@ -66,7 +66,7 @@ def test_the_quick_bounds_hold_the_mean_probability(seed, n_draws, spread, size,
     rng = np.random.default_rng(seed)
     X, offset = size * rng.standard_t(3, (300, 4)), rng.normal(size=300)
     theta = rng.normal(size=4) + spread * rng.lognormal(size=(n_draws, 4)) * [1, 1, 1, 0]
-    low, high = Link(tilt).mean_within(LinearScores(X, theta, offset))
+    low, high = ProbabilityLink(tilt).mean_within(LinearScores(X, theta, offset))
     means = expit(theta @ X.T + offset - np.log(tilt)).mean(axis=0)
     assert (low <= means * (1 + 1e-15)).all() and (means <= high).all()
 

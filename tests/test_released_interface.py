@@ -1,52 +1,30 @@
 """Every call and command line that the release accepted is still accepted, with its meaning."""
 
-import argparse
-import inspect
 import json
-from pathlib import Path
 
 import pytest
 
-import fairbayes as fb
-from fairbayes._cli.parser import build_parser
+from tests.interface import RECORD, flags, members, page_words, parameters, resolve, snapshot
 
-RELEASED = json.loads(Path(__file__).with_name("released_interface.json").read_text("utf-8"))
-
-
-def resolve(name):
-    thing = fb
-    for step in name.split("."):
-        thing = getattr(thing, step)
-    return thing
+RELEASED = json.loads(RECORD.read_text(encoding="utf-8"))
+# Words in the page's code that belong to other libraries, or stand for the user's own values.
+NOT_OURS = {
+    *("False", "None", "True", "as", "help", "import", "fairbayes", "fb", "sklearn"),
+    *("concurrent", "futures", "Executor", "az", "loo"),
+    *("pm", "dist", "sample_posterior_predictive", "set_data", "column", "centre", "scale"),
+}
 
 
-def parameters(function):
-    """Each parameter's name, kind and default, which is None if it has none."""
-    return [
-        [one.name, one.kind.name, None if one.default is one.empty else repr(one.default)]
-        for one in inspect.signature(function).parameters.values()
-    ]
-
-
-def flags(command):
-    [commands] = (a for a in build_parser()._actions if isinstance(a, argparse._SubParsersAction))
-    return {
-        name: {
-            "required": action.required,
-            "nargs": action.nargs,
-            "default": repr(action.default),
-            "choices": None if action.choices is None else list(action.choices),
-        }
-        for action in commands.choices[command]._actions
-        for name in action.option_strings or [action.dest]
-    }
+def test_a_record_would_cover_all_that_the_page_names():
+    today = snapshot()
+    covered = {name for names in today["members"].values() for name in names}
+    covered |= {one[0] for signature in today["signatures"].values() for one in signature}
+    assert page_words() - covered == NOT_OURS
 
 
 @pytest.mark.parametrize("owner", RELEASED["members"])
 def test_members(owner):
-    thing = resolve(owner) if owner else fb
-    present = {*dir(thing), *getattr(thing, "__dataclass_fields__", ())}
-    assert set(RELEASED["members"][owner]) <= present
+    assert set(RELEASED["members"][owner]) <= members(resolve(owner))
 
 
 @pytest.mark.parametrize("name", RELEASED["signatures"])

@@ -1,0 +1,182 @@
+"""All that the interface page names, as plain values.
+
+At a release, `python -m tests.interface` adds today's to released_interface.json.
+"""
+
+import argparse
+import inspect
+import json
+import re
+from functools import cache
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+
+import fairbayes as fb
+from fairbayes._cli.parser import build_parser
+
+RECORD = Path(__file__).with_name("released_interface.json")
+PAGE = Path(__file__).parents[1] / "docs" / "interface.md"
+MODULES = ("", "bounds", "datasets", "errors", "losses")
+
+
+@cache
+def page_words():
+    """The names in the page's code spans, outside its examples and its quoted values."""
+    text = re.sub(r"```.*?```", "", PAGE.read_text(encoding="utf-8"), flags=re.DOTALL)
+    code = " ".join(re.findall(r"`([^`]+)`", text))
+    return set(re.findall(r"\b[A-Za-z_]\w*", re.sub(r'"[^"]*"', "", code)))
+
+
+def resolve(name):
+    first, *steps = name.split(".")
+    thing = results()[first] if first.startswith("(") else getattr(fb, first) if first else fb
+    for step in steps:
+        thing = getattr(thing, step)
+    return thing
+
+
+def people(seed, n=1500):
+    rng = np.random.default_rng(seed)
+    g = rng.integers(0, 2, n)
+    x, z = rng.normal(size=n) + g, rng.normal(size=n)
+    return pd.DataFrame({"y": (x + z + rng.logistic(size=n) > 0.5) * 1, "x": x, "z": z, "g": g})
+
+
+def raised(call):
+    try:
+        call()
+    except fb.errors.FairbayesError as error:
+        return error
+    raise AssertionError("It should have been refused.")
+
+
+@cache
+def results():
+    """What calls return, where its class has no public name or does not show its members."""
+    train, new, quiet = people(0), people(1), {"progressbar": False}
+    sampling = {"draws": 500, "cores": 1, "random_seed": 1, **quiet}
+    model, notion = fb.Model("y ~ x + z", train, sensitive="g"), fb.DemographicParity(max_gap=0.2)
+    fit = model.sample(**sampling)
+    fair, audit = fit.meet(notion, new, **quiet), fit.audit(new)
+    counting = fb.Model("y ~ x", train[:300], sensitive="g", loss="zero_one", split=0.3)
+    particles = counting.sample(method="particles", **sampling)
+    rivals = {"a": new.x > 0, "b": new.z > 0}
+    linear = fb.FairGibbsClassifier(draws=500, cores=1, random_state=1)
+    from sklearn.naive_bayes import GaussianNB
+
+    stacked = fb.FairGibbsClassifier(estimator=GaussianNB(), draws=500, cores=1, random_state=1)
+    found = {
+        "verdict": audit.verdict(notion),
+        "evidence": fair.evidence,
+        "comparison": fb.compare(new.y, rivals, sensitive_features=new.g),
+        "calibration": model.calibrate(n_bootstrap=50, random_seed=1, **quiet).calibration,
+        "loo_risk": fit.loo_risk(),
+        "linear classifier": linear.fit(train[["x", "z"]], train.y),
+        "learner's classifier": stacked.fit(train[["x", "z"]], train.y),
+        "insufficient": raised(lambda: fit.meet(notion, new[:20], **quiet)),
+        "unreachable": fb.errors.UnreachableToleranceError("", 0.5),
+        "plan": fit.plan(notion, [1000], **quiet),
+        "achieved": fair.achieved,
+        "intervals": fit.intervals(**quiet),
+        "predict_proba": fit.predict_proba(new, prob=0.9),
+        "explain": fit.explain(new[:2], **quiet),
+        "rate": audit.rate("selection_rate"),
+        "summary": audit.summary(),
+    }
+    for kind, idata in (("projected", fair.idata), ("particles", particles.idata)):
+        groups = list(getattr(idata, "children", None) or idata.groups())
+        found[f"{kind} idata"] = dict.fromkeys(groups)
+        found |= {f"{kind} {group}": dict.fromkeys(idata[group].data_vars) for group in groups}
+    found["metrics"] = dict.fromkeys(audit.metrics)
+    return {f"({name})": value for name, value in found.items()}
+
+
+def members(thing):
+    if isinstance(thing, dict | pd.DataFrame):
+        return set(thing)
+    # The estimator is in dir() alone, since its library is optional.
+    listed = dir(fb) if thing is fb else getattr(thing, "__all__", dir(thing))
+    names = {*listed, *getattr(thing, "__dataclass_fields__", ())}
+    return {name for name in names if not name.startswith("_") or name == "__version__"}
+
+
+def parameters(function):
+    """Each parameter's name, kind and default, which is None if it has none."""
+    return [
+        [one.name, one.kind.name, None if one.default is one.empty else repr(one.default)]
+        for one in inspect.signature(function).parameters.values()
+    ]
+
+
+def commands():
+    [found] = (a for a in build_parser()._actions if isinstance(a, argparse._SubParsersAction))
+    return found.choices
+
+
+def flags(command):
+    return {
+        name: {
+            "required": action.required,
+            "nargs": action.nargs,
+            "default": repr(action.default),
+            "choices": None if action.choices is None else list(action.choices),
+        }
+        for action in commands()[command]._actions
+        for name in action.option_strings or [action.dest]
+    }
+
+
+def is_ours(function):
+    return str(getattr(function, "__module__", "")).startswith("fairbayes")
+
+
+def snapshot():
+    public = [f"{own}.{name}".lstrip(".") for own in MODULES for name in members(resolve(own))]
+    classes = [name for name in public if inspect.isclass(resolve(name))]
+    made = [name for name in classes if is_ours(resolve(name).__init__) or name == "Interval"]
+    # Users get these from calls, and never make them.
+    made = set(made) - {"Audit", "Certificate", "Fit", "errors.InsufficientEvidenceError"}
+    found = {owner: members(resolve(owner)) for owner in (*MODULES, *classes, *results())}
+    for owner in found.keys() - set(MODULES):
+        if not isinstance(resolve(owner), dict | pd.DataFrame):
+            found[owner] &= page_words()
+    signatures = {name: parameters(resolve(name)) for name in made}
+    for owner, names in found.items():
+        thing = resolve(owner)
+        for name in () if isinstance(thing, dict | pd.DataFrame) else names:
+            if inspect.isroutine(function := getattr(thing, name, None)) and is_ours(function):
+                signatures[f"{owner}.{name}".lstrip(".")] = parameters(function)
+    ours = {name.rpartition(".")[2] for name in classes}
+    bases = {name: [base.__name__ for base in resolve(name).__mro__[1:]] for name in classes}
+    return {
+        "members": {owner: sorted(names) for owner, names in found.items() if names},
+        "signatures": signatures,
+        "bases": {
+            name: [base for base in own if base in ours or base.endswith(("Error", "Warning"))]
+            for name, own in bases.items()
+        },
+        "flags": {command: flags(command) for command in commands()},
+    }
+
+
+def add_to_record():
+    record = json.loads(RECORD.read_text(encoding="utf-8"))
+    for part, entries in snapshot().items():
+        for name, entry in entries.items():
+            is_names = part in ("members", "bases")
+            record[part][name] = (
+                sorted({*record[part].get(name, ()), *entry}) if is_names else entry
+            )
+    parts = (
+        f' "{part}": {{\n'
+        + ",\n".join(f"  {json.dumps(k)}: {json.dumps(v)}" for k, v in sorted(entries.items()) if v)
+        + "\n }"
+        for part, entries in record.items()
+    )
+    RECORD.write_text("{\n" + ",\n".join(parts) + "\n}\n", encoding="utf-8")
+
+
+if __name__ == "__main__":
+    add_to_record()

@@ -18,11 +18,13 @@ from fairbayes._base.messages import listed
 from fairbayes._base.types import Label
 from fairbayes._cli import shared
 from fairbayes._cli.messages import KNOWN_TO_A_FIT
+from fairbayes._cli.tolerances import tolerances
 from fairbayes._design.formula import find_column, missing_column
 from fairbayes._design.schema import select
 from fairbayes._fairness.notions import Notion
 from fairbayes._report.content import Content
 from fairbayes._tables import columns
+from fairbayes._tables.files.read import naming_other_sheets
 from fairbayes._tables.files.write import widened
 from fairbayes.errors import DataError, ParameterError
 
@@ -32,7 +34,7 @@ _ROLES = ("outcome", "prediction", "against", "scores", "sensitive", "control", 
 
 def run(options: Namespace) -> int:
     shared.refuse_overwriting([options.report], [options.file, options.fit])
-    notions = shared.tolerances(options)
+    notions = tolerances(options)
     if options.against and options.prediction is None:
         raise ParameterError("--against compares columns of decisions. Use it with --prediction.")
     if options.loss and options.prediction is not None:
@@ -200,7 +202,8 @@ def _groups(table: pd.DataFrame, names: list[str], option: str) -> tuple[pd.Cate
 def _column(name: str, table: pd.DataFrame, role: str) -> str:
     found = find_column(name, set(table.columns))
     if found is None:
-        raise missing_column(name, list(table.columns), f"--{role}")
+        with naming_other_sheets(table):
+            raise missing_column(name, list(table.columns), f"--{role}")
     return found
 
 

@@ -14,6 +14,7 @@ from fairbayes._base.atomic import check_destination
 from fairbayes._certify.validity import check_rows
 from fairbayes._cli import shared
 from fairbayes._cli.messages import tell, with_options
+from fairbayes._cli.tolerances import tolerances
 from fairbayes._design.expressions import columns_in
 from fairbayes._design.schema import Schema
 from fairbayes._fairness.notions import Notion, rates_of
@@ -29,7 +30,7 @@ from fairbayes.errors import FairbayesError, InsufficientEvidenceError, Paramete
 
 
 def run(options: Namespace) -> int:
-    notions = shared.tolerances(options)
+    notions = tolerances(options)
     _check_options(options, notions)
     file = shared.open_file(options.file, options)
     model, validation = _model(file, options), None

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Mapping
 from dataclasses import KW_ONLY, dataclass
-from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -16,7 +15,7 @@ from fairbayes._design.expressions import Columns, columns_in, evaluate, numbers
 from fairbayes._design.factors import Factor
 from fairbayes._design.formula import find_column, missing_column
 from fairbayes._tables.columns import Labels, as_groups, as_numbers, as_weights, in_strata
-from fairbayes._tables.files.read import read_table
+from fairbayes._tables.files.read import naming_other_sheets, read_table
 from fairbayes._tables.hashing import RowHashes, hash_table
 from fairbayes._tables.memory import RowMemory
 from fairbayes._tables.table import Table, as_table
@@ -61,7 +60,8 @@ def select(frame: pd.DataFrame, roles: Mapping[str, str], missing: str | None) -
                 "single rows; or build the model with weights= naming a column."
             )
         if found is None:
-            raise missing_column(name, names, role)
+            with naming_other_sheets(frame):
+                raise missing_column(name, names, role)
         table[name], *copies = (frame.iloc[:, i] for i, one in enumerate(names) if one == found)
         if not all(map(table[name].equals, copies)):
             raise DataError(
@@ -76,12 +76,6 @@ def select(frame: pd.DataFrame, roles: Mapping[str, str], missing: str | None) -
         incomplete |= mask
     selection = Selection(table, frame.index)
     return selection.take(~incomplete, int(incomplete.sum())) if incomplete.any() else selection
-
-
-def needed_columns(table: Any, roles: dict[str, str]) -> Any:
-    """A Dask table cut to the columns in ``roles``, so that no others are read from disk."""
-    found = select(table._meta, roles, None).table.values()
-    return table[[series.name for series in found]] if found else table
 
 
 def narrowed(table: Table, roles: Mapping[str, str]) -> Table:
@@ -271,8 +265,6 @@ class Schema:
 
     def identify(self, selection: Selection) -> RowHashes:
         """What tells these rows from others."""
-        if hashes := getattr(self, "hashes", None):
-            return RowHashes(hashes(selection), hashes(selection))
         columns = {name: selection.table[name] for name in self.roles}
         return hash_table(columns, len(selection), self.weights)
 

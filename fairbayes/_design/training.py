@@ -43,12 +43,12 @@ from fairbayes._design.schema import (
 )
 from fairbayes._design.survey import Survey
 from fairbayes._design.weights import name_weights
-from fairbayes._tables import fingerprints
 from fairbayes._tables.columns import find_labels, warn_of_measurements
-from fairbayes._tables.files.read import TableFile, open_table, read_table
+from fairbayes._tables.files.read import TableFile, naming_other_sheets, open_table, read_table
 from fairbayes._tables.hashing import digest
 from fairbayes._tables.memory import RowMemory
 from fairbayes._tables.partitions import Partitions
+from fairbayes._tables.splitting import split_counts
 from fairbayes._tables.table import ELSEWHERE, as_table, is_lazy
 from fairbayes.errors import DataError, ParameterError
 
@@ -75,7 +75,7 @@ class Training:
         with show_if_slow("Building the design"):
             rows, aside = schema.rows(selection, weights), None
         if split is not None:
-            apart = fingerprints.split_weights(weights, split)
+            apart = split_counts(weights, split)
             aside = replace(rows, weights=apart).take(apart > 0)
             rows = replace(rows, weights=weights - apart).take(weights > apart)
         memory = schema.remember(selection, weights)
@@ -156,17 +156,18 @@ def read_training(
     source = open_table(data) if lazy is None else lazy.empty
     names = source.names if isinstance(source, TableFile) else column_names(source)
     names = list(dict.fromkeys(names))
-    sensitive = _named_columns(sensitive, names, "sensitive")
-    control = _named_columns(control, names, "control")
-    vector = weights if weights is not None and _is_array(weights) else None
-    if vector is not None and lazy is None:
-        given = name_weights(read_table(source), vector)
-        weights = given.name
-    elif weights is not None:
-        weights = _named_column(weights, names, "weights") if vector is None else LOOSE_WEIGHTS
-    exposure = None if exposure is None else _named_column(exposure, names, "exposure")
-    _refuse_wide_dot(formula, len(names) - len(sensitive))
-    parsed = parse_formula(formula, names, [*sensitive, weights, exposure])
+    with naming_other_sheets(source):
+        sensitive = _named_columns(sensitive, names, "sensitive")
+        control = _named_columns(control, names, "control")
+        vector = weights if weights is not None and _is_array(weights) else None
+        if vector is not None and lazy is None:
+            given = name_weights(read_table(source), vector)
+            weights = given.name
+        elif weights is not None:
+            weights = _named_column(weights, names, "weights") if vector is None else LOOSE_WEIGHTS
+        exposure = None if exposure is None else _named_column(exposure, names, "exposure")
+        _refuse_wide_dot(formula, len(names) - len(sensitive))
+        parsed = parse_formula(formula, names, [*sensitive, weights, exposure])
     others = {"sensitive": sensitive, "the outcome": columns_in(parsed.outcome.tree)}
     _check_control(control, {**others, "the weights": [weights], "the exposure": [exposure]})
     outcome = Factor(parsed.outcome.name, "number", parsed.outcome.tree)
@@ -262,7 +263,7 @@ def _freeze(
         warn_of_measurements(table[name], f"Column {name!r}")
     part, part_counts = selection, counts
     if split is not None:
-        apart = fingerprints.split_weights(counts, split)
+        apart = split_counts(counts, split)
         if not 2 <= apart.sum() <= counts.sum() - 2:
             raise DataError(f"split={split:g} leaves a part almost empty. Move it towards 0.5.")
         part, part_counts = selection.take(apart > 0), apart[apart > 0]

@@ -4,14 +4,19 @@ from __future__ import annotations
 
 from dataclasses import replace
 
+import numpy as np
+import pandas as pd
+
 from fairbayes._base.rows import Rows
 from fairbayes._certify.certificate import Certificate
 from fairbayes._certify.routes import certify
 from fairbayes._certify.subject import Subject
+from fairbayes._design.training import Training
 from fairbayes._fairness.cutoff import Cutoff
 from fairbayes._fairness.notions import Penalty, RateParity
 from fairbayes._model.evaluation import Evaluation
 from fairbayes._model.state import FitState
+from fairbayes._tables.observations import find_observations
 from fairbayes._tables.table import ELSEWHERE
 from fairbayes.errors import CertificateError
 
@@ -87,8 +92,28 @@ def _check_training_rows(fit: FitState, method: str | None) -> None:
             "A bound without held-out rows needs every training row in memory, and these are "
             f"{ELSEWHERE}. Pass held-out rows, as in fit.certify(test)."
         )
+    if fit.training is not None and _has_copies(fit.training):
+        raise CertificateError(
+            "The training rows hold copies of each other, as after oversampling or a join, so "
+            "they are no independent sample. Pass held-out rows, as in fit.certify(test); or, if "
+            "they are different cases, count them in a column that the model names in weights=."
+        )
     if fit.cutoff is not None:
         _check_cutoff(fit.cutoff, method, has_particles=fit.sample.log_evidence is not None)
+
+
+def _has_copies(training: Training) -> bool:
+    """Whether rows repeat beyond chance. Weights are taken at their word."""
+    if training.memory.is_weighted or not training.memory.lines.twins:
+        return False
+    parts = [one for one in (training.rows, training.aside) if one is not None]
+    X = np.vstack([one.X for one in parts])
+    table = {f"x{j}": pd.Series(column) for j, column in enumerate(X.T)}
+    table["y"] = pd.Series(np.concatenate([one.y for one in parts]))
+    table["g"] = pd.Series(np.concatenate([one.groups.codes for one in parts if one.groups]))
+    classes = ["y"] if table["y"].nunique() <= 2 else []
+    found = find_observations(table, np.ones(len(X)), classes=classes, groups=["g"])
+    return bool(found.counts.sum() < len(X))
 
 
 def _check_cutoff(cutoff: Cutoff, method: str | None, *, has_particles: bool) -> None:

@@ -30,13 +30,12 @@ from fairbayes._model.certifying import certify_fit
 from fairbayes._model.describe import describe_fit
 from fairbayes._model.evaluation import Evaluation
 from fairbayes._model.explaining import Explainer
-from fairbayes._model.held_out import read_labelled
 from fairbayes._model.intervals import coefficient_intervals
 from fairbayes._model.meeting import meet
 from fairbayes._model.planning import plan
 from fairbayes._model.predicting import Predictor, score_draws
 from fairbayes._model.probabilities import Spread, require_link
-from fairbayes._model.projecting import Constraints, cut_fit, other_constraints, project_fit
+from fairbayes._model.projecting import Constraints, cut_fit, project_fit
 from fairbayes._model.reporting import fit_content
 from fairbayes._model.state import FitState
 from fairbayes._model.storage.saving import save_fit
@@ -533,6 +532,7 @@ class Fit(Displayed):
         ----------
         notion : fairness notion
         max_gaps : sequence of float
+            Tolerances of the notion's kind: ratios if it has a ``min_ratio``, and otherwise gaps.
         data : table or path, optional
             Held-out rows on which each point is measured; by default the training rows.
         norm, rule, prob, random_seed
@@ -543,31 +543,18 @@ class Fit(Displayed):
         pandas.DataFrame
             A row for each tolerance, metric and group.
         """
-        from fairbayes._model.frontier import frontier
+        from fairbayes._model.frontier import frontier_of
 
-        self._state.require_groups("A frontier")
-        training = self._state.rows_for("A frontier")
-        labelled = None if data is None else read_labelled(data, self._state)
-        with show_if_slow("Tracing the frontier"):
-            table = frontier(
-                self._state.sample.theta,
-                notion,
-                max_gaps,
-                rows=training.rows,
-                held_out=None if labelled is None else labelled.rows,
-                loss=self._state.decision_loss,
-                constraints=other_constraints(self._state.projection, notion),
-                norm=self._state.recipe.source.norm(norm),
-                scale_free=self.loss.scale_free,
-                rule=rule,
-                prob=prob,
-                random_seed=random_seed,
-            )
-        table.attrs["dropped"] = (labelled or training).dropped
-        if labelled is not None and labelled.is_training:
-            labelled.warn_if_mixed()
-            table["rows"] = "training"
-        return table
+        return frontier_of(
+            self._state,
+            notion,
+            max_gaps,
+            data,
+            norm=norm,
+            rule=rule,
+            prob=prob,
+            random_seed=random_seed,
+        )
 
     def loo_risk(self) -> LooRisk:
         """The leave-one-out risk, with its standard error and a diagnostic of its reliability."""

@@ -1,14 +1,16 @@
 """Which rows a fit has seen: recognising them, and setting some aside."""
 
+import dask.dataframe as dd
 import numpy as np
 import pandas as pd
+import polars as pl
 import pytest
 
 import fairbayes as fb
 from fairbayes._model.evaluation import Evaluation
 from fairbayes._model.state import FitState
-from fairbayes._tables.fingerprints import split_weights
-from fairbayes.errors import CertificateError, DataWarning
+from fairbayes._tables.splitting import split_counts
+from fairbayes.errors import CertificateError, DataError, DataWarning
 from tests.model.tables import QUICK, draws_of, fit_of, model_of, people
 
 TRAIN, NEW = people(), people(seed=1)
@@ -82,14 +84,14 @@ def test_a_subset_of_discrete_rows_is_recognised_by_its_index():
 
 
 def test_a_split_thins_each_weight_without_looking_at_it():
-    assert split_weights(np.ones(1000), 0.2).sum() == 200
-    apart = split_weights(np.full(4000, 10.0), 0.2)
+    assert split_counts(np.ones(1000), 0.2).sum() == 200
+    apart = split_counts(np.full(4000, 10.0), 0.2)
     assert abs(apart.mean() - 2) < 4 * np.sqrt(1.6 / 4000)
     assert apart.var() == pytest.approx(1.6, rel=0.1)
 
 
 def test_features_and_set_do_not_depend_on_the_certified_rows():
-    aside = split_weights(np.ones(len(TRAIN)), 0.4) > 0
+    aside = split_counts(np.ones(len(TRAIN)), 0.4) > 0
     other = pd.concat([TRAIN[aside], NEW[~aside]]).sort_index()
     first, second = (
         fit_of("y ~ x + bs(z, df=4) + job", data, split=0.4, learning_rate="auto").project(NOTION)
@@ -107,7 +109,7 @@ def test_features_and_set_do_not_depend_on_the_certified_rows():
 
 
 def test_a_level_that_the_split_missed_gets_no_coefficient():
-    row = np.flatnonzero(split_weights(np.ones(len(TRAIN)), 0.3) == 0)[0]
+    row = np.flatnonzero(split_counts(np.ones(len(TRAIN)), 0.3) == 0)[0]
     data = TRAIN.assign(job=TRAIN.job.where(TRAIN.index != row, "actor"))
     with pytest.warns(DataWarning, match="lack 'actor'"):
         fit = fit_of(data=data, split=0.3)
@@ -139,3 +141,63 @@ def test_only_what_did_not_see_the_certified_rows_is_certified_on_them():
         with pytest.raises(CertificateError, match=r"split=0.2"):
             invalid.certify()
     assert particles(split=0.25).project(NOTION).certify().n == 900
+
+
+def test_copies_among_the_training_rows_certify_nothing():
+    oversampled = pd.concat([TRAIN[:400], *[TRAIN[:400].query("y == 'yes'")] * 3])
+    with pytest.raises(CertificateError, match="copies of each other"):
+        particles(data=oversampled, standardize=FIXED).certify()
+    alike = TRAIN[:600].assign(x=TRAIN["x"].round(-1))
+    assert particles("y ~ x", data=alike, standardize=FIXED).certify().n == 600
+
+
+def test_repeated_rows_add_no_evidence(fit):
+    few = NEW[:300]
+    joined = few.merge(pd.DataFrame({"visit": range(10)}), how="cross")
+    with pytest.raises(CertificateError, match="repeat, about 10 times"):
+        fit.certify(joined)
+    once, tenfold = (fit.audit(one, rule="vote") for one in (few, joined))
+    pd.testing.assert_frame_equal(
+        tenfold.rate("selection_rate"), once.rate("selection_rate"), check_dtype=False
+    )
+    assert any("as after a join" in note for note in tenfold.notes)
+
+
+WEIGHTS = {"n": lambda table: np.where(table["group"] == "m", 1 + 5 * (table["z"] > 0), 1)}
+
+
+@pytest.mark.parametrize("form", ["pandas", "polars", "apart"])
+def test_a_series_of_weights_names_its_column(form):
+    train, new = TRAIN.assign(**WEIGHTS), NEW.assign(**WEIGHTS)
+    data = {"pandas": train, "polars": pl.DataFrame(train.to_dict("list")), "apart": TRAIN}[form]
+    fit = fit_of(data=data, weights=(train if form == "apart" else data)["n"])
+    said = new.assign(said=new["n"] * (fit.predict(new) == "yes")).groupby("group")
+    rates = fit.audit(new, rule="vote").rate("selection_rate")["estimate"]
+    np.testing.assert_allclose(rates, said["said"].sum() / said["n"].sum())
+    with pytest.raises(DataError, match="'n'"):
+        fit.audit(NEW)
+
+
+@pytest.mark.parametrize("unnamed", [np.asarray, lambda n: 2 * n])
+def test_weights_without_a_name_must_be_stated_for_new_rows(unnamed):
+    train, new = TRAIN.assign(**WEIGHTS), NEW.assign(**WEIGHTS)
+    fit = fit_of(data=train, weights=unnamed(train["n"]))
+    with pytest.raises(DataError, match=r"\(weights\)"):
+        fit.audit(new)
+    assert fit.audit(new.assign(**{"(weights)": new["n"]})).n == new["n"].sum()
+    assert fit_of(weights=np.ones(len(TRAIN))).audit(NEW).n == len(NEW)
+
+
+@pytest.mark.parametrize("lazy", [False, True])
+def test_new_levels_and_dropped_rows_are_counted(lazy):
+    fit = fit_of("y ~ x + (1|job)", missing="drop")
+    new = NEW.assign(job=NEW.job.mask(NEW.index < 100, "actor"), x=NEW.x.mask(NEW.index >= 1190))
+    audit = fit.audit(dd.from_pandas(new, npartitions=3) if lazy else new, with_scores=False)
+    assert audit.dropped == 10 and any("'job' in 100 of 1,190" in note for note in audit.notes)
+    assert any("'job' in 100 of 1,190" in note for note in fit.certify(new).notes)
+
+
+def test_a_group_that_is_absent_stays_one_under_other_strata():
+    three = TRAIN.assign(group=TRAIN.group.mask(TRAIN.index < 300, "x"))
+    audit = fit_of(data=three).audit(NEW, control="job", rule="vote")
+    assert audit.verdict(fb.DemographicParity(max_gap=0.9)) == "inconclusive"

@@ -32,6 +32,9 @@ def datasets(fit: FitState) -> dict[str, xr.Dataset]:
     stats = dict(sample.stats)
     if sample.log_evidence is not None:
         stats["log_evidence"] = sample.log_evidence
+    if "lp" in stats and projection is not None and projection.moved.any():
+        # To ArviZ, "lp" is the log density of the draws in the posterior group.
+        stats["unprojected_lp"] = stats.pop("lp")
     if stats:
         groups["sample_stats"] = draws_dataset(stats)
     if projection is not None:

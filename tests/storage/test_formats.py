@@ -13,8 +13,8 @@ import xarray as xr
 
 import fairbayes as fb
 from fairbayes._base.stacks import groups_of
-from fairbayes._model.storage.netcdf import read_file
 from fairbayes.errors import CertificateError
+from tests.model.external.test_version_2 import scores
 from tests.model.tables import draws_of
 from tests.storage.files import SAMPLES, TRAIN, VALIDATION, VERSION_1, VERSION_2, rewrite
 
@@ -75,11 +75,13 @@ def test_every_array_comes_back_and_survives_another_save(path, tmp_path):
             xr.testing.assert_allclose(loaded[name], dataset, rtol=1e-12)
 
 
-def test_the_energy_of_a_model_sampled_elsewhere_keeps_its_name(tmp_path):
+def test_the_statistics_of_a_model_sampled_elsewhere_keep_their_meaning(tmp_path):
     path = Path(shutil.copy(VERSION_2 / "scores.nc", tmp_path))
     with h5py.File(path, "r+") as file:
-        file["sample_stats/energy"] = np.ones((2, 12))
-    rewrite(path, lambda stored: stored["arrays"].append("sample_stats/energy"))
-    assert {"energy"} == {
-        name.split("/")[1] for name in read_file(path)[1] if name.startswith("sample_stats/")
-    }
+        file["sample_stats/energy"], file["sample_stats/lp"] = np.ones((2, 12)), -np.ones((2, 12))
+    names = ["sample_stats/energy", "sample_stats/lp"]
+    rewrite(path, lambda stored: stored["arrays"].extend(names))
+    idata = fb.load(path, scores=scores).idata
+    assert idata["projection"]["moved"].any()
+    means = {name: one.mean().item() for name, one in groups_of(idata)["sample_stats"].items()}
+    assert means == {"energy": 1, "unprojected_lp": -1}

@@ -7,8 +7,8 @@ from typing import TYPE_CHECKING
 from fairbayes._base.types import FilePath, TableLike
 from fairbayes._losses.base import Loss
 from fairbayes._model.fit import Fit
-from fairbayes._model.storage.external import Code
 from fairbayes._model.storage.reading import read_fit
+from fairbayes._sources.loading import Code
 
 if TYPE_CHECKING:
     import bambi

@@ -14,7 +14,6 @@ from fairbayes._design.training import Training, training_of
 from fairbayes._losses.base import Loss
 from fairbayes._losses.traits import resolve_loss
 from fairbayes._model.state import FitState, Recipe
-from fairbayes._model.storage.external import Code, StoredSource, read_source
 from fairbayes._model.storage.losses import check_given_loss
 from fairbayes._model.storage.manifest import Manifest
 from fairbayes._model.storage.netcdf import read_file
@@ -23,6 +22,7 @@ from fairbayes._model.storage.recipe import read_cutoff, read_recipe
 from fairbayes._model.storage.rows import read_sketch
 from fairbayes._model.storage.sample import read_sample
 from fairbayes._model.storage.saving import as_path
+from fairbayes._sources.loading import Code, StoredSource, read_source
 from fairbayes.errors import DataError, FileFormatError, TrainingDataError
 
 
@@ -45,7 +45,8 @@ def read_fit(path: FilePath, data: TableLike | None, loss: Loss | None, code: Co
         check_given_loss(fit.recipe.loss, recipe.loss)
     code.require(source.kind if source else None)
     if source is not None:
-        recipe = source.attach(recipe, code, data is not None)
+        schema = source.attach(recipe.schema, code, data is not None, recipe.loss)
+        recipe = replace(recipe, schema=schema)
     training = None if data is None else _training(recipe, data)
     if training is not None:
         recipe.source.check_training(training.rows)

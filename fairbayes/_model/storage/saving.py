@@ -13,7 +13,6 @@ from fairbayes._base.display import printable
 from fairbayes._base.types import FilePath
 from fairbayes._model import containers
 from fairbayes._model.state import FitState
-from fairbayes._model.storage.external import write_source
 from fairbayes._model.storage.manifest import Manifest, to_text
 from fairbayes._model.storage.netcdf import arrays_of, to_bytes
 from fairbayes._model.storage.projection import write_projection
@@ -32,11 +31,7 @@ def as_path(path: FilePath) -> Path:
 
 
 def save_fit(path: FilePath, fit: FitState) -> None:
-    if fit.recipe.learner:
-        raise ParameterError(
-            "This fit scores rows with a fitted learner, and a saved fit holds no code. Store the "
-            "whole FairGibbsClassifier with pickle or joblib."
-        )
+    fit.recipe.source.require("save")
     target = check_destination(as_path(path))
     try:
         manifest, groups = _contents(fit)
@@ -51,13 +46,12 @@ def _contents(fit: FitState) -> tuple[Manifest, dict[str, xr.Dataset]]:
     import xarray as xr
 
     groups = containers.datasets(fit)
-    projection = source = None
+    projection = None
     if fit.projection is not None:
         projection, faces = write_projection(fit.projection)
         names = [printable(name) for name in fit.recipe.schema.design.names]
         groups["convex_sets"] = xr.Dataset(faces, coords={"coef": names})
-    if fit.recipe.external:
-        source, groups = write_source(fit, fit.recipe.external, groups)
+    source, groups = fit.recipe.source.saved(fit.sample.theta, fit.theta, groups)
     manifest = Manifest(
         model=write_model(fit.recipe),
         data=write_data(fit),

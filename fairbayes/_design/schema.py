@@ -234,7 +234,7 @@ class Schema:
             selection.index,
         )
 
-    def labelled(self, data: TableLike, *, training: bool = False) -> tuple[Selection, np.ndarray]:
+    def labelled(self, data: TableLike) -> tuple[Selection, np.ndarray]:
         """The usable rows of a table with outcomes, and their weights."""
         return self.reader()(self.read(data))
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Collection
+from dataclasses import replace
 from functools import partial
 
 from fairbayes._audit.figures import miscalibration_of
@@ -65,6 +66,8 @@ def as_audit(
     schema = fit.recipe.schema
     # Its tolerances are about its own groups.
     is_judged = fit.projection is not None and not evaluation.is_regrouped
+    if not origin.weights_count:
+        tallies = replace(tallies, weighting=replace(tallies.weighting, are_whole=False))
     return audit_tallies(
         tallies,
         rule,

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import TypeVar
 
@@ -14,6 +14,7 @@ from fairbayes._base.rows import Rows
 from fairbayes._base.types import TableLike
 from fairbayes._design.census import odd_weights
 from fairbayes._design.schema import Schema, Selection, narrowed
+from fairbayes._fairness.cells import cell_codes
 from fairbayes._losses.base import Loss
 from fairbayes._losses.traits import Traits
 from fairbayes._model.origin import Origin, Record
@@ -117,6 +118,9 @@ class _BlockReader:
         schema = self.schema
         selection, weights = schema.labelled(frame)
         rows, memory = self._rows(frame, selection, weights), schema.remember(selection, weights)
+        if rows.groups is not None and len(rows) == len(selection):
+            outcomes = None if schema.labels is None else rows.y
+            memory = replace(memory, cells=cell_codes(rows.groups, outcomes))
         if self.n_blocks > 1:
             memory = memory.sampled(self.n_blocks * len(frame))
         dropped = selection.dropped + len(selection) - len(rows)

@@ -39,6 +39,7 @@ from fairbayes._model.projecting import Constraints, cut_fit, project_fit
 from fairbayes._model.reporting import fit_content
 from fairbayes._model.state import FitState
 from fairbayes._model.storage.saving import save_fit
+from fairbayes._pymc.groups import inherited_groups
 from fairbayes._report.write import SUFFIXES, write_report
 from fairbayes.errors import FairbayesWarning, ParameterError
 
@@ -72,7 +73,10 @@ class Fit(Displayed):
         and ``projection`` with each draw's ``distance`` and whether it ``moved``. A group effect
         is also there by name, as ``1|g``, with its scale ``1|g_sigma``.
         """
-        return make_idata(containers.datasets(self._state))
+        state = self._state
+        is_moved = state.projection is not None and bool(state.projection.moved.any())
+        inherited = inherited_groups(state.sample.inherited, is_moved=is_moved)
+        return make_idata(containers.datasets(state) | inherited)
 
     @property
     def loss(self) -> Loss:

@@ -31,7 +31,7 @@ from fairbayes._losses.traits import Traits, resolve_loss
 from fairbayes._model.constant import warn_if_constant
 from fairbayes._model.describe import describe_model
 from fairbayes._model.fit import Fit
-from fairbayes._model.on_dask import block_target, notes_on_sample, refuse_on_dask
+from fairbayes._model.out_of_memory import block_target, notes_on_sample, refuse_unless_smooth
 from fairbayes._model.priors import choose_prior, common_part
 from fairbayes._model.scales import warn_of_raw_predictors, warn_of_shrunk_outcome, warn_of_weights
 from fairbayes._model.state import FitState, Recipe, Sample
@@ -133,7 +133,7 @@ class Model(Displayed):
             self._given_rate = checks.positive("learning_rate", learning_rate)
         split = None if split is None else checks.fraction("split", split)
         if is_lazy(data):
-            refuse_on_dask(loss, prior, penalty)
+            refuse_unless_smooth(loss, prior, penalty)
         schema, self._training = read_training(
             formula,
             data,
@@ -162,14 +162,14 @@ class Model(Displayed):
         self._prior, in_words, proper = choose_prior(prior, self._training, design, loss)
         self._pymc_model: pm.Model | None = None
         self._calibration: Calibration | None = None
-        self._on_dask: BlockTarget | None = None
+        self._block_target: BlockTarget | None = None
         if training.whole is None:
             with one_blas_thread(sharing=True):
                 rate = self._rate_for(rows, loss, design)
         else:
             gaussian = cast("Gaussian", self._prior)
-            self._on_dask = block_target(training, loss, self._given_rate, gaussian)
-            rate = self._on_dask.learning_rate
+            self._block_target = block_target(training, loss, self._given_rate, gaussian)
+            rate = self._block_target.learning_rate
         self._recipe = Recipe(
             formula=formula,
             schema=schema,
@@ -282,7 +282,7 @@ class Model(Displayed):
         )
         _check_size(chains, draws, tune or 0, self._training.rows)
         seed = as_seed(random_seed)
-        result = run(self._on_dask or self._target(), random_seed=seed)
+        result = run(self._block_target or self._target(), random_seed=seed)
         aside = None
         if self._training.aside is not None:
             other_seed = int(np.random.SeedSequence([seed, 1]).generate_state(1)[0])

@@ -19,6 +19,7 @@ from fairbayes._tables.recognition import (
     adds_up_to,
     count_repetition,
     find_overlap,
+    has_fractions,
 )
 from fairbayes.errors import CertificateError
 
@@ -53,6 +54,8 @@ class Origin:
         Whether they are the very rows that the fit's evidence rests on.
     repetition : float
         How many times they hold each row, if far more than training did; otherwise 1.
+    weights_count : bool
+        False if the training weights were no frequencies, so that these are none, even if whole.
     new_levels : dict
         By column, the rows whose level has no effect of its own.
     weights : ndarray
@@ -65,6 +68,7 @@ class Origin:
     validation: Overlap | None = None
     gave_evidence: bool = False
     repetition: float = 1.0
+    weights_count: bool = True
     new_levels: dict[str, int]
     weights: np.ndarray
 
@@ -85,6 +89,7 @@ class Origin:
             validation=next(filter(None, overlaps), None),
             gave_evidence=bool(choice and adds_up_to(offered, [choice.validation])),
             repetition=count_repetition(offered, trained_on),
+            weights_count=not has_fractions(trained_on) or record.weights[0] <= 1,
             new_levels=record.new_levels,
             weights=record.weights,
         )
@@ -125,6 +130,11 @@ class Origin:
             raise CertificateError(
                 f"{needs} that the fit has not seen, but {self.training.words}. {remedy}"
             )
+        if not self.weights_count:
+            raise CertificateError(
+                f"{needs} that are a sample. The model's weights were not whole numbers, so "
+                "these are no counts of rows. Pass rows that need no weights, with weights of 1."
+            )
         if self.repetition > 1:
             raise CertificateError(
                 f"{needs} that are independent. {self._repeats} Keep one of each, as with "
@@ -135,6 +145,6 @@ class Origin:
     @property
     def _repeats(self) -> str:
         return (
-            f"These rows repeat, about {self.repetition:.3g} times each and far more than the "
+            f"Rows repeat, up to about {self.repetition:.3g} times each and far more than the "
             "training rows do, as after a join."
         )

@@ -17,18 +17,21 @@ ALL_HASHES = 2**64 - 1
 _REMEMBERED = 500_000
 # A cell of a table of counts recurs, with the same count, in at most about this share of tables.
 _RECURRING_COUNT = 0.35
+_ROUNDING = 1e-13  # of a count that was computed, such as 0.07 * 100
 
 
 class Checksums(NamedTuple):
     """Sums over all the rows, modulo 2^64, which neither their order nor their blocks affect.
 
     ``rough`` counts each row as often as its ``copies``, so dividing a weight does not change it.
+    ``fractions`` is the number of weights that are not whole.
     """
 
     rows: int
     exact: int
     copies: int
     rough: int
+    fractions: int
 
     @classmethod
     def total(cls, parts: Sequence[Checksums]) -> Checksums:
@@ -91,6 +94,8 @@ class RowMemory:
         Its weight if that is a whole number, and so a frequency; otherwise 1.
     counts : ndarray
         The equal rows of the table that it stands for.
+    cells : ndarray
+        Its number among the sets of rows whose rates are taken, or 0 if those are not known.
     """
 
     sums: Checksums
@@ -99,19 +104,23 @@ class RowMemory:
     index: pd.Index
     copies: np.ndarray
     counts: np.ndarray
+    cells: np.ndarray
     limit: int = ALL_HASHES
 
     @classmethod
     def of(cls, hashes: RowHashes, index: pd.Index, weights: np.ndarray) -> RowMemory:
         """Of every row."""
         copies = ones = np.broadcast_to(np.int64(1), len(index))
-        rough_sum = checksum(hashes.rough)
+        rough_sum, fractions = checksum(hashes.rough), 0
         if (weights != 1).any():
-            is_count = (weights % 1 == 0) & (weights < 2**32)
-            copies = np.where(is_count, weights, 1).astype(np.int64)
+            whole = weights.round()
+            is_count = np.isclose(weights, whole, rtol=_ROUNDING, atol=0) & (weights < 2**32)
+            copies, fractions = np.where(is_count, whole, 1).astype(np.int64), (~is_count).sum()
             rough_sum = checksum(hashes.rough * copies.view(np.uint64))
-        sums = Checksums(len(index), checksum(hashes.exact), int(copies.sum()), rough_sum)
-        return cls(sums, hashes.exact, hashes.rough, index, copies, ones)
+        exact_sum, total = checksum(hashes.exact), int(copies.sum())
+        sums = Checksums(len(index), exact_sum, total, rough_sum, int(fractions))
+        cells = np.broadcast_to(np.int16(0), len(index))
+        return cls(sums, hashes.exact, hashes.rough, index, copies, ones, cells)
 
     @classmethod
     def total(cls, parts: Sequence[RowMemory]) -> RowMemory:
@@ -120,7 +129,7 @@ class RowMemory:
         first, *others = parts = [part.below(limit) for part in parts]
         arrays = {
             name: np.concatenate([getattr(part, name) for part in parts])
-            for name in ("hashes", "rough", "copies", "counts")
+            for name in ("hashes", "rough", "copies", "counts", "cells")
         }
         index = first.index.append([part.index for part in others])
         return cls(
@@ -174,6 +183,13 @@ class RowMemory:
             return self.rough_lines.twins
         return Patterns.of(self.rough, self.counts * self.copies).twins
 
+    def repeats_by_cell(self) -> tuple[np.ndarray, np.ndarray]:
+        """For each cell that has any: its rows, and the mean number of others that they equal."""
+        lines = self.lines
+        others = lines.counts[np.searchsorted(lines.hashes, self._with_copies)] - 1.0
+        rows, pairs = (np.bincount(self.cells, self.counts * one) for one in (1.0, others))
+        return rows[rows > 0], pairs[rows > 0] / rows[rows > 0]
+
     def labelled(self) -> tuple[np.ndarray, np.ndarray]:
         """Hashes of each entry's label, and of that together with its values."""
         labels = pd.util.hash_pandas_object(self.index, index=False).to_numpy()
@@ -186,5 +202,5 @@ class RowMemory:
         return self.hashes + (self.copies - 1).astype(np.uint64)
 
     def _take(self, places: np.ndarray) -> RowMemory:
-        fields = ("hashes", "rough", "index", "copies", "counts")
+        fields = ("hashes", "rough", "index", "copies", "counts", "cells")
         return replace(self, **{name: getattr(self, name)[places] for name in fields})

@@ -6,13 +6,13 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
 from functools import partial, reduce
 from itertools import chain
-from typing import Any, TypeVar
+from typing import TypeVar
 
 import numpy as np
 import pandas as pd
 
 from fairbayes._base.rows import Rows
-from fairbayes._tables.table import Table, is_lazy, reduce_columns
+from fairbayes._tables.table import Table
 from fairbayes.errors import SamplingError
 
 _Result = TypeVar("_Result")
@@ -30,10 +30,6 @@ class Partitions:
     table: Table
     to_rows: Callable[[pd.DataFrame], Rows]
     sizes: Mapping[int, int] = field(default_factory=dict)
-
-    @property
-    def passes(self) -> Table:
-        return self.table
 
     def __len__(self) -> int:
         return sum(self.sizes.values())
@@ -98,11 +94,3 @@ def _changed(
     change: Callable[[Rows], Rows], to_rows: Callable[[pd.DataFrame], Rows], frame: pd.DataFrame
 ) -> Rows:
     return change(to_rows(frame))
-
-
-is_dask, reduce_partitions = is_lazy, reduce_columns
-
-
-def unnumbered(summarise: Callable[..., _Result], number: int, *parts: Any) -> _Result:
-    """For a summary that does not depend on which partition it is of."""
-    return summarise(*parts)

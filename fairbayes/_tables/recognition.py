@@ -182,18 +182,28 @@ def _by_sketch(offered: RowMemory, sketch: Sketch, kind: str) -> Overlap | None:
 def count_repetition(offered: RowMemory, training: Seen) -> float:
     """How many times ``offered`` holds each row, if that is far more than in training; else 1.
 
-    It is the factor by which the repeats raise the variance of a rate. Weights are taken at their
-    word, so only lines of the table that are equal count.
+    It is the factor by which the repeats raise the variance of a rate, in the cell where that is
+    largest. Weights are taken at their word, so only lines of the table that are equal count.
     """
     if not offered.lines.twins or (sketch := training.sketch) is None:
         return 1.0
-    lines = offered.below(sketch.limit).lines
-    copies = _common_copies(lines)
+    offered = offered.below(sketch.limit)
+    copies = _common_copies(offered.lines)
     factor = copies / math.gcd(copies, sketch.divisor)
-    growth = max(offered.sums.rows / sketch.copies, 1)
-    likely = growth * (sketch.repeats + 2 * _UNSEEN_PAIRS / sketch.copies)
-    is_excess = lines.repeats > _SPARE_REPEATS + _TIMES_EXPECTED * likely
-    if sketch.repeats <= _MOSTLY_DISTINCT and is_excess:
-        expected = sketch.repeats * offered.sums.rows / sketch.copies
-        factor = max(factor, (1 + lines.repeats) / (1 + expected))
-    return float(factor)
+    if sketch.repeats > _MOSTLY_DISTINCT:
+        return factor
+    rows, repeats = offered.repeats_by_cell()
+    growth = offered.sums.rows / sketch.copies
+    likely = max(growth, 1) * (sketch.repeats + 2 * _UNSEEN_PAIRS / sketch.copies)
+    # All the repeats that training suggests could lie in any one cell.
+    excess = repeats[repeats > _SPARE_REPEATS + _TIMES_EXPECTED * likely * rows.sum() / rows]
+    if offered.lines.repeats > _SPARE_REPEATS + _TIMES_EXPECTED * likely:
+        excess = repeats
+    return max(factor, float(1 + excess.max(initial=0)) / (1 + sketch.repeats * growth))
+
+
+def has_fractions(seen: Seen) -> bool:
+    """Whether some of the rows' weights are known not to be whole numbers."""
+    if isinstance(seen.detail, RowMemory):
+        return seen.detail.sums.fractions > 0
+    return seen.detail is not None and seen.detail.has_fractions

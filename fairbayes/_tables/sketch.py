@@ -34,6 +34,8 @@ class Sketch:
         The share of the rows that roughly equal another.
     repeats, divisor
         Those of ``Patterns``, with weights counted as rows.
+    has_fractions : bool
+        Whether any weight is not a whole number.
     """
 
     copies: int
@@ -44,6 +46,7 @@ class Sketch:
     twins: float
     repeats: float
     divisor: int
+    has_fractions: bool = False
 
     @classmethod
     def of(cls, memory: RowMemory) -> Sketch:
@@ -60,6 +63,7 @@ class Sketch:
             twins=memory.rough_twins,
             repeats=memory.observations.repeats,
             divisor=memory.observations.divisor,
+            has_fractions=memory.sums.fractions > 0,
         )
 
     def agreeing(self, distinct: np.ndarray) -> int:

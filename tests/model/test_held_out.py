@@ -154,13 +154,31 @@ def test_copies_among_the_training_rows_certify_nothing():
 def test_repeated_rows_add_no_evidence(fit):
     few = NEW[:300]
     joined = few.merge(pd.DataFrame({"visit": range(10)}), how="cross")
-    with pytest.raises(CertificateError, match="repeat, about 10 times"):
+    with pytest.raises(CertificateError, match="about 10 times"):
         fit.certify(joined)
     once, tenfold = (fit.audit(one, rule="vote") for one in (few, joined))
     pd.testing.assert_frame_equal(
         tenfold.rate("selection_rate"), once.rate("selection_rate"), check_dtype=False
     )
     assert any("as after a join" in note for note in tenfold.notes)
+
+
+def test_repeats_in_one_small_group_are_found(fit):
+    few = NEW.query("group == 'f'")[:15]
+    joined = pd.concat([NEW.query("group == 'm'"), *[few] * 10])
+    assert fit.audit(joined, rule="vote").rate("selection_rate")["n"]["f"] == pytest.approx(
+        15, 0.01
+    )
+    with pytest.raises(CertificateError, match="Rows repeat"):
+        fit.certify(joined)
+
+
+def test_weights_that_were_no_counts_in_training_are_none_later():
+    fit = fit_of(data=TRAIN.assign(w=TRAIN["size"] / TRAIN["size"].mean()), weights="w")
+    few = NEW[:60].assign(w=1524)
+    assert fit.audit(few, rule="vote").rate("selection_rate")["n"].sum() == pytest.approx(60)
+    with pytest.raises(CertificateError, match="no counts of rows"):
+        fit.certify(few)
 
 
 WEIGHTS = {"n": lambda table: np.where(table["group"] == "m", 1 + 5 * (table["z"] > 0), 1)}

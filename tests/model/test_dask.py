@@ -323,6 +323,19 @@ def test_it_saves_loads_audits_and_reports(table, fair, tmp_path):
     assert not report["certificate"]["issued"]
 
 
+def test_a_report_reads_its_rows_once(fair, passes, tmp_path):
+    new = simulate(3000, seed=4)
+    lazy, whole = (
+        json.loads(fair.report(tmp_path / "report.json", rows).read_text())
+        for rows in (spread(new), new)
+    )
+    assert len(passes) == 1
+    assert (
+        lazy["data"] == whole["data"] and lazy["verdict"]["outcome"] == whole["verdict"]["outcome"]
+    )
+    assert lazy["cost"]["paired"][0] == pytest.approx(whole["cost"]["paired"][0])
+
+
 def test_the_loss_of_a_worker_changes_nothing(table, tmp_path):
     def dies_once(frame, flag):
         """The first worker to meet the flag takes it away, and ends at once."""

@@ -22,6 +22,7 @@ class SavedSketch(Record, frozen=True):
     twins: _Fraction
     repeats: Finite
     divisor: Count
+    has_fractions: bool
 
 
 class SavedRows(Record, frozen=True):
@@ -44,6 +45,7 @@ def write_sketch(sketch: Sketch | None) -> SavedSketch | None:
         twins=sketch.twins,
         repeats=sketch.repeats,
         divisor=sketch.divisor,
+        has_fractions=sketch.has_fractions,
     )
 
 
@@ -59,6 +61,7 @@ def read_sketch(saved: SavedSketch | None) -> Sketch | None:
         twins=saved.twins,
         repeats=saved.repeats,
         divisor=saved.divisor,
+        has_fractions=saved.has_fractions,
     )
 
 

@@ -66,14 +66,11 @@ def as_audit(
     schema = fit.recipe.schema
     # Its tolerances are about its own groups.
     is_judged = fit.projection is not None and not evaluation.is_regrouped
-    if not origin.weights_count:
-        tallies = replace(tallies, weighting=replace(tallies.weighting, are_whole=False))
     return audit_tallies(
-        tallies,
+        replace(tallies, weighting=origin.weighting(tallies.weighting)),
         rule,
         prob=prob,
         random_seed=random_seed,
-        design_effect=origin.repetition,
         training=origin.training is not None,
         chosen_on=origin.validation is not None,
         constraints=fit.projection.notions if fit.projection and is_judged else (),

@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 from collections import Counter
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import numpy as np
 
+from fairbayes._audit.weighting import Weighting
 from fairbayes._base.messages import warn
 from fairbayes._design.census import odd_weights
 from fairbayes._design.new_levels import describe_new_levels
@@ -112,6 +113,11 @@ class Origin:
         if self.repetition > 1:
             notes.append(self._repeats)
         return tuple(filter(None, notes))
+
+    def weighting(self, given: Weighting) -> Weighting:
+        """How much evidence these rows hold, if their weights are ``given``."""
+        are_counts = given.are_whole and self.weights_count
+        return replace(given, are_whole=are_counts, design_effect=self.repetition)
 
     def warn_if_mixed(self) -> None:
         """Say why rows that the user may think new are not labelled so."""

@@ -92,7 +92,7 @@ def fit_content(
         content["verdict"]["other_rules"].append(judged)
     if summed.unprojected is not None:
         before = audit_of(summed.unprojected, rule)
-        weighting = replace(summed.own.weighting, design_effect=evaluation.origin.repetition)
+        weighting = evaluation.origin.weighting(summed.own.weighting)
         paired = changes_of(summed.paired, level, weighting)
         content["calibration"] = calibration(before, audit) if has_probabilities(audit) else None
         content["cost"] = cost(before, audit, content["audit"]["leading_metrics"], notions, paired)

@@ -65,15 +65,17 @@ class PairedMetric:
         return cls(before, after, tuple(map(RowMean.of, (second - first).T, by_row.T)))
 
     def __add__(self, other: PairedMetric) -> PairedMetric:
-        samples = tuple(map(add, self.samples, other.samples))
-        return PairedMetric(self.before + other.before, self.after + other.after, samples)
+        samples = tuple(map(RowMean.joined, self.samples, other.samples))
+        return PairedMetric(
+            self.before.joined(other.before), self.after.joined(other.after), samples
+        )
 
     def change(self, metric: str, prob: float, scale: float = 1.0) -> Change:
         """Student's paired interval, with the weights multiplied by ``scale``."""
-        samples = [one.scaled(scale) for one in self.samples]
+        samples = [one._replace(weight=scale * one.weight) for one in self.samples]
         if metric == "accuracy":
             # Few rows may differ. One more each way keeps the coverage (Bonett and Price, 2012).
-            samples[0] += RowMean(weight=2.0, mean=0.0, squares=2.0)
+            samples[0] = samples[0].joined(RowMean(weight=2.0, mean=0.0, variance=1.0))
         return _change(metric, self.before.mean, self.after.mean, samples, prob)
 
 

@@ -8,6 +8,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass, replace
 from itertools import pairwise
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -107,7 +108,7 @@ class Ranked:
             return Metric(n, slope, slope + error * noise)
         extremes = _terms(metric, np.array([self.scores.min(), self.scores.max()]))
         low = 0.0 if metric == "brier" else extremes.min()
-        found = [_moments(_terms(metric, scores), weights) for scores, weights in self.by_group()]
+        found = [RowMean.of(_terms(metric, scores), weights) for scores, weights in self.by_group()]
         n, mean, variance = np.transpose(found)
         draws = _mean_draws(n, mean, variance, (low, extremes.max()), rng, n_draws)
         is_share = metric == "brier" or (metric == "mean_score" and self.is_probability)
@@ -119,7 +120,7 @@ class Ranked:
         found = np.full((2, 3, len(self.names)), np.nan)
         for group, (_, weights) in enumerate(self.by_group()):
             if weights.any(axis=0).all():
-                found[..., group] = list(map(_moments, placements(weights).T, weights.T))
+                found[..., group] = list(map(RowMean.of, placements(weights).T, weights.T))
         auc = np.clip(found[1, 1], 0, 1)
         first, second = (
             _mean_draws(n, auc, spread, (0, 1), rng, n_draws) for n, _, spread in found
@@ -142,38 +143,28 @@ def _terms(metric: str, scores: np.ndarray) -> np.ndarray:
     return residuals**2 if metric == "brier" else residuals
 
 
-@dataclass(frozen=True)
-class RowMean:
-    """One term for each row: their total weight, their mean, and their squares about it."""
+class RowMean(NamedTuple):
+    """One term for each row: their total weight, their mean and their variance."""
 
     weight: float
     mean: float
-    squares: float
+    variance: float
 
     @classmethod
     def of(cls, terms: np.ndarray, weights: np.ndarray) -> RowMean:
         weight = float(weights.sum())
-        mean = float((terms * weights).sum() / weight) if weight else np.nan
-        return cls(weight, mean, float(((terms - mean) ** 2 * weights).sum()))
+        if not weight:
+            return cls(0.0, np.nan, np.nan)
+        mean = float((terms * weights).sum() / weight)
+        return cls(weight, mean, float(((terms - mean) ** 2 * weights).sum() / weight))
 
-    @property
-    def variance(self) -> float:
-        return self.squares / self.weight if self.weight else np.nan
-
-    def __add__(self, other: RowMean) -> RowMean:
+    def joined(self, other: RowMean) -> RowMean:
+        """Of the rows of both."""
         if not (self.weight and other.weight):
             return self if self.weight else other
-        weight, step = self.weight + other.weight, other.mean - self.mean
-        squares = self.squares + other.squares + step**2 * self.weight * other.weight / weight
-        return RowMean(weight, self.mean + step * other.weight / weight, squares)
-
-    def scaled(self, factor: float) -> RowMean:
-        return RowMean(self.weight * factor, self.mean, self.squares * factor)
-
-
-def _moments(terms: np.ndarray, weights: np.ndarray) -> tuple[float, float, float]:
-    found = RowMean.of(terms, weights)
-    return found.weight, found.mean, found.variance
+        weights, means, variances = np.transpose([self, other])
+        between = RowMean.of(means, weights)
+        return between._replace(variance=between.variance + variances @ weights / between.weight)
 
 
 def placements(weights: np.ndarray) -> np.ndarray:

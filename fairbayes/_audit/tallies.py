@@ -97,7 +97,8 @@ def audit_tallies(
     ``design_effect`` is how many of the rows hold the evidence of one independent row.
     """
     prob, seed = checks.fraction("prob", prob), as_seed(random_seed)
-    weighting = replace(tallies.weighting, design_effect=design_effect)
+    weighting = tallies.weighting
+    weighting = replace(weighting, design_effect=design_effect * weighting.design_effect)
     if not weighting.rows.any():
         raise DataError("There are no rows to audit. Pass some, with weights above 0.")
     if not weighting.are_ones and not training:

@@ -1,6 +1,7 @@
 """Weights that are no frequencies never add evidence."""
 
 import json
+from dataclasses import replace
 from functools import partial
 
 import dask.dataframe as dd
@@ -136,7 +137,8 @@ def test_a_fit_gains_no_evidence_from_weights_or_from_repeats(rule, loss):
     plain = audit_tallies(tallied(weighted_rows(table, np.ones(60)), loss), rule)
     heavy = audit_tallies(tallied(weighted_rows(table, np.full(60, 1523.7)), loss), rule)
     joined = tallied(weighted_rows(pd.concat([table] * 8), np.ones(480)), loss)
-    repeated = audit_tallies(joined, rule, design_effect=8)
+    joined = replace(joined, weighting=replace(joined.weighting, design_effect=8))
+    repeated = audit_tallies(joined, rule)
     assert (heavy.n, repeated.n) == (60, 480)
     assert "The 480 rows hold the evidence of about 60 independent" in " ".join(repeated.notes)
     metric = plain.metrics[0]

@@ -20,11 +20,12 @@ X, Y = DATA[["x", "z"]], DATA.y == "yes"
 QUICK = {"draws": 400, "cores": 1, "random_state": 0}
 
 
-# The checks' tables are tiny and degenerate, and the chains are short: both rightly warn.
-@pytest.mark.filterwarnings("ignore::fairbayes.errors.FairbayesWarning")
+# Some checks' labels are noise, on which the vote is rightly constant. Which ones, scikit-learn
+# changes between versions. Any other warning fails.
+@pytest.mark.filterwarnings("ignore:The vote is close to a constant classifier")
 @parametrize_with_checks(
     [
-        fb.FairGibbsClassifier(estimator=learner, draws=50, chains=2, cores=1, random_state=0)
+        fb.FairGibbsClassifier(estimator=learner, **QUICK)
         for learner in (None, HistGradientBoostingClassifier(max_iter=3, min_samples_leaf=2))
     ]
 )

@@ -123,7 +123,6 @@ class Spy(ClassifierMixin, BaseEstimator):
         return self.model_.predict_proba(X)
 
 
-@pytest.mark.filterwarnings("ignore:The set leaves the draws")
 def test_no_learner_sees_a_validation_row_or_scores_a_row_of_its_own():
     Spy.learned, Spy.rescored = set(), set()
     notion = fb.DemographicParity(max_gap=0.2)

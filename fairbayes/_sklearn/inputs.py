@@ -16,6 +16,7 @@ from sklearn.utils.validation import check_X_y, validate_data
 from fairbayes._base.types import Frame, GroupColumns, Label, Vector
 from fairbayes._sklearn.features import FeatureColumns
 from fairbayes._sklearn.naming import GroupReader, as_pandas, unused
+from fairbayes._sources.levels import levels_in
 from fairbayes._tables.columns import check_aligned
 from fairbayes.errors import DataError, ParameterError
 
@@ -68,8 +69,9 @@ def read_training(
     names = feature_names(classifier)
     if not has_learner:
         names = [column_name(name, names) for name in names]
-    features = FeatureColumns(tuple(names), empty)
-    return InputReader(features, has_learner), _as_table(checked, features.names), labels
+    table = _as_table(checked, tuple(names))
+    features = FeatureColumns(tuple(names), empty, levels_in(table))
+    return InputReader(features, has_learner), table, labels
 
 
 def feature_names(classifier: BaseEstimator) -> list[str]:

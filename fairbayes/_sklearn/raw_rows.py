@@ -3,16 +3,30 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, fields, replace
+from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from fairbayes._base.types import TableLike
+from fairbayes._design.design import Design
+from fairbayes._design.expressions import Columns
 from fairbayes._design.schema import LOOSE_WEIGHTS, Schema, Selection, select
 from fairbayes._design.training import Training
 from fairbayes._model.state import FitState
+from fairbayes._sklearn.features import FeatureColumns
 from fairbayes._sklearn.learned import LearnedColumns
 from fairbayes._sources.learner import LearnedSchema
+
+
+@dataclass(frozen=True, kw_only=True)
+class _LearnedDesign(Design):
+    """Its own columns are numbers. The levels that can be new are those of the raw ``features``."""
+
+    features: FeatureColumns
+
+    def new_levels(self, table: Columns) -> dict[str, int]:
+        return self.features.new_levels(table)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -64,14 +78,19 @@ class RawRowSchema(LearnedSchema):
         return replace(selection, table=columns, index=used.index), weights
 
     def _plain(self) -> Schema:
-        return Schema(**{field.name: getattr(self, field.name) for field in fields(Schema)})
+        return Schema(**_fields(self, Schema))
+
+
+def _fields(value: Schema | Design, kind: type[Schema | Design]) -> dict[str, Any]:
+    return {field.name: getattr(value, field.name) for field in fields(kind)}
 
 
 def on_raw_rows(
     fit: FitState, learned: LearnedColumns, table: pd.DataFrame, columns: pd.DataFrame, words: str
 ) -> FitState:
     """``fit``, which was sampled on the learned ``columns`` of ``table``, for tables like that."""
-    plain = {field.name: getattr(fit.recipe.schema, field.name) for field in fields(Schema)}
+    plain = _fields(fit.recipe.schema, Schema)
+    plain["design"] = _LearnedDesign(**_fields(plain["design"], Design), features=learned.features)
     schema = RawRowSchema(**plain, learned=learned, learner=words)
     weights = fit.rows_for("A learner").rows.weights
     selection, _ = schema.with_learned(table.assign(**{LOOSE_WEIGHTS: weights}), columns)

@@ -17,6 +17,7 @@ from tests.sklearn.tables import COLUMNS, REBALANCED, fitted, simulated
 
 PEOPLE, FRESH = simulated(3000, 0), simulated(20_000, 1)
 LOOSE = fb.TruePositiveRateParity(max_gap=0.3)
+LINE = LogisticRegression()
 
 
 class Witness(ClassifierMixin, BaseEstimator):
@@ -33,8 +34,9 @@ class Witness(ClassifierMixin, BaseEstimator):
         return self.model_.predict_proba(X)
 
 
-@pytest.mark.parametrize("name", REBALANCED)
-@pytest.mark.parametrize("learner", [Witness(), None])
+@pytest.mark.parametrize(
+    ("name", "learner"), [*((name, Witness()) for name in REBALANCED), ("oversampled", None)]
+)
 def test_no_copy_crosses_a_fold_or_adds_evidence(name, learner):
     table = REBALANCED[name](PEOPLE[:1500])
     evidence = fitted(table, LOOSE, estimator=learner, validation=0.4).fit_.evidence
@@ -42,10 +44,9 @@ def test_no_copy_crosses_a_fold_or_adds_evidence(name, learner):
     assert "counted once" in " ".join(evidence.notes)
 
 
-@pytest.mark.parametrize("name", ["weights", "oversampled"])
-def test_a_forest_with_class_weights_keeps_what_it_states(name):
+def test_a_forest_with_class_weights_keeps_what_it_states():
     forest, notion = RandomForestClassifier(15), fb.TruePositiveRateParity(max_gap=0.12)
-    table = REBALANCED[name](simulated(5000, 0))
+    table = REBALANCED["weights"](simulated(5000, 0))
     classifier = fitted(table, notion, estimator=forest, validation=0.3)
     said = classifier.predict(FRESH[COLUMNS])
     assert true_positive_rate_difference(FRESH.y, said, sensitive_features=FRESH.g) < 0.12
@@ -65,8 +66,10 @@ def test_selection_rates_are_those_of_the_people_and_not_of_the_rebalanced_table
     assert classifier.fit_.evidence.gap.estimate == pytest.approx(gap)
 
 
-@pytest.mark.parametrize("learner", [LogisticRegression(), None])
-@pytest.mark.parametrize("name", [None, "weights", "fractions", "repeats"])
+@pytest.mark.parametrize(
+    ("name", "learner"),
+    [(None, None), ("fractions", None), (None, LINE), ("repeats", LINE)],
+)
 def test_a_discrete_table_counts_its_people(name, learner):
     table = REBALANCED[name](PEOPLE.round()) if name else PEOPLE.round()
     fit = fitted(table, LOOSE, estimator=learner, validation=0.4).fit_

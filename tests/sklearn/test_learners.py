@@ -284,6 +284,28 @@ def test_missing_values_and_new_levels_are_for_the_learner_to_judge():
         classifier.predict(SMALL[COLUMNS].replace("smith", "cook"))
 
 
+@pytest.mark.parametrize("dtype", ["category", object])
+def test_a_level_is_recognised_in_another_spelling_and_a_new_one_is_counted(dtype):
+    def coded(table, codes):
+        jobs = table.job.map(dict(zip(["clerk", "nurse", "smith"], codes, strict=True)))
+        return table.assign(job=jobs.mask(table.index % 10 == 0))
+
+    encode = OneHotEncoder(handle_unknown="ignore")
+    columns = make_column_transformer((encode, ["job"]), remainder="passthrough")
+    classifier = fb.FairGibbsClassifier(
+        estimator=make_pipeline(columns, LogisticRegression()), **QUICK
+    )
+    train, rows = coded(SMALL, ["011", "012", "013"]), FRESH[:300]
+    classifier.fit(train[COLUMNS].astype({"job": dtype}), train.hired, sensitive_features=train.sex)
+    np.testing.assert_array_equal(
+        classifier.decision_function(coded(rows, [11, 12, 13])[COLUMNS]),
+        classifier.decision_function(coded(rows, ["011", "012", "013"])[COLUMNS]),
+    )
+    other = coded(rows, ["011", "012", "099"])
+    notes = " ".join(classifier.fit_.audit(other).notes)
+    assert f"'job' in {(other.job == '099').sum()} of 300 rows" in notes
+
+
 @pytest.mark.parametrize("positive", ["yes", "no"])
 def test_a_learner_without_probabilities_is_calibrated(positive):
     classifier = on_numbers(RidgeClassifier(), pos_label=positive)

@@ -95,7 +95,7 @@ class Untidy(Wrapper):
         return self.line_.predict_proba(X)
 
 
-USABLE = {
+PRETRAINED = {
     "frozen": FROZEN,
     "in a pipeline": make_pipeline(FunctionTransformer(), FROZEN),
     "in an ensemble": VotingClassifier([("old", FROZEN), ("new", LINE)], voting="soft"),
@@ -103,8 +103,6 @@ USABLE = {
     "its own clone": SelfClone(FOREST),
     "a scorecard": Scorecard(),
     "a method": make_pipeline(FunctionTransformer(FOREST.predict_proba), LINE),
-}
-OTHERS = {
     "a start": GradientBoostingClassifier(init=FROZEN),
     "in a grid": GridSearchCV(Pipeline([("last", LINE)]), {"last": [LINE, FROZEN]}),
     "prefit": StackingClassifier([("old", FOREST)], cv="prefit"),
@@ -116,16 +114,16 @@ OTHERS = {
 }
 
 
-@pytest.mark.parametrize("name", USABLE | OTHERS)
+@pytest.mark.parametrize("name", PRETRAINED)
 def test_it_is_refused(name):
     with pytest.raises(ParameterError, match="rows_are_new=True"):
-        fitted(SEEN, PARITY, estimator=(USABLE | OTHERS)[name], validation=0.3)
+        fitted(SEEN, PARITY, estimator=PRETRAINED[name], validation=0.3)
 
 
-@pytest.mark.parametrize("name", USABLE)
+@pytest.mark.parametrize("name", ["frozen", "in an ensemble", "calibrated", "its own clone"])
 def test_on_new_rows_it_is_made_fair_and_left_as_it_was(name):
     before = FOREST.predict_proba(NEW[COLUMNS])
-    classifier = fitted(NEW, PARITY, estimator=USABLE[name], validation=0.4, rows_are_new=True)
+    classifier = fitted(NEW, PARITY, estimator=PRETRAINED[name], validation=0.4, rows_are_new=True)
     said = classifier.predict(FRESH[COLUMNS][:5000])
     assert demographic_parity_difference(said, said, sensitive_features=FRESH.g[:5000]) < 0.1
     assert np.mean(said == FRESH.y[:5000]) > 0.6

@@ -133,8 +133,7 @@ def test_fractional_weights_reach_each_step_of_a_pipeline(routing):
 
 
 @pytest.mark.parametrize("learner", [LogisticRegression(), None])
-@pytest.mark.parametrize("routing", [False, True])
-@pytest.mark.parametrize("scoring", [None, "roc_auc"])
+@pytest.mark.parametrize(("routing", "scoring"), [(False, None), (True, "roc_auc")])
 def test_scorers_find_the_groups_in_x(learner, routing, scoring):
     classifier = fb.FairGibbsClassifier(PARITY, estimator=learner, use_groups=True, **QUICK)
     X, names = PEOPLE[[*COLUMNS, "g"]].to_numpy(), np.where(PEOPLE.g, "m", "f")

@@ -126,8 +126,8 @@ class Weighting:
         notes = []
         if not self.are_whole:
             notes.append(
-                "The weights are not whole numbers, so they are not counts of rows. They weight "
-                "the estimates, and add no evidence."
+                "The weights are not counts of rows. They weight the estimates, and add no "
+                "evidence."
             )
         elif not self.are_ones:
             notes.append(

@@ -38,7 +38,6 @@ from fairbayes.errors import DataError
 MAX_LEVELS = 1000
 # A grouping is the category after a bar. A level that it does not know has no column.
 KINDS = ("number", "indicator", "category", "grouping", *bases.FITTERS)
-Table = Columns
 _LOOKS_NUMERIC = re.compile(r"\s*[-+(\u2212]?[$€£]?\s*[.,]?\d[\d.,'\s]*([eE][-+]?\d+)?[%$€£)]?\s*")
 
 

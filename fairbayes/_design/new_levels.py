@@ -33,9 +33,14 @@ def count_new_levels(design: Design, frame: pd.DataFrame) -> dict[str, int]:
     if not design.takes_new_levels:
         return {}
     counts = design.new_levels(select(frame, roles_of(design.sources, None), None).table)
-    if _are_many(counts, len(frame)) and (sentence := describe_new_levels(counts, len(frame))):
-        warn(sentence)
+    warn_of_new_levels(counts, len(frame))
     return counts
+
+
+def warn_of_new_levels(counts: Mapping[str, int], n_rows: int) -> None:
+    """Warn if they are so many that the codes are suspect."""
+    if _are_many(counts, n_rows) and (sentence := describe_new_levels(counts, n_rows)):
+        warn(sentence)
 
 
 def _are_many(counts: Mapping[str, int], n_rows: int) -> bool:

@@ -180,7 +180,7 @@ _index_of = lru_cache(maxsize=64)(_LevelIndex)
 
 def _has_lost_digits(number: object) -> bool:
     """Whether it is a float too long to tell one whole number from the next."""
-    return isinstance(number, float | np.floating) and bool(np.spacing(abs(number)) > 1)
+    return isinstance(number, float | np.floating) and bool(abs(np.spacing(number)) > 1)
 
 
 def _differ_in_last_zeros(one: str, other: str) -> bool:

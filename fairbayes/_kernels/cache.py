@@ -59,4 +59,4 @@ class _Cache(FunctionCache):
 
 def enable_cache(kernel: Dispatcher) -> None:
     with suppress(RuntimeError):  # neither the package nor the user's cache folder can be written
-        kernel._cache = _Cache(kernel.py_func)
+        kernel._cache = _Cache(kernel.py_func)  # type: ignore[attr-defined]

@@ -155,6 +155,3 @@ def _refine(
         growth = np.clip(_OVERSHOOT * wanted / least, *_GROWTH_LIMITS)
         work = growth * tally[..., WORK].sum()
         sweeps = max(_LEAST_SWEEPS, int(work / cost / len(states)))
-
-
-make_plan = tune_ladder

@@ -21,9 +21,9 @@ class Terminal(io.StringIO):
 
 @pytest.fixture
 def watch(monkeypatch):
-    def watch(patience=0.0, kind=Terminal):
+    def watch(quiet_seconds=0.0, kind=Terminal):
         monkeypatch.setenv("TERM", "xterm")
-        monkeypatch.setattr(progress, "_PATIENCE", patience)
+        monkeypatch.setattr(progress, "_QUIET_SECONDS", quiet_seconds)
         monkeypatch.setattr(sys, "stderr", stream := kind())
         return stream
 
@@ -56,7 +56,7 @@ def test_a_slow_step_shows_its_name_and_then_the_share_done(watch):
 
 
 def test_a_quick_step_a_log_file_a_worker_and_a_hidden_bar_show_nothing(watch):
-    streams = [watch(patience=600)]
+    streams = [watch(quiet_seconds=600)]
     assert work() == [0, 1, 2]
     streams.append(watch(kind=io.StringIO))
     work()
@@ -69,7 +69,7 @@ def test_a_quick_step_a_log_file_a_worker_and_a_hidden_bar_show_nothing(watch):
 
 
 def test_an_interrupt_leaves_no_timer_and_no_open_bar(watch):
-    stream = watch(patience=600)
+    stream = watch(quiet_seconds=600)
     with pytest.raises(KeyboardInterrupt), progress.show_if_slow("Interrupted"):
         raise KeyboardInterrupt
     assert not any(isinstance(one, threading.Timer) for one in threading.enumerate())

@@ -4,8 +4,9 @@ import numpy as np
 import pymc as pm
 import pytest
 
+import fairbayes as fb
 from fairbayes._model.priors import describe_prior
-from tests.model.tables import model_of, people
+from tests.model.tables import QUICK, model_of, people
 
 DATA = people(100)
 
@@ -51,6 +52,15 @@ def test_a_prior_is_shown_with_the_scale_that_it_is_on():
     assert shown(pm.Normal.dist(), standardize={"x": (-40, 10)}).endswith("of (x + 40) / 10")
     assert shown(None) == "N(0, I), on the standardised scale"
     assert shown(None, "y ~ job") == "N(0, I), in the predictors' own units"
+
+
+def test_a_model_its_fit_and_the_saved_fit_show_it(tmp_path):
+    model = model_of("y ~ x", DATA, prior=pm.Normal.dist([0, 1], [5, 0.1]))
+    fit = model.sample(random_seed=1, **QUICK)
+    fit.save(tmp_path / "fit.nc")
+    words = "Normal(0, 5) for Intercept; Normal(1, 0.1) for x; on the standardised scale of (x - "
+    for one in (model, fit, fb.load(tmp_path / "fit.nc")):
+        assert words in " ".join(repr(one).split())
 
 
 def test_one_coefficient_stands_out_among_many():

@@ -214,7 +214,7 @@ def _add_predict(add_parser: _AddParser) -> None:
         default="vote",
         help="the majority of the draws (default), or a new draw for each row",
     )
-    add("--seed", type=_seed, metavar="N", help="for the randomized rule (default: 0)")
+    add("--seed", type=_seed, default=0, metavar="N", help="for the randomized rule (default: 0)")
     add("--probabilities", action="store_true", help="add each row's probability, and its interval")
     add("--prob", type=_share, metavar="P", help="of that interval (default: 0.95)")
     add("--reasons", type=_count, metavar="K", help="add the K terms that move each score most")

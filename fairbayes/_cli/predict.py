@@ -33,7 +33,7 @@ def run(options: Namespace) -> int:
         raise ParameterError("--prob is for the intervals of --probabilities. Pass that too.")
     if options.reference and not options.reasons:
         raise ParameterError("--reference is for --reasons. Pass that too.")
-    if options.seed is not None and options.rule != "randomized":
+    if "seed" in dict(options.typed) and options.rule != "randomized":
         warn("--seed has no effect without --rule randomized: the vote draws nothing.")
     fit = load(options.fit)
     if options.probabilities:
@@ -44,7 +44,7 @@ def run(options: Namespace) -> int:
     if note := describe_new_levels(count_new_levels(schema.design, table), len(table)):
         warn(note)
 
-    seed = {"random_seed": options.seed or 0} if options.rule == "randomized" else {}
+    seed = {"random_seed": options.seed} if options.rule == "randomized" else {}
     added = {options.column: fit.predict(table, rule=options.rule, **seed)}
     prefix = "" if options.column == "prediction" else f"{options.column}_"
     if schema.labels is not None:

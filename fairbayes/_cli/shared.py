@@ -10,7 +10,6 @@ from argparse import Namespace
 from fairbayes._base.atomic import check_destination
 from fairbayes._base.messages import warn
 from fairbayes._cli.messages import tell, with_options
-from fairbayes._cli.tolerances import tolerances as tolerances
 from fairbayes._report.content import Content
 from fairbayes._report.terminal import as_summary
 from fairbayes._report.write import SUFFIXES, as_json, write_report

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import Annotated
 
-from msgspec import Meta
+from msgspec import Meta, structs
 
 from fairbayes._base.records import Checksum, Count, Finite, Record
 from fairbayes._tables.recognition import Seen
@@ -36,33 +36,15 @@ class SavedRows(Record, frozen=True):
 def write_sketch(sketch: Sketch | None) -> SavedSketch | None:
     if sketch is None:
         return None
-    return SavedSketch(
-        copies=sketch.copies,
-        checksum=f"{sketch.checksum:016x}",
-        limit=f"{sketch.limit:016x}",
-        signs=sketch.signs,
-        agreement=sketch.agreement,
-        twins=sketch.twins,
-        repeats=sketch.repeats,
-        divisor=sketch.divisor,
-        has_fractions=sketch.has_fractions,
-    )
+    as_text = {"checksum": f"{sketch.checksum:016x}", "limit": f"{sketch.limit:016x}"}
+    return SavedSketch(**vars(sketch) | as_text)
 
 
 def read_sketch(saved: SavedSketch | None) -> Sketch | None:
     if saved is None:
         return None
-    return Sketch(
-        copies=saved.copies,
-        checksum=int(saved.checksum, 16),
-        limit=int(saved.limit, 16),
-        signs=saved.signs,
-        agreement=saved.agreement,
-        twins=saved.twins,
-        repeats=saved.repeats,
-        divisor=saved.divisor,
-        has_fractions=saved.has_fractions,
-    )
+    as_numbers = {"checksum": int(saved.checksum, 16), "limit": int(saved.limit, 16)}
+    return Sketch(**structs.asdict(saved) | as_numbers)
 
 
 def write_rows(seen: Seen) -> SavedRows:

@@ -16,7 +16,7 @@ import pandas as pd
 
 from fairbayes._base.rows import Groups, Rows
 from fairbayes._fairness.intervals import Metric, number_of_draws
-from fairbayes._fairness.scores import Scores
+from fairbayes._fairness.scores import Scores, linked_blocks
 from fairbayes._losses.base import Loss
 from fairbayes._losses.traits import Traits
 from fairbayes.errors import DataError
@@ -186,10 +186,10 @@ def row_values(
 ) -> Iterator[tuple[Rows, dict[str, np.ndarray]]]:
     """Blocks of rows, with each one's part in each metric, of shape (predictors, rows)."""
     exposed = _has_exposure(rows, loss)
-    for index, scores in source.blocks():
+    for index, scores, predictions in linked_blocks(source, loss.prediction):
         block = rows.take(index)
         values = {
-            "mean_prediction": loss.prediction(scores),
+            "mean_prediction": predictions,
             "mean_score": scores - block.offset if exposed else scores,
         }
         if rule != "vote":

@@ -16,6 +16,7 @@ import numpy as np
 from fairbayes._base.blas import share_out
 from fairbayes._base.progress import tracked
 from fairbayes._base.rows import Rows, flat
+from fairbayes._base.unknown_effects import UnknownEffects
 from fairbayes._fairness.scores import Tally
 
 _BLOCK_SCORES = 1 << 17  # One megabyte of scores stays in the processor's cache.
@@ -32,6 +33,7 @@ class LinearScores:
     X: np.ndarray
     theta: np.ndarray
     offset: np.ndarray | None = None
+    unknown: UnknownEffects | None = None
 
     @property
     def n_draws(self) -> int:
@@ -39,7 +41,9 @@ class LinearScores:
 
     def take(self, index: np.ndarray | slice) -> LinearScores:
         offset = None if self.offset is None else self.offset[index]
-        return LinearScores(self.X[index], self.theta, offset)
+        return LinearScores(
+            self.X[index], self.theta, offset, self.unknown and self.unknown.take(index)
+        )
 
     def blocks(self) -> Iterator[tuple[slice, np.ndarray]]:
         step, columns = _rows_per_block(self.n_draws), np.ascontiguousarray(self.theta.T)
@@ -136,18 +140,28 @@ class LinearScores:
 class LinearSource:
     """The :class:`ScoreSource` of coefficients ``theta``, of shape (chain, draw, d).
 
-    ``cut`` is taken off every score.
+    ``cut`` is taken off every score. ``scales`` are those of any group effects, by chain and draw.
     """
 
     theta: np.ndarray
     cut: float = field(default=0.0, kw_only=True)
+    scales: np.ndarray | None = field(default=None, kw_only=True)
 
     @property
     def shape(self) -> tuple[int, int]:
         return self.theta.shape[0], self.theta.shape[1]
 
     def of_rows(self, rows: Rows) -> LinearScores:
-        return LinearScores(rows.X, flat(self.theta), lowered(rows.offset, self.cut, len(rows)))
+        return self.of_design(rows.X, rows.offset, rows.unknown)
+
+    def of_design(
+        self, X: np.ndarray, offset: np.ndarray | None, unknown: np.ndarray | None
+    ) -> LinearScores:
+        """The scores of rows whose parts are as in ``Rows``."""
+        effects = None
+        if unknown is not None and self.scales is not None:
+            effects = UnknownEffects(unknown, flat(self.scales))
+        return LinearScores(X, flat(self.theta), lowered(offset, self.cut, len(X)), effects)
 
 
 def lowered(offset: np.ndarray | None, cut: float, n_rows: int) -> np.ndarray | None:

@@ -12,6 +12,7 @@ from typing import Protocol
 import numpy as np
 
 from fairbayes._base.rows import Rows
+from fairbayes._base.unknown_effects import UnknownEffects
 from fairbayes._losses.base import Loss
 from fairbayes._losses.traits import Traits
 
@@ -37,6 +38,10 @@ class Scores(Protocol):
 
     @property
     def n_draws(self) -> int: ...
+
+    @property
+    def unknown(self) -> UnknownEffects | None:
+        """The effects of new levels. The scores, and so the decisions, take them for 0."""
 
     def take(self, index: np.ndarray) -> Scores:
         """The scores of the rows at ``index``."""
@@ -80,9 +85,23 @@ def median_score(scores: Scores) -> np.ndarray:
     return scores.summarise(lambda block: np.partition(block.T, middle)[:, middle])
 
 
+def linked_blocks(
+    scores: Scores, link: Callable[[np.ndarray], np.ndarray]
+) -> Iterator[tuple[slice, np.ndarray, np.ndarray]]:
+    """Each block's rows and scores, and what ``link`` makes of them, over any unknown effects."""
+    for rows, block in scores.blocks():
+        unknown = scores.unknown
+        yield rows, block, link(block) if unknown is None else unknown.take(rows).mean(link, block)
+
+
 def mean_through(scores: Scores, link: Callable[[np.ndarray], np.ndarray]) -> np.ndarray:
-    """What ``link`` makes of each row's score, averaged over the draws."""
-    return scores.summarise(lambda block: link(block).mean(axis=0))
+    """What ``link`` makes of each row's score, averaged over the draws and any unknown effects."""
+    means = scores.summarise(lambda block: link(block).mean(axis=0))
+    if scores.unknown is not None:
+        new = scores.unknown.rows
+        for rows, _, linked in linked_blocks(scores.take(new), link):
+            means[new[rows]] = linked.mean(axis=0)
+    return means
 
 
 def mean_prediction(scores: Scores, loss: Loss) -> np.ndarray:
@@ -90,5 +109,5 @@ def mean_prediction(scores: Scores, loss: Loss) -> np.ndarray:
     if not Traits(loss).has_link:
         return scores.mean()
     # In turn, since the user's own function need not be safe in threads.
-    means = (loss.prediction(block).mean(axis=0) for _, block in scores.blocks())
+    means = (linked.mean(axis=0) for *_, linked in linked_blocks(scores, loss.prediction))
     return np.concatenate([np.empty(0), *means])

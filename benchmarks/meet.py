@@ -28,8 +28,8 @@ import fairbayes as fb
 from benchmarks import _fairness_tables as tables
 from benchmarks._parallel import add_executor_options, executor_from, run_repeats
 from benchmarks._populations import population
-from fairbayes._model import meeting
-from fairbayes._model.candidates import build_candidates
+from fairbayes._meet import choosing
+from fairbayes._meet.candidates import build_candidates
 
 DELTA = 0.05
 
@@ -91,9 +91,9 @@ def seldonian(
     return candidate if (gaps + reach).max() <= setting.max_gap else None
 
 
-def _noting(outlooks: list[Any], *arguments: Any) -> Any:
+def _noting(forecasts: list[Any], *arguments: Any) -> Any:
     candidates = build_candidates(*arguments)
-    outlooks.append(candidates.outlook)
+    forecasts.append(candidates.forecast)
     return candidates
 
 
@@ -107,7 +107,7 @@ def one_repeat(job: tuple[Setting, Path | None, int]) -> dict[str, float]:
     with warnings.catch_warnings(action="ignore", category=fb.errors.FairbayesWarning):
         fit = tables.Task(train, validation).fit(draws=200, chains=2, cores=1, random_seed=seed)
         built = []
-        with mock.patch.object(meeting, "build_candidates", partial(_noting, built)):
+        with mock.patch.object(choosing, "build_candidates", partial(_noting, built)):
             try:
                 met = fit.meet(policy, validation, progressbar=False)
             except fb.errors.InsufficientEvidenceError:

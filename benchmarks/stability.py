@@ -25,16 +25,19 @@ from threadpoolctl import threadpool_limits
 import fairbayes as fb
 from benchmarks import _fairness_tables as tables
 from benchmarks import notions
-from fairbayes._projection.search import tuning
+from fairbayes._projection.search.anchor import ANCHOR
+from fairbayes._projection.search.search import SEARCH
+from fairbayes._projection.search.shortlist import SHORTLIST
+from fairbayes._projection.search.surrogate import SURROGATE
 
 RUNS = ((1, 1), (2, 1), (3, 2))  # seed, BLAS threads
 WITHOUT = {
-    "the stand-in": {"LONG_MOVE": 2.0},
-    "a limit on the margins' cost": {"LEAST_WASTE": 1.0},
-    "sharpening": {"NARROWINGS": ()},
-    "the random search": {"RANDOM_STEPS": ()},
-    "open faces": {"MOST_MOVES": 0},
-    "confining faces": {"RADII": ()},
+    "the surrogate": (SURROGATE, {"long_move": 2.0}),
+    "a limit on the margins' cost": (ANCHOR, {"least_waste": 1.0}),
+    "sharpening": (SEARCH, {"narrowings": ()}),
+    "the random search": (SHORTLIST, {"random_steps": ()}),
+    "open faces": (SEARCH, {"most_moves": 0}),
+    "confining faces": (SEARCH, {"radii": ()}),
 }
 
 
@@ -68,7 +71,7 @@ def _cell(fits: list[fb.Fit], onto: Any, X: np.ndarray, y: np.ndarray) -> dict[s
 
 
 def _cells(options: argparse.Namespace) -> Iterator[dict[str, Any]]:
-    variants = {"nothing": {"ROUNDS": tuning.ROUNDS}} | (WITHOUT if options.stages else {})
+    variants = {"nothing": (SEARCH, {})} | (WITHOUT if options.stages else {})
     for task, groupings in notions.settings(options.data):
         if not next(iter(groupings)).startswith(tuple(options.table or [""])):
             continue
@@ -84,8 +87,8 @@ def _cells(options: argparse.Namespace) -> Iterator[dict[str, Any]]:
                     notion = kind(max_gap=notions.MAX_GAP, exclude=small)
                     onto = notion.on(X, y, groups.to_numpy(), loss=fits[0].loss)
                     about = {"table": name, "loss": loss, "notion": label, "unprojected": before}
-                    for without, changes in variants.items():
-                        with mock.patch.multiple(tuning, **changes):
+                    for without, (settings, changes) in variants.items():
+                        with mock.patch.dict(vars(settings), changes):
                             found = _cell(fits, onto, test, task.test.y.to_numpy())
                         yield about | {"without": without} | found
                 print(f"{loss}, {name}: done", file=sys.stderr)

@@ -8,7 +8,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any, Protocol
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -20,48 +20,24 @@ from fairbayes._fairness.cells import kept_groups
 from fairbayes._fairness.intervals import UNDEFINED, Interval, Metric, combine
 from fairbayes._fairness.notions import Rate, group_name
 from fairbayes._fairness.rates import METRICS, SHARES, builtin_name
+from fairbayes._fairness.tolerance import Gap, Ratio, Tolerance
+from fairbayes._fairness.totals import Totals
+from fairbayes._tables.levels import position_of
 from fairbayes.errors import ParameterError
 
 EQUALIZED_ODDS = ("false_positive_rate", "true_positive_rate")
 # Figures that rest on fewer rows than this are called imprecise.
 SMALL_CELL = 30
-_WORST = {"range": "max", "ratio": "min", "mean_deviation": "max"}
-
-
-class Totals(Protocol):
-    """All that some metrics need of the rows, at each position."""
-
-    @property
-    def names(self) -> tuple[str, ...]: ...
-
-    @property
-    def metrics(self) -> tuple[str, ...]: ...
-
-    @property
-    def sizes(self) -> np.ndarray:
-        """The weight of the rows at each position."""
-
-    def scaled(self, factor: float) -> Totals:
-        """The totals of a table with the same proportions and ``factor`` times the rows."""
-
-    def table(self) -> pd.DataFrame:
-        """The numbers of rows, for display."""
-
-    def arrays(self) -> list[np.ndarray]:
-        """What identifies these totals, for a hash."""
-
-    def lacking(self, metric: str, group: int) -> str:
-        """What a position lacks when ``metric`` is undefined there."""
-
-    def measure(self, metric: str, seed: int) -> Metric: ...
+# The measures of `Audit.gap` that a tolerance can limit. Only their kinds matter.
+_KINDS: dict[str, Tolerance] = {"range": Gap(1.0), "ratio": Ratio(1.0)}
 
 
 def position(group: object, names: Sequence[str], noun: str = "group") -> int:
     """Where a group is in ``names``. A tuple names an intersection."""
     name = group_name(group)
-    if name not in names:
+    if (at := position_of(name, names)) < 0:
         raise ParameterError(f"There is no {noun} {name!r}. Pass one of {listed(names, 12)}.")
-    return names.index(name)
+    return at
 
 
 def metric_name(metric: str | Rate, available: Sequence[str], hint: str = "") -> str:
@@ -81,7 +57,7 @@ def metric_name(metric: str | Rate, available: Sequence[str], hint: str = "") ->
 
 
 @dataclass(frozen=True)
-class Layout:
+class GroupLayout:
     """Which group and stratum each position is."""
 
     names: tuple[str, ...]
@@ -139,12 +115,15 @@ class Layout:
         return int(block[position(a, self.groups)]), int(block[position(b, self.groups)])
 
 
+Layout = GroupLayout
+
+
 class Comparison:
     """The metrics of one table under one seed, each drawn once."""
 
     def __init__(self, parts: Sequence[Totals], seed: int, strata: Strata | None = None) -> None:
         self.parts, self.totals, self.seed = tuple(parts), parts[0], seed
-        self.layout = Layout(self.totals.names, strata)
+        self.layout = GroupLayout(self.totals.names, strata)
         self.sources = {metric: part for part in parts for metric in part.metrics}
         self.metrics = tuple(self.sources)
         self._drawn: dict[str, Metric] = {}
@@ -160,7 +139,9 @@ class Comparison:
         if "auc" in self.metrics and "selection_rate" not in self.metrics:
             hint += " Rates of decisions need threshold=, or see thresholds()."
         if "auc" in self.metrics and "brier" not in self.metrics:
-            hint += " Metrics of calibration need scores that are probabilities."
+            excess = getattr(self.sources["auc"], "excess", "")
+            hint += " Metrics of calibration need scores that are probabilities"
+            hint += f", but {excess}." if excess else "."
         if isinstance(metric, str) and metric in SCORE_METRICS and "mean_score" not in self.metrics:
             hint += (
                 " Metrics of scores need fb.audit_scores, or Fit.audit without with_scores=False."
@@ -190,18 +171,22 @@ class Comparison:
         return [block[defined[block]] for block in blocks if defined[block].sum() > 1]
 
     def among_defined(
-        self, metric: str | Rate, measure: str, blocks: np.ndarray, alpha: float, claims: int
+        self, metric: str | Rate, kind: Tolerance, blocks: np.ndarray, alpha: float, claims: int
     ) -> Interval:
-        """The worst spread within any block, over the positions at which it is defined.
+        """The worst figure of this kind within any block, over the positions that have a value.
 
         As with pairs, the worst stratum is among them, so only the near end is corrected.
         """
         found, values = self.comparable(metric, blocks), self[metric]
-        parts = [values.take(one).spread(measure, alpha, claims * len(found)) for one in found]
-        return combine(parts, _WORST[measure]) if parts else UNDEFINED
+        parts = [kind.interval(values.take(one), alpha, claims * len(found)) for one in found]
+        return kind.worst(parts) if parts else UNDEFINED
 
     def gap(
-        self, metrics: Sequence[str | Rate], measure: str, blocks: np.ndarray, alpha: float
+        self,
+        metrics: Sequence[str | Rate],
+        measure: str | Tolerance,
+        blocks: np.ndarray,
+        alpha: float,
     ) -> Interval:
         """The worst spread of some metrics in any block; for the mean deviation, their average.
 
@@ -212,16 +197,20 @@ class Comparison:
         if not whole.any() and (len(blocks) == 1 or measure == "mean_deviation"):
             return UNDEFINED
         if measure == "mean_deviation":
-            claims = len(metrics) * int(whole.sum())
+            kind, claims = _KINDS["range"], len(metrics) * int(whole.sum())
             parts = [
-                combine([self[m].take(b).spread(measure, alpha, claims) for m in metrics], "mean")
+                combine(
+                    [self[m].take(b).spread("mean_deviation", alpha, claims) for m in metrics],
+                    "mean",
+                )
                 for b in blocks[whole]
             ]
         else:
-            parts = [self.among_defined(m, measure, blocks, alpha, len(metrics)) for m in metrics]
-        worst = combine(parts, _WORST[measure])
+            kind = _KINDS[measure] if isinstance(measure, str) else measure
+            parts = [self.among_defined(m, kind, blocks, alpha, len(metrics)) for m in metrics]
+        worst = kind.worst(parts)
         if whole.all() or np.isnan(worst.estimate):
             return worst
-        if measure == "ratio":
+        if not kind.is_upper:
             return worst._replace(lower=0.0)
         return worst._replace(upper=1.0 if self[metrics[0]].is_share else np.inf)

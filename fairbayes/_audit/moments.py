@@ -15,7 +15,10 @@ import numpy as np
 import pandas as pd
 
 from fairbayes._base.rows import Groups, Rows
+from fairbayes._fairness.claims import Claim
 from fairbayes._fairness.intervals import Metric, number_of_draws
+from fairbayes._fairness.pairs import largest
+from fairbayes._fairness.pairwise import Bound, unbounded
 from fairbayes._fairness.scores import Scores, linked_blocks
 from fairbayes._losses.base import Loss
 from fairbayes._losses.traits import Traits
@@ -125,6 +128,28 @@ class Moments:
         error = np.sqrt(squares * usable / (usable - 1)) / power[0, 1]
         skew = np.clip(power[3, 0] / np.where(squares > 0, squares**1.5, np.inf), -1, 1)
         return Noise(mean, error, skew, np.maximum(n - 1, 1), is_loss=metric == "mean_loss")
+
+    def estimates(self, claim: Claim) -> tuple[np.ndarray, np.ndarray]:
+        n = claim.by_group(self.sizes)
+        return np.where(n > 0, claim.by_group(self.sums[claim.statistic].mean[0]), np.nan), n
+
+    def bound(self, claim: Claim, tail: float, pairs: np.ndarray | None = None) -> Bound:
+        """Approximate: a quantile of the excess over draws of the means."""
+        tolerance, n = claim.tolerance, self.estimates(claim)[1]
+        if claim.may_be_undefined and not n.all():
+            return unbounded(n)
+        draws = claim.by_group(self.measure(claim.statistic, 0).draws.T)
+        ends = np.full((len(n), len(n)), -np.inf)
+        for high, own in enumerate(draws):
+            lows = slice(None) if pairs is None else pairs[high]
+            excess = tolerance.excess(own, draws[lows])
+            # A group of one row says nothing, and neither does a ratio to a mean that may be 0.
+            unknown = np.isnan(excess) | ((own <= 0) & tolerance.is_relative)
+            ends[high, lows] = np.quantile(
+                np.where(unknown, np.inf, excess), 1 - tail, axis=1, method="higher"
+            )
+        worst = largest(ends, 1)
+        return Bound(float(worst.figure[0]), int(worst.high[0]), int(worst.low[0]))
 
     def measure(self, metric: str, seed: int) -> Metric:
         """``metric`` in every group."""

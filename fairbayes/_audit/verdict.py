@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import groupby
 
 import numpy as np
 import pandas as pd
@@ -14,13 +15,17 @@ from fairbayes._audit.standardised import Standardised
 from fairbayes._audit.summary import some
 from fairbayes._base import bisection
 from fairbayes._base.display import Description, Displayed
+from fairbayes._fairness.claims import Claim, claims_of
 from fairbayes._fairness.intervals import Interval
-from fairbayes._fairness.notions import (
-    MeanScoreParity,
-    Notion,
-    RateParity,
+from fairbayes._fairness.notions import Notion
+from fairbayes._fairness.tolerance import Tolerance
+from fairbayes._fairness.tolerances import (
+    Notions,
+    as_list,
+    compares,
+    outcomes_of,
+    required_tolerances,
 )
-from fairbayes._fairness.tolerances import Notions, as_list, metrics_of, tolerance_of
 from fairbayes._report.content import in_words
 from fairbayes.errors import ParameterError
 
@@ -37,52 +42,52 @@ _WITHHELD = {
 
 
 @dataclass(frozen=True, eq=False)
-class _Claim:
-    """That one metric's range is at most ``tolerance``, or its ratio at least that."""
+class _Clause:
+    """The claims of one metric and tolerance in every stratum, which are judged by the worst.
 
+    ``claim`` is the first of them, and ``metric`` is what the audit calls it.
+    """
+
+    claim: Claim
     label: str
     metric: str
-    measure: str
-    tolerance: float
     blocks: np.ndarray
 
 
 @dataclass(frozen=True, eq=False)
-class _Finding:
-    """A claim's interval over the groups where it is defined, and what that shows."""
+class _Judgement:
+    """A clause's interval over the groups where it is defined, and what that shows."""
 
-    claim: _Claim
+    clause: _Clause
     interval: Interval
     undefined: list[str]
 
     @property
+    def tolerance(self) -> Tolerance:
+        return self.clause.claim.tolerance
+
+    @property
     def outcome(self) -> str:
-        _, lower, upper = self.interval
-        tolerance = self.claim.tolerance
-        if self.claim.measure == "ratio":
-            kept, broken = lower >= tolerance, upper < tolerance
-        else:
-            kept, broken = upper <= tolerance, lower > tolerance
-        return "violated" if broken else "met" if kept and not self.undefined else "inconclusive"
+        misses = self.tolerance.shortfall(np.array(self.interval[1:]))
+        if (misses > 0).all():
+            return "violated"
+        return "met" if (misses <= 0).all() and not self.undefined else "inconclusive"
 
     def sentence(self, prob: float) -> str:
-        claim, (estimate, lower, upper) = self.claim, self.interval
-        metric = in_words(claim.label)
+        tolerance, (estimate, lower, upper) = self.tolerance, self.interval
+        metric = in_words(self.clause.label)
         lacking = ""
         if self.undefined:
             lacking = f"The {metric} is undefined in some groups: {some(self.undefined)}. "
         if np.isnan(estimate):
             return lacking.strip() or f"A {metric} is below 0, so the groups have no ratio."
-        if claim.measure == "ratio":
-            said, allowed = f"The smallest {metric} over the largest", "at least"
-        else:
-            said, allowed = f"The gap in {metric}", "at most"
-        if len(claim.blocks) > 1:
-            said += " within a stratum, at its worst,"
+        figure = tolerance.phrase.format(metric)
+        if len(self.clause.blocks) > 1:
+            figure += " within a stratum, at its worst,"
         return (
-            f"{lacking}{said}{' among the others' if lacking else ''} is {estimate:.3g} "
-            f"({prob * 100:g}% interval {lower:.3g} to {upper:.3g}), and must be {allowed} "
-            f"{claim.tolerance:.3g}."
+            f"{lacking}{figure[0].upper()}{figure[1:]}{' among the others' if lacking else ''} is "
+            f"{estimate:.3g} ({prob * 100:g}% interval {lower:.3g} to {upper:.3g}), and must be "
+            f"{tolerance.limit_in_words} {tolerance.value:.3g}."
         )
 
 
@@ -104,12 +109,13 @@ class Verdict(Displayed, str):
     """
 
     _comparison: Comparison
-    _findings: list[_Finding]
+    _findings: list[_Judgement]
     _prob: float
     _used: str
     _subject: list[tuple[str, str]]
     _cautions: list[str]
     _given: bool
+    _rows: float
 
     def __bool__(self) -> bool:
         raise TypeError(
@@ -122,13 +128,13 @@ class Verdict(Displayed, str):
         undefined = any(finding.undefined for finding in self._findings)
         if self != "inconclusive" or self._used or undefined:
             return None
-        claims = [finding.claim for finding in self._findings]
+        clauses = [finding.clause for finding in self._findings]
 
         def settles(factor: float) -> bool:
             larger = self._comparison.scaled(factor)
-            return _overall(_find(larger, claims, self._prob)) != "inconclusive"
+            return _overall(_find(larger, clauses, self._prob)) != "inconclusive"
 
-        return bisection.more_rows(settles, self._comparison.totals.sizes.sum())
+        return bisection.more_rows(settles, self._rows)
 
     @property
     def reason(self) -> str:
@@ -139,18 +145,18 @@ class Verdict(Displayed, str):
         """What comes before the estimates, where they would mislead by themselves."""
         sentences = []
         for finding in self._findings:
-            claim = finding.claim
-            if finding.outcome == "met" or np.isnan(finding.interval.estimate):
+            clause, spread = finding.clause, finding.tolerance.spread
+            if finding.outcome == "met" or np.isnan(finding.interval.estimate) or spread is None:
                 continue
-            if needs_care(self._comparison, claim.metric, claim.measure, claim.blocks):
+            if needs_care(self._comparison, clause.metric, spread, clause.blocks):
                 found = established(
                     self._comparison,
-                    claim.metric,
-                    claim.blocks,
+                    clause.metric,
+                    clause.blocks,
                     1 - self._prob,
-                    measure=claim.measure,
+                    measure=spread,
                     claims=len(self._findings),
-                    label=claim.label,
+                    label=clause.label,
                 )
                 sentences.append(found.sentence)
         return sentences
@@ -164,7 +170,12 @@ class Verdict(Displayed, str):
         if self == "met":
             return "These rows show that the tolerance is kept."
         if self == "violated":
-            return "These rows show that the tolerance is exceeded."
+            broken = (one.tolerance for one in self._findings if one.outcome == "violated")
+            faults = (f"the {t.measure} is too {'high' if t.is_upper else 'low'}" for t in broken)
+            return (
+                "These rows show that the tolerance is not kept: "
+                f"{' and '.join(dict.fromkeys(faults))}."
+            )
         if self._used:
             return _WITHHELD[self._used]
         if any(finding.undefined for finding in self._findings):
@@ -188,9 +199,9 @@ class Verdict(Displayed, str):
     def table(self) -> pd.DataFrame:
         records = [
             {
-                "metric": finding.claim.label,
-                "measure": "min_ratio" if finding.claim.measure == "ratio" else "gap",
-                "tolerance": finding.claim.tolerance,
+                "metric": finding.clause.label,
+                "measure": finding.tolerance.label,
+                "tolerance": finding.tolerance.value,
                 **finding.interval._asdict(),
                 "verdict": _withhold(finding.outcome, self._used),
             }
@@ -211,20 +222,23 @@ def judge(
     subject: list[tuple[str, str]],
     cautions: list[str],
     given: bool,
+    rows: float | None = None,
 ) -> Verdict:
     """The verdict on a notion, or on all of a list at once.
 
     ``used`` is "training" or "validation" if the rows were those, and otherwise empty.
     ``given`` is whether the decisions are someone else's, whose training rows are not known.
+    ``rows`` is their real number, which weights may set apart from the totals' own.
     """
     notions = as_list(constraint)
     if not notions:
         raise ParameterError("The list of constraints is empty. Pass a notion with a tolerance.")
-    claims = [claim for notion in notions for claim in _claims(notion, comparison, given)]
-    findings = _find(comparison, claims, prob)
+    clauses = [one for notion in notions for one in _clauses(notion, comparison, given)]
+    findings = _find(comparison, clauses, prob)
     verdict = Verdict(_withhold(_overall(findings), used))
     verdict._comparison, verdict._findings = comparison, findings
     verdict._prob, verdict._used = prob, used
+    verdict._rows = rows or comparison.totals.sizes.sum()
     verdict._cautions, verdict._given = cautions, given
     verdict._subject = [("constraint", ", ".join(map(repr, notions))), *subject]
     return verdict
@@ -234,61 +248,67 @@ def _withhold(outcome: str, used: str) -> str:
     return "inconclusive" if used and outcome == "met" else outcome
 
 
-def _overall(findings: list[_Finding]) -> str:
+def _overall(findings: list[_Judgement]) -> str:
     outcomes = {finding.outcome for finding in findings}
     return next(worst for worst in ("violated", "inconclusive", "met") if worst in outcomes)
 
 
-def _find(comparison: Comparison, claims: list[_Claim], prob: float) -> list[_Finding]:
+def _find(comparison: Comparison, clauses: list[_Clause], prob: float) -> list[_Judgement]:
     findings = []
-    for claim in claims:
+    for clause in clauses:
         # The groups in which it is defined can still show that the tolerance is broken.
         interval = comparison.among_defined(
-            claim.metric, claim.measure, claim.blocks, 1 - prob, len(claims)
+            clause.metric, clause.claim.tolerance, clause.blocks, 1 - prob, len(clauses)
         )
-        reasons = comparison.undefined(claim.metric)
-        undefined = [reasons[at] for at in claim.blocks.flat if at in reasons]
+        reasons = comparison.undefined(clause.metric)
+        undefined = [reasons[at] for at in clause.blocks.flat if at in reasons]
         if isinstance(comparison.totals, Standardised):
-            undefined = comparison.totals.omitted(claim.metric)
-        findings.append(_Finding(claim, interval, undefined))
+            undefined = comparison.totals.omitted(clause.metric)
+        findings.append(_Judgement(clause, interval, undefined))
     return findings
 
 
-def _claims(notion: Notion, comparison: Comparison, given: bool) -> list[_Claim]:
+def _clauses(notion: Notion, comparison: Comparison, given: bool) -> list[_Clause]:
+    _check_notion(notion, comparison, given)
+    layout, clauses = comparison.layout, []
+    claims = claims_of([notion], layout.names, layout.strata)
+    for _, alike in groupby(claims, lambda claim: (claim.label, claim.tolerance)):
+        first, *others = alike
+        label, metric = first.label, first.metric
+        if first.share is None and "mean_loss" not in comparison.metrics:
+            label = metric = "mean_score"  # Someone else's classifier predicts its scores.
+        blocks = np.array([claim.positions for claim in (first, *others)])
+        clauses.append(_Clause(first, label, comparison.name_of(metric), blocks))
+    return clauses
+
+
+def _check_notion(notion: Notion, comparison: Comparison, given: bool) -> None:
+    """Refuse a notion that this audit cannot judge."""
     if not isinstance(notion, Notion):
         raise ParameterError(
             f"A verdict needs a fairness notion, not {notion!r}. Pass one such as "
             "fb.FalsePositiveRateParity(max_gap=0.05)."
         )
-    measure, tolerance = tolerance_of(notion, "judge")
-    is_regression = "mean_loss" in comparison.metrics
-    if is_regression and isinstance(notion, RateParity):
+    required_tolerances(notion, "judge")
+    is_regression, of_rates = "mean_loss" in comparison.metrics, compares(notion) == "decisions"
+    if is_regression and of_rates:
         raise ParameterError(
             f"{notion!r} compares a classifier's rates, but this audit is of a regression. "
             "Pass fb.MeanPredictionParity(min_ratio=...)."
         )
     # A fit's mean probability is not what these notions bound when it is projected.
     has_means = is_regression or (given and "mean_score" in comparison.metrics)
-    if not has_means and not isinstance(notion, RateParity):
+    if not has_means and not of_rates:
         raise ParameterError(
             f"{notion!r} compares means, but this audit is of a classifier's decisions. Pass a "
             "notion of rates, such as fb.FalsePositiveRateParity(max_gap=0.05)."
         )
-    if isinstance(notion, RateParity) and "selection_rate" not in comparison.metrics:
+    if of_rates and "selection_rate" not in comparison.metrics:
         raise ParameterError(
             f"{notion!r} compares decisions, but this audit has only scores. Audit with "
             "threshold=, or pass fb.MeanPredictionParity(max_gap=...) to judge the mean scores."
         )
-    blocks = comparison.layout.blocks(notion.exclude)
-    if isinstance(notion, MeanScoreParity) and notion.among != "all":
-        if not is_regression:
-            raise ParameterError("An audit's mean score is over all rows. Pass among='all'.")
-        if notion.among is not None:
-            raise ParameterError(f"A regression has no {notion.among}. Pass among='all'.")
-    metrics = metrics_of(notion)
-    if not is_regression and not isinstance(notion, RateParity):
-        metrics = {"mean_score": "mean_score"}
-    return [
-        _Claim(label, comparison.name_of(metric), measure, tolerance, blocks)
-        for label, metric in metrics.items()
-    ]
+    if (among := outcomes_of(notion, classifies=not is_regression)) != "all":
+        if is_regression:
+            raise ParameterError(f"A regression has no {among}. Pass among='all'.")
+        raise ParameterError("An audit's mean score is over all rows. Pass among='all'.")

@@ -13,14 +13,11 @@ from fairbayes._base.messages import counted, listed
 from fairbayes._certify import statements
 from fairbayes._certify.certificate import Certificate, by_comparison
 from fairbayes._fairness.intervals import Interval
-from fairbayes._fairness.notions import Notion, RateParity
+from fairbayes._fairness.notions import Notion, rates_of
+from fairbayes._fairness.tolerances import metrics_of, tolerances_of
 
 CLAIM_COLUMNS = ("notion", "metric", "measure", "tolerance", "estimate", "bound", "high", "low")
 RATE_COLUMNS = ("metric", "group", "n", "estimate")
-_CLAIMS = {
-    "gap": "the gap in {} is at most {:g}",
-    "min_ratio": "the smallest {} is at least {:g} of the largest",
-}
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
@@ -49,8 +46,10 @@ class Evidence(Certificate):
     def statement(self) -> str:
         """The finding in one sentence."""
         met = "; ".join(
-            _CLAIMS[row.measure].format(row.metric.replace("_", " "), row.tolerance)
-            for row in self.table.drop_duplicates(["notion", "metric"]).itertuples()
+            tolerance.statement(label.replace("_", " "))
+            for notion in self.notions
+            for label in metrics_of(notion)
+            for tolerance in tolerances_of(notion)
         )
         where = "each stratum of the population" if "stratum" in self.table else "the population"
         excluded = dict.fromkeys(group for notion in self.notions for group in notion.exclude)
@@ -63,6 +62,17 @@ class Evidence(Certificate):
         notes = [*self.notes, *(f"Assumes: {text}" for text in self.assumptions)]
         title = "Evidence (approximate)" if self.approximate else "Evidence"
         return Description(title, facts, self.table.drop(columns="notion"), notes)
+
+
+def _largest_gap(notions: Sequence[Notion]) -> float:
+    """The most that the tolerances allow between two groups that one of them compares."""
+    allowed: dict[object, float] = {}
+    for notion in notions:
+        most = min(one.largest_gap(bool(rates_of(notion))) for one in tolerances_of(notion))
+        for metric in metrics_of(notion).values():
+            compared = metric, frozenset(notion.exclude)
+            allowed[compared] = min(most, allowed.get(compared, np.inf))
+    return float(max(allowed.values()))
 
 
 def make_evidence(
@@ -85,11 +95,7 @@ def make_evidence(
 
     ``dropped`` counts the incomplete validation rows, and ``remarks`` are sentences about the rest.
     """
-    approximate = not isinstance(notions[0], RateParity)
-    # Two rates in the ratio r differ by at most 1 - r.
-    by_ratio = np.inf if approximate else 1 - table["tolerance"]
-    allowed = pd.Series(np.where(table["measure"] == "gap", table["tolerance"], by_ratio))
-    most = allowed.groupby(table["metric"]).min().max()
+    approximate = not rates_of(notions[0])
     gap = max(np.ptp(part["estimate"].to_numpy()) for part in by_comparison(rates))
     notes = [
         "The fit was chosen as the most accurate that passed, so the estimates and the tests' "
@@ -107,7 +113,7 @@ def make_evidence(
         )
     return Evidence(
         risk=Interval(risk, np.nan, np.nan),
-        gap=Interval(float(gap), 0.0, float(most)),
+        gap=Interval(float(gap), 0.0, _largest_gap(notions)),
         rates=rates.assign(lower=np.nan, upper=np.nan),
         delta=delta,
         method="validation",

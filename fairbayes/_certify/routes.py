@@ -5,7 +5,6 @@ from __future__ import annotations
 import math
 from collections.abc import Callable
 from functools import partial
-from itertools import groupby
 
 import numpy as np
 import pandas as pd
@@ -16,9 +15,10 @@ from fairbayes._base.messages import warn
 from fairbayes._base.rows import Rows
 from fairbayes._certify import divergence, samples, statements, validity
 from fairbayes._certify.certificate import Certificate, by_comparison, with_strata
-from fairbayes._certify.pairwise import bound_range, bound_rates, chernoff_tail
-from fairbayes._certify.samples import GroupMean, Risk
+from fairbayes._certify.samples import EmpiricalRisk, GroupMean
 from fairbayes._certify.subject import Subject
+from fairbayes._certify.validity import CertifiedGap
+from fairbayes._fairness.counts import Counts
 from fairbayes._fairness.intervals import (
     UNDEFINED,
     Interval,
@@ -27,7 +27,8 @@ from fairbayes._fairness.intervals import (
     combine,
     spread_within,
 )
-from fairbayes._fairness.notions import Penalty, RateParity, follows_decisions
+from fairbayes._fairness.notions import Notion, Penalty
+from fairbayes._fairness.pairwise import bound_range, chernoff_tail
 from fairbayes._losses.traits import Traits
 from fairbayes.errors import ConvergenceWarning
 
@@ -38,7 +39,7 @@ Ends = Callable[[float, float], tuple[float, float]]
 def certify(
     subject: Subject,
     held_out: Rows | None = None,
-    notion: RateParity | Penalty | None = None,
+    notion: Notion | Penalty | None = None,
     *,
     delta: float = 0.05,
     rule: str | None = None,
@@ -50,20 +51,22 @@ def certify(
     n_candidates = checks.count("n_candidates", n_candidates)
     method = validity.choose_method(subject, held_out is not None, method)
     rule = validity.choose_rule(method, rule)
-    notion = validity.choose_notion(subject, notion)
-    validity.check_notion(notion, method, subject.fitted if held_out is None else held_out)
+    wanted = validity.choose_gap(subject, notion)
+    if wanted is not None:
+        validity.check_gap(wanted, method, subject.fitted if held_out is None else held_out)
     validity.check_loss(subject, method)
     rows = validity.training_rows(subject, method, n_candidates) if held_out is None else held_out
     validity.check_rows(rows)
-    risk, cells, penalised = _observe(subject, rows, notion, rule, method)
+    counts, risk, cells, penalised = _observe(subject, rows, wanted, rule, method)
+    bounds_pairs = wanted is not None and not wanted.is_average
 
     share = delta / n_candidates
     kl = gamma = None
     if method == "holdout":
         # Equal parts of delta go to the risk, to all the groups' rates, and to their gap.
-        share /= 1 + bool(cells) + _bounds_pairs(notion)
+        share /= 1 + bool(cells) + bounds_pairs
         # The cells that decisions make may be empty by chance, so those are paid for as well.
-        events = _events(cells) | {cell.event for cell in cells if follows_decisions(cell.rate)}
+        events = _events(cells) | {cell.event for cell in cells if cell.claim.follows_decisions}
         tail = share / 2 / max(1, len(events))
         cell_ends: Callable[[GroupMean], tuple[float, float]] = partial(_held_out, tail, rule)
         is_count = risk.is_count and rule == "vote"
@@ -84,12 +87,14 @@ def certify(
     lower, upper = risk_ends(risk.mean / risk.bound, risk.n)
     risk_bounds = around(risk.mean, lower * risk.bound, upper * risk.bound)
     rates = _bound_cells(cells, cell_ends)
-    gap = _bound_gap(rates, notion)
-    if method == "holdout" and _bounds_pairs(notion):
-        gap = _narrowed(gap, cells, share, rule)
-    if any(not c.n and (follows_decisions(c.rate) or c.stratum is not None) for c in cells):
+    gap = _bound_gap(rates, wanted)
+    if method == "holdout" and bounds_pairs and counts:
+        gap = _narrowed(gap, counts, cells, share)
+    if any(not cell.n and cell.claim.may_be_undefined for cell in cells):
         gap = gap._replace(upper=1.0)  # That rate may not exist even in the population.
-    weaknesses = statements.weaknesses(risk, risk_bounds, gap, notion, kl)
+    weaknesses = statements.weaknesses(
+        risk, risk_bounds, gap, wanted.measure if wanted else "range", kl
+    )
     return Certificate(
         risk=risk_bounds,
         gap=gap,
@@ -101,7 +106,7 @@ def certify(
         covers=statements.covers(subject, method, rule),
         assumptions=statements.assumptions(subject, rows, method, n_candidates),
         notes=(*weaknesses, *statements.remarks(subject, risk, risk_bounds, cells, rule, method)),
-        notion=notion,
+        notion=wanted.asked if wanted else None,
         n=rows.n,
         kl=kl,
         gamma=gamma,
@@ -111,22 +116,21 @@ def certify(
 
 
 def _observe(
-    subject: Subject, rows: Rows, notion: RateParity | Penalty | None, rule: str, method: str
-) -> tuple[Risk, list[GroupMean], list[GroupMean]]:
-    """The empirical risk, the notion's cells, and the cells in Theorem 4's penalty."""
+    subject: Subject, rows: Rows, wanted: CertifiedGap | None, rule: str, method: str
+) -> tuple[Counts | None, EmpiricalRisk, list[GroupMean], list[GroupMean]]:
+    """The counts, the empirical risk, the notion's cells, and the cells in Theorem 4's penalty."""
     scores, loss, penalty = subject.source.of_rows(rows), subject.loss, subject.penalty
-    if notion is None:
-        return samples.own_risk(rows, scores, loss, rule), [], []
+    if wanted is None:
+        return None, samples.own_risk(rows, scores, loss, rule), [], []
     counts = samples.count(rows, scores, rule)
-    own = notion.notion if isinstance(notion, Penalty) else notion
-    cells = samples.means_of(counts, own, rows.groups.strata if rows.groups else None)
+    cells = samples.means_of(counts, wanted.notion, rows.groups.strata if rows.groups else None)
     penalised = []
     if method == "boltzmann":
         if not Traits(loss).is_step:
             samples.own_risk(rows, scores, loss, rule)  # Raises if it breaks its declared bound.
         if penalty is not None and penalty.strength:
             penalised = samples.means_of(counts, penalty.notion, None)
-    return samples.classification_risk(counts, loss), cells, penalised
+    return counts, samples.classification_risk(counts, subject.criterion.costs), cells, penalised
 
 
 def _events(cells: list[GroupMean]) -> set[tuple[tuple[int, ...], int]]:
@@ -165,7 +169,7 @@ def _pac_bayes(kl: float, delta: float, mean: float, n: float) -> tuple[float, f
 def _held_out(tail: float, rule: str, cell: GroupMean) -> tuple[float, float]:
     if rule == "vote":
         return _clopper_pearson(tail, cell.mean, cell.n)
-    return _chernoff(chernoff_tail(tail, cell.rate), cell.mean, cell.n)
+    return _chernoff(chernoff_tail(tail, cell.claim.metric), cell.mean, cell.n)
 
 
 def _of_cell(ends: Ends, cell: GroupMean) -> tuple[float, float]:
@@ -176,38 +180,32 @@ def _bound_cells(
     cells: list[GroupMean], ends: Callable[[GroupMean], tuple[float, float]]
 ) -> pd.DataFrame:
     records = [
-        (cell.rate.name, cell.group, cell.n if cell.n % 1 else int(cell.n), cell.mean)
+        (cell.claim.label, cell.group, cell.n if cell.n % 1 else int(cell.n), cell.mean)
         + (ends(cell) if cell.n else (0.0, 1.0))
         for cell in cells
     ]
     table = pd.DataFrame(records, columns=["metric", "group", "n", "estimate", "lower", "upper"])
-    return with_strata(table, [cell.stratum for cell in cells])
+    return with_strata(table, [cell.claim.stratum for cell in cells])
 
 
-def _bound_gap(rates: pd.DataFrame, notion: RateParity | Penalty | None) -> Interval:
+def _bound_gap(rates: pd.DataFrame, wanted: CertifiedGap | None) -> Interval:
     """Every gap that the cells' intervals allow. Theorem 3's bound follows, and is wider."""
-    if notion is None:
+    if wanted is None:
         return UNDEFINED
-    measure, how = (notion.measure, "mean") if isinstance(notion, Penalty) else ("range", "max")
     gaps = []
     for cells in by_comparison(rates):
         estimate, lower, upper = cells[["estimate", "lower", "upper"]].to_numpy().T
-        gaps.append(spread_within(estimate, lower, upper, measure))
-    return combine(gaps, how)
+        gaps.append(spread_within(estimate, lower, upper, wanted.measure))
+    return combine(gaps, "mean" if wanted.is_average else "max")
 
 
-def _bounds_pairs(notion: RateParity | Penalty | None) -> bool:
-    """Whether the gap is that of the widest pair. A penalty's is an average."""
-    return isinstance(notion, RateParity)
-
-
-def _narrowed(gap: Interval, cells: list[GroupMean], delta: float, rule: str) -> Interval:
+def _narrowed(gap: Interval, counts: Counts, cells: list[GroupMean], delta: float) -> Interval:
     """``gap``, cut to what the pairs' own bounds allow. The upper end gets most of ``delta``."""
-    least, most, whole = gap.lower, -np.inf, rule == "vote"
-    parts = [list(own) for _, own in groupby(cells, lambda cell: (cell.rate, cell.stratum))]
-    for own in parts:
-        (n, means), rate = np.array([(cell.n, cell.mean) for cell in own]).T, own[0].rate
-        hits, tail = np.nan_to_num(means) * n, delta if whole else chernoff_tail(delta, rate)
-        most = max(most, bound_rates(hits, n, "range", 0.8 * tail, whole=whole).excess)
-        least = max(least, bound_range(hits, n, 0.2 * tail, len(parts), whole))
+    least, most, whole = gap.lower, -np.inf, counts.terms == "decisions"
+    claims = dict.fromkeys(cell.claim for cell in cells)
+    for claim in claims:
+        most = max(most, counts.bound(claim, 0.8 * delta).excess)
+        means, n = counts.estimates(claim)
+        tail = 0.2 * (delta if whole else chernoff_tail(delta, claim.metric))
+        least = max(least, bound_range(np.nan_to_num(means) * n, n, tail, len(claims), whole))
     return around(gap.estimate, least, min(most, gap.upper))

@@ -9,17 +9,19 @@ import numpy as np
 from fairbayes._audit.moments import row_values
 from fairbayes._base.rows import Rows, Strata
 from fairbayes._fairness.cells import mean_cost
+from fairbayes._fairness.claims import Claim, claims_of
 from fairbayes._fairness.counts import Counts, count_draws
-from fairbayes._fairness.notions import Rate, RateParity
-from fairbayes._fairness.rates import rates_on
+from fairbayes._fairness.notions import Notion
 from fairbayes._fairness.scores import Scores
+from fairbayes._fairness.tolerance import Gap
+from fairbayes._fairness.tolerances import with_tolerances
 from fairbayes._losses.base import Loss
 from fairbayes._losses.traits import Traits
 from fairbayes.errors import CertificateError, DataError
 
 
 @dataclass(frozen=True)
-class Risk:
+class EmpiricalRisk:
     """The mean of a loss in [0, ``bound``] over ``n`` rows.
 
     ``is_count`` says that a fixed classifier's loss is either 0 or ``bound``. ``coin`` and
@@ -38,12 +40,11 @@ class Risk:
 class GroupMean:
     """One rate in one group. ``event`` is the same for cells that one kl inequality covers."""
 
-    rate: Rate
+    claim: Claim
     group: str
     n: float
     mean: float
     event: tuple[tuple[int, ...], int]
-    stratum: str | None
 
 
 def count(rows: Rows, scores: Scores, rule: str) -> Counts:
@@ -53,22 +54,21 @@ def count(rows: Rows, scores: Scores, rule: str) -> Counts:
     return count_draws(rows, rows.groups, scores, rule)
 
 
-def classification_risk(counts: Counts, loss: Loss) -> Risk:
-    """The 0-1 loss, at the costs of the loss that was fitted."""
-    costs = np.array(Traits(loss).costs)
+def classification_risk(counts: Counts, costs: tuple[float, float]) -> EmpiricalRisk:
+    """The 0-1 loss, at the costs of a false positive and of a false negative."""
     outcomes, called = counts.rows.sum(axis=0), counts.positive[0].sum(axis=0)
     n = outcomes.sum()
-    return Risk(
-        mean=float(np.clip(mean_cost(outcomes, called, Traits(loss).costs), 0, costs.max())),
+    return EmpiricalRisk(
+        mean=float(np.clip(mean_cost(outcomes, called, costs), 0, max(costs))),
         n=float(n),
-        bound=float(costs.max()),
+        bound=float(max(costs)),
         is_count=costs[0] == costs[1],
-        coin=float(costs @ outcomes / n / 2),
-        constant=float((costs * outcomes).min() / n),
+        coin=float(outcomes @ costs / n / 2),
+        constant=float((outcomes * costs).min() / n),
     )
 
 
-def own_risk(rows: Rows, scores: Scores, loss: Loss, rule: str) -> Risk:
+def own_risk(rows: Rows, scores: Scores, loss: Loss, rule: str) -> EmpiricalRisk:
     """The mean of a bounded loss, which is checked against the bound that it declares."""
     bound, total = Traits(loss).bound or np.inf, 0.0
     for block, values in row_values(rows, scores, loss, "vote" if rule == "vote" else "posterior"):
@@ -79,15 +79,18 @@ def own_risk(rows: Rows, scores: Scores, loss: Loss, rule: str) -> Risk:
                 f"{losses.max():g} on these rows. Clip it, or correct its upper_bound."
             )
         total += losses.mean(axis=0) @ block.weights
-    return Risk(min(float(total) / rows.n, bound), rows.n, bound)
+    return EmpiricalRisk(min(float(total) / rows.n, bound), rows.n, bound)
 
 
-def means_of(counts: Counts, notion: RateParity, strata: Strata | None) -> list[GroupMean]:
-    """The cells that ``notion`` compares, rate by rate."""
+def means_of(counts: Counts, notion: Notion, strata: Strata | None) -> list[GroupMean]:
+    """The cells that ``notion`` compares, claim by claim.
+
+    A certificate reports the gap that it can bound, whatever tolerance the notion has.
+    """
     means = []
-    for one in rates_on(notion, counts.names, counts.rows, strata, allow_empty=True):
-        hits, counted = one.share.observed(counts.rows[one.groups], counts.positive[0, one.groups])
-        for at, (found, n) in enumerate(zip(hits.tolist(), counted.tolist(), strict=True)):
-            mean, event = found / n if n else np.nan, (one.share.event, int(one.groups[at]))
-            means.append(GroupMean(one.rate, one.names[at], n, mean, event, one.stratum))
+    for claim in claims_of([with_tolerances(notion, Gap(1.0))], counts.names, strata):
+        assert claim.share is not None
+        values, sizes = (one.tolist() for one in counts.estimates(claim))
+        for group, at, n, mean in zip(claim.groups, claim.positions, sizes, values, strict=True):
+            means.append(GroupMean(claim, group, n, mean, (claim.share.event, at)))
     return means

@@ -5,11 +5,11 @@ from __future__ import annotations
 import math
 
 from fairbayes._base.rows import Rows
-from fairbayes._certify.samples import GroupMean, Risk
+from fairbayes._certify.samples import EmpiricalRisk, GroupMean
 from fairbayes._certify.subject import Subject
 from fairbayes._fairness.cells import in_stratum
 from fairbayes._fairness.intervals import Interval
-from fairbayes._fairness.notions import Penalty, RateParity
+from fairbayes._fairness.notions import Notion
 
 NOT_CONVERGED = (
     "The sampler did not converge, so the draws may not stand for the exact posterior that "
@@ -39,10 +39,12 @@ def predictor(rule: str, draws: str, classifies: bool) -> str:
 
 
 def _of_rows(weighted: bool) -> list[str]:
-    said = ["the rows are independent, and from the population on which the model will be used."]
+    sentences = [
+        "the rows are independent, and from the population on which the model will be used."
+    ]
     if weighted:
-        said.append("a weight of k stands for k independent rows, not for a survey's weight.")
-    return said
+        sentences.append("a weight of k stands for k independent rows, not for a survey's weight.")
+    return sentences
 
 
 def of_validation(weighted: bool, n_candidates: int) -> tuple[str, ...]:
@@ -59,37 +61,41 @@ def of_validation(weighted: bool, n_candidates: int) -> tuple[str, ...]:
 
 def assumptions(subject: Subject, rows: Rows, method: str, n_candidates: int) -> tuple[str, ...]:
     """What must be true, and cannot be checked, for the bounds to hold."""
-    said = _of_rows(bool((rows.weights > 1).any()))
+    sentences = _of_rows(bool((rows.weights > 1).any()))
     if method == "holdout":
-        said.append("the held-out rows played no part in fitting or tuning the model.")
+        sentences.append("the held-out rows played no part in fitting or tuning the model.")
     else:
         parts = "the formula, any fixed scaling" + (", any set of your own" * _own_set(subject))
-        said.append(f"{parts} and the prior were chosen without seeing the certified rows.")
+        sentences.append(f"{parts} and the prior were chosen without seeing the certified rows.")
     if method == "boltzmann":
         if not subject.rate_tuned:
-            said.append("the learning rate was fixed before the rows were seen.")
+            sentences.append("the learning rate was fixed before the rows were seen.")
         if subject.penalty is not None:
-            said.append("the penalty was fixed before the rows were seen.")
-        said.append(
+            sentences.append("the penalty was fixed before the rows were seen.")
+        sentences.append(
             "the draws stand for the exact posterior. The empirical terms are MCMC or particle "
             "averages, and their Monte Carlo error is not in the bounds."
         )
     if n_candidates == 1:
-        said.append("this certificate was not picked from several; n_candidates= pays for that.")
+        sentences.append(
+            "this certificate was not picked from several; n_candidates= pays for that."
+        )
     else:
-        said.append(f"it was picked from at most {n_candidates:,} candidates, listed in advance.")
-    return tuple(said)
+        sentences.append(
+            f"it was picked from at most {n_candidates:,} candidates, listed in advance."
+        )
+    return tuple(sentences)
 
 
 def _own_set(subject: Subject) -> bool:
-    return any(not hasattr(constraint, "exclude") for constraint in subject.constraints)
+    return any(not isinstance(constraint, Notion) for constraint in subject.constraints)
 
 
 def weaknesses(
-    risk: Risk,
+    risk: EmpiricalRisk,
     risk_bounds: Interval,
     gap: Interval,
-    notion: RateParity | Penalty | None,
+    measure: str,
     kl: float | None,
 ) -> list[str]:
     """Each reason for which the certificate is vacuous."""
@@ -103,7 +109,7 @@ def weaknesses(
         found.append("Vacuous: the bounds on the risk span over half of its range.")
     elif risk.coin is not None and risk_bounds.upper >= risk.coin:
         found.append(f"Vacuous: the risk is not shown to be below a coin toss's {risk.coin:.3g}.")
-    largest_gap = 0.5 if getattr(notion, "measure", "range") == "mean_deviation" else 1.0
+    largest_gap = 0.5 if measure == "mean_deviation" else 1.0
     if gap.upper - gap.lower >= largest_gap / 2:
         found.append("Vacuous: the bounds on the gap span over half of its range.")
     return found
@@ -111,35 +117,38 @@ def weaknesses(
 
 def remarks(
     subject: Subject,
-    risk: Risk,
+    risk: EmpiricalRisk,
     risk_bounds: Interval,
     cells: list[GroupMean],
     rule: str,
     method: str,
 ) -> list[str]:
     """What else a reader needs in order not to misread the bounds."""
-    said = [NOT_CONVERGED] if method == "boltzmann" and not subject.converged else []
-    said += [
-        f"The {cell.rate.name} of {cell.group!r}{in_stratum(cell.stratum)} has no rows to count, "
-        "so it may be anything. " + (_WITHOUT_GROUP if cell.stratum is None else _WITHOUT_STRATUM)
+    sentences = [NOT_CONVERGED] if method == "boltzmann" and not subject.converged else []
+    sentences += [
+        f"The {cell.claim.label} of {cell.group!r}{in_stratum(cell.claim.stratum)} has no rows "
+        "to count, so it may be anything. "
+        + (_WITHOUT_GROUP if cell.claim.stratum is None else _WITHOUT_STRATUM)
         for cell in cells
         if not cell.n
     ]
-    if cells and cells[0].stratum is not None:
-        said.append("Groups are compared within each stratum only. The gap is the worst stratum's.")
+    if cells and cells[0].claim.stratum is not None:
+        sentences.append(
+            "Groups are compared within each stratum only. The gap is the worst stratum's."
+        )
     if risk.constant is None:
-        return [*said, f"The risk is the mean of {subject.loss!r}."]
+        return [*sentences, f"The risk is the mean of {subject.loss!r}."]
     if risk.is_count and risk.bound == 1:
-        said.append("The risk is the share of wrong decisions.")
+        sentences.append("The risk is the share of wrong decisions.")
     else:
-        said.append("The risk is the mean cost of wrong decisions, at the costs of the loss.")
+        sentences.append("The risk is the mean cost of wrong decisions, at the costs of the loss.")
     if risk_bounds.upper >= risk.constant:
-        said.append(f"It is not shown to be below a constant decision's {risk.constant:.3g}.")
+        sentences.append(f"It is not shown to be below a constant decision's {risk.constant:.3g}.")
     if rule == "randomized":
-        said.append("The bounds say nothing about the vote's gap, or about one draw's.")
+        sentences.append("The bounds say nothing about the vote's gap, or about one draw's.")
     if subject.constraints and subject.set_aside is not None and method != "holdout":
-        said.append(
+        sentences.append(
             "The set was built on the rows set aside, so its tolerance was promised there only. "
             "The gap's estimate is what was reached on the certified rows."
         )
-    return said
+    return sentences

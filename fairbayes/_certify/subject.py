@@ -7,6 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from fairbayes._base.rows import Rows
+from fairbayes._fairness.cutoff import Criterion, Cutoff
 from fairbayes._fairness.notions import Penalty
 from fairbayes._fairness.scores import ScoreSource
 from fairbayes._losses.base import Loss
@@ -40,6 +41,8 @@ class Subject:
         Each particle run's estimate of ln Z. None for a Markov chain.
     energy : ndarray of shape (chain, draw) or None
         Mean loss plus penalty of each stored particle on ``fitted``, before any projection.
+    cutoff : Cutoff or None
+        It gives the errors their costs. ``source`` has it taken off the scores already.
     """
 
     source: ScoreSource
@@ -56,3 +59,8 @@ class Subject:
     converged: bool = True
     log_evidence: np.ndarray | None = None
     energy: np.ndarray | None = None
+    cutoff: Cutoff | None = None
+
+    @property
+    def criterion(self) -> Criterion:
+        return Criterion(self.loss, self.cutoff)

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from typing import NamedTuple
+
 import numpy as np
 
 from fairbayes._base import checks
@@ -9,9 +11,10 @@ from fairbayes._base.rows import Rows
 from fairbayes._certify.subject import Subject
 from fairbayes._fairness.notions import (
     FalsePositiveRateParity,
+    Notion,
     Penalty,
-    RateParity,
     follows_decisions,
+    rates_of,
     rows_counted,
 )
 from fairbayes._losses.traits import Traits
@@ -20,6 +23,15 @@ from fairbayes.errors import CertificateError, TrainingDataError
 _THEOREMS = "Theorems 2 and 4 of Oneto, Donini and Pontil (2019)"
 _HOLD_OUT = "pass held-out rows, as in fit.certify(test)"
 _PARTICLES = 'refit with model.sample(method="particles")'
+
+
+class CertifiedGap(NamedTuple):
+    """The gap that was ``asked`` for: that of a notion's widest pair, or a penalty's average."""
+
+    asked: Notion | Penalty
+    notion: Notion
+    measure: str = "range"
+    is_average: bool = False
 
 
 def choose_method(subject: Subject, has_held_out: bool, method: str | None) -> str:
@@ -56,9 +68,7 @@ def choose_rule(method: str, rule: str | None) -> str:
     return rule
 
 
-def choose_notion(
-    subject: Subject, notion: RateParity | Penalty | None
-) -> RateParity | Penalty | None:
+def choose_gap(subject: Subject, notion: Notion | Penalty | None) -> CertifiedGap | None:
     """Whose gap is bounded: by default the fit's own notion, or else the false positive rate."""
     if subject.loss.task == "regression":
         if notion is not None:
@@ -68,26 +78,28 @@ def choose_notion(
             )
         return None
     if notion is None:
-        own = [one for one in subject.constraints if isinstance(one, RateParity)]
+        own = [one for one in subject.constraints if rates_of(one) and isinstance(one, Notion)]
         penalised = [] if subject.penalty is None else [subject.penalty.notion]
-        return [*own, *penalised, FalsePositiveRateParity()][0]
-    if not isinstance(notion, RateParity | Penalty):
+        notion = [*own, *penalised, FalsePositiveRateParity()][0]
+    if isinstance(notion, Penalty):
+        return CertifiedGap(notion, notion.notion, notion.measure, is_average=True)
+    if not rates_of(notion):
         raise CertificateError(
             f"A certificate bounds the gap in a classifier's rates, which {notion!r} does not "
             "name. Pass one notion, such as fb.FalsePositiveRateParity()."
         )
-    return notion
+    return CertifiedGap(notion, notion)
 
 
-def check_notion(notion: RateParity | Penalty | None, method: str, rows: Rows | None) -> None:
+def check_gap(gap: CertifiedGap, method: str, rows: Rows | None) -> None:
     """Refuse a gap that the route cannot bound."""
-    if isinstance(notion, Penalty) and rows and rows.groups and rows.groups.strata:
+    if gap.is_average and rows and rows.groups and rows.groups.strata:
         raise CertificateError(
             "A penalty's gap is over all rows, but this model compares groups within strata. Pass "
-            f"its notion, {notion.notion!r}."
+            f"its notion, {gap.notion!r}."
         )
-    if method != "holdout" and isinstance(notion, RateParity):
-        for rate in filter(follows_decisions, notion.rates):
+    if method != "holdout":
+        for rate in filter(follows_decisions, rates_of(gap.notion)):
             raise CertificateError(
                 "A PAC-Bayes bound is about a mean over rows that are fixed in advance, but "
                 f"{rate.name} counts the {rows_counted(rate)}, which change with the classifier. "
@@ -113,19 +125,14 @@ def check_loss(subject: Subject, method: str) -> None:
         )
 
 
-def check_weights(weights: np.ndarray) -> None:
-    """Refuse weights that are not the counts of a sample."""
-    if (weights % 1).any():
-        raise CertificateError(
-            "A certificate counts independent rows, so its weights must be whole numbers, each "
-            f"the times that its row occurs; one is {weights[np.argmax(weights % 1)]:g}. "
-            "Certify held-out rows that need no weights."
-        )
-
-
 def check_rows(rows: Rows) -> None:
     """Refuse rows that are not a sample."""
-    check_weights(rows.weights)
+    if (rest := rows.weights % 1).any():
+        raise CertificateError(
+            "A certificate counts independent rows, so its weights must be whole numbers, each "
+            f"the times that its row occurs; one is {rows.weights[np.argmax(rest)]:g}. "
+            "Certify held-out rows that need no weights."
+        )
     if not rows.n:
         raise CertificateError("There are no rows to certify on. Pass some, with weights above 0.")
 

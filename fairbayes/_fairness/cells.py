@@ -3,12 +3,11 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import NamedTuple
 
 import numpy as np
 
 from fairbayes._base.messages import listed
-from fairbayes._base.rows import Groups, Strata
+from fairbayes._base.rows import Groups, Rows
 from fairbayes._fairness.notions import Notion, group_names
 from fairbayes.errors import ConstraintError, FairbayesError, ParameterError
 
@@ -21,6 +20,19 @@ def cell_codes(groups: Groups, y: np.ndarray | None) -> np.ndarray:
 def cell_sums(groups: Groups, y: np.ndarray | None, values: np.ndarray) -> np.ndarray:
     """The sum of ``values`` in each cell, of shape (groups, 2)."""
     return np.bincount(cell_codes(groups, y), values, 2 * len(groups.names)).reshape(-1, 2)
+
+
+def group_ranks(rows: Rows) -> np.ndarray:
+    """Each group's place by its mean outcome, and then by its first row.
+
+    Whatever is random goes by these, so that a group's name changes no result.
+    """
+    assert rows.groups is not None
+    codes, count = rows.groups.codes, len(rows.groups.names)
+    sizes, first = np.bincount(codes, rows.weights, count), np.full(count, len(rows))
+    np.minimum.at(first, codes, np.arange(len(rows)))
+    means = np.bincount(codes, rows.weights * rows.y, count) / np.where(sizes > 0, sizes, 1)
+    return np.argsort(np.lexsort([first, means]))
 
 
 def mean_cost(sizes: np.ndarray, called: np.ndarray, costs: tuple[float, float]) -> np.ndarray:
@@ -54,45 +66,27 @@ def kept_groups(
     return kept
 
 
-class Compared(NamedTuple):
-    """Groups that are compared with one another: those of one stratum, if there are strata."""
-
-    positions: np.ndarray
-    names: tuple[str, ...]
-    stratum: str | None
-
-
-def compared(
-    names: Sequence[str],
-    strata: Strata | None,
-    exclude: object,
-    error: type[FairbayesError] = ParameterError,
-) -> list[Compared]:
-    """The groups that ``exclude`` leaves in, stratum by stratum."""
-    plain = names if strata is None else strata.groups
-    kept = kept_groups(plain, exclude, error)
-    own = tuple(plain[g] for g in kept)
-    if strata is None:
-        return [Compared(kept, own, None)]
-    parts = zip(strata.positions[:, kept], strata.names, strict=True)
-    return [Compared(positions, own, stratum) for positions, stratum in parts]
-
-
 def in_stratum(stratum: str | None) -> str:
     """The words that place something in its stratum; none without strata."""
     return "" if stratum is None else f" in stratum {stratum!r}"
 
 
-def refuse_empty(notion: Notion, groups: Compared, counted: np.ndarray, among: str) -> None:
+def refuse_empty(
+    notion: Notion,
+    groups: Sequence[str],
+    counted: np.ndarray,
+    among: str,
+    stratum: str | None = None,
+) -> None:
     """Raise unless each of these groups has some of the rows that the notion counts."""
-    if empty := [name for name, count in zip(groups.names, counted, strict=True) if count == 0]:
+    if empty := [name for name, count in zip(groups, counted, strict=True) if count == 0]:
         rows = "rows" if among == "all" else among
         remedies = ["Merge groups"]
-        if groups.stratum is not None:
+        if stratum is not None:
             remedies = ["Merge strata or groups", "leave that stratum's rows out"]
-        if len(groups.names) - len(empty) > 1 or groups.stratum is None:
+        if len(groups) - len(empty) > 1 or stratum is None:
             remedies.append(f"pass exclude={[*notion.exclude, *empty]!r}")
         raise ConstraintError(
-            f"{notion!r} is undefined for {listed(empty)}{in_stratum(groups.stratum)}: no {rows} "
+            f"{notion!r} is undefined for {listed(empty)}{in_stratum(stratum)}: no {rows} "
             f"there. {', '.join(remedies[:-1])}, or {remedies[-1]}."
         )

@@ -13,7 +13,9 @@ import pandas as pd
 
 from fairbayes._base.rows import Groups, Rows
 from fairbayes._fairness.cells import cell_codes, cell_sums, least_rarer_share
+from fairbayes._fairness.claims import Claim
 from fairbayes._fairness.intervals import Metric, number_of_draws
+from fairbayes._fairness.pairwise import Bound, Terms, bound_rates, chernoff_tail, unbounded
 from fairbayes._fairness.rates import METRICS, SHARES, confusion
 from fairbayes._fairness.scores import Scores, Tally
 
@@ -39,6 +41,8 @@ class Counts:
         Whether outcomes are known. If not, every row is counted under the outcome 0.
     majority : float, optional
         The weight that the draws' vote calls positive, if the classifiers are the draws.
+    terms : {"decisions", "shares", "weighted"}
+        What a row adds to ``positive``, which decides the bounds that hold.
     """
 
     names: tuple[str, ...]
@@ -48,6 +52,7 @@ class Counts:
     voters: int = 1
     labelled: bool = True
     majority: float | None = None
+    terms: Terms = "decisions"
     _masses: dict[int, np.ndarray] = field(default_factory=dict, init=False)
 
     @property
@@ -107,6 +112,19 @@ class Counts:
     def observed(self, metric: str) -> tuple[np.ndarray, np.ndarray]:
         """Each group's hits and the rows counted, averaged over the classifiers."""
         return SHARES[metric].observed(self.rows, self.positive.mean(axis=0))
+
+    def estimates(self, claim: Claim) -> tuple[np.ndarray, np.ndarray]:
+        hits, n = map(claim.by_group, self.observed(claim.statistic))
+        return hits / np.where(n > 0, n, np.nan), n
+
+    def bound(self, claim: Claim, tail: float, pairs: np.ndarray | None = None) -> Bound:
+        """Exact for decisions, and otherwise Chernoff's."""
+        (values, n), whole = self.estimates(claim), self.terms == "decisions"
+        if claim.may_be_undefined and not n.all():
+            return unbounded(n)
+        tail = tail if whole else chernoff_tail(tail, claim.metric, self.terms)
+        hits = np.nan_to_num(values) * n
+        return bound_rates(hits, n, claim.tolerance, tail, whole=whole, among=pairs)
 
     def measure(self, metric: str, seed: int) -> Metric:
         """``metric`` in every group. Its draws do not depend on what else was asked before."""
@@ -185,7 +203,13 @@ def count_tally(rows: Rows, groups: Groups, tally: Tally, voters: int, rule: str
     ]
     binned = np.reshape(powers, (3, _SHARE_BINS, -1, 2))
     return Counts(
-        groups.names, totals, _expected(binned, voters), binned, voters, majority=majority
+        groups.names,
+        totals,
+        _expected(binned, voters),
+        binned,
+        voters,
+        majority=majority,
+        terms="shares",
     )
 
 

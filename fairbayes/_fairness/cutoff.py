@@ -13,22 +13,17 @@ import numpy as np
 
 from fairbayes._base.rows import Rows
 from fairbayes._fairness.linear import LinearScores, lowered
-from fairbayes._fairness.notions import Parity
 from fairbayes._losses.base import Loss
 from fairbayes._losses.builtin import row_costs
 from fairbayes._losses.traits import Traits
 
 
 @dataclass(frozen=True, kw_only=True, repr=False)
-class Quota(Parity):
-    """The share of all rows that is called positive stays within ``max_gap`` of ``share``."""
+class Quota:
+    """The share of all rows that is called positive stays within ``slack`` of ``share``."""
 
     share: float
-    slack: float = 0.0
-
-    def __post_init__(self) -> None:
-        for name in ("slack", "max_gap"):
-            object.__setattr__(self, name, self.slack or self.max_gap)
+    slack: float
 
     def __repr__(self) -> str:
         return f"selection_rate={self.share:g}"
@@ -102,6 +97,11 @@ class Criterion:
     @property
     def quota(self) -> Quota | None:
         return self.cutoff.quota if self.cutoff else None
+
+    def decides_as(self, other: Criterion) -> bool:
+        """Whether it has the same cut and quota, and the same ratio of costs, but for rounding."""
+        ours, theirs = ((one.cut, one.costs[1] / one.costs[0]) for one in (self, other))
+        return self.quota == other.quota and np.allclose(ours, theirs, rtol=1e-9, atol=1e-12)
 
     def shifted(self, rows: Rows) -> Rows:
         """The rows with scores that are cut at 0."""

@@ -8,14 +8,12 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from itertools import product
 
 import numpy as np
 
-from fairbayes._base.rows import Strata
-from fairbayes._fairness.cells import compared, refuse_empty
+from fairbayes._fairness.cells import kept_groups, refuse_empty
 from fairbayes._fairness.notions import Rate, RateParity
-from fairbayes.errors import ConstraintError, ParameterError
+from fairbayes.errors import ConstraintError
 
 # An entry's number is 2 * outcome + decision.
 _TN, _FP, _FN, _TP = range(4)
@@ -109,39 +107,20 @@ def builtin_name(rate: Rate) -> str:
 
 @dataclass(frozen=True, eq=False)
 class GroupRates:
-    """One rate of a notion on some rows, in the groups that the notion compares in one stratum.
+    """One rate of a penalty: ``(constant + called @ share.slopes) / counted`` in ``groups``."""
 
-    A group's value is ``(constant + called @ share.slopes) / (counted + called @ share.counting)``.
-    """
-
-    rate: Rate
     share: Share
     groups: np.ndarray
-    names: tuple[str, ...]
     constant: np.ndarray
     counted: np.ndarray
-    stratum: str | None
 
 
-def rates_on(
-    notion: RateParity,
-    names: Sequence[str],
-    sizes: np.ndarray,
-    strata: Strata | None = None,
-    *,
-    allow_empty: bool = False,
-) -> list[GroupRates]:
-    """What the notion compares, on rows with these cells.
-
-    With ``allow_empty`` the rows are being judged, not fitted to, and a cell may have none.
-    """
-    error, made = ParameterError if allow_empty else ConstraintError, []
-    for rate, kept in product(notion.rates, compared(names, strata, notion.exclude, error)):
-        share, groups = SHARES[builtin_name(rate)], kept.positions
+def rates_on(notion: RateParity, names: Sequence[str], sizes: np.ndarray) -> list[GroupRates]:
+    """What a penalty's notion compares, on rows with these cells."""
+    groups, made = kept_groups(names, notion.exclude, ConstraintError), []
+    for rate in notion.rates:
+        share = SHARES[builtin_name(rate)]
         constant, counted = share.observed(sizes[groups], np.zeros((len(groups), 2)))
-        if not allow_empty and share.is_linear:
-            refuse_empty(notion, kept, counted, rate.among)
-        elif not allow_empty:
-            refuse_empty(notion, kept, sizes[groups].sum(axis=1), "all")
-        made.append(GroupRates(rate, share, groups, kept.names, constant, counted, kept.stratum))
+        refuse_empty(notion, [names[group] for group in groups], counted, rate.among)
+        made.append(GroupRates(share, groups, constant, counted))
     return made

@@ -14,7 +14,7 @@ from typing import ClassVar, NamedTuple, Self
 import numpy as np
 from numpy.typing import ArrayLike
 
-from fairbayes._fairness.intervals import Interval, Metric, around
+from fairbayes._fairness.intervals import Interval, Metric, around, combine
 from fairbayes._fairness.pairs import largest
 
 
@@ -134,6 +134,10 @@ class Tolerance(ABC):
         ends = sorted(self.figure_at(float(end)) for end in (least, most))
         return around(float(self.of(values.estimate)), *ends)
 
+    def worst(self, parts: list[Interval]) -> Interval:
+        """Of several figures whose intervals hold together."""
+        return combine(parts, "max" if self.is_upper else "min")
+
     @property
     def limit_in_words(self) -> str:
         return "at most" if self.is_upper else "at least"
@@ -191,3 +195,8 @@ class Ratio(Tolerance):
 
     def statement(self, metric: str) -> str:
         return f"the smallest {metric} is at least {self.value:g} of the largest"
+
+
+def kind_named(option: str) -> type[Tolerance] | None:
+    """The kind of tolerance that a notion's argument of this name sets."""
+    return next((kind for kind in Tolerance.__subclasses__() if kind.option == option), None)

@@ -1,64 +1,21 @@
-"""What a notion's tolerance is, whatever its kind."""
+"""What the other packages ask of a policy's notions, so that none of them asks for a class."""
 
 from __future__ import annotations
 
-import copy
-import math
 from collections.abc import Sequence
-from typing import NamedTuple, TypeAlias, TypeVar, cast
+from typing import TypeAlias, TypeVar, cast
 
-from fairbayes._fairness import tolerance as kinds
-from fairbayes._fairness.notions import (
-    MeanScoreParity,
-    Notion,
-    Outputs,
-    Parity,
-    Rate,
-    RateParity,
-)
+from fairbayes._fairness.notions import Notion, Outputs, Rate
+from fairbayes._fairness.tolerance import Tolerance
 from fairbayes.errors import ParameterError
 
 Notions: TypeAlias = Notion | Sequence[Notion]
 T = TypeVar("T")
 
 
-class Tolerance(NamedTuple):
-    """The most that a ``"range"`` over the groups may be, or the least for a ``"ratio"``."""
-
-    measure: str
-    value: float
-
-
 def as_list(constraint: T | Sequence[T]) -> list[T]:
     """One constraint, or several, as a list."""
     return list(constraint) if isinstance(constraint, list | tuple) else [cast(T, constraint)]
-
-
-def tolerance_of(notion: Notion, purpose: str) -> Tolerance:
-    """The notion's tolerance, or an error that says what it was needed for."""
-    if isinstance(notion, MeanScoreParity) and notion.c is not None:
-        return Tolerance("range", math.sqrt(notion.c))
-    if isinstance(notion, Parity) and notion.min_ratio is not None:
-        return Tolerance("ratio", notion.min_ratio)
-    if isinstance(notion, Parity) and notion.max_gap is not None:
-        return Tolerance("range", notion.max_gap)
-    option = "c" if isinstance(notion, MeanScoreParity) else "max_gap or min_ratio"
-    raise ParameterError(f"{notion!r} has no tolerance to {purpose}. Give it {option}.")
-
-
-def with_tolerance(notion: Notion, tolerance: Tolerance) -> Notion:
-    """The notion with this tolerance in place of its own."""
-    # A copy, not replace(), since a user's subclass may have a constructor of its own.
-    changed, (measure, value) = copy.copy(notion), tolerance
-    values: dict[str, float | None] = {"c": value**2}
-    if isinstance(notion, Parity):
-        values = {"max_gap": None, "min_ratio": None}
-        values["min_ratio" if measure == "ratio" else "max_gap"] = value
-    for name, one in values.items():
-        object.__setattr__(changed, name, one)
-    if isinstance(changed, RateParity):
-        RateParity.__post_init__(changed)
-    return changed
 
 
 def metrics_of(notion: Notion) -> dict[str, Rate | str]:
@@ -71,9 +28,28 @@ def compares(constraint: object) -> Outputs | None:
     return constraint._compares if isinstance(constraint, Notion) else None
 
 
-def tolerances_of(constraint: object) -> tuple[kinds.Tolerance, ...]:
+def tolerances_of(constraint: object) -> tuple[Tolerance, ...]:
     """What a notion allows; none for anything else."""
     return constraint._tolerances if isinstance(constraint, Notion) else ()
+
+
+def required_tolerances(notion: Notion, purpose: str) -> tuple[Tolerance, ...]:
+    """The notion's tolerances, or an error that says what one was needed for."""
+    if not notion._tolerances:
+        raise ParameterError(
+            f"{notion!r} has no tolerance to {purpose}. Give it {notion._options}."
+        )
+    return notion._tolerances
+
+
+def with_tolerances(notion: Notion, *tolerances: Tolerance) -> Notion:
+    """The notion with these tolerances in place of its own."""
+    return notion._with(tolerances)
+
+
+def outcomes_of(notion: Notion, *, classifies: bool) -> str:
+    """The rows over which a notion of means averages: "negatives", "positives" or "all"."""
+    return notion._outcomes(classifies)
 
 
 def is_ratio_of_means(notion: object) -> bool:

@@ -7,8 +7,7 @@ import pandas as pd
 
 from fairbayes._base.messages import listed
 from fairbayes._base.rows import flat
-from fairbayes._model.external.telling import meaningful
-from fairbayes._model.intervals import as_reported, coefficient_intervals, has_estimated_set
+from fairbayes._model.intervals import coefficient_intervals, has_estimated_set
 from fairbayes._model.state import FitState
 from fairbayes._report.content import Content
 from fairbayes.errors import ConstraintError, ParameterError, ProjectionError, TrainingDataError
@@ -16,13 +15,14 @@ from fairbayes.errors import ConstraintError, ParameterError, ProjectionError, T
 
 def coefficient_changes(fit: FitState, prob: float) -> Content:
     """Each coefficient's mean and interval at both stages, and which changed sign."""
-    shown = meaningful(fit)
+    source, loss = fit.recipe.source, fit.recipe.loss
+    shown, units = source.shown(is_projected=fit.projection is not None), source.units(loss)
     table = pd.DataFrame({"coefficient": fit.recipe.schema.design.names[shown]})
     if table.empty:
         summary = "The projection moved the scores themselves, which have no coefficients."
         return {"summary": summary, "scale": "coefficients", "intervals": "", "table": table}
     for stage, draws in (("before", fit.sample.theta), ("after", fit.theta)):
-        values = as_reported(fit, flat(draws))[:, shown]
+        values = source.reported(flat(draws), loss)[:, shown]
         table[stage] = values.mean(axis=0)
         ends = np.quantile(values, [(1 - prob) / 2, (1 + prob) / 2], axis=0)
         table[f"{stage}_lower"], table[f"{stage}_upper"] = ends
@@ -46,10 +46,11 @@ def coefficient_changes(fit: FitState, prob: float) -> Content:
     table["sign_changed"] = (table["before"] * table["after"] < 0) & clear
     turned = table.loc[table["sign_changed"], "coefficient"].tolist()
     summary = f"The sign changed for {listed(turned)}." if turned else "No sign changed."
-    span = fit.recipe.span
+    if units == "correction":
+        summary = "These terms of the correction were added to the scores."
     return {
-        "summary": "These terms of the correction were added to the scores." if span else summary,
-        "scale": "direction" if fit.recipe.loss.scale_free and not span else "coefficients",
+        "summary": summary,
+        "scale": "direction" if units == "direction" else "coefficients",
         "intervals": about,
         "table": table,
     }

@@ -72,7 +72,7 @@ def quota_cutoff(fit: FitState, share: float) -> Cutoff:
     return Cutoff(
         score=score,
         probability=float(np.clip(chance, _LEAST_CHANCE, 1 - _LEAST_CHANCE)),
-        quota=Quota(share=share, max_gap=max(slack, float(shares[at + 1] - shares[at]))),
+        quota=Quota(share=share, slack=max(slack, float(shares[at + 1] - shares[at]))),
     )
 
 
@@ -80,9 +80,9 @@ def warn_if_one_sided(fit: FitState) -> None:
     """A cut-off beyond every training row makes a constant classifier, which meets any parity."""
     if fit.training is None:
         return
-    said = vote_share(fit.source.of_rows(fit.training.rows)) > 0.5
-    if said.all() or not said.any():
-        which = f"{'every' if said.any() else 'no'}{' sampled' if fit.is_on_dask else ''}"
+    positive = vote_share(fit.source.of_rows(fit.training.rows)) > 0.5
+    if positive.all() or not positive.any():
+        which = f"{'every' if positive.any() else 'no'}{' sampled' if fit.is_on_dask else ''}"
         warn(
             f"With {fit.cutoff!r}, the vote calls {which} training row "
             "positive. Choose a probability within the range of predict_proba().",

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import math
-import re
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -15,19 +14,15 @@ from fairbayes._base.executors import ExecutorLike, Remote, check_executor
 from fairbayes._base.progress import Bar
 from fairbayes._base.rows import Rows, flat
 from fairbayes._base.seeds import Seed, as_seed
-from fairbayes._convex.convex_set import ConvexSet, region_of
+from fairbayes._convex.convex_set import region_of
 from fairbayes._convex.nearest import nearest
 from fairbayes._convex.norms import at_one_radius, resolve_norm
 from fairbayes._convex.region import Region, intersection
 from fairbayes._learning_rate.auto import auto_rate
-from fairbayes._model.projected import Projection
 from fairbayes._model.state import FitState, Recipe
 from fairbayes._projection.replicates import Replicator, Resampler
 from fairbayes._sampling import Target
 from fairbayes.errors import ConstraintError, ParameterError, ProjectionError
-
-# A saved set keeps its origin only in its description.
-_FROM_ROWS = re.compile("the (calibrated|mean-score|exact) set of |no faces for ")
 
 # The anchor for a notion of decisions jumps between local optima, and reweighted rows show too few
 # of the jumps. This factor on its moves is empirical: see benchmarks/intervals.py.
@@ -35,27 +30,10 @@ _WIDENING = 1.3
 _USUAL_COUNT = 200
 
 
-def _user_sets(projection: Projection) -> list[ConvexSet]:
-    return [one for one in projection.constraints if isinstance(one, ConvexSet)]
-
-
-def _borrows_set(projection: Projection) -> bool:
-    """Whether a constraint is the set that another projection built from rows."""
-    sets = _user_sets(projection)
-    return projection.reuses_set and any(_FROM_ROWS.search(one.description) for one in sets)
-
-
 def has_estimated_set(fit: FitState) -> bool:
     """Whether the draws' own quantiles leave out the uncertainty of a set built from rows."""
     projection = fit.projection
-    return projection is not None and (bool(projection.notions) or _borrows_set(projection))
-
-
-def as_reported(fit: FitState, theta: np.ndarray) -> np.ndarray:
-    """A stack of thetas in the user's units, or their directions under a scale-free loss."""
-    if fit.recipe.loss.scale_free and fit.recipe.span is None:
-        return theta / np.linalg.norm(theta, axis=1, keepdims=True)
-    return theta @ fit.recipe.schema.design.transform().T
+    return projection is not None and (bool(projection.notions) or projection.borrows_set)
 
 
 def coefficient_intervals(
@@ -70,16 +48,13 @@ def coefficient_intervals(
     """The work of ``Fit.intervals``."""
     prob, n_bootstrap = checks.fraction("prob", prob), checks.count("n_bootstrap", n_bootstrap)
     check_executor(executor)
-    if fit.recipe.span is not None:
-        raise ParameterError(
-            "These draws are scores, with no coefficients to give intervals for. Use fit.scores() "
-            "for a row's draws, or fit.audit(test) for the groups' rates."
-        )
-    seed, draws = as_seed(random_seed), as_reported(fit, flat(fit.theta))
+    source, loss = fit.recipe.source, fit.recipe.loss
+    source.require("give intervals")
+    seed, draws = as_seed(random_seed), source.reported(flat(fit.theta), loss)
     ends = np.quantile(draws, [(1 - prob) / 2, (1 + prob) / 2], axis=0)
     if has_estimated_set(fit):
         replicates = replicates_of(fit, prob, n_bootstrap, executor, seed, progressbar)
-        ends = replicates.widened(ends, as_reported(fit, replicates.points))
+        ends = replicates.widened(ends, source.reported(replicates.points, loss))
     table = pd.DataFrame(
         {"estimate": draws.mean(axis=0), "lower": ends[0], "upper": ends[1]},
         index=pd.Index(fit.recipe.schema.design.names, name="coef"),
@@ -140,26 +115,23 @@ def _bootstrap(
     with Bar(progressbar) as bar:
         bar.phase("Replicating the projection", count)
         with one_blas_thread():
-            study = _prepare(fit, seed)
+            shared = _prepare(fit, seed)
         if executor is None:
             moves = []
             for index in range(count):
-                moves.append(_replicate(study, index))
+                moves.append(_replicate(shared, index))
                 bar.advance()
         else:
             # Threads share one BLAS setting, which a task that ends would give back too soon.
             with one_blas_thread():
-                moves = Remote(executor, study).map(_replicate, range(count), bar.advance)
-    return _points(study, np.array(moves))
+                moves = Remote(executor, shared).map(_replicate, range(count), bar.advance)
+    return _points(shared, np.array(moves))
 
 
 def _check_repeatable(fit: FitState) -> None:
     assert fit.projection is not None
-    fit.require_formula(
-        "An interval that includes the set's uncertainty refits the model to reweighted rows",
-        "The quantiles of fit.idata leave it out; held-out audits do not need it.",
-    )
-    if _borrows_set(fit.projection):
+    fit.recipe.source.require("refit")
+    if fit.projection.borrows_set:
         raise ParameterError(
             "This fit was projected onto another fit's convex_set, which cannot be built again "
             "from other rows, so its uncertainty is unknown. Project onto the notion itself."
@@ -172,7 +144,7 @@ def _check_repeatable(fit: FitState) -> None:
 
 
 @dataclass(frozen=True, eq=False)
-class _Study:
+class _Shared:
     """All that the replicates share. With ``split``, ``apart`` is the fit that the set receives."""
 
     replicator: Replicator
@@ -182,31 +154,31 @@ class _Study:
     seed: int
 
 
-def _prepare(fit: FitState, seed: int) -> _Study:
+def _prepare(fit: FitState, seed: int) -> _Shared:
     recipe, projection = fit.recipe, fit.projection
     assert projection is not None
     training = fit.rows_for("An interval that allows for the set's uncertainty")
     theta, projected, free = flat(fit.sample.theta), flat(fit.theta), recipe.loss.scale_free
     size, rng = theta.shape[1], np.random.default_rng([seed, 0])
-    fixed = intersection([region_of(one, size) for one in _user_sets(projection)], size)
+    fixed = intersection([region_of(one, size) for one in projection.sets], size)
     landed = (at_one_radius(projected) if free else projected).mean(axis=0)
     target = Target(training.rows, recipe.loss, recipe.learning_rate, recipe.penalty)
-    loss = fit.decision_loss
-    source, apart = Resampler.of(target, loss, theta, landed, rng), None
+    criterion = fit.criterion
+    source, apart = Resampler.of(target, criterion, theta, landed, rng), None
     # Fit.meet builds its set on the rows of the loss, even when others were set aside.
-    if fit.sample.aside is not None and projection.choice is None:
+    if fit.sample.aside is not None and not projection.margins:
         assert training.aside is not None
         region = region_of(projection.convex_set, size)
         apart, theta = (source, region), flat(fit.sample.aside)
         target = _aside_target(target, training.aside, recipe)
         projected = nearest(theta, region, resolve_norm(projection.norm, theta, free))
-        source = Resampler.of(target, loss, theta, landed, rng)
-    notions, leaned = projection.notions, fit.evidence.notions if fit.evidence else ()
+        source = Resampler.of(target, criterion, theta, landed, rng)
+    notions, margins = projection.notions, projection.margins
     replicator = Replicator(
-        source, target.rows, loss, theta, projected, notions, leaned, fixed, projection.norm
+        source, target.rows, criterion, theta, projected, notions, margins, fixed, projection.norm
     )
     anchor = replicator.anchor(source.rows.weights, np.zeros(size))
-    return _Study(replicator, anchor, landed, apart, seed)
+    return _Shared(replicator, anchor, landed, apart, seed)
 
 
 def _aside_target(target: Target, aside: Rows, recipe: Recipe) -> Target:
@@ -222,23 +194,23 @@ def _aside_target(target: Target, aside: Rows, recipe: Recipe) -> Target:
     return replace(target, rows=aside, learning_rate=rate * rows.n / aside.n)
 
 
-def _replicate(study: _Study, index: int) -> np.ndarray:
+def _replicate(shared: _Shared, index: int) -> np.ndarray:
     """How far the projected draws' mean moves in one replicate; NaN if it has no set."""
-    replicator, rng = study.replicator, np.random.default_rng([study.seed, 1, index])
+    replicator, rng = shared.replicator, np.random.default_rng([shared.seed, 1, index])
 
     def change(before: np.ndarray, after: np.ndarray) -> np.ndarray:
-        if not replicator.loss.scale_free:
+        if not replicator.criterion.scale_free:
             return after - before
         turn = after / np.linalg.norm(after) - before / np.linalg.norm(before)
-        return turn * np.linalg.norm(study.landed)
+        return turn * np.linalg.norm(shared.landed)
 
     with one_blas_thread(), np.errstate(invalid="ignore"):
         weights, shift = replicator.source.draw(rng)
         try:
-            move = change(study.anchor, replicator.anchor(weights, shift))
-            if study.apart is not None:
+            move = change(shared.anchor, replicator.anchor(weights, shift))
+            if shared.apart is not None:
                 # The set moves with the anchor, so only the shifts' difference remains.
-                other, region = study.apart
+                other, region = shared.apart
                 centre = other.draws.mean(axis=0)
                 points = np.array([centre, centre + other.draw(rng)[1] - shift])
                 move += change(*nearest(points, region, replicator.norm, typical=other.draws))
@@ -247,12 +219,12 @@ def _replicate(study: _Study, index: int) -> np.ndarray:
     return move
 
 
-def _points(study: _Study, moves: np.ndarray) -> np.ndarray:
+def _points(shared: _Shared, moves: np.ndarray) -> np.ndarray:
     """The estimate plus and minus each move that was found, within the user's own sets."""
-    found, replicator = moves[np.isfinite(moves).all(axis=1)], study.replicator
+    found, replicator = moves[np.isfinite(moves).all(axis=1)], shared.replicator
     if not len(found):
         return found
-    if replicator.aims and replicator.loss.task == "classification":
+    if replicator.targets and replicator.criterion.classifies:
         found = _WIDENING * found
-    points = study.landed + np.vstack([found, -found])
+    points = shared.landed + np.vstack([found, -found])
     return nearest(points, replicator.fixed, replicator.norm, typical=replicator.source.draws)

@@ -1,44 +1,48 @@
-"""From a tolerance and validation rows to a fit that is shown to meet it."""
+"""``Fit.meet`` and ``Fit.plan``: check the request, hand it to ``_meet``, and keep the result."""
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Iterable
 from dataclasses import replace
 from functools import partial, reduce
+from itertools import islice
 from operator import add
-from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
 
-from fairbayes._audit.moments import Moments, sum_draws
-from fairbayes._base import bisection, checks
-from fairbayes._base.messages import warn
+from fairbayes._audit.weighting import Weighting
+from fairbayes._base import checks
 from fairbayes._base.progress import Bar
-from fairbayes._base.rows import Rows
 from fairbayes._base.types import NormLike, TableLike
-from fairbayes._certify import validity
-from fairbayes._certify.certificate import with_strata
-from fairbayes._certify.evidence import CLAIM_COLUMNS, RATE_COLUMNS, make_evidence
-from fairbayes._certify.outlook import LIKELY, Outlook
-from fairbayes._certify.sequence import Finding, Order, Trial, run_trial, values_of
-from fairbayes._fairness.cells import in_stratum
-from fairbayes._fairness.counts import Counts, count_decisions
-from fairbayes._fairness.cutoff import judged_scores
-from fairbayes._fairness.intervals import spread_of
-from fairbayes._fairness.notions import rows_counted
-from fairbayes._fairness.scores import Scores
-from fairbayes._fairness.tolerances import Notions
-from fairbayes._losses.base import Loss
-from fairbayes._model.candidates import build_candidates, check_request, mean_loss, said_by
-from fairbayes._model.held_out import read_labelled
+from fairbayes._certify.evidence import make_evidence
+from fairbayes._design.ratios import why_no_ratio
+from fairbayes._fairness.notions import Notion
+from fairbayes._fairness.tolerances import (
+    Notions,
+    as_list,
+    compares,
+    refuse_ratios,
+    required_tolerances,
+)
+from fairbayes._meet.candidates import Request
+from fairbayes._meet.choosing import choose
+from fairbayes._meet.planning import Planner
+from fairbayes._meet.validation import ValidationRows, weighting_of
+from fairbayes._model.evaluation import Evaluation
 from fairbayes._model.projected import Choice
-from fairbayes._model.projecting import with_projection
+from fairbayes._model.projecting import Obligations, projector_of, source_for, with_projection
 from fairbayes._model.state import FitState
-from fairbayes._tables.partitions import Partitions
-from fairbayes.errors import CertificateError, InsufficientEvidenceError
+from fairbayes._projection.draws import check_notions, warned
+from fairbayes.errors import ParameterError
 
-_VERY_MANY = 1000  # times the validation rows: enough to leave their estimates nearly no margin
+# Each number of rows costs some thousands of simulated tests, and perhaps new candidates.
+_MOST_PLANNED = 100
+_USED_BEFORE = (
+    "These rows had already chosen the fit that this one was made from. That was another try, "
+    "which the confidence allows for only if n_candidates= counts it."
+)
+_HEAVIEST = "The bounds suppose that no row of the population weighs more than the heaviest here."
 
 
 def meet(
@@ -56,156 +60,109 @@ def meet(
     delta = round(1 - checks.fraction("prob", prob), 15)
     n_candidates = checks.count("n_candidates", n_candidates)
     checks.choice("rule", rule, ("vote", "randomized"))
-    notions, loss = check_request(fit, constraint, "meet"), fit.decision_loss
-    labelled = read_labelled(validation, fit, lazy=True, choosing=True, shown=progressbar)
-    if labelled.is_training:
-        raise CertificateError(
-            f"meet needs validation rows that the fit has not seen, but {labelled.shared}. Hold "
-            "some rows out of the model, and pass those."
-        )
-    rows, level = labelled.rows, delta / n_candidates
-    validity.check_weights(labelled.weights)
+    notions = _checked(fit, constraint, "meet")
+    evaluation = Evaluation(fit, validation, shown=progressbar)
+    origin = evaluation.origin
+    origin.require_independent(
+        "meet needs validation rows", "Hold some rows out of the model, and pass those."
+    )
+    owed, remarks = Obligations.of(fit.projection).giving_way_to(notions), list(origin.notes)
+    if origin.validation is not None:
+        # Candidates may not depend on the rows that test them, and a margin that those rows chose
+        # does. So its notion is tested again, with the new ones.
+        notions += [margin.notion for margin in owed.margins]
+        owed = owed.without(notions)
+        remarks.append(_USED_BEFORE)
+    rows = ValidationRows(evaluation, partial(source_for, fit))
     with Bar(progressbar) as bar:
-        candidates = build_candidates(fit, notions, fit.recipe.norm_for(norm), rule, bar)
-        bar.phase("Testing them", len(candidates.projections))
-        test = partial(_Tested.of, [one.theta for one in candidates.projections], loss, rule)
-        if isinstance(rows, Partitions):
-            totals, summed, n = rows.total(test, _Tested.total, "Testing them")
-            bar.reach(len(totals))
-        else:
-            totals, summed, n = test(rows, bar.advance)
-        # The order may depend on the sizes of the cells, since each test is conditional on them.
-        claims, counted = candidates.outlook.claims, candidates.outlook.counted_in(totals[0])
-        order = candidates.outlook.best_order(counted, level)[0]
-        trial = run_trial(totals, claims, order, level, rule)
-        if trial.misses.min() > 0:
-            raise _insufficient(trial, totals, candidates.outlook, level, rule)
-    pooled = fit.recipe.n * candidates.losses + summed
-    best = int(np.argmin(np.where(trial.misses <= 0, pooled, np.inf)))
-    chosen, weighted = candidates.projections[best], bool((labelled.weights > 1).any())
-    for caution in chosen.cautions:
-        warn(caution)
-    table, rates = _tables(trial.of(best), totals[best])
+        chosen = choose(_request(fit, notions, owed, norm, rule), rows, delta / n_candidates, bar)
+    if not (weighting := chosen.weighting).are_whole:
+        remarks += [*weighting.notes(weighting.row_scale), _HEAVIEST]
+    weighted = weighting.are_whole and not weighting.are_ones
     evidence = make_evidence(
-        table=table,
-        rates=rates,
+        table=chosen.tests,
+        rates=chosen.rates,
         notions=notions,
-        risk=float(summed[best] / n),
-        n=n,
+        risk=chosen.risk,
+        n=float(weighting.n),
         delta=delta,
         rule=rule,
         n_candidates=n_candidates,
         weighted=weighted,
-        n_draws=len(chosen.theta),
+        n_draws=len(chosen.projected.theta),
         learning_rate=fit.recipe.learning_rate,
-        dropped=labelled.dropped,
+        dropped=origin.dropped,
+        remarks=remarks,
     )
-    achieved = [{**record, "rows": "training"} for record in chosen.achieved]
-    # Even with split=, this set was built on the rows of the posterior's loss.
-    fit = with_projection(fit, chosen, candidates.constraints, achieved, reuses_set=True)
-    assert fit.projection is not None and labelled.seen is not None
-    choice = Choice(evidence, labelled.seen, weighted, labelled.dropped)
+    fit = with_projection(fit, warned(chosen.projected), owed.adding(notions, chosen.margins))
+    assert fit.projection is not None
+    choice = Choice(evidence, origin.seen, weighted, origin.dropped, tuple(remarks))
     return replace(fit, projection=replace(fit.projection, choice=choice))
 
 
-class _Tested(NamedTuple):
-    """Each candidate's totals and summed loss, on validation rows of the weight ``n``."""
-
-    totals: list[Counts | Moments]
-    summed: np.ndarray
-    n: float
-
-    @classmethod
-    def of(
-        cls,
-        stacks: list[np.ndarray],
-        loss: Loss,
-        rule: str,
-        rows: Rows,
-        on_done: Callable[[], None] = lambda: None,
-    ) -> _Tested:
-        totals, losses = [], []
-        for theta in stacks:
-            scores = judged_scores(rows, theta, loss)
-            said = said_by(scores, loss, rule)
-            totals.append(_totals(rows, scores, said, loss))
-            losses.append(mean_loss(rows, said, scores, loss))
-            on_done()
-        return cls(totals, rows.n * np.array(losses), rows.n)
-
-    @classmethod
-    def total(cls, parts: list[_Tested]) -> _Tested:
-        totals, summed, sizes = zip(*parts, strict=True)
-        added = [reduce(add, own) for own in zip(*totals, strict=True)]
-        return cls(added, np.sum(summed, axis=0), sum(sizes))
-
-
-def _totals(rows: Rows, scores: Scores, said: np.ndarray, loss: Loss) -> Counts | Moments:
-    assert rows.groups is not None
-    if loss.task == "classification":
-        return count_decisions(rows.groups, rows.y, said, rows.weights)
-    return sum_draws(rows, rows.groups, scores, loss, "vote")
-
-
-def _tables(findings: list[Finding], totals: Counts | Moments) -> tuple[pd.DataFrame, pd.DataFrame]:
-    """A row for each claim, and one for each metric and group."""
-    claims, rates, strata = [], [], []
-    for claim, excess, high, low in findings:
-        (values, n), (measure, tolerance) = values_of(totals, claim), claim.tolerance
-        names = claim.names
-        about = repr(claim.notion), claim.label, "min_ratio" if measure == "ratio" else "gap"
-        figures = tolerance, spread_of(values, measure), claim.in_its_terms(excess)
-        claims.append((*about, *figures, names[high], names[low]))
-        rates += [(claim.label, *row) for row in zip(names, n, values, strict=True)]
-        strata += [claim.stratum] * len(names)
-    by_group = with_strata(pd.DataFrame(rates, columns=RATE_COLUMNS), strata)
-    table = pd.DataFrame(claims, columns=CLAIM_COLUMNS)
-    table = with_strata(table, [finding.claim.stratum for finding in findings])
-    return table, by_group.drop_duplicates(ignore_index=True)
-
-
-def _insufficient(
-    trial: Trial, totals: list[Counts | Moments], outlook: Outlook, level: float, rule: str
-) -> InsufficientEvidenceError:
-    (claim, excess, *pair), n = trial.limiting, totals[0].sizes.sum()
-    counted = outlook.counted_in(totals[0])
-
-    def would_pass(factor: float, order: Order) -> bool:
-        larger = [one.scaled(factor) for one in totals]
-        return bool(run_trial(larger, outlook.claims, order, level, rule).misses.min() <= 0)
-
-    # Far too few rows may put every estimate beyond the tolerance. Then those are only noise.
-    are_noise = outlook.best_order(counted, level)[1] < 1 - LIKELY and not would_pass(
-        _VERY_MANY, trial.order
-    )
-
-    def is_enough(factor: float) -> bool:
-        """Whether so many rows would probably do, and would if the estimates stayed as they are."""
-        order, chance = outlook.best_order([factor * sizes for sizes in counted], level)
-        return chance >= LIKELY and (are_noise or would_pass(factor, order))
-
-    sizes = values_of(totals[trial.limiting_candidate], claim)[1]
-    # Rates are at most 1 apart, even if a group has none.
-    bound = claim.in_its_terms(min(excess, 1.0) if isinstance(totals[0], Counts) else excess)
-    small, other = sorted(pair, key=lambda group: sizes[group])
-    name, rival, where = claim.names[small], claim.names[other], in_stratum(claim.stratum)
-    among = rows_counted(claim.metric)
-    what = "ratio of" if claim.tolerance.measure == "ratio" else "gap in"
-    found = (
-        f"These {n:,.0f} validation rows do not show {claim.notion!r} for any fit. At best they "
-        f"bound the {what} {claim.label.replace('_', ' ')} by {bound:.3g}, between {name!r} and "
-        f"{rival!r}{where}. The limiting cell is {name!r}, with {sizes[small]:,.0f} {among}."
-    )
-    more = bisection.more_rows(is_enough, n) if sizes[small] else None
-    remedy = f"About {more:,} more rows like these would probably do" if more else ""
-    if more is None:
-        remedy = "More rows like these are unlikely to do: " + (
-            "add training rows" if sizes[small] else "add some of that cell"
+def plan(
+    fit: FitState,
+    constraint: Notions,
+    rows: int | Iterable[int],
+    *,
+    prob: float = 0.95,
+    norm: NormLike = "posterior",
+    progressbar: bool = True,
+) -> pd.DataFrame:
+    """The work of ``Fit.plan``."""
+    delta = 1 - checks.fraction("prob", prob)
+    if hasattr(rows, "columns") or isinstance(rows, str):
+        raise ParameterError("rows is a table. Pass numbers of rows, such as [2_000, 5_000].")
+    given = list(islice(rows, _MOST_PLANNED + 1)) if isinstance(rows, Iterable) else [rows]
+    if len(given) > _MOST_PLANNED:
+        raise ParameterError(
+            f"rows holds over {_MOST_PLANNED} numbers, and that is the limit. Pass a few that span "
+            "the range, such as [1_000, 3_000, 10_000]."
         )
-    small_ones = "strata or groups" if where else "groups or leave them out with exclude="
-    return InsufficientEvidenceError(
-        f"{found} {remedy}; or loosen the tolerance, merge small {small_ones}. "
-        "Count a further try on these rows in n_candidates=.",
-        bound,
-        more,
-    )
+    sizes, notions = [checks.count("rows", n) for n in given], _checked(fit, constraint, "plan")
+    owed = Obligations.of(fit.projection).giving_way_to(notions)
+    with Bar(progressbar) as bar:
+        planner = Planner(_request(fit, notions, owed, norm, "vote"), delta, bar)
+        records = [(planner.chance(1.0, n), planner.tightest(n)) for n in sizes]
+    index = pd.Index(sizes, name="rows")
+    table = pd.DataFrame(records, index=index, columns=["chance", "tightest"])
+    table.attrs = {"notion": ", ".join(map(repr, notions)), "prob": prob}
+    return table
+
+
+def _checked(fit: FitState, constraint: Notions, what: str) -> list[Notion]:
+    """The notions, if validation rows can show them for this fit."""
+    notions = as_list(constraint)
+    if wrong := [one for one in notions if compares(one) not in ("decisions", "predictions")]:
+        raise ParameterError(
+            f"{what} needs a notion of rates or of mean predictions, not {wrong[0]!r}. Pass one "
+            "such as fb.FalsePositiveRateParity(max_gap=0.05); project onto other sets beforehand."
+        )
+    if not notions:
+        raise ParameterError("The list of constraints is empty. Pass a notion with a tolerance.")
+    for notion in notions:
+        if not all(one.allowed for one in required_tolerances(notion, "meet")):
+            raise ParameterError(
+                f"No number of rows can show {notion!r}: rows are noisy. Allow a gap above 0, or a "
+                "ratio below 1."
+            )
+    fit.require_groups(what)
+    refuse_ratios(notions, why_no_ratio(fit.recipe.schema))
+    check_notions(notions, fit.rows_for(what, or_dask=True).rows, fit.recipe.loss)
+    return list(dict.fromkeys(notions))
+
+
+def _request(
+    fit: FitState, notions: list[Notion], owed: Obligations, norm: NormLike, rule: str
+) -> Request:
+    """Even with ``split``, the candidates' sets are built on the rows of the posterior's loss."""
+    training = fit.rows_for("A tolerance for new rows", or_dask=True)
+    projector = projector_of(fit, fit.sample.theta, norm, rows=training.rows, whole=training.whole)
+    return Request(projector, _training_weighting(fit), notions, owed.all, rule)
+
+
+def _training_weighting(fit: FitState) -> Weighting:
+    if fit.recipe.schema.weights is None:  # A lazy table need not be read for it.
+        n = np.array([fit.recipe.n])
+        return Weighting(n, n, n, largest=1.0, are_whole=True)
+    return Evaluation(fit, None).total(weighting_of, partial(reduce, add), "Reading the weights")

@@ -3,17 +3,15 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
 from fairbayes._certify.evidence import Evidence
+from fairbayes._convex.convex_set import ConvexSet, is_estimated
 from fairbayes._fairness.notions import Notion
 from fairbayes._projection.margins import Margin
-from fairbayes._tables.fingerprints import Seen
-
-if TYPE_CHECKING:
-    from fairbayes._convex.convex_set import ConvexSet
+from fairbayes._tables.recognition import Seen
 
 
 @dataclass(frozen=True, eq=False)
@@ -34,17 +32,18 @@ class Choice:
 class Projection:
     """The draws after one map. ``constraints`` holds notions, and sets in terms of theta.
 
-    ``reuses_set`` is whether one of those came from a projection, and so perhaps from the rows.
+    ``margins`` are those that ``Fit.meet`` chose, which every later step keeps. ``choice`` is there
+    only while the draws are the very ones that it tested; after that, its rows join
+    ``earlier_validation``.
     """
 
     theta: np.ndarray
     distance: np.ndarray
     moved: np.ndarray
-    constraints: tuple[Any, ...]
+    constraints: tuple[Notion | ConvexSet, ...]
     convex_set: ConvexSet
     norm: str
     achieved: list[dict[str, Any]]
-    reuses_set: bool = False
     margins: tuple[Margin, ...] = ()
     earlier_validation: tuple[Seen, ...] = ()
     choice: Choice | None = None
@@ -54,6 +53,15 @@ class Projection:
         return tuple(one for one in self.constraints if isinstance(one, Notion))
 
     @property
+    def sets(self) -> tuple[ConvexSet, ...]:
+        return tuple(one for one in self.constraints if isinstance(one, ConvexSet))
+
+    @property
+    def borrows_set(self) -> bool:
+        """Whether one of its sets is the one that another projection built from rows."""
+        return any(map(is_estimated, self.sets))
+
+    @property
     def chosen_on(self) -> tuple[Seen, ...]:
         """Every set of validation rows on which the draws depend."""
         return (*self.earlier_validation, *([self.choice.validation] if self.choice else []))
@@ -61,4 +69,4 @@ class Projection:
     @property
     def saw_fitted_rows(self) -> bool:
         """Whether its set may depend on the rows of the loss, even if others were set aside."""
-        return self.reuses_set or bool(self.margins)
+        return self.borrows_set or bool(self.margins)

@@ -3,28 +3,82 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import replace
-from functools import partial
+from dataclasses import dataclass, replace
 from typing import Any, TypeAlias
 
+import numpy as np
+
 from fairbayes._base import checks
-from fairbayes._base.rows import flat
+from fairbayes._base.rows import Rows, flat
 from fairbayes._base.types import NormLike
-from fairbayes._convex.convex_set import ConvexSet, as_convex_set, is_from_projection, region_of
+from fairbayes._convex.convex_set import ConvexSet, as_convex_set, region_of
+from fairbayes._convex.region import intersection
 from fairbayes._design.ratios import why_no_ratio
-from fairbayes._fairness.notions import Notion, RateParity
-from fairbayes._fairness.tolerances import as_list, refuse_ratios
+from fairbayes._fairness.linear import LinearSource
+from fairbayes._fairness.notions import Notion, rates_of
+from fairbayes._fairness.tolerances import as_list, metrics_of, refuse_ratios
 from fairbayes._model.cutoffs import find_cutoff, quota_cutoff, warn_if_one_sided
-from fairbayes._model.external.telling import warn_if_dear
 from fairbayes._model.projected import Projection
 from fairbayes._model.state import FitState, Recipe
-from fairbayes._projection.draws import Projected, apply_projection, measure_draws, project_draws
+from fairbayes._projection.draws import apply_projection, measure_draws, warned
+from fairbayes._projection.guarantee import Achieved
+from fairbayes._projection.margins import Margin
+from fairbayes._projection.projector import Projected, Projector
+from fairbayes._tables.partitions import Partitions
+from fairbayes._tables.recognition import Seen
 from fairbayes.errors import ParameterError
 
 Constraints: TypeAlias = Notion | ConvexSet | Sequence[Notion | ConvexSet]
 
 
-def _in_theta(given: list[Any], var_name: str | None, recipe: Recipe) -> list[Any]:
+@dataclass(frozen=True)
+class Obligations:
+    """What a projection must keep: constraints, and the margins that ``meet`` chose for some.
+
+    ``chosen_on`` are the validation rows that chose those margins.
+    """
+
+    constraints: tuple[Notion | ConvexSet, ...] = ()
+    margins: tuple[Margin, ...] = ()
+    chosen_on: tuple[Seen, ...] = ()
+
+    @classmethod
+    def of(cls, projection: Projection | None) -> Obligations:
+        if projection is None:
+            return cls()
+        return cls(projection.constraints, projection.margins, projection.chosen_on)
+
+    @property
+    def notions(self) -> list[Notion]:
+        return [one for one in self.constraints if isinstance(one, Notion)]
+
+    @property
+    def holds_rates(self) -> bool:
+        """Whether the set depends on where the scores are cut."""
+        return any(map(rates_of, self.constraints))
+
+    @property
+    def all(self) -> list[Notion | ConvexSet | Margin]:
+        return [*self.constraints, *self.margins]
+
+    def adding(
+        self, constraints: Sequence[Notion | ConvexSet], margins: Sequence[Margin] = ()
+    ) -> Obligations:
+        joined = tuple(dict.fromkeys([*self.constraints, *constraints]))
+        return Obligations(joined, (*self.margins, *margins), self.chosen_on)
+
+    def without(self, notions: Sequence[Notion]) -> Obligations:
+        margins = tuple(one for one in self.margins if one.notion not in notions)
+        constraints = tuple(one for one in self.constraints if one not in notions)
+        return Obligations(constraints, margins, self.chosen_on if margins else ())
+
+    def giving_way_to(self, notions: Sequence[Notion]) -> Obligations:
+        """Without the notions that compare the same metrics as one of these."""
+        taken = [metrics_of(one) for one in notions]
+        return self.without([one for one in self.notions if metrics_of(one) in taken])
+
+
+def _in_theta(given: list[Any], var_name: str | None, recipe: Recipe) -> list[Notion | ConvexSet]:
     """Notions as they are, and the user's sets in terms of theta."""
     if not given:
         raise ParameterError("There is nothing to project onto. Pass a notion or an fb.ConvexSet.")
@@ -52,16 +106,6 @@ def _in_theta(given: list[Any], var_name: str | None, recipe: Recipe) -> list[An
     return constraints
 
 
-def other_constraints(projection: Projection | None, *notions: Notion) -> list[Any]:
-    """A fit's constraints, but for those that bound the same rates as one of ``notions``."""
-
-    def subject(one: object) -> Any:
-        return getattr(one, "rates", type(one))
-
-    constraints = () if projection is None else projection.constraints
-    return [one for one in constraints if subject(one) not in map(subject, notions)]
-
-
 def project_fit(
     fit: FitState,
     constraint: Constraints,
@@ -71,23 +115,25 @@ def project_fit(
     solver: str = "auto",
 ) -> FitState:
     """Add ``constraint`` to the fit's earlier ones. Only a notion needs the training rows."""
-    earlier, given = fit.projection, as_list(constraint)
-    added = _in_theta(given, var_name, fit.recipe)
-    constraints = list(dict.fromkeys([*(earlier.constraints if earlier else ()), *added]))
-    reuses_set = any(isinstance(one, ConvexSet) and is_from_projection(one) for one in given)
-    reuses_set = reuses_set or bool(earlier and earlier.reuses_set)
-    return _projected(fit, constraints, reuses_set, norm, solver)
+    added = _in_theta(as_list(constraint), var_name, fit.recipe)
+    if (same := _already_kept(fit, added, norm, solver)) is not None:
+        return same
+    return _projected(fit, Obligations.of(fit.projection).adding(added), norm, solver)
 
 
 def cut_fit(fit: FitState, probability: float | None, selection_rate: float | None) -> FitState:
     """The work of ``Fit.with_cutoff``. A set for rates at another cut-off is built again."""
-    earlier, cut = fit.projection, replace(fit, projection=None)
-    if earlier is not None and not _holds_rates(earlier.constraints):
-        cut, earlier = fit, None
+    earlier, owed = fit.projection, Obligations.of(fit.projection)
+    cut = replace(fit, projection=None) if owed.holds_rates else fit
+    quota = fit.cutoff and fit.cutoff.quota
+    if owed.holds_rates and quota and probability is None and quota.share == selection_rate:
+        return fit
     cut = replace(cut, cutoff=find_cutoff(cut, probability, selection_rate))
+    if owed.holds_rates and cut.criterion.decides_as(fit.criterion):
+        return fit
     if selection_rate is None:
         warn_if_one_sided(cut)
-    if earlier is None:
+    if earlier is None or not owed.holds_rates:
         return cut
     fit.rows_for("A new cut-off repeats the projection, and that", or_dask=True)
     if earlier.norm == "matrix":
@@ -95,58 +141,105 @@ def cut_fit(fit: FitState, probability: float | None, selection_rate: float | No
             "A new cut-off repeats the projection, and a fit does not keep the matrix of its norm. "
             "Call with_cutoff() on the unprojected fit, and then project."
         )
-    return _projected(cut, earlier.constraints, earlier.reuses_set, earlier.norm, "auto")
+    return _projected(cut, owed, earlier.norm, "auto")
 
 
-def _holds_rates(constraints: Sequence[Notion | ConvexSet]) -> bool:
-    """Whether their set depends on where the scores are cut."""
-    return any(isinstance(one, RateParity) for one in constraints)
+def source_for(fit: FitState, theta: np.ndarray) -> LinearSource:
+    """The scores that would decide, if the fit's draws were projected to the stack ``theta``."""
+    scales = fit.recipe.source.effect_scales(fit.sample.scales)
+    return LinearSource(theta.reshape(fit.sample.theta.shape), cut=fit.criterion.cut, scales=scales)
 
 
-def _projected(
+def projector_of(
     fit: FitState,
-    constraints: Sequence[Notion | ConvexSet],
-    reuses_set: bool,
+    theta: np.ndarray,
     norm: NormLike,
-    solver: str,
-) -> FitState:
-    recipe, sample = fit.recipe, fit.sample
-    notions = [one for one in constraints if isinstance(one, Notion)]
-    rows = aside = whole = None
-    if notions:
-        fit.require_groups("A fairness notion")
-        training = fit.rows_for("Projecting onto a fairness notion", or_dask=True)
-        rows, aside, whole = training.rows, training.aside, training.whole
-    loss, theta = fit.decision_loss, flat(sample.theta)
-    project = partial(
-        project_draws,
-        loss=loss,
-        norm=recipe.norm_for(norm),
-        scale_free=loss.scale_free,
+    *,
+    rows: Rows | None = None,
+    whole: Partitions | None = None,
+    solver: str = "auto",
+) -> Projector:
+    """For draws by (chain, draw, coefficient), which are judged as the fit's own are."""
+    return Projector(
+        flat(theta),
+        rows=rows,
+        whole=whole,
+        criterion=fit.criterion,
+        norm=fit.recipe.source.norm(norm),
+        scale_free=fit.recipe.loss.scale_free,
         solver=solver,
     )
-    if sample.aside is None:
-        result = project(theta, constraints, rows=rows, whole=whole)
-        achieved = [{**record, "rows": "training"} for record in result.achieved]
+
+
+def _training(
+    fit: FitState, owed: Obligations
+) -> tuple[Rows | None, Rows | None, Partitions | None]:
+    """The rows of the loss, those set aside and the whole table, if a notion needs them."""
+    if not owed.notions:
+        return None, None, None
+    fit.require_groups("A fairness notion")
+    training = fit.rows_for("Projecting onto a fairness notion", or_dask=True)
+    return training.rows, training.aside, training.whole
+
+
+def _already_kept(
+    fit: FitState, added: list[Notion | ConvexSet], norm: NormLike, solver: str
+) -> FitState | None:
+    """The fit with these constraints too, if its projected draws keep them as they are.
+
+    Those are then also the nearest points of the smaller set, and any evidence is still theirs.
+    """
+    if (earlier := fit.projection) is None:
+        return None
+    # Without a margin to keep, another norm asks for other points, and a split for other rows.
+    is_same_map = isinstance(norm, str) and norm == earlier.norm and fit.sample.aside is None
+    if not (earlier.margins or is_same_map):
+        return None
+    new = Obligations().adding([one for one in added if one not in earlier.constraints])
+    rows, _, whole = _training(fit, new)
+    projector = projector_of(fit, earlier.theta, norm, rows=rows, whole=whole, solver=solver)
+    if not new.constraints:
+        return fit
+    if (result := projector.unmoved(new.all)) is None:
+        return None
+    size = earlier.theta.shape[-1]
+    region = intersection([region_of(earlier.convex_set, size), warned(result).region], size)
+    listed = {record["notion"] for record in earlier.achieved}
+    spread = projector_of(fit, fit.sample.theta, norm).spread_kept(result.theta)
+    achieved = [
+        {**record, "spread_kept": spread, "rows": "training"}
+        for record in result.achieved
+        if record["notion"] not in listed
+    ]
+    projection = replace(
+        earlier,
+        constraints=(*earlier.constraints, *new.constraints),
+        convex_set=as_convex_set(region),
+        achieved=[*earlier.achieved, *achieved],
+    )
+    return replace(fit, projection=projection)
+
+
+def _projected(fit: FitState, owed: Obligations, norm: NormLike, solver: str) -> FitState:
+    sample, (rows, aside, whole) = fit.sample, _training(fit, owed)
+    # Margins were chosen on the rows of the loss, even if others were set aside.
+    if sample.aside is None or owed.margins:
+        projector = projector_of(fit, sample.theta, norm, rows=rows, whole=whole, solver=solver)
+        fit = with_projection(fit, warned(projector.project(owed.all)), owed)
     else:
-        frozen = project(flat(sample.aside), constraints, rows=aside)
-        result = apply_projection(theta, frozen, solver=solver)
-        reached = [] if rows is None else measure_draws(result.theta, notions, rows=rows, loss=loss)
-        achieved = [{**record, "rows": "training"} for record in reached]
-        achieved += [{**record, "rows": "set aside"} for record in frozen.achieved]
-    fit = with_projection(fit, result, constraints, achieved, reuses_set)
-    if fit.cutoff and fit.cutoff.quota and not _holds_rates(constraints):
-        # No search has kept the quota, and no promise forbids moving the cut-off to keep it.
+        projector = projector_of(fit, sample.aside, norm, rows=aside, solver=solver)
+        frozen = warned(projector.project(owed.all))
+        result = apply_projection(flat(sample.theta), frozen, solver=solver)
+        own = [] if rows is None else measure_draws(result.theta, owed.notions, rows, fit.criterion)
+        fit = with_projection(fit, replace(result, achieved=own), owed, frozen.achieved)
+    if fit.cutoff and fit.cutoff.quota and not owed.holds_rates:
+        # No search has kept the quota, and no guarantee forbids moving the cut-off to keep it.
         return replace(fit, cutoff=quota_cutoff(fit, fit.cutoff.quota.share))
     return fit
 
 
 def with_projection(
-    fit: FitState,
-    result: Projected,
-    constraints: Sequence[Notion | ConvexSet],
-    achieved: list[dict[str, Any]],
-    reuses_set: bool,
+    fit: FitState, result: Projected, owed: Obligations, set_aside: Sequence[Achieved] = ()
 ) -> FitState:
     """The fit, with ``result`` in place of any earlier projection and its evidence."""
     shape = fit.sample.theta.shape
@@ -154,12 +247,16 @@ def with_projection(
         theta=result.theta.reshape(shape),
         distance=result.distance.reshape(shape[:2]),
         moved=result.moved.reshape(shape[:2]),
-        constraints=tuple(constraints),
+        constraints=owed.constraints,
         convex_set=as_convex_set(result.region),
         norm=result.norm.name,
-        achieved=achieved,
-        reuses_set=reuses_set,
+        achieved=[{**record, "rows": "training"} for record in result.achieved]
+        + [{**record, "rows": "set aside"} for record in set_aside],
+        margins=owed.margins,
+        earlier_validation=owed.chosen_on,
     )
     fit = replace(fit, projection=projection)
-    warn_if_dear(fit)
+    if fit.training is not None:
+        rows, source = fit.training.rows, fit.recipe.source
+        source.warn_if_costly(rows, fit.sample.theta, fit.theta, fit.criterion)
     return fit

@@ -16,6 +16,7 @@ from matplotlib.ticker import FuncFormatter, LogLocator, MaxNLocator, NullFormat
 
 from fairbayes._base import checks
 from fairbayes._certify.certificate import by_comparison
+from fairbayes._fairness.tolerance import Tolerance, kind_named
 from fairbayes._plots import style
 from fairbayes._plots.style import BLUE, GREY, VERMILION, literal, words
 from fairbayes.errors import ParameterError
@@ -44,8 +45,8 @@ def plot_frontier(
     frontier : pandas.DataFrame
         The result of ``Fit.frontier``. Tolerances that could not be reached are counted in a note.
     kind : {"loss", "rates", "group_loss"}
-        The loss against the gap, with intervals and each point's tolerance; each group's rate
-        against the tolerance; or each group's loss against the tolerance.
+        The loss against the gap or ratio, with intervals and each point's tolerance; each group's
+        rate against the tolerance; or each group's loss against the tolerance.
     metric : str, optional
         For ``"rates"``, which of the notion's rates. By default, the first.
     chosen : Fit, optional
@@ -58,28 +59,33 @@ def plot_frontier(
     matplotlib.axes.Axes
     """
     checks.choice("kind", kind, ("loss", "rates", "group_loss"))
-    if not isinstance(frontier, pd.DataFrame) or not {"max_gap", "status"} <= set(frontier):
+    columns = list(frontier) if isinstance(frontier, pd.DataFrame) else []
+    limit = next(filter(None, map(kind_named, columns)), None)
+    if limit is None or "status" not in columns:
         raise ParameterError("This is not a frontier. Pass the table that Fit.frontier returns.")
-    reached = frontier[frontier["status"] != "unreachable"].sort_values("max_gap", kind="stable")
+    reached = frontier[frontier["status"] != "unreachable"].sort_values(limit.option, kind="stable")
     if reached.empty:
-        raise ParameterError("No tolerance on this frontier was reached. Try larger ones.")
+        raise ParameterError("No tolerance on this frontier was reached. Try looser ones.")
     metrics = list(reached["metric"].unique())
     metric = checks.choice("metric", metrics[0] if metric is None else metric, metrics)
     if chosen is not None and kind != "loss":
         raise ParameterError('A chosen fit is marked on the plot of loss. Pass kind="loss".')
-    mark = None if chosen is None else _chosen_point(chosen, metrics)
+    mark = None if chosen is None else _chosen_point(chosen, metrics, limit)
     ax = style.one_axes(ax)
     loss = words(frontier.attrs.get("loss_name", "loss"))
     if kind == "loss":
-        _loss_against_gap(ax, reached.drop_duplicates("max_gap"))
+        _loss_against_gap(ax, reached.drop_duplicates(limit.option), limit)
         if mark is not None:
             ax.plot(*mark[:2], "*", color="black", markersize=13, label=mark[2])
         style.legend_above(ax, *ax.get_legend_handles_labels())
-        ax.set(xlabel=f"gap in {' or '.join(map(words, metrics))}", ylabel=loss)
+        figure = limit.phrase.format(" or ".join(map(words, metrics)))
+        ax.set(xlabel=figure.removeprefix("the "), ylabel=loss)
     else:
-        _groups_against_tolerance(ax, reached[reached["metric"] == metric], kind)
-        ax.set(xlabel="tolerance (max_gap)", ylabel=words(metric) if kind == "rates" else loss)
-    missed = frontier["max_gap"].nunique() - reached["max_gap"].nunique()
+        _groups_against_tolerance(ax, reached[reached["metric"] == metric], kind, limit.option)
+        ax.set(
+            xlabel=f"tolerance ({limit.option})", ylabel=words(metric) if kind == "rates" else loss
+        )
+    missed = frontier[limit.option].nunique() - reached[limit.option].nunique()
     note = f"{reached['rows'].iloc[0]} rows, {reached['rule'].iloc[0]} rule"
     note += "; labels are tolerances" if kind == "loss" else ""
     note += f"; {missed} of the tolerances could not be reached" if missed else ""
@@ -87,24 +93,28 @@ def plot_frontier(
     return ax
 
 
-def _loss_against_gap(ax: Axes, points: pd.DataFrame) -> None:
-    gap, loss = points["gap"], points["loss"]
-    ax.hlines(loss, points["gap_lower"], points["gap_upper"], color=BLUE, alpha=0.3)
+def _loss_against_gap(ax: Axes, points: pd.DataFrame, limit: type[Tolerance]) -> None:
+    name = limit.measure
+    gap, loss = points[name], points["loss"]
+    ax.hlines(loss, points[f"{name}_lower"], points[f"{name}_upper"], color=BLUE, alpha=0.3)
     ax.vlines(gap, points["loss_lower"], points["loss_upper"], color=BLUE, alpha=0.3)
     ax.plot(gap, loss, color=BLUE, linewidth=1)
     looks = {"projected": (BLUE, "o"), "already met": (VERMILION, "s")}
     for status, part in points.groupby("status", sort=False):
         colour, marker = looks.get(str(status), ("black", "X"))
-        ax.plot(part["gap"], part["loss"], marker, color=colour, label=status)
+        ax.plot(part[name], part["loss"], marker, color=colour, label=status)
     # Every tolerance that does not bind gives the same point.
-    for point, tolerances in points.groupby(["gap", "loss"])["max_gap"]:
-        text = "\u2265 " * (len(tolerances) > 1) + f"{tolerances.min():g}"
+    for point, tolerances in points.groupby([name, "loss"])[limit.option]:
+        sign, tightest = ("\u2265 ", min) if limit.is_upper else ("\u2264 ", max)
+        text = sign * (len(tolerances) > 1) + f"{tightest(tolerances):g}"
         where = cast("tuple[float, float]", point)
         ax.annotate(text, where, xytext=(5, 5), textcoords="offset points", fontsize="small")
 
 
-def _chosen_point(chosen: Fit, metrics: list[str]) -> tuple[float, float, str]:
-    """The gap and loss of a fit from ``meet``, and its label."""
+def _chosen_point(
+    chosen: Fit, metrics: list[str], limit: type[Tolerance]
+) -> tuple[float, float, str]:
+    """The gap or ratio and the loss of a fit from ``meet``, and its label."""
     evidence = getattr(chosen, "evidence", None)
     if evidence is None or not set(metrics) <= set(evidence.rates["metric"]):
         raise ParameterError(
@@ -112,22 +122,23 @@ def _chosen_point(chosen: Fit, metrics: list[str]) -> tuple[float, float, str]:
             "Fit.meet returns for the frontier's notion."
         )
     parts = by_comparison(evidence.rates[evidence.rates["metric"].isin(metrics)])
-    gap = max(np.ptp(part["estimate"].to_numpy()) for part in parts)
-    return gap, evidence.risk.estimate, f"chosen (validation rows, {evidence.rule})"
+    figures = [float(limit(1.0).of(part["estimate"].to_numpy())) for part in parts]
+    worst = max(figures) if limit.is_upper else min(figures)
+    return worst, evidence.risk.estimate, f"chosen (validation rows, {evidence.rule})"
 
 
-def _groups_against_tolerance(ax: Axes, table: pd.DataFrame, kind: str) -> None:
+def _groups_against_tolerance(ax: Axes, table: pd.DataFrame, kind: str, option: str) -> None:
     names = table["group"] + " in " + table["stratum"] if "stratum" in table else table["group"]
     groups = list(table.groupby(names))
     handles = []
     for index, (_, part) in enumerate(groups):
         look = style.series_style(index, len(groups))
         values = part["rate" if kind == "rates" else "group_loss"]
-        handles += ax.plot(part["max_gap"], values, markersize=4, linewidth=1.2, **look)
+        handles += ax.plot(part[option], values, markersize=4, linewidth=1.2, **look)
         if kind == "rates":
             bounds = part["rate_lower"], part["rate_upper"]
             shade = min(0.18, 0.5 / len(groups))
-            ax.fill_between(part["max_gap"], *bounds, color=look["color"], alpha=shade, lw=0)
+            ax.fill_between(part[option], *bounds, color=look["color"], alpha=shade, lw=0)
     labels = [literal(name, 28) for name, _ in groups]
     if len(groups) <= 3:
         style.legend_above(ax, handles, labels)

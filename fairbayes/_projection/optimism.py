@@ -14,12 +14,14 @@ from dataclasses import replace
 import numpy as np
 
 from fairbayes._base.rows import Rows
+from fairbayes._fairness.cells import group_ranks
+from fairbayes._fairness.claims import Claim
 from fairbayes._fairness.notions import Notion
-from fairbayes._projection.draws import Constraint, Projector, map_projections
-from fairbayes._projection.leaning import EVEN, Subject, in_tolerances
-from fairbayes._projection.promise import Reached
+from fairbayes._projection.guarantee import Reached
+from fairbayes._projection.margins import EVEN, Tightening
+from fairbayes._projection.projector import Constraint, Projector
 from fairbayes._projection.requirements import Requirement
-from fairbayes._projection.search.tuning import PILOT_DRAWS
+from fairbayes._projection.search.search import SEARCH
 from fairbayes.errors import ConstraintError, ProjectionError
 
 # Efron's estimate supposes that optimism falls as 1/n. For a fitted cut it falls as n^(-2/3)
@@ -31,7 +33,7 @@ class Optimism:
     """For each rate that is compared, what the groups' values will gain on new rows.
 
     It is measured for a projection that aims at even groups, and a shorter move has its share.
-    ``notions`` are those of the ``constraints`` that are to be leaned.
+    ``notions`` are those of the ``constraints`` that are to be tightened.
     """
 
     def __init__(
@@ -43,53 +45,67 @@ class Optimism:
         *,
         in_threads: bool,
     ) -> None:
-        self.needs = needs = projector.sort(notions).needs
-        self.gains = [np.zeros(len(need.groups)) for need in needs]
+        self.requirements = requirements = projector.demands(notions).requirements
+        self.gains = [np.zeros(len(requirement.sizes)) for requirement in requirements]
         self.pulls = list(self.gains)
-        if not needs or projector.rows is None:
+        if not requirements or projector.rows is None:
             return
-        cells = needs[0].cells
-        self.start = projector.unprojected(needs).totals[cells].vote
+        cells = requirements[0].cells
+        self.start = projector.unprojected(requirements).totals[cells].vote
         at, scale_free = -1 if rule == "vote" else -2, projector.scale_free
-        theta = projector.theta[:: max(1, len(projector.theta) // PILOT_DRAWS)]
+        theta = projector.theta[:: max(1, len(projector.theta) // SEARCH.pilot_draws)]
 
         def refit(rows: Rows) -> list[np.ndarray] | None:
             half = Projector(
-                theta, rows=rows, loss=cells.loss, norm=projector.norm, scale_free=scale_free
+                theta,
+                rows=rows,
+                criterion=cells.criterion,
+                norm=projector.norm,
+                scale_free=scale_free,
             )
             try:
-                moved = half.project(constraints, dict.fromkeys(notions, EVEN)).theta
+                moved = half.project(constraints, Tightening(dict.fromkeys(notions, EVEN))).theta
             except (ConstraintError, ProjectionError):
                 return None
-            own, whole = Reached.of(half.sort(notions).needs, moved), Reached.of(needs, moved)
-            pairs = zip(own.needs, needs, strict=True)
+            own, whole = (
+                Reached.of(half.demands(notions).requirements, moved),
+                Reached.of(requirements, moved),
+            )
+            pairs = zip(own.requirements, requirements, strict=True)
             return [np.array([own.values(a)[at], whole.values(b)[at]]) for a, b in pairs]
 
-        halves = _halves(projector.rows, cells.codes)
-        first, second = map_projections(projector, refit, halves, in_threads=in_threads)
+        groups, labels = np.divmod(cells.codes, 1 + cells.classifies)
+        halves = _halves(projector.rows, 2 * group_ranks(projector.rows)[groups] + labels)
+        first, second = projector.map(refit, halves, in_threads=in_threads)
         if first is not None and second is not None:
-            for j, need in enumerate(needs):
+            for j, requirement in enumerate(requirements):
                 seen, new = (first[j] + second[j]) / 2
                 self.gains[j] = np.nan_to_num(_CUBE_ROOT * (new - seen))
-                self.pulls[j] = in_tolerances(need.notion, seen, seen + self.gains[j])
+                with np.errstate(divide="ignore", invalid="ignore"):
+                    pulls = requirement.tolerance.amounts(seen, seen + self.gains[j])
+                self.pulls[j] = np.where(np.isfinite(pulls), pulls, 0.0)
 
-    def gains_at(self, edge: float) -> dict[Subject, np.ndarray]:
+    def gains_at(self, share: float) -> dict[Claim, np.ndarray]:
         """In the rates' own units."""
-        return self._shares(edge, self.gains)
+        return self._parts(share, self.gains)
 
-    def pulls_at(self, edge: float) -> dict[Subject, np.ndarray]:
+    def pulls_at(self, share: float) -> dict[Claim, np.ndarray]:
         """In tolerances."""
-        return self._shares(edge, self.pulls)
+        return self._parts(share, self.pulls)
 
-    def _shares(self, edge: float, whole: list[np.ndarray]) -> dict[Subject, np.ndarray]:
-        ways = [max((self._way(one, at) for one in self.needs), default=0) for at in (edge, EVEN)]
-        share = 0.0 if ways[0] <= 0 else ways[0] / max(ways)
-        return {need.key: share * one for need, one in zip(self.needs, whole, strict=True)}
+    def _parts(self, share: float, whole: list[np.ndarray]) -> dict[Claim, np.ndarray]:
+        ways = [
+            max((self._way(one, at) for one in self.requirements), default=0)
+            for at in (share, EVEN)
+        ]
+        part = 0.0 if ways[0] <= 0 else ways[0] / max(ways)
+        pairs = zip(self.requirements, whole, strict=True)
+        return {requirement.claim: part * one for requirement, one in pairs if requirement.claim}
 
-    def _way(self, need: Requirement, edge: float) -> float:
-        """How far the unprojected groups are from an edge, in tolerances."""
-        aim = need.leaned(self.start, edge)
-        return float(aim.shortfall(aim.values(self.start))) / (need.gap or 1 - need.ratio)
+    def _way(self, requirement: Requirement, share: float) -> float:
+        """How many tolerances the unprojected groups are from keeping ``share`` of one."""
+        target = requirement.tightened(self.start, share)
+        return float(target.shortfall(target.values(self.start))) / requirement.tolerance.allowed
 
 
 def _halves(rows: Rows, codes: np.ndarray) -> list[Rows]:

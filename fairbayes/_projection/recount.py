@@ -1,8 +1,8 @@
-"""The promise on all the rows of a Dask table, when the search sees only a sample of them.
+"""The guarantee on all the rows of a lazy table, when the search sees only a sample of them.
 
 A pass counts what some draws really do. The sample misses those totals by an amount that changes
 little between classifiers that decide most rows alike. So the search runs again with that amount
-added, and with a margin for its change, until a count shows that the promise is kept.
+added, and with a margin for its change, until a count shows that the guarantee is kept.
 """
 
 from __future__ import annotations
@@ -14,77 +14,120 @@ from functools import partial
 import numpy as np
 
 from fairbayes._base.rows import Rows
-from fairbayes._losses.base import Loss
-from fairbayes._projection.jobs import Failure, Found, Job, Outcome
-from fairbayes._projection.promise import Reached
+from fairbayes._fairness.cutoff import Criterion
+from fairbayes._projection.guarantee import Reached
 from fairbayes._projection.requirements import Requirement
-from fairbayes._projection.search import tuning
-from fairbayes._projection.totals import Cells, Totals
+from fairbayes._projection.stages import Failure, Found, Outcome, Pending
+from fairbayes._projection.totals import Cells, DrawTotals
 from fairbayes.errors import UnreachableToleranceError
 
 _ROUNDING = 1e-9  # far more than that of a score, as a share of its terms' sizes
 
 
+@dataclass(frozen=True)
+class RecountSettings:
+    """Of the rounds between a search on a sample and a count of all the rows."""
+
+    # After each count of all the rows, the next search keeps clear by this much of how far the last
+    # one was off. The first correction takes most of the error away. Each count costs a pass.
+    recount_margins: tuple[float, ...] = (0.25, 1, 2, 2, 4, 4)
+    # The most of a tolerance that is given up for that.
+    most_recount_spare: float = 0.6
+    # Each costs a search, and no pass unless it finds a set.
+    most_retreats: int = 3
+    # A search that meant to use over the first share of a tolerance runs again if the count shows
+    # that the second share more is left unused.
+    binding_use: float = 0.8
+    most_unused: float = 0.05
+
+
+RECOUNT = RecountSettings()
+
+
 def settle(
-    jobs: list[Job],
-    search: Callable[[list[tuple[Job, Correction]]], list[Found | Failure]],
+    projections: list[Pending],
+    search: Callable[[list[tuple[Pending, Correction]]], list[Found | Failure]],
     on_done: Callable[[], None],
-) -> dict[Job, Outcome | Failure]:
-    """``search`` on the sample and count all the rows, in turn. The jobs share each pass."""
-    outcomes: dict[Job, Outcome] = {}
-    counts: dict[Job, list[Reached]] = {}
-    pending = {job: Correction(job.reached.needs, 0 * _usual(job.reached)) for job in jobs}
+) -> dict[Pending, Outcome | Failure]:
+    """``search`` on the sample and count all the rows, in turn. They share each pass."""
+    outcomes: dict[Pending, Outcome] = {}
+    counts: dict[Pending, list[Reached]] = {}
+    pending = {
+        projection: Correction(projection.reached.requirements, 0 * _usual(projection.reached))
+        for projection in projections
+    }
     while pending:
-        # The first pass also counts the jobs' own draws. One that seems met waits for that.
-        fresh = [job for job in pending if job not in counts]
-        asked = [job for job in pending if job in counts or not job.is_met(job.reached)]
-        results = zip(asked, search([(job, pending[job]) for job in asked]), strict=True)
-        made = {job: found for job, found in results if isinstance(found, Found)}
-        stacks = [job.theta for job in fresh] + [found.theta for found in made.values()]
-        wholes, again = iter(_count_all(jobs[0].reached.needs, stacks)), {}
-        for job in fresh:
-            counts[job] = [start := next(wholes)]
-            if job.is_met(start):
-                outcomes[job] = Outcome(job, start, None, job.reached)
-            elif job not in made:
-                again[job] = Correction(start.needs, _usual(start) - _usual(job.reached))
-        for (job, found), whole in zip(made.items(), wholes, strict=True):
-            if job in fresh and job in outcomes:
+        # The first pass also counts their own draws. One that seems met waits for that.
+        fresh = [projection for projection in pending if projection not in counts]
+        asked = [
+            projection
+            for projection in pending
+            if projection in counts or not projection.is_met(projection.reached)
+        ]
+        results = zip(
+            asked, search([(projection, pending[projection]) for projection in asked]), strict=True
+        )
+        made = {projection: found for projection, found in results if isinstance(found, Found)}
+        stacks = [projection.theta for projection in fresh] + [
+            found.theta for found in made.values()
+        ]
+        wholes, again = iter(count_all(projections[0].reached.requirements, stacks)), {}
+        for projection in fresh:
+            counts[projection] = [start := next(wholes)]
+            if projection.is_met(start):
+                outcomes[projection] = Outcome(projection, start, None, projection.reached)
+            elif projection not in made:
+                again[projection] = Correction(
+                    start.requirements, _usual(start) - _usual(projection.reached)
+                )
+        for (projection, found), whole in zip(made.items(), wholes, strict=True):
+            if projection in fresh and projection in outcomes:
                 continue
-            counts[job].append(whole)
-            if pending[job].learn(whole, found.reached) and job not in outcomes:
-                again[job] = pending[job]
+            counts[projection].append(whole)
+            if pending[projection].learn(whole, found.reached) and projection not in outcomes:
+                again[projection] = pending[projection]
             if whole.kept:
                 real = found._replace(reached=whole)
-                outcomes[job] = Outcome(job, counts[job][0], real, found.reached)
-        for job in asked:
-            if job not in made and job not in outcomes and pending[job].retreat():
-                again[job] = pending[job]
+                outcomes[projection] = Outcome(
+                    projection, counts[projection][0], real, found.reached
+                )
+        for projection in asked:
+            if (
+                projection not in made
+                and projection not in outcomes
+                and pending[projection].retreat()
+            ):
+                again[projection] = pending[projection]
         for _ in pending.keys() - again.keys():
             on_done()
         pending = again
-    return {job: outcomes.get(job) or _unreachable(counts[job]) for job in jobs}
+    return {
+        projection: outcomes.get(projection) or _unreachable(counts[projection])
+        for projection in projections
+    }
 
 
-def _count_all(needs: list[Requirement], stacks: Sequence[np.ndarray]) -> list[Reached]:
+def count_all(requirements: list[Requirement], stacks: Sequence[np.ndarray]) -> list[Reached]:
     """What each stack of draws reaches on all the rows, in one pass."""
     if not stacks:
         return []
-    cells, distinct = needs[0].cells, {theta.tobytes(): theta for theta in stacks}
+    cells, distinct = requirements[0].cells, {theta.tobytes(): theta for theta in stacks}
     assert cells.whole is not None
-    each = partial(_count, cells.loss, np.array(list(distinct.values())))
+    each = partial(_count, cells.criterion, np.array(list(distinct.values())))
     counted = cells.whole.sum(each, "Counting all the rows")
-    totals = {key: Totals(one[:-1], one[-1]) for key, one in zip(distinct, counted, strict=True)}
-    return [Reached(needs, {cells: totals[theta.tobytes()]}) for theta in stacks]
+    totals = {
+        key: DrawTotals(one[:-1], one[-1]) for key, one in zip(distinct, counted, strict=True)
+    }
+    return [Reached(requirements, {cells: totals[theta.tobytes()]}) for theta in stacks]
 
 
-def _count(loss: Loss, stacks: np.ndarray, rows: Rows) -> np.ndarray:
+def _count(criterion: Criterion, stacks: np.ndarray, rows: Rows) -> np.ndarray:
     """For each stack, the totals of its draws and then of their vote.
 
     With many rows the draws are nearly equal. They lie in a box, within which a score stays within
     ``reach`` of the centre's, so only rows that are nearer than that to 0 need each draw's own.
     """
-    cells = Cells(rows, loss)
+    cells = Cells(rows, criterion)
     if not cells.classifies:
         return np.array([np.vstack([one.draws, one.vote]) for one in map(cells.real, stacks)])
     low, high, counted = stacks.min(axis=1), stacks.max(axis=1), []
@@ -92,7 +135,7 @@ def _count(loss: Loss, stacks: np.ndarray, rows: Rows) -> np.ndarray:
     centres, reaches = cells.rows.scores((low + high) / 2), halves @ np.abs(rows.X).T
     for theta, centre, reach in zip(stacks, centres, reaches, strict=True):
         sure = np.bincount(cells.codes, rows.weights * (centre > reach), cells.count)
-        near = Cells(rows.take(np.flatnonzero(np.abs(centre) <= reach)), loss).real(theta)
+        near = Cells(rows.take(np.flatnonzero(np.abs(centre) <= reach)), criterion).real(theta)
         counted.append(sure + np.vstack([near.draws, near.vote]))
     return np.array(counted)
 
@@ -101,22 +144,22 @@ def _count(loss: Loss, stacks: np.ndarray, rows: Rows) -> np.ndarray:
 class Correction:
     """What the counts so far have taught one search. ``missed`` is all the rows less the sample."""
 
-    needs: list[Requirement]
+    requirements: list[Requirement]
     missed: np.ndarray
     rounds: int = 0
     retreats: int = 0
     spares: dict[Requirement, float] = field(default_factory=dict)
 
-    def __call__(self, need: Requirement) -> Requirement:
-        """The requirement on the sample that should do for ``need`` on all the rows."""
-        spare, notion = self.spares.get(need, 0.0), need.notion
-        if notion.min_ratio is None:
-            notion = replace(notion, max_gap=(1 - spare) * need.gap)
-        else:
-            notion = replace(notion, min_ratio=need.ratio + spare * (1 - need.ratio))
-        base = need.base if need.counting is None else need.base + need.counting @ self.missed
-        constant = need.constant + need.coefficients @ self.missed
-        return replace(need, notion=notion, constant=constant, base=base)
+    def __call__(self, requirement: Requirement) -> Requirement:
+        """The requirement on the sample that should do for ``requirement`` on all the rows."""
+        tolerance = requirement.tolerance.scaled(1 - self.spares.get(requirement, 0.0))
+        base = (
+            requirement.base
+            if requirement.counting is None
+            else requirement.base + requirement.counting @ self.missed
+        )
+        constant = requirement.constant + requirement.coefficients @ self.missed
+        return replace(requirement, tolerance=tolerance, constant=constant, base=base)
 
     def retreat(self) -> bool:
         """After a search that failed, trust the last count less. Is another search worth trying?
@@ -124,25 +167,25 @@ class Correction:
         The count was of another classifier, and may put a distant one that is fair out of reach.
         """
         self.missed, self.retreats = self.missed / 2, self.retreats + 1
-        return bool(self.missed.any()) and self.retreats <= tuning.MOST_RETREATS
+        return bool(self.missed.any()) and self.retreats <= RECOUNT.most_retreats
 
     def learn(self, whole: Reached, sample: Reached) -> bool:
-        """Take in a count. Is another search worth a pass, to keep the promise or to waste less?"""
+        """Take in a count. Is another search worth a pass, for the guarantee or to waste less?"""
         real, expected = _usual(whole), _usual(sample) + self.missed
         used = []
-        for need in self.needs:
-            values = need.values(np.array([real, expected]))
-            room = 2 * need.room(values[0])
+        for requirement in self.requirements:
+            values = requirement.values(np.array([real, expected]))
+            room = 2 * requirement.room(values[0])
             surprise = np.nan_to_num(np.ptp(values[0] - values[1]) / room) if room > 0 else 0.0
-            spare = min(tuning.RECOUNT_MARGINS[self.rounds] * surprise, tuning.MOST_RECOUNT_SPARE)
-            self.spares[need] = max(self.spares.get(need, 0.0), float(spare))
-            used.append(1 + need.shortfall(values) / (need.gap or 1 - need.ratio or 1.0))
+            spare = min(RECOUNT.recount_margins[self.rounds] * surprise, RECOUNT.most_recount_spare)
+            self.spares[requirement] = max(self.spares.get(requirement, 0.0), float(spare))
+            used.append(1 + requirement.shortfall(values) / (requirement.tolerance.allowed or 1.0))
         really, meant = np.max(used, axis=0)
-        is_wasteful = meant > tuning.BINDING_USE and really < meant - tuning.MOST_UNUSED
+        is_wasteful = meant > RECOUNT.binding_use and really < meant - RECOUNT.most_unused
         self.missed, self.rounds = real - _usual(sample), self.rounds + 1
         if whole.kept:
             return bool(is_wasteful) and self.rounds == 1
-        return self.rounds < len(tuning.RECOUNT_MARGINS)
+        return self.rounds < len(RECOUNT.recount_margins)
 
 
 def _usual(reached: Reached) -> np.ndarray:
@@ -153,12 +196,11 @@ def _usual(reached: Reached) -> np.ndarray:
 def _unreachable(counts: Sequence[Reached]) -> UnreachableToleranceError:
     """The error for a search that none of these counts on all the rows bore out."""
     best = min(counts, key=lambda one: one.shortfalls[:, -1].max())
-    need = best.needs[int(best.shortfalls[:, -1].argmax())]
-    record, rows = best.record(need), len(need.cells.rows)
-    option = "max_gap" if record["measure"] == "gap" else "min_ratio"
+    requirement = best.requirements[int(best.shortfalls[:, -1].argmax())]
+    record, rows = best.record(requirement), len(requirement.cells.rows)
     return UnreachableToleranceError(
-        f"No set was found that keeps {need.notion!r} on all the rows, by a search on a sample "
-        f"of {rows:,}. The best {record['measure']} in {need.subject} that was counted was "
-        f"{record['vote']:.4g}. Loosen {option}, or add predictors.",
+        f"No set was found that keeps {requirement.title} on all the rows, by a search on a sample "
+        f"of {rows:,}. The best {record['measure']} in {requirement.subject} that was counted was "
+        f"{record['vote']:.4g}. Loosen {requirement.tolerance.option}, or add predictors.",
         record["vote"],
     )

@@ -15,36 +15,52 @@ import numpy as np
 
 from fairbayes._base.rows import Groups, Rows
 from fairbayes._fairness.cells import cell_codes, mean_cost
-from fairbayes._fairness.cutoff import shifted
+from fairbayes._fairness.cutoff import Criterion
 from fairbayes._fairness.linear import LinearScores
-from fairbayes._losses.base import Loss
 from fairbayes._losses.traits import Traits
-from fairbayes._projection.search import tuning
 from fairbayes._tables.partitions import Partitions
 from fairbayes.errors import ConstraintError
 
 
+@dataclass(frozen=True)
+class SmoothingSettings:
+    """Of the smoothed totals."""
+
+    # The smoothed totals only steer the search, so a sample of a large table serves them.
+    most_smoothed_rows: int = 100_000
+    # tanh(z * this) is the logistic kernel closest to a normal one of standard deviation 1.
+    kernel_slope: float = 0.85
+    # This share of the squared mean score keeps the spread above 0 as the scores become constant.
+    mean_in_spread: float = 0.01
+    # Near the cube root of the machine's precision, where a central difference errs least.
+    difference_step: float = 1e-5
+
+
+SMOOTHING = SmoothingSettings()
+
+
 @dataclass(frozen=True, eq=False)
-class Totals:
+class DrawTotals:
     """Real totals: of each draw, shape (draws, cells), and of the vote or the posterior mean."""
 
     draws: np.ndarray
     vote: np.ndarray
-    said: np.ndarray | None = None  # the vote's decision for each row
+    decisions: np.ndarray | None = None  # the vote's decision for each row
 
 
 class Cells:
-    """The cells of some rows, under a loss that says whether scores predict, or where they cut.
+    """The cells of some rows, under a criterion: whether scores predict, or where they cut.
 
     The rows may be a sample of ``whole``, with weights that add up to its cells' sizes.
     """
 
-    def __init__(self, rows: Rows, loss: Loss, whole: Partitions | None = None) -> None:
+    def __init__(self, rows: Rows, criterion: Criterion, whole: Partitions | None = None) -> None:
         if rows.groups is None:
             raise ConstraintError("A fairness notion needs groups. Name the sensitive column.")
-        self.rows, self.loss, self.names = shifted(rows, loss), loss, rows.groups.names
+        self.criterion, self.loss = criterion, criterion.loss
+        self.rows, self.names = criterion.shifted(rows), rows.groups.names
         self.strata, self.whole = rows.groups.strata, whole
-        self.classifies = loss.task == "classification"
+        self.classifies = criterion.classifies
         self.codes = rows.groups.codes.astype(np.intp)
         self.count = len(self.names)
         if self.classifies:
@@ -52,26 +68,26 @@ class Cells:
             self.labels = np.arange(self.count) % 2.0
         self.sizes = np.bincount(self.codes, rows.weights, self.count)
 
-    def real(self, theta: np.ndarray) -> Totals:
+    def real(self, theta: np.ndarray) -> DrawTotals:
         rows, source = self.rows, LinearScores(self.rows.X, theta, self.rows.offset)
         if self.classifies:
             tally = source.tally(self.codes, self.count, rows.weights)
-            said = 2 * tally.votes > len(theta)
-            voted = np.bincount(self.codes, rows.weights * said, self.count)
-            return Totals(tally.counts, voted, said)
+            decisions = 2 * tally.votes > len(theta)
+            voted = np.bincount(self.codes, rows.weights * decisions, self.count)
+            return DrawTotals(tally.counts, voted, decisions)
         totals = np.zeros((len(theta), self.count))
         for block, scores in source.blocks():
             members = self.codes[block, None] == np.arange(self.count)
             with np.errstate(over="ignore", invalid="ignore"):
                 totals += self.loss.prediction(scores) @ (members * rows.weights[block, None])
-        return Totals(totals, totals.mean(axis=0))
+        return DrawTotals(totals, totals.mean(axis=0))
 
     @cached_property
     def summed(self) -> Rows:
         """Rows with the totals of all the rows in each cell: of the design, offset and exposure."""
         if self.whole is None:
             return self.rows
-        each = partial(_sum_cells, self.loss)
+        each = partial(_sum_cells, self.criterion)
         sums = self.whole.sum(each, "Adding up the groups")
         filled = np.flatnonzero(sums[:, 0])
         weights, means = sums[filled, 0], sums[filled, 1:] / sums[filled, :1]
@@ -79,27 +95,29 @@ class Cells:
         codes, y = np.divmod(filled, 1 + self.classifies)
         return Rows(means[:, 1:], 1.0 * y, weights, Groups(codes, self.names, self.strata), offset)
 
-    def changed(self, theta: np.ndarray, said: np.ndarray | None) -> float:
-        """The share of the rows that one classifier decides otherwise than ``said``."""
-        return float(np.average((self.rows.scores(theta) > 0) != said, weights=self.rows.weights))
+    def changed(self, theta: np.ndarray, decisions: np.ndarray | None) -> float:
+        """The share of the rows that one classifier decides otherwise than ``decisions``."""
+        return float(
+            np.average((self.rows.scores(theta) > 0) != decisions, weights=self.rows.weights)
+        )
 
     @property
     def usual_cost(self) -> float:
-        return float(np.mean(Traits(self.loss).costs))
+        return float(np.mean(self.criterion.costs))
 
     def risk(self, totals: np.ndarray) -> np.ndarray:
         """The mean cost of the wrong decisions, for totals whose last axis is cells."""
-        return mean_cost(self.sizes, totals, Traits(self.loss).costs)
+        return mean_cost(self.sizes, totals, self.criterion.costs)
 
     @cached_property
     def smoothed(self) -> Smoothed:
         return Smoothed(self)
 
 
-def _sum_cells(loss: Loss, rows: Rows) -> np.ndarray:
-    cells = Cells(rows, loss)
+def _sum_cells(criterion: Criterion, rows: Rows) -> np.ndarray:
+    cells = Cells(rows, criterion)
     offset = np.zeros(len(rows)) if cells.rows.offset is None else cells.rows.offset
-    columns = 1.0, np.exp(offset) if Traits(loss).has_log_link else offset, *rows.X.T
+    columns = 1.0, np.exp(offset) if Traits(cells.loss).has_log_link else offset, *rows.X.T
     sums = [np.bincount(cells.codes, rows.weights * column, cells.count) for column in columns]
     return np.column_stack(sums)
 
@@ -114,8 +132,8 @@ class Smoothed:
     def __init__(self, cells: Cells) -> None:
         rows, codes = cells.rows, cells.codes
         weights = rows.weights
-        if len(rows) > tuning.MOST_SMOOTHED_ROWS:
-            chance = tuning.MOST_SMOOTHED_ROWS / cells.count / np.bincount(codes)[codes]
+        if len(rows) > SMOOTHING.most_smoothed_rows:
+            chance = SMOOTHING.most_smoothed_rows / cells.count / np.bincount(codes)[codes]
             kept = np.flatnonzero(
                 (np.random.default_rng(0).random(len(rows)) < chance) & (weights > 0)
             )
@@ -131,7 +149,7 @@ class Smoothed:
         terms, shares = np.column_stack([rows.X, self.offset]), weights / weights.sum()
         mean = shares @ terms
         terms -= mean
-        self._moments = (terms.T * shares) @ terms + tuning.MEAN_IN_SPREAD * np.outer(mean, mean)
+        self._moments = (terms.T * shares) @ terms + SMOOTHING.mean_in_spread * np.outer(mean, mean)
 
     def scores(self, theta: np.ndarray) -> np.ndarray:
         """The rows' scores. The last are kept, since the risk and the rates ask in turn."""
@@ -163,14 +181,14 @@ class Smoothed:
         """Each row's score, smoothed decision or prediction, and its slope in the score."""
         scores = self.scores(theta)
         if not self.cells.classifies:
-            predict, step = self.cells.loss.prediction, tuning.DIFFERENCE_STEP
+            predict, step = self.cells.loss.prediction, SMOOTHING.difference_step
             with np.errstate(over="ignore", invalid="ignore"):
                 return (
                     scores,
                     predict(scores),
                     (predict(scores + step) - predict(scores - step)) / (2 * step),
                 )
-        steepness = tuning.KERNEL_SLOPE / (widths * self.spread(theta)[0])
+        steepness = SMOOTHING.kernel_slope / (widths * self.spread(theta)[0])
         signs = np.tanh(scores * steepness)
         return scores, (1 + signs) / 2, (1 - signs * signs) * steepness / 2
 

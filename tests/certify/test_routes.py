@@ -10,10 +10,11 @@ from scipy.special import expit, logsumexp, rel_entr
 import fairbayes as fb
 from fairbayes import bounds, losses
 from fairbayes._base.rows import Groups
-from fairbayes._certify.pairwise import melded
 from fairbayes._certify.routes import certify
 from fairbayes._certify.subject import Subject
 from fairbayes._fairness.linear import LinearSource
+from fairbayes._fairness.pairwise import melded
+from fairbayes._fairness.tolerance import Gap
 from fairbayes.errors import CertificateError, ConvergenceWarning, TrainingDataError
 from tests.audit.tables import random_table, rows_of, some_draws
 
@@ -74,7 +75,7 @@ def test_the_vote_on_held_out_rows_is_clopper_pearson_with_delta_split_over_the_
     assert found.risk == pytest.approx(((vote != NEW.y).mean(), *exact(vote != NEW.y)))
     first = found.rates.iloc[0]
     assert (first.lower, first.upper) == pytest.approx(exact(vote[cell(NEW, 0)], 0.06 / 3 / 2))
-    least, most = -melded(*women, *men, "range", 0.002), melded(*men, *women, "range", 0.016)
+    least, most = -melded(*women, *men, Gap(1), 0.002), melded(*men, *women, Gap(1), 0.016)
     assert found.gap[1:] == pytest.approx((least, most))
     assert "majority vote of the 400 stored draws" in found.covers
 

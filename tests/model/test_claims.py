@@ -137,7 +137,7 @@ def test_a_gibbs_loss_takes_an_offset_as_a_part_of_the_score():
 @both
 def test_audits_and_leave_one_out_charge_the_loss_that_was_fitted(name, monkeypatch):
     # Only a sampler that reads every row reports its energy without an error.
-    monkeypatch.setattr("fairbayes._sampling.tuning.WHOLE_ROWS", len(BOOK))
+    monkeypatch.setattr("fairbayes._sampling.expansion.WHOLE_ROWS", len(BOOK))
     fit, (new, exposure) = fit_of(name), exposed(name, book(seed=1))
     said, audit = fit.predict(new), fit.audit(book(seed=1), rule="vote")
     for sex, part in new.groupby("sex"):

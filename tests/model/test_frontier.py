@@ -59,7 +59,7 @@ def test_fairness_costs_more_as_the_tolerance_tightens(fit):
 def test_threads_give_the_same_frontier(fit, monkeypatch):
     arguments = fb.EqualizedOdds(), [0.03, 0.05, 0.08, 0.9], TEST
     serial = fit.frontier(*arguments)
-    monkeypatch.setattr("fairbayes._projection.draws._THREADED_SCORES", 0)
+    monkeypatch.setattr("fairbayes._projection.projector._THREADED_SCORES", 0)
     pd.testing.assert_frame_equal(fit.frontier(*arguments), serial)
 
 

@@ -10,12 +10,14 @@ from scipy.special import expit
 from sklearn.metrics import precision_score
 
 import fairbayes as fb
-from fairbayes._certify.outlook import Outlook
-from fairbayes._certify.pairwise import bound_rates, chernoff_tail
 from fairbayes._cli import main
-from fairbayes._model import meeting
+from fairbayes._fairness.cutoff import Criterion
+from fairbayes._fairness.pairwise import bound_rates, chernoff_tail
+from fairbayes._fairness.tolerance import Gap
+from fairbayes._meet import choosing
+from fairbayes._meet.forecast import Forecast
+from fairbayes._projection.demands import Demands
 from fairbayes._projection.draws import project_draws
-from fairbayes._projection.requirements import requirements
 from fairbayes._projection.totals import Cells
 from fairbayes.errors import (
     CertificateError,
@@ -44,11 +46,11 @@ def people(n, seed):
 TRAIN, TEST, EVERYONE = people(8000, 0), people(8000, 1), people(100_000, 2)
 
 
-def precisions(table, said, label=1):
-    said = np.asarray(said)
+def precisions(table, decisions, label=1):
+    decisions = np.asarray(decisions)
     return np.array(
         [
-            precision_score(table.y[own], said[own], pos_label=label, zero_division=np.nan)
+            precision_score(table.y[own], decisions[own], pos_label=label, zero_division=np.nan)
             for own in (table.g == "a", table.g == "b")
         ]
     )
@@ -66,34 +68,37 @@ def met(fit):
 
 
 def test_both_predictive_values_are_scikit_learns():
-    said, weights = (TEST.x > 0.2).astype(int), np.arange(len(TEST)) % 3 + 1
-    audit = fb.audit(TEST.y, said, sensitive_features=TEST.g, weights=weights)
-    repeated = TEST.assign(said=said).loc[TEST.index.repeat(weights)].reset_index()
+    decisions, weights = (TEST.x > 0.2).astype(int), np.arange(len(TEST)) % 3 + 1
+    audit = fb.audit(TEST.y, decisions, sensitive_features=TEST.g, weights=weights)
+    repeated = TEST.assign(decisions=decisions).loc[TEST.index.repeat(weights)].reset_index()
     for metric, label in (("precision", 1), ("negative_predictive_value", 0), (NPV, 0)):
-        expected = precisions(repeated, repeated.said, label)
+        expected = precisions(repeated, repeated.decisions, label)
         np.testing.assert_allclose(audit.rate(metric)["estimate"], expected)
     wrong = fb.Rate("false_discovery_rate", among="predicted_positives", event="error")
     np.testing.assert_allclose(
-        audit.rate(wrong)["estimate"], 1 - precisions(repeated, repeated.said)
+        audit.rate(wrong)["estimate"], 1 - precisions(repeated, repeated.decisions)
     )
     assert audit.verdict(fb.PredictiveParity(max_gap=0.03)) == "violated"
     assert audit.verdict(fb.PredictiveParity(max_gap=0.3)) == "met"
 
 
-def test_slopes_of_a_leaned_precision_are_its_differences():
+def test_slopes_of_a_tightened_precision_are_its_differences():
     notion = fb.PredictiveParity(max_gap=0.05)
     bound = notion.on(np.column_stack([np.ones(len(TRAIN)), TRAIN.x, TRAIN.z]), TRAIN.y, TRAIN.g)
-    cells, theta = Cells(bound.rows, bound.loss), np.array([-0.3, 1.0, 0.5])
-    (plain,), factor, shift = requirements(notion, cells), np.array([1.1, 0.9]), np.array([0.1, 0])
-    need = plain.mapped(notion, factor, shift)
+    cells, theta = Cells(bound.rows, Criterion(bound.loss)), np.array([-0.3, 1.0, 0.5])
+    [plain] = Demands.of([(notion, cells)]).requirements
+    factor, shift = np.array([1.1, 0.9]), np.array([0.1, 0])
+    requirement = plain.mapped(plain.tolerance, factor, shift)
 
     def at(point):
-        return need.linearised(*cells.smoothed.totals(point, 0.2))
+        return requirement.linearised(*cells.smoothed.totals(point, 0.2))
 
     differences = [(at(theta + step)[0] - at(theta - step)[0]) / 2e-6 for step in 1e-6 * np.eye(3)]
     np.testing.assert_allclose(at(theta)[1], np.transpose(differences), atol=1e-6)
     real = precisions(TRAIN, bound.rows.scores(theta) > 0)
-    np.testing.assert_allclose(need.values(cells.real(theta[None]).vote), factor * real + shift)
+    np.testing.assert_allclose(
+        requirement.values(cells.real(theta[None]).vote), factor * real + shift
+    )
 
 
 @pytest.mark.parametrize(
@@ -105,9 +110,9 @@ def test_slopes_of_a_leaned_precision_are_its_differences():
     ],
 )
 def test_the_promise_is_kept_in_real_rates(fit, notion, label):
-    def keeps(said):
-        right = said * (TRAIN.y.to_numpy() == label)
-        a, b = (right[..., own].sum(-1) / said[..., own].sum(-1) for own in members)
+    def keeps(decisions):
+        right = decisions * (TRAIN.y.to_numpy() == label)
+        a, b = (right[..., own].sum(-1) / decisions[..., own].sum(-1) for own in members)
         low, high = np.minimum(a, b), np.maximum(a, b)
         return high - low <= notion.max_gap if notion.max_gap else low / high >= notion.min_ratio
 
@@ -164,9 +169,9 @@ def test_few_yeses_are_a_small_cell():
 def test_meet_holds_in_the_population(fit, met):
     assert np.ptp(precisions(EVERYONE, fit.predict(EVERYONE))) > 0.1
     assert np.ptp(precisions(EVERYONE, met.predict(EVERYONE))) <= 0.06
-    rates, said = met.evidence.rates, met.predict(TEST)
-    np.testing.assert_allclose(rates["estimate"], precisions(TEST, said))
-    assert rates["n"].tolist() == [said[TEST.g == g].sum() for g in "ab"]
+    rates, decisions = met.evidence.rates, met.predict(TEST)
+    np.testing.assert_allclose(rates["estimate"], precisions(TEST, decisions))
+    assert rates["n"].tolist() == [decisions[TEST.g == g].sum() for g in "ab"]
     assert "gap in precision is at most 0.06" in met.evidence.statement
 
 
@@ -179,11 +184,11 @@ def test_meet_names_a_group_without_a_yes(fit):
 
 @pytest.mark.parametrize("kind", [fb.PredictiveParity, fb.DemographicParity])
 def test_the_order_of_the_tests_does_not_read_outcomes(fit, monkeypatch, kind):
-    seen, best_order = [], Outlook.best_order
+    seen, best_order = [], Forecast.best_order
     monkeypatch.setattr(
-        Outlook, "best_order", lambda self, *a: seen.append(a[0]) or best_order(self, *a)
+        Forecast, "best_order", lambda self, *a: seen.append(a[0]) or best_order(self, *a)
     )
-    monkeypatch.setattr("fairbayes._model.candidates._EDGES", (1.0,))
+    monkeypatch.setattr("fairbayes._meet.candidates._SHARES", (1.0,))
     notions = [kind(max_gap=0.5), fb.FalsePositiveRateParity(max_gap=0.5)]
     for rows in (TEST, TEST.assign(y=TEST.y * (TEST.index % 9 > 0), x=TEST.x + 0.2)):
         fit.meet(notions, rows, **QUIET)
@@ -191,14 +196,14 @@ def test_the_order_of_the_tests_does_not_read_outcomes(fit, monkeypatch, kind):
 
 
 def test_a_plan_counts_only_the_rows_that_get_a_yes(fit, monkeypatch):
-    policy, built, build = fb.PredictiveParity(max_gap=0.06), [], meeting.build_candidates
+    policy, built, build = fb.PredictiveParity(max_gap=0.06), [], choosing.build_candidates
     few, many = fit.plan(policy, [300, 6000], **QUIET)["chance"]
 
     def build_once(*arguments):
         built.append(built[0] if built else build(*arguments))
         return built[0]
 
-    monkeypatch.setattr(meeting, "build_candidates", build_once)
+    monkeypatch.setattr(choosing, "build_candidates", build_once)
     repeats, passed = 60, 0
     for seed in range(10, 10 + repeats):
         with suppress(InsufficientEvidenceError):
@@ -208,9 +213,9 @@ def test_a_plan_counts_only_the_rows_that_get_a_yes(fit, monkeypatch):
 
 
 def test_a_certificate_of_the_vote_is_clopper_and_pearsons(fit):
-    certificate, said = fit.certify(TEST, notion=fb.PredictiveParity()), fit.predict(TEST) == 1
+    certificate, decisions = fit.certify(TEST, notion=fb.PredictiveParity()), fit.predict(TEST) == 1
     for row in certificate.rates.itertuples():
-        outcomes = TEST.y[said & (TEST.g == row.group)]
+        outcomes = TEST.y[decisions & (TEST.g == row.group)]
         ends = stats.binomtest(outcomes.sum(), len(outcomes)).proportion_ci(1 - 0.05 / 3 / 2)
         np.testing.assert_allclose([row.n, row.lower, row.upper], [len(outcomes), *ends])
 
@@ -236,10 +241,10 @@ def test_the_bound_is_wrong_no_more_often_than_its_level(whole):
     # Of 60 rows a group, a few get a yes. Positives get one three times as often as negatives.
     y = rng.random((repeats, 2, 60)) < np.array([[0.5], [0.25]])
     shares = np.where(y, 0.6, 0.2) * rng.beta(0.3, 0.3, y.shape)
-    said = rng.random(y.shape) < shares if whole else shares
+    decisions = rng.random(y.shape) < shares if whole else shares
     tail = level if whole else chernoff_tail(level, fb.PredictiveParity().rates[0])
-    hits, n = (said * y).sum(axis=2) * 1.0, said.sum(axis=2) * 1.0
-    bounds = [bound_rates(*one, "range", tail, whole=whole)[0] for one in zip(hits, n, strict=True)]
+    hits, n = (decisions * y).sum(axis=2) * 1.0, decisions.sum(axis=2) * 1.0
+    bounds = [bound_rates(*one, Gap(1), tail, whole=whole)[0] for one in zip(hits, n, strict=True)]
     assert np.mean(np.less(bounds, 0.75 - 0.5)) <= level + 2 * np.sqrt(level * 0.8 / repeats)
     assert np.median(bounds) < 0.85
 
@@ -276,7 +281,18 @@ def test_evidence_survives_saving(met, tmp_path):
 
 
 def test_the_command_line_names_it(tmp_path):
-    TEST.assign(said=(TEST.x > 0).astype(int)).to_csv(path := tmp_path / "rows.csv", index=False)
-    arguments = ["audit", str(path), "--outcome", "y", "--prediction", "said", "--sensitive", "g"]
+    TEST.assign(decisions=(TEST.x > 0).astype(int)).to_csv(
+        path := tmp_path / "rows.csv", index=False
+    )
+    arguments = [
+        "audit",
+        str(path),
+        "--outcome",
+        "y",
+        "--prediction",
+        "decisions",
+        "--sensitive",
+        "g",
+    ]
     arguments += ["--notion", "predictive-parity", "--check", "--max-gap"]
     assert [main([*arguments, gap]) for gap in ("0.03", "0.3")] == [3, 0]

@@ -4,9 +4,10 @@ import numpy as np
 
 import fairbayes as fb
 from fairbayes._base.rows import Groups, Rows
-from fairbayes._projection.draws import Projector
-from fairbayes._projection.leaning import EVEN
+from fairbayes._fairness.cutoff import Criterion
+from fairbayes._projection.margins import EVEN
 from fairbayes._projection.optimism import Optimism, _halves
+from fairbayes._projection.projector import Projector
 from tests.projection.helpers import laplace, rates, table
 
 NOTION = fb.FalsePositiveRateParity(max_gap=0.06)
@@ -22,9 +23,11 @@ def test_the_estimate_is_what_new_rows_add_to_the_gap():
     for start in range(0, 16_000, 1000):
         X, y, codes = (part[start : start + 1000] for part in everyone)
         rows = Rows(X, 1.0 * y, np.ones(len(y)), Groups(codes, ("a", "b")))
-        projector = Projector(laplace(X, y, 100), rows=rows, loss=fb.losses.Logistic())
+        projector = Projector(
+            laplace(X, y, 100), rows=rows, criterion=Criterion(fb.losses.Logistic())
+        )
         optimism = Optimism(projector, [NOTION], [NOTION], "vote", in_threads=False)
-        [gains], [slack] = (optimism.gains_at(edge).values() for edge in (EVEN, 10.0))
+        [gains], [slack] = (optimism.gains_at(share).values() for share in (EVEN, 10.0))
         theta = projector.project([NOTION], {NOTION: EVEN}).theta
         estimates.append(gains[1] - gains[0])
         truths.append(lead(theta, *everyone) - lead(theta, X, y, codes))

@@ -9,11 +9,12 @@ from threadpoolctl import threadpool_limits
 import fairbayes as fb
 from fairbayes._convex.norms import posterior_norm
 from fairbayes._convex.region import intersection
-from fairbayes._projection.draws import Projector
-from fairbayes._projection.search import tuning
+from fairbayes._projection.margins import Tightening
+from fairbayes._projection.projector import Projector
 from fairbayes._projection.search.anchor import Anchors
-from fairbayes._projection.search.candidates import Candidates
-from fairbayes._projection.search.stand_in import laplace_draws, stand_in
+from fairbayes._projection.search.search import SEARCH
+from fairbayes._projection.search.shortlist import Shortlist
+from fairbayes._projection.search.surrogate import SurrogateSettings, laplace_draws, surrogate
 from fairbayes._projection.search.trial import beyond_cone
 from tests.projection.helpers import assert_promise, laplace, meets, rates, table
 
@@ -25,8 +26,10 @@ def rough(n=1500):
 
 
 def anchors_for(notion, X, y, groups, theta):
-    needs = Projector(theta).sort([notion.on(X, y, groups)]).needs
-    return Anchors(needs, (), theta, posterior_norm(theta, False), intersection([], X.shape[1]))
+    requirements = Projector(theta).demands([notion.on(X, y, groups)]).requirements
+    return Anchors(
+        requirements, (), theta, posterior_norm(theta, False), intersection([], X.shape[1])
+    )
 
 
 def vote(theta, X):
@@ -43,30 +46,30 @@ def most_differing(notion, X, y, groups):
     return max(np.mean(a != b) for a in votes for b in votes)
 
 
-def test_the_seed_changes_few_decisions_and_would_change_more_without_the_stand_in(monkeypatch):
+def test_the_seed_changes_few_decisions_and_would_change_more_without_the_surrogate(monkeypatch):
     notion = fb.EqualizedOdds(max_gap=0.03)
     steady = most_differing(notion, *rough())
-    monkeypatch.setattr(tuning, "LONG_MOVE", 2.0)
+    monkeypatch.setattr(f"{surrogate.__module__}.SURROGATE", SurrogateSettings(long_move=2.0))
     assert steady <= 0.02 < most_differing(notion, *rough())
 
 
-def test_the_stand_in_is_the_weighted_logistic_regression():
+def test_the_surrogate_is_the_weighted_logistic_regression():
     X, y, groups = table(n=20_000)
     loss = fb.losses.Logistic(false_negative_cost=3)
     onto = fb.DemographicParity(max_gap=0.1).on(X, y, groups, loss=loss)
-    draws = laplace_draws(Projector(laplace(X, y)).sort([onto]).needs[0].cells)
+    draws = laplace_draws(Projector(laplace(X, y)).demands([onto]).requirements[0].cells)
     peer = LogisticRegression(C=1e9, fit_intercept=False, class_weight={0: 1, 1: 3}).fit(X, y)
     np.testing.assert_allclose(draws.mean(axis=0), peer.coef_[0], atol=2e-3)
 
 
-def test_a_strong_prior_is_not_overruled_by_the_stand_in():
+def test_a_strong_prior_is_not_overruled_by_the_surrogate():
     X, y, groups = table()
     theta, notion = laplace(X, y), fb.DemographicParity(max_gap=0.05)
     own = anchors_for(notion, X, y, groups, theta)
-    assert stand_in(own, False)[0] is not own
+    assert surrogate(own, False)[0] is not own
     theta[:, 4] = np.random.default_rng(0).normal(0.8, 1e-3, len(theta))
     own = anchors_for(notion, X, y, groups, theta)
-    assert stand_in(own, False)[0] is own
+    assert surrogate(own, False)[0] is own
     fair = Projector(theta).project([notion.on(X, y, groups)]).theta
     assert fair[:, 4].mean() == pytest.approx(0.8, abs=0.01)
 
@@ -78,7 +81,7 @@ def test_sharpening_mends_the_real_rates_with_a_short_move():
     point = start = anchors.solve(anchors.centre, [np.array([0.02, -0.02])])
     assert not meets(notion, X @ start > 0, y, groups)
     fair = []
-    for share in tuning.NARROWINGS:
+    for share in SEARCH.narrowings:
         point = anchors.sharpened(point, share, 0.5, polish=False)
         fair.append(meets(notion, X @ point > 0, y, groups))
     assert any(fair) and anchors.norm(point - start) < anchors.norm(start - anchors.centre) / 2
@@ -88,9 +91,9 @@ def test_counting_finds_a_fair_classifier_with_no_gradient():
     (X, y, groups), notion = table(), fb.DemographicParity(max_gap=0.05)
     anchors = anchors_for(notion, X, y, groups, laplace(X, y))
     start = (3 * anchors.first + anchors.centre) / 4
-    said = X @ Candidates(anchors, False).find(start) > 0
-    assert meets(notion, said, y, groups) and not meets(notion, X @ start > 0, y, groups)
-    assert np.mean(said == y) > np.mean((X @ anchors.first > 0) == y) - 0.01
+    decisions = X @ Shortlist(anchors, False).find(start) > 0
+    assert meets(notion, decisions, y, groups) and not meets(notion, X @ start > 0, y, groups)
+    assert np.mean(decisions == y) > np.mean((X @ anchors.first > 0) == y) - 0.01
 
 
 @pytest.mark.parametrize(
@@ -104,14 +107,14 @@ def test_the_stage_is_recorded_and_only_noisy_rates_confine_the_draws(n, max_gap
     assert record["stage"].endswith(faces) and spread[0] < record["spread_kept"] < spread[1]
 
 
-def test_an_aim_moves_the_vote_past_equality_and_leaves_the_draws_their_spread():
+def test_a_target_moves_the_vote_past_equality_and_leaves_the_draws_their_spread():
     X, y, groups = table(n=10_000)
     notion = fb.DemographicParity(max_gap=0.08)
     bound = notion.on(X, y, groups)
-    for edge in (0.5, -0.5):
-        found = Projector(laplace(X, y)).project([bound], {notion: edge})
+    for share in (0.5, -0.5):
+        found = Projector(laplace(X, y)).project([bound], Tightening({notion: share}))
         low, high = rates("selection_rate", vote(found.theta, X), y, groups)
-        assert high - low == pytest.approx(edge * 0.08, abs=0.012)
+        assert high - low == pytest.approx(share * 0.08, abs=0.012)
         assert found.achieved[0]["spread_kept"] > 0.7
         assert_promise(notion, found.theta, X, y, groups)
 

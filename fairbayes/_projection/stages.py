@@ -9,7 +9,7 @@ from typing import NamedTuple, TypeVar
 import numpy as np
 
 from fairbayes._convex.region import Region
-from fairbayes._projection.promise import Reached
+from fairbayes._projection.guarantee import Reached
 from fairbayes._projection.requirements import Requirement
 from fairbayes.errors import ConstraintError, ProjectionError
 
@@ -19,17 +19,17 @@ _R = TypeVar("_R")
 
 
 @dataclass(frozen=True, eq=False)
-class Job:
-    """The draws on the ``fixed`` set, and what they reach. Any faces are to be near ``aims``."""
+class Pending:
+    """The draws on the ``fixed`` set, and what they reach. Any faces are to be near ``targets``."""
 
     fixed: Region
     theta: np.ndarray
     reached: Reached
-    aims: list[Requirement]
+    targets: list[Requirement]
 
     def is_met(self, start: Reached) -> bool:
-        short = (aim.shortfall(start.values(aim)[-1]) > 0 for aim in self.aims)
-        return not start.needs or (start.kept and not any(short))
+        short = (target.shortfall(start.values(target)[-1]) > 0 for target in self.targets)
+        return not start.requirements or (start.kept and not any(short))
 
 
 class Found(NamedTuple):
@@ -42,12 +42,12 @@ class Found(NamedTuple):
 
 
 class Outcome(NamedTuple):
-    """What all the rows say of a job's own draws, and ``found`` unless those needed no faces.
+    """What all the rows say of the pending draws, and ``found`` unless those needed no faces.
 
     If the search saw a sample of the rows, ``sample`` is what that says of the final draws.
     """
 
-    job: Job
+    pending: Pending
     start: Reached
     found: Found | None
     sample: Reached | None = None

@@ -10,30 +10,34 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from itertools import product
-from typing import cast
 
 import numpy as np
 from scipy.special import ndtri
 
-from fairbayes._audit.moments import Moments
+from fairbayes._audit.weighting import Weighting
 from fairbayes._base.rows import Rows
-from fairbayes._certify.pairwise import chernoff_budget, chernoff_tail, excess_of
-from fairbayes._certify.sequence import Claim, Order, values_of
-from fairbayes._fairness.counts import Counts
-from fairbayes._fairness.notions import Rate, follows_decisions, rows_counted
-from fairbayes._fairness.rates import SHARES, builtin_name
+from fairbayes._fairness.cells import group_ranks
+from fairbayes._fairness.claims import Claim
+from fairbayes._fairness.cutoff import Criterion
+from fairbayes._fairness.notions import Rate
+from fairbayes._fairness.pairwise import chernoff_budget, chernoff_tail
+from fairbayes._fairness.totals import PredictorTotals
 from fairbayes._losses.base import Loss
 from fairbayes._losses.traits import Traits
+from fairbayes._meet.sequence import Order
+from fairbayes._meet.validation import terms_of
 
 LIKELY = 0.8  # the chance at which a number of rows, or a tolerance, counts as enough
+# Enough to place a chance to about 0.01. Many groups get fewer, to bound the memory.
 _SIMULATIONS = 2000
 _LEAST_SIMULATIONS = 100
 _MOST_VALUES = 2 * 10**7  # for one claim, over simulations, candidates and pairs of groups
+# The shares of the level that are tried for the backward claims.
 _BACKWARD_SHARES = (0.0, 0.1, 0.25, 0.5)
 
 
 @dataclass(frozen=True, eq=False)
-class _Metric:
+class _TrainingMetric:
     """One metric of each candidate, in each group of a claim, on the training rows.
 
     ``noise`` holds draws of one row's deviation from ``mean``, of shape (draws, candidates,
@@ -48,123 +52,128 @@ class _Metric:
     share: np.ndarray
 
 
-def _metric(rows: Rows, said: np.ndarray, claim: Claim, loss: Loss, count: int) -> _Metric:
+def _metric(
+    rows: Rows, outputs: np.ndarray, claim: Claim, loss: Loss, count: int
+) -> _TrainingMetric:
     assert rows.groups is not None
     weights, exposure = rows.weights, np.ones(len(rows))
-    if follows_decisions(claim.metric):
+    if claim.share and claim.follows_decisions:
         sizes = np.eye(2)[rows.y.astype(np.intp)]
-        rate = SHARES[builtin_name(cast(Rate, claim.metric))]
-        said, exposure = rate.observed(sizes, said[..., None] * sizes)
+        outputs, exposure = claim.share.observed(sizes, outputs[..., None] * sizes)
     elif isinstance(claim.metric, Rate):
-        weights, said = weights * claim.metric.mask(rows.y), claim.metric.value(said, rows.y)
+        weights, outputs = weights * claim.metric.mask(rows.y), claim.metric.value(outputs, rows.y)
     elif rows.offset is not None and Traits(loss).has_log_link:
         exposure = np.exp(rows.offset)
-    parts = []
-    for group in claim.groups:
-        members = np.flatnonzero((rows.groups.codes == group) & (weights > 0))
-        share, values = weights[members] / weights[members].sum(), said[:, members]
+    parts, ranks = [], claim.by_group(group_ranks(rows)).tolist()
+    for rank, positions in zip(ranks, claim.members(len(rows.groups.names)), strict=True):
+        members = np.flatnonzero(positions[rows.groups.codes] & (weights > 0))
+        share, values = weights[members] / weights[members].sum(), outputs[:, members]
         own = exposure[..., members]
-        part = np.broadcast_to(own @ share, len(said))
+        part = np.broadcast_to(own @ share, len(outputs))
         mean = values @ share / part
         deviations = (values - mean[:, None] * own) / part[:, None]
         covariance = (deviations * share) @ deviations.T
         variances, axes = np.linalg.eigh(covariance)
         root = (axes * np.sqrt(np.maximum(variances, 0))) @ axes.T
         # Seeded by what is compared, so that two claims about one metric share their noise.
-        rng = np.random.default_rng([int(group), *claim.label.encode()])
-        noise = rng.standard_normal((count, len(said))) @ root
-        part = part if follows_decisions(claim.metric) else np.ones(len(said))
+        rng = np.random.default_rng([rank, *claim.label.encode()])
+        noise = rng.standard_normal((count, len(outputs))) @ root
+        part = part if claim.follows_decisions else np.ones(len(outputs))
         parts.append((mean, np.diag(covariance), weights[members].sum(), noise, part))
-    return _Metric(*(np.stack(part, axis=-1) for part in zip(*parts, strict=True)))
+    return _TrainingMetric(*(np.stack(part, axis=-1) for part in zip(*parts, strict=True)))
 
 
-class Outlook:
-    """The prospects of some candidates, which run from the most corrected to the least.
+class Forecast:
+    """The chances of some candidates, which run from the most corrected to the least.
 
     Parameters
     ----------
-    said : ndarray of shape (candidates, rows)
+    outputs : ndarray of shape (candidates, rows)
         Each one's decision, share of votes or prediction for each training row.
-    worth : ndarray of shape (candidates,)
+    utility : ndarray of shape (candidates,)
         What returning each is worth, where returning none is worth 0.
-    rises : sequence of ndarray of shape (candidates, groups)
+    weighting : Weighting
+        Of all the training rows. Weights that are no frequencies count for less.
+    biases : sequence of arrays of shape (candidates, groups)
         For each claim, how much higher the values will be on new rows, by the search's optimism.
     """
 
     def __init__(
         self,
         rows: Rows,
-        said: np.ndarray,
-        worth: np.ndarray,
+        outputs: np.ndarray,
+        utility: np.ndarray,
         claims: list[Claim],
-        loss: Loss,
+        criterion: Criterion,
         rule: str,
-        rises: Sequence[np.ndarray] = (),
+        weighting: Weighting,
+        biases: Sequence[Sequence[np.ndarray]] = (),
     ) -> None:
-        assert rows.groups is not None
-        self.claims, self.worth, self.n = claims, worth, rows.n
-        self.sizes = np.bincount(rows.groups.codes, rows.weights, len(rows.groups.names))
-        self.classifies = loss.task == "classification"
-        self.by_chernoff = self.classifies and rule != "vote"
-        size = len(said) * max(len(claim.groups) for claim in claims) ** 2
+        groups = rows.groups
+        assert groups is not None
+        self.claims, self.utility, self.n = claims, utility, weighting.n
+        rows = replace(rows, weights=rows.weights * weighting.row_scale)
+        self.sizes = np.bincount(groups.codes, rows.weights, len(groups.names))
+        self.classifies = criterion.classifies
+        self.terms = terms_of(rule, weighting)
+        size = len(outputs) * max(len(claim.groups) for claim in claims) ** 2
         count = int(np.clip(_MOST_VALUES // size, _LEAST_SIMULATIONS, _SIMULATIONS))
-        self.metrics = [_metric(rows, said, claim, loss, count) for claim in claims]
-        for j, rise in enumerate(rises):
-            self.metrics[j] = replace(self.metrics[j], mean=self.metrics[j].mean + rise)
+        self.metrics = [_metric(rows, outputs, claim, criterion.loss, count) for claim in claims]
+        for j, bias in enumerate(biases):
+            self.metrics[j] = replace(self.metrics[j], mean=self.metrics[j].mean + bias)
         self.forward = []
         for claim, metric in zip(claims, self.metrics, strict=True):
             first, last = (
-                excess_of(values[:, None], values, claim.tolerance.measure)
-                for values in metric.mean[[0, -1]]
+                claim.tolerance.excess(values[:, None], values) for values in metric.mean[[0, -1]]
             )
-            self.forward.append(last >= (first if len(said) > 1 else 0))
+            self.forward.append(last >= (first if len(outputs) > 1 else 0))
 
     def counted(self, n: float) -> list[np.ndarray]:
         """For each claim, the rows that each group would count among ``n`` like the training's."""
         return [metric.counted * n / self.n for metric in self.metrics]
 
-    def counted_in(self, totals: Counts | Moments) -> list[np.ndarray]:
+    def counted_in(self, totals: PredictorTotals) -> list[np.ndarray]:
         """The same for some validation rows, from no more than every test is conditional on.
 
         Every test is conditional on the sizes of the groups. Only a rate among one outcome is
         also conditional on the outcomes, and none is on another candidate's decisions.
         """
-        if all(rows_counted(claim.metric) in ("negatives", "positives") for claim in self.claims):
-            return [values_of(totals, claim)[1] for claim in self.claims]
+        if all(claim.among in ("negatives", "positives") for claim in self.claims):
+            return [totals.estimates(claim)[1] for claim in self.claims]
         return [
-            metric.counted / self.sizes[claim.groups] * totals.sizes[claim.groups]
+            metric.counted / claim.by_group(self.sizes) * claim.by_group(totals.sizes)
             for claim, metric in zip(self.claims, self.metrics, strict=True)
         ]
 
     def best_order(
         self, counted: list[np.ndarray], delta: float, stretch: float = 1.0
     ) -> tuple[Order, float]:
-        """The order of most worth on cells of these sizes, and its chance that a candidate passes.
+        """The order of most utility for cells of these sizes, and its chance of a pass.
 
         Every tolerance's allowed excess is first multiplied by ``stretch``.
         """
         parts = zip(self.claims, self.metrics, self.forward, counted, strict=True)
         room = np.min([self._room(*part, stretch) for part in parts], axis=0)
         options = []
-        for backward, start in product(_BACKWARD_SHARES, range(len(self.worth))):
+        for backward, start in product(_BACKWARD_SHARES, range(len(self.utility))):
             order = Order(start, backward, self.forward)
             ahead, back = (self._deviate(level) for level in order.levels(delta))
             passed = order.reach(ahead - room[0], back - room[1]) <= 0
-            worth = (passed * self.worth[start:]).max(axis=1).mean()
-            options.append((worth, order, float(passed.any(axis=1).mean())))
+            utility = (passed * self.utility[start:]).max(axis=1).mean()
+            options.append((utility, order, float(passed.any(axis=1).mean())))
         return max(options, key=lambda option: option[0])[1:]
 
     def _deviate(self, tail: float) -> float:
         """How many standard errors a bound lies beyond its estimate."""
-        if not self.by_chernoff:
+        if not self.classifies or self.terms == "decisions":
             return float(-ndtri(tail))
-        tail = min(chernoff_tail(tail, claim.metric) for claim in self.claims)
+        tail = min(chernoff_tail(tail, claim.metric, self.terms) for claim in self.claims)
         return math.sqrt(2 * chernoff_budget(tail))
 
     def _room(
         self,
         claim: Claim,
-        metric: _Metric,
+        metric: _TrainingMetric,
         forward: np.ndarray,
         counted: np.ndarray,
         stretch: float,
@@ -180,13 +189,14 @@ class Outlook:
             hits = np.clip(seen, 0, 1) * m
             high, low = (hits + 1) / (m + 1), hits / (m + 1)
             high_variance, low_variance = (p * (1 - p) / (m + 2) for p in (high, low))
-        allowed = claim.allowed * stretch
-        scale, gap = (1 - allowed, 0.0) if claim.tolerance.measure == "ratio" else (1.0, allowed)
+        inequality = claim.tolerance.scaled(stretch).inequality
+        high_variance = inequality.high**2 * high_variance
+        low_variance = inequality.low**2 * low_variance
         room = np.full((2, *seen.shape[:2]), np.inf)
         for group in range(len(counted)):
             own = np.s_[..., group, None]
-            error = np.sqrt(scale**2 * high_variance[own] + low_variance) + 1e-300
-            each = (gap - scale * high[own] + low) / error
+            error = np.sqrt(high_variance[own] + low_variance) + 1e-300
+            each = -inequality.beyond(high[own], low) / error
             each[..., group] = np.inf
             for side, pairs in zip(room, (forward[group], ~forward[group]), strict=True):
                 np.minimum(side, each[..., pairs].min(axis=-1, initial=np.inf), out=side)

@@ -5,9 +5,12 @@ import pytest
 
 import fairbayes as fb
 from fairbayes._base.rows import Groups, Rows
-from fairbayes._certify.outlook import Outlook
-from fairbayes._certify.sequence import Order, claims_of, run_trial
+from fairbayes._fairness.claims import claims_of
 from fairbayes._fairness.counts import Counts
+from fairbayes._fairness.cutoff import Criterion
+from fairbayes._meet.forecast import Forecast
+from fairbayes._meet.sequence import Order, run_tests
+from fairbayes._meet.validation import weighting_of
 
 NAMES, SIZE, DELTA = ("a", "b"), 400, 0.1
 CLAIMS = claims_of([fb.DemographicParity(max_gap=0.1)], NAMES)
@@ -19,7 +22,7 @@ def trial(gaps, order, rng):
     rows = np.array([[SIZE, 0.0]] * 2)
     hits = rng.binomial(SIZE, [[0.3 + gap, 0.3] for gap in gaps])
     totals = [Counts(NAMES, rows, np.array([[[a, 0.0], [b, 0.0]]])) for a, b in hits]
-    return run_trial(totals, CLAIMS, order, DELTA, "vote")
+    return run_tests(totals, CLAIMS, order, DELTA)
 
 
 @pytest.mark.parametrize("backward", [0.0, 0.5])
@@ -39,18 +42,26 @@ def test_two_sequences_get_past_a_candidate_that_is_corrected_too_far():
     assert not passed[0].any() and passed[1].tolist() == [False, True, True, False, False]
 
 
-def test_the_outlook_foretells_how_often_a_candidate_passes():
+def test_the_forecast_foretells_how_often_a_candidate_passes():
     rng, n = np.random.default_rng(0), 200_000
     codes, cuts = np.arange(n) % 2, 0.3 + np.array([0.0, 0.03, 0.06])[:, None] * [1, 0]
     rows = Rows(np.zeros((n, 0)), np.zeros(n), np.ones(n), Groups(codes, NAMES))
-    said = 1.0 * (rng.random(n) < cuts[:, codes])
-    outlook = Outlook(rows, said, np.array([1, 1.1, 1.2]), CLAIMS, fb.losses.ZeroOne(), "vote")
-    order, chance = outlook.best_order(outlook.counted(400), DELTA)
+    decisions = 1.0 * (rng.random(n) < cuts[:, codes])
+    forecast = Forecast(
+        rows,
+        decisions,
+        np.array([1, 1.1, 1.2]),
+        CLAIMS,
+        Criterion(fb.losses.ZeroOne()),
+        "vote",
+        weighting_of(rows),
+    )
+    order, chance = forecast.best_order(forecast.counted(400), DELTA)
     found = []
     for _ in range(300):
         hits = (rng.random((200, 1, 2)) < cuts).sum(axis=0)
         sizes = np.array([[200, 0.0]] * 2)
         totals = [Counts(NAMES, sizes, np.array([[[a, 0.0], [b, 0.0]]])) for a, b in hits]
-        found.append(run_trial(totals, CLAIMS, order, DELTA, "vote").misses.min() <= 0)
+        found.append(run_tests(totals, CLAIMS, order, DELTA).misses.min() <= 0)
     error = np.sqrt(chance * (1 - chance) * (1 / 300 + 1 / 2000))
     assert 0.3 < chance < 0.9 and np.mean(found) == pytest.approx(chance, abs=3 * error)

@@ -10,7 +10,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import fairbayes as fb
-from fairbayes._projection.search import tuning
+from fairbayes._projection.totals import SmoothingSettings
 from fairbayes.errors import (
     ConstraintError,
     DataWarning,
@@ -211,7 +211,9 @@ def test_small_and_empty_cells_are_named_and_can_be_left_out():
 
 
 def test_a_large_table_is_sampled_for_the_search_and_never_held_for_every_draw(monkeypatch):
-    monkeypatch.setattr(tuning, "MOST_SMOOTHED_ROWS", 5000)
+    monkeypatch.setattr(
+        "fairbayes._projection.totals.SMOOTHING", SmoothingSettings(most_smoothed_rows=5000)
+    )
     X, y, groups = table(n=60_000)
     theta, notion = laplace(X, y, draws=1000), fb.FalsePositiveRateParity(max_gap=0.02)
     project(THETA, fb.ConvexSet(lambda t: [t <= 0]))  # loads the kernel

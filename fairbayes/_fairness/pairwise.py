@@ -1,17 +1,16 @@
 """One-sided bounds on the gap of an ordered pair of groups, with no large-sample approximation.
 
-A pair's *excess* is ``high - low`` for a range, and ``1 - low / high`` for a ratio, so that more
-is always less fair. "No pair's excess is above t" is shown when each pair's own bound is at most
-t, with no correction: if the claim is false, it is false of one pair, whose own bound must fail.
+"No pair's excess is above t" is shown when each pair's own bound is at most t, with no correction:
+if the claim is false, it is false of one pair, whose own bound must fail. Of a tolerance, only the
+kind matters here.
 """
 
 from __future__ import annotations
 
 import math
-from typing import NamedTuple
+from typing import Literal, NamedTuple, TypeAlias
 
 import numpy as np
-from numpy.typing import ArrayLike
 from scipy.optimize import brentq
 from scipy.special import betainc, betainccinv, betaincinv, gammainccinv, ndtr
 
@@ -19,12 +18,16 @@ from fairbayes._bounds import invert_kl
 from fairbayes._fairness.intervals import clopper_pearson
 from fairbayes._fairness.notions import Rate, follows_decisions
 from fairbayes._fairness.pairs import largest
+from fairbayes._fairness.tolerance import Gap, Tolerance
 
 # Normal scores for integrating over a Beta's quantiles. The tails beyond weigh 1e-12.
 _SCORES = np.linspace(-7, 7, 113)
 _WEIGHTS = np.exp(-(_SCORES**2) / 2) / np.exp(-(_SCORES**2) / 2).sum()
 _MOST_PAIRS = 200
 _BUDGET_STEPS = 48
+
+Terms: TypeAlias = Literal["decisions", "shares", "weighted"]
+"""What a row adds to the hits: 0 or 1; a share between; or one times a weight of at most 1."""
 
 
 class Bound(NamedTuple):
@@ -35,15 +38,7 @@ class Bound(NamedTuple):
     low: int
 
 
-def excess_of(high: ArrayLike, low: ArrayLike, measure: str) -> np.ndarray:
-    high, low = np.asarray(high), np.asarray(low)
-    if measure == "range":
-        return high - low
-    with np.errstate(divide="ignore", invalid="ignore"):
-        return np.where(high == low, 0.0, 1 - low / high)
-
-
-def melded(x1: float, m1: float, x2: float, m2: float, measure: str, tail: float) -> float:
+def melded(x1: float, m1: float, x2: float, m2: float, kind: Tolerance, tail: float) -> float:
     """The bound of Fay, Proschan and Brittain (2015), for x1 hits of m1 against x2 of m2.
 
     It is the upper ``tail`` quantile of the excess of U ~ Beta(x1 + 1, m1 - x1) over
@@ -52,25 +47,25 @@ def melded(x1: float, m1: float, x2: float, m2: float, measure: str, tail: float
     upper, lower = (x1 + 1, m1 - x1), (x2, m2 - x2 + 1)
     if x1 == m1 or x2 == 0:  # One of them is a constant.
         high = 1.0 if x1 == m1 else betainccinv(*upper, tail)
-        return float(excess_of(high, betaincinv(*lower, tail) if x2 else 0.0, measure))
-    by_ratio = measure == "ratio"
-    # The integrand is smooth if the quantiles are those of the narrower one.
-    widths = [a * b / (a + b) ** 2 / (a + b + 1) for a, b in (upper, lower)]
-    if by_ratio:
-        widths = [b / a / (a + b + 1) for a, b in (upper, lower)]
-    over_upper = widths[0] < widths[1]
+        return float(kind.excess(high, betaincinv(*lower, tail) if x2 else 0.0))
+    # The integrand is smooth if the quantiles are those of the one that moves the excess less.
+    means = [a / (a + b) for a, b in (upper, lower)]
+    variances = [a * b / (a + b) ** 2 / (a + b + 1) for a, b in (upper, lower)]
+    usual = kind.allowing(float(kind.excess(*means))).inequality
+    over_upper = usual.high**2 * variances[0] < usual.low**2 * variances[1]
     nodes = betaincinv(*(upper if over_upper else lower), ndtr(_SCORES))
 
     def beyond(t: float) -> float:
-        scale, shift = (1 - t, 0.0) if by_ratio else (1.0, t)
+        high, low, limit = kind.allowing(t).inequality
         if over_upper:
-            chances = betainc(*lower, np.clip(scale * nodes - shift, 0, 1))
+            chances = betainc(*lower, np.clip((high * nodes - limit) / max(low, 1e-300), 0, 1))
         else:
-            chances = betainc(*upper[::-1], 1 - np.clip((nodes + shift) / max(scale, 1e-300), 0, 1))
+            least = np.clip((low * nodes + limit) / max(high, 1e-300), 0, 1)
+            chances = betainc(*upper[::-1], 1 - least)
         return float(_WEIGHTS @ chances) - tail
 
     # At one end the excess is surely larger, and at the other surely smaller.
-    least = excess_of(betaincinv(*upper, 1e-9), betainccinv(*lower, 1e-9), measure)
+    least = kind.excess(betaincinv(*upper, 1e-9), betainccinv(*lower, 1e-9))
     return float(brentq(beyond, float(least), 1.0, xtol=1e-9))
 
 
@@ -79,18 +74,19 @@ def chernoff_budget(tail: float) -> float:
     return float(gammainccinv(2, tail))
 
 
-def chernoff_tail(tail: float, metric: Rate | str) -> float:
+def chernoff_tail(tail: float, metric: Rate | str, terms: Terms = "shares") -> float:
     """The tail at which Chernoff's bounds on a randomised classifier's ``metric`` err by ``tail``.
 
-    If the rows counted are themselves a sum of shares, as in precision, Hoeffding's inequality does
-    not apply. It would to decisions that were really drawn. The shares are their expectations, and
+    If the rows counted are themselves a sum of shares, as in precision or under weights,
+    Hoeffding's inequality does not apply. It would to decisions that were really drawn, and to rows
+    that were each kept with the chance of their weight. The shares are their expectations, and
     m kl is convex in the hits and m, so it is below an exponential in the increasing convex order.
     Markov's inequality then gives the same bounds at e times the tail, for one group or a pair.
     """
-    return tail / math.e if follows_decisions(metric) else tail
+    return tail / math.e if follows_decisions(metric) or terms == "weighted" else tail
 
 
-def chernoff(x1: float, m1: float, x2: float, m2: float, measure: str, tail: float) -> float:
+def chernoff(x1: float, m1: float, x2: float, m2: float, kind: Tolerance, tail: float) -> float:
     """The same for sums of values in [0, 1], such as the shares of the draws that vote yes.
 
     By Hoeffding's inequality, each group's one-sided m kl(mean || truth) is stochastically below
@@ -99,13 +95,13 @@ def chernoff(x1: float, m1: float, x2: float, m2: float, measure: str, tail: flo
     budgets = chernoff_budget(tail) * np.linspace(0, 1, _BUDGET_STEPS + 1)[1:]
     high = invert_kl(x1 / m1, budgets / m1)[1] if m1 else 1.0
     low = invert_kl(x2 / m2, budgets[::-1] / m2)[0] if m2 else 0.0
-    return float(excess_of(high, low, measure).max())
+    return float(kind.excess(high, low).max())
 
 
 def bound_rates(
     hits: np.ndarray,
     n: np.ndarray,
-    measure: str,
+    kind: Tolerance,
     tail: float,
     *,
     whole: bool,
@@ -122,16 +118,21 @@ def bound_rates(
         rows = np.where(n > 0, n, 1)
         lower, upper = invert_kl(hits / rows, np.where(n > 0, chernoff_budget(tail), np.inf) / rows)
     # These ends bound every pair's own bound from above, so most pairs need no other.
-    rough = excess_of(upper[:, None], lower, measure)
+    rough = kind.excess(upper[:, None], lower)
     pairs = largest(rough if among is None else np.where(among, rough, -np.inf), _MOST_PAIRS)
     best = Bound(-np.inf, 0, 1)
     for rank, (a, b, figure) in enumerate(zip(*(part.tolist() for part in pairs), strict=True)):
         if figure <= best.excess or not (among is None or among[a, b]):
             break
         if rank + 1 < _MOST_PAIRS:
-            figure = (melded if whole else chernoff)(hits[a], n[a], hits[b], n[b], measure, tail)
+            figure = (melded if whole else chernoff)(hits[a], n[a], hits[b], n[b], kind, tail)
         best = max(best, Bound(figure, a, b))
     return best
+
+
+def unbounded(n: np.ndarray) -> Bound:
+    """For groups of these sizes, of which the smallest has no value."""
+    return Bound(np.inf, int(n.argmin()), int(np.argsort(n, kind="stable")[-1]))
 
 
 def bound_range(hits: np.ndarray, n: np.ndarray, tail: float, claims: int, whole: bool) -> float:
@@ -145,7 +146,7 @@ def bound_range(hits: np.ndarray, n: np.ndarray, tail: float, claims: int, whole
     return max(
         0.0,
         *(
-            -bound(hits[b], n[b], hits[a], n[a], "range", each)
+            -bound(hits[b], n[b], hits[a], n[a], Gap(1.0), each)
             for a, b in zip(high, low, strict=True)
         ),
     )

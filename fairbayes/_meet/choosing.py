@@ -1,0 +1,70 @@
+"""The most accurate candidate that the validation rows show to keep every claim."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+import numpy as np
+import pandas as pd
+
+from fairbayes._audit.weighting import Weighting
+from fairbayes._base.progress import Bar
+from fairbayes._certify.certificate import with_strata
+from fairbayes._certify.evidence import CLAIM_COLUMNS, RATE_COLUMNS
+from fairbayes._fairness.totals import PredictorTotals
+from fairbayes._meet.candidates import Request, build_candidates, margins_of
+from fairbayes._meet.insufficient import insufficient
+from fairbayes._meet.sequence import ClaimBound, run_tests
+from fairbayes._meet.validation import ValidationRows, validate
+from fairbayes._projection.margins import Margin
+from fairbayes._projection.projector import Projected
+
+
+@dataclass(frozen=True, eq=False)
+class Chosen:
+    """A candidate that passed, its margins, and what the validation rows show of it."""
+
+    projected: Projected
+    margins: list[Margin]
+    tests: pd.DataFrame
+    rates: pd.DataFrame
+    risk: float
+    weighting: Weighting
+
+
+def choose(request: Request, validation: ValidationRows, level: float, bar: Bar) -> Chosen:
+    """The chance that the result breaks a claim in the population is at most ``level``."""
+    candidates = build_candidates(request, bar)
+    stacks, forecast = [one.theta for one in candidates.projections], candidates.forecast
+    validated = validate(stacks, validation, request.criterion, request.rule, bar)
+    # The order may depend on the sizes of the cells, since each test is conditional on them.
+    order = forecast.best_order(forecast.counted_in(validated.totals[0]), level)[0]
+    findings = run_tests(validated.totals, forecast.claims, order, level)
+    if findings.misses.min() > 0:
+        raise insufficient(findings, validated.totals, forecast, level, validated.weighting.n)
+    pooled = request.weighting.total.sum() * candidates.losses + validated.losses
+    best = int(np.argmin(np.where(findings.misses <= 0, pooled, np.inf)))
+    projected = candidates.projections[best]
+    return Chosen(
+        projected,
+        margins_of(request, projected),
+        *_tables(findings.of(best), validated.totals[best]),
+        risk=float(validated.losses[best] / validated.weighting.total.sum()),
+        weighting=validated.weighting,
+    )
+
+
+def _tables(bounds: list[ClaimBound], totals: PredictorTotals) -> tuple[pd.DataFrame, pd.DataFrame]:
+    """A row for each claim, and one for each metric and group."""
+    tests, rates, strata = [], [], []
+    for claim, excess, high, low in bounds:
+        (values, n), tolerance, names = totals.estimates(claim), claim.tolerance, claim.groups
+        about = repr(claim.notion), claim.label, tolerance.label
+        figures = tolerance.value, float(tolerance.of(values)), tolerance.figure_at(excess)
+        tests.append((*about, *figures, names[high], names[low]))
+        rates += [(claim.label, *row) for row in zip(names, n, values, strict=True)]
+        strata += [claim.stratum] * len(names)
+    by_group = with_strata(pd.DataFrame(rates, columns=RATE_COLUMNS), strata)
+    table = pd.DataFrame(tests, columns=CLAIM_COLUMNS)
+    table = with_strata(table, [bound.claim.stratum for bound in bounds])
+    return table, by_group.drop_duplicates(ignore_index=True)

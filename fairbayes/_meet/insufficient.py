@@ -1,0 +1,60 @@
+"""Why no candidate passed, and how many more rows would do."""
+
+from __future__ import annotations
+
+from fairbayes._base import bisection
+from fairbayes._fairness.cells import in_stratum
+from fairbayes._fairness.notions import rows_counted
+from fairbayes._fairness.totals import PredictorTotals
+from fairbayes._meet.forecast import LIKELY, Forecast
+from fairbayes._meet.sequence import Findings, Order, run_tests
+from fairbayes.errors import InsufficientEvidenceError
+
+_VERY_MANY = 1000  # times the validation rows: enough to leave their estimates nearly no margin
+
+
+def insufficient(
+    findings: Findings, totals: list[PredictorTotals], forecast: Forecast, level: float, n: int
+) -> InsufficientEvidenceError:
+    """The error for these findings on ``n`` validation rows."""
+    claim, excess, *pair = findings.limiting
+    counted = forecast.counted_in(totals[0])
+
+    def would_pass(factor: float, order: Order) -> bool:
+        larger = [one.scaled(factor) for one in totals]
+        return bool(run_tests(larger, forecast.claims, order, level).misses.min() <= 0)
+
+    # Far too few rows may put every estimate beyond the tolerance. Then those are only noise.
+    are_noise = forecast.best_order(counted, level)[1] < 1 - LIKELY and not would_pass(
+        _VERY_MANY, findings.order
+    )
+
+    def is_enough(factor: float) -> bool:
+        """Whether so many rows would probably do, and would if the estimates stayed as they are."""
+        order, chance = forecast.best_order([factor * sizes for sizes in counted], level)
+        return chance >= LIKELY and (are_noise or would_pass(factor, order))
+
+    sizes = totals[findings.limiting_candidate].estimates(claim)[1]
+    # Rates are at most 1 apart, even if a group has none.
+    bound = claim.tolerance.figure_at(min(excess, 1.0) if claim.share else excess)
+    small, other = sorted(pair, key=lambda group: sizes[group])
+    name, rival, where = claim.groups[small], claim.groups[other], in_stratum(claim.stratum)
+    found = (
+        f"These {n:,} validation rows do not show {claim.notion!r} for any fit. At best they bound "
+        f"{claim.tolerance.phrase.format(claim.label.replace('_', ' '))} by {bound:.3g}, between "
+        f"{name!r} and {rival!r}{where}. The limiting cell is {name!r}, with "
+        f"{sizes[small]:,.0f} {rows_counted(claim.metric)}."
+    )
+    more = bisection.more_rows(is_enough, n) if sizes[small] else None
+    remedy = f"About {more:,} more rows like these would probably do" if more else ""
+    if more is None:
+        remedy = "More rows like these are unlikely to do: " + (
+            "add training rows" if sizes[small] else "add some of that cell"
+        )
+    small_ones = "strata or groups" if where else "groups or leave them out with exclude="
+    return InsufficientEvidenceError(
+        f"{found} {remedy}; or loosen the tolerance, merge small {small_ones}. "
+        "Count a further try on these rows in n_candidates=.",
+        bound,
+        more,
+    )

@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike
 
-from fairbayes._audit.comparison import Layout, metric_name
+from fairbayes._audit.comparison import GroupLayout, metric_name
 from fairbayes._audit.ranked import Ranked
 from fairbayes._audit.weighting import as_counts
 from fairbayes._base import checks
@@ -70,7 +70,11 @@ def _refuse_large(size: int, limit: int, what: str) -> None:
 
 
 def _table(
-    layout: Layout, leading: dict[str, np.ndarray], hits: np.ndarray, n: np.ndarray, alpha: float
+    layout: GroupLayout,
+    leading: dict[str, np.ndarray],
+    hits: np.ndarray,
+    n: np.ndarray,
+    alpha: float,
 ) -> pd.DataFrame:
     """A row for each position and point, from arrays of shape (positions, points)."""
     shape, hits, n = n.shape, hits.ravel(), n.ravel()
@@ -86,7 +90,7 @@ def _table(
 
 
 def thresholds(
-    ranked: Ranked, layout: Layout, metric: str | Rate, at: ArrayLike | None, alpha: float
+    ranked: Ranked, layout: GroupLayout, metric: str | Rate, at: ArrayLike | None, alpha: float
 ) -> pd.DataFrame:
     """The work of ``Audit.thresholds``."""
     rates = tuple(METRICS) if ranked.labelled else ("selection_rate",)
@@ -104,7 +108,7 @@ def thresholds(
     return _table(layout, {"threshold": cuts}, hits, n, alpha)
 
 
-def reliability(ranked: Ranked, layout: Layout, bins: int, alpha: float) -> pd.DataFrame:
+def reliability(ranked: Ranked, layout: GroupLayout, bins: int, alpha: float) -> pd.DataFrame:
     """The work of ``Audit.reliability``."""
     if not ranked.labelled:
         raise ParameterError("Reliability compares scores with outcomes. Audit with y_true.")

@@ -12,7 +12,7 @@ import numpy as np
 import pandas as pd
 
 from fairbayes._audit import summary
-from fairbayes._audit.comparison import EQUALIZED_ODDS, Comparison, Totals, position
+from fairbayes._audit.comparison import EQUALIZED_ODDS, Comparison, position
 from fairbayes._audit.deferred import Deferred
 from fairbayes._audit.established import Established, established, needs_care
 from fairbayes._audit.notes import (
@@ -36,7 +36,9 @@ from fairbayes._base.types import GroupName, Label
 from fairbayes._fairness.counts import Counts
 from fairbayes._fairness.intervals import MEASURES, Interval
 from fairbayes._fairness.notions import Rate
+from fairbayes._fairness.tolerance import Tolerance
 from fairbayes._fairness.tolerances import Notions, refuse_ratios
+from fairbayes._fairness.totals import Totals
 from fairbayes.errors import ParameterError
 
 F = TypeVar("F", bound="Figures")
@@ -185,6 +187,7 @@ class Figures(Displayed):
             self._comparison,
             constraint,
             prob=self.prob,
+            rows=self.n,
             used=self._used,
             subject=self._facts[:2],
             cautions=self._near_constant,
@@ -357,7 +360,7 @@ def worst_gap(
     audit: Figures,
     metrics: Sequence[str | Rate],
     exclude: object,
-    measure: str = "range",
+    measure: str | Tolerance = "range",
     stratum: object = None,
 ) -> Interval:
     """``Audit.gap``, for the worst of several metrics."""

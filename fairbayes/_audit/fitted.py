@@ -4,14 +4,12 @@ from __future__ import annotations
 
 from collections.abc import Collection
 from dataclasses import dataclass, replace
-from typing import Any
 
 from fairbayes._audit.deferred import Deferred
 from fairbayes._audit.mean_scores import InverseLink, RankedMeans, describe_means
 from fairbayes._audit.moments import sum_draws
 from fairbayes._audit.ranked import by_outcome
-from fairbayes._audit.result import Audit
-from fairbayes._audit.tallies import Tallies, audit_tallies, decision_cells
+from fairbayes._audit.tallies import Tallies, decision_cells
 from fairbayes._audit.weighting import Weighting
 from fairbayes._base import checks
 from fairbayes._base.rows import Groups, Rows
@@ -78,8 +76,3 @@ def _mean_scores(rows: Rows, groups: Groups, scoring: Scoring) -> RankedMeans | 
     own = replace(groups, codes=groups.codes.copy())
     described = describe_means("probability", rows_not_ranked=len(rows))
     return Deferred(own.names, described, lambda: RankedMeans.of(own, weights, scores, link).ranked)
-
-
-def audit_draws(source: ScoreSource, rows: Rows, *, loss: Loss, rule: str, **options: Any) -> Audit:
-    """The audit of one block under one rule. ``options`` are those of ``audit_tallies``."""
-    return audit_tallies(tally_block(rows, source=source, loss=loss, rules=[rule]), rule, **options)

@@ -92,7 +92,7 @@ def _coarse_means(scores: Scores, link: InverseLink, weights: np.ndarray) -> np.
     Only a row whose bounds round differently is scored under every draw.
     """
     is_counted = weights.any(axis=1)
-    if not isinstance(scores, LinearScores) or is_counted.sum() <= MOST_SCORES:
+    if not isinstance(scores, LinearScores) or scores.unknown or is_counted.sum() <= MOST_SCORES:
         return None
     fine, coarse = (
         partial(_rounded, bits=bits, is_probability=True) for bits in (_FINE_BITS, _COARSE_BITS)

@@ -106,6 +106,8 @@ def test_a_real_excess_is_named(table):
     audit = audit_of(table, table.p.where(table.index > 0, 1.02))
     assert "brier" not in audit.metrics
     assert "not read as probabilities, since they reach 1.02" in " ".join(audit.notes)
+    with pytest.raises(ParameterError, match=r"probabilities, but they reach 1\.02"):
+        audit.rate("brier")
     assert not audit_of(table, 100 * table.p).notes
 
 

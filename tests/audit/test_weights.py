@@ -171,3 +171,10 @@ def test_a_report_shows_the_rows_themselves(audit, tmp_path):
     shown, expected = pd.DataFrame(data["groups"]), pd.crosstab(table.sex, table.y)
     assert data["n"] == shown["n"].sum() == 200
     np.testing.assert_array_equal(shown[["negatives", "positives"]], expected)
+
+
+def test_more_rows_are_real_rows_like_these():
+    table = table_of(200)
+    notion = fb.DemographicParity(max_gap=decisions(table, None).gap("selection_rate")[0] + 0.05)
+    halves, ones = (decisions(table, [w] * 200).verdict(notion).more_rows for w in (0.5, 1))
+    assert halves + 200 == pytest.approx(2 * (ones + 200), rel=0.2)

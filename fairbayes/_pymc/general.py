@@ -12,7 +12,7 @@ from pytensor.gradient import NullTypeGradError
 from pytensor.graph.replace import graph_replace
 from pytensor.tensor.variable import TensorVariable
 
-from fairbayes._pymc.structure import Layout, find_terms
+from fairbayes._pymc.structure import ValueLayout, find_terms
 from fairbayes._sampling.energy import root_mean_square
 from fairbayes._sampling.problem import BLUR_ROWS
 
@@ -27,7 +27,7 @@ class GeneralModel:
 
     def __init__(self, model: pm.Model, *, with_energy: bool) -> None:
         self._start = model.initial_point(0)
-        self.layout = layout = Layout(model, self._start)
+        self.layout = layout = ValueLayout(model, self._start)
         self.size = layout.size
         found = find_terms(model)
         tempered = [potential for _, potential, _ in found]

@@ -9,7 +9,10 @@ import numpy as np
 from fairbayes._base.messages import listed
 from fairbayes._fairness.binding import BoundNotion
 from fairbayes._fairness.notions import rates_of
+from fairbayes._fairness.tolerances import compares
+from fairbayes._losses.traits import Traits
 from fairbayes._pymc.derived import Derived
+from fairbayes._pymc.own_predictions import AtDraws
 from fairbayes.errors import ParameterError
 
 if TYPE_CHECKING:
@@ -66,6 +69,8 @@ def check_scores(
         is_turned = not is_own and any(np.array_equal(1 - y, rows.y) for y in outcomes)
         if is_own or is_turned:
             expected = [rows.scores(theta[checked])]
+            if compares(bound.notion) == "predictions":
+                _check_link(derived, bound, expected[0])
             if not any_scale:  # An exposure may multiply the prediction instead.
                 expected.append(theta[checked] @ rows.X.T)
             agrees = any(
@@ -96,6 +101,23 @@ def check_scores(
                 "in the order of X's columns, and pass any fixed part as offset=. For a "
                 'coefficient such as sigma * z, project pm.Deterministic("u", sigma * z).'
             )
+
+
+@np.errstate(over="ignore")
+def _check_link(derived: Derived, bound: BoundNotion, scores: np.ndarray) -> None:
+    """Refuse a loss whose link is not that of the model's mean, at these ``scores``."""
+    from pymc.distributions.moments.means import mean
+
+    draws = derived.before.isel(chain=[0], draw=[0])  # the first of those that are checked
+    at = AtDraws(derived.model, draws, derived.projected)
+    for means in (at(rv, derived.data, mean) for rv in derived.model.observed_RVs):
+        for name, link, predictions in (("squared", "identity", scores), ("poisson", "log", np.exp(scores))):
+            is_models = means is not None and _same(predictions[:1], means, any_scale=False)
+            if is_models and Traits(bound.loss).link != link:
+                raise ParameterError(
+                    f"The model's mean has the {link} link, but {bound!r} reads a score as "
+                    f'{bound.loss!r} does. Pass loss="{name}" to on().'
+                )
 
 
 def _operation(node: Apply) -> str:

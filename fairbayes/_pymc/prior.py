@@ -20,7 +20,7 @@ from pytensor.tensor.variable import TensorVariable
 
 from fairbayes._design.design import Design
 from fairbayes._pymc.general import GeneralModel
-from fairbayes._pymc.structure import Term, as_gaussian, is_fixed, value_of
+from fairbayes._pymc.structure import GibbsTerm, as_gaussian, is_fixed, value_of
 from fairbayes._pymc.term import add_term
 from fairbayes._sampling.energy import RowEnergy
 from fairbayes._sampling.target import Gaussian, General, Hierarchy, Prior, Target
@@ -50,7 +50,9 @@ class GeneralPrior(GeneralModel):
 
 
 def _copy(distribution: TensorVariable) -> TensorVariable:
-    return change_dist_size(distribution, (), expand=True)
+    # Its own size is stated, since PyMC cannot expand a symbolic distribution that has none.
+    batch = distribution.ndim - distribution.owner.op.ndim_supp
+    return change_dist_size(distribution, tuple(value_of(distribution.shape)[:batch].tolist()))
 
 
 def _check_distribution(prior: TensorVariable) -> None:
@@ -149,6 +151,6 @@ def build_model(target: Target, prior: Prior, design: Design) -> pm.Model:
             theta = _add_prior(model, "theta", prior, "coef")
         score = pt.as_tensor(rows.X) @ theta
         energy = RowEnergy(replace(rows, X=rows.X[:, :0]), target.loss, target.penalty)
-        term = Term(energy, target.learning_rate, target.penalty)
+        term = GibbsTerm(energy, target.learning_rate, target.penalty)
         add_term(model, "risk", score if rows.offset is None else score + rows.offset, term)
     return model

@@ -51,7 +51,7 @@ def from_sampled(
     given, sampled = in_model_order(whole, groups["posterior"]), sampled_data(whole, groups)
     data = read_inputs(whole, inputs, frame.copy(deep=False))
     is_same = _check_rows(sampled, data, len(frame))
-    posterior = _without_rows(whole, given, named, data, len(frame))
+    posterior = _without_rows(whole, given, named, sampled, set(data), len(frame))
     for one in whole.free_RVs:
         if is_forest(one) and one.name in given and not named:
             places = Forests(one).places(given[one.name], sampled)
@@ -84,10 +84,10 @@ def account_of_model(scorer: PyMCScorer) -> ModelAccount:
 
 
 def _without_rows(
-    model: Model, given: xr.Dataset, named: Sequence[Variable], data: Data, n: int
+    model: Model, given: xr.Dataset, named: Sequence[Variable], sampled: Data, by_rows: set[str], n: int
 ) -> xr.Dataset:
     """The variables that are not by row, with any deterministic that was named after sampling."""
-    of_rows = {model[name] for name in data}
+    of_rows = {model[name] for name in by_rows}
     kept = [one for one in model.free_RVs if not is_forest(one)]
     for one in model.deterministics:
         by_row = one.name in given and n in given[one.name].shape[2:]
@@ -99,7 +99,7 @@ def _without_rows(
         inputs = random_inputs(model, [one])
         if one.name in posterior or not inputs or any(v.name not in posterior for v in inputs):
             continue
-        [values] = Batched([one], inputs)([by_draw(posterior[v.name]) for v in inputs])
+        [values] = Batched([one], inputs)([by_draw(posterior[v.name]) for v in inputs], sampled)
         values = values.reshape(given.sizes["chain"], -1, *values.shape[1:])
         posterior[one.name] = ("chain", "draw", *dims_of(model, one.name)), values
     return posterior

@@ -18,7 +18,7 @@ from fairbayes._base.executors import count_cores
 from fairbayes._kernels.compiling import watch_compiling
 from fairbayes._pymc.general import GeneralModel
 from fairbayes._pymc.structure import (
-    Layout,
+    ValueLayout,
     check_score,
     find_terms,
     gaussian_prior,
@@ -44,7 +44,7 @@ def _check_scores(model: pm.Model) -> None:
         check_score(model, score, len(term.energy.rows))  # pm.set_data may have changed it
 
 
-def problem_of(model: pm.Model, layout: Layout) -> Problem:
+def problem_of(model: pm.Model, layout: ValueLayout) -> Problem:
     """The quickest layout that leaves out no term of the model."""
     _check_scores(model)
     found = find_terms(model)
@@ -87,7 +87,7 @@ class GibbsLossStep(stacks.ChainHooks, BlockedStep):
         self.vars = model.value_vars if vars is None else list(vars)
         self.var_names = [variable.name for variable in self.vars]
         fixed = None if sweeps is None else checks.count("sweeps", sweeps)
-        self.layout = Layout(model, model.initial_point(0))
+        self.layout = ValueLayout(model, model.initial_point(0))
         self.problem = problem_of(model, self.layout)
         # PyMC gives a step no seed until its chain begins. The pilot only tunes, so one will do.
         _LOG.info("Tuning the gibbs_loss step...")

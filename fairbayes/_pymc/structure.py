@@ -21,22 +21,22 @@ from fairbayes.errors import DataError, ParameterError
 
 
 @dataclass(frozen=True, eq=False)
-class Term:
+class GibbsTerm:
     """What ``GibbsLoss`` notes on its potential, and on the score beneath it."""
 
     energy: RowEnergy
     learning_rate: float
     penalty: Penalty | None
 
-    def __deepcopy__(self, memo: dict[int, object]) -> Term:
+    def __deepcopy__(self, memo: dict[int, object]) -> GibbsTerm:
         return self
 
 
-def find_terms(model: pm.Model) -> list[tuple[Term, TensorVariable, TensorVariable]]:
+def find_terms(model: pm.Model) -> list[tuple[GibbsTerm, TensorVariable, TensorVariable]]:
     """Each Gibbs term, with its potential and its score."""
-    found: list[tuple[Term, TensorVariable, TensorVariable]] = []
+    found: list[tuple[GibbsTerm, TensorVariable, TensorVariable]] = []
     for potential in model.potentials:
-        term: Term | None = getattr(potential.tag, "fairbayes_term", None)
+        term: GibbsTerm | None = getattr(potential.tag, "fairbayes_term", None)
         if term is None:
             continue
         for variable in ancestors([potential]):
@@ -161,7 +161,7 @@ def _varies(node: Apply, visit: Callable[[Variable], bool]) -> bool:
     raise _NotAffine
 
 
-class Layout:
+class ValueLayout:
     """The model's value variables, end to end in one float vector.
 
     A discrete value k owns the stretch from k - 1/2 to k + 1/2, so one kernel serves all.
@@ -193,7 +193,7 @@ class Layout:
 
 
 def read_affine(
-    model: pm.Model, score: TensorVariable, layout: Layout
+    model: pm.Model, score: TensorVariable, layout: ValueLayout
 ) -> tuple[np.ndarray, np.ndarray | None] | None:
     """X and the offset (or None), if ``score`` is ``X @ x + offset``.
 

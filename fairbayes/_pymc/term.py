@@ -20,7 +20,7 @@ from fairbayes._losses.base import Loss
 from fairbayes._losses.traits import Traits, resolve_loss
 from fairbayes._pymc import step  # noqa: F401 (importing it registers it with PyMC)
 from fairbayes._pymc.expressions import energy_expression
-from fairbayes._pymc.structure import Layout, Term, check_score, is_fast, read_affine
+from fairbayes._pymc.structure import ValueLayout, GibbsTerm, check_score, is_fast, read_affine
 from fairbayes._sampling.energy import RowEnergy
 from fairbayes._tables import columns
 from fairbayes.errors import DataError, ParameterError
@@ -88,10 +88,10 @@ def GibbsLoss(
         checks.choice("learning_rate", learning_rate, ("auto",))
         learning_rate = _auto(model.root, score, rows, loss)
     rate = checks.positive("learning_rate", learning_rate)
-    return add_term(model, name, score, Term(RowEnergy(rows, loss, penalty), rate, penalty))
+    return add_term(model, name, score, GibbsTerm(RowEnergy(rows, loss, penalty), rate, penalty))
 
 
-def add_term(model: pm.Model, name: str, score: TensorVariable, term: Term) -> TensorVariable:
+def add_term(model: pm.Model, name: str, score: TensorVariable, term: GibbsTerm) -> TensorVariable:
     n = len(term.energy.rows)
     if score.type.shape != (n,):  # in the graph, for samplers other than ours
         message = (
@@ -153,7 +153,7 @@ def _read_rows(
 
 
 def _auto(model: pm.Model, score: TensorVariable, rows: Rows, loss: Loss) -> float:
-    layout = Layout(model, model.initial_point(0))
+    layout = ValueLayout(model, model.initial_point(0))
     if loss.scale_free:
         return scale_free_rate(rows.n, layout.size)
     affine = read_affine(model, score, layout)

@@ -19,7 +19,7 @@ from fairbayes._design.schema import Schema, Selection, select
 from fairbayes._pymc.bambi_scorer import BambiScorer
 from fairbayes._sources.levels import Level, as_in_training, codes_of, is_text
 from fairbayes._sources.probing import read_made_up
-from fairbayes._sources.reading import Reading
+from fairbayes._sources.reading import ScoreReading
 from fairbayes._sources.scorers import FunctionScores, Scorer, members
 from fairbayes._tables.values import text_of
 
@@ -78,7 +78,7 @@ class ExternalDesign(Design):
     shape: tuple[int, int]
     made_up: str
     levels: Mapping[str, tuple[Level, ...]]
-    reading: Reading
+    reading: ScoreReading
     subspace: Subspace | None
     group_means: np.ndarray
 

@@ -26,7 +26,7 @@ from fairbayes._sources.external import SAME_CODE
 from fairbayes._sources.levels import Level, levels_in
 from fairbayes._sources.link import ProbabilityLink
 from fairbayes._sources.probing import MADE_UP_ROWS, agree, read_made_up
-from fairbayes._sources.reading import Reading, read_model
+from fairbayes._sources.reading import ScoreReading, read_model
 from fairbayes._sources.saved import SavedSource, read_posterior, read_subspace
 from fairbayes._sources.scorers import FunctionScorer, ScoreFunction, Scorer, run
 from fairbayes.errors import ParameterError
@@ -119,19 +119,19 @@ class StoredSource:
             )
         return scorer
 
-    def _reading(self, scorer: Scorer, schema: Schema, loss: Loss) -> Reading:
+    def _reading(self, scorer: Scorer, schema: Schema, loss: Loss) -> ScoreReading:
         if (saved := self.saved.reading) is not None:
-            return Reading(saved.sign, saved.link and ProbabilityLink(saved.tilt, saved.link))
+            return ScoreReading(saved.sign, saved.link and ProbabilityLink(saved.tilt, saved.link))
         if schema.labels is None:
-            return Reading()
+            return ScoreReading()
         if isinstance(scorer, BambiScorer):
             link = ProbabilityLink(name="probit" if scorer.link == "probit" else "logit")
-            return Reading(1 if scorer.models(schema.labels.positive) else -1, link)
+            return ScoreReading(1 if scorer.models(schema.labels.positive) else -1, link)
         if not isinstance(scorer, PyMCScorer):
-            return Reading(link=ProbabilityLink())
+            return ScoreReading(link=ProbabilityLink())
         with suppress(ParameterError):  # The fit still decides as it did, without probabilities.
             return read_model(account_of_model(scorer), loss, None)
-        return Reading()
+        return ScoreReading()
 
     def _levels(self, scorer: Scorer) -> dict[str, tuple[Level, ...]]:
         if self.saved.levels is not None:

@@ -25,7 +25,7 @@ _BIAS_RATIO = 4
 
 
 @dataclass(frozen=True)
-class Reading:
+class ScoreReading:
     """``sign`` times the model's score rises with the positive label, by ``link`` if it has one."""
 
     sign: Literal[1, -1] = 1
@@ -43,13 +43,13 @@ def own_loss(account: ModelAccount, *, classifies: bool) -> Loss:
     return Logistic()
 
 
-def read_model(account: ModelAccount, loss: Loss, y: np.ndarray | None) -> Reading:
+def read_model(account: ModelAccount, loss: Loss, y: np.ndarray | None) -> ScoreReading:
     """The reading under which some term of the model predicts ``y``, the outcomes of its rows.
 
     A model that states no likelihood contradicts nothing, so ``loss`` gives its link.
     """
     if not account.terms:
-        return Reading(link=ProbabilityLink())
+        return ScoreReading(link=ProbabilityLink())
     read = _read_classifier if loss.task == "classification" else _read_regression
     errors: list[Exception] = []
     for own in account.terms:
@@ -99,7 +99,7 @@ def _predicts(loss: Loss, scores: np.ndarray, predictions: np.ndarray) -> bool:
     return _close(loss.prediction(scores), predictions)
 
 
-def _read_regression(own: OwnPredictions, loss: Loss, outcomes: _Outcomes) -> Reading:
+def _read_regression(own: OwnPredictions, loss: Loss, outcomes: _Outcomes) -> ScoreReading:
     known = [] if own.means is None else [own.means]
     if own.loss is not None and own.loss_scores is not None:
         known = [own.loss.prediction(own.loss_scores)]
@@ -114,12 +114,12 @@ def _read_regression(own: OwnPredictions, loss: Loss, outcomes: _Outcomes) -> Re
         )
     if not outcomes.are(own.observed, own.scores):
         raise _other_outcomes()
-    return Reading()
+    return ScoreReading()
 
 
-def _read_classifier(own: OwnPredictions, loss: Loss, outcomes: _Outcomes) -> Reading:
+def _read_classifier(own: OwnPredictions, loss: Loss, outcomes: _Outcomes) -> ScoreReading:
     if own.observed is None:
-        return Reading(link=next((one for one in _LINKS if _is_density(own, one)), None))
+        return ScoreReading(link=next((one for one in _LINKS if _is_density(own, one)), None))
     if own.loss is not None and own.loss.task == "classification":
         return _read_gibbs(own, own.loss, outcomes)
     values, means = np.unique(own.observed), own.means
@@ -128,7 +128,7 @@ def _read_classifier(own: OwnPredictions, loss: Loss, outcomes: _Outcomes) -> Re
     if len(values) != 2:
         if not outcomes.are(own.observed, own.scores):
             raise _other_outcomes()
-        return Reading()
+        return ScoreReading()
     rising, link = own.observed == values[1], None
     if means is not None:
         chances = (means - values[0]) / (values[1] - values[0])
@@ -138,13 +138,13 @@ def _read_classifier(own: OwnPredictions, loss: Loss, outcomes: _Outcomes) -> Re
         if link is None and not _decides_alike(own.scores, chances - 0.5):
             raise _other_decisions()
     if outcomes.are(rising, own.scores):
-        return Reading(link=link)
+        return ScoreReading(link=link)
     if not outcomes.are(~rising, own.scores):
         raise _other_outcomes()
-    return Reading(link=None) if means is None else Reading(-1, link and link.mirrored())
+    return ScoreReading(link=None) if means is None else ScoreReading(-1, link and link.mirrored())
 
 
-def _read_gibbs(own: OwnPredictions, loss: Loss, outcomes: _Outcomes) -> Reading:
+def _read_gibbs(own: OwnPredictions, loss: Loss, outcomes: _Outcomes) -> ScoreReading:
     assert own.observed is not None
     if own.loss_scores is not None and not _decides_alike(own.scores, own.loss_scores):
         raise _other_decisions()
@@ -156,7 +156,7 @@ def _read_gibbs(own: OwnPredictions, loss: Loss, outcomes: _Outcomes) -> Reading
             )
         raise _other_outcomes()
     is_whole = own.loss_scores is not None and _close(own.scores, own.loss_scores)
-    return Reading(link=ProbabilityLink.of(loss) if is_whole else None)
+    return ScoreReading(link=ProbabilityLink.of(loss) if is_whole else None)
 
 
 def _other_decisions() -> ParameterError:

@@ -9,7 +9,7 @@ from pymc.sampling.mcmc import assign_step_methods
 from scipy import stats
 
 import fairbayes as fb
-from fairbayes._pymc.structure import Layout, find_terms, is_fast, read_affine
+from fairbayes._pymc.structure import ValueLayout, find_terms, is_fast, read_affine
 from fairbayes.errors import DataError, ParameterError
 from tests.kernels.test_kernels import LOSSES
 from tests.sampling.exact import FORMULAS, summed, table
@@ -76,7 +76,7 @@ def test_affine_scores_take_the_fast_kernel(score):
     assert is_fast(model)
     with pm.Model():
         expected = score(pt.as_tensor(THETA)).eval(mode="FAST_COMPILE")
-    design, offset = read_affine(model, find_terms(model)[0][2], Layout(model, {"theta": THETA}))
+    design, offset = read_affine(model, find_terms(model)[0][2], ValueLayout(model, {"theta": THETA}))
     np.testing.assert_allclose(design @ THETA + (0 if offset is None else offset), expected)
 
 

@@ -7,7 +7,7 @@ import pytensor.tensor as pt
 import pytest
 
 from fairbayes._pymc import structure
-from fairbayes._pymc.structure import Layout, is_affine, read_affine
+from fairbayes._pymc.structure import ValueLayout, is_affine, read_affine
 
 X = np.random.default_rng(0).normal(size=(4, 4))
 AFFINE = [
@@ -50,7 +50,7 @@ def read(*steps):
     for step in steps:
         score, value = step(score), step(value)
     function = pytensor.function([given], value, mode=pytensor.compile.Mode("py", None))
-    return read_affine(model, score, Layout(model, {"t": np.zeros(4)})), function
+    return read_affine(model, score, ValueLayout(model, {"t": np.zeros(4)})), function
 
 
 @pytest.mark.parametrize("step", OTHER)

@@ -220,6 +220,34 @@ def test_project_refuses_the_other_label_as_positive():
         fb.project(IDATA, bound, var_names=["b", "u"], model=bernoulli(pt.sigmoid))
 
 
+def test_project_refuses_another_link_than_the_models():
+    model = model_with(lambda eta: pm.Poisson("y", pt.exp(eta), observed=Y))
+    parity, options = fb.MeanPredictionParity(max_gap=9), {"var_names": ["b", "u"], "model": model}
+    with pytest.raises(ParameterError, match='Pass loss="poisson"'):
+        fb.project(IDATA, parity.on(design(ROWS), Y, ROWS["sex"], loss="squared"), **options)
+    kept = fb.project(IDATA, parity.on(design(ROWS), Y, ROWS["sex"], loss="poisson"), **options)
+    np.testing.assert_array_equal(kept.posterior["b"], THETA[..., :2])
+
+
+def test_the_samplers_groups_are_kept_while_they_are_true(tmp_path):
+    draws = {"chain": range(2), "draw": range(60)}
+    rowwise = -np.logaddexp(0, (1 - 2 * Y) * (THETA @ design(ROWS).T))
+    idata = with_groups(
+        observed_data=xr.Dataset({"y": ("row", Y)}),
+        log_likelihood=xr.Dataset({"y": (("chain", "draw", "row"), rowwise)}, draws),
+        log_prior=xr.Dataset({"b": (("chain", "draw", "term"), -THETA[..., :2] ** 2 / 2)}, draws),
+    )
+    # Only the posterior is thinned.
+    idata = with_groups(idata, posterior=groups_of(idata)["posterior"].isel(draw=slice(1, 60, 2)))
+    fit = fit_of(bernoulli(pt.sigmoid), idata)
+    np.testing.assert_array_equal(fit.idata.log_likelihood["y"], rowwise[:, 1::2])
+    assert "log_prior" in groups_of(fit.project(fb.MeanScoreParity(1e6)).idata)
+    moved = groups_of(fit.project(fb.MeanScoreParity(0.01)).idata)
+    assert {"observed_data", "log_likelihood", "log_prior"} & set(moved) == {"observed_data"}
+    fit.save(tmp_path / "fit.nc")
+    assert not {"/observed_data", "/log_likelihood"} & set(xr.open_groups(tmp_path / "fit.nc"))
+
+
 def named_dimensions():
     import pymc.dims as pmd
 

@@ -5,8 +5,11 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import pymc as pm
+import pytest
+from scipy.special import ndtr
 
 import fairbayes as fb
+from fairbayes.errors import FairbayesWarning
 
 FOLDER = Path(__file__).parents[1] / "version_2"
 BENDS = np.linspace(0.8, 1.2, 24).reshape(2, 12, 1)
@@ -39,3 +42,13 @@ def test_fits_of_other_models_still_give_their_scores():
         assert fit.achieved["metric"].tolist() == ["mean_score"]
     posterior = fits["pymc"].idata.posterior
     np.testing.assert_allclose(posterior["sigma"] * posterior["z"], posterior["u"])
+
+
+def test_the_link_that_an_old_file_assumed_is_read_from_the_model():
+    rows, probit = pd.read_csv(FOLDER / "external.csv"), model()
+    with probit:
+        pm.Bernoulli("y", pm.math.invprobit(probit["eta"]), observed=[0, 1])
+    fit = fb.load(FOLDER / "pymc.nc", model=probit, inputs=inputs)
+    with pytest.warns(FairbayesWarning, match="projected"):
+        chances = fit.predict_proba(rows)
+    np.testing.assert_allclose(chances, ndtr(fit.scores(rows)).mean(("chain", "draw")))

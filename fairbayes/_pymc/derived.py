@@ -157,7 +157,8 @@ def refresh(
     for group, data in {**groups, "posterior": posterior}.items():
         if not follows_the_draws(group, data):
             # Of the sampler's statistics, only the log density is about the draw itself.
-            result[group] = data.drop_vars(["lp"] * (group == "sample_stats"), errors="ignore")
+            is_stale = group == "sample_stats" and "lp" in data
+            result[group] = data.rename(lp="unprojected_lp") if is_stale else data
             continue
         data = data.copy()
         for name in list(data.data_vars):

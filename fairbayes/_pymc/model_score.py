@@ -111,7 +111,10 @@ def _check_link(derived: Derived, bound: BoundNotion, scores: np.ndarray) -> Non
     draws = derived.before.isel(chain=[0], draw=[0])  # the first of those that are checked
     at = AtDraws(derived.model, draws, derived.projected)
     for means in (at(rv, derived.data, mean) for rv in derived.model.observed_RVs):
-        for name, link, predictions in (("squared", "identity", scores), ("poisson", "log", np.exp(scores))):
+        for name, link, predictions in (
+            ("squared", "identity", scores),
+            ("poisson", "log", np.exp(scores)),
+        ):
             is_models = means is not None and _same(predictions[:1], means, any_scale=False)
             if is_models and Traits(bound.loss).link != link:
                 raise ParameterError(

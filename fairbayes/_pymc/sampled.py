@@ -84,7 +84,12 @@ def account_of_model(scorer: PyMCScorer) -> ModelAccount:
 
 
 def _without_rows(
-    model: Model, given: xr.Dataset, named: Sequence[Variable], sampled: Data, by_rows: set[str], n: int
+    model: Model,
+    given: xr.Dataset,
+    named: Sequence[Variable],
+    sampled: Data,
+    by_rows: set[str],
+    n: int,
 ) -> xr.Dataset:
     """The variables that are not by row, with any deterministic that was named after sampling."""
     of_rows = {model[name] for name in by_rows}

@@ -20,7 +20,7 @@ from fairbayes._losses.base import Loss
 from fairbayes._losses.traits import Traits, resolve_loss
 from fairbayes._pymc import step  # noqa: F401 (importing it registers it with PyMC)
 from fairbayes._pymc.expressions import energy_expression
-from fairbayes._pymc.structure import ValueLayout, GibbsTerm, check_score, is_fast, read_affine
+from fairbayes._pymc.structure import GibbsTerm, ValueLayout, check_score, is_fast, read_affine
 from fairbayes._sampling.energy import RowEnergy
 from fairbayes._tables import columns
 from fairbayes.errors import DataError, ParameterError

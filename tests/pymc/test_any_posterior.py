@@ -59,7 +59,7 @@ def test_a_pymc_fit_keeps_the_promise_and_its_quantities_are_recomputed(sampled)
     np.testing.assert_allclose(fair.log_likelihood["y"], bernoulli.logpmf(Y, p), atol=1e-9)
     for name in ("scale", "variance"):
         np.testing.assert_array_equal(fair.posterior[name], idata.posterior[name])
-    assert "lp" not in fair.sample_stats and "diverging" in fair.sample_stats
+    assert "lp" not in fair.sample_stats and "unprojected_lp" in fair.sample_stats
     assert type(fair) is type(idata) and "posterior_predictive" not in groups_of(fair)
     assert list(fair.posterior["slopes"].slope.values) == ["a", "b", "c"]
     np.testing.assert_array_equal(flat(fair.unprojected_posterior), before)

@@ -76,7 +76,9 @@ def test_affine_scores_take_the_fast_kernel(score):
     assert is_fast(model)
     with pm.Model():
         expected = score(pt.as_tensor(THETA)).eval(mode="FAST_COMPILE")
-    design, offset = read_affine(model, find_terms(model)[0][2], ValueLayout(model, {"theta": THETA}))
+    design, offset = read_affine(
+        model, find_terms(model)[0][2], ValueLayout(model, {"theta": THETA})
+    )
     np.testing.assert_allclose(design @ THETA + (0 if offset is None else offset), expected)
 
 

@@ -197,8 +197,8 @@ def test_draws_of_other_levels_are_refused():
 
 def test_project_pairs_a_reordered_posterior_or_refuses():
     model, parity = bernoulli(pt.sigmoid), fb.MeanScoreParity(0.01)
-    posterior = groups_of(IDATA)["posterior"]
-    posterior["eta"] = ("chain", "draw", "eta_dim_0"), THETA @ design(ROWS).T
+    eta = ("chain", "draw", "eta_dim_0"), THETA @ design(ROWS).T
+    posterior = groups_of(IDATA)["posterior"].assign(eta=eta)
     turned = posterior.sel(region=REGIONS[::-1])
 
     def project(idata, table, X):
@@ -222,7 +222,7 @@ def test_project_refuses_the_other_label_as_positive():
 
 def test_project_refuses_another_link_than_the_models():
     model = model_with(lambda eta: pm.Poisson("y", pt.exp(eta), observed=Y))
-    parity, options = fb.MeanPredictionParity(max_gap=9), {"var_names": ["b", "u"], "model": model}
+    parity, options = fb.MeanPredictionParity(max_gap=1e6), {"var_names": ["b", "u"], "model": model}
     with pytest.raises(ParameterError, match='Pass loss="poisson"'):
         fb.project(IDATA, parity.on(design(ROWS), Y, ROWS["sex"], loss="squared"), **options)
     kept = fb.project(IDATA, parity.on(design(ROWS), Y, ROWS["sex"], loss="poisson"), **options)
@@ -235,7 +235,7 @@ def test_the_samplers_groups_are_kept_while_they_are_true(tmp_path):
     idata = with_groups(
         observed_data=xr.Dataset({"y": ("row", Y)}),
         log_likelihood=xr.Dataset({"y": (("chain", "draw", "row"), rowwise)}, draws),
-        log_prior=xr.Dataset({"b": (("chain", "draw", "term"), -THETA[..., :2] ** 2 / 2)}, draws),
+        log_prior=xr.Dataset({"b": (("chain", "draw", "term"), -(THETA[..., :2] ** 2) / 2)}, draws),
     )
     # Only the posterior is thinned.
     idata = with_groups(idata, posterior=groups_of(idata)["posterior"].isel(draw=slice(1, 60, 2)))

@@ -9,10 +9,10 @@ import numpy as np
 import pandas as pd
 
 from fairbayes._base.display import printable
-from fairbayes._base.rows import Rows, flat
+from fairbayes._base.rows import Rows
 from fairbayes._base.types import TableLike
-from fairbayes._design.schema import Schema
-from fairbayes._fairness.linear import LinearScores, LinearSource, lowered
+from fairbayes._design.schema import Schema, roles_of, select
+from fairbayes._fairness.linear import LinearSource
 from fairbayes._fairness.scores import Scores
 from fairbayes._sources.design import ExternalSchema, ScoredRows
 
@@ -28,8 +28,13 @@ class LinearPosterior(LinearSource):
 
     def of_table(self, data: TableLike, *, exposure: bool = True) -> tuple[Scores, pd.Index]:
         """The scores of every row, with the rows' index. The outcome is not needed."""
-        X, offset, index = self.schema.features(data, offset=exposure)
-        return LinearScores(X, flat(self.theta), lowered(offset, self.cut, len(X))), index
+        frame, design = self.schema.read(data), self.schema.design
+        X, offset, index = self.schema.features(frame, offset=exposure)
+        unknown = None
+        if self.scales is not None:
+            table = select(frame, roles_of(design.sources, None), None).table
+            unknown = design.unknown_effects(table, len(X))
+        return self.of_design(X, offset, unknown), index
 
 
 @dataclass(frozen=True, eq=False)

@@ -153,7 +153,9 @@ class ScoreSpaceSource(ExternalSource):
     def _subspace(self) -> Subspace:
         return cast(Subspace, self.schema.design.subspace)
 
-    def posterior(self, theta: np.ndarray, *, is_projected: bool) -> Posterior:
+    def posterior(
+        self, theta: np.ndarray, *, is_projected: bool, scales: np.ndarray | None = None
+    ) -> Posterior:
         if is_projected:
             return super().posterior(theta, is_projected=True)
         return FunctionPosterior(self.schema)

@@ -65,6 +65,8 @@ def as_in_training(
         times = pd.to_datetime(column.astype(str), format="ISO8601", errors="coerce")
         _refuse(column, times.isna().to_numpy(), "times", "write them as 2024-12-31")
         return times
+    if is_text(example) and column.dtype.kind in "iu":  # Leading zeros may be gone.
+        _refuse(column, np.ones(len(column), dtype=bool), "text", "read the column as text")
     return column
 
 

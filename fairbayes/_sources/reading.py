@@ -32,9 +32,14 @@ class ScoreReading:
     link: ProbabilityLink | None = None
 
 
+def _likelihoods(account: ModelAccount) -> list[OwnPredictions]:
+    """The terms that have an outcome for each row. A constraint or a small side table has none."""
+    return [own for own in account.terms if np.shape(own.observed) == own.scores.shape[1:]]
+
+
 def own_loss(account: ModelAccount, *, classifies: bool) -> Loss:
     """A Gibbs model's loss, or else the one whose link gives the likelihood's mean."""
-    for own in account.terms[:1]:
+    for own in _likelihoods(account)[:1]:
         if own.loss is not None:
             return own.loss
         for loss in (Squared(), Poisson()):
@@ -49,12 +54,17 @@ def read_model(account: ModelAccount, loss: Loss, y: np.ndarray | None) -> Score
     A model that states no likelihood contradicts nothing, so ``loss`` gives its link.
     """
     if not account.terms:
-        return ScoreReading(link=ProbabilityLink())
-    read = _read_classifier if loss.task == "classification" else _read_regression
-    errors: list[Exception] = []
-    for own in account.terms:
+        return ScoreReading(link=ProbabilityLink() if loss.task == "classification" else None)
+    classifies, errors = loss.task == "classification", []
+    if not (likelihoods := _likelihoods(account)):
+        links = (link for own in account.terms for link in _LINKS if _is_density(own, link))
+        return ScoreReading(link=next(links, None) if classifies else None)
+    outcomes = _Outcomes(y, account.scores)
+    for own in likelihoods:
         try:
-            return read(own, loss, _Outcomes(y, account.scores))
+            if classifies:
+                return _read_classifier(own, outcomes)
+            return _read_regression(own, loss, outcomes)
         except (DataError, ParameterError) as error:
             errors.append(error)
     raise errors[0]
@@ -67,11 +77,9 @@ class _Outcomes:
     y: np.ndarray | None
     scores: np.ndarray | None
 
-    def are(self, observed: np.ndarray | None, scores: np.ndarray) -> bool:
+    def are(self, observed: np.ndarray, scores: np.ndarray) -> bool:
         """False if they are known to differ. Rows may be in another order, so scores pair them."""
-        if self.y is None or self.scores is None or observed is None:
-            return True
-        if not observed.shape == self.y.shape == scores.shape[1:]:
+        if self.y is None or self.scores is None or np.shape(observed) != self.y.shape:
             return True
         spread = float(np.ptp(self.y)) or 1.0
         factor = spread / (float(np.ptp(scores[0])) or 1.0)
@@ -100,6 +108,7 @@ def _predicts(loss: Loss, scores: np.ndarray, predictions: np.ndarray) -> bool:
 
 
 def _read_regression(own: OwnPredictions, loss: Loss, outcomes: _Outcomes) -> ScoreReading:
+    assert own.observed is not None
     known = [] if own.means is None else [own.means]
     if own.loss is not None and own.loss_scores is not None:
         known = [own.loss.prediction(own.loss_scores)]
@@ -117,9 +126,8 @@ def _read_regression(own: OwnPredictions, loss: Loss, outcomes: _Outcomes) -> Sc
     return ScoreReading()
 
 
-def _read_classifier(own: OwnPredictions, loss: Loss, outcomes: _Outcomes) -> ScoreReading:
-    if own.observed is None:
-        return ScoreReading(link=next((one for one in _LINKS if _is_density(own, one)), None))
+def _read_classifier(own: OwnPredictions, outcomes: _Outcomes) -> ScoreReading:
+    assert own.observed is not None
     if own.loss is not None and own.loss.task == "classification":
         return _read_gibbs(own, own.loss, outcomes)
     values, means = np.unique(own.observed), own.means

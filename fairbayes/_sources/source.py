@@ -63,9 +63,11 @@ class Source(ABC):
             error = CertificateError if operation == "certify on training rows" else ParameterError
             raise error(self.refusals[operation])
 
-    def posterior(self, theta: np.ndarray, *, is_projected: bool) -> Posterior:
+    def posterior(
+        self, theta: np.ndarray, *, is_projected: bool, scales: np.ndarray | None = None
+    ) -> Posterior:
         """What scores rows under each draw of ``theta``, of shape (chain, draw, coef)."""
-        return LinearPosterior(theta, self.schema)
+        return LinearPosterior(theta, self.schema, scales=self.effect_scales(scales))
 
     def link(self, loss: Loss) -> ProbabilityLink | None:
         """None unless the scores are known to estimate probabilities."""

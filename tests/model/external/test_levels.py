@@ -5,8 +5,8 @@ import pandas as pd
 import pytest
 
 import fairbayes as fb
-from fairbayes.errors import DataError
-from tests.model.external.people import NAMES, TRAIN
+from fairbayes.errors import DataError, DataWarning
+from tests.model.external.people import NAMES, TEST, TRAIN
 
 CODES = {"east": "011", "north": "012", "south": "020", "west": "101"}
 ROWS = TRAIN.head(200).assign(region=TRAIN["region"].map(CODES), owner=TRAIN["z"] > 0)
@@ -56,3 +56,19 @@ def test_intervals_stay_intervals():
     rows = ROWS.assign(region=pd.cut(ROWS["z"], [-9, 0, 1, 9]))
     fit, expected = fit_of(rows)
     np.testing.assert_allclose(fit.scores(rows), expected)
+
+
+def test_rows_of_a_new_level_are_counted():
+    fit, _ = fit_of(ROWS)
+    with pytest.warns(DataWarning, match="'region' in 3 of 3 rows"):
+        fit.predict(ROWS.head(3).assign(region=999))
+
+
+def test_numbers_are_not_taken_for_free_text():
+    rows = TEST.head(1100).assign(code=[f"{i:05}" for i in range(1100)])
+
+    def scores(table):
+        return SLOPES * table["x"].to_numpy() + table["code"].isin(rows["code"][::2]).to_numpy()
+
+    with pytest.raises(DataError, match="read the column as text"):
+        fb.from_scores(scores, rows, **NAMES).predict(rows.astype({"code": int}))

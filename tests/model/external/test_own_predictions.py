@@ -107,6 +107,18 @@ def test_a_weighted_likelihood_in_a_potential_has_its_link(theirs, ours):
     np.testing.assert_allclose(found, ours(SCORES).mean(axis=(0, 1)))
 
 
+def test_a_term_without_outcomes_hides_no_likelihood():
+    def likelihood(eta, shift=0):
+        pm.Potential("centred", -(eta.mean() ** 2))
+        pm.Normal("survey", eta[:3], observed=[0.1, 0.2, 0.3])
+        pm.Categorical("y", logit_p=pt.stack([0 * eta, eta + shift], axis=1), observed=Y)
+
+    found = fit_of(model_with(likelihood)).predict_proba(NEW)
+    np.testing.assert_allclose(found, expit(SCORES).mean(axis=(0, 1)))
+    with pytest.raises(ParameterError, match="own decisions differ"):
+        fit_of(model_with(lambda eta: likelihood(eta, 1)))
+
+
 def gibbs(loss):
     return model_with(lambda eta: fb.GibbsLoss("y", eta, observed=Y, loss=loss, learning_rate=1))
 
@@ -222,7 +234,10 @@ def test_project_refuses_the_other_label_as_positive():
 
 def test_project_refuses_another_link_than_the_models():
     model = model_with(lambda eta: pm.Poisson("y", pt.exp(eta), observed=Y))
-    parity, options = fb.MeanPredictionParity(max_gap=1e6), {"var_names": ["b", "u"], "model": model}
+    parity, options = (
+        fb.MeanPredictionParity(max_gap=1e6),
+        {"var_names": ["b", "u"], "model": model},
+    )
     with pytest.raises(ParameterError, match='Pass loss="poisson"'):
         fb.project(IDATA, parity.on(design(ROWS), Y, ROWS["sex"], loss="squared"), **options)
     kept = fb.project(IDATA, parity.on(design(ROWS), Y, ROWS["sex"], loss="poisson"), **options)

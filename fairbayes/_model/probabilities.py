@@ -9,15 +9,12 @@ from scipy.special import expit
 
 from fairbayes._losses.traits import Traits
 from fairbayes._model.state import FitState
-from fairbayes._sources.kinds import source_of
 from fairbayes._sources.link import ProbabilityLink
 from fairbayes.errors import ParameterError
 
-Link = ProbabilityLink
-
 
 def probability_link(fit: FitState) -> ProbabilityLink | None:
-    return source_of(fit.recipe.schema).link(fit.recipe.loss)
+    return fit.recipe.source.link(fit.recipe.loss)
 
 
 @dataclass(frozen=True)
@@ -57,6 +54,6 @@ def require_link(fit: FitState, what: str) -> ProbabilityLink:
     """The fit's link, or an error that says why ``what`` cannot be had."""
     fit.require_classifier(what)
     if (link := probability_link(fit)) is None:
-        why = source_of(fit.recipe.schema).why_no_link(fit.recipe.loss)
+        why = fit.recipe.source.why_no_link(fit.recipe.loss)
         raise ParameterError(f"{what} {why}")
     return link

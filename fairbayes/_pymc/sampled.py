@@ -67,13 +67,17 @@ def from_sampled(
     at = AtDraws(whole, few_draws(posterior), named)
     # Other rows than the sampled ones may be all that is left of the model's data.
     as_sampled = sampled if is_same or "constant_data" in groups else sampled | data
-    on_table = at(whole[score], data)
+    on_table = None
     if is_same and not any(map(is_forest, whole.free_RVs)):
+        on_table = at(whole[score], data)
         _check_together(at(whole[score], sampled), on_table)
         _check_stored(at, whole[score], few_draws(given), sampled)
+    elif is_same and all(_are_close(values, sampled[name]) for name, values in data.items()):
+        # A tree may split on noise that only the sampled data has.
+        on_table = at(whole[score], sampled)
     observed = in_model_order(whole, groups.get("observed_data", given[[]]))
     terms = own_predictions(at, whole[score], as_sampled, observed)
-    return scorer, ModelAccount(terms, on_table if is_same else None)
+    return scorer, ModelAccount(terms, on_table)
 
 
 def account_of_model(scorer: PyMCScorer) -> ModelAccount:
@@ -110,6 +114,10 @@ def _without_rows(
     return posterior
 
 
+def _are_close(ours: np.ndarray, theirs: np.ndarray) -> bool:
+    return np.allclose(ours, theirs, rtol=1e-5, atol=1e-5, equal_nan=True)
+
+
 def _check_rows(sampled: Data, data: Data, n: int) -> bool:
     """Whether ``data`` is what was sampled, in any order. As many other rows are a fault."""
     for name, values in data.items():
@@ -123,7 +131,7 @@ def _check_rows(sampled: Data, data: Data, n: int) -> bool:
             return False
         axis = values.shape.index(n) if n in values.shape else None
         ours, theirs = (np.sort(one.astype(float), axis=axis) for one in (values, original))
-        if not np.allclose(ours, theirs, rtol=1e-5, atol=1e-5, equal_nan=True):
+        if not _are_close(ours, theirs):
             raise DataError(
                 f"inputs(data) does not give the {name!r} that the model was sampled with. Pass "
                 "the training rows, with the same columns, centres and scales."

@@ -34,7 +34,11 @@ class ScoreReading:
 
 def _likelihoods(account: ModelAccount) -> list[OwnPredictions]:
     """The terms that have an outcome for each row. A constraint or a small side table has none."""
-    return [own for own in account.terms if np.shape(own.observed) == own.scores.shape[1:]]
+    return [
+        own
+        for own in account.terms
+        if own.observed is not None and len(own.observed) == own.scores.shape[1]
+    ]
 
 
 def own_loss(account: ModelAccount, *, classifies: bool) -> Loss:

@@ -22,7 +22,7 @@ from fairbayes._pymc.sampled import from_sampled
 from fairbayes._pymc.scorer import Inputs
 from fairbayes._sources.scorers import FunctionScorer, ScoreFunction
 from fairbayes._sources.training import Request, adopt
-from fairbayes._tables.files.read import read_table
+from fairbayes._tables.files.read import naming_other_sheets, read_table
 from fairbayes.errors import ParameterError
 
 if TYPE_CHECKING:
@@ -237,5 +237,6 @@ def _column(outcome: object, frame: pd.DataFrame) -> str:
             'values to the table, as in data.assign(y=values), and pass outcome="y".'
         )
     if (found := find_column(outcome, list(frame.columns))) is None:
-        raise missing_column(outcome, list(frame.columns), "outcome=")
+        with naming_other_sheets(frame):
+            raise missing_column(outcome, list(frame.columns), "outcome=")
     return f"`{found}`"

@@ -234,3 +234,28 @@ def test_one_level_of_several_may_be_named():
     chances = predicted(model, fit, rows).mean(axis=(0, 1))
     np.testing.assert_allclose(fit.predict_proba(rows), chances)
     assert fit.audit().rate("false_negative_rate")["n"].sum() == TRAIN["y"].sum()
+
+
+def test_a_new_levels_probability_is_the_mean_over_its_effects():
+    model = bmb.Model("y ~ x + (z|region)", TRAIN, family="bernoulli")
+    draws = groups_of(made_up_draws(model))["posterior"]
+    draws = draws.assign({name: 5 * draws[name] for name in ("1|region_sigma", "z|region_sigma")})
+    fit, rows = fb.from_bambi(model, draws, sensitive="sex"), TEST.head(4).assign(region="abroad")
+    with pytest.warns(DataWarning, match="'region' in 4 of 4 rows"):
+        found = fit.predict_proba(rows)
+    x, z = (xr.DataArray(rows[name].to_numpy(), dims="row") for name in "xz")
+    centre = draws["Intercept"] + draws["x"] * x
+    deviation = np.hypot(draws["1|region_sigma"], draws["z|region_sigma"] * z)
+    nodes, weights = np.polynomial.hermite_e.hermegauss(80)
+    chances = expit(centre + deviation * xr.DataArray(nodes, dims="node")).mean(("chain", "draw"))
+    np.testing.assert_allclose(found, chances.to_numpy() @ weights / weights.sum(), atol=1e-4)
+
+
+def test_a_new_level_needs_a_normal_prior():
+    prior = bmb.Prior("StudentT", nu=3, mu=0, sigma=bmb.Prior("HalfNormal", sigma=1))
+    options = {"family": "bernoulli", "priors": {"1|region": prior}, "noncentered": False}
+    model = bmb.Model("y ~ x + (1|region)", TRAIN, **options)
+    fit = fb.from_bambi(model, made_up_draws(model), sensitive="sex")
+    np.testing.assert_allclose(fit.predict_proba(TEST), predicted(model, fit, TEST).mean((0, 1)))
+    with pytest.raises(DataError, match="new level of 'region'"):
+        fit.predict_proba(TEST.assign(region="abroad"))

@@ -5,24 +5,32 @@ from __future__ import annotations
 import math
 from dataclasses import replace
 
+import numpy as np
+
 from fairbayes._base import bisection
 from fairbayes._base.progress import Bar
 from fairbayes._fairness.tolerances import tolerances_of, with_tolerances
+from fairbayes._losses.traits import Traits
 from fairbayes._meet.candidates import Request, build_candidates
 from fairbayes._meet.forecast import LIKELY, Forecast
+from fairbayes._projection.projector import Projector
+from fairbayes._projection.totals import Cells
 from fairbayes.errors import InsufficientEvidenceError
 
 # Candidates built for one tolerance tell the chances of another within this factor of it.
 _NEAR = 1.4
 # Each costs as much as `meet`, and the tightest tolerance has settled by then.
 _MOST_REBUILDS = 3
+# These many place a group's mean prediction and its variance to a few percent, as a plan needs.
+_MOST_ROWS, _MOST_DRAWS = 10_000, 200
 
 
 class Planner:
     """A *stretch* multiplies the excess that every tolerance allows."""
 
     def __init__(self, request: Request, delta: float, bar: Bar) -> None:
-        self.request, self.claims, self.delta, self.bar = request, request.claims, delta, bar
+        self.request, self.claims = _thinned(request), request.claims
+        self.delta, self.bar = delta, bar
         self.forecasts: dict[float, Forecast | None] = {}
         # The excess of a rate, or of a ratio, is at most 1.
         bounded = (c.tolerance.allowed for c in self.claims if c.share or c.tolerance.is_relative)
@@ -67,3 +75,21 @@ class Planner:
             return build_candidates(request, self.bar).forecast
         except InsufficientEvidenceError:
             return None
+
+
+def _thinned(request: Request) -> Request:
+    """For a regression with a link, on some of the rows and draws.
+
+    Its search predicts every row under every draw, hundreds of times over. Decisions need no such
+    help, since most rows are far from the cut, and neither do means that are linear in the draws.
+    """
+    full, criterion = request.projector, request.criterion
+    if criterion.classifies or not Traits(criterion.loss).has_link:
+        return request
+    count = min(len(full.theta), max(_MOST_DRAWS, 2 * full.theta.shape[1]))
+    theta = full.theta[np.linspace(0, len(full.theta) - 1, count).astype(int)]
+    theta += full.theta.mean(axis=0) - theta.mean(axis=0)
+    rows = Cells(request.rows, criterion).sample(_MOST_ROWS)[0]
+    return replace(
+        request, projector=Projector(theta, rows=rows, criterion=criterion, norm=full.norm)
+    )

@@ -7,7 +7,7 @@ of each stratum counts as a group.
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from itertools import pairwise
 
@@ -95,6 +95,17 @@ class Cells:
         codes, y = np.divmod(filled, 1 + self.classifies)
         return Rows(means[:, 1:], 1.0 * y, weights, Groups(codes, self.names, self.strata), offset)
 
+    def sample(self, most: int) -> tuple[Rows, np.ndarray]:
+        """About ``most`` rows at most, as many from each cell and weighted up; and their cells."""
+        rows, codes = self.rows, self.codes
+        if len(rows) <= most:
+            return rows, codes
+        chance = most / self.count / np.bincount(codes)[codes]
+        is_kept = (np.random.default_rng(0).random(len(rows)) < chance) & (rows.weights > 0)
+        rows, codes = rows.take(np.flatnonzero(is_kept)), codes[is_kept]
+        weights = rows.weights * self.sizes[codes] / np.bincount(codes, rows.weights)[codes]
+        return replace(rows, weights=weights), codes
+
     def changed(self, theta: np.ndarray, decisions: np.ndarray | None) -> float:
         """The share of the rows that one classifier decides otherwise than ``decisions``."""
         return float(
@@ -130,17 +141,10 @@ class Smoothed:
     """
 
     def __init__(self, cells: Cells) -> None:
-        rows, codes = cells.rows, cells.codes
-        weights = rows.weights
-        if len(rows) > SMOOTHING.most_smoothed_rows:
-            chance = SMOOTHING.most_smoothed_rows / cells.count / np.bincount(codes)[codes]
-            kept = np.flatnonzero(
-                (np.random.default_rng(0).random(len(rows)) < chance) & (weights > 0)
-            )
-            rows, codes = rows.take(kept), codes[kept]
-            weights = rows.weights * cells.sizes[codes] / np.bincount(codes, rows.weights)[codes]
+        rows, codes = cells.sample(SMOOTHING.most_smoothed_rows)
         order = np.argsort(codes, kind="stable")
-        rows, self.codes, weights = rows.take(order), codes[order], weights[order]
+        rows, self.codes = rows.take(order), codes[order]
+        weights = rows.weights
         self.cells, self.X, self.weights = cells, np.ascontiguousarray(rows.X), weights
         self.offset = np.zeros(len(rows)) if rows.offset is None else rows.offset
         ends = np.searchsorted(self.codes, np.arange(cells.count + 1))

@@ -15,6 +15,7 @@ from fairbayes._design.new_levels import count_new_levels
 from fairbayes._design.schema import narrowed
 from fairbayes._fairness.scores import (
     Scores,
+    linked_blocks,
     mean_prediction,
     mean_through,
     vote_share,
@@ -108,7 +109,14 @@ class Predictor:
 
 def _with_intervals(scores: Scores, link: ProbabilityLink, spread: Spread) -> np.ndarray:
     """Each row's mean probability, and the two ends of its interval."""
-    parts = [np.empty((0, 3))]
-    for _, block in scores.blocks():
-        parts.append(np.column_stack([link(block).mean(axis=0), link(spread.ends(block)).T]))
+    parts, shares = [np.empty((0, 3))], ((1 - spread.prob) / 2, (1 + spread.prob) / 2)
+    for rows, block, chances in linked_blocks(scores, link):
+        if scores.unknown is None:
+            ends = spread.ends(block)
+        else:
+            # The learning rate narrows only what the rows inform, so only that part is widened.
+            centre, unknown = block.mean(axis=0), scores.unknown.take(rows)
+            widened = centre + spread.stretch(centre) * (block - centre)
+            ends = np.array([unknown.quantile(widened, share) for share in shares])
+        parts.append(np.column_stack([chances.mean(axis=0), link(ends).T]))
     return np.vstack(parts)

@@ -15,7 +15,7 @@ from fairbayes._tables.partitions import Partitions
 _UNEXPLAINED = 1e-11
 
 
-class _Columns(NamedTuple):
+class _CrossProducts(NamedTuple):
     """What some rows say about the common columns: group effects are meant to overlap them."""
 
     rows: int
@@ -23,16 +23,16 @@ class _Columns(NamedTuple):
     ends: np.ndarray  # any rows that hold each column's least and greatest value
 
     @classmethod
-    def of(cls, n_common: int, rows: Rows) -> _Columns:
+    def of(cls, n_common: int, rows: Rows) -> _CrossProducts:
         X = rows.X[:, :n_common]
         return cls(len(X), X.T @ X, X)
 
     @classmethod
-    def brief(cls, n_common: int, rows: Rows) -> _Columns:
+    def brief(cls, n_common: int, rows: Rows) -> _CrossProducts:
         return cls.total([cls.of(n_common, rows)])
 
     @classmethod
-    def total(cls, parts: list[_Columns]) -> _Columns:
+    def total(cls, parts: list[_CrossProducts]) -> _CrossProducts:
         counts, grams, ends = zip(*parts, strict=True)
         X = np.vstack(ends)
         return cls(sum(counts), np.sum(grams, axis=0), np.array([X.min(axis=0), X.max(axis=0)]))
@@ -43,10 +43,10 @@ def warn_of_redundant_columns(design: Design, rows: Rows, whole: Partitions | No
 
     If ``rows`` are a sample of ``whole``, they can clear the columns, but not blame any.
     """
-    constant, collinear = _redundant(design, _Columns.of(design.n_common, rows))
+    constant, collinear = _redundant(design, _CrossProducts.of(design.n_common, rows))
     if (constant or collinear) and whole is not None and len(rows) < len(whole):
-        each = partial(_Columns.brief, design.n_common)
-        columns = whole.total(each, _Columns.total, "Looking for collinear predictors")
+        each = partial(_CrossProducts.brief, design.n_common)
+        columns = whole.total(each, _CrossProducts.total, "Looking for collinear predictors")
         constant, collinear = _redundant(design, columns)
     constant[:0] = [f.name for f in design.factors if f.kind == "category" and f.width == 1]
     if single := [effect.name for effect in design.effects if len(effect.levels) == 1]:
@@ -66,7 +66,7 @@ def warn_of_redundant_columns(design: Design, rows: Rows, whole: Partitions | No
         )
 
 
-def _redundant(design: Design, columns: _Columns) -> tuple[list[str], list[str]]:
+def _redundant(design: Design, columns: _CrossProducts) -> tuple[list[str], list[str]]:
     """The names of the constant columns, and a phrase for each of the first collinear ones."""
     from scipy.linalg import solve_triangular
 

@@ -32,7 +32,8 @@ from fairbayes._tables.files.layout import (
 from fairbayes._tables.files.quotes import QUOTED_CELL, unclosed_quote, with_standard_quotes
 
 # An apostrophe before = + - or @ only tells a spreadsheet that the cell is no formula.
-_GUARDED = re.compile(r"''*\s*[=+\-@]")
+FORMULA = re.compile(r"'*\s*[=+\-@]")
+_GUARDED = re.compile(f"'{FORMULA.pattern}")
 _BLOCK = 2**21  # bytes; passes over so many stay in the processor's cache
 _HEADER_BLOCK = 2**13  # bytes at a time while the header is sought, which needs few rows
 # Arrow would drop a byte-order mark at the start of the next block.

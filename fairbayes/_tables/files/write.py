@@ -21,19 +21,20 @@ import pyarrow as pa
 from fairbayes._base.atomic import check_destination
 from fairbayes._base.display import printable
 from fairbayes._base.progress import show_if_slow, tracked
+from fairbayes._tables.files.layout import MAX_COLUMNS
+from fairbayes._tables.files.records import FORMULA
 from fairbayes.errors import DataError, ParameterError
 
 # Names and cells, None for a missing one. A list, because a name may occur twice.
 Columns = list[tuple[str, list[object]]]
 
-_FORMULA = re.compile(r"'*\s*[=+\-@]")
 _NUMBER = re.compile(r"\s*[-+]?([0-9]+(\.[0-9]*)?|\.[0-9]+)([eE][-+]?[0-9]+)?\s*")
 # Every separator is quoted, so that whoever reads the file cannot mistake which one it has.
 _NEEDS_QUOTES = re.compile(r'[,;|\t"\r\n]|^ | $|^$')
 _NOT_XML = r"[\0-\x08\x0b\x0c\x0e-\x1f\ufffe\uffff]"
 # A workbook spells those as _x001B_, and so too an underscore that would seem to start an escape.
 _TO_ESCAPE = re.compile(rf"{_NOT_XML}|_(?=x[0-9A-Fa-f]{{4}}(?:_|{_NOT_XML}))")
-_SHEET_ROWS, _SHEET_COLUMNS, _CELL_LENGTH = 1_048_575, 16_384, 32_767
+_SHEET_ROWS, _CELL_LENGTH = 1_048_575, 32_767
 
 
 def check_table_destination(path: str) -> Path:
@@ -87,7 +88,7 @@ def delimited(columns: Columns, separator: str = ",", *, shown: bool = False) ->
             return "" if cell is None else str(cell)
         text = printable(cell) if shown else str(cell)
         # Spreadsheets run text that starts with = + - or @, unless an apostrophe comes first.
-        if _FORMULA.match(text) and not _NUMBER.fullmatch(text):
+        if FORMULA.match(text) and not _NUMBER.fullmatch(text):
             text = f"'{text}"
         return '"' + text.replace('"', '""') + '"' if _NEEDS_QUOTES.search(text) else text
 
@@ -103,9 +104,9 @@ def _workbook(columns: Columns) -> bytes:
 
     stored = [[_stored(cell) for cell in [name, *cells]] for name, cells in columns]
     longest = max(len(cell) for cells in stored for cell in cells if isinstance(cell, str))
-    if len(columns[0][1]) > _SHEET_ROWS or len(columns) > _SHEET_COLUMNS or longest > _CELL_LENGTH:
+    if len(columns[0][1]) > _SHEET_ROWS or len(columns) > MAX_COLUMNS or longest > _CELL_LENGTH:
         raise DataError(
-            f"A worksheet holds {_SHEET_ROWS:,} rows, {_SHEET_COLUMNS:,} columns and "
+            f"A worksheet holds {_SHEET_ROWS:,} rows, {MAX_COLUMNS:,} columns and "
             f"{_CELL_LENGTH:,} characters a cell, and this table has more. Write CSV or Parquet."
         )
     book = Workbook(write_only=True)

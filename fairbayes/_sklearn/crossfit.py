@@ -17,7 +17,7 @@ from fairbayes._base.messages import listed
 from fairbayes._base.progress import tracked
 from fairbayes._sklearn.pretrained import check_follows_labels, refusal
 from fairbayes._sklearn.settings import fit_weighted, seeded
-from fairbayes.errors import DataError
+from fairbayes.errors import DataError, ParameterError
 
 FOLDS = 5
 # The log odds of a probability of 1, as a single tree or a few neighbours give it.
@@ -113,6 +113,9 @@ class Folds:
         has_both = (labels[others] != labels[others][0]).any()
         copy = seeded(estimator if has_both else DummyClassifier(), seed)
         fit_weighted(copy, self._take(others), labels[others], self.weights[others])
+        # A stack or a search knows only now whether it has these.
+        if not hasattr(copy, "predict_proba") and not hasattr(copy, "decision_function"):
+            raise no_classifier(estimator)
         if not hasattr(copy, "classes_"):
             raise refusal(f"The fit of {type(copy).__name__} leaves it without classes_")
         if not np.isin(labels[others], copy.classes_).all():
@@ -139,6 +142,13 @@ class Folds:
         line = LogisticRegression().fit(standardised, truth, self.weights / self.weights.mean())
         slope = float(line.coef_[0, 0] / scale)
         return float(line.intercept_[0] - slope * centre), slope
+
+
+def no_classifier(estimator: object) -> ParameterError:
+    return ParameterError(
+        f"estimator is {estimator!r}. Pass a classifier that has predict_proba or "
+        "decision_function, such as HistGradientBoostingClassifier()."
+    )
 
 
 def _checked(

@@ -4,12 +4,14 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
+from keyword import iskeyword
 from typing import TYPE_CHECKING, cast
 
 import numpy as np
 import pandas as pd
 
 from fairbayes._base import checks
+from fairbayes._base.messages import listed, warn
 from fairbayes._base.types import Label, NormLike
 from fairbayes._design.schema import LOOSE_WEIGHTS
 from fairbayes._fairness.notions import Notion, Penalty
@@ -19,15 +21,31 @@ from fairbayes._model.fit import Fit, state_of
 from fairbayes._model.model import Model, check_notions_early
 from fairbayes._model.projecting import Constraints
 from fairbayes._model.state import FitState
-from fairbayes._sklearn.learned import Learner
+from fairbayes._sklearn.learned import Learner, learn_columns
 from fairbayes._sklearn.naming import NamedTable, unused
 from fairbayes._sklearn.observed import Observed, rebalances
-from fairbayes._sklearn.posteriors import noting, sample_linear, sample_on_learner
+from fairbayes._sklearn.raw_rows import on_raw_rows
 from fairbayes.errors import ParameterError
 
 if TYPE_CHECKING:
     from pytensor.tensor import TensorVariable
 
+_USES_GROUPS = (
+    "The decisions use each row's group. Some laws forbid that, even where it closes a gap."
+)
+_PROXIES = (
+    "The decisions do not read the group, but the correction works through proxies of it: the "
+    "learner estimates each row's group from the predictors, and the score uses that estimate. A "
+    "law that forbids deciding by group may forbid this too."
+)
+_LEARNER_IS_FIXED = (
+    "The intervals and bounds are for the learner as it was fitted. They do not include the "
+    "learner's own uncertainty: other training rows would give another learner."
+)
+_ROWS_ARE_NEW = (
+    "The learner was fitted beforehand. The results rest on the statement, in rows_are_new=True, "
+    "that it had seen none of these rows; nor can a later table be checked for rows that it saw."
+)
 _COUNTED_ONCE = (
     "Some rows were weighted or repeated, and that shaped the fit. Each validation row counted "
     "once, so the evidence is about the population that the rows were drawn from before that."
@@ -97,41 +115,85 @@ class ClassifierSettings:
         if self.validation is not None:
             rows, held_out = rows.split(self.validation, self.seed)
         if self.learner is None:
-            state = sample_linear(self._sample, named, rows, use_groups=self.use_groups)
+            state = self._sample_linear(named, rows)
         else:
-            state = sample_on_learner(
-                self._sample,
-                self.learner,
-                named,
-                rows,
-                classes=classes,
-                positive=positive,
-                use_groups=self.use_groups,
-                seed=self.seed,
-            )
+            state = self._sample_on(self.learner, named, rows, classes, positive)
+        notes = (*state.recipe.notes, *self._notes(named, rows))
+        state = replace(state, recipe=replace(state.recipe, notes=notes))
         if held_out is not None:
-            state = self._meet(noting(state, *[_COUNTED_ONCE] * rows.has_copies), held_out)
+            state = self._meet(state, held_out)
         elif self.constraint is not None:
             state = state_of(Fit(state).project(self.constraint, norm=self.norm))
         return Fit(_weighted_by(state, _weights_column(named, weights, weights_name)))
 
+    def _sample_linear(self, named: NamedTable, rows: Observed) -> FitState:
+        table, terms = rows.table, ["."]
+        if self.use_groups:
+            # The groups' own intercepts say all that these columns do.
+            table = table.drop(columns=named.group_features)
+            terms = ["."] * (len(named.features.names) > len(named.group_features))
+            terms += named.sensitive
+        return self._sample(" + ".join(terms), table, named, None, rows.weights)
+
+    def _sample_on(
+        self,
+        learner: Learner,
+        named: NamedTable,
+        rows: Observed,
+        classes: np.ndarray,
+        positive: int,
+    ) -> FitState:
+        learned, columns = learn_columns(
+            learner,
+            named,
+            rows,
+            classes=classes,
+            positive=positive,
+            use_groups=self.use_groups,
+            seed=self.seed,
+        )
+        labels = {name: rows.table[name].array for name in (named.outcome, *named.sensitive)}
+        state = self._sample(".", columns.assign(**labels), named, classes[positive], rows.weights)
+        return on_raw_rows(state, learned, rows.table, columns, learner.in_words)
+
+    def _notes(self, named: NamedTable, rows: Observed) -> list[str]:
+        """What every audit and statement of this fit must say."""
+        notes = [_USES_GROUPS] if self.use_groups else []
+        if self.learner is not None:
+            if named.group_features and not self.use_groups:
+                where = listed(named.group_features)
+                warn(
+                    f"X holds the group, in {where}, so the decisions use it. Remove that from X, "
+                    "or pass use_groups=True."
+                )
+                notes.append(f"The predictors hold the group, in {where}. {_USES_GROUPS}")
+            elif named.sensitive and not self.use_groups:
+                notes.append(_PROXIES)
+            notes.append(_LEARNER_IS_FIXED)
+            if self.learner.rows_are_new:
+                notes.append(_ROWS_ARE_NEW)
+        if self.validation is not None and rows.has_copies:
+            notes.append(_COUNTED_ONCE)
+        return notes
+
     def _sample(
         self,
-        formula: str,
+        terms: str,
         table: pd.DataFrame,
-        sensitive: tuple[str, ...],
+        named: NamedTable,
         positive: Label | None,
         weights: np.ndarray,
     ) -> FitState:
+        is_plain = named.outcome.isidentifier() and not iskeyword(named.outcome)
         model = Model(
-            formula,
+            f"{named.outcome} ~ {terms}" if is_plain else f"`{named.outcome}` ~ {terms}",
             table,
-            sensitive=list(sensitive) or None,
+            sensitive=list(named.sensitive) or None,
             positive=positive,
             loss=self.loss,
             learning_rate=self.learning_rate,
             prior=self.prior,
-            weights=None if (weights == 1).all() else weights,
+            weights=weights,
             penalty=self.penalty,
             standardize=self.standardize,
         )

@@ -13,18 +13,17 @@ from dataclasses import dataclass
 
 import numpy as np
 import pandas as pd
-from sklearn.base import BaseEstimator
+from sklearn.base import BaseEstimator, RegressorMixin
 from sklearn.exceptions import NotFittedError
 
 from fairbayes._base.messages import counted
 from fairbayes._design.schema import read_groups, select
 from fairbayes._sklearn import pretrained, settings
-from fairbayes._sklearn.crossfit import FOLDS, CrossFit, Folds, deal_folds
+from fairbayes._sklearn.crossfit import FOLDS, CrossFit, Folds, deal_folds, no_classifier
 from fairbayes._sklearn.features import FeatureColumns
 from fairbayes._sklearn.naming import NamedTable, unused
 from fairbayes._sklearn.observed import Observed
 from fairbayes._tables.hashing import hash_rows
-from fairbayes.errors import ParameterError
 
 # A smaller group gets no model and no slope: a learner's own inner folds would lack members of it.
 _LEAST_MEMBERS = 2 * FOLDS
@@ -39,13 +38,8 @@ class Learner:
 
     def check(self) -> None:
         estimator = self.estimator
-        pretrained.check_not_prefit(estimator)
-        scores = any(hasattr(estimator, one) for one in ("predict_proba", "decision_function"))
-        if not scores or not settings.is_estimator(estimator):
-            raise ParameterError(
-                f"estimator is {estimator!r}. Pass a classifier that has predict_proba or "
-                "decision_function, such as HistGradientBoostingClassifier()."
-            )
+        if not settings.is_estimator(estimator) or isinstance(estimator, RegressorMixin):
+            raise no_classifier(estimator)
         settings.check_splitters(estimator)
         if not self.rows_are_new:
             pretrained.check_starts_afresh(estimator)

@@ -17,7 +17,7 @@ from sklearn.frozen import FrozenEstimator
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import OneHotEncoder
 
-from fairbayes._sklearn.settings import estimators_in, is_estimator, parts_of, shares_parts
+from fairbayes._sklearn.settings import estimators_in, is_estimator, shares_parts
 from fairbayes.errors import ParameterError
 
 # The chance that a learner which has only noise to learn from is taken to remember the outcomes.
@@ -34,16 +34,6 @@ def check_starts_afresh(estimator: BaseEstimator) -> None:
             raise refusal(f"Its clone holds a {type(part).__name__} that is fitted already")
     if shares_parts(estimator, copy):
         raise refusal("Its clones share one object")
-
-
-def check_not_prefit(estimator: BaseEstimator) -> None:
-    """Refuse a part that expects a fitted estimator, which cloning would take from it."""
-    for part in estimators_in(estimator):
-        settings = part.get_params(deep=False)
-        cv = settings.get("cv")
-        is_prefit = settings.get("prefit") is True or (isinstance(cv, str) and cv == "prefit")
-        if is_prefit and not any(isinstance(one, FrozenEstimator) for one in parts_of(part)):
-            raise refusal(f"Its {type(part).__name__} is set to prefit")
 
 
 def has_foreign_parts(estimator: BaseEstimator) -> bool:

@@ -11,6 +11,7 @@ import pandas as pd
 from fairbayes._base.types import TableLike
 from fairbayes._design.design import Design
 from fairbayes._design.expressions import Columns
+from fairbayes._design.new_levels import warn_of_new_levels
 from fairbayes._design.schema import LOOSE_WEIGHTS, Schema, Selection, select
 from fairbayes._design.training import Training
 from fairbayes._model.state import FitState
@@ -57,7 +58,10 @@ class RawRowSchema(LearnedSchema):
     def features(
         self, data: TableLike, *, offset: bool = True
     ) -> tuple[np.ndarray, np.ndarray | None, pd.Index]:
-        return self._plain().features(self.learned.of(self.read(data)), offset=offset)
+        table, features = self.read(data), self.learned.features
+        if features.levels:
+            warn_of_new_levels(features.new_levels(features.for_hashing(table)), len(table))
+        return self._plain().features(self.learned.of(table), offset=offset)
 
     def labelled(self, data: TableLike) -> tuple[Selection, np.ndarray]:
         table = self.read(data)

@@ -1,5 +1,6 @@
 """What the classifier states is true of new rows, however its rows were weighted or repeated."""
 
+import json
 import pickle
 
 import joblib
@@ -12,6 +13,7 @@ from sklearn.linear_model import LogisticRegression
 from sklearn.tree import DecisionTreeClassifier
 
 import fairbayes as fb
+from fairbayes._cli import main
 from fairbayes.errors import CertificateError, DataError, ParameterError
 from tests.sklearn.tables import COLUMNS, REBALANCED, fitted, simulated
 
@@ -42,6 +44,15 @@ def test_no_copy_crosses_a_fold_or_adds_evidence(name, learner):
     evidence = fitted(table, LOOSE, estimator=learner, validation=0.4).fit_.evidence
     assert evidence.n == 600
     assert "counted once" in " ".join(evidence.notes)
+
+
+@pytest.mark.parametrize(("name", "more"), [("weights", ["--weights", "w"]), ("oversampled", [])])
+def test_the_command_line_counts_copies_once_too(name, more, tmp_path, capsys):
+    REBALANCED[name](PEOPLE[:1500]).to_csv(tmp_path / "t.csv", index=False)
+    options = "--outcome y --sensitive g --draws 400 --cores 1 --validation 0.4 --json"
+    notion = "--notion true-positive-rate --max-gap 0.3"
+    assert main(["fit", str(tmp_path / "t.csv"), *options.split(), *notion.split(), *more]) == 0
+    assert json.loads(capsys.readouterr().out)["evidence"]["n"] == 600
 
 
 def test_a_forest_with_class_weights_keeps_what_it_states():
@@ -109,7 +120,7 @@ def test_weighted_training_rows_are_recognised_without_their_copies():
 def test_the_advice_on_saving_leads_to_the_fair_model(tmp_path):
     classifier = fitted(PEOPLE, estimator=RandomForestClassifier(10, min_samples_leaf=20))
     fair = classifier.fit_.meet(fb.DemographicParity(max_gap=0.1), FRESH[:3000], progressbar=False)
-    with pytest.raises(ParameterError, match="with pickle or joblib"):
+    with pytest.raises(ParameterError, match="this fit itself with pickle or joblib"):
         fair.save(tmp_path / "fit.nc")
     joblib.dump(fair, tmp_path / "fit.joblib")
     rows = FRESH[3000:8000]

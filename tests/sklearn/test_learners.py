@@ -304,6 +304,8 @@ def test_a_level_is_recognised_in_another_spelling_and_a_new_one_is_counted(dtyp
     other = coded(rows, ["011", "012", "099"])
     notes = " ".join(classifier.fit_.audit(other).notes)
     assert f"'job' in {(other.job == '099').sum()} of 300 rows" in notes
+    with pytest.warns(DataWarning, match="'job' in 270 of 300 rows"):
+        classifier.predict(coded(rows, ["a", "b", "c"])[COLUMNS])
 
 
 @pytest.mark.parametrize("positive", ["yes", "no"])

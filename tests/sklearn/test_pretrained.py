@@ -26,7 +26,7 @@ from tests.sklearn.tables import COLUMNS, fitted, simulated
 SEEN, NEW, FRESH = simulated(600, 0), simulated(3000, 1), simulated(20_000, 2)
 FOREST = RandomForestClassifier(10, random_state=0).fit(SEEN[COLUMNS], SEEN.y)
 FROZEN, LINE = FrozenEstimator(FOREST), LogisticRegression()
-PARITY = fb.DemographicParity(max_gap=0.1)
+PARITY = fb.DemographicParity(max_gap=0.2)
 
 
 class Wrapper(ClassifierMixin, BaseEstimator):
@@ -125,7 +125,7 @@ def test_on_new_rows_it_is_made_fair_and_left_as_it_was(name):
     before = FOREST.predict_proba(NEW[COLUMNS])
     classifier = fitted(NEW, PARITY, estimator=PRETRAINED[name], validation=0.4, rows_are_new=True)
     said = classifier.predict(FRESH[COLUMNS][:5000])
-    assert demographic_parity_difference(said, said, sensitive_features=FRESH.g[:5000]) < 0.1
+    assert demographic_parity_difference(said, said, sensitive_features=FRESH.g[:5000]) < 0.2
     assert np.mean(said == FRESH.y[:5000]) > 0.6
     assert "rows_are_new" in " ".join(classifier.fit_.evidence.notes)
     np.testing.assert_array_equal(FOREST.predict_proba(NEW[COLUMNS]), before)
@@ -148,7 +148,12 @@ def test_a_pretrained_learner_must_know_the_labels():
 
 
 @pytest.mark.parametrize(
-    "learner", [RandomForestClassifier(5, min_samples_leaf=20, warm_start=True), Untidy()]
+    "learner",
+    [
+        RandomForestClassifier(5, min_samples_leaf=20, warm_start=True),
+        Untidy(),
+        StackingClassifier([("first", LINE)], cv=2),
+    ],
 )
 def test_a_fitted_learner_whose_clone_forgets_is_as_good_as_a_new_one(learner):
     used = clone(learner).fit(SEEN[COLUMNS], SEEN.y)

@@ -34,13 +34,15 @@ TREES = HistGradientBoostingClassifier(max_iter=10, max_depth=2, learning_rate=0
 
 
 @pytest.mark.parametrize("learner", [clone(TREES).set_params(monotonic_cst=[1, 0, 0]), None])
-def test_the_groups_names_change_nothing(learner):
+@pytest.mark.parametrize("validation", [None, 0.4])
+def test_the_groups_names_change_nothing(learner, validation):
     table, notion = PEOPLE.assign(g=PEOPLE.g + (PEOPLE.x3 > 1)), fb.DemographicParity(max_gap=0.3)
     said = [
         fitted(
             table.assign(g=np.array(names)[table.g]),
             notion,
             estimator=learner,
+            validation=validation,
         ).decision_function(ROWS)
         for names in (["a", "b", "c"], ["z", "b", "a"])
     ]

@@ -88,11 +88,6 @@ def as_convex_set(region: Region) -> ConvexSet:
     return made
 
 
-def is_from_projection(convex_set: ConvexSet) -> bool:
-    """Whether a projection made the set, and so perhaps made it from the rows."""
-    return convex_set._function is None
-
-
 def is_estimated(convex_set: ConvexSet) -> bool:
     """Whether rows placed any of its faces."""
     return convex_set._region is not None and convex_set._region.estimated

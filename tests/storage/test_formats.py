@@ -13,6 +13,7 @@ import xarray as xr
 
 import fairbayes as fb
 from fairbayes._base.stacks import groups_of
+from fairbayes._convex.convex_set import is_estimated
 from fairbayes.errors import CertificateError
 from tests.model.external.test_version_2 import scores
 from tests.model.tables import draws_of
@@ -23,10 +24,11 @@ EXPECTED = {
     for file in sorted(SAMPLES.glob("expected_*.json"))
     for name, results in json.loads(file.read_text()).items()
 }
+CODE = {"scores_3.nc": {"scores": scores}}
 FORMULAS = [
     *sorted(VERSION_1.glob("*.nc")),
     *(VERSION_2 / f"{name}.nc" for name in ("cutoff", "effects", "strata", "tweedie")),
-    *(SAMPLES / name for name in EXPECTED),
+    *(SAMPLES / name for name in EXPECTED if name not in CODE),
 ]
 
 
@@ -46,7 +48,7 @@ def test_version_1_files_from_both_stacks_still_give_their_results():
 
 @pytest.mark.parametrize("name", EXPECTED)
 def test_a_sample_gives_the_results_of_the_fit_that_was_saved(name):
-    fit, expected = fb.load(SAMPLES / name, TRAIN), EXPECTED[name]
+    fit, expected = fb.load(SAMPLES / name, TRAIN, **CODE.get(name, {})), EXPECTED[name]
     np.testing.assert_array_equal(fit.vote_share(VALIDATION[:12]), expected["vote_share"])
     assert (fit.evidence and fit.evidence.table["bound"].tolist()) == expected["bounds"]
     if "certified_risk" in expected:
@@ -54,6 +56,14 @@ def test_a_sample_gives_the_results_of_the_fit_that_was_saved(name):
     if fit.evidence:
         with pytest.raises(CertificateError, match="chosen on these rows"):
             fb.load(SAMPLES / name).certify(VALIDATION[::-1])
+
+
+def test_the_sketches_in_a_sample_still_know_part_of_their_rows():
+    fit = fb.load(SAMPLES / "cutoff_3.nc")
+    with pytest.raises(CertificateError, match="are training rows"):
+        fit.certify(TRAIN[10:].astype({"x": "float32"}))
+    with pytest.raises(CertificateError, match=r"validation rows|chosen on these rows"):
+        fit.certify(VALIDATION[100:])
 
 
 @pytest.mark.parametrize("path", FORMULAS, ids=lambda path: path.name)
@@ -73,6 +83,24 @@ def test_every_array_comes_back_and_survives_another_save(path, tmp_path):
         assert loaded.keys() == stored.keys()
         for name, dataset in stored.items():
             xr.testing.assert_allclose(loaded[name], dataset, rtol=1e-12)
+
+
+@pytest.mark.parametrize("name", ["gap_2.nc", "ratio_2.nc"])
+def test_an_old_fit_from_meet_keeps_its_margin_in_a_later_step(name):
+    met = fb.load(SAMPLES / name, TRAIN)
+    middle = np.median(draws_of(met)[:, 1])
+    later = met.project(fb.ConvexSet(lambda t: [t[1] <= middle]), var_name="theta")
+    assert not np.array_equal(draws_of(later), draws_of(met))
+    before, after = (one.achieved.iloc[0] for one in (met, later))
+    room = abs(before["tolerance"] - before["vote"])
+    assert abs(after["tolerance"] - after["vote"]) > 0.9 * room > 0.05
+
+
+def test_an_old_file_says_whether_rows_placed_a_users_set():
+    borrowed = fb.load(SAMPLES / "borrowed_2.nc")
+    assert "leave out the uncertainty of the set" in " ".join(repr(borrowed).split())
+    own, _ = fb.load(SAMPLES / "ratio_2.nc")._state.projection.constraints
+    assert not is_estimated(own)
 
 
 def test_the_statistics_of_a_model_sampled_elsewhere_keep_their_meaning(tmp_path):

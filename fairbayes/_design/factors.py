@@ -36,14 +36,16 @@ from fairbayes._tables.values import (
 from fairbayes.errors import DataError
 
 MAX_LEVELS = 1000
-# A grouping is the category after a bar. A level that it does not know has no column.
-KINDS = ("number", "indicator", "category", "grouping", *bases.FITTERS)
 _LOOKS_NUMERIC = re.compile(r"\s*[-+(\u2212]?[$€£]?\s*[.,]?\d[\d.,'\s]*([eE][-+]?\d+)?[%$€£)]?\s*")
 
 
 @dataclass(frozen=True)
 class Factor:
-    """An expression and the columns that it expands to. ``state`` is plain JSON data."""
+    """An expression and the columns that it expands to. ``state`` is plain JSON data.
+
+    ``kind`` is a basis, "number", "indicator", "category" or "grouping": a category after a bar,
+    whose new levels have no column.
+    """
 
     name: str
     kind: str

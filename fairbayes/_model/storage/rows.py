@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import Annotated
+from typing import Annotated, Any
 
 from msgspec import Meta, structs
 
@@ -36,14 +36,20 @@ class SavedRows(Record, frozen=True):
 def write_sketch(sketch: Sketch | None) -> SavedSketch | None:
     if sketch is None:
         return None
-    as_text = {"checksum": f"{sketch.checksum:016x}", "limit": f"{sketch.limit:016x}"}
+    as_text: dict[str, Any] = {
+        "checksum": f"{sketch.checksum:016x}",
+        "limit": f"{sketch.limit:016x}",
+    }
     return SavedSketch(**vars(sketch) | as_text)
 
 
 def read_sketch(saved: SavedSketch | None) -> Sketch | None:
     if saved is None:
         return None
-    as_numbers = {"checksum": int(saved.checksum, 16), "limit": int(saved.limit, 16)}
+    as_numbers: dict[str, Any] = {
+        "checksum": int(saved.checksum, 16),
+        "limit": int(saved.limit, 16),
+    }
     return Sketch(**structs.asdict(saved) | as_numbers)
 
 

@@ -242,5 +242,7 @@ class BambiScorer:
                 "changed in place, build the model again. Otherwise use fb.from_scores, with a "
                 "function that calls predict."
             )
-        own = OwnPredictions(scores=scores, observed=observed, means=means)
+        own = OwnPredictions(
+            scores=scores, observed=observed, means=means, is_binary=self.is_binary
+        )
         return ModelAccount([own], scores, rows)

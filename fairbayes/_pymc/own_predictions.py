@@ -33,7 +33,7 @@ class OwnPredictions:
     observed : ndarray of shape (rows,) or None
         The outcomes, if the term states them.
     means : ndarray or None
-        The outcome's mean, which for 0 and 1 is the probability of 1.
+        The outcome's mean. If the likelihood ``is_binary``, that is the probability of 1.
     locations : list of ndarray
         The likelihood's parameters by row, of which one may be a median or another quantile.
     loss, loss_scores
@@ -45,6 +45,7 @@ class OwnPredictions:
     scores: np.ndarray
     observed: np.ndarray | None = None
     means: np.ndarray | None = None
+    is_binary: bool = False
     locations: Sequence[np.ndarray] = ()
     loss: Loss | None = None
     loss_scores: np.ndarray | None = None
@@ -104,6 +105,8 @@ def own_predictions(
     at: AtDraws, score: Variable, data: Data, observed: xr.Dataset
 ) -> list[OwnPredictions]:
     """The terms that bear on the score's variables; first those computed from the score itself."""
+    from pymc.distributions.moments.means import mean
+
     from fairbayes._pymc.structure import find_terms
 
     model, scores = at.model, at(score, data)
@@ -131,10 +134,12 @@ def own_predictions(
             own = OwnPredictions(scores=scores, observed=y, loss=loss, loss_scores=by_row(given))
         elif end in model.observed_RVs:
             y, likelihood = observed_values(model, end, observed), _unscaled(end)
+            chances = _chances(partial(by_row, likelihood)) if np.isin(y, (0, 1)).all() else None
             own = OwnPredictions(
                 scores=scores,
                 observed=y,
-                means=_means(partial(by_row, likelihood), y),
+                means=by_row(likelihood, mean) if chances is None else chances,
+                is_binary=chances is not None,
                 locations=all_by_row(likelihood.owner.inputs),
             )
         else:
@@ -158,18 +163,14 @@ def _is_sum(variable: Variable) -> bool:
     return variable.owner is not None and isinstance(variable.owner.op, Sum)
 
 
-def _means(
-    summarise: Callable[[Callable[[Variable], Variable]], np.ndarray | None], observed: np.ndarray
+def _chances(
+    summarise: Callable[[Callable[[Variable], Variable]], np.ndarray | None],
 ) -> np.ndarray | None:
-    """PyMC knows the mean of its own distributions, and any of 0 and 1 has it in its density."""
+    """The probability of 1, from the density of any likelihood that gives only 0 and 1."""
     import pymc as pm
-    from pymc.distributions.moments.means import mean
 
     def chance_of(value: int, variable: Variable) -> Variable:
         return pm.math.exp(pm.logp(variable, value, warn_rvs=False))
 
-    if np.isin(observed, (0, 1)).all():
-        zero, one = (summarise(partial(chance_of, value)) for value in (0, 1))
-        if zero is not None and one is not None and np.allclose(zero + one, 1):
-            return one
-    return summarise(mean)
+    zero, one = (summarise(partial(chance_of, value)) for value in (0, 1))
+    return one if zero is not None and one is not None and np.allclose(zero + one, 1) else None

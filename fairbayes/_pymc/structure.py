@@ -10,11 +10,11 @@ import pymc as pm
 import pytensor
 from pytensor.graph.basic import Apply, Variable
 from pytensor.graph.traversal import ancestors
-from pytensor.tensor.random.type import RandomType
 from pytensor.tensor.variable import TensorVariable
 from scipy.linalg import block_diag
 
 from fairbayes._fairness.notions import Penalty
+from fairbayes._pymc.graphs import is_random
 from fairbayes._sampling.energy import RowEnergy
 from fairbayes._sampling.target import Gaussian
 from fairbayes.errors import DataError, ParameterError
@@ -48,7 +48,7 @@ def find_terms(model: pm.Model) -> list[tuple[GibbsTerm, TensorVariable, TensorV
 
 def is_fixed(variable: Variable) -> bool:
     """Whether nothing random lies beneath a variable."""
-    return not any(isinstance(parent.type, RandomType) for parent in ancestors([variable]))
+    return not is_random([variable], [])
 
 
 def value_of(variable: Variable) -> np.ndarray:

@@ -46,9 +46,10 @@ def own_loss(account: ModelAccount, *, classifies: bool) -> Loss:
     for own in _likelihoods(account)[:1]:
         if own.loss is not None:
             return own.loss
-        for loss in (Squared(), Poisson()):
-            if not classifies and own.means is not None and _predicts(loss, own.scores, own.means):
-                return loss
+        if own.means is not None and not (classifies or own.is_binary):
+            for loss in (Squared(), Poisson()):
+                if _predicts(loss, own.scores, own.means):
+                    return loss
     return Logistic()
 
 

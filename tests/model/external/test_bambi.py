@@ -247,8 +247,13 @@ def test_a_new_levels_probability_is_the_mean_over_its_effects():
     centre = draws["Intercept"] + draws["x"] * x
     deviation = np.hypot(draws["1|region_sigma"], draws["z|region_sigma"] * z)
     nodes, weights = np.polynomial.hermite_e.hermegauss(80)
-    chances = expit(centre + deviation * xr.DataArray(nodes, dims="node")).mean(("chain", "draw"))
-    np.testing.assert_allclose(found, chances.to_numpy() @ weights / weights.sum(), atol=1e-4)
+    chances = expit(centre + deviation * xr.DataArray(nodes, dims="node")) @ xr.DataArray(
+        weights / weights.sum(), dims="node"
+    )
+    by_draw = ("chain", "draw")
+    expected, error = chances.mean(by_draw), chances.std(by_draw) / np.sqrt(120)
+    assert (abs(found - expected) < error).all()
+    assert (abs(expit(centre).mean(by_draw) - expected) > 3 * error).all()
 
 
 def test_a_new_level_needs_a_normal_prior():

@@ -160,6 +160,12 @@ def test_what_the_model_contradicts_is_refused(likelihood, loss, message):
         fit_of(model_with(likelihood), loss=loss)
 
 
+def test_a_probability_is_not_taken_for_a_regressions_score():
+    model = bernoulli(lambda eta: pm.Deterministic("p", pt.sigmoid(eta)))
+    with pytest.raises(ParameterError, match="before its link"):
+        fit_of(model, score="p", var_names=None)
+
+
 def test_data_that_was_changed_after_sampling():
     with pm.Model(coords={**COORDS, "row": range(len(ROWS))}) as model:
         X = pm.Data("X", inputs(ROWS)["X"], dims=("row", "term"))

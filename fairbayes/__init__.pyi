@@ -20,12 +20,12 @@ from ._fairness.notions import PredictiveParity as PredictiveParity
 from ._fairness.notions import Rate as Rate
 from ._fairness.notions import RateParity as RateParity
 from ._fairness.notions import TruePositiveRateParity as TruePositiveRateParity
-from ._model.external.entry import from_bambi as from_bambi
-from ._model.external.entry import from_pymc as from_pymc
-from ._model.external.entry import from_scores as from_scores
 from ._model.fit import Fit as Fit
+from ._model.loading import load as load
 from ._model.model import Model as Model
-from ._model.storage.loading import load as load
+from ._model.outside import from_bambi as from_bambi
+from ._model.outside import from_pymc as from_pymc
+from ._model.outside import from_scores as from_scores
 from ._plots.audits import plot_gap as plot_gap
 from ._plots.audits import plot_rates as plot_rates
 from ._plots.curves import plot_calibration as plot_calibration

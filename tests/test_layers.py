@@ -3,6 +3,7 @@
 import ast
 import subprocess
 import sys
+from collections import Counter
 from graphlib import CycleError, TopologicalSorter
 from pathlib import Path
 
@@ -17,9 +18,9 @@ LINES = [
     "__init__ losses bounds datasets",
     "_plots",
     "_model",
-    "_meet",
-    "_storage",
+    "_reporting _storage _meet",
     "_evaluation",
+    "_fitted",
     "_sources",
     "_pymc",
     "_learning_rate _projection",
@@ -104,7 +105,40 @@ def borrowed(source):
     }
 
 
-@pytest.mark.parametrize("faults", [upward, loop, borrowed])
+def knowing_dask(source):
+    """The files outside its package that use Dask. Others may name it only in text for users."""
+    found = {a for a, b, _ in imports(source) if package(b) == "_dask"}
+    for module, text in source.items():
+        for node in ast.walk(ast.parse(text)):
+            names = [getattr(node, key, None) for key in ("id", "attr", "name", "arg", "module")]
+            if any(isinstance(name, str) and "dask" in name.lower() for name in names):
+                found.add(module)
+    return {module for module in found if package(module) != "_dask"} - {"_tables.table"}
+
+
+def asking_kinds(source):
+    """The files that test for a kind of notion, or outside the sources for a kind of fit."""
+    kinds = {
+        node.name: package(module)
+        for module, text in source.items()
+        for node in ast.walk(ast.parse(text))
+        if isinstance(node, ast.ClassDef)
+        and node.bases
+        and node.name.endswith(("Parity", "Odds", "Source", "Schema", "Design"))
+    }
+    return {
+        (module, name.id)
+        for module, text in source.items()
+        for node in ast.walk(ast.parse(text))
+        if isinstance(node, ast.Call)
+        and getattr(node.func, "id", "") in ("isinstance", "issubclass")
+        for name in ast.walk(node.args[1])
+        if getattr(name, "id", "") in kinds
+        and (package(module) != "_sources" or kinds[name.id] == "_fairness")
+    }
+
+
+@pytest.mark.parametrize("faults", [upward, loop, borrowed, knowing_dask, asking_kinds])
 def test_the_source_has_none(faults):
     assert not faults(SOURCE)
 
@@ -114,7 +148,11 @@ def test_the_source_has_none(faults):
     [
         (upward, "_base.rows", "def f():\n    from fairbayes._model.fit import Fit"),
         (upward, "_kernels.gap", "import fairbayes._audit.given"),
-        (loop, "_model.state", "def f():\n    from fairbayes._model import fit"),
+        (loop, "_fitted.state", "def f():\n    from fairbayes._model import fit"),
+        (knowing_dask, "_cli.fit", "import dask.dataframe"),
+        (knowing_dask, "_cli.fit", "from fairbayes._dask import graphs"),
+        (asking_kinds, "_cli.fit", "isinstance(notion, RateParity | Penalty)"),
+        (asking_kinds, "_cli.fit", "isinstance(schema, ExternalSchema)"),
         (borrowed, "_cli.fit", "fit._state"),
         (borrowed, "_cli.fit", "getattr(loss, '_cost')"),
         (borrowed, "_cli.fit", "from fairbayes._model.model import _check_options"),
@@ -122,6 +160,12 @@ def test_the_source_has_none(faults):
 )
 def test_a_fault_is_seen(faults, module, code):
     assert faults({**SOURCE, module: f"{SOURCE[module]}\n{code}"})
+
+
+def test_a_class_name_has_one_meaning():
+    classes = (node for text in SOURCE.values() for node in ast.walk(ast.parse(text)))
+    names = Counter(node.name.lstrip("_") for node in classes if isinstance(node, ast.ClassDef))
+    assert [name for name, count in names.items() if count > 1] == []
 
 
 def test_the_folders_mirror_the_packages_and_use_no_benchmark():

@@ -36,8 +36,8 @@ from fairbayes._base.types import GroupName, Label
 from fairbayes._fairness.counts import Counts
 from fairbayes._fairness.intervals import MEASURES, Interval
 from fairbayes._fairness.notions import Rate
+from fairbayes._fairness.policy import Notions, refuse_ratios
 from fairbayes._fairness.tolerance import Tolerance
-from fairbayes._fairness.tolerances import Notions, refuse_ratios
 from fairbayes._fairness.totals import Totals
 from fairbayes.errors import ParameterError
 

@@ -7,7 +7,7 @@ from collections.abc import Mapping
 import pandas as pd
 
 from fairbayes._audit.figures import Figures
-from fairbayes._fairness.tolerances import Notions
+from fairbayes._fairness.policy import Notions
 from fairbayes._report.content import Content, in_words, jsonable
 
 

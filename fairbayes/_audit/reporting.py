@@ -10,7 +10,7 @@ from fairbayes._audit.notes import mix_notes
 from fairbayes._audit.standardised import Standardised
 from fairbayes._base.types import GroupName
 from fairbayes._fairness.notions import Notion, group_name
-from fairbayes._fairness.tolerances import (
+from fairbayes._fairness.policy import (
     Notions,
     as_list,
     compares,

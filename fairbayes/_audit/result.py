@@ -15,7 +15,7 @@ from fairbayes._audit.reporting import audit_content
 from fairbayes._base.progress import show_if_slow
 from fairbayes._base.types import FilePath, GroupName
 from fairbayes._fairness.notions import Rate
-from fairbayes._fairness.tolerances import Notions
+from fairbayes._fairness.policy import Notions
 from fairbayes._report.write import write_report
 from fairbayes.errors import ParameterError
 

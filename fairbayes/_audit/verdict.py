@@ -18,14 +18,14 @@ from fairbayes._base.display import Description, Displayed
 from fairbayes._fairness.claims import Claim, claims_of
 from fairbayes._fairness.intervals import Interval
 from fairbayes._fairness.notions import Notion
-from fairbayes._fairness.tolerance import Tolerance
-from fairbayes._fairness.tolerances import (
+from fairbayes._fairness.policy import (
     Notions,
     as_list,
     compares,
     outcomes_of,
     required_tolerances,
 )
+from fairbayes._fairness.tolerance import Tolerance
 from fairbayes._report.content import in_words
 from fairbayes.errors import ParameterError
 

@@ -11,7 +11,7 @@ from numpy.typing import ArrayLike
 
 
 class Frame(Protocol):
-    """A pandas, polars, Arrow or Dask table. None of those libraries need be installed."""
+    """A table of pandas, polars or another library. None of those libraries need be installed."""
 
     @property
     def columns(self) -> object: ...

@@ -14,7 +14,7 @@ from fairbayes._certify import statements
 from fairbayes._certify.certificate import Certificate, by_comparison
 from fairbayes._fairness.intervals import Interval
 from fairbayes._fairness.notions import Notion, rates_of
-from fairbayes._fairness.tolerances import metrics_of, tolerances_of
+from fairbayes._fairness.policy import metrics_of, tolerances_of
 
 CLAIM_COLUMNS = ("notion", "metric", "measure", "tolerance", "estimate", "bound", "high", "low")
 RATE_COLUMNS = ("metric", "group", "n", "estimate")

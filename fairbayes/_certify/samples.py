@@ -12,9 +12,9 @@ from fairbayes._fairness.cells import mean_cost
 from fairbayes._fairness.claims import Claim, claims_of
 from fairbayes._fairness.counts import Counts, count_draws
 from fairbayes._fairness.notions import Notion
+from fairbayes._fairness.policy import with_tolerances
 from fairbayes._fairness.scores import Scores
 from fairbayes._fairness.tolerance import Gap
-from fairbayes._fairness.tolerances import with_tolerances
 from fairbayes._losses.base import Loss
 from fairbayes._losses.traits import Traits
 from fairbayes.errors import CertificateError, DataError

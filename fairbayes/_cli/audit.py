@@ -45,10 +45,10 @@ def run(options: Namespace) -> int:
 
 def _of_fit(options: Namespace, notions: list[Notion]) -> Content:
     # Imported here: an audit of a column needs no model.
-    from fairbayes._model.auditing import audit_fit
+    from fairbayes._evaluation.auditing import audit_fit
     from fairbayes._model.fit import state_of
-    from fairbayes._model.reporting import fit_content
-    from fairbayes._model.storage.loading import load
+    from fairbayes._model.loading import load
+    from fairbayes._reporting.content import fit_content
 
     for name in KNOWN_TO_A_FIT:
         if getattr(options, name, None) is not None:

@@ -18,9 +18,9 @@ from fairbayes._base.atomic import check_destination, write_whole
 from fairbayes._base.display import Description, as_text
 from fairbayes._cli.messages import tell
 from fairbayes._kernels.compiling import watch_compiling
-from fairbayes._model.describe import describe_fit
-from fairbayes._model.evidence_report import beside
 from fairbayes._model.fit import state_of
+from fairbayes._reporting.describe import describe_fit
+from fairbayes._reporting.evidence import beside
 
 _METRIC = "false_positive_rate"
 _NG_PREDICTORS = ("age", "capital_gain", "education_num", "hours_per_week")

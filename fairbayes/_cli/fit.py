@@ -11,7 +11,6 @@ import numpy as np
 import pandas as pd
 
 from fairbayes._base.atomic import check_destination
-from fairbayes._certify.validity import check_rows
 from fairbayes._cli import shared
 from fairbayes._cli.messages import tell, with_options
 from fairbayes._cli.tolerances import tolerances
@@ -23,7 +22,7 @@ from fairbayes._losses.builtin import BUILT_IN
 from fairbayes._losses.traits import option_names
 from fairbayes._model.fit import state_of
 from fairbayes._model.model import Model, check_notions_early, recipe_of
-from fairbayes._model.reporting import fit_content
+from fairbayes._reporting.content import fit_content
 from fairbayes._tables.files.read import TableFile
 from fairbayes._tables.splitting import draw_validation
 from fairbayes.errors import FairbayesError, InsufficientEvidenceError, ParameterError
@@ -48,7 +47,7 @@ def run(options: Namespace) -> int:
     # A mistake in the held-out rows should not cost a whole fit.
     if validation is not None:
         with _naming("the validation rows"):
-            check_rows(schema.rows(*schema.labelled(validation)))
+            schema.rows(*schema.labelled(validation))
     if test is not None:
         with _naming(options.test):
             schema.rows(*schema.labelled(test))

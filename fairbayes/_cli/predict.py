@@ -13,11 +13,11 @@ from fairbayes._base.messages import warn
 from fairbayes._cli import shared
 from fairbayes._cli.messages import tell
 from fairbayes._design.new_levels import count_new_levels, describe_new_levels
-from fairbayes._model.explaining import Explainer
+from fairbayes._fitted.explaining import Explainer
+from fairbayes._fitted.probabilities import require_link
+from fairbayes._fitted.state import FitState
 from fairbayes._model.fit import state_of
-from fairbayes._model.probabilities import require_link
-from fairbayes._model.state import FitState
-from fairbayes._model.storage.loading import load
+from fairbayes._model.loading import load
 from fairbayes._tables.files.passing import arrow_table, cell_columns
 from fairbayes._tables.files.write import check_table_destination, delimited, parquet, table_bytes
 from fairbayes.errors import DataError, ParameterError

@@ -42,5 +42,5 @@ def name_weights(frame: pd.DataFrame, weights: Vector) -> NamedWeights:
 
 
 def _are_equal(column: pd.Series, values: pd.Series) -> bool:
-    numbers = (pd.to_numeric(one, errors="coerce").astype(float) for one in (column, values))
-    return np.array_equal(*numbers, equal_nan=True)
+    first, second = (pd.to_numeric(one, errors="coerce").astype(float) for one in (column, values))
+    return np.array_equal(first, second, equal_nan=True)

@@ -22,7 +22,7 @@ from typing import NamedTuple
 import numpy as np
 
 from fairbayes._kernels import scratch as places
-from fairbayes._kernels.gap import Gap, gap_energy
+from fairbayes._kernels.gap import GapPenalty, gap_energy
 from fairbayes._kernels.jit import (
     call_address,
     hot,
@@ -61,7 +61,7 @@ class Density(NamedTuple):
     lift_entries: int  # all of them; or, of a FLAT lift, only its first column and its diagonal
     table: LossTable
     screen: Screen
-    gap: Gap
+    gap: GapPenalty
     hook_cost: float  # modelled nanoseconds a call; 0 without a hook
     gaussian: bool  # whether the base is the built-in one
     pooled: bool  # whether independent proposals are evaluated ahead, several to a pass

@@ -13,7 +13,7 @@ from fairbayes._fairness.rates import rates_on
 from fairbayes._kernels.jit import kernel, part
 
 
-class Gap(NamedTuple):
+class GapPenalty(NamedTuple):
     """Rate r of group g is ``base[r, g] + slopes[r, g] @ positives[2 * groups[g] + (0, 1)]``."""
 
     groups: np.ndarray
@@ -29,17 +29,17 @@ def cells_of(rows: Rows) -> np.ndarray:
     return cell_codes(rows.groups, rows.y).astype(np.int32)
 
 
-def no_gap() -> Gap:
-    return Gap(np.zeros(0, np.int64), np.zeros((0, 0)), np.zeros((0, 0, 2)), True, 0.0, 0)
+def no_gap() -> GapPenalty:
+    return GapPenalty(np.zeros(0, np.int64), np.zeros((0, 0)), np.zeros((0, 0, 2)), True, 0.0, 0)
 
 
-def build_gap(rows: Rows, penalty: Penalty | None) -> Gap:
+def build_gap(rows: Rows, penalty: Penalty | None) -> GapPenalty:
     if penalty is None or penalty.strength == 0:
         return no_gap()
     assert rows.groups is not None
     sizes = cell_sums(rows.groups, rows.y, rows.weights)
     rates = rates_on(penalty.notion, rows.groups.names, sizes)
-    return Gap(
+    return GapPenalty(
         rates[0].groups.astype(np.int64),
         np.array([one.constant / one.counted for one in rates]),
         np.array([one.share.slopes / one.counted[:, None] for one in rates]),
@@ -50,7 +50,7 @@ def build_gap(rows: Rows, penalty: Penalty | None) -> Gap:
 
 
 @part
-def gap_energy(gap: Gap, positives: np.ndarray, rates: np.ndarray) -> float:
+def gap_energy(gap: GapPenalty, positives: np.ndarray, rates: np.ndarray) -> float:
     """n * strength * the gap, averaged over the notion's rates. ``rates`` is scratch space."""
     total, k = 0.0, len(gap.groups)
     for r in range(gap.base.shape[0]):
@@ -72,6 +72,6 @@ def gap_energy(gap: Gap, positives: np.ndarray, rates: np.ndarray) -> float:
 
 
 @kernel
-def penalty_energy(gap: Gap, positives: np.ndarray) -> float:
+def penalty_energy(gap: GapPenalty, positives: np.ndarray) -> float:
     """:func:`gap_energy`, for callers in Python."""
     return gap_energy(gap, positives, np.empty(len(positives)))

@@ -1,6 +1,7 @@
 """From a policy and validation rows to draws that are shown to meet it.
 
-``choosing.choose`` reads from top to bottom:
+``meeting.meet`` checks the rows, calls ``choosing.choose`` and records the evidence. It reads from
+top to bottom:
 
 1. ``candidates`` projects the draws with ever smaller margins, from the training rows alone.
 2. ``validation`` totals every candidate's decisions, in one pass over the validation rows.

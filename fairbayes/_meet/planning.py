@@ -9,7 +9,7 @@ import numpy as np
 
 from fairbayes._base import bisection
 from fairbayes._base.progress import Bar
-from fairbayes._fairness.tolerances import tolerances_of, with_tolerances
+from fairbayes._fairness.policy import tolerances_of, with_tolerances
 from fairbayes._losses.traits import Traits
 from fairbayes._meet.candidates import Request, build_candidates
 from fairbayes._meet.forecast import LIKELY, Forecast

@@ -25,7 +25,7 @@ from fairbayes._losses.traits import Traits
 _T = TypeVar("_T")
 
 
-class Blocks(Protocol):
+class RowBlocks(Protocol):
     """Rows wherever they lie."""
 
     @property
@@ -39,7 +39,7 @@ class Blocks(Protocol):
 class ValidationRows:
     """Rows that the draws have not seen. ``source`` gives their scores under a stack of draws."""
 
-    blocks: Blocks
+    blocks: RowBlocks
     source: Callable[[np.ndarray], ScoreSource]
 
 

@@ -1,1 +1,1 @@
-"""From a formula and a table to a fit, and from a fit to a file and back."""
+"""Model and Fit, which join the parts, and the ways of making them."""

@@ -9,9 +9,9 @@ from fairbayes._base.rows import Rows
 from fairbayes._fairness.cells import least_rarer_share
 from fairbayes._fairness.linear import LinearScores
 from fairbayes._fairness.scores import vote_share
+from fairbayes._fitted.state import Recipe
 from fairbayes._losses.base import Loss
 from fairbayes._losses.traits import Traits
-from fairbayes._model.state import Recipe
 from fairbayes.errors import FairbayesWarning, TrivialClassifierWarning
 
 _LOGISTIC = 'use loss="logistic", which learns from fewer rows'

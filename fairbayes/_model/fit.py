@@ -21,35 +21,34 @@ from fairbayes._base.seeds import Seed, as_seed
 from fairbayes._base.stacks import make_idata
 from fairbayes._base.types import FilePath, NormLike, TableLike
 from fairbayes._certify.evidence import Evidence
+from fairbayes._evaluation.auditing import audit_fit, caution_about_probabilities
+from fairbayes._evaluation.certifying import certify_fit
+from fairbayes._evaluation.evaluation import Evaluation
 from fairbayes._fairness.notions import Notion, Penalty, RateParity
-from fairbayes._fairness.tolerances import Notions
+from fairbayes._fairness.policy import Notions
+from fairbayes._fitted import containers
+from fairbayes._fitted.explaining import Explainer
+from fairbayes._fitted.intervals import coefficient_intervals
+from fairbayes._fitted.predicting import Predictor, score_draws
+from fairbayes._fitted.probabilities import Spread, require_link
+from fairbayes._fitted.projecting import Constraints, cut_fit, project_fit
+from fairbayes._fitted.state import FitState
 from fairbayes._losses.base import Loss
-from fairbayes._model import containers
-from fairbayes._model.auditing import audit_fit, caution_about_probabilities
-from fairbayes._model.certifying import certify_fit
-from fairbayes._model.describe import describe_fit
-from fairbayes._model.evaluation import Evaluation
-from fairbayes._model.explaining import Explainer
-from fairbayes._model.intervals import coefficient_intervals
-from fairbayes._model.meeting import meet
-from fairbayes._model.planning import plan
-from fairbayes._model.predicting import Predictor, score_draws
-from fairbayes._model.probabilities import Spread, require_link
-from fairbayes._model.projecting import Constraints, cut_fit, project_fit
-from fairbayes._model.reporting import fit_content
-from fairbayes._model.state import FitState
-from fairbayes._model.storage.saving import save_fit
+from fairbayes._meet.meeting import meet, plan
 from fairbayes._pymc.groups import inherited_groups
 from fairbayes._report.write import SUFFIXES, write_report
+from fairbayes._reporting.content import fit_content
+from fairbayes._reporting.describe import describe_fit
+from fairbayes._storage.saving import save_fit
+from fairbayes._tables.table import Lazy
 from fairbayes.errors import FairbayesWarning, ParameterError
 
 if TYPE_CHECKING:
-    import dask.dataframe as dd
     import xarray as xr
 
     from fairbayes._certify.certificate import Certificate
     from fairbayes._convex.convex_set import ConvexSet
-    from fairbayes._model.leave_one_out import LooRisk
+    from fairbayes._fitted.leave_one_out import LooRisk
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -121,7 +120,7 @@ class Fit(Displayed):
 
     def scores(self, data: TableLike) -> xr.DataArray:
         """``design @ theta`` by (chain, draw, row), without any exposure or cut-off."""
-        return score_draws(self._state.own_source, data)
+        return score_draws(self._state.own_posterior, data)
 
     def predict(self, data: TableLike, *, rule: str = "vote", random_seed: Seed = None) -> Any:
         """Decisions in your own labels; for regression, the posterior mean prediction.
@@ -182,8 +181,8 @@ class Fit(Displayed):
         """
         link = require_link(self._state, "predict_proba")
         spread = None if prob is None else Spread.of(self._state, checks.fraction("prob", prob))
-        source = self._state.own_source
-        found = Predictor(source, self.loss, "probability", link=link, spread=spread)(data)
+        posterior = self._state.own_posterior
+        found = Predictor(posterior, self.loss, "probability", link=link, spread=spread)(data)
         if self._probability_caution:
             warn(self._probability_caution, FairbayesWarning)
         return found
@@ -195,7 +194,7 @@ class Fit(Displayed):
         reference: TableLike | None = None,
         prob: float | None = 0.95,
         progressbar: bool = True,
-    ) -> pd.DataFrame | dd.DataFrame:
+    ) -> pd.DataFrame | Lazy:
         """Each term's contribution to each row's score, against the reference rows' mean.
 
         A row's contributions add up to its mean of :meth:`scores`, less that of the reference. A
@@ -237,7 +236,8 @@ class Fit(Displayed):
         Its predictions, projections, audits, certificates and file all follow the cut-off, and
         weigh errors as it implies: at a probability p, a false negative costs (1 - p) / p false
         positives. A fit that was projected onto a notion of rates is projected again at the new
-        cut-off, and loses any :attr:`evidence`.
+        cut-off. It keeps any margin from :meth:`meet`, and loses its :attr:`evidence`. The cut-off
+        that it already has changes nothing.
 
         Parameters
         ----------
@@ -266,6 +266,8 @@ class Fit(Displayed):
         Projecting again starts from the original draws, with the constraints accumulated. For a
         notion of 0-1 rates, the vote, the randomized classifier and 95% of the draws meet the
         tolerance on the training rows; with ``split``, on the rows set aside, for their own fit.
+        Constraints that the projected draws already keep move nothing, and any evidence stays.
+        Otherwise a fit from :meth:`meet` keeps its margin, and loses its evidence.
 
         Parameters
         ----------
@@ -307,9 +309,10 @@ class Fit(Displayed):
         ----------
         constraint : notion or list of notions
             Of rates, or ``MeanPredictionParity``, whose test is approximate. A projected fit keeps
-            its other constraints, and drops any on the same rates.
+            its other constraints with their margins, and drops any on the same rates.
         validation : table, path or Dask DataFrame
-            Rows that played no part in fitting or tuning. Training rows are refused.
+            Rows that played no part in fitting or tuning. Training rows, and rows that repeat as
+            after a join, are refused.
         prob : float
         rule : {"vote", "randomized"}
             The predictor that must meet the tolerance.
@@ -368,7 +371,8 @@ class Fit(Displayed):
         ----------
         constraint : notion or list of notions
         rows : int or sequence of int
-            Numbers of validation rows, with groups and outcomes in the training rows' proportions.
+            Up to 100 numbers of validation rows, with groups and outcomes in the training rows'
+            proportions.
         prob, norm, progressbar
             As for :meth:`meet`.
 
@@ -547,7 +551,7 @@ class Fit(Displayed):
         pandas.DataFrame
             A row for each tolerance, metric and group.
         """
-        from fairbayes._model.frontier import frontier_of
+        from fairbayes._evaluation.frontier import frontier_of
 
         return frontier_of(
             self._state,
@@ -562,7 +566,7 @@ class Fit(Displayed):
 
     def loo_risk(self) -> LooRisk:
         """The leave-one-out risk, with its standard error and a diagnostic of its reliability."""
-        from fairbayes._model.leave_one_out import loo_risk
+        from fairbayes._fitted.leave_one_out import loo_risk
         from fairbayes._sampling import Target
 
         self._state.recipe.source.require("leave one out")
@@ -622,7 +626,7 @@ class Fit(Displayed):
         return caution_about_probabilities(self._state)
 
     def _predictor(self, output: str, seed: int = 0) -> Predictor:
-        return Predictor(self._state.source, self.loss, output, seed)
+        return Predictor(self._state.posterior, self.loss, output, seed)
 
     def _describe(self) -> Description:
         return describe_fit(self._state)

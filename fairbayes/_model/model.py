@@ -24,18 +24,18 @@ from fairbayes._design.ratios import why_no_ratio
 from fairbayes._design.training import read_training
 from fairbayes._fairness.cells import cell_sums
 from fairbayes._fairness.notions import Penalty
+from fairbayes._fairness.policy import refuse_ratios
 from fairbayes._fairness.rates import rates_on
-from fairbayes._fairness.tolerances import refuse_ratios
+from fairbayes._fitted.state import FitState, Recipe, Sample
 from fairbayes._losses.base import Loss
 from fairbayes._losses.traits import Traits, resolve_loss
 from fairbayes._model.constant import warn_if_constant
-from fairbayes._model.describe import describe_model
 from fairbayes._model.fit import Fit
 from fairbayes._model.out_of_memory import block_target, notes_on_sample, refuse_unless_smooth
 from fairbayes._model.priors import choose_prior, common_part
 from fairbayes._model.scales import warn_of_raw_predictors, warn_of_shrunk_outcome, warn_of_weights
-from fairbayes._model.state import FitState, Recipe, Sample
 from fairbayes._projection.draws import check_notions
+from fairbayes._reporting.describe import describe_model
 from fairbayes._tables.table import is_lazy
 from fairbayes._version import __version__
 from fairbayes.errors import ConstraintError, ParameterError

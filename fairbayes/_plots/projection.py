@@ -15,8 +15,8 @@ from matplotlib.patches import Patch
 
 from fairbayes._base import checks
 from fairbayes._base.stacks import groups_of
+from fairbayes._fitted.intervals import has_estimated_set
 from fairbayes._model.fit import Fit, state_of
-from fairbayes._model.intervals import has_estimated_set
 from fairbayes._plots import style
 from fairbayes._plots.style import BLUE, SKY, VERMILION, literal
 from fairbayes.errors import ParameterError

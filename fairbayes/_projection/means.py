@@ -13,8 +13,8 @@ from fairbayes._fairness.cells import in_stratum
 from fairbayes._fairness.claims import Claim
 from fairbayes._fairness.notions import Notion, rows_among
 from fairbayes._fairness.pairs import all_pairs
+from fairbayes._fairness.policy import compares, outcomes_of
 from fairbayes._fairness.tolerance import Tolerance
-from fairbayes._fairness.tolerances import compares, outcomes_of
 from fairbayes._losses.base import Loss
 from fairbayes._losses.traits import Traits
 from fairbayes._projection.guarantee import Achieved, achieved

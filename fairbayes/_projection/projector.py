@@ -22,7 +22,7 @@ from fairbayes._fairness.binding import BoundNotion
 from fairbayes._fairness.claims import Claim
 from fairbayes._fairness.cutoff import Criterion
 from fairbayes._fairness.notions import Notion
-from fairbayes._fairness.tolerances import required_tolerances
+from fairbayes._fairness.policy import required_tolerances
 from fairbayes._projection.cautions import cautions
 from fairbayes._projection.demands import Demands
 from fairbayes._projection.guarantee import Achieved, Reached

@@ -9,8 +9,8 @@ import numpy as np
 from fairbayes._fairness.claims import Claim
 from fairbayes._fairness.cutoff import Quota
 from fairbayes._fairness.notions import Notion
+from fairbayes._fairness.policy import compares, outcomes_of
 from fairbayes._fairness.tolerance import Tolerance
-from fairbayes._fairness.tolerances import compares, outcomes_of
 from fairbayes._losses.traits import Traits
 from fairbayes._projection.margins import tighten
 from fairbayes._projection.totals import Cells

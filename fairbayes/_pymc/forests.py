@@ -30,7 +30,7 @@ def places_name(variable: Variable) -> str:
     return f"{variable.name}_forest"
 
 
-class _Chosen:
+class _ChosenTrees:
     """Takes the place of a random generator, since pymc-bart predicts from forests at random."""
 
     def __init__(self, places: np.ndarray) -> None:
@@ -57,9 +57,9 @@ class Forests:
 
     def __call__(self, places: np.ndarray, data: Mapping[str, np.ndarray]) -> np.ndarray:
         """The variable on these rows, under the forest at each place."""
-        return self._predict(_Chosen(places), self.predictors([], data)[0])
+        return self._predict(_ChosenTrees(places), self.predictors([], data)[0])
 
-    def _predict(self, chosen: _Chosen, X: np.ndarray) -> np.ndarray:
+    def _predict(self, chosen: _ChosenTrees, X: np.ndarray) -> np.ndarray:
         count = len(chosen.places)
         values = self._op.rng_fn(chosen, X, size=(count,)).reshape(-1, len(X), count)
         return np.moveaxis(values if self.variable.ndim > 1 else values[0], -1, 0)
@@ -69,9 +69,11 @@ class Forests:
 
         Chains store their forests in the order in which they finish.
         """
-        X, counter = self.predictors([], sampled)[0][:_MATCHED_ROWS], _Chosen(np.zeros(1, int))
+        X, counter = self.predictors([], sampled)[0][:_MATCHED_ROWS], _ChosenTrees(np.zeros(1, int))
         self._predict(counter, X)
-        stored = self._predict(_Chosen(np.arange(counter.stored)), X).reshape(counter.stored, -1)
+        stored = self._predict(_ChosenTrees(np.arange(counter.stored)), X).reshape(
+            counter.stored, -1
+        )
         wanted = by_draw(draws)[..., : len(X)]
         wanted, shape = wanted.reshape(len(wanted), -1), (draws.sizes["chain"], -1)
         nearest, distances = vq(wanted, stored)

@@ -9,7 +9,7 @@ import numpy as np
 from fairbayes._base.messages import listed
 from fairbayes._fairness.binding import BoundNotion
 from fairbayes._fairness.notions import rates_of
-from fairbayes._fairness.tolerances import compares
+from fairbayes._fairness.policy import compares
 from fairbayes._losses.traits import Traits
 from fairbayes._pymc.derived import Derived
 from fairbayes._pymc.own_predictions import AtDraws

@@ -13,7 +13,7 @@ from fairbayes._base.progress import show_if_slow
 from fairbayes._base.types import NormLike
 from fairbayes._convex.norms import resolve_norm
 from fairbayes._fairness.binding import BoundNotion
-from fairbayes._fairness.tolerances import as_list
+from fairbayes._fairness.policy import as_list
 from fairbayes._projection.draws import project_draws
 from fairbayes._pymc.derived import Derived, refresh
 from fairbayes._pymc.graphs import on_all_rows

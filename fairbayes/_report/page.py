@@ -43,7 +43,7 @@ _SPREADS = {
 
 
 @dataclass
-class _Metric:
+class _MetricSection:
     """One metric's part of the summary, arranged for its table."""
 
     name: str
@@ -65,11 +65,11 @@ class _Metric:
         return f"{3 + 94 * (value - low) / ((high - low) or 1):.2f}%"
 
 
-def _metrics(summary: list[Content]) -> dict[str, _Metric]:
-    metrics: dict[str, _Metric] = {}
+def _metrics(summary: list[Content]) -> dict[str, _MetricSection]:
+    metrics: dict[str, _MetricSection] = {}
     for given in summary:
         row = {"stratum": "", **given}
-        metric = metrics.setdefault(row["metric"], _Metric(row["metric"]))
+        metric = metrics.setdefault(row["metric"], _MetricSection(row["metric"]))
         if row["quantity"] == "rate":
             metric.rates.append(row)
         elif row["quantity"] in ("difference", "ratio"):

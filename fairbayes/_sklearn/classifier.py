@@ -20,11 +20,11 @@ from fairbayes._base.types import GroupColumns, Label, NormLike, Vector
 from fairbayes._fairness.linear import LinearScores
 from fairbayes._fairness.notions import Penalty
 from fairbayes._fairness.scores import median_score, vote_share
+from fairbayes._fitted.probabilities import require_link
+from fairbayes._fitted.projecting import Constraints
 from fairbayes._losses.base import Loss
 from fairbayes._losses.traits import Traits, resolve_loss
 from fairbayes._model.fit import state_of
-from fairbayes._model.probabilities import require_link
-from fairbayes._model.projecting import Constraints
 from fairbayes._sklearn import inputs, naming
 from fairbayes._sklearn.fitting import ClassifierSettings
 from fairbayes._sklearn.inputs import Matrix
@@ -215,7 +215,7 @@ class FairGibbsClassifier(ClassifierMixin, BaseEstimator):
     ) -> np.ndarray:
         """The median of the draws' scores, which is above 0 where the vote is ``classes_[1]``."""
         table = self._new_rows(X, sensitive_features)
-        scores = state_of(self.fit_).source.of_table(table)[0]
+        scores = state_of(self.fit_).posterior.of_table(table)[0]
         # The sign comes from the count itself, so that rounding cannot part it from predict.
         second = (vote_share(scores) > 0.5) == bool(self._positive)
         if self.fit_.loss.scale_free:
@@ -245,7 +245,7 @@ class FairGibbsClassifier(ClassifierMixin, BaseEstimator):
         """
         table, state = self._new_rows(X, sensitive_features), state_of(self.fit_)
         link = require_link(state, "predict_proba")
-        positive = link(median_score(state.own_source.of_table(table)[0]))
+        positive = link(median_score(state.own_posterior.of_table(table)[0]))
         both = [1 - positive, positive]
         return np.column_stack(both if self._positive else both[::-1])
 

@@ -15,12 +15,12 @@ from fairbayes._base.messages import listed, warn
 from fairbayes._base.types import Label, NormLike
 from fairbayes._design.schema import LOOSE_WEIGHTS
 from fairbayes._fairness.notions import Notion, Penalty
-from fairbayes._fairness.tolerances import as_list
+from fairbayes._fairness.policy import as_list
+from fairbayes._fitted.projecting import Constraints
+from fairbayes._fitted.state import FitState
 from fairbayes._losses.base import Loss
 from fairbayes._model.fit import Fit, state_of
 from fairbayes._model.model import Model, check_notions_early
-from fairbayes._model.projecting import Constraints
-from fairbayes._model.state import FitState
 from fairbayes._sklearn.learned import Learner, learn_columns
 from fairbayes._sklearn.naming import NamedTable, unused
 from fairbayes._sklearn.observed import Observed, rebalances

@@ -14,7 +14,7 @@ from fairbayes._design.expressions import Columns
 from fairbayes._design.new_levels import warn_of_new_levels
 from fairbayes._design.schema import LOOSE_WEIGHTS, Schema, Selection, select
 from fairbayes._design.training import Training
-from fairbayes._model.state import FitState
+from fairbayes._fitted.state import FitState
 from fairbayes._sklearn.features import FeatureColumns
 from fairbayes._sklearn.learned import LearnedColumns
 from fairbayes._sources.learner import LearnedSchema
@@ -82,10 +82,10 @@ class RawRowSchema(LearnedSchema):
         return replace(selection, table=columns, index=used.index), weights
 
     def _plain(self) -> Schema:
-        return Schema(**_fields(self, Schema))
+        return Schema(**_attributes(self, Schema))
 
 
-def _fields(value: Schema | Design, kind: type[Schema | Design]) -> dict[str, Any]:
+def _attributes(value: Schema | Design, kind: type[Schema | Design]) -> dict[str, Any]:
     return {field.name: getattr(value, field.name) for field in fields(kind)}
 
 
@@ -93,8 +93,10 @@ def on_raw_rows(
     fit: FitState, learned: LearnedColumns, table: pd.DataFrame, columns: pd.DataFrame, words: str
 ) -> FitState:
     """``fit``, which was sampled on the learned ``columns`` of ``table``, for tables like that."""
-    plain = _fields(fit.recipe.schema, Schema)
-    plain["design"] = _LearnedDesign(**_fields(plain["design"], Design), features=learned.features)
+    plain = _attributes(fit.recipe.schema, Schema)
+    plain["design"] = _LearnedDesign(
+        **_attributes(plain["design"], Design), features=learned.features
+    )
     schema = RawRowSchema(**plain, learned=learned, learner=words)
     weights = fit.rows_for("A learner").rows.weights
     selection, _ = schema.with_learned(table.assign(**{LOOSE_WEIGHTS: weights}), columns)
@@ -104,6 +106,5 @@ def on_raw_rows(
         schema=schema,
         data_hash=training.digest,
         checksum=training.checksum,
-        learner=words,
     )
     return replace(fit, recipe=recipe, training=training)

@@ -88,10 +88,6 @@ class ExternalDesign(Design):
         return self.scorer if isinstance(self.scorer, BambiScorer) else None
 
     @property
-    def span(self) -> Subspace | None:
-        return self.subspace
-
-    @property
     def correction(self) -> Design | None:
         return self.subspace.correction if self.subspace else None
 

@@ -46,7 +46,7 @@ _ROWS_FOR_THE_LINK = 1000  # enough to tell a mean from its logarithm
 
 
 @dataclass(frozen=True, kw_only=True)
-class Request:
+class Arguments:
     """What the user said of the rows. ``outcome`` is the left side of a formula.
 
     ``inputs`` are the columns that the scorer reads, and ``groupings`` those with group effects, if
@@ -83,7 +83,9 @@ class Adopted:
         return (f"The correction reads {listed(used)} at each decision, which some laws forbid.",)
 
 
-def adopt(scorer: Scorer, account: ModelAccount, frame: pd.DataFrame, request: Request) -> Adopted:
+def adopt(
+    scorer: Scorer, account: ModelAccount, frame: pd.DataFrame, request: Arguments
+) -> Adopted:
     if request.weights is not None and not isinstance(request.weights, str):
         given = name_weights(frame, request.weights)
         frame, request = given.join(frame), replace(request, weights=given.name)
@@ -143,7 +145,7 @@ def _outcomes(schema: Schema, frame: pd.DataFrame) -> np.ndarray:
     return bare.rows(*bare.labelled(frame)).y
 
 
-def _read_outcomes(frame: pd.DataFrame, request: Request, loss: Loss) -> tuple[Schema, Training]:
+def _read_outcomes(frame: pd.DataFrame, request: Arguments, loss: Loss) -> tuple[Schema, Training]:
     """The outcome, groups and weights, read as for a formula whose right side is the correction."""
     correction = request.correction
     if correction is not None and (not isinstance(correction, str) or "~" in correction):

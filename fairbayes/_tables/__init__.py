@@ -1,1 +1,1 @@
-"""Tables as checked columns, in memory or in Dask, and the files that hold them."""
+"""Tables as checked columns, wherever they lie, and the files that hold them."""

@@ -49,7 +49,7 @@ def hash_table(columns: Mapping[str, pd.Series], n: int, weights: str | None = N
     """The same whichever type or spelling holds a value. ``weights`` names one of the columns."""
     exact, rough = np.zeros((2, n), dtype=np.uint64)
     for name, series in columns.items():
-        cells = _Cells.of(series)
+        cells = _ColumnBits.of(series)
         for start in range(0, n, _BLOCK):
             rows = slice(start, start + _BLOCK)
             bits = cells.bits(rows)
@@ -59,14 +59,14 @@ def hash_table(columns: Mapping[str, pd.Series], n: int, weights: str | None = N
     return RowHashes(exact, mix(rough))
 
 
-class _Cells(NamedTuple):
+class _ColumnBits(NamedTuple):
     """A column's numbers, or else its codes into the bits of its ``labels``."""
 
     values: np.ndarray
     labels: RowHashes | None = None
 
     @classmethod
-    def of(cls, series: pd.Series) -> _Cells:
+    def of(cls, series: pd.Series) -> _ColumnBits:
         if pd.api.types.is_numeric_dtype(series.dtype):
             return cls(series.to_numpy(dtype=np.float64))
         codes, distinct = factorize(series, "A column")

@@ -65,7 +65,7 @@ def find_overlap(offered: RowMemory, seen: Seen, kind: str) -> Overlap | None:
         return Overlap(f"these are {kind} rows", is_whole=True)
     if isinstance(seen.detail, RowMemory):
         return _by_rows(offered, seen.detail, kind)
-    return seen.detail and _by_sketch(offered, seen.detail, kind)
+    return None if seen.detail is None else _by_sketch(offered, seen.detail, kind)
 
 
 def adds_up_to(offered: RowMemory, parts: Sequence[Seen]) -> bool:

@@ -13,7 +13,7 @@ from fairbayes._cli.parser import NOTIONS
 from fairbayes._fairness import notions
 from fairbayes._losses.builtin import BUILT_IN, BuiltIn, Kernel
 from fairbayes._losses.traits import Traits
-from fairbayes._model.storage.notions import _KINDS
+from fairbayes._storage.notions import _KINDS
 
 RNG = np.random.default_rng(0)
 GROUP, X = np.arange(1500) % 2, RNG.normal(size=1500)

@@ -11,10 +11,10 @@ from scipy.special import logit
 
 import fairbayes as fb
 from fairbayes import errors
-from fairbayes._model import intervals
+from fairbayes._fitted import intervals
 from fairbayes._model.fit import state_of
-from tests.model.external import people as elsewhere
 from tests.model.tables import draws_of, fit_of, model_of, people
+from tests.sources import people as elsewhere
 
 TRAIN, NEW = people(), people(4000, 1)
 FPR = fb.FalsePositiveRateParity(max_gap=0.05)

@@ -9,9 +9,9 @@ import pytest
 
 import fairbayes as fb
 from fairbayes import errors
-from fairbayes._model import intervals
-from tests.model.external import people as elsewhere
+from fairbayes._fitted import intervals
 from tests.model.tables import draws_of, fit_of, people, policies
+from tests.sources import people as elsewhere
 
 TRAIN, NEW = people(), people(40, 1).set_axis(range(100, 140))
 ENDS = ["estimate", "lower", "upper"]

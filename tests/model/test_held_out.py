@@ -7,8 +7,8 @@ import polars as pl
 import pytest
 
 import fairbayes as fb
-from fairbayes._model.evaluation import Evaluation
-from fairbayes._model.state import FitState
+from fairbayes._evaluation.evaluation import Evaluation
+from fairbayes._fitted.state import FitState
 from fairbayes._tables.splitting import split_counts
 from fairbayes.errors import CertificateError, DataError, DataWarning
 from tests.model.tables import QUICK, draws_of, fit_of, model_of, people

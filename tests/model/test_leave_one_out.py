@@ -6,7 +6,7 @@ import pytest
 from scipy import stats
 
 import fairbayes as fb
-from fairbayes._model.leave_one_out import pareto_shape
+from fairbayes._fitted.leave_one_out import pareto_shape
 from fairbayes.errors import ConvergenceWarning, ParameterError
 from tests.sampling.exact import FORMULAS, LIMIT, normal_points, table
 

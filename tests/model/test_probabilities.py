@@ -14,8 +14,8 @@ import fairbayes as fb
 from fairbayes._model.fit import state_of
 from fairbayes._sources.link import ProbabilityLink
 from fairbayes.errors import FairbayesWarning, ParameterError
-from tests.model.external import people as elsewhere
 from tests.model.tables import fit_of, people, policies
+from tests.sources import people as elsewhere
 
 NEW = people(400, 1).set_axis(range(1000, 1400))
 

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import fairbayes as fb
-from fairbayes._fairness.tolerances import tolerances_of, with_tolerances
+from fairbayes._fairness.policy import tolerances_of, with_tolerances
 from fairbayes._projection.margins import tighten
 
 

@@ -10,7 +10,7 @@ from pathlib import Path
 import h5py
 import pandas as pd
 
-from fairbayes._model.storage.netcdf import seal
+from fairbayes._storage.netcdf import seal
 
 SAMPLES = Path(__file__).with_name("samples")
 VERSION_1, VERSION_2 = (Path(__file__).parents[1] / "model" / f"version_{n}" for n in (1, 2))

@@ -15,8 +15,8 @@ import fairbayes as fb
 from fairbayes._base.stacks import groups_of
 from fairbayes._convex.convex_set import is_estimated
 from fairbayes.errors import CertificateError
-from tests.model.external.test_version_2 import scores
 from tests.model.tables import draws_of
+from tests.sources.test_version_2 import scores
 from tests.storage.files import SAMPLES, TRAIN, VALIDATION, VERSION_1, VERSION_2, rewrite
 
 EXPECTED = {

@@ -11,7 +11,7 @@ import numpy as np
 import pytest
 
 import fairbayes as fb
-from fairbayes._model.storage import notions
+from fairbayes._storage import notions
 from fairbayes.errors import FileFormatError
 from tests.storage.files import SAMPLES, TRAIN, rewrite
 

@@ -1,0 +1,91 @@
+"""A fit's audit, of held-out rows or of its own."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Collection
+from dataclasses import replace
+from functools import partial
+
+from fairbayes._audit.figures import miscalibration_of
+from fairbayes._audit.fitted import Scoring, tally_block
+from fairbayes._audit.notes import MAY_BE_MISCALIBRATED
+from fairbayes._audit.result import Audit
+from fairbayes._audit.tallies import Tallies, audit_tallies, merge_tallies
+from fairbayes._base.rows import Rows
+from fairbayes._base.seeds import Seed
+from fairbayes._base.types import TableLike
+from fairbayes._design.ratios import why_no_ratio
+from fairbayes._evaluation.evaluation import Evaluation
+from fairbayes._evaluation.regrouping import ColumnNames, Regrouping
+from fairbayes._fitted.probabilities import probability_link
+from fairbayes._fitted.state import FitState
+from fairbayes.errors import ParameterError
+
+
+def audit_fit(
+    fit: FitState,
+    data: TableLike | None = None,
+    *,
+    sensitive: ColumnNames = None,
+    control: ColumnNames = None,
+    rule: str = "posterior",
+    prob: float = 0.95,
+    random_seed: Seed = 0,
+    with_scores: bool | None = None,
+) -> Audit:
+    """The work of ``Fit.audit``. Its metrics of scores are the same under every rule, and slow."""
+    regrouping = Regrouping.of(fit.recipe.schema, sensitive, control)
+    if regrouping is None:
+        fit.require_groups("An audit")
+    elif data is None:
+        raise ParameterError("A fit keeps no other columns than its own. Pass the table as data.")
+    evaluation = Evaluation(fit, data, regrouping=regrouping)
+    # A lazy table may be gone, or have changed, by the time that its scores are wanted.
+    may_wait = with_scores is None and evaluation.in_memory
+    task = tallying(fit, [rule], with_scores=with_scores or with_scores is None, may_wait=may_wait)
+    tallies = evaluation.total(task, merge_tallies, "Auditing the rows")
+    evaluation.origin.warn_if_mixed()
+    return as_audit(evaluation, tallies, rule, prob=prob, random_seed=random_seed)
+
+
+def tallying(
+    fit: FitState, rules: Collection[str], *, with_scores: bool, may_wait: bool = False
+) -> Callable[[Rows], Tallies]:
+    """What sums one block of rows for the fit's audits under these rules."""
+    scoring = Scoring(fit.own_posterior, probability_link(fit), may_wait) if with_scores else None
+    return partial(
+        tally_block, source=fit.posterior, loss=fit.recipe.loss, rules=rules, scoring=scoring
+    )
+
+
+def as_audit(
+    evaluation: Evaluation, tallies: Tallies, rule: str, *, prob: float, random_seed: Seed
+) -> Audit:
+    """The audit that ``tallies`` of the evaluation's rows give, with all that it must say."""
+    fit, origin = evaluation.fit, evaluation.origin
+    schema = fit.recipe.schema
+    # Its tolerances are about its own groups.
+    is_judged = fit.projection is not None and not evaluation.is_regrouped
+    return audit_tallies(
+        replace(tallies, weighting=origin.weighting(tallies.weighting)),
+        rule,
+        prob=prob,
+        random_seed=random_seed,
+        training=origin.training is not None,
+        chosen_on=origin.validation is not None,
+        constraints=fit.projection.notions if fit.projection and is_judged else (),
+        dropped=origin.dropped,
+        positive=None if schema.labels is None else schema.labels.positive,
+        no_ratio=why_no_ratio(schema),
+        notes=(*fit.notes, *origin.notes),
+    )
+
+
+def caution_about_probabilities(fit: FitState) -> str | None:
+    """What a reader of a projected fit's probabilities must know; None if no draw was moved."""
+    if fit.projection is None or not fit.projection.moved.any():
+        return None
+    found = f'{MAY_BE_MISCALIBRATED} fit.audit(test).rate("mean_residual") shows by how much.'
+    if fit.training and not fit.has_sampled_rows and len(fit.recipe.schema.group_names) > 1:
+        found = miscalibration_of(audit_fit(fit, rule="vote"))
+    return f"{found} For a row's chance of the outcome, use the unprojected fit."

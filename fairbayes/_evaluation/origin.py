@@ -1,0 +1,164 @@
+"""What some rows are to a fit. This alone decides whether they are new to it."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+from typing import NamedTuple
+
+import numpy as np
+
+from fairbayes._audit.weighting import Weighting, are_whole
+from fairbayes._base.messages import warn
+from fairbayes._design.census import odd_weights
+from fairbayes._design.new_levels import describe_new_levels
+from fairbayes._fitted.state import FitState
+from fairbayes._tables.memory import RowMemory
+from fairbayes._tables.recognition import (
+    Overlap,
+    Seen,
+    adds_up_to,
+    count_repetition,
+    find_overlap,
+    has_fractions,
+)
+from fairbayes.errors import CertificateError
+
+
+class RowNotes(NamedTuple):
+    """What is noted of some blocks as they are read. ``weights`` are only their two odd ones."""
+
+    memory: RowMemory
+    dropped: int
+    new_levels: dict[str, int]
+    weights: np.ndarray
+
+    @classmethod
+    def total(cls, parts: list[RowNotes]) -> RowNotes:
+        memories, dropped, levels, weights = zip(*parts, strict=True)
+        new_levels = {
+            name: sum(own.get(name, 0) for own in levels) for one in levels for name in one
+        }
+        odd = odd_weights(np.concatenate(weights))
+        return cls(RowMemory.total(memories), sum(dropped), new_levels, odd)
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Origin:
+    """Where some rows come from, and what every result on them must say.
+
+    Attributes
+    ----------
+    seen : Seen
+        What would recognise these rows in turn.
+    training, validation : Overlap or None
+        What they share with the rows that the fit was trained on, and chosen on.
+    gave_evidence : bool
+        Whether they are the very rows that the fit's evidence rests on.
+    repetition : float
+        How many times they hold each row, if far more than training did; otherwise 1.
+    weights_count : bool
+        False if the training weights were no frequencies, so that these are none, even if whole.
+    new_levels : dict
+        By column, the rows whose level has no effect of its own.
+    weights : ndarray
+        The largest, and the one that is furthest from a whole number.
+    """
+
+    seen: Seen
+    dropped: int
+    training: Overlap | None
+    validation: Overlap | None = None
+    gave_evidence: bool = False
+    repetition: float = 1.0
+    weights_count: bool = True
+    new_levels: dict[str, int]
+    weights: np.ndarray
+
+    @classmethod
+    def of(cls, fit: FitState, record: RowNotes) -> Origin:
+        offered, trained_on = record.memory, fit.trained_on
+        chosen_on = fit.projection.chosen_on if fit.projection else ()
+        training: Overlap | None
+        if any(adds_up_to(offered, [trained_on, one]) for one in chosen_on):
+            training = Overlap("these are the training and validation rows together", is_whole=True)
+        else:
+            training = find_overlap(offered, trained_on, "training")
+        choice = fit.projection and fit.projection.choice
+        overlaps = (find_overlap(offered, one, "validation") for one in chosen_on)
+        return cls(
+            seen=Seen.of(offered),
+            dropped=record.dropped,
+            training=training,
+            validation=next(filter(None, overlaps), None),
+            gave_evidence=bool(choice and adds_up_to(offered, [choice.validation])),
+            repetition=count_repetition(offered, trained_on),
+            weights_count=record.weights[0] <= 1 or not _had_fractions(fit),
+            new_levels=record.new_levels,
+            weights=record.weights,
+        )
+
+    @classmethod
+    def of_training(cls, fit: FitState) -> Origin:
+        """Of the fit's own rows."""
+        return cls(
+            seen=fit.trained_on,
+            dropped=fit.recipe.dropped,
+            training=Overlap("these are training rows", is_whole=True),
+            new_levels={},
+            weights=np.ones(2),
+        )
+
+    @property
+    def notes(self) -> tuple[str, ...]:
+        """What audits, evidence and certificates say of these rows."""
+        notes = [describe_new_levels(self.new_levels, self.seen.rows)]
+        if self.repetition > 1:
+            notes.append(self._repeats)
+        return tuple(filter(None, notes))
+
+    def weighting(self, given: Weighting) -> Weighting:
+        """How much evidence these rows hold, if their weights are ``given``."""
+        are_counts = given.are_whole and self.weights_count
+        return replace(given, are_whole=are_counts, design_effect=self.repetition)
+
+    def warn_if_mixed(self) -> None:
+        """Say why rows that the user may think new are not labelled so."""
+        for kind, overlap in (("training", self.training), ("validation", self.validation)):
+            if overlap is not None:
+                if not overlap.is_whole:
+                    warn(
+                        f"The results are labelled as from {kind} rows, because {overlap.words}. "
+                        "Pass only rows that the model has not seen."
+                    )
+                return
+
+    def require_independent(self, needs: str, remedy: str) -> None:
+        """Refuse training rows, and rows that repeat. ``needs`` is as "meet needs rows"."""
+        if self.training is not None:
+            raise CertificateError(
+                f"{needs} that the fit has not seen, but {self.training.words}. {remedy}"
+            )
+        if not self.weights_count:
+            raise CertificateError(
+                f"{needs} that are a sample. The model's weights were not whole numbers, so "
+                "these are no counts of rows. Pass rows that need no weights, with weights of 1."
+            )
+        if self.repetition > 1:
+            raise CertificateError(
+                f"{needs} that are independent. {self._repeats} Keep one of each, as with "
+                "drop_duplicates(); or, if they are different cases, count them in a column that "
+                "the model names in weights=."
+            )
+
+    @property
+    def _repeats(self) -> str:
+        return (
+            f"Rows repeat, up to about {self.repetition:.3g} times each and far more than the "
+            "training rows do, as after a join."
+        )
+
+
+def _had_fractions(fit: FitState) -> bool:
+    """A file from before format 3 shows it only by the sum of its weights."""
+    total = fit.recipe.n + fit.recipe.n_aside
+    return has_fractions(fit.trained_on) or not are_whole(np.array([total]))

@@ -115,9 +115,6 @@ class GroupLayout:
         return int(block[position(a, self.groups)]), int(block[position(b, self.groups)])
 
 
-Layout = GroupLayout
-
-
 class Comparison:
     """The metrics of one table under one seed, each drawn once."""
 

@@ -222,7 +222,7 @@ def judge(
     subject: list[tuple[str, str]],
     cautions: list[str],
     given: bool,
-    rows: float | None = None,
+    rows: float,
 ) -> Verdict:
     """The verdict on a notion, or on all of a list at once.
 
@@ -238,7 +238,7 @@ def judge(
     verdict = Verdict(_withhold(_overall(findings), used))
     verdict._comparison, verdict._findings = comparison, findings
     verdict._prob, verdict._used = prob, used
-    verdict._rows = rows or comparison.totals.sizes.sum()
+    verdict._rows = rows
     verdict._cautions, verdict._given = cautions, given
     verdict._subject = [("constraint", ", ".join(map(repr, notions))), *subject]
     return verdict

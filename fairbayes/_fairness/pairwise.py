@@ -112,7 +112,7 @@ def bound_rates(
     ``among`` is a square that marks the ordered pairs (high, low) to bound; by default all.
     """
     if whole:
-        hits = np.round(hits)
+        hits = _rounded(hits, n)
         lower, upper = clopper_pearson(hits, n, tail)
     else:
         rows = np.where(n > 0, n, 1)
@@ -130,6 +130,11 @@ def bound_rates(
     return best
 
 
+def _rounded(hits: np.ndarray, n: np.ndarray) -> np.ndarray:
+    """Whole numbers, unless that would pass ``n``, which is not whole once it has been scaled."""
+    return np.minimum(np.round(hits), n)
+
+
 def unbounded(n: np.ndarray) -> Bound:
     """For groups of these sizes, of which the smallest has no value."""
     return Bound(np.inf, int(n.argmin()), int(np.argsort(n, kind="stable")[-1]))
@@ -138,7 +143,7 @@ def unbounded(n: np.ndarray) -> Bound:
 def bound_range(hits: np.ndarray, n: np.ndarray, tail: float, claims: int, whole: bool) -> float:
     """A lower bound on the largest rate minus the smallest, corrected for every pair and claim."""
     each = tail / claims / (len(n) * (len(n) - 1))
-    hits = np.round(hits) if whole else hits
+    hits = _rounded(hits, n) if whole else hits
     with np.errstate(invalid="ignore"):  # A group without rows shows nothing.
         lower, upper = clopper_pearson(hits, n, 2 * each)
     high, low, _ = largest(lower[:, None] - upper, 3)

@@ -104,3 +104,12 @@ def test_bounds_on_the_spread_hold_in_the_whole_box_and_are_reached(seed, k, mea
     inside = [spread_of(point, measure) for point in rng.uniform(lower, upper, (100, k))]
     assert least - 1e-12 <= min(corners + inside) <= max(corners + inside) <= most + 1e-12
     assert most == pytest.approx(max(corners))
+
+
+def test_a_broken_tolerance_is_named_in_its_own_direction():
+    groups, yes = np.repeat(["a", "b"], 1000), np.arange(2000) % 1000 < np.repeat([200, 600], 1000)
+    audit = fb.audit(None, yes, sensitive_features=groups)
+    by_ratio = audit.verdict(fb.DemographicParity(min_ratio=0.8))
+    assert by_ratio == "violated" and "the ratio is too low" in by_ratio.reason
+    assert "exceeded" not in by_ratio.reason
+    assert "the gap is too high" in audit.verdict(fb.DemographicParity(max_gap=0.1)).reason

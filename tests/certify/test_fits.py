@@ -8,7 +8,6 @@ import fairbayes as fb
 from fairbayes.errors import CertificateError
 from tests.audit.tables import random_table
 
-pytestmark = pytest.mark.filterwarnings("ignore::fairbayes.errors.ConvergenceWarning")
 TRAIN, TEST = random_table(2000), random_table(2000, seed=1)
 WITHIN_5 = fb.FalsePositiveRateParity(max_gap=0.05)
 
@@ -48,7 +47,6 @@ def test_k_hat_estimates_the_exact_divergence(strength):
     assert np.mean(found) == pytest.approx(exact, abs=4.5 * np.std(found, ddof=1) / np.sqrt(10))
 
 
-@pytest.mark.filterwarnings("ignore:The set leaves the draws")
 def test_what_was_built_on_the_certified_rows_is_refused_and_the_split_repairs_it():
     for fit, cause in [
         (sample(standardize=True), "means and scales"),

@@ -68,6 +68,12 @@ def test_passing_over_pairs_changes_no_bound(seed, kind, whole):
     assert bound_rates(hits, n, kind, 0.05, whole=whole, among=among) == pytest.approx(expected)
 
 
+def test_a_scaled_count_is_not_rounded_past_its_rows():
+    hits, n = np.array([3.6, 1.2]), np.array([3.6, 7.2])
+    exact = stats.beta(1, 7.2).ppf(0.05)
+    assert bound_rates(hits, n, GAP, 0.05, whole=True).excess == pytest.approx(1 - exact)
+
+
 def test_identical_groups_are_seldom_shown_to_differ():
     rng, n = np.random.default_rng(0), np.full(6, 200.0)
     wrong = [bound_range(rng.binomial(200, 0.3, 6), n, 0.2, 1, True) > 0 for _ in range(300)]

@@ -24,9 +24,6 @@ from fairbayes.errors import (
     ParameterError,
 )
 
-pytestmark = pytest.mark.filterwarnings(
-    "ignore::fairbayes.errors.ConvergenceWarning", "ignore:The set leaves the draws"
-)
 QUIET = {"progressbar": False}
 STRATA = ["high", "low"]
 FORMULA = "y ~ x + sex * job"

@@ -21,7 +21,6 @@ FPR = fb.FalsePositiveRateParity(max_gap=0.05)
 PARITY = fb.DemographicParity(max_gap=0.1)
 SAVED = Path(__file__).with_name("version_2")
 # On so few rows a set may have to confine the draws, at any cut-off.
-pytestmark = pytest.mark.filterwarnings("ignore:The set leaves the draws")
 
 
 @pytest.fixture(scope="module")

@@ -3,6 +3,7 @@
 import numpy as np
 import pandas as pd
 import pytest
+from matplotlib.figure import Figure
 
 import fairbayes as fb
 from fairbayes.errors import ParameterError
@@ -95,3 +96,20 @@ def test_mistakes_get_named_errors(fit):
     ):
         with pytest.raises(ParameterError):
             fit.frontier(notion, gaps)
+
+
+def test_values_are_ratios_for_a_notion_with_a_ratio(fit):
+    frontier = fit.frontier(fb.DemographicParity(min_ratio=0.5), [0.05, 0.9], rule="vote")
+    points = frontier.drop_duplicates("min_ratio")
+    assert points["status"].tolist() == ["already met", "projected"] and "max_gap" not in frontier
+    fits = fit, fit.project(fb.DemographicParity(min_ratio=0.9))
+    for point, one in zip(points.itertuples(), fits, strict=True):
+        rates = TRAIN.assign(yes=one.predict(TRAIN)).groupby("group")["yes"].mean()
+        ratio = rates.min() / rates.max()
+        assert point.ratio == point.training_ratio == pytest.approx(ratio)
+        assert point.ratio_lower < ratio < point.ratio_upper and ratio >= point.min_ratio
+    ax = fb.plot_frontier(frontier, ax=Figure().subplots())
+    assert ax.get_xlabel().startswith("smallest selection rate over the largest")
+    assert sorted(text.xy[0] for text in ax.texts) == points["ratio"].tolist()
+    with pytest.raises(ParameterError, match="min_ratio is 80"):
+        fit.frontier(fb.DemographicParity(min_ratio=0.8), [80])

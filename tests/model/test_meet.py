@@ -17,8 +17,6 @@ from fairbayes.errors import (
 )
 from tests.model.tables import draws_of, fit_of, people, policies
 
-pytestmark = pytest.mark.filterwarnings("ignore:The set leaves the draws")
-
 # Sizes at which the tolerance is all but sure to be shown. At 3,000 training rows, it is not shown
 # for about one table in fifty.
 TRAIN, VALIDATION, EVERYONE = people(8000), people(4000, seed=1), people(100_000, seed=2)
@@ -112,16 +110,14 @@ def test_many_groups_with_one_left_out():
     assert "leaving out 'm & nurse'" in fair.evidence.statement
 
 
-def test_a_weight_is_a_repeated_row_and_a_fraction_is_refused():
+def test_a_whole_weight_counts_as_so_many_rows():
     fit = fit_of(data=TRAIN.assign(w=1), weights="w")
     some = PLENTY[:8000].assign(w=np.arange(8000) % 3 + 1)
-    weighted, repeated = (
-        fit.meet(POLICY, rows, **QUIET).evidence
-        for rows in (some, some.loc[some.index.repeat(some.w)].assign(w=1))
-    )
-    pd.testing.assert_frame_equal(weighted.table, repeated.table)
-    with pytest.raises(CertificateError, match="whole numbers"):
-        fit.meet(POLICY, some.assign(w=1.5), **QUIET)
+    fair, repeated = fit.meet(POLICY, some, **QUIET), some.loc[some.index.repeat(some.w)]
+    found = fair.evidence.rates
+    np.testing.assert_allclose(found["estimate"], rates(fair, repeated, "false_positive_rate"))
+    assert found["n"].tolist() == repeated.query("y == 'no'").groupby("group").size().tolist()
+    assert fair.evidence.n == len(repeated)
 
 
 @pytest.mark.parametrize(
@@ -221,7 +217,7 @@ def test_the_validation_rows_cannot_judge_the_fit_again(fair):
 def test_other_constraints_are_kept_and_a_further_projection_drops_the_evidence(fit, fair):
     capped = fit.project(fb.ConvexSet(lambda t: [t[2] <= 0.8]), var_name="theta")
     assert draws_of(capped.meet(POLICY, PLENTY, **QUIET))[:, 2].max() <= 0.8 + 1e-9
-    further = fair.project(fb.DemographicParity(max_gap=0.2))
+    further = fair.project(fb.DemographicParity(max_gap=0.05))
     assert further.evidence is None and "fit.meet()" in repr(further)
 
 

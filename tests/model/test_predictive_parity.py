@@ -27,9 +27,6 @@ from fairbayes.errors import (
     UnreachableToleranceError,
 )
 
-pytestmark = pytest.mark.filterwarnings(
-    "ignore::fairbayes.errors.ConvergenceWarning", "ignore:The set leaves the draws"
-)
 NPV = fb.Rate("negative_predictive_value", among="predicted_negatives", event="correct")
 QUIET = {"progressbar": False}
 

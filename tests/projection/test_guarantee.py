@@ -33,10 +33,8 @@ from tests.projection.helpers import (
 X, Y, GROUPS = table()
 THETA = laplace(X, Y)
 RADII = np.random.default_rng(5).uniform(0.3, 3, (len(THETA), 1))
-MAY_NARROW = pytest.mark.filterwarnings("ignore:The set leaves the draws")
 
 
-@MAY_NARROW
 @pytest.mark.parametrize("scale_free", [False, True])
 @pytest.mark.parametrize("groups", [2, 4])
 @pytest.mark.parametrize("by_ratio", [False, True])
@@ -104,16 +102,11 @@ def test_a_wide_scale_free_posterior_keeps_a_direction_for_every_draw():
 
 
 def test_draws_confined_to_nearly_one_model_warn():
-    # Which tight set confines the draws depends on rounding, so several are tried.
     X, y, groups = table(n=600, groups=4)
-    theta, confined = laplace(X, y), []
-    for max_gap in (0.015, 0.02, 0.025, 0.03, 0.035):
-        with warnings.catch_warnings(record=True, action="always") as caught:
-            fair = project(theta, fb.EqualizedOdds(max_gap=max_gap).on(X, y, groups))
-        said = [str(one.message) for one in caught if one.category is FairbayesWarning]
-        if any("nearly one model" in text for text in said):
-            confined.append(fair.std(axis=0) / theta.std(axis=0))
-    assert confined and np.max(confined) < 0.3
+    theta = laplace(X, y)
+    with pytest.warns(FairbayesWarning, match="nearly one model"):
+        fair = project(theta, fb.EqualizedOdds(max_gap=0.02).on(X, y, groups))
+    assert (fair.std(axis=0) < 0.3 * theta.std(axis=0)).all()
 
 
 def test_several_notions_and_a_notion_of_ones_own():

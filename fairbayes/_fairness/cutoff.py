@@ -1,20 +1,18 @@
 """Deciding somewhere else than at a score of 0.
 
 Decisions are always counted at 0, so a cut-off is taken off the scores. Rows keep their own offset:
-whatever turns them into decisions shifts them, by the loss that judges those decisions.
+whatever turns them into decisions shifts them, by a ``Criterion``.
 """
 
 from __future__ import annotations
 
 from dataclasses import dataclass, replace
-from typing import ClassVar
 
 import numpy as np
 
 from fairbayes._base.rows import Rows
 from fairbayes._fairness.linear import LinearScores, lowered
 from fairbayes._losses.base import Loss
-from fairbayes._losses.builtin import row_costs
 from fairbayes._losses.traits import Traits
 
 
@@ -30,16 +28,13 @@ class Quota:
 
 
 @dataclass(frozen=True, kw_only=True, repr=False)
-class Cutoff(Loss):
-    """A score above ``score`` predicts positive. As a loss, it is the cost of a wrong decision.
+class Cutoff:
+    """A score above ``score`` predicts positive.
 
     ``probability`` is the chance of the positive label at that score. To cut there is best when a
     false negative costs (1 - probability) / probability false positives (Elkan, 2001), so those
     are its costs. ``quota`` is the selection rate that the score was chosen for, if any.
     """
-
-    task: ClassVar[str] = "classification"
-    false_positive_cost: ClassVar[float] = 1.0
 
     score: float
     probability: float
@@ -48,10 +43,6 @@ class Cutoff(Loss):
     @property
     def false_negative_cost(self) -> float:
         return (1 - self.probability) / self.probability
-
-    def __call__(self, score: np.ndarray, y: np.ndarray) -> np.ndarray:
-        """Of scores from which the cut-off has been taken."""
-        return row_costs((1.0, self.false_negative_cost), y) * ((score > 0) != (y > 0))
 
     def __repr__(self) -> str:
         asked = repr(self.quota) if self.quota else f"probability={self.probability:g}"
@@ -112,20 +103,3 @@ class Criterion:
     def scores(self, rows: Rows, theta: np.ndarray) -> LinearScores:
         """The scores that are judged, of draws ``theta`` of shape (draws, d)."""
         return LinearScores(rows.X, theta, self.shifted(rows).offset)
-
-
-def cutoff_of(loss: Loss) -> Cutoff | None:
-    """The cut-off, if that is what judges the decisions."""
-    return loss if isinstance(loss, Cutoff) else None
-
-
-def shifted(rows: Rows, loss: Loss) -> Rows:
-    """The rows with scores that ``loss`` cuts at 0."""
-    if (cutoff := cutoff_of(loss)) is None:
-        return rows
-    return replace(rows, offset=lowered(rows.offset, cutoff.score, len(rows)))
-
-
-def judged_scores(rows: Rows, theta: np.ndarray, loss: Loss) -> LinearScores:
-    """The scores that ``loss`` judges, of draws ``theta`` of shape (draws, d)."""
-    return LinearScores(rows.X, theta, shifted(rows, loss).offset)

@@ -197,15 +197,16 @@ def _already_kept(
         return None
     new = Obligations().adding([one for one in added if one not in earlier.constraints])
     rows, _, whole = _training(fit, new)
-    projector = projector_of(fit, earlier.theta, norm, rows=rows, whole=whole, solver=solver)
+    original = projector_of(fit, fit.sample.theta, norm, solver=solver)
     if not new.constraints:
         return fit
+    projector = projector_of(fit, earlier.theta, "euclidean", rows=rows, whole=whole)
     if (result := projector.unmoved(new.all)) is None:
         return None
     size = earlier.theta.shape[-1]
     region = intersection([region_of(earlier.convex_set, size), warned(result).region], size)
     listed = {record["notion"] for record in earlier.achieved}
-    spread = projector_of(fit, fit.sample.theta, norm).spread_kept(result.theta)
+    spread = original.spread_kept(result.theta)
     achieved = [
         {**record, "spread_kept": spread, "rows": "training"}
         for record in result.achieved

@@ -32,7 +32,7 @@ _CUBE_ROOT = 2 ** (1 / 3)
 class Optimism:
     """For each rate that is compared, what the groups' values will gain on new rows.
 
-    It is measured for a projection that aims at even groups, and a shorter move has its share.
+    It is measured for a projection whose target is even groups, and a shorter move has its share.
     ``notions`` are those of the ``constraints`` that are to be tightened.
     """
 

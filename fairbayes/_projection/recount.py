@@ -30,9 +30,9 @@ class RecountSettings:
 
     # After each count of all the rows, the next search keeps clear by this much of how far the last
     # one was off. The first correction takes most of the error away. Each count costs a pass.
-    recount_margins: tuple[float, ...] = (0.25, 1, 2, 2, 4, 4)
+    margins: tuple[float, ...] = (0.25, 1, 2, 2, 4, 4)
     # The most of a tolerance that is given up for that.
-    most_recount_spare: float = 0.6
+    most_spare: float = 0.6
     # Each costs a search, and no pass unless it finds a set.
     most_retreats: int = 3
     # A search that meant to use over the first share of a tolerance runs again if the count shows
@@ -45,66 +45,44 @@ RECOUNT = RecountSettings()
 
 
 def settle(
-    projections: list[Pending],
+    begun: list[Pending],
     search: Callable[[list[tuple[Pending, Correction]]], list[Found | Failure]],
     on_done: Callable[[], None],
 ) -> dict[Pending, Outcome | Failure]:
     """``search`` on the sample and count all the rows, in turn. They share each pass."""
     outcomes: dict[Pending, Outcome] = {}
     counts: dict[Pending, list[Reached]] = {}
-    pending = {
-        projection: Correction(projection.reached.requirements, 0 * _usual(projection.reached))
-        for projection in projections
-    }
+    pending = {one: Correction(one.reached.requirements, 0 * _usual(one.reached)) for one in begun}
     while pending:
         # The first pass also counts their own draws. One that seems met waits for that.
-        fresh = [projection for projection in pending if projection not in counts]
-        asked = [
-            projection
-            for projection in pending
-            if projection in counts or not projection.is_met(projection.reached)
-        ]
-        results = zip(
-            asked, search([(projection, pending[projection]) for projection in asked]), strict=True
-        )
-        made = {projection: found for projection, found in results if isinstance(found, Found)}
-        stacks = [projection.theta for projection in fresh] + [
-            found.theta for found in made.values()
-        ]
-        wholes, again = iter(count_all(projections[0].reached.requirements, stacks)), {}
-        for projection in fresh:
-            counts[projection] = [start := next(wholes)]
-            if projection.is_met(start):
-                outcomes[projection] = Outcome(projection, start, None, projection.reached)
-            elif projection not in made:
-                again[projection] = Correction(
-                    start.requirements, _usual(start) - _usual(projection.reached)
-                )
-        for (projection, found), whole in zip(made.items(), wholes, strict=True):
-            if projection in fresh and projection in outcomes:
+        fresh = [one for one in pending if one not in counts]
+        asked = [one for one in pending if one in counts or not one.is_met(one.reached)]
+        results = zip(asked, search([(one, pending[one]) for one in asked]), strict=True)
+        made = {one: found for one, found in results if isinstance(found, Found)}
+        stacks = [one.theta for one in fresh] + [found.theta for found in made.values()]
+        wholes, again = iter(count_all(begun[0].reached.requirements, stacks)), {}
+        for one in fresh:
+            counts[one] = [start := next(wholes)]
+            if one.is_met(start):
+                outcomes[one] = Outcome(one, start, None, one.reached)
+            elif one not in made:
+                again[one] = Correction(start.requirements, _usual(start) - _usual(one.reached))
+        for (one, found), whole in zip(made.items(), wholes, strict=True):
+            if one in fresh and one in outcomes:
                 continue
-            counts[projection].append(whole)
-            if pending[projection].learn(whole, found.reached) and projection not in outcomes:
-                again[projection] = pending[projection]
+            counts[one].append(whole)
+            if pending[one].learn(whole, found.reached) and one not in outcomes:
+                again[one] = pending[one]
             if whole.kept:
                 real = found._replace(reached=whole)
-                outcomes[projection] = Outcome(
-                    projection, counts[projection][0], real, found.reached
-                )
-        for projection in asked:
-            if (
-                projection not in made
-                and projection not in outcomes
-                and pending[projection].retreat()
-            ):
-                again[projection] = pending[projection]
+                outcomes[one] = Outcome(one, counts[one][0], real, found.reached)
+        for one in asked:
+            if one not in made and one not in outcomes and pending[one].retreat():
+                again[one] = pending[one]
         for _ in pending.keys() - again.keys():
             on_done()
         pending = again
-    return {
-        projection: outcomes.get(projection) or _unreachable(counts[projection])
-        for projection in projections
-    }
+    return {one: outcomes.get(one) or _unreachable(counts[one]) for one in begun}
 
 
 def count_all(requirements: list[Requirement], stacks: Sequence[np.ndarray]) -> list[Reached]:
@@ -177,7 +155,7 @@ class Correction:
             values = requirement.values(np.array([real, expected]))
             room = 2 * requirement.room(values[0])
             surprise = np.nan_to_num(np.ptp(values[0] - values[1]) / room) if room > 0 else 0.0
-            spare = min(RECOUNT.recount_margins[self.rounds] * surprise, RECOUNT.most_recount_spare)
+            spare = min(RECOUNT.margins[self.rounds] * surprise, RECOUNT.most_spare)
             self.spares[requirement] = max(self.spares.get(requirement, 0.0), float(spare))
             used.append(1 + requirement.shortfall(values) / (requirement.tolerance.allowed or 1.0))
         really, meant = np.max(used, axis=0)
@@ -185,7 +163,7 @@ class Correction:
         self.missed, self.rounds = real - _usual(sample), self.rounds + 1
         if whole.kept:
             return bool(is_wasteful) and self.rounds == 1
-        return self.rounds < len(RECOUNT.recount_margins)
+        return self.rounds < len(RECOUNT.margins)
 
 
 def _usual(reached: Reached) -> np.ndarray:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 from dataclasses import replace
-from typing import TYPE_CHECKING, ClassVar
+from typing import TYPE_CHECKING, ClassVar, cast
 
 import numpy as np
 import pandas as pd
@@ -284,9 +284,9 @@ class FairGibbsClassifier(ClassifierMixin, BaseEstimator):
     def estimators_(self) -> list[BaseEstimator]:
         """The copies of ``estimator`` that learned the outcome, one for each fold."""
         check_is_fitted(self)
-        schema = state_of(self.fit_).recipe.schema
-        if not isinstance(schema, RawRowSchema):
+        if not self._reader.has_learner:
             raise AttributeError("Without estimator=, there is no learner. See coef_.")
+        schema = cast(RawRowSchema, state_of(self.fit_).recipe.schema)
         return list(schema.learned.of_outcome.copies)
 
     def __sklearn_tags__(self) -> Tags:

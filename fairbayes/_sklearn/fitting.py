@@ -133,7 +133,7 @@ class ClassifierSettings:
             table = table.drop(columns=named.group_features)
             terms = ["."] * (len(named.features.names) > len(named.group_features))
             terms += named.sensitive
-        return self._sample(" + ".join(terms), table, named, None, rows.weights)
+        return self._sample(" + ".join(terms), table, named, None, rows.weights(named.outcome))
 
     def _sample_on(
         self,
@@ -153,7 +153,9 @@ class ClassifierSettings:
             seed=self.seed,
         )
         labels = {name: rows.table[name].array for name in (named.outcome, *named.sensitive)}
-        state = self._sample(".", columns.assign(**labels), named, classes[positive], rows.weights)
+        state = self._sample(
+            ".", columns.assign(**labels), named, classes[positive], rows.weights(named.outcome)
+        )
         return on_raw_rows(state, learned, rows.table, columns, learner.in_words)
 
     def _notes(self, named: NamedTable, rows: Observed) -> list[str]:

@@ -67,10 +67,12 @@ class Observed:
     def has_copies(self) -> bool:
         return bool((self.sizes != 1).any())
 
-    @property
-    def weights(self) -> np.ndarray:
-        """For the posterior. They add up to no more than the observations do."""
+    def weights(self, outcome: str) -> np.ndarray:
+        """For the posterior. Class weights add up to no more than the observations do."""
         totals = self.counts * self.sizes
+        by_cell = pd.Series(self.sizes).groupby([self.table[outcome].to_numpy(), self.ranks])
+        if not self.has_copies or by_cell.nunique().max() > 1:
+            return totals
         return totals / max(totals.sum() / self.counts.sum(), 1.0)
 
     def one_by_one(self) -> Observed:

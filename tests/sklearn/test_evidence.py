@@ -107,7 +107,8 @@ def test_weights_that_stand_for_another_population_are_refused():
 def test_later_tables_have_frequencies_but_no_class_weights(learner):
     rows = FRESH[:500].assign(w=1 + np.arange(500) % 3, group=FRESH.g)
     counted = PEOPLE.round().value_counts().rename("w").reset_index()
-    assert fitted(counted, estimator=learner).fit_.audit(rows).n == rows.w.sum()
+    for table in (counted, REBALANCED["random weights"](PEOPLE[:600])):
+        assert fitted(table, estimator=learner).fit_.audit(rows).n == rows.w.sum()
     assert fitted(REBALANCED["weights"](PEOPLE), estimator=learner).fit_.audit(rows).n == 500
 
 

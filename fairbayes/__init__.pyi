@@ -15,11 +15,11 @@ from ._fairness.notions import ErrorRateParity as ErrorRateParity
 from ._fairness.notions import FalsePositiveRateParity as FalsePositiveRateParity
 from ._fairness.notions import MeanPredictionParity as MeanPredictionParity
 from ._fairness.notions import MeanScoreParity as MeanScoreParity
-from ._fairness.notions import Penalty as Penalty
 from ._fairness.notions import PredictiveParity as PredictiveParity
-from ._fairness.notions import Rate as Rate
 from ._fairness.notions import RateParity as RateParity
 from ._fairness.notions import TruePositiveRateParity as TruePositiveRateParity
+from ._fairness.penalty import Penalty as Penalty
+from ._fairness.rate import Rate as Rate
 from ._model.fit import Fit as Fit
 from ._model.loading import load as load
 from ._model.model import Model as Model

@@ -18,7 +18,8 @@ from fairbayes._base.messages import listed
 from fairbayes._base.rows import Strata
 from fairbayes._fairness.cells import kept_groups
 from fairbayes._fairness.intervals import UNDEFINED, Interval, Metric, combine
-from fairbayes._fairness.notions import Rate, group_name
+from fairbayes._fairness.notions import group_name
+from fairbayes._fairness.rate import Rate
 from fairbayes._fairness.rates import METRICS, SHARES, builtin_name
 from fairbayes._fairness.tolerance import Gap, Ratio, Tolerance
 from fairbayes._fairness.totals import Totals

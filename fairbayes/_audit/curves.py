@@ -14,7 +14,7 @@ from fairbayes._audit.ranked import Ranked
 from fairbayes._audit.weighting import as_counts
 from fairbayes._base import checks
 from fairbayes._fairness.intervals import binomial_ends
-from fairbayes._fairness.notions import Rate
+from fairbayes._fairness.rate import Rate
 from fairbayes._fairness.rates import METRICS, SHARES
 from fairbayes.errors import ParameterError
 

@@ -35,8 +35,8 @@ from fairbayes._base.rows import Strata
 from fairbayes._base.types import GroupName, Label
 from fairbayes._fairness.counts import Counts
 from fairbayes._fairness.intervals import MEASURES, Interval
-from fairbayes._fairness.notions import Rate
 from fairbayes._fairness.policy import Notions, refuse_ratios
+from fairbayes._fairness.rate import Rate
 from fairbayes._fairness.tolerance import Tolerance
 from fairbayes._fairness.totals import Totals
 from fairbayes.errors import ParameterError

@@ -27,8 +27,8 @@ from fairbayes._base.progress import show_if_slow
 from fairbayes._base.seeds import Seed, as_seed
 from fairbayes._base.types import FilePath, GroupColumns, GroupName, Label, Vector
 from fairbayes._fairness.intervals import UNDEFINED, Interval, around
-from fairbayes._fairness.notions import Rate
 from fairbayes._fairness.policy import Notions
+from fairbayes._fairness.rate import Rate
 from fairbayes._fairness.rates import SHARES
 from fairbayes._report.content import Content
 from fairbayes._report.write import write_report

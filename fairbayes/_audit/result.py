@@ -14,8 +14,8 @@ from fairbayes._audit.ranked import Ranked
 from fairbayes._audit.reporting import audit_content
 from fairbayes._base.progress import show_if_slow
 from fairbayes._base.types import FilePath, GroupName
-from fairbayes._fairness.notions import Rate
 from fairbayes._fairness.policy import Notions
+from fairbayes._fairness.rate import Rate
 from fairbayes._report.write import write_report
 from fairbayes.errors import ParameterError
 

@@ -9,7 +9,8 @@ import pandas as pd
 
 from fairbayes._base.display import Description, Displayed
 from fairbayes._fairness.intervals import Interval
-from fairbayes._fairness.notions import Notion, Penalty
+from fairbayes._fairness.notions import Notion
+from fairbayes._fairness.penalty import Penalty
 
 
 def with_strata(table: pd.DataFrame, strata: Sequence[str | None]) -> pd.DataFrame:

@@ -27,8 +27,9 @@ from fairbayes._fairness.intervals import (
     combine,
     spread_within,
 )
-from fairbayes._fairness.notions import Notion, Penalty
+from fairbayes._fairness.notions import Notion
 from fairbayes._fairness.pairwise import bound_range, chernoff_tail
+from fairbayes._fairness.penalty import Penalty
 from fairbayes._losses.traits import Traits
 from fairbayes.errors import ConvergenceWarning
 

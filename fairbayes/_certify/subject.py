@@ -8,7 +8,7 @@ import numpy as np
 
 from fairbayes._base.rows import Rows
 from fairbayes._fairness.cutoff import Criterion, Cutoff
-from fairbayes._fairness.notions import Penalty
+from fairbayes._fairness.penalty import Penalty
 from fairbayes._fairness.scores import ScoreSource
 from fairbayes._losses.base import Loss
 

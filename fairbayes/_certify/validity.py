@@ -9,14 +9,9 @@ import numpy as np
 from fairbayes._base import checks
 from fairbayes._base.rows import Rows
 from fairbayes._certify.subject import Subject
-from fairbayes._fairness.notions import (
-    FalsePositiveRateParity,
-    Notion,
-    Penalty,
-    follows_decisions,
-    rates_of,
-    rows_counted,
-)
+from fairbayes._fairness.notions import FalsePositiveRateParity, Notion, rates_of
+from fairbayes._fairness.penalty import Penalty
+from fairbayes._fairness.rate import follows_decisions, rows_counted
 from fairbayes._losses.traits import Traits
 from fairbayes.errors import CertificateError, TrainingDataError
 

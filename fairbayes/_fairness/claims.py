@@ -13,8 +13,9 @@ import numpy as np
 
 from fairbayes._base.rows import Strata
 from fairbayes._fairness.cells import in_stratum, kept_groups, refuse_empty
-from fairbayes._fairness.notions import Notion, Rate, follows_decisions
+from fairbayes._fairness.notions import Notion
 from fairbayes._fairness.policy import metrics_of, required_tolerances
+from fairbayes._fairness.rate import Rate, follows_decisions
 from fairbayes._fairness.rates import SHARES, Share, builtin_name
 from fairbayes._fairness.tolerance import Tolerance
 from fairbayes.errors import FairbayesError, ParameterError

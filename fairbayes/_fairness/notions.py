@@ -15,6 +15,7 @@ from numpy.typing import ArrayLike
 from fairbayes._base import checks
 from fairbayes._base.types import Frame, GroupColumns, Label, Vector
 from fairbayes._fairness.binding import BoundNotion, read_rows
+from fairbayes._fairness.rate import OUTCOMES, Rate
 from fairbayes._fairness.tolerance import Gap, Ratio, Tolerance
 from fairbayes._losses.base import Loss
 from fairbayes._losses.builtin import Logistic, Squared
@@ -23,83 +24,6 @@ from fairbayes._tables.values import text_of
 from fairbayes.errors import ParameterError
 
 Outputs: TypeAlias = Literal["decisions", "predictions", "scores"]
-
-_AMONG = ("negatives", "positives", "all")
-_DECIDED = ("predicted_negatives", "predicted_positives")
-_EVENTS = ("positive", "negative", "error", "correct")
-
-
-def rows_among(among: str, y: np.ndarray) -> np.ndarray:
-    """Which rows have the outcome that ``among`` names."""
-    positive = np.asarray(y) > 0
-    if among == "all":
-        return np.ones(positive.shape, dtype=bool)
-    return positive if among == "positives" else ~positive
-
-
-@dataclass(frozen=True)
-class Rate:
-    """The share of some rows on which a classifier's decision is of some kind.
-
-    Parameters
-    ----------
-    name : str
-        What messages and tables call it.
-    among : {"all", "negatives", "positives", "predicted_negatives", "predicted_positives"}
-        The rows counted, by their true outcome or by the decision on them.
-    event : {"positive", "negative", "error", "correct"}
-        The decision counted.
-
-    Examples
-    --------
-    >>> missed = Rate("false_negative_rate", among="positives", event="negative")
-    >>> y, predicted = np.array([1, 1, 0]), np.array([1, 0, 0])
-    >>> float(missed.value(predicted, y)[missed.mask(y)].mean())
-    0.5
-    """
-
-    name: str
-    _: KW_ONLY
-    among: str = "all"
-    event: str = "positive"
-
-    def __post_init__(self) -> None:
-        if not isinstance(self.name, str) or not self.name:
-            raise ParameterError(f"A rate's name is {self.name!r}. Pass some text.")
-        checks.choice("among", self.among, (*_AMONG, *_DECIDED))
-        checks.choice("event", self.event, _EVENTS)
-        if follows_decisions(self) and self.event in ("positive", "negative"):
-            raise ParameterError(
-                f"Every row among the {self.among} has the same decision, so event={self.event!r} "
-                "counts all of them or none. Pass event='correct' or event='error'."
-            )
-
-    def mask(self, y: np.ndarray, predicted: np.ndarray | None = None) -> np.ndarray:
-        """Which rows the rate counts, given outcomes and decisions 0 and 1."""
-        if not follows_decisions(self):
-            return rows_among(self.among, y)
-        if predicted is None:
-            raise ParameterError(f"{self.name} counts {self.among}. Pass the decisions too.")
-        return rows_among(self.among.removeprefix("predicted_"), predicted)
-
-    def value(self, predicted: np.ndarray, y: np.ndarray) -> np.ndarray:
-        """Each row's part in the rate. It is linear in ``predicted``, a decision or a share."""
-        predicted = np.asarray(predicted, dtype=float)
-        if self.event in ("error", "correct"):
-            flipped = (np.asarray(y) > 0) == (self.event == "error")
-            return np.where(flipped, 1 - predicted, predicted)
-        return predicted if self.event == "positive" else 1 - predicted
-
-
-def follows_decisions(metric: Rate | str) -> bool:
-    """Whether the decisions say which rows are counted, as in precision."""
-    return isinstance(metric, Rate) and metric.among in _DECIDED
-
-
-def rows_counted(metric: Rate | str) -> str:
-    """What a message calls the rows that are counted."""
-    among = metric.among if isinstance(metric, Rate) else "all"
-    return "rows" if among == "all" else among.replace("_", " ")
 
 
 def group_name(group: object) -> str:
@@ -431,7 +355,7 @@ class MeanScoreParity(Notion):
         if self.c is not None:
             object.__setattr__(self, "c", checks.positive("c", self.c, allow_zero=True))
         if self.among is not None:
-            checks.choice("among", self.among, _AMONG)
+            checks.choice("among", self.among, OUTCOMES)
 
     def __repr__(self) -> str:
         return self._shown() if self.c is None else self._shown(repr(self.c))
@@ -458,55 +382,6 @@ class MeanScoreParity(Notion):
     def _assumed_loss(self, y: Vector) -> Loss:
         many = pd.Series(np.ravel(np.asarray(y, dtype=object))).nunique() > 2
         return Squared() if many and self.among in (None, "all") else Logistic()
-
-
-@dataclass(frozen=True)
-class Penalty:
-    """The fair posterior of Oneto, Donini and Pontil: exp(-gamma * (risk + strength * gap)).
-
-    Parameters
-    ----------
-    notion : RateParity
-        Whose real 0-1 gap is charged; it takes no tolerance. The gaps of several rates are
-        averaged, as in the paper's DEOd.
-    strength : float
-        The paper's lambda.
-    measure : {"range", "mean_deviation"}
-        The largest rate minus the smallest, or the rates' mean absolute deviation (DEOp).
-
-    Examples
-    --------
-    >>> Penalty(EqualizedOdds(), 0.5)
-    Penalty(notion=EqualizedOdds(), strength=0.5, measure='range')
-    """
-
-    notion: RateParity
-    strength: float
-    _: KW_ONLY
-    measure: str = "range"
-
-    _MEASURES: ClassVar[tuple[str, ...]] = ("range", "mean_deviation")
-
-    def __post_init__(self) -> None:
-        if not rates_of(self.notion):
-            raise ParameterError(
-                f"A penalty needs a notion of 0-1 rates, not {self.notion!r}. Pass one such as "
-                "fb.FalsePositiveRateParity()."
-            )
-        for rate in filter(follows_decisions, self.notion.rates):
-            raise ParameterError(
-                f"A penalty needs a gap for every classifier, but one with no {rows_counted(rate)} "
-                f"in a group has no {rate.name} there. Sample without the penalty, and project "
-                "onto the notion afterwards."
-            )
-        if has_tolerance(self.notion):
-            raise ParameterError(
-                f"A penalty charges the whole gap, so it cannot keep the tolerance of "
-                f"{self.notion!r}. Leave the tolerance out here, and project onto it afterwards."
-            )
-        strength = checks.positive("strength", self.strength, allow_zero=True)
-        object.__setattr__(self, "strength", strength)
-        checks.choice("measure", self.measure, self._MEASURES)
 
 
 def has_tolerance(notion: Notion) -> bool:

@@ -16,8 +16,8 @@ from scipy.special import betainc, betainccinv, betaincinv, gammainccinv, ndtr
 
 from fairbayes._bounds import invert_kl
 from fairbayes._fairness.intervals import clopper_pearson
-from fairbayes._fairness.notions import Rate, follows_decisions
 from fairbayes._fairness.pairs import largest
+from fairbayes._fairness.rate import Rate, follows_decisions
 from fairbayes._fairness.tolerance import Gap, Tolerance
 
 # Normal scores for integrating over a Beta's quantiles. The tails beyond weigh 1e-12.

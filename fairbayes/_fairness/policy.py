@@ -5,7 +5,8 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import TypeAlias, TypeVar, cast
 
-from fairbayes._fairness.notions import Notion, Outputs, Rate
+from fairbayes._fairness.notions import Notion, Outputs
+from fairbayes._fairness.rate import Rate
 from fairbayes._fairness.tolerance import Tolerance
 from fairbayes.errors import ParameterError
 

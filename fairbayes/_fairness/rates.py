@@ -12,7 +12,8 @@ from dataclasses import dataclass
 import numpy as np
 
 from fairbayes._fairness.cells import kept_groups, refuse_empty
-from fairbayes._fairness.notions import Rate, RateParity
+from fairbayes._fairness.notions import RateParity
+from fairbayes._fairness.rate import Rate
 from fairbayes.errors import ConstraintError
 
 # An entry's number is 2 * outcome + decision.

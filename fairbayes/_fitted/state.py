@@ -13,7 +13,7 @@ from fairbayes._certify.evidence import Evidence
 from fairbayes._design.schema import Schema
 from fairbayes._design.training import Training
 from fairbayes._fairness.cutoff import Criterion, Cutoff
-from fairbayes._fairness.notions import Penalty
+from fairbayes._fairness.penalty import Penalty
 from fairbayes._fitted.projected import Projection
 from fairbayes._losses.base import Loss
 from fairbayes._sources.draws import Posterior

@@ -8,7 +8,7 @@ import numpy as np
 
 from fairbayes._base.rows import Rows
 from fairbayes._fairness.cells import cell_codes, cell_sums
-from fairbayes._fairness.notions import Penalty
+from fairbayes._fairness.penalty import Penalty
 from fairbayes._fairness.rates import rates_on
 from fairbayes._kernels.jit import kernel, part
 

@@ -19,8 +19,8 @@ from fairbayes._base.rows import Rows
 from fairbayes._fairness.cells import group_ranks
 from fairbayes._fairness.claims import Claim
 from fairbayes._fairness.cutoff import Criterion
-from fairbayes._fairness.notions import Rate
 from fairbayes._fairness.pairwise import chernoff_budget, chernoff_tail
+from fairbayes._fairness.rate import Rate
 from fairbayes._fairness.totals import PredictorTotals
 from fairbayes._losses.base import Loss
 from fairbayes._losses.traits import Traits

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from fairbayes._base import bisection
 from fairbayes._fairness.cells import in_stratum
-from fairbayes._fairness.notions import rows_counted
+from fairbayes._fairness.rate import rows_counted
 from fairbayes._fairness.totals import PredictorTotals
 from fairbayes._meet.forecast import LIKELY, Forecast
 from fairbayes._meet.sequence import Findings, Order, run_tests

@@ -24,7 +24,8 @@ from fairbayes._certify.evidence import Evidence
 from fairbayes._evaluation.auditing import audit_fit, caution_about_probabilities
 from fairbayes._evaluation.certifying import certify_fit
 from fairbayes._evaluation.evaluation import Evaluation
-from fairbayes._fairness.notions import Notion, Penalty, RateParity
+from fairbayes._fairness.notions import Notion, RateParity
+from fairbayes._fairness.penalty import Penalty
 from fairbayes._fairness.policy import Notions
 from fairbayes._fitted import containers
 from fairbayes._fitted.explaining import Explainer

@@ -23,7 +23,7 @@ from fairbayes._design.design import Design
 from fairbayes._design.ratios import why_no_ratio
 from fairbayes._design.training import read_training
 from fairbayes._fairness.cells import cell_sums
-from fairbayes._fairness.notions import Penalty
+from fairbayes._fairness.penalty import Penalty
 from fairbayes._fairness.policy import refuse_ratios
 from fairbayes._fairness.rates import rates_on
 from fairbayes._fitted.state import FitState, Recipe, Sample

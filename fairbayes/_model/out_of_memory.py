@@ -9,7 +9,7 @@ from fairbayes._design.bases import FITTERS
 from fairbayes._design.design import Design
 from fairbayes._design.survey import Survey
 from fairbayes._design.training import Training
-from fairbayes._fairness.notions import Penalty
+from fairbayes._fairness.penalty import Penalty
 from fairbayes._losses.base import Loss
 from fairbayes._losses.builtin import BUILT_IN
 from fairbayes._losses.traits import Traits

@@ -12,8 +12,9 @@ from matplotlib.axes import Axes
 from fairbayes._audit.figures import draws_of, in_contrast_order, rows_kind
 from fairbayes._audit.result import Audit
 from fairbayes._fairness.intervals import Interval
-from fairbayes._fairness.notions import Notion, Rate
+from fairbayes._fairness.notions import Notion
 from fairbayes._fairness.policy import compares, metrics_of, tolerances_of
+from fairbayes._fairness.rate import Rate
 from fairbayes._fairness.tolerance import Tolerance
 from fairbayes._plots import style
 from fairbayes._plots.style import GREEN, GREY, literal, words

@@ -14,7 +14,7 @@ from fairbayes._audit.result import Audit
 from fairbayes._base.messages import listed
 from fairbayes._base.types import GroupName
 from fairbayes._fairness.cells import kept_groups
-from fairbayes._fairness.notions import Rate
+from fairbayes._fairness.rate import Rate
 from fairbayes._plots import style
 from fairbayes._plots.audits import metric_in_words
 from fairbayes._plots.style import GREY, literal

@@ -7,7 +7,7 @@ from collections.abc import Mapping
 import numpy as np
 
 from fairbayes._fairness.cells import in_stratum, least_rarer_share
-from fairbayes._fairness.notions import rows_counted
+from fairbayes._fairness.rate import rows_counted
 from fairbayes._projection.guarantee import Reached
 from fairbayes._projection.requirements import Requirement, named
 from fairbayes._projection.totals import Cells, DrawTotals

@@ -11,9 +11,10 @@ from fairbayes._base.rows import Rows
 from fairbayes._convex.region import Region
 from fairbayes._fairness.cells import in_stratum
 from fairbayes._fairness.claims import Claim
-from fairbayes._fairness.notions import Notion, rows_among
+from fairbayes._fairness.notions import Notion
 from fairbayes._fairness.pairs import all_pairs
 from fairbayes._fairness.policy import compares, outcomes_of
+from fairbayes._fairness.rate import rows_among
 from fairbayes._fairness.tolerance import Tolerance
 from fairbayes._losses.base import Loss
 from fairbayes._losses.traits import Traits

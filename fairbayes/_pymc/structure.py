@@ -13,7 +13,7 @@ from pytensor.graph.traversal import ancestors
 from pytensor.tensor.variable import TensorVariable
 from scipy.linalg import block_diag
 
-from fairbayes._fairness.notions import Penalty
+from fairbayes._fairness.penalty import Penalty
 from fairbayes._pymc.graphs import is_random
 from fairbayes._sampling.energy import RowEnergy
 from fairbayes._sampling.target import Gaussian

@@ -14,7 +14,7 @@ from pytensor.tensor.variable import TensorVariable
 from fairbayes._base import checks
 from fairbayes._base.rows import Rows
 from fairbayes._base.types import GroupColumns, Label, Vector
-from fairbayes._fairness.notions import Penalty
+from fairbayes._fairness.penalty import Penalty
 from fairbayes._learning_rate.auto import auto_rate, scale_free_rate
 from fairbayes._losses.base import Loss
 from fairbayes._losses.traits import Traits, resolve_loss

@@ -5,7 +5,7 @@ from __future__ import annotations
 import numpy as np
 
 from fairbayes._base.rows import Rows
-from fairbayes._fairness.notions import Penalty
+from fairbayes._fairness.penalty import Penalty
 from fairbayes._kernels.gap import build_gap, cells_of, penalty_energy
 from fairbayes._losses.base import Loss
 from fairbayes._losses.traits import Traits

@@ -8,7 +8,7 @@ from typing import Any, Protocol
 import numpy as np
 
 from fairbayes._base.rows import Rows
-from fairbayes._fairness.notions import Penalty
+from fairbayes._fairness.penalty import Penalty
 from fairbayes._losses.base import Loss
 
 

@@ -18,7 +18,7 @@ from fairbayes._base.progress import show_if_slow
 from fairbayes._base.seeds import Seed, as_seed
 from fairbayes._base.types import GroupColumns, Label, NormLike, Vector
 from fairbayes._fairness.linear import LinearScores
-from fairbayes._fairness.notions import Penalty
+from fairbayes._fairness.penalty import Penalty
 from fairbayes._fairness.scores import median_score, vote_share
 from fairbayes._fitted.probabilities import require_link
 from fairbayes._fitted.projecting import Constraints

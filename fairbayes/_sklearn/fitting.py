@@ -14,7 +14,8 @@ from fairbayes._base import checks
 from fairbayes._base.messages import listed, warn
 from fairbayes._base.types import Label, NormLike
 from fairbayes._design.schema import LOOSE_WEIGHTS
-from fairbayes._fairness.notions import Notion, Penalty
+from fairbayes._fairness.notions import Notion
+from fairbayes._fairness.penalty import Penalty
 from fairbayes._fairness.policy import as_list
 from fairbayes._fitted.projecting import Constraints
 from fairbayes._fitted.state import FitState

@@ -8,14 +8,9 @@ from typing import Any
 import msgspec
 
 from fairbayes._base.records import Finite, Record
-from fairbayes._fairness.notions import (
-    MeanPredictionParity,
-    MeanScoreParity,
-    Notion,
-    Penalty,
-    Rate,
-    RateParity,
-)
+from fairbayes._fairness.notions import MeanPredictionParity, MeanScoreParity, Notion, RateParity
+from fairbayes._fairness.penalty import Penalty
+from fairbayes._fairness.rate import Rate
 from fairbayes.errors import FileFormatError
 
 _STORED: list[Any] = [

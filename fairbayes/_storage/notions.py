@@ -35,10 +35,13 @@ class SavedNotion(Record, frozen=True, tag="notion", forbid_unknown_fields=True)
     kind: str
     max_gap: Finite | None = None
     min_ratio: Finite | None = None
+    min_rate: Finite | None = None
+    max_rate: Finite | None = None
     c: Finite | None = None
     among: str | None = None
     rates: list[SavedRate] | None = None
     exclude: tuple[str, ...] = ()
+    by: str | tuple[str, ...] | None = None
 
 
 class SavedPenalty(Record, frozen=True):

@@ -2,25 +2,60 @@
 
 from __future__ import annotations
 
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
 
 from fairbayes._audit.figures import Figures, miscalibration_of, totals_of
 from fairbayes._audit.paired import Change
+from fairbayes._fairness.notions import Notion
 from fairbayes._report.content import Content, in_words
 
 _LEAST_ROWS = 30
 
 
+class JudgedRates(NamedTuple):
+    """The values that one clause compares in one stratum, before and after projection.
+
+    ``where`` names any attribute and stratum, to follow the metric in a sentence.
+    """
+
+    metric: str
+    where: str
+    has_gap: bool
+    names: list[str]
+    n: np.ndarray
+    before: np.ndarray
+    after: np.ndarray
+
+
+def judged_rates(before: Figures, after: Figures, notions: list[Notion]) -> list[JudgedRates]:
+    """What the verdict on ``notions`` compares, under two audits of the same rows."""
+    if not notions:
+        return []
+    found = []
+    for finding in after.verdict(notions)._findings:
+        clause, layout = finding.clause, after._comparison.layout
+        old, new = (audit._comparison[clause.metric] for audit in (before, after))
+        for block in clause.blocks:
+            rates = JudgedRates(
+                clause.metric,
+                layout.where(block[0]),
+                has_gap=finding.tolerance.spread is not None,
+                names=[layout.group(at) for at in block],
+                n=np.minimum(old.n, new.n)[block],
+                before=old.estimate[block],
+                after=new.estimate[block],
+            )
+            found.append(rates)
+    return found
+
+
 def cost(
     before: Figures, after: Figures, metrics: list[str], notions: list[Any], paired: list[Change]
 ) -> Content:
-    """Each metric before and after projection, and the largest changes in words.
-
-    ``paired`` is empty if the rows are not in memory.
-    """
+    """Each metric before and after projection, and the largest changes in words."""
     changes = _changes(before, after, metrics, notions)
     quality, share, worse = "accuracy", "selection_rate", -1
     if "mean_loss" in metrics:

@@ -50,7 +50,12 @@ class RankedMeans:
         if link and (coarse := _coarse_means(scores, link, weights)) is not None:
             return cls(rank(groups, coarse, weights, is_probability=True), coarse=True)
         means = scores.mean() if link is None else mean_through(scores, link)
-        is_probability = link is not None
+        return cls.of_values(groups, weights, means, is_probability=link is not None)
+
+    @classmethod
+    def of_values(
+        cls, groups: Groups, weights: np.ndarray, means: np.ndarray, *, is_probability: bool = False
+    ) -> RankedMeans:
         means = _rounded(means, _FINE_BITS, is_probability=is_probability)
         return cls(rank(groups, means, weights, is_probability=is_probability))._bounded()
 

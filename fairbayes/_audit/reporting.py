@@ -80,6 +80,7 @@ def audit_content(
         },
         "adjusted": _adjusted(audit, excluded, reference) if audit.strata else None,
         "comparison": None,
+        "changes": None,
         "cost": None,
         "calibration": None,
         "coefficients": None,

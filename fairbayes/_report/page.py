@@ -126,7 +126,7 @@ def as_page(content: Content) -> str:
     environment.filters["evidence_title"] = evidence_title
     source = (files("fairbayes._report") / "page.html.jinja").read_text(encoding="utf-8")
     return environment.from_string(source).render(
-        **{"adjusted": None, "comparison": None, "calibration": None, **content},
+        **{"adjusted": None, "comparison": None, "changes": None, "calibration": None, **content},
         metrics=_metrics(content["audit"]["summary"]),
         standardised=_metrics((content.get("adjusted") or {}).get("summary", [])),
         bins=_bins(content["audit"].get("reliability") or []),

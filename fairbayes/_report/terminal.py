@@ -42,6 +42,10 @@ def as_summary(content: Content) -> str:
         table = _rates(adjusted["summary"], leading)
         title = "Adjusted to one mix of strata"
         parts.append(as_text(Description(title, (), table, adjusted["notes"]), max_rows=None))
+    if changes := content["changes"]:
+        notes = [changes["summary"], *changes["levelling_down"]]
+        moved = Description("Who gains and who loses", (), pd.DataFrame(changes["table"]), notes)
+        parts.append(as_text(moved, max_rows=None))
     for section in ("cost", "calibration", "coefficients", "convergence", "certificate"):
         if content[section]:
             parts.append(f"{section.capitalize()}\n{wrap(content[section]['summary'], '  ')}")

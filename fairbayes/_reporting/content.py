@@ -21,17 +21,18 @@ from fairbayes._base.rows import Rows
 from fairbayes._base.types import GroupName, TableLike
 from fairbayes._evaluation.auditing import as_audit, tallying
 from fairbayes._evaluation.certifying import certify_fit
+from fairbayes._evaluation.changes import FitPair, Moves, changes_table
 from fairbayes._evaluation.evaluation import Evaluation
-from fairbayes._fairness.cutoff import Criterion, Cutoff
+from fairbayes._fairness.cutoff import Cutoff
 from fairbayes._fairness.notions import Notion, rates_of
 from fairbayes._fairness.policy import Notions, as_list
 from fairbayes._fitted.probabilities import probability_link
 from fairbayes._fitted.state import FitState
 from fairbayes._report.content import Content, jsonable, versions
+from fairbayes._reporting.changes import changes_content
 from fairbayes._reporting.coefficients import coefficient_changes
 from fairbayes._reporting.describe import describe_fit
 from fairbayes._reporting.evidence import beside, evidence_content, lead_with, why_not_leading
-from fairbayes._sources.draws import Posterior
 from fairbayes.errors import CertificateError, TrainingDataError
 
 _DECIDING_RULES = ("vote", "randomized")
@@ -91,11 +92,13 @@ def fit_content(
         judged = {"rule": other, "outcome": str(verdict), "gaps": verdict.table}
         content["verdict"]["other_rules"].append(judged)
     if summed.unprojected is not None:
-        before = audit_of(summed.unprojected, rule)
+        before = audit_of(summed.unprojected.tallies, rule)
         weighting = evaluation.origin.weighting(summed.own.weighting)
-        paired = changes_of(summed.paired, level, weighting)
+        paired = changes_of(summed.unprojected.paired, level, weighting)
         content["calibration"] = calibration(before, audit) if has_probabilities(audit) else None
         content["cost"] = cost(before, audit, content["audit"]["leading_metrics"], notions, paired)
+        changes = changes_table(evaluation, summed.unprojected.moves)
+        content["changes"] = changes_content(changes, before, audit, notions)
         content["coefficients"] = coefficient_changes(fit, level)
     content["data"]["columns"] = _columns(fit)
     content["model"] = _model(fit)
@@ -109,53 +112,64 @@ def fit_content(
     return jsonable(content)
 
 
+class _Unprojected(NamedTuple):
+    """The unprojected fit on some rows, by itself and beside the projected one."""
+
+    tallies: Tallies
+    paired: dict[str, PairedMetric]
+    moves: Moves
+
+    @classmethod
+    def task(cls, fit: FitState, rule: str, *, is_whole: bool) -> Callable[[Rows], _Unprojected]:
+        before = replace(fit, projection=None)
+        tally = tallying(before, [rule], with_scores=probability_link(fit) is not None)
+        stages = {"before": before.theta, "after": fit.theta}
+        pair = partial(pair_block, **stages, criterion=fit.criterion, rule=rule, with_auc=is_whole)
+        return partial(cls._of, tally, pair, FitPair.of(fit, before))
+
+    @classmethod
+    def _of(
+        cls,
+        tally: Callable[[Rows], Tallies],
+        pair: Callable[..., dict[str, PairedMetric]],
+        fits: FitPair,
+        rows: Rows,
+    ) -> _Unprojected:
+        return cls(tally(rows), pair(rows, exact=fits.reference.of_rows(rows)), fits.of_rows(rows))
+
+    @classmethod
+    def total(cls, parts: list[_Unprojected]) -> _Unprojected:
+        tallies, paired, moves = zip(*parts, strict=True)
+        return cls(merge_tallies(tallies), merge_pairs(paired), Moves.total(list(moves)))
+
+
 class _Summed(NamedTuple):
-    """All that a report needs of some rows. The last two are empty if the fit is unprojected."""
+    """All that a report needs of some rows."""
 
     own: Tallies
-    unprojected: Tallies | None
-    paired: dict[str, PairedMetric]
+    unprojected: _Unprojected | None
 
     @classmethod
     def task(cls, fit: FitState, rules: list[str], *, in_memory: bool) -> Callable[[Rows], _Summed]:
         """What sums one block. The first of the ``rules`` is the report's."""
         own = tallying(fit, rules, with_scores=True)
         if fit.projection is None:
-            return partial(cls._of, own, None, None)
-        before = replace(fit, projection=None)
-        unprojected = tallying(before, rules[:1], with_scores=probability_link(fit) is not None)
-        stages = before.theta, fit.theta
-        pair = partial(_pair, before.posterior, stages, fit.criterion, rules[0], in_memory)
-        return partial(cls._of, own, unprojected, pair)
+            return partial(cls._of, own, None)
+        return partial(cls._of, own, _Unprojected.task(fit, rules[0], is_whole=in_memory))
 
     @classmethod
     def _of(
         cls,
         own: Callable[[Rows], Tallies],
-        unprojected: Callable[[Rows], Tallies] | None,
-        pair: Callable[[Rows], dict[str, PairedMetric]] | None,
+        unprojected: Callable[[Rows], _Unprojected] | None,
         rows: Rows,
     ) -> _Summed:
-        return cls(
-            own(rows), unprojected(rows) if unprojected else None, pair(rows) if pair else {}
-        )
+        return cls(own(rows), unprojected(rows) if unprojected else None)
 
     @classmethod
     def total(cls, parts: list[_Summed]) -> _Summed:
-        own, unprojected, paired = zip(*parts, strict=True)
-        before = unprojected[0] and merge_tallies(unprojected)
-        return cls(merge_tallies(own), before, merge_pairs(paired))
-
-
-def _pair(
-    before: Posterior,
-    stages: tuple[np.ndarray, np.ndarray],
-    criterion: Criterion,
-    rule: str,
-    is_whole: bool,
-    rows: Rows,
-) -> dict[str, PairedMetric]:
-    return pair_block(rows, *stages, criterion, rule, exact=before.of_rows(rows), with_auc=is_whole)
+        own, before = zip(*parts, strict=True)
+        return cls(merge_tallies(own), before[0] and _Unprojected.total(list(before)))
 
 
 def _add_evidence(content: Content, evaluation: Evaluation, audit: Audit, why: str | None) -> None:

@@ -50,10 +50,8 @@ def test_the_verdict_comes_first_and_is_the_audits(held_out):
     verdict = examples.fair().audit(people(1)).verdict(NOTION)
     assert content["verdict"]["outcome"] == verdict
     assert verdict.reason in page.text
-    order = (
-        "verdict data rates reliability cost calibration model convergence certificate provenance"
-    )
-    assert page.sections == order.split()
+    order = "verdict data rates reliability changes cost calibration model convergence certificate"
+    assert page.sections == [*order.split(), "provenance"]
     vote = examples.fair().audit(people(1), rule="vote").gap("false_positive_rate")
     assert content["verdict"]["other_rules"][0]["gaps"][0]["estimate"] == vote.estimate
 

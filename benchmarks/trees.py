@@ -75,7 +75,11 @@ def chances(fit: fb.Fit, design: np.ndarray) -> np.ndarray:
     raw = pd.DataFrame(design @ np.linalg.inv(schema.design.transform()), None, schema.design.names)
     yes = expit(raw["log odds"])
     # The largest group has no column of its own.
-    groups = raw.reindex(columns=[f"P({name})" for name in schema.group_names])
+    found = {
+        name: knots[0] + raw.filter(like=f"P({name}), piece").sum(axis=1)
+        for name, knots in schema.learned.knots.items()
+    }
+    groups = pd.DataFrame(found).reindex(columns=list(schema.group_names))
     rest = (1 - groups.sum(axis=1)).clip(0)
     return np.column_stack([1 - yes, yes, groups.T.fillna(rest).T])
 

@@ -93,6 +93,12 @@ class Folds:
                 return replace(fitted, platt=self._platt(margins, labels == yes)), margins
         return fitted, chances
 
+    def scores(self, fitted: CrossFit) -> np.ndarray:
+        """Each row's score by the copy that was fitted to the other folds."""
+        return self._out_of_fold(
+            fitted.copies, lambda copy, X: replace(fitted, copies=[copy]).scores(X)
+        )
+
     def check_learns(self, estimator: BaseEstimator, fitted: CrossFit, labels: np.ndarray) -> None:
         """Refuse a learner that does not follow its labels: fit one fold again to the opposite."""
         fold, truth = self.folds.min(), labels == fitted.yes
@@ -140,7 +146,8 @@ class Folds:
         centre, scale = margins.mean(), margins.std()
         standardised = (margins[:, None] - centre) / scale
         line = LogisticRegression().fit(standardised, truth, self.weights / self.weights.mean())
-        slope = float(line.coef_[0, 0] / scale)
+        # Margins that are only noise may give a negative slope, which would turn their order.
+        slope = float(abs(line.coef_[0, 0]) / scale)
         return float(line.intercept_[0] - slope * centre), slope
 
 

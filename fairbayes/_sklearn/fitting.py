@@ -121,10 +121,13 @@ class ClassifierSettings:
             state = self._sample_on(self.learner, named, rows, classes, positive)
         notes = (*state.recipe.notes, *self._notes(named, rows))
         state = replace(state, recipe=replace(state.recipe, notes=notes))
+        required = state.recipe.source.required_sets
         if held_out is not None:
             state = self._meet(state, held_out)
         elif self.constraint is not None:
             state = state_of(Fit(state).project(self.constraint, norm=self.norm))
+        elif not all(one.contains(state.theta).all() for one in required):
+            state = state_of(Fit(state).project(required, norm=self.norm, var_name="theta"))
         return Fit(_weighted_by(state, _weights_column(named, weights, weights_name)))
 
     def _sample_linear(self, named: NamedTable, rows: Observed) -> FitState:

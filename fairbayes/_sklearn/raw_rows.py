@@ -9,6 +9,8 @@ import numpy as np
 import pandas as pd
 
 from fairbayes._base.types import TableLike
+from fairbayes._convex.convex_set import ConvexSet, as_convex_set
+from fairbayes._convex.region import Region
 from fairbayes._design.design import Design
 from fairbayes._design.expressions import Columns
 from fairbayes._design.new_levels import warn_of_new_levels
@@ -89,6 +91,13 @@ def _attributes(value: Schema | Design, kind: type[Schema | Design]) -> dict[str
     return {field.name: getattr(value, field.name) for field in fields(kind)}
 
 
+def _order(design: Design, learned: LearnedColumns) -> ConvexSet:
+    """No slope on the learner's log odds is negative."""
+    sums = np.array([np.isin(["", *design.sources], slope) for slope in learned.slopes])
+    faces = -(sums @ design.transform())
+    return as_convex_set(Region(faces, np.zeros(len(faces)), "the learner's order"))
+
+
 def on_raw_rows(
     fit: FitState, learned: LearnedColumns, table: pd.DataFrame, columns: pd.DataFrame, words: str
 ) -> FitState:
@@ -97,7 +106,9 @@ def on_raw_rows(
     plain["design"] = _LearnedDesign(
         **_attributes(plain["design"], Design), features=learned.features
     )
-    schema = RawRowSchema(**plain, learned=learned, learner=words)
+    schema = RawRowSchema(
+        **plain, learned=learned, learner=words, order=_order(plain["design"], learned)
+    )
     weights = fit.rows_for("A learner").rows.weights
     selection, _ = schema.with_learned(table.assign(**{LOOSE_WEIGHTS: weights}), columns)
     training = Training.of(schema, selection, weights, None)

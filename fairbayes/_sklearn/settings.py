@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 from copy import deepcopy
 from inspect import Parameter, signature
+from typing import TypeGuard
 
 import numpy as np
 import pandas as pd
@@ -18,11 +19,13 @@ from sklearn.utils.validation import has_fit_parameter
 
 from fairbayes.errors import ParameterError
 
+MONOTONE = ("monotonic_cst", "monotone_constraints", "monotone_constraint", "mc")
 # What says how the outcome behaves, or what its errors cost, in scikit-learn, XGBoost, LightGBM,
 # CatBoost and imbalanced-learn.
 _ABOUT_THE_OUTCOME = frozenset(
     {
-        *("monotonic_cst", "monotone_constraints", "interaction_cst", "interaction_constraints"),
+        *MONOTONE,
+        *("interaction_cst", "interaction_constraints"),
         *("class_weight", "class_weights", "auto_class_weights", "scale_pos_weight"),
         *("is_unbalance", "sampling_strategy", "priors", "class_prior", "base_score"),
     }
@@ -31,7 +34,7 @@ _ABOUT_THE_OUTCOME = frozenset(
 _EVEN_SCORES = (None, "loss", "accuracy", "roc_auc", "neg_log_loss", "neg_brier_score")
 
 
-def is_estimator(value: object) -> bool:
+def is_estimator(value: object) -> TypeGuard[BaseEstimator]:
     return hasattr(value, "get_params") and not isinstance(value, type)
 
 

@@ -11,6 +11,7 @@ import numpy as np
 
 from fairbayes._base.rows import Rows
 from fairbayes._base.types import NormLike, TableLike
+from fairbayes._convex.convex_set import ConvexSet
 from fairbayes._design.design import Design
 from fairbayes._design.schema import Schema
 from fairbayes._design.terms import Term
@@ -91,6 +92,11 @@ class Source(ABC):
     def norm(self, norm: NormLike) -> NormLike:
         """The norm in which draws are projected, when the user asks for this one."""
         return norm
+
+    @property
+    def required_sets(self) -> tuple[ConvexSet, ...]:
+        """What every projection keeps, whatever else it is asked for."""
+        return ()
 
     def warn_if_costly(  # noqa: B027 (most kinds have nothing better to advise)
         self, rows: Rows, before: np.ndarray, after: np.ndarray, criterion: Criterion

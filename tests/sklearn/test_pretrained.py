@@ -138,8 +138,8 @@ def test_a_pretrained_learners_groups_are_learned_from_text_too():
         estimator=FrozenEstimator(old), rows_are_new=True, draws=400, cores=1, random_state=0
     )
     design = classifier.fit(X, NEW.y, sensitive_features=NEW.g).fit_.design(X)
-    (chance,) = (name for name in design if name.startswith("P("))
-    assert abs(np.corrcoef(design[chance], X.club == "a")[0, 1]) > 0.8
+    chance = design.filter(like="P(").sum(axis=1)
+    assert abs(np.corrcoef(chance, X.club == "a")[0, 1]) > 0.8
 
 
 def test_a_pretrained_learner_must_know_the_labels():

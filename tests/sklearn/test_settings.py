@@ -52,7 +52,7 @@ def test_the_groups_names_change_nothing(learner, validation):
 @pytest.mark.parametrize(
     ("learner", "settings"),
     [
-        (TREES, {"monotonic_cst": [-1, 1, 0], "class_weight": {0: 1, 1: 9}}),
+        (TREES, {"interaction_cst": "no_interactions", "class_weight": {0: 1, 1: 9}}),
         (make_pipeline(GaussianNB()), {"gaussiannb__priors": [0.9, 0.1]}),
         (
             GridSearchCV(LogisticRegression(), {"C": [1e-4, 1]}, cv=2),
@@ -67,7 +67,7 @@ def test_the_groups_names_change_nothing(learner, validation):
 def test_the_model_of_the_groups_inherits_nothing_about_the_outcome(learner, settings):
     changed = clone(learner).set_params(**settings)
     plain, other = (fitted(PEOPLE, estimator=one).fit_.design(ROWS) for one in (learner, changed))
-    (chance,) = (name for name in plain if name.startswith("P("))
+    chance = [name for name in plain if name.startswith("P(")]
     np.testing.assert_allclose(plain[chance], other[chance])
     assert not np.allclose(plain["log odds"], other["log odds"])
 

@@ -18,6 +18,7 @@ from fairbayes._cli import main
 from fairbayes.errors import (
     CertificateError,
     ConstraintError,
+    ConvergenceWarning,
     DataError,
     DataWarning,
     InsufficientEvidenceError,
@@ -73,7 +74,8 @@ def gaps(table, said):
 
 def sampled(formula=FORMULA, table=TRAIN, **options):
     model = fb.Model(formula, table, **{"sensitive": "sex", "control": "job", **options})
-    return model.sample(100, chains=2, cores=1, random_seed=0, **QUIET)
+    with pytest.warns(ConvergenceWarning, match="ESS"):  # So few draws keep the tests quick.
+        return model.sample(100, chains=2, cores=1, random_seed=0, **QUIET)
 
 
 @pytest.fixture(scope="module")
@@ -167,7 +169,9 @@ def test_a_certificate_pays_for_every_cell_and_bounds_the_worst_stratum(fit):
 
 def test_a_bound_on_the_training_rows_is_within_strata_too():
     model = fb.Model(FORMULA, TRAIN, sensitive="sex", control="job", split=0.4)
-    fair = model.sample(50, chains=1, method="particles", random_seed=0, **QUIET).project(POLICY)
+    with pytest.warns(ConvergenceWarning, match="A particle certificate stays valid"):
+        fit = model.sample(50, chains=1, method="particles", random_seed=0, **QUIET)
+    fair = fit.project(POLICY)
     within = fair.achieved.query("rows == 'training'")["randomized"]
     assert fair.certify().gap.estimate == pytest.approx(within.max())
 

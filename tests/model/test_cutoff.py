@@ -104,6 +104,7 @@ def test_the_search_weighs_errors_as_a_fit_with_those_costs_does(low):
         ((one.project(PARITY).predict(NEW) == "yes") != positive) * np.where(positive, 4, 1)
         for one in (low, peer)
     )
+    # Not a strict inequality: two fits that decide every row alike agree best of all.
     assert ours.mean() <= theirs.mean() + 3 * np.std(ours - theirs) / len(NEW) ** 0.5
 
 

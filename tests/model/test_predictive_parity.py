@@ -21,6 +21,7 @@ from fairbayes._projection.draws import project_draws
 from fairbayes._projection.totals import Cells
 from fairbayes.errors import (
     CertificateError,
+    ConvergenceWarning,
     DataWarning,
     InsufficientEvidenceError,
     ParameterError,
@@ -56,7 +57,8 @@ def precisions(table, decisions, label=1):
 @pytest.fixture(scope="module")
 def fit():
     model = fb.Model("y ~ x + z + g", TRAIN, sensitive="g")
-    return model.sample(100, chains=2, cores=1, random_seed=0, **QUIET)
+    with pytest.warns(ConvergenceWarning, match="ESS"):  # So few draws keep the tests quick.
+        return model.sample(100, chains=2, cores=1, random_seed=0, **QUIET)
 
 
 @pytest.fixture(scope="module")
@@ -196,9 +198,10 @@ def test_a_plan_counts_only_the_rows_that_get_a_yes(fit, monkeypatch):
     policy, built, build = fb.PredictiveParity(max_gap=0.06), [], choosing.build_candidates
     few, many = fit.plan(policy, [300, 6000], **QUIET)["chance"]
 
-    def build_once(*arguments):
-        built.append(built[0] if built else build(*arguments))
-        return built[0]
+    def build_once(request, bar):
+        built.append(built[0] if built else (request.projector, build(request, bar)))
+        vars(request)["projector"] = built[0][0]  # whose cells the candidates were counted on
+        return built[0][1]
 
     monkeypatch.setattr(choosing, "build_candidates", build_once)
     repeats, passed = 60, 0
@@ -252,7 +255,8 @@ def test_what_cannot_work_is_refused_with_its_reason():
     with pytest.raises(ParameterError, match="event='correct'"):
         fb.Rate("yes", among="predicted_positives")
     model = fb.Model("y ~ x", TRAIN[:300], sensitive="g", loss="zero_one", standardize=False)
-    fit = model.sample(50, chains=1, method="particles", random_seed=0, **QUIET)
+    with pytest.warns(ConvergenceWarning, match="A particle certificate stays valid"):
+        fit = model.sample(50, chains=1, method="particles", random_seed=0, **QUIET)
     assert fit.certify().method == "particles"
     with pytest.raises(CertificateError, match="change with the classifier"):
         fit.certify(notion=fb.PredictiveParity())

@@ -44,7 +44,13 @@ def test_every_notion(kind, by_ratio, groups, scale_free):
     theta = laplace(X, y) * (RADII if scale_free else 1)
     notion = kind(min_ratio=0.9) if by_ratio else kind(max_gap=0.04)
     assert meets(notion, 1.0 * (theta @ X.T > 0), y, codes).mean() < 0.5
-    fair = project(theta, notion.on(X, y, codes, scale_free=scale_free))
+    with warnings.catch_warnings(record=True) as caught:
+        warnings.filterwarnings("always", "The set leaves the draws")
+        onto = notion.on(X, y, codes, scale_free=scale_free)
+        found = fb.project(as_idata(theta), onto, var_names="theta")
+    narrowed = [one for one in caught if "nearly one model" in str(one.message)]
+    assert len(narrowed) == (achieved(found)[0]["spread_kept"] < 0.1)
+    fair = draws_of(found)
     assert_promise(notion, fair, X, y, codes)
     assert np.mean((fair @ X.T > 0) == y) > max(y.mean(), 1 - y.mean()) + 0.02
 

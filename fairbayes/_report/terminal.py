@@ -53,7 +53,8 @@ def as_summary(content: Content) -> str:
 
 
 def _evidence(evidence: Content, *, stated: bool) -> Description:
-    facts = [] if stated else [("finding", evidence["statement"])]
+    label = "contradicted" if evidence["withdrawn"] else "finding"
+    facts = [] if stated else [(label, evidence["statement"])]
     facts.append(("covers", evidence["covers"]))
     notes = [*evidence["notes"], *(f"Assumes: {text}" for text in evidence["assumptions"])]
     tests = pd.DataFrame(evidence["tests"]).drop(columns="notion")

@@ -14,6 +14,14 @@ from fairbayes._report.content import Content, in_words
 _LOWER_IS_BETTER = ("false_positive_rate", "false_negative_rate", "error_rate")
 # A gap that narrowed by less than one point was hardly closed at all.
 _LEAST_NARROWING = 0.01
+# The share of the narrowing. Near a half, the two ends moved about equally.
+_MAINLY = 0.6
+# Which end is the better one for the people concerned depends on what is being decided.
+_PROVIDED = {
+    "selection_rate": ", if a positive decision is a benefit",
+    "false_positive_rate": ", if a wrong positive decision is a harm",
+    "true_negative_rate": ", if a wrong positive decision is a harm",
+}
 
 
 def changes_content(
@@ -64,22 +72,23 @@ def _of_predictions(table: pd.DataFrame) -> str:
 
 
 def _levelling_down(rates: JudgedRates) -> str | None:
-    """A sentence if the gap narrowed more from its better end than from its worse one."""
+    """A sentence if the gap narrowed mainly from its better end."""
     kept = np.flatnonzero(rates.n >= SMALL_CELL)
     if not rates.has_gap or len(kept) < 2:
         return None
     sign = -1 if rates.metric in _LOWER_IS_BETTER else 1
     old, new = sign * rates.before[kept], sign * rates.after[kept]
     down, up = old.max() - new.max(), new.min() - old.min()
-    if not (down + up >= _LEAST_NARROWING and down > up):
+    if not (down + up >= _LEAST_NARROWING and down >= _MAINLY * (down + up)):
         return None
+    ends = ("lowest", "highest") if sign < 0 else ("highest", "lowest")
     best, worst = (
-        f"{rates.names[at]!r} went from {rates.before[at]:.3f} to {rates.after[at]:.3f}"
-        for at in (kept[old.argmax()], kept[old.argmin()])
+        f"the {end} rate, of {rates.names[at]!r}, went from {rates.before[at]:.3f} to "
+        f"{rates.after[at]:.3f}"
+        for end, at in zip(ends, (kept[old.argmax()], kept[old.argmin()]), strict=True)
     )
-    benefit = ", if a positive decision is a benefit" * (rates.metric == "selection_rate")
     return (
         f"The gap in {in_words(rates.metric)}{rates.where} narrowed mainly by levelling "
-        f"down{benefit}: the best-off group {best}, and the worst-off group {worst}. A "
-        f"{'ceiling, max_rate' if sign < 0 else 'floor, min_rate'}=, limits that."
+        f"down{_PROVIDED.get(rates.metric, '')}: {best}, while {worst}. A "
+        f"{'ceiling (max_rate)' if sign < 0 else 'floor (min_rate)'} would limit that."
     )

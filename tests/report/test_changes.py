@@ -126,7 +126,7 @@ def levelling_down(before, after, notion, outcome):
 
 @pytest.mark.parametrize(
     ("after", "of_recall", "of_false_positives"),
-    [((62, 60), 1, 0), ((80, 78), 0, 1), ((60, 80), 0, 0), ((70, 45), 0, 0), ((50, 48), 1, 0)],
+    [((62, 60), 1, 0), ((80, 78), 0, 1), ((60, 80), 0, 0), ((70, 69), 0, 0), ((50, 48), 1, 0)],
 )
 def test_levelling_down_is_named_when_the_best_off_group_gave_most(
     after, of_recall, of_false_positives
@@ -134,5 +134,5 @@ def test_levelling_down_is_named_when_the_best_off_group_gave_most(
     recall = levelling_down((80, 60), after, fb.TruePositiveRateParity(max_gap=0.05), 1)
     errors = levelling_down((80, 60), after, fb.FalsePositiveRateParity(max_gap=0.05), 0)
     assert (len(recall), len(errors)) == (of_recall, of_false_positives)
-    assert all("best-off group 'a' went from 0.800" in text for text in recall)
-    assert all("best-off group 'b' went from 0.600" in text for text in errors)
+    assert all("highest rate, of 'a', went from 0.800" in text for text in recall)
+    assert all("lowest rate, of 'b', went from 0.600" in text for text in errors)

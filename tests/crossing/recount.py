@@ -1,0 +1,72 @@
+"""What a fit says of some rows, against a plain count of its decisions. It uses only pandas."""
+
+from dataclasses import dataclass
+from itertools import combinations
+
+import numpy as np
+import pandas as pd
+
+from tests.crossing.population import GRADES, GROUPS
+
+# A verdict at 95% needs a gap that is at least so many standard errors from the tolerance, and
+# must be reached at the second number.
+LEAST_ERRORS, AMPLE_ERRORS = 1.3, 4.5
+
+
+@dataclass(frozen=True)
+class Recount:
+    """``cells`` has the ``n``, ``estimate`` and ``variance`` of each stratum and group."""
+
+    metric: str
+    cells: pd.DataFrame
+    n: float
+
+    @classmethod
+    def of(cls, metric, rows, decisions, *, weighted, stratified):
+        """``decisions`` are each row's chance of a positive one, or its predicted number."""
+        rows = rows.assign(value=np.asarray(decisions, dtype=float))
+        rows = rows.loc[rows.index.repeat(rows["n"])] if weighted else rows
+        counted = rows[rows["y"] == "no"] if metric == "false_positive_rate" else rows
+        keys = [counted["grade"] if stratified else np.full(len(counted), ""), counted["group"]]
+        cells = counted.groupby(keys)["value"].agg(n="size", estimate="mean", variance="var")
+        every = pd.MultiIndex.from_product([GRADES if stratified else [""], GROUPS])
+        cells = cells.reindex(every).fillna({"n": 0}).rename_axis(["stratum", "group"])
+        return cls(metric, cells.assign(variance=cells["variance"] / cells["n"]), len(rows))
+
+    def _pairs(self):
+        for _, stratum in self.cells.dropna().groupby("stratum"):
+            yield from combinations(stratum.sort_values("estimate").itertuples(), 2)
+
+    def worst(self, measure):
+        """The largest gap or the smallest ratio, within a stratum, among the groups with rows."""
+        if measure == "max_gap":
+            return max(high.estimate - low.estimate for low, high in self._pairs())
+        return min(low.estimate / high.estimate for low, high in self._pairs())
+
+    def excess(self, measure, tolerance):
+        """By how many standard errors the worst pair is beyond the tolerance; below 0 if within."""
+        ratio, gap = (1, tolerance) if measure == "max_gap" else (tolerance, 0)
+        return max(
+            (ratio * high.estimate - low.estimate - gap)
+            / np.sqrt(ratio**2 * high.variance + low.variance)
+            for low, high in self._pairs()
+        )
+
+    def verdicts(self, measure, tolerance, *, is_fresh):
+        """Those that the count allows."""
+        excess = self.excess(measure, tolerance)
+        may_be_met = is_fresh and self.cells["n"].all()
+        allowed = {
+            "met": may_be_met and excess < -LEAST_ERRORS,
+            "violated": excess > LEAST_ERRORS,
+            "inconclusive": excess < AMPLE_ERRORS and (excess > -AMPLE_ERRORS or not may_be_met),
+        }
+        return {verdict for verdict, is_allowed in allowed.items() if is_allowed}
+
+    def check_rates(self, rates, what):
+        """``rates`` has a line for each group, or stratum and group, with its n and estimate."""
+        rates = rates[rates["metric"] == self.metric] if "metric" in rates else rates
+        rates = rates.assign(stratum=rates.get("stratum", "")).set_index(["stratum", "group"])
+        theirs, ours = (t[t["n"] > 0][["n", "estimate"]].sort_index() for t in (rates, self.cells))
+        assert list(theirs.index) == list(ours.index), f"{what} has other groups"
+        np.testing.assert_allclose(theirs.astype(float), ours, rtol=1e-9, err_msg=what)

@@ -23,6 +23,7 @@ from fairbayes._base.types import FilePath, NormLike, TableLike
 from fairbayes._certify.evidence import Evidence
 from fairbayes._evaluation.auditing import audit_fit, caution_about_probabilities
 from fairbayes._evaluation.certifying import certify_fit
+from fairbayes._evaluation.changes import fit_changes
 from fairbayes._evaluation.evaluation import Evaluation
 from fairbayes._fairness.notions import Notion, RateParity
 from fairbayes._fairness.penalty import Penalty
@@ -475,6 +476,33 @@ class Fit(Displayed):
                 random_seed=random_seed,
                 with_scores=with_scores,
             )
+
+    def changes(
+        self, data: TableLike | None = None, *, reference: Fit | None = None
+    ) -> pd.DataFrame:
+        """Who gains and who loses in each group, against the unprojected fit or another.
+
+        Parameters
+        ----------
+        data : table, path or Dask DataFrame, optional
+            Rows as for :meth:`audit`; by default the training rows.
+        reference : Fit, optional
+            Any fit of the same outcome. By default, this one before projection.
+
+        Returns
+        -------
+        pandas.DataFrame
+            By group: ``n``, how many ``gained`` and ``lost`` a positive decision of
+            :meth:`predict`, and the weighted ``share_gained`` and ``share_lost``. For a regression,
+            ``n`` and the quantiles ``5%`` to ``95%`` of the change in a row's prediction.
+        """
+        if reference is not None and not isinstance(reference, Fit):
+            raise ParameterError(
+                f"reference is a {type(reference).__name__}. Pass a Fit, such as an estimator's "
+                "fit_."
+            )
+        with show_if_slow("Comparing the predictions"):
+            return fit_changes(self._state, data, reference._state if reference else None)
 
     def certify(
         self,

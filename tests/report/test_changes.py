@@ -9,7 +9,6 @@ import polars as pl
 import pytest
 
 import fairbayes as fb
-from fairbayes._evaluation.changes import fit_changes
 from fairbayes._model.fit import state_of
 from fairbayes._report.terminal import as_summary
 from fairbayes._reporting.changes import changes_content
@@ -23,10 +22,6 @@ QUICK = {"draws": 500, "cores": 1, "random_seed": 0, "progressbar": False}
 COUNTS = ["n", "gained", "lost"]
 
 
-def changes(fit, data=None, reference=None):
-    return fit_changes(state_of(fit), data, reference and state_of(reference))
-
-
 def recount(after, before, table, weights=1):
     new, old = (fit.predict(table) == "yes" for fit in (after, before))
     moves = pd.DataFrame({"n": True, "gained": new & ~old, "lost": old & ~new}, table.index)
@@ -38,7 +33,7 @@ def recount(after, before, table, weights=1):
 )
 def test_counts_are_those_of_the_two_fits_predictions(container):
     table, fair = people(1), examples.fair()
-    found, expected = changes(fair, container(table)), recount(fair, examples.fit(), table)
+    found, expected = fair.changes(container(table)), recount(fair, examples.fit(), table)
     assert expected["gained"].sum() > 20 < expected["lost"].sum()
     assert found.index.tolist() == expected.index.tolist()
     np.testing.assert_array_equal(found[COUNTS], expected)
@@ -47,12 +42,12 @@ def test_counts_are_those_of_the_two_fits_predictions(container):
 
 def test_without_data_they_are_the_training_rows():
     expected = recount(examples.fair(), examples.fit(), people(0))
-    np.testing.assert_array_equal(changes(examples.fair())[COUNTS], expected)
+    np.testing.assert_array_equal(examples.fair().changes()[COUNTS], expected)
 
 
 def test_the_reference_keeps_its_own_cutoff():
     table, strict = people(1), examples.fit().with_cutoff(probability=0.8)
-    found = changes(examples.fair(), table, strict)
+    found = examples.fair().changes(table, reference=strict)
     np.testing.assert_array_equal(found[COUNTS], recount(examples.fair(), strict, table))
 
 
@@ -62,18 +57,18 @@ def test_the_reference_may_be_another_model_of_other_columns(lazy):
     table = table.sample(frac=1, random_state=0).set_axis(np.arange(len(table)) // 2)
     rival = fb.Model("hired ~ other", train, sensitive=GROUP, positive="yes").sample(**QUICK)
     data = dd.from_pandas(table, npartitions=3) if lazy else table
-    found = changes(examples.fair(), data, rival)
+    found = examples.fair().changes(data, reference=rival)
     np.testing.assert_array_equal(found[COUNTS], recount(examples.fair(), rival, table))
     with pytest.raises(ParameterError, match="pass the table as data"):
-        changes(examples.fair(), None, rival)
+        examples.fair().changes(None, reference=rival)
 
 
 def test_what_cannot_be_compared_is_refused():
     with pytest.raises(ParameterError, match="has not been projected"):
-        changes(examples.fit(), people(1))
+        examples.fit().changes(people(1))
     opposite = fb.Model("hired ~ skill", people(0), sensitive=GROUP, positive="no").sample(**QUICK)
     with pytest.raises(ParameterError, match="reference predicts the label 'no'"):
-        changes(examples.fair(), people(1), opposite)
+        examples.fair().changes(people(1), reference=opposite)
 
 
 def test_frequencies_are_counted_and_other_weights_only_weight_the_shares():
@@ -83,9 +78,9 @@ def test_frequencies_are_counted_and_other_weights_only_weight_the_shares():
     fit, table = model.sample(**QUICK), people(1)
     other, whole = fit.with_cutoff(probability=0.7), np.arange(len(table)) % 4
     weighted = recount(other, fit, table, whole)
-    found = changes(other, table.assign(w=whole), fit)
+    found = other.changes(table.assign(w=whole), reference=fit)
     np.testing.assert_array_equal(found[COUNTS], weighted)
-    found = changes(other, table.assign(w=whole * 10.7), fit)
+    found = other.changes(table.assign(w=whole * 10.7), reference=fit)
     np.testing.assert_array_equal(found[COUNTS], recount(other, fit, table, whole > 0))
     np.testing.assert_allclose(found["share_lost"], weighted["lost"] / weighted["n"])
 
@@ -99,7 +94,7 @@ def test_a_regression_gives_quantiles_of_the_change(tmp_path):
     moved = pd.Series(fair.predict(copies) - fit.predict(copies)).groupby(copies[GROUP].to_numpy())
     expected = moved.describe(percentiles=[0.05, 0.25, 0.5, 0.75, 0.95])
     for data in (table, dd.from_pandas(table, npartitions=3)):
-        found = changes(fair, data).rename(columns={"n": "count"})
+        found = fair.changes(data).rename(columns={"n": "count"})
         np.testing.assert_allclose(found, expected[found.columns], rtol=1e-8)
     content, page = both(fair, tmp_path, table)
     assert content["changes"]["summary"] in page.text

@@ -14,6 +14,7 @@ import fairbayes as fb
 PYPROJECT = Path(__file__).parents[1] / "pyproject.toml"
 PROJECT = tomllib.loads(PYPROJECT.read_text(encoding="utf-8"))["project"]
 USERS_EXTRAS = ("files", "sklearn", "dask", "bambi")
+STANDARD = sys.stdlib_module_names | {"compression"}  # which Python has from 3.14
 DISTRIBUTIONS = packages_distributions()
 
 
@@ -35,7 +36,7 @@ def imported(node):
 def undeclared(code):
     extras = [line for extra in USERS_EXTRAS for line in PROJECT["optional-dependencies"][extra]]
     declared = {name_of(line) for line in [*PROJECT["dependencies"], *extras]}
-    modules = set(imported(ast.parse(code))) - sys.stdlib_module_names - {"fairbayes"}
+    modules = set(imported(ast.parse(code))) - STANDARD - {"fairbayes"}
     return {
         module
         for module in modules

@@ -5,7 +5,7 @@ import pymc as pm
 import pytest
 
 import fairbayes as fb
-from fairbayes._model.priors import describe_prior
+from fairbayes._reporting.priors import describe_prior
 from tests.model.tables import QUICK, model_of, people
 
 DATA = people(100)

@@ -126,7 +126,7 @@ def _workbook(columns: Columns) -> bytes:
             sheet.append([cell(value) for value in row])
         sheet.close()
         book.save(stream)
-    except _write_errors() as error:
+    except Exception as error:  # An OSError, or one of lxml, if openpyxl writes with that.
         with suppress(Exception):  # Left open, it would fail again when it is collected.
             sheet.close()
         raise OSError(
@@ -136,17 +136,6 @@ def _workbook(columns: Columns) -> bytes:
         ) from None
     has_returns = any("\r" in one for cells in stored for one in cells if isinstance(one, str))
     return _with_carriage_returns(stream) if has_returns else stream.getvalue()
-
-
-def _write_errors() -> tuple[type[Exception], ...]:
-    """What a full disk raises. openpyxl writes with lxml, where that is installed."""
-    from openpyxl import LXML
-
-    if not LXML:
-        return (OSError,)
-    from lxml.etree import SerialisationError
-
-    return OSError, SerialisationError
 
 
 def _with_carriage_returns(book: io.BytesIO) -> bytes:

@@ -5,7 +5,6 @@ from __future__ import annotations
 import argparse
 import math
 from collections.abc import Callable, Iterable
-from functools import partial
 from typing import Any, TypeAlias
 
 from fairbayes._losses.builtin import BUILT_IN
@@ -31,18 +30,14 @@ exit status:
   4  with --check, the rows do not settle it; with --validation, no fit passed"""
 
 
-class _Once(argparse.Action):
-    """An option with one value. Left to itself, argparse lets a second replace the first."""
+class _Single(argparse.Action):
+    """An option with one value, which is not empty. A later one replaces an earlier."""
 
     def __call__(
         self, parser: argparse.ArgumentParser, options: argparse.Namespace, value: Any, *_: Any
     ) -> None:
         if value == "":
             raise argparse.ArgumentError(self, "empty, as an unset variable is. Give it a value")
-        earlier = dict(options.typed).get(self.dest, value)
-        if earlier != value:
-            raise argparse.ArgumentError(self, f"given twice, as {earlier} and {value}. Keep one")
-        options.typed += ((self.dest, value),)
         setattr(options, self.dest, value)
 
 
@@ -124,8 +119,8 @@ def _command(
         formatter_class=argparse.RawDescriptionHelpFormatter,
         allow_abbrev=False,
     )
-    parser.register("action", None, _Once)
-    # Each option's name and value in the order typed, which pairs tolerances with notions.
+    parser.register("action", None, _Single)
+    # Each repeated option's name and value in the order typed, which pairs tolerances with notions.
     parser.set_defaults(typed=())
     return parser
 
@@ -187,8 +182,7 @@ example:
     add("--probability", type=_share, metavar="P", help="decide positive above this probability")
     add("--selection-rate", type=_share, metavar="R", help="or for this share of the training rows")
 
-    # These say only how the work is done, so a later one may override a script's default.
-    add = partial(parser.add_argument_group("sampling").add_argument, action="store")
+    add = parser.add_argument_group("sampling").add_argument
     add("--draws", type=int, default=1000, metavar="N", help="for each chain (default: 1000)")
     add("--chains", type=int, default=4, metavar="N", help="default: 4")
     add("--tune", type=int, metavar="N", help="tuning draws (default: chosen by the sampler)")

@@ -6,6 +6,7 @@ from argparse import Namespace
 from itertools import groupby
 from typing import Any, TypeAlias
 
+from fairbayes._base.messages import warn
 from fairbayes._cli.parser import NOTIONS
 from fairbayes._fairness import notions
 from fairbayes.errors import ParameterError
@@ -58,14 +59,18 @@ def _clauses(typed: _Typed) -> list[_Typed]:
 
 
 def _limits(clause: _Typed) -> dict[str, float]:
+    """A later value overrides a script's default, unless it may be meant for another notion."""
+    may_replace = len({value for name, value in clause if name == "notion"}) == 1
     found: dict[str, float] = {}
-    for limit in _LIMITS:
-        for name, value in clause:
-            if name == limit and found.setdefault(name, value) != value:
+    for name, value in (option for option in clause if option[0] in _LIMITS):
+        if found.get(name, value) != value:
+            earlier, later = _shown(name, found[name]), _shown(name, value)
+            if not may_replace:
                 raise ParameterError(
-                    f"{_shown(name, found[name])} and {_shown(name, value)} are given for the "
-                    f"same notion. {_ORDER}"
+                    f"{earlier} and {later} are given for the same notion. {_ORDER}"
                 )
+            warn(f"{later} replaces {earlier}.")
+        found[name] = value
     return found
 
 

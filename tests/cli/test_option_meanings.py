@@ -74,28 +74,26 @@ def test_an_order_that_may_mean_two_things_is_refused(typed, message):
         tolerances(parsed(f"{AUDIT} {typed}"))
 
 
+def test_a_later_tolerance_replaces_that_of_a_single_notion(run):
+    status, errors = run(f"{AUDIT} --weights n --check {DP} --max-gap 0.2 --max-gap 0.05")
+    assert status == 3 and "--max-gap 0.05 replaces --max-gap 0.2." in errors
+
+
 def test_the_exit_status_follows_each_notions_own_tolerance(run):
     command = f"{AUDIT} --weights n --check"
     assert run(f"{command} {DP} --min-ratio 0.75 {TPR} --max-gap 0.05")[0] == 0
     assert run(f"{command} {DP} --max-gap 0.05 {TPR} --max-gap 0.2")[0] == 3
 
 
-@pytest.mark.parametrize(
-    ("typed", "message"),
-    [
-        ("--prediction q", "given twice, as p and q"),
-        ("--threshold 1 --threshold 2", "given twice"),
-        ("--report ''", "--report: empty"),
-    ],
-)
-def test_a_value_that_would_be_dropped_is_refused(capsys, typed, message):
+def test_an_empty_value_is_refused(capsys):
     with pytest.raises(SystemExit, match="2"):
-        parsed(f"{AUDIT} {typed}")
-    assert message in capsys.readouterr().err
+        parsed(f"{AUDIT} --report ''")
+    assert "--report: empty" in capsys.readouterr().err
 
 
-def test_a_later_setting_of_the_sampler_overrides_an_earlier_one():
-    assert parsed("fit t.csv --outcome y --sensitive g --draws 500 --draws 200").draws == 200
+def test_a_later_value_overrides_an_earlier_one():
+    options = parsed(f"{AUDIT} --threshold 1 --threshold 2 --prediction q")
+    assert (options.threshold, options.prediction) == (2, "q")
 
 
 def test_an_option_without_effect_is_named(run):

@@ -19,6 +19,7 @@ from fairbayes._base.rows import Strata
 from fairbayes._fairness.cells import kept_groups
 from fairbayes._fairness.intervals import UNDEFINED, Interval, Metric, combine
 from fairbayes._fairness.notions import group_name
+from fairbayes._fairness.pooling import Pooling
 from fairbayes._fairness.rate import Rate
 from fairbayes._fairness.rates import METRICS, SHARES, builtin_name
 from fairbayes._fairness.tolerance import Gap, Ratio, Tolerance
@@ -117,9 +118,20 @@ class GroupLayout:
 
 
 class Comparison:
-    """The metrics of one table under one seed, each drawn once."""
+    """The metrics of one table under one seed, each drawn once.
 
-    def __init__(self, parts: Sequence[Totals], seed: int, strata: Strata | None = None) -> None:
+    Its groups are the intersections of ``columns``, if those have names.
+    """
+
+    def __init__(
+        self,
+        parts: Sequence[Totals],
+        seed: int,
+        strata: Strata | None = None,
+        columns: tuple[str, ...] = (),
+    ) -> None:
+        self.columns = columns
+        self._pooled: dict[Pooling, Comparison] = {}
         self.parts, self.totals, self.seed = tuple(parts), parts[0], seed
         self.layout = GroupLayout(self.totals.names, strata)
         self.sources = {metric: part for part in parts for metric in part.metrics}
@@ -128,7 +140,16 @@ class Comparison:
 
     def scaled(self, factor: float) -> Comparison:
         parts = [part.scaled(factor) for part in self.parts]
-        return Comparison(parts, self.seed, self.layout.strata)
+        return Comparison(parts, self.seed, self.layout.strata, self.columns)
+
+    def pooled(self, pooling: Pooling | None) -> Comparison:
+        """Of the same rows at fewer positions, if any pool."""
+        if pooling is None:
+            return self
+        if pooling not in self._pooled:
+            parts = [part.pooled(pooling) for part in self.parts]
+            self._pooled[pooling] = Comparison(parts, self.seed, pooling.strata)
+        return self._pooled[pooling]
 
     def name_of(self, metric: str | Rate) -> str:
         """The built-in name of a metric, or an error if these rows cannot give it."""

@@ -19,6 +19,7 @@ from fairbayes._fairness.claims import Claim
 from fairbayes._fairness.intervals import Metric, number_of_draws
 from fairbayes._fairness.pairs import largest
 from fairbayes._fairness.pairwise import Bound, unbounded
+from fairbayes._fairness.pooling import Pooling
 from fairbayes._fairness.scores import Scores, linked_blocks
 from fairbayes._losses.base import Loss
 from fairbayes._losses.traits import Traits
@@ -50,6 +51,13 @@ class _Sums:
             for k in range(1, i + 1):
                 power[i, j] = power[i, j] + comb(i, k) * move**k * self.power[i - k, j + k]
         return _Sums(centre, power)
+
+    def pooled(self, pooling: Pooling) -> _Sums:
+        exposure = self.power[0, 1]
+        total = pooling.sums(exposure, 1)
+        centre = pooling.sums(self.mean * exposure, 1) / np.where(total > 0, total, 1)
+        power = self.about(centre[:, pooling.codes]).power
+        return _Sums(centre, {key: pooling.sums(power[key], 1) for key in _POWERS})
 
     def __add__(self, other: _Sums) -> _Sums:
         centre = np.where(self.power[0, 0] > 0, self.centre, other.centre)
@@ -110,6 +118,9 @@ class Moments:
         }
         return replace(self, sums=sums)
 
+    def pooled(self, pooling: Pooling) -> Moments:
+        return Moments(pooling.names, {key: one.pooled(pooling) for key, one in self.sums.items()})
+
     def table(self) -> pd.DataFrame:
         """Rows by group."""
         return pd.DataFrame({"n": self.sizes}, index=pd.Index(self.names, name="group"))
@@ -130,15 +141,18 @@ class Moments:
         return Noise(mean, error, skew, np.maximum(n - 1, 1), is_loss=metric == "mean_loss")
 
     def estimates(self, claim: Claim) -> tuple[np.ndarray, np.ndarray]:
-        n = claim.by_group(self.sizes)
-        return np.where(n > 0, claim.by_group(self.sums[claim.statistic].mean[0]), np.nan), n
+        n, own = claim.by_group(self.sizes), self._for(claim).sums[claim.statistic]
+        return np.where(n > 0, own.mean[0, claim.positions], np.nan), n
+
+    def _for(self, claim: Claim) -> Moments:
+        return self.pooled(claim.pooling) if claim.pooling else self
 
     def bound(self, claim: Claim, tail: float, pairs: np.ndarray | None = None) -> Bound:
         """Approximate: a quantile of the excess over draws of the means."""
         tolerance, n = claim.tolerance, self.estimates(claim)[1]
         if claim.may_be_undefined and not n.all():
             return unbounded(n)
-        draws = claim.by_group(self.measure(claim.statistic, 0).draws.T)
+        draws = self._for(claim).measure(claim.statistic, 0).draws[:, claim.positions].T
         ends = np.full((len(n), len(n)), -np.inf)
         for high, own in enumerate(draws):
             lows = slice(None) if pairs is None else pairs[high]

@@ -9,7 +9,9 @@ import pandas as pd
 
 from fairbayes._audit.comparison import Comparison
 from fairbayes._audit.moments import Moments, Noise
+from fairbayes._base.rows import Strata
 from fairbayes._fairness.intervals import Metric
+from fairbayes._fairness.pooling import Pooling
 
 # Its estimate is biased in a small cell, and averaging many cells would keep only the bias.
 _NOT_AVERAGED = ("calibration_slope",)
@@ -43,6 +45,15 @@ class Standardised:
 
     def scaled(self, factor: float) -> Standardised:
         return replace(self, within=self.within.scaled(factor))
+
+    def pooled(self, pooling: Pooling) -> Standardised:
+        """Pooled within each stratum, and then standardised."""
+        assert self.within.layout.strata is not None
+        strata = Strata(self.within.layout.strata.names, pooling.names)
+        codes = np.full(len(self.within.layout.names), -1)
+        codes[self.blocks] = strata.positions[:, pooling.codes]
+        within = self.within.pooled(Pooling(tuple(codes.tolist()), strata.crossed, strata))
+        return Standardised(within, strata.positions)
 
     def table(self) -> pd.DataFrame:
         table = self.within.totals.table()

@@ -21,6 +21,7 @@ from fairbayes._fairness.notions import Notion
 from fairbayes._fairness.policy import (
     Notions,
     as_list,
+    by_columns,
     compares,
     outcomes_of,
     required_tolerances,
@@ -56,9 +57,13 @@ class _Clause:
 
 @dataclass(frozen=True, eq=False)
 class _Judgement:
-    """A clause's interval over the groups where it is defined, and what that shows."""
+    """A clause's interval over the groups where it is defined, and what that shows.
+
+    ``comparison`` has the clause's own groups.
+    """
 
     clause: _Clause
+    comparison: Comparison
     interval: Interval
     undefined: list[str]
 
@@ -75,7 +80,7 @@ class _Judgement:
 
     def sentence(self, prob: float) -> str:
         tolerance, (estimate, lower, upper) = self.tolerance, self.interval
-        metric = in_words(self.clause.label)
+        metric = in_words(self.clause.label) + by_columns(self.clause.claim.by)
         lacking = ""
         if self.undefined:
             lacking = f"The {metric} is undefined in some groups: {some(self.undefined)}. "
@@ -104,7 +109,8 @@ class Verdict(Displayed, str):
         For an inconclusive verdict, roughly how many more rows like these would settle it if the
         estimates stayed as they are. None if it is settled, or if no number would.
     table : DataFrame
-        Each gap that was judged, with its interval. The ends that could show a tolerance broken
+        Each figure that was judged, with its interval, and ``by`` if a notion has that.
+        The ends that could show a tolerance broken
         allow for there being several gaps; those that could show it kept have no need to.
     """
 
@@ -148,9 +154,9 @@ class Verdict(Displayed, str):
             clause, spread = finding.clause, finding.tolerance.spread
             if finding.outcome == "met" or np.isnan(finding.interval.estimate) or spread is None:
                 continue
-            if needs_care(self._comparison, clause.metric, spread, clause.blocks):
+            if needs_care(finding.comparison, clause.metric, spread, clause.blocks):
                 found = established(
-                    self._comparison,
+                    finding.comparison,
                     clause.metric,
                     clause.blocks,
                     1 - self._prob,
@@ -171,7 +177,7 @@ class Verdict(Displayed, str):
             return "These rows show that the tolerance is kept."
         if self == "violated":
             broken = (one.tolerance for one in self._findings if one.outcome == "violated")
-            faults = (f"the {t.measure} is too {'high' if t.is_upper else 'low'}" for t in broken)
+            faults = (_fault(tolerance) for tolerance in broken)
             return (
                 "These rows show that the tolerance is not kept: "
                 f"{' and '.join(dict.fromkeys(faults))}."
@@ -207,7 +213,10 @@ class Verdict(Displayed, str):
             }
             for finding in self._findings
         ]
-        return pd.DataFrame(records)
+        table = pd.DataFrame(records)
+        if any(by := [" & ".join(finding.clause.claim.by) for finding in self._findings]):
+            table.insert(1, "by", by)
+        return table
 
     def _describe(self) -> Description:
         return Description(f"Verdict: {self!s}", self._subject, self.table, [self.reason])
@@ -244,6 +253,11 @@ def judge(
     return verdict
 
 
+def _fault(tolerance: Tolerance) -> str:
+    figure = f"the {tolerance.measure}" if tolerance.is_pairwise else "a group's rate"
+    return f"{figure} is too {'high' if tolerance.is_upper else 'low'}"
+
+
 def _withhold(outcome: str, used: str) -> str:
     return "inconclusive" if used and outcome == "met" else outcome
 
@@ -253,9 +267,10 @@ def _overall(findings: list[_Judgement]) -> str:
     return next(worst for worst in ("violated", "inconclusive", "met") if worst in outcomes)
 
 
-def _find(comparison: Comparison, clauses: list[_Clause], prob: float) -> list[_Judgement]:
+def _find(whole: Comparison, clauses: list[_Clause], prob: float) -> list[_Judgement]:
     findings = []
     for clause in clauses:
+        comparison = whole.pooled(clause.claim.pooling)
         # The groups in which it is defined can still show that the tolerance is broken.
         interval = comparison.among_defined(
             clause.metric, clause.claim.tolerance, clause.blocks, 1 - prob, len(clauses)
@@ -264,14 +279,14 @@ def _find(comparison: Comparison, clauses: list[_Clause], prob: float) -> list[_
         undefined = [reasons[at] for at in clause.blocks.flat if at in reasons]
         if isinstance(comparison.totals, Standardised):
             undefined = comparison.totals.omitted(clause.metric)
-        findings.append(_Judgement(clause, interval, undefined))
+        findings.append(_Judgement(clause, comparison, interval, undefined))
     return findings
 
 
 def _clauses(notion: Notion, comparison: Comparison, given: bool) -> list[_Clause]:
     _check_notion(notion, comparison, given)
     layout, clauses = comparison.layout, []
-    claims = claims_of([notion], layout.names, layout.strata)
+    claims = claims_of([notion], layout.names, layout.strata, columns=comparison.columns)
     for _, alike in groupby(claims, lambda claim: (claim.label, claim.tolerance)):
         first, *others = alike
         label, metric = first.label, first.metric

@@ -34,24 +34,26 @@ class Groups:
     """Each row's group, as an index into ``names``. A named group may have no rows.
 
     With ``strata``, a group within a stratum counts as a group: ``codes`` are its positions, and
-    ``names`` are ``strata.crossed``.
+    ``names`` are ``strata.crossed``. ``columns`` are those whose intersections the groups are, if
+    they have names.
     """
 
     codes: np.ndarray
     names: tuple[str, ...]
     strata: Strata | None = None
+    columns: tuple[str, ...] = ()
 
     def within(self, control: Groups) -> Groups:
         """These groups within the strata that ``control`` gives the same rows."""
         strata = Strata(control.names, self.names)
         codes = control.codes.astype(np.intp) * len(self.names) + self.codes
-        return Groups(codes, strata.crossed, strata)
+        return Groups(codes, strata.crossed, strata, self.columns)
 
     def pooled(self) -> Groups:
         """The groups without their strata."""
         if self.strata is None:
             return self
-        return Groups(self.codes % len(self.strata.groups), self.strata.groups)
+        return Groups(self.codes % len(self.strata.groups), self.strata.groups, None, self.columns)
 
 
 @dataclass(frozen=True, eq=False)

@@ -20,10 +20,18 @@ def with_strata(table: pd.DataFrame, strata: Sequence[str | None]) -> pd.DataFra
     return table
 
 
+def with_attributes(table: pd.DataFrame, columns: Sequence[Sequence[str]]) -> pd.DataFrame:
+    """The table with what each row is ``by`` after its ``metric``, if any row is by something."""
+    if any(columns):
+        table.insert(list(table).index("metric") + 1, "by", [" & ".join(one) for one in columns])
+    return table
+
+
 def by_comparison(rates: pd.DataFrame) -> list[pd.DataFrame]:
     """The groups' rates, in parts whose rows are compared with one another."""
     return [
-        part for _, part in rates.groupby([key for key in ("metric", "stratum") if key in rates])
+        part
+        for _, part in rates.groupby([key for key in ("metric", "by", "stratum") if key in rates])
     ]
 
 

@@ -14,7 +14,7 @@ from fairbayes._certify import statements
 from fairbayes._certify.certificate import Certificate, by_comparison
 from fairbayes._fairness.intervals import Interval
 from fairbayes._fairness.notions import Notion, rates_of
-from fairbayes._fairness.policy import metrics_of, tolerances_of
+from fairbayes._fairness.policy import by_columns, columns_of, metrics_of, tolerances_of
 
 CLAIM_COLUMNS = ("notion", "metric", "measure", "tolerance", "estimate", "bound", "high", "low")
 RATE_COLUMNS = ("metric", "group", "n", "estimate")
@@ -46,7 +46,7 @@ class Evidence(Certificate):
     def statement(self) -> str:
         """The finding in one sentence."""
         met = "; ".join(
-            tolerance.statement(label.replace("_", " "))
+            tolerance.statement(label.replace("_", " ") + by_columns(columns_of(notion)))
             for notion in self.notions
             for label in metrics_of(notion)
             for tolerance in tolerances_of(notion)
@@ -70,7 +70,7 @@ def _largest_gap(notions: Sequence[Notion]) -> float:
     for notion in notions:
         most = min(one.largest_gap(bool(rates_of(notion))) for one in tolerances_of(notion))
         for metric in metrics_of(notion).values():
-            compared = metric, frozenset(notion.exclude)
+            compared = metric, notion.by, frozenset(notion.exclude)
             allowed[compared] = min(most, allowed.get(compared, np.inf))
     return float(max(allowed.values()))
 

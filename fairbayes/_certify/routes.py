@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable
+from dataclasses import replace
 from functools import partial
 
 import numpy as np
@@ -124,17 +125,18 @@ def _observe(
     if wanted is None:
         return None, samples.own_risk(rows, scores, loss, rule), [], []
     counts = samples.count(rows, scores, rule)
-    cells = samples.means_of(counts, wanted.notion, rows.groups.strata if rows.groups else None)
+    assert rows.groups is not None
+    cells = samples.means_of(counts, wanted.notion, rows.groups)
     penalised = []
     if method == "boltzmann":
         if not Traits(loss).is_step:
             samples.own_risk(rows, scores, loss, rule)  # Raises if it breaks its declared bound.
         if penalty is not None and penalty.strength:
-            penalised = samples.means_of(counts, penalty.notion, None)
+            penalised = samples.means_of(counts, penalty.notion, replace(rows.groups, strata=None))
     return counts, samples.classification_risk(counts, subject.criterion.costs), cells, penalised
 
 
-def _events(cells: list[GroupMean]) -> set[tuple[tuple[int, ...], int]]:
+def _events(cells: list[GroupMean]) -> set[tuple[tuple[int, ...], tuple[int, ...]]]:
     return {cell.event for cell in cells if cell.n}
 
 

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from fairbayes._audit.moments import row_values
-from fairbayes._base.rows import Rows, Strata
+from fairbayes._base.rows import Groups, Rows
 from fairbayes._fairness.cells import mean_cost
 from fairbayes._fairness.claims import Claim, claims_of
 from fairbayes._fairness.counts import Counts, count_draws
@@ -44,7 +44,7 @@ class GroupMean:
     group: str
     n: float
     mean: float
-    event: tuple[tuple[int, ...], int]
+    event: tuple[tuple[int, ...], tuple[int, ...]]
 
 
 def count(rows: Rows, scores: Scores, rule: str) -> Counts:
@@ -82,15 +82,16 @@ def own_risk(rows: Rows, scores: Scores, loss: Loss, rule: str) -> EmpiricalRisk
     return EmpiricalRisk(min(float(total) / rows.n, bound), rows.n, bound)
 
 
-def means_of(counts: Counts, notion: Notion, strata: Strata | None) -> list[GroupMean]:
+def means_of(counts: Counts, notion: Notion, groups: Groups) -> list[GroupMean]:
     """The cells that ``notion`` compares, claim by claim.
 
     A certificate reports the gap that it can bound, whatever tolerance the notion has.
     """
-    means = []
-    for claim in claims_of([with_tolerances(notion, Gap(1.0))], counts.names, strata):
+    means, widest = [], with_tolerances(notion, Gap(1.0))
+    for claim in claims_of([widest], groups.names, groups.strata, columns=groups.columns):
         assert claim.share is not None
         values, sizes = (one.tolist() for one in counts.estimates(claim))
-        for group, at, n, mean in zip(claim.groups, claim.positions, sizes, values, strict=True):
+        members = (tuple(np.flatnonzero(row).tolist()) for row in claim.members(len(groups.names)))
+        for group, at, n, mean in zip(claim.groups, members, sizes, values, strict=True):
             means.append(GroupMean(claim, group, n, mean, (claim.share.event, at)))
     return means

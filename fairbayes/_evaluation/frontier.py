@@ -28,18 +28,20 @@ from fairbayes._fairness.cutoff import Criterion
 from fairbayes._fairness.intervals import Interval, around
 from fairbayes._fairness.notions import Notion
 from fairbayes._fairness.policy import (
+    columns_of,
     compares,
     metrics_of,
     refuse_ratios,
     tolerances_of,
     with_tolerances,
 )
+from fairbayes._fairness.pooling import Pooling, pooling_by
 from fairbayes._fairness.scores import ScoreSource
 from fairbayes._fairness.tolerance import Gap, Tolerance
 from fairbayes._fitted.projecting import Obligations, projector_of, source_for
 from fairbayes._fitted.state import FitState
 from fairbayes._losses.base import Loss
-from fairbayes._projection.projector import Projected
+from fairbayes._projection.projector import Projected, is_thread_safe
 from fairbayes.errors import (
     DataWarning,
     ParameterError,
@@ -81,38 +83,44 @@ def frontier_of(
     refuse_ratios(notions, why_no_ratio(fit.recipe.schema))
     checks.choice("rule", rule, RULES)
     prob = checks.fraction("prob", prob)
+    groups = rows.groups
+    assert groups is not None
+    pooling = pooling_by(columns_of(notion), groups.columns, groups.names, groups.strata)
     evaluation, kind = Evaluation(fit, data), tolerances_of(notions[0])[0]
-    others = Obligations.of(fit.projection).giving_way_to([notion]).all
+    others = Obligations.of_fit(fit).giving_way_to(notions[:1]).all
 
     def project(one: Notion) -> Projected | UnreachableToleranceError:
         try:
-            return projector.project([*others, one])
+            return (kept and kept.unmoved([one])) or projector.project([*others, one])
         except UnreachableToleranceError as error:
             return error
 
     with show_if_slow("Tracing the frontier"):
         projector = projector_of(fit, fit.sample.theta, norm, rows=rows)
         before = projector.project(others).theta if others else projector.theta
-        found = projector.map(project, notions, in_threads=not others)
+        kept = projector_of(fit, before, "euclidean", rows=rows) if others else None
+        found = projector.map(project, notions, in_threads=is_thread_safe(others))
         reached = [one for one in found if isinstance(one, Projected)]
         # Tolerances that do not bind share their draws, which are measured once.
         stacks = {one.theta.tobytes(): source_for(fit, one.theta) for one in reached}
-        task = partial(_tally, list(stacks.values()), criterion.loss, rule)
+        task = partial(_tally, list(stacks.values()), criterion.loss, rule, pooling)
         tallies = evaluation.total(task, _merge, "Auditing the rows")
         audit = partial(as_audit, evaluation, rule=rule, prob=prob, random_seed=random_seed)
         measured = {
             key: _measured([audit(one) for one in own], criterion, notion, kind)
             for key, own in zip(stacks, tallies, strict=True)
         }
-    assert rows.groups is not None
-    levels = {"group": rows.groups.pooled().names}
-    if rows.groups.strata is not None:
-        levels = {"stratum": rows.groups.strata.names, **levels}
+    groups = pooling.regrouped(groups) if pooling else groups
+    levels = {"group": groups.pooled().names}
+    if groups.strata is not None:
+        levels = {"stratum": groups.strata.names, **levels}
     cells = pd.MultiIndex.from_product([list(metrics_of(notion)), *levels.values()])
     points = []
     for one, made in zip(notions, found, strict=True):
         if isinstance(made, Projected):
-            point = measured[made.theta.tobytes()].assign(**_reached(made, one, before, rule))
+            point = measured[made.theta.tobytes()].assign(
+                **_reached(made, one, before, rule), spread_kept=projector.spread_kept(made.theta)
+            )
         else:
             point = cells.to_frame(index=False, name=["metric", *levels]).assign(
                 status="unreachable", **{f"training_{kind.measure}": made.best_gap}
@@ -141,9 +149,12 @@ def _notions(notion: Notion, values: Iterable[float], criterion: Criterion) -> l
     return [with_tolerances(notion, replace(first, value=v), *rest) for v in dict.fromkeys(checked)]
 
 
-def _tally(sources: list[ScoreSource], loss: Loss, rule: str, rows: Rows) -> list[list[Tallies]]:
+def _tally(
+    sources: list[ScoreSource], loss: Loss, rule: str, pooling: Pooling | None, rows: Rows
+) -> list[list[Tallies]]:
     """For each source, by group; and in regression also for all the rows as one group."""
-    groupings = [rows]
+    assert rows.groups is not None
+    groupings = [replace(rows, groups=pooling.regrouped(rows.groups)) if pooling else rows]
     if loss.task != "classification":
         groupings.append(replace(rows, groups=Groups(np.zeros(len(rows), int), ("all", "none"))))
     return [
@@ -193,7 +204,7 @@ def _measured(
     else:
         overall = Interval(*audits[1].rate("mean_loss").iloc[0][["estimate", "lower", "upper"]])
         by_group = audit.rate("mean_loss")["estimate"].to_numpy()
-    worst = worst_gap(audit, list(metrics.values()), notion.exclude, kind)  # type: ignore[arg-type, unused-ignore]
+    worst = worst_gap(audit, list(metrics.values()), notion.exclude, kind)
     names = {"estimate": "rate", "lower": "rate_lower", "upper": "rate_upper"}
     table = pd.concat(
         audit.rate(one).rename(columns=names).reset_index().assign(metric=name, group_loss=by_group)
@@ -219,7 +230,6 @@ def _reached(
     return {
         "status": status,
         f"training_{kind.measure}": max(figures) if kind.is_upper else min(figures),
-        "spread_kept": own[0]["spread_kept"],
     }
 
 

@@ -14,7 +14,8 @@ import numpy as np
 from fairbayes._base.rows import Strata
 from fairbayes._fairness.cells import in_stratum, kept_groups, refuse_empty
 from fairbayes._fairness.notions import Notion
-from fairbayes._fairness.policy import metrics_of, required_tolerances
+from fairbayes._fairness.policy import by_columns, columns_of, metrics_of, required_tolerances
+from fairbayes._fairness.pooling import Pooling, pooling_by
 from fairbayes._fairness.rate import Rate, follows_decisions
 from fairbayes._fairness.rates import SHARES, Share, builtin_name
 from fairbayes._fairness.tolerance import Tolerance
@@ -25,7 +26,8 @@ from fairbayes.errors import FairbayesError, ParameterError
 class Claim:
     """That ``metric``, which ``notion`` calls ``label``, keeps a tolerance over some groups.
 
-    Totals are kept by *position*: a group, or with strata a group within one stratum.
+    Totals are kept by *position*: a group, or with strata a group within one stratum. Under
+    ``by=``, its ``positions`` are among those that ``pooling`` makes of the totals' own.
     """
 
     notion: Notion
@@ -35,6 +37,11 @@ class Claim:
     groups: tuple[str, ...]
     positions: tuple[int, ...]
     stratum: str | None
+    pooling: Pooling | None = None
+
+    @property
+    def by(self) -> tuple[str, ...]:
+        return columns_of(self.notion)
 
     @cached_property
     def statistic(self) -> str:
@@ -62,15 +69,17 @@ class Claim:
 
     @property
     def subject(self) -> str:
-        return f"{self.label}{in_stratum(self.stratum)}"
+        return f"{self.label}{by_columns(self.by)}{in_stratum(self.stratum)}"
 
     def by_group(self, totals: np.ndarray) -> np.ndarray:
         """Its groups' totals, from an array whose first axis is positions."""
-        return totals[list(self.positions)]
+        return (self.pooling.sums(totals) if self.pooling else totals)[list(self.positions)]
 
     def members(self, n_positions: int) -> np.ndarray:
         """Which positions make up each of its groups, of shape (groups, positions)."""
-        return np.equal.outer(self.positions, np.arange(n_positions))
+        return np.equal.outer(
+            self.positions, self.pooling.codes if self.pooling else np.arange(n_positions)
+        )
 
     def refuse_empty(self, counted: np.ndarray, among: str) -> None:
         """Raise unless each of its groups has some rows ``among`` those to count."""
@@ -82,23 +91,27 @@ def claims_of(
     names: Sequence[str],
     strata: Strata | None = None,
     *,
+    columns: tuple[str, ...] = (),
     error: type[FairbayesError] = ParameterError,
 ) -> list[Claim]:
     """One for each notion, metric, tolerance and stratum, on rows whose positions are ``names``.
 
-    ``error`` is raised if a notion lacks the groups that it compares.
+    Their groups are the intersections of ``columns``. ``error`` is raised if a notion lacks the
+    groups that it compares.
     """
     claims = []
     for notion in notions:
         tolerances = required_tolerances(notion, "project onto")
-        plain = names if strata is None else strata.groups
+        pooling = pooling_by(columns_of(notion), columns, names, strata)
+        own, within = (pooling.names, pooling.strata) if pooling else (names, strata)
+        plain = own if within is None else within.groups
         kept = kept_groups(plain, notion.exclude, error)
         groups = tuple(plain[group] for group in kept)
-        blocks: list[tuple[np.ndarray, str | None]] = [(kept, None)]
-        if strata is not None:
-            blocks = list(zip(strata.positions[:, kept], strata.names, strict=True))
+        blocks: list[tuple[list[int], str | None]] = [(kept.tolist(), None)]
+        if within is not None:
+            blocks = list(zip(within.positions[:, kept].tolist(), within.names, strict=True))
         claims += [
-            Claim(notion, label, metric, tolerance, groups, tuple(positions.tolist()), stratum)
+            Claim(notion, label, metric, tolerance, groups, tuple(positions), stratum, pooling)
             for label, metric in metrics_of(notion).items()
             for tolerance in tolerances
             for positions, stratum in blocks

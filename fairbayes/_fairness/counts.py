@@ -16,6 +16,7 @@ from fairbayes._fairness.cells import cell_codes, cell_sums, least_rarer_share
 from fairbayes._fairness.claims import Claim
 from fairbayes._fairness.intervals import Metric, number_of_draws
 from fairbayes._fairness.pairwise import Bound, Terms, bound_rates, chernoff_tail, unbounded
+from fairbayes._fairness.pooling import Pooling
 from fairbayes._fairness.rates import METRICS, SHARES, confusion
 from fairbayes._fairness.scores import Scores, Tally
 
@@ -78,6 +79,11 @@ class Counts:
         majority = None if self.majority is None else self.majority * factor
         rows, positive = self.rows * factor, self.positive * factor
         return replace(self, rows=rows, positive=positive, votes=votes, majority=majority)
+
+    def pooled(self, pooling: Pooling) -> Counts:
+        rows, positive = pooling.sums(self.rows), pooling.sums(self.positive, 1)
+        votes = None if self.votes is None else pooling.sums(self.votes, 2)
+        return replace(self, names=pooling.names, rows=rows, positive=positive, votes=votes)
 
     def table(self) -> pd.DataFrame:
         """Rows by group and outcome."""

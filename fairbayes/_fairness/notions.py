@@ -16,7 +16,7 @@ from fairbayes._base import checks
 from fairbayes._base.types import Frame, GroupColumns, Label, Vector
 from fairbayes._fairness.binding import BoundNotion, read_rows
 from fairbayes._fairness.rate import OUTCOMES, Rate
-from fairbayes._fairness.tolerance import Gap, Ratio, Tolerance
+from fairbayes._fairness.tolerance import Ceiling, Floor, Gap, Ratio, Tolerance
 from fairbayes._losses.base import Loss
 from fairbayes._losses.builtin import Logistic, Squared
 from fairbayes._losses.traits import resolve_loss
@@ -39,12 +39,22 @@ def group_names(exclude: object) -> tuple[str, ...]:
     return tuple(dict.fromkeys(group_name(one) for one in exclude))
 
 
+def _column_names(by: object) -> str | tuple[str, ...] | None:
+    """``by`` in one form, so that notions which mean the same are equal."""
+    names = by if isinstance(by, list | tuple) else [by]
+    if by is not None and not (names and all(isinstance(name, str) for name in names)):
+        raise ParameterError(f"by is {by!r}. Pass a sensitive column's name, or a list of them.")
+    distinct = tuple(dict.fromkeys(names))
+    return distinct[0] if len(distinct) == 1 else distinct
+
+
 class Notion:
-    """What every notion shares: groups to leave out, and binding to data."""
+    """What every notion shares: which groups it compares, and binding to data."""
 
     exclude: Sequence[str]
+    by: str | Sequence[str] | None = None
 
-    # What a notion is, for the functions of `tolerances`: which of a model's outputs it compares,
+    # What a notion is, for the functions of `policy`: which of a model's outputs it compares,
     # and the kinds of tolerance that it takes, each from the attribute that the kind names.
     _compares: ClassVar[Outputs]
     _kinds: ClassVar[tuple[type[Tolerance], ...]] = ()
@@ -61,7 +71,8 @@ class Notion:
     @property
     def _options(self) -> str:
         """The arguments that give it a tolerance, in words."""
-        return " or ".join(kind.option for kind in self._kinds)
+        *others, last = (kind.option for kind in self._kinds)
+        return f"{', '.join(others)} or {last}"
 
     def _outcomes(self, classifies: bool) -> str:
         """The rows that a mean is taken over, as in ``rows_among``."""
@@ -103,7 +114,8 @@ class Notion:
             A row's score is ``X @ the flattened variables + offset``; above 0 it predicts positive.
             Columns named as the variables or their coordinates are matched by name.
         y, groups : array-like
-            Outcomes and groups. Several group columns mean their intersections.
+            Outcomes and groups. Several group columns mean their intersections; for a notion with
+            ``by``, pass them by name, as a DataFrame or a dict.
         control : array-like, optional
             Strata, from one column or several. Groups are then compared within each stratum only.
         positive : optional
@@ -137,6 +149,8 @@ class Notion:
         names = *(kind.option for kind in self._kinds), "among"
         values = ((name, getattr(self, name, None)) for name in names)
         parts = [*first, *(f"{name}={value!r}" for name, value in values if value is not None)]
+        if self.by is not None:
+            parts.append(f"by={self.by if isinstance(self.by, str) else list(self.by)!r}")
         if self.exclude:
             parts.append(f"exclude={list(self.exclude)!r}")
         return f"{type(self).__name__}({', '.join(parts)})"
@@ -149,11 +163,13 @@ class Parity(Notion):
     max_gap: float | None = None
     min_ratio: float | None = None
     exclude: Sequence[str] = ()
+    by: str | Sequence[str] | None = None
 
     _kinds: ClassVar[tuple[type[Tolerance], ...]] = (Gap, Ratio)
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "exclude", group_names(self.exclude))
+        object.__setattr__(self, "by", _column_names(self.by))
         self._check()
 
     def _check(self) -> None:
@@ -189,8 +205,15 @@ class RateParity(Parity):
         The most by which any two groups' real 0-1 rates may differ.
     min_ratio : float, optional
         The least that the smallest rate over the largest may be. Equal rates have ratio 1.
+    min_rate, max_rate : float, optional
+        A floor and a ceiling on each group's own rate, alone or beside a gap or a ratio. A floor
+        stops a gap from closing by levelling down.
     exclude : str or sequence of str
-        Groups to leave out. An intersection is named like ``"Black & Female"``.
+        Groups to leave out, of those that ``by`` makes. An intersection is named like
+        ``"Black & Female"``.
+    by : str or sequence of str, optional
+        The sensitive column whose groups are compared, or several for their intersections. By
+        default, the intersections of them all.
 
     Examples
     --------
@@ -200,8 +223,12 @@ class RateParity(Parity):
     """
 
     rates: tuple[Rate, ...]
+    _: KW_ONLY
+    min_rate: float | None = None
+    max_rate: float | None = None
 
     _compares: ClassVar[Outputs] = "decisions"
+    _kinds: ClassVar[tuple[type[Tolerance], ...]] = (Gap, Ratio, Floor, Ceiling)
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -223,6 +250,14 @@ class RateParity(Parity):
             raise ParameterError(
                 f"max_gap is {self.max_gap:g}, but two rates differ by at most 1. Pass a share: "
                 "0.05 is five percentage points."
+            )
+        for name in ("min_rate", "max_rate"):
+            if (value := getattr(self, name)) is not None:
+                object.__setattr__(self, name, checks.fraction(name, value))
+        if (self.min_rate or 0.0) > (self.max_rate or 1.0):
+            raise ParameterError(
+                f"min_rate is {self.min_rate:g} and max_rate {self.max_rate:g}, so no rate keeps "
+                "both. Pass a floor below the ceiling."
             )
 
     def __repr__(self) -> str:
@@ -301,6 +336,8 @@ class MeanPredictionParity(Parity):
         Or the most by which two means may differ, in the outcome's units.
     exclude : str or sequence of str
         Groups to leave out.
+    by : str or sequence of str, optional
+        As in :class:`RateParity`.
 
     Examples
     --------
@@ -336,6 +373,8 @@ class MeanScoreParity(Notion):
         The rows averaged: by default the negatives in classification, and all in regression.
     exclude : str or sequence of str
         Groups to leave out.
+    by : str or sequence of str, optional
+        As in :class:`RateParity`.
 
     Examples
     --------
@@ -347,11 +386,13 @@ class MeanScoreParity(Notion):
     _: KW_ONLY
     among: str | None = None
     exclude: Sequence[str] = ()
+    by: str | Sequence[str] | None = None
 
     _compares: ClassVar[Outputs] = "scores"
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "exclude", group_names(self.exclude))
+        object.__setattr__(self, "by", _column_names(self.by))
         if self.c is not None:
             object.__setattr__(self, "c", checks.positive("c", self.c, allow_zero=True))
         if self.among is not None:

@@ -51,6 +51,11 @@ class Penalty:
                 f"in a group has no {rate.name} there. Sample without the penalty, and project "
                 "onto the notion afterwards."
             )
+        if self.notion.by is not None:
+            raise ParameterError(
+                f"A penalty charges one gap, over all the groups, so {self.notion!r} cannot "
+                "have by=. Name only those columns in sensitive=, or project onto it afterwards."
+            )
         if has_tolerance(self.notion):
             raise ParameterError(
                 f"A penalty charges the whole gap, so it cannot keep the tolerance of "

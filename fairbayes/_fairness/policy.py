@@ -24,6 +24,37 @@ def metrics_of(notion: Notion) -> dict[str, Rate | str]:
     return notion._metrics
 
 
+def columns_of(notion: Notion) -> tuple[str, ...]:
+    """The sensitive columns that the notion is ``by``; none if it compares all intersections."""
+    return (notion.by,) if isinstance(notion.by, str) else tuple(notion.by or ())
+
+
+def by_columns(by: Sequence[str]) -> str:
+    """The words that say by which columns groups are compared; none for all of them."""
+    return f" by {' & '.join(by)}" if by else ""
+
+
+def left_after(notion: Notion, others: Sequence[Notion]) -> Notion | None:
+    """What is left of a notion when others take its place, on the same metrics and columns.
+
+    A gap or a ratio gives way to either, or to a notion without a tolerance. A floor gives way only
+    to a floor, and a ceiling to a ceiling.
+    """
+
+    def roles(one: Notion) -> list[str]:
+        return ["" if kind.is_pairwise else kind.option for kind in one._tolerances] or [""]
+
+    subject = notion._metrics, set(columns_of(notion))
+    alike = (one for one in others if (one._metrics, set(columns_of(one))) == subject)
+    taken = {role for one in alike for role in roles(one)}
+    left = [
+        t for t, role in zip(notion._tolerances, roles(notion), strict=False) if role not in taken
+    ]
+    if len(left) == len(notion._tolerances):
+        return notion
+    return notion._with(left) if left else None
+
+
 def compares(constraint: object) -> Outputs | None:
     """Which of a model's outputs a notion compares; None for anything else."""
     return constraint._compares if isinstance(constraint, Notion) else None

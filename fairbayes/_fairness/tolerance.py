@@ -1,4 +1,4 @@
-"""What a claim allows of the groups' values: a gap, or a ratio.
+"""What a claim allows of the groups' values: a gap, a ratio, a floor or a ceiling.
 
 A tolerance holds if it holds of every ordered pair of groups, a ``high`` one and a ``low`` one. A
 new kind states a pair's ``figure`` and the ``inequality`` that keeps it. The search, verdicts,
@@ -49,6 +49,8 @@ class Tolerance(ABC):
         Whether the figure may be at most ``value``. Otherwise it must be at least that.
     is_relative : bool
         Whether the figure has no units, and means something only for positive values.
+    is_pairwise : bool
+        Whether it compares groups. Otherwise it limits each by itself.
     spread : str or None
         The figure's name among the measures of ``Audit.gap``, if it is one of them.
     """
@@ -61,6 +63,7 @@ class Tolerance(ABC):
     phrase: ClassVar[str]
     is_upper: ClassVar[bool]
     is_relative: ClassVar[bool] = False
+    is_pairwise: ClassVar[bool] = True
     spread: ClassVar[str | None] = None
 
     @abstractmethod
@@ -122,12 +125,12 @@ class Tolerance(ABC):
     def interval(self, values: Metric, alpha: float, claims: int) -> Interval:
         """The worst pair's figure in the population, as one of ``claims`` judged together.
 
-        The end that could show the limit kept rests on the worst pair's two groups alone. The one
+        The end that could show the limit kept rests on the worst pair's own groups alone. The one
         that could show it broken is a statement about any group, and is corrected for them all.
         """
         if self.spread is not None:
             return values.spread(self.spread, alpha, claims)
-        lower, upper = values.ends(alpha / 2)
+        lower, upper = values.ends(alpha / (1 + self.is_pairwise))
         most = largest(self.excess(upper[:, None], lower), 1).figure[0]
         lower, upper = values.ends(alpha / claims / len(values.n))
         least = largest(self.excess(lower[:, None], upper), 1).figure[0]
@@ -197,6 +200,40 @@ class Ratio(Tolerance):
         return f"the smallest {metric} is at least {self.value:g} of the largest"
 
 
-def kind_named(option: str) -> type[Tolerance] | None:
-    """The kind of tolerance that a notion's argument of this name sets."""
-    return next((kind for kind in Tolerance.__subclasses__() if kind.option == option), None)
+class Floor(Tolerance):
+    """Every group's rate is at least ``value``."""
+
+    option, measure, label = "min_rate", "lowest", "min_rate"
+    phrase, is_upper, is_pairwise = "the lowest {}", False, False
+
+    def figure(self, high: np.ndarray, low: np.ndarray) -> np.ndarray:
+        return low
+
+    @property
+    def inequality(self) -> Inequality:
+        return Inequality(0.0, 1.0, -self.value)
+
+    def largest_gap(self, of_shares: bool) -> float:
+        return self.allowed
+
+
+class Ceiling(Tolerance):
+    """Every group's rate is at most ``value``."""
+
+    option, measure, label = "max_rate", "highest", "max_rate"
+    phrase, is_upper, is_pairwise = "the highest {}", True, False
+
+    def figure(self, high: np.ndarray, low: np.ndarray) -> np.ndarray:
+        return high
+
+    @property
+    def inequality(self) -> Inequality:
+        return Inequality(1.0, 0.0, self.value)
+
+    def largest_gap(self, of_shares: bool) -> float:
+        return self.allowed
+
+
+def kind_named(name: str) -> type[Tolerance] | None:
+    """The kind of tolerance whose ``option`` or ``label`` this is."""
+    return next((k for k in Tolerance.__subclasses__() if name in (k.option, k.label)), None)

@@ -14,6 +14,7 @@ import pandas as pd
 from fairbayes._fairness.claims import Claim
 from fairbayes._fairness.intervals import Metric
 from fairbayes._fairness.pairwise import Bound
+from fairbayes._fairness.pooling import Pooling
 
 
 class Totals(Protocol):
@@ -31,6 +32,9 @@ class Totals(Protocol):
 
     def scaled(self, factor: float) -> Self:
         """The totals of a table with the same proportions and ``factor`` times the rows."""
+
+    def pooled(self, pooling: Pooling) -> Totals:
+        """The totals of the same rows at fewer positions."""
 
     def table(self) -> pd.DataFrame:
         """The numbers of rows, for display."""

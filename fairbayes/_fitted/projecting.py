@@ -16,7 +16,7 @@ from fairbayes._convex.region import intersection
 from fairbayes._design.ratios import why_no_ratio
 from fairbayes._fairness.linear import LinearSource
 from fairbayes._fairness.notions import Notion, rates_of
-from fairbayes._fairness.policy import as_list, metrics_of, refuse_ratios
+from fairbayes._fairness.policy import as_list, left_after, refuse_ratios
 from fairbayes._fitted.cutoffs import find_cutoff, quota_cutoff, warn_if_one_sided
 from fairbayes._fitted.projected import Projection
 from fairbayes._fitted.state import FitState, Recipe
@@ -48,6 +48,13 @@ class Obligations:
             return cls()
         return cls(projection.constraints, projection.margins, projection.chosen_on)
 
+    @classmethod
+    def of_fit(cls, fit: FitState) -> Obligations:
+        """Those of its projection, which began with the sets that its source requires."""
+        if (projection := fit.projection) is None:
+            return cls(fit.recipe.source.required_sets)
+        return cls(projection.constraints, projection.margins, projection.chosen_on)
+
     @property
     def notions(self) -> list[Notion]:
         return [one for one in self.constraints if isinstance(one, Notion)]
@@ -73,9 +80,10 @@ class Obligations:
         return Obligations(constraints, margins, self.chosen_on if margins else ())
 
     def giving_way_to(self, notions: Sequence[Notion]) -> Obligations:
-        """Without the notions that compare the same metrics as one of these."""
-        taken = [metrics_of(one) for one in notions]
-        return self.without([one for one in self.notions if metrics_of(one) in taken])
+        """Without the clauses whose place one of these notions takes."""
+        left = {one: left_after(one, notions) for one in self.notions}
+        changed = [one for one, rest in left.items() if rest is not one]
+        return self.without(changed).adding([rest for one in changed if (rest := left[one])])
 
 
 def _in_theta(given: list[Any], var_name: str | None, recipe: Recipe) -> list[Notion | ConvexSet]:
@@ -89,6 +97,8 @@ def _in_theta(given: list[Any], var_name: str | None, recipe: Recipe) -> list[No
     constraints = []
     for one in given:
         if isinstance(one, ConvexSet):
+            if one in recipe.source.required_sets:
+                continue  # Every projection keeps it already.
             if var_name is None:
                 raise ParameterError(
                     'Say which units the set is in: var_name="coefficients" for your own, or '
@@ -118,12 +128,12 @@ def project_fit(
     added = _in_theta(as_list(constraint), var_name, fit.recipe)
     if (same := _already_kept(fit, added, norm, solver)) is not None:
         return same
-    return _projected(fit, Obligations.of(fit.projection).adding(added), norm, solver)
+    return _projected(fit, Obligations.of_fit(fit).adding(added), norm, solver)
 
 
 def cut_fit(fit: FitState, probability: float | None, selection_rate: float | None) -> FitState:
     """The work of ``Fit.with_cutoff``. A set for rates at another cut-off is built again."""
-    earlier, owed = fit.projection, Obligations.of(fit.projection)
+    earlier, owed = fit.projection, Obligations.of_fit(fit)
     cut = replace(fit, projection=None) if owed.holds_rates else fit
     quota = fit.cutoff and fit.cutoff.quota
     if owed.holds_rates and quota and probability is None and quota.share == selection_rate:

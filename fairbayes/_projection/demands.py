@@ -39,7 +39,9 @@ class Demands:
         means, requirements = [], []
         for notion, cells in notions:
             check_task(notion, cells)
-            claims = claims_of([notion], cells.names, cells.strata, error=ConstraintError)
+            claims = claims_of(
+                [notion], cells.names, cells.strata, columns=cells.columns, error=ConstraintError
+            )
             if is_linear(notion, cells.loss):
                 means += mean_requirements(claims, cells)
             else:

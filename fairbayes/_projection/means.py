@@ -56,15 +56,21 @@ def mean_requirements(claims: list[Claim], cells: Cells) -> list[MeanRequirement
     # An exposure says how long a row was observed, and is no part of its predicted rate.
     if rows.offset is not None and not Traits(cells.loss).has_log_link:
         offset = mean(rows, [rows.offset])[:, 0]
+
+    def own(claim: Claim, means: np.ndarray) -> np.ndarray:
+        """Its groups' means, from those at every position."""
+        weights = claim.members(count) * sizes
+        return weights / weights.sum(axis=1, keepdims=True) @ means
+
     return [
         MeanRequirement(
             claim,
             claim.tolerance,
-            design=claim.by_group(design),
-            offset=claim.by_group(offset),
-            magnitudes=claim.by_group(magnitudes).max(axis=0),
+            design=own(claim, design),
+            offset=own(claim, offset),
+            magnitudes=own(claim, magnitudes).max(axis=0),
             leads=claim is claims[0],
-            missed=claim.by_group(missed),
+            missed=own(claim, missed),
         )
         for claim in claims
     ]

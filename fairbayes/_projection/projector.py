@@ -306,3 +306,8 @@ class Projector:
             stacks = [at_one_radius(t) / np.linalg.norm(t, axis=1).mean() for t in stacks]
         old, new = (np.mean(self.norm(t - t.mean(axis=0)) ** 2) for t in stacks)
         return float(np.sqrt(new / old)) if old > 0 else 1.0
+
+
+def is_thread_safe(constraints: Sequence[Constraint]) -> bool:
+    """Whether no set among them calls the user's own functions, or cvxpy."""
+    return all(one.faces is not None for one in constraints if isinstance(one, ConvexSet))

@@ -59,7 +59,7 @@ class Cells:
             raise ConstraintError("A fairness notion needs groups. Name the sensitive column.")
         self.criterion, self.loss = criterion, criterion.loss
         self.rows, self.names = criterion.shifted(rows), rows.groups.names
-        self.strata, self.whole = rows.groups.strata, whole
+        self.strata, self.columns, self.whole = rows.groups.strata, rows.groups.columns, whole
         self.classifies = criterion.classifies
         self.codes = rows.groups.codes.astype(np.intp)
         self.count = len(self.names)

@@ -10,6 +10,7 @@ import pandas as pd
 
 from fairbayes._audit.ranked import SCORE_METRICS, Ranked
 from fairbayes._fairness.intervals import Metric
+from fairbayes._fairness.pooling import Pooling
 
 
 class Deferred:
@@ -33,6 +34,9 @@ class Deferred:
 
     def scaled(self, factor: float) -> Deferred:
         return Deferred(self.names, self.described, lambda: self.ranked.scaled(factor))
+
+    def pooled(self, pooling: Pooling) -> Deferred:
+        return Deferred(pooling.names, self.described, lambda: self.ranked.pooled(pooling))
 
     @property
     def sizes(self) -> np.ndarray:

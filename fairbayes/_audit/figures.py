@@ -87,8 +87,10 @@ class Figures(Displayed):
     _chosen_on: bool = False
     _strata: Strata | None = None
     _remarks: tuple[str, ...] = ()
+    _cautions: tuple[str, ...] = ()
     _scores: Ranked | Deferred | None = None
     _scored: str | None = None
+    _columns: tuple[str, ...] = ()
 
     @property
     def groups(self) -> tuple[str, ...]:
@@ -190,7 +192,7 @@ class Figures(Displayed):
             rows=self.n,
             used=self._used,
             subject=self._facts[:2],
-            cautions=self._near_constant,
+            cautions=[*self._near_constant, *self._cautions],
             given=self.rule == "given",
         )
 
@@ -277,7 +279,7 @@ class Figures(Displayed):
         parts: list[Totals] = [self._totals]
         if self._scores is not None and self._scores is not self._totals:
             parts.append(self._scores)
-        return Comparison(parts, self.random_seed, self._strata)
+        return Comparison(parts, self.random_seed, self._strata, self._columns)
 
     @property
     def _leading(self) -> list[str]:

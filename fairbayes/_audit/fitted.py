@@ -56,6 +56,7 @@ def tally_block(
             Weighting.of(rows.weights, groups.codes, len(groups.names)),
             groups.strata,
             shape=source.shape,
+            columns=groups.columns,
         )
     tally, voters = tally_draws(rows, groups, scores, by_draw="posterior" in rules), scores.n_draws
     return Tallies(
@@ -64,6 +65,7 @@ def tally_block(
         groups.strata,
         None if scoring is None else _mean_scores(rows, groups, scoring),
         source.shape,
+        groups.columns,
     )
 
 

@@ -52,19 +52,25 @@ class Inputs:
         group, outcome, decision = np.unravel_index(np.arange(size), (size // 4, 2, 2))
         groups, y = replace(self.groups, codes=group), None if outcomes is None else outcome
         counts = count_decisions(groups, y, decision, weighting.total)
-        return Tallies({"given": counts}, weighting, self.groups.strata)
+        return Tallies(
+            {"given": counts}, weighting, self.groups.strata, columns=self.groups.columns
+        )
 
     def tally_scores(self, outcomes: np.ndarray | None, ranked: Ranked, read_as: str) -> Tallies:
         """The tallies of scores for two labels, which make no decisions."""
         cells, size = cell_codes(self.groups, outcomes), 2 * len(self.groups.names)
         weighting, scores = self.weighting.pooled(cells, size), GivenScores(ranked, read_as)
-        return Tallies({"given": ranked}, weighting, self.groups.strata, scores)
+        return Tallies(
+            {"given": ranked}, weighting, self.groups.strata, scores, columns=self.groups.columns
+        )
 
     def tally_predictions(self, moments: Moments, read_as: str) -> Tallies:
         """The tallies of predictions of a number."""
         weighting = self.weighting.pooled(self.groups.codes, len(self.groups.names))
         scores = GivenScores(None, read_as)
-        return Tallies({"given": moments}, weighting, self.groups.strata, scores)
+        return Tallies(
+            {"given": moments}, weighting, self.groups.strata, scores, columns=self.groups.columns
+        )
 
 
 def read_inputs(
@@ -99,10 +105,12 @@ def read_inputs(
         )
     table, weighting = _gathered(named, labels)
     given = {name: table[name] for name in given}
+    attributes = columns.names_of_columns(sensitive)
     sensitive, strata = (table.filter(regex=f"^{role}") for role in _FEATURES)
     control = None if control is None else strata
     groups, _ = _groups_and_weights(given, sensitive, control, weighting.total)
-    return Inputs(given, groups, weighting)
+    is_named = len(attributes) == sensitive.shape[1]
+    return Inputs(given, replace(groups, columns=attributes if is_named else ()), weighting)
 
 
 def _groups_and_weights(

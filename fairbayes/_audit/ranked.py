@@ -17,6 +17,7 @@ from scipy.special import logit
 from fairbayes._audit.slope import calibration_slope, why_no_slope
 from fairbayes._base.rows import Groups
 from fairbayes._fairness.intervals import Metric, number_of_draws
+from fairbayes._fairness.pooling import Pooling
 
 SCORE_METRICS = ("auc", "brier", "mean_score", "mean_residual", "calibration_slope")
 _ABOVE_ZERO = 1e-12
@@ -73,6 +74,14 @@ class Ranked:
 
     def scaled(self, factor: float) -> Ranked:
         return replace(self, weights=self.weights * factor)
+
+    def pooled(self, pooling: Pooling) -> Ranked:
+        codes = np.take(pooling.codes, self.codes)
+        groups, weights = Groups(codes, pooling.names), self.weights * (codes >= 0)[:, None]
+        new = rank(groups, self.scores, weights, is_probability=self.is_probability)
+        return replace(
+            self, names=new.names, starts=new.starts, scores=new.scores, weights=new.weights
+        )
 
     def table(self) -> pd.DataFrame:
         cells = self.cells

@@ -46,6 +46,8 @@ class Tallies:
         Its cells are by group; and for two labels then by outcome, and by any decision.
     shape : tuple, optional
         A fit's numbers of chains and draws.
+    columns : tuple of str
+        The sensitive columns, if they have names.
     """
 
     by_rule: dict[str, Counts | Moments | Ranked]
@@ -53,6 +55,7 @@ class Tallies:
     strata: Strata | None
     scores: GivenScores | RankedMeans | Deferred | None = None
     shape: tuple[int, int] | None = None
+    columns: tuple[str, ...] = ()
 
 
 def decision_cells(
@@ -91,8 +94,9 @@ def audit_tallies(
     positive: Label | None = None,
     no_ratio: str | None = None,
     notes: Sequence[str] = (),
+    cautions: Sequence[str] = (),
 ) -> Audit:
-    """The audit under one of the rules that were tallied.
+    """The audit under one of the rules that were tallied. Verdicts repeat its ``cautions``.
 
     ``design_effect`` is how many of the rows hold the evidence of one independent row.
     """
@@ -128,7 +132,9 @@ def audit_tallies(
         _no_ratio=no_ratio,
         _chosen_on=chosen_on,
         _strata=tallies.strata,
-        _remarks=tuple(notes),
+        _columns=tallies.columns,
+        _remarks=(*notes, *cautions),
+        _cautions=tuple(cautions),
         _scores=totals if isinstance(totals, Ranked) else ranked,
         _scored=None if scores is None else scores.described,
     )

@@ -134,7 +134,7 @@ def _predicted(scores: Scores, loss: Loss) -> np.ndarray:
 def changes_table(evaluation: Evaluation, moves: Moves) -> pd.DataFrame:
     """The table of ``moves`` of the evaluation's rows."""
     table = replace(moves, weighting=evaluation.origin.weighting(moves.weighting)).table()
-    table.attrs["dropped"] = evaluation.origin.dropped
+    table.attrs.update(dropped=evaluation.origin.dropped, notes=evaluation.origin.notes)
     return table
 
 

@@ -349,7 +349,25 @@ def as_groups(values: GroupColumns, name: str, *, known: Sequence[str] | None = 
             f"{name} holds groups that were not seen in training: {listed(unseen)}. "
             f"The known groups are {listed(names)}. Recode or remove those rows."
         )
-    return Groups(position[codes], names)
+    columns = names_of_columns(values)
+    return Groups(position[codes], names, columns=columns if len(columns) == len(labelled) else ())
+
+
+def names_of_columns(values: Any) -> tuple[str, ...]:
+    """Those of the columns of groups, if each has one."""
+    keys: Any = [getattr(values, "name", None)]
+    if isinstance(values, Mapping):
+        keys = values
+    elif isinstance(values, pd.MultiIndex):
+        keys = values.names
+    elif hasattr(values, "columns"):
+        keys = values.column_names if isinstance(values, pa.Table) else values.columns
+    elif _is_list_of_vectors(values):
+        keys = [getattr(part, "name", None) for part in values]
+    elif isinstance(values, np.ndarray) and values.dtype.names:
+        keys = values.dtype.names
+    is_named = all(isinstance(key, str) and key for key in keys) and len(set(keys)) == len(keys)
+    return tuple(keys) if is_named else ()
 
 
 def in_strata(

@@ -138,3 +138,11 @@ def test_a_table_that_is_too_large_is_refused(table):
     audit = fb.audit_scores(None, scores, sensitive_features=np.arange(len(scores)) % 2)
     with pytest.raises(ParameterError, match=r"different intervals .* the limit is 200,000"):
         audit.thresholds("selection_rate", at=scores)
+
+
+@pytest.mark.parametrize("form", [lambda t: t[BOTH], lambda t: [t.sex, t.region]])
+def test_lazy_columns_keep_the_names_that_a_notion_is_by(table, form):
+    lazy, notion = dd.from_pandas(table, npartitions=2), fb.DemographicParity(max_gap=0.1, by="sex")
+    verdict = fb.audit(None, lazy.decision, sensitive_features=form(lazy)).verdict(notion)
+    rates = table.groupby("sex").decision.mean()
+    assert verdict.table["estimate"][0] == pytest.approx(np.ptp(rates))

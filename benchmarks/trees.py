@@ -3,6 +3,7 @@
     pip install oxonfair==0.3 ecos tqdm
     pip install --no-deps error-parity==0.3.12    # it pins NumPy 1, and runs on NumPy 2
     OMP_NUM_THREADS=1 python -m benchmarks.trees --data FOLDER
+    OMP_NUM_THREADS=1 python -m benchmarks.trees --data FOLDER --floor    # on each group's recall
     OMP_NUM_THREADS=1 python -m benchmarks.trees --adult    # UCI's split; needs neither peer
 
 Each repeat trains on a random half of a table, and the other half is its population. Rows drawn
@@ -13,6 +14,8 @@ A method is run at several training tolerances, and each gives one point: the me
 accuracy over the repeats. A coin that picks between two tolerances reaches any point between them,
 so a method's accuracy at a common gap is read from the upper hull of its points, the plain learner
 and the constant classifier. No repeat's tolerance is picked by looking at its own population.
+
+Under a floor on recall, the gap is the largest share of a group's positives that are missed.
 """
 
 from __future__ import annotations
@@ -41,6 +44,8 @@ from fairbayes._model.fit import state_of
 TABLES = {"Adult": 10, "COMPAS": 20, "bank, marital": 20}
 COMPARED = ("false positive rate", "demographic parity", "equalised odds")
 TOLERANCES = (0.005, 0.01, 0.02, 0.04, 0.08, 0.12)
+FLOOR = "floor on recall"
+MISSES = (0.03, 0.07, 0.12, 0.18, 0.25, 0.35)  # the tolerances of the floor
 SHARES = {"half": 0.5, "a quarter": 0.25}
 PAIRS = {"fairbayes": ["OxonFair"], "fairbayes, group": ["OxonFair, group", "error-parity"]}
 _OXONFAIR_IS_SURE = 2 / 3  # its default, below which a row's inferred group is "don't know"
@@ -86,9 +91,13 @@ def chances(fit: fb.Fit, design: np.ndarray) -> np.ndarray:
 
 def ours(fit: fb.Fit, notion: str, design: np.ndarray) -> Iterator[np.ndarray]:
     """The vote at each tolerance. ``design`` spares it the learners' predictions each time."""
-    for tolerance in TOLERANCES:
+    if notion == FLOOR:
+        clauses = [fb.TruePositiveRateParity(min_rate=1 - missed) for missed in MISSES]
+    else:
+        clauses = [NOTIONS[notion](max_gap=tolerance) for tolerance in TOLERANCES]
+    for clause in clauses:
         try:
-            theta = state_of(fit.project(NOTIONS[notion](max_gap=tolerance))).theta
+            theta = state_of(fit.project(clause)).theta
         except fb.errors.UnreachableToleranceError:
             yield np.zeros(len(design), dtype=bool)  # The commoner outcome in all three tables.
         else:
@@ -102,7 +111,10 @@ def oxonfair(notion: str, train: tuple, rest: tuple, *, use_groups: bool) -> lis
 
     logging.getLogger("oxonfair").setLevel(logging.ERROR)
     rates = metrics.false_pos_rate.max_diff, metrics.pos_pred_rate.max_diff
-    constraint = (*rates, metrics.equalized_odds_max)[COMPARED.index(notion)]
+    constraint, values = metrics.recall.min, [1 - missed for missed in MISSES]
+    if notion != FLOOR:
+        constraint = (*rates, metrics.equalized_odds_max)[COMPARED.index(notion)]
+        values = list(TOLERANCES)
     # It fails on a group that it never infers, so those are left to its "don't know".
     inferred = 2 + np.flatnonzero(train[1][:, 2:].max(axis=0) >= _OXONFAIR_IS_SURE)
     predictor = oxonfair.FairPredictor(
@@ -111,8 +123,8 @@ def oxonfair(notion: str, train: tuple, rest: tuple, *, use_groups: bool) -> lis
         inferred_groups=False if use_groups else lambda rows: rows[:, inferred],
     )
     said = []
-    for tolerance in TOLERANCES:
-        predictor.fit(metrics.accuracy, constraint, tolerance, recompute=not said)
+    for value in values:
+        predictor.fit(metrics.accuracy, constraint, value, recompute=not said)
         said.append(np.asarray(predictor.predict(oxonfair.DataDict(*rest))) == 1)
     return said
 
@@ -133,7 +145,15 @@ def error_parity(notion: str, train: tuple, rest: tuple) -> list[np.ndarray]:
     return said
 
 
-def repeat(name: str, folder: Path | None, cache: Path | None, seed: int) -> list[dict[str, Any]]:
+def gap_of(notion: str, said: np.ndarray, y: np.ndarray, codes: np.ndarray) -> float:
+    if notion == FLOOR:
+        return 1 - pd.Series(said[y == 1]).groupby(codes[y == 1]).mean().min()
+    return float(gap(notion, 1.0 * said, y, codes))
+
+
+def repeat(
+    name: str, notions: tuple[str, ...], folder: Path | None, cache: Path | None, seed: int
+) -> list[dict[str, Any]]:
     """The gap and the accuracy in one population, by notion, method and tolerance."""
     warnings.simplefilter("ignore")  # Tight tolerances on small groups rightly warn.
     _FITTED.clear()
@@ -154,18 +174,19 @@ def repeat(name: str, folder: Path | None, cache: Path | None, seed: int) -> lis
     tuning = rows.y.astype(int), chances(fit, rows.X), rows.groups.codes
     judged = y.astype(int), chances(fit, designs["fairbayes"]), codes.astype(int)
     cached, records = Memory(cache, verbose=0).cache, []
-    for notion in COMPARED:
+    for notion in notions:
         decisions = {
             "learner": [judged[1][:, 1] > 0.5],
-            "constant": [np.full(len(y), train["y"].mean() > 0.5)],
+            "constant": [np.full(len(y), notion == FLOOR or train["y"].mean() > 0.5)],
             **{method: ours(fits[method], notion, designs[method]) for method in PAIRS},
             "OxonFair": cached(oxonfair)(notion, tuning, judged, use_groups=False),
             "OxonFair, group": cached(oxonfair)(notion, tuning, judged, use_groups=True),
-            "error-parity": cached(error_parity)(notion, tuning, judged),
         }
+        if notion != FLOOR:  # It has no floors.
+            decisions["error-parity"] = cached(error_parity)(notion, tuning, judged)
         records += [
             {"table": name, "notion": notion, "method": method, "setting": setting, "seed": seed}
-            | {"gap": float(gap(notion, 1.0 * said, y, codes)), "accuracy": np.mean(said == y)}
+            | {"gap": gap_of(notion, said, y, codes), "accuracy": np.mean(said == y)}
             for method, each in decisions.items()
             for setting, said in enumerate(each)
         ]
@@ -186,7 +207,7 @@ def compare(records: pd.DataFrame, share: float) -> dict[str, Any]:
     wide = records.pivot(index="seed", columns=["method", "setting"], values=["gap", "accuracy"])
     gaps, accuracies = wide["gap"].to_numpy(), wide["accuracy"].to_numpy()
     owner = wide["gap"].columns.get_level_values("method").to_numpy()
-    methods = [one for method, peers in PAIRS.items() for one in (method, *peers)]
+    methods = [one for method, peers in PAIRS.items() for one in (method, *peers) if one in owner]
     usable = [np.isin(owner, [method, "learner", "constant"]) for method in methods]
 
     def read(repeats: np.ndarray) -> list[float]:
@@ -205,6 +226,7 @@ def compare(records: pd.DataFrame, share: float) -> dict[str, Any]:
             peer: (found[method] - found[peer], (again[method] - again[peer]).std())
             for method, peers in PAIRS.items()
             for peer in peers
+            if peer in owner
         },
     }
 
@@ -224,7 +246,7 @@ def report(records: pd.DataFrame) -> None:
                 line[method] = f"{found['accuracy'][method]:.4f}" + "†" * (
                     not found["reached"][method]
                 )
-                for peer in peers:
+                for peer in filter(found["lead"].__contains__, peers):
                     lead, error = found["lead"][peer]
                     line[f"lead over {peer}"] = f"{lead:+.4f} ± {error:.4f}" + "†" * (
                         not found["reached"][peer]
@@ -239,8 +261,11 @@ def report(records: pd.DataFrame) -> None:
             f"{np.sum(lead < -error)}, and by over both that and 0.002 in "
             f"{np.sum(lead < -np.maximum(error, 0.002))}."
         )
+
+
+def report_at_one_tolerance(records: pd.DataFrame) -> None:
     lines = []
-    for (table, notion), part in cells:
+    for (table, notion), part in records.groupby(["table", "notion"], sort=False):
         means = part.groupby(["method", "setting"], sort=False)[["gap", "accuracy"]].mean()
         line = {"table": table.partition(",")[0], "notion": notion}
         for method in part["method"].unique():
@@ -274,6 +299,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__.partition("\n")[0])
     add_folder_option(parser)
     parser.add_argument("--adult", action="store_true", help="our accuracy on UCI's split instead")
+    parser.add_argument("--floor", action="store_true", help="a floor on recall, in place of gaps")
     parser.add_argument("--repeats", type=int, help="splits or seeds, in place of the defaults")
     parser.add_argument("--cache", type=Path, help="a folder that keeps the peers' decisions")
     parser.add_argument("--records", type=Path, help="a CSV file for every repeat's figures")
@@ -283,7 +309,9 @@ def main() -> None:
             results += run_repeats(partial(adult, wide), range(options.repeats or 5))
     else:
         for name in TABLES if options.data else ["Adult"]:
-            one = partial(repeat, name, options.data, options.cache)
+            one = partial(
+                repeat, name, (FLOOR,) if options.floor else COMPARED, options.data, options.cache
+            )
             results += run_repeats(one, range(options.repeats or TABLES[name]))
     records = pd.DataFrame([record for result in results for record in result])
     if options.records:
@@ -294,6 +322,8 @@ def main() -> None:
         print(markdown(by_constraint.mean().join(spread).round(4).reset_index().to_dict("records")))
     else:
         report(records)
+        if not options.floor:
+            report_at_one_tolerance(records)
 
 
 if __name__ == "__main__":

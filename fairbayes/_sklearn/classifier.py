@@ -46,7 +46,8 @@ class FairGibbsClassifier(ClassifierMixin, BaseEstimator):
     Parameters
     ----------
     constraint : fairness notion or list of them, optional
-        Such as ``fb.FalsePositiveRateParity(max_gap=0.02)``. With None, nothing is projected.
+        Such as ``fb.FalsePositiveRateParity(max_gap=0.02)``. A notion's ``by`` names columns of
+        ``sensitive_features``. With None, no tolerance is kept.
     estimator : scikit-learn classifier, optional
         Such as boosted trees. It is cross-fitted in five folds, to the outcome and to each group
         but the largest, so the correction works through proxies of the group. X may then hold
@@ -181,12 +182,12 @@ class FairGibbsClassifier(ClassifierMixin, BaseEstimator):
         matters = settings.is_fair or len(set(Traits(settings.loss).costs)) > 1
         self._positive = inputs.positive_index(self.classes_, self.pos_label, matters=matters)
         weights = as_weights(sample_weight, len(labels), "sample_weight")
-        if reader.has_learner:
-            name = getattr(y, "name", None)
-            named = naming.with_own_names(table, reader.features, labels, sensitive_features, name)
-        else:
-            is_positive = labels == self.classes_[self._positive]
-            named = naming.with_plain_names(table, reader.features, is_positive, sensitive_features)
+        outcome, name = labels, getattr(y, "name", None)
+        if not reader.has_learner:
+            outcome, name = labels == self.classes_[self._positive], "y"
+        named = naming.join_columns(table, reader.features, outcome, sensitive_features, name)
+        if reader.has_learner or settings.names_attributes:
+            named = naming.with_own_columns(named, sensitive_features)
         if isinstance(self.standardize, Mapping):
             names = inputs.feature_names(self)
             scales = {inputs.column_name(k, names): v for k, v in self.standardize.items()}
@@ -267,13 +268,10 @@ class FairGibbsClassifier(ClassifierMixin, BaseEstimator):
 
         Of shape (1, n_features). They summarise the draws; predictions are the draws' vote.
         """
-        means = self._means()
+        means = self._means()[1:]
+        found = dict(zip(state_of(self.fit_).recipe.schema.design.sources, means, strict=False))
         # With use_groups, a column that only holds the groups is left to their own intercepts.
-        used = state_of(self.fit_).recipe.schema.design.sources
-        is_used = np.array([name in used for name in self._reader.features.names])
-        coefficients = np.zeros((1, len(is_used)))
-        coefficients[0, is_used] = means[1 : 1 + is_used.sum()]
-        return coefficients
+        return np.array([[found.get(name, 0.0) for name in self._reader.features.names]])
 
     @property
     def intercept_(self) -> np.ndarray:

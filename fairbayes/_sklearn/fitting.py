@@ -76,6 +76,12 @@ class ClassifierSettings:
     def is_fair(self) -> bool:
         return self.constraint is not None or self.penalty is not None
 
+    @property
+    def names_attributes(self) -> bool:
+        """Whether a clause compares some of the sensitive columns by themselves."""
+        clauses = [] if self.constraint is None else as_list(self.constraint)
+        return any(isinstance(one, Notion) and one.by for one in clauses)
+
     def check(self, *, has_groups: bool) -> None:
         if self.loss.task != "classification":
             raise ParameterError(
@@ -131,13 +137,16 @@ class ClassifierSettings:
         return Fit(_weighted_by(state, _weights_column(named, weights, weights_name)))
 
     def _sample_linear(self, named: NamedTable, rows: Observed) -> FitState:
-        table, terms = rows.table, ["."]
-        if self.use_groups:
-            # The groups' own intercepts say all that these columns do.
-            table = table.drop(columns=named.group_features)
-            terms = ["."] * (len(named.features.names) > len(named.group_features))
-            terms += named.sensitive
-        return self._sample(" + ".join(terms), table, named, None, rows.weights(named.outcome))
+        # The groups' own intercepts say all that a column of X which holds them does.
+        left_out = named.group_features if self.use_groups else []
+        features = [name for name in named.features.names if name not in left_out]
+        # A dot leaves out the sensitive columns.
+        terms = ["."] if set(features) - set(named.sensitive) else []
+        terms += [f"`{name}`" for name in features if name in named.sensitive]
+        groups = named.joined if self.use_groups else ()
+        columns = dict.fromkeys([*features, *groups, named.outcome, *named.sensitive])
+        table, weights = rows.table[list(columns)], rows.weights(named.outcome)
+        return self._sample(" + ".join([*terms, *groups]), table, named, None, weights)
 
     def _sample_on(
         self,

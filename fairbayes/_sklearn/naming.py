@@ -27,13 +27,17 @@ def unused(name: str, taken: Container[str]) -> str:
 
 @dataclass(frozen=True, eq=False)
 class NamedTable:
-    """The predictors, followed by the outcome's column and the groups'."""
+    """The predictors, followed by the outcome's column and the groups'.
+
+    ``joined`` is a column with each row's group, even if ``sensitive`` names several.
+    """
 
     table: pd.DataFrame
     features: FeatureColumns
     outcome: str
     groups: Groups
     sensitive: tuple[str, ...] = ()
+    joined: tuple[str, ...] = ()
 
     @cached_property
     def group_features(self) -> list[str]:
@@ -50,7 +54,8 @@ class NamedTable:
         one_each = self.table.iloc[self._first_rows].set_axis(list(self.groups.names))
         in_features = one_each[self.group_features]
         are_told_apart = bool(self.group_features) and not in_features.duplicated().any()
-        return GroupReader(one_each[list(self.sensitive)], in_features if are_told_apart else None)
+        cells = one_each[list(dict.fromkeys([*self.sensitive, *self.joined]))]
+        return GroupReader(self.sensitive, cells, in_features if are_told_apart else None)
 
     @property
     def _first_rows(self) -> np.ndarray:
@@ -64,14 +69,15 @@ class GroupReader:
     ``in_features`` is what X holds for each group, if that tells them all apart.
     """
 
+    sensitive: tuple[str, ...]
     cells: pd.DataFrame
     in_features: pd.DataFrame | None
 
     def complete(self, table: pd.DataFrame, given: GroupColumns | None) -> pd.DataFrame:
         cells = self.cells
         if given is not None:
-            if isinstance(given, pd.DataFrame) and set(given) == set(cells):
-                given = given[list(cells)]
+            if isinstance(given, pd.DataFrame) and set(given) == set(self.sensitive):
+                given = given[list(self.sensitive)]
             codes = as_groups(given, "sensitive_features", known=list(cells.index)).codes
         elif self.in_features is not None:
             known = as_groups(self.in_features, "X")
@@ -92,46 +98,43 @@ def as_pandas(frame: Frame) -> pd.DataFrame:
     return convert(frame)
 
 
-def with_plain_names(
+def join_columns(
     X: pd.DataFrame,
     features: FeatureColumns,
     y: np.ndarray,
     sensitive_features: GroupColumns | None,
-    outcome: str = "y",
+    name: object,
 ) -> NamedTable:
-    """With the groups' names in one column, ``group``."""
-    outcome, table = unused(outcome, X), X.copy(deep=False)
+    """With the outcome under its ``name``, and the groups' names in one column, ``group``."""
+    # A formula could not quote such a name.
+    is_usable = isinstance(name, str) and name.strip() and not set(name) & set("`\\\n")
+    outcome, table = unused(str(name) if is_usable else "y", X), X.copy(deep=False)
     table[outcome] = y
     if sensitive_features is None:
         return NamedTable(table, features, outcome, Groups(np.zeros(len(y), dtype=int), ("all",)))
     groups, column = as_groups(sensitive_features, "sensitive_features"), unused("group", table)
     check_aligned(y=y, sensitive_features=groups.codes)
     table[column] = pd.Categorical.from_codes(groups.codes, list(groups.names), ordered=True)
-    return NamedTable(table, features, outcome, groups, (column,))
+    return NamedTable(table, features, outcome, groups, (column,), (column,))
 
 
-def with_own_names(
-    X: pd.DataFrame,
-    features: FeatureColumns,
-    y: np.ndarray,
-    sensitive_features: GroupColumns | None,
-    outcome: object,
-) -> NamedTable:
-    """Under the names that they came with, so that the fit can read the user's own tables."""
-    # A formula could not quote such a name.
-    is_usable = isinstance(outcome, str) and outcome.strip() and not set(outcome) & set("`\\\n")
-    named = with_plain_names(X, features, y, sensitive_features, str(outcome) if is_usable else "y")
+def with_own_columns(named: NamedTable, sensitive_features: GroupColumns | None) -> NamedTable:
+    """With the groups' columns under the names that they came with, if they have any."""
     columns = _named_columns(sensitive_features)
     if not columns:
         return named
-    table, sensitive = named.table.drop(columns=list(named.sensitive)), []
+    (old,), sensitive = named.joined, []
+    table = named.table.drop(columns=old)
     for name, series in columns.items():
         # X may hold the very same column, and then a table needs it only once.
-        if name not in X or not np.array_equal(X[name].astype(str), series.astype(str)):
+        is_feature = name in named.features.names
+        if not is_feature or not np.array_equal(table[name].astype(str), series.astype(str)):
             name = unused(name, table)
             table[name] = series.array
         sensitive.append(name)
-    return replace(named, table=table, sensitive=tuple(sensitive))
+    joined = unused(old, table)
+    table[joined] = named.table[old]
+    return replace(named, table=table, sensitive=tuple(sensitive), joined=(joined,))
 
 
 def _named_columns(values: GroupColumns | None) -> dict[str, pd.Series]:

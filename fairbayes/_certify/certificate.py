@@ -47,10 +47,12 @@ class Certificate(Displayed):
         For a classifier, the share of wrong decisions, each weighed by its cost, whichever loss
         was fitted. For a regression, the mean loss.
     gap : Interval
-        The largest rate minus the smallest; the worst such gap, over several rates or strata.
+        The largest rate minus the smallest; the worst such gap, over several notions, rates or
+        strata.
         If a ``Penalty`` was passed as the notion, the gap that it charges. NaN for a regression.
     rates : DataFrame
-        The bounds on each group's rates; with ``control=``, in each ``stratum``.
+        The bounds on each group's rates; with ``control=``, in each ``stratum``; and with what
+        they are ``by``. They show whether a floor or a ceiling is kept.
     delta : float
         The total probability of failure, over every claim and every candidate fit.
     method : {"holdout", "particles", "boltzmann", "validation"}
@@ -61,7 +63,7 @@ class Certificate(Displayed):
     covers : str
         The predictor that the bounds are about.
     assumptions, notes : tuple of str
-    notion : RateParity, Penalty or None
+    notion : RateParity, Penalty, tuple of RateParity, or None
     n : float
         The number of rows on which the bounds were evaluated.
     kl, gamma : float or None
@@ -81,7 +83,7 @@ class Certificate(Displayed):
     covers: str
     assumptions: tuple[str, ...]
     notes: tuple[str, ...]
-    notion: Notion | Penalty | None
+    notion: Notion | Penalty | tuple[Notion, ...] | None
     n: float
     kl: float | None
     gamma: float | None
@@ -99,7 +101,7 @@ class Certificate(Displayed):
         ]
         if self.kl is not None:
             facts.append(("KL term", f"{self.kl:,.2f} at gamma = {self.gamma:,.6g}"))
-        blank = [""] * (1 + ("stratum" in self.rates))
+        blank = [""] * (list(self.rates).index("group"))
         bounds = [("risk", *blank, self.n, *self.risk)]
         if self.notion is not None:
             facts.append(("gap", repr(self.notion)))

@@ -15,7 +15,7 @@ from fairbayes._base import checks
 from fairbayes._base.messages import warn
 from fairbayes._base.rows import Rows
 from fairbayes._certify import divergence, samples, statements, validity
-from fairbayes._certify.certificate import Certificate, by_comparison, with_strata
+from fairbayes._certify.certificate import Certificate, with_attributes, with_strata
 from fairbayes._certify.samples import EmpiricalRisk, GroupMean
 from fairbayes._certify.subject import Subject
 from fairbayes._certify.validity import CertifiedGap
@@ -28,9 +28,9 @@ from fairbayes._fairness.intervals import (
     combine,
     spread_within,
 )
-from fairbayes._fairness.notions import Notion
 from fairbayes._fairness.pairwise import bound_range, chernoff_tail
 from fairbayes._fairness.penalty import Penalty
+from fairbayes._fairness.policy import Notions
 from fairbayes._losses.traits import Traits
 from fairbayes.errors import ConvergenceWarning
 
@@ -41,7 +41,7 @@ Ends = Callable[[float, float], tuple[float, float]]
 def certify(
     subject: Subject,
     held_out: Rows | None = None,
-    notion: Notion | Penalty | None = None,
+    notion: Notions | Penalty | None = None,
     *,
     delta: float = 0.05,
     rule: str | None = None,
@@ -89,7 +89,7 @@ def certify(
     lower, upper = risk_ends(risk.mean / risk.bound, risk.n)
     risk_bounds = around(risk.mean, lower * risk.bound, upper * risk.bound)
     rates = _bound_cells(cells, cell_ends)
-    gap = _bound_gap(rates, wanted)
+    gap = _bound_gap(rates, cells, wanted)
     if method == "holdout" and bounds_pairs and counts:
         gap = _narrowed(gap, counts, cells, share)
     if any(not cell.n and cell.claim.may_be_undefined for cell in cells):
@@ -126,13 +126,15 @@ def _observe(
         return None, samples.own_risk(rows, scores, loss, rule), [], []
     counts = samples.count(rows, scores, rule)
     assert rows.groups is not None
-    cells = samples.means_of(counts, wanted.notion, rows.groups)
+    cells = samples.means_of(counts, wanted.notions, rows.groups)
     penalised = []
     if method == "boltzmann":
         if not Traits(loss).is_step:
             samples.own_risk(rows, scores, loss, rule)  # Raises if it breaks its declared bound.
         if penalty is not None and penalty.strength:
-            penalised = samples.means_of(counts, penalty.notion, replace(rows.groups, strata=None))
+            penalised = samples.means_of(
+                counts, [penalty.notion], replace(rows.groups, strata=None)
+            )
     return counts, samples.classification_risk(counts, subject.criterion.costs), cells, penalised
 
 
@@ -188,16 +190,20 @@ def _bound_cells(
         for cell in cells
     ]
     table = pd.DataFrame(records, columns=["metric", "group", "n", "estimate", "lower", "upper"])
-    return with_strata(table, [cell.claim.stratum for cell in cells])
+    table = with_strata(table, [cell.claim.stratum for cell in cells])
+    return with_attributes(table, [cell.claim.by for cell in cells])
 
 
-def _bound_gap(rates: pd.DataFrame, wanted: CertifiedGap | None) -> Interval:
+def _bound_gap(
+    rates: pd.DataFrame, cells: list[GroupMean], wanted: CertifiedGap | None
+) -> Interval:
     """Every gap that the cells' intervals allow. Theorem 3's bound follows, and is wider."""
     if wanted is None:
         return UNDEFINED
     gaps = []
-    for cells in by_comparison(rates):
-        estimate, lower, upper = cells[["estimate", "lower", "upper"]].to_numpy().T
+    for claim in dict.fromkeys(cell.claim for cell in cells):
+        own = rates[[cell.claim is claim for cell in cells]]
+        estimate, lower, upper = own[["estimate", "lower", "upper"]].to_numpy().T
         gaps.append(spread_within(estimate, lower, upper, wanted.measure))
     return combine(gaps, "mean" if wanted.is_average else "max")
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -82,13 +83,13 @@ def own_risk(rows: Rows, scores: Scores, loss: Loss, rule: str) -> EmpiricalRisk
     return EmpiricalRisk(min(float(total) / rows.n, bound), rows.n, bound)
 
 
-def means_of(counts: Counts, notion: Notion, groups: Groups) -> list[GroupMean]:
-    """The cells that ``notion`` compares, claim by claim.
+def means_of(counts: Counts, notions: Sequence[Notion], groups: Groups) -> list[GroupMean]:
+    """The cells that the notions compare, claim by claim.
 
-    A certificate reports the gap that it can bound, whatever tolerance the notion has.
+    A certificate reports the gap that it can bound, whatever tolerance a notion has.
     """
-    means, widest = [], with_tolerances(notion, Gap(1.0))
-    for claim in claims_of([widest], groups.names, groups.strata, columns=groups.columns):
+    means, widest = [], list(dict.fromkeys(with_tolerances(one, Gap(1.0)) for one in notions))
+    for claim in claims_of(widest, groups.names, groups.strata, columns=groups.columns):
         assert claim.share is not None
         values, sizes = (one.tolist() for one in counts.estimates(claim))
         members = (tuple(np.flatnonzero(row).tolist()) for row in claim.members(len(groups.names)))

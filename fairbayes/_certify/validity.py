@@ -11,6 +11,7 @@ from fairbayes._base.rows import Rows
 from fairbayes._certify.subject import Subject
 from fairbayes._fairness.notions import FalsePositiveRateParity, Notion, rates_of
 from fairbayes._fairness.penalty import Penalty
+from fairbayes._fairness.policy import Notions, as_list
 from fairbayes._fairness.rate import follows_decisions, rows_counted
 from fairbayes._losses.traits import Traits
 from fairbayes.errors import CertificateError, TrainingDataError
@@ -21,10 +22,10 @@ _PARTICLES = 'refit with model.sample(method="particles")'
 
 
 class CertifiedGap(NamedTuple):
-    """The gap that was ``asked`` for: that of a notion's widest pair, or a penalty's average."""
+    """The gap that was ``asked`` for: that of its notions' widest pair, or a penalty's average."""
 
-    asked: Notion | Penalty
-    notion: Notion
+    asked: Notion | Penalty | tuple[Notion, ...]
+    notions: tuple[Notion, ...]
     measure: str = "range"
     is_average: bool = False
 
@@ -63,7 +64,7 @@ def choose_rule(method: str, rule: str | None) -> str:
     return rule
 
 
-def choose_gap(subject: Subject, notion: Notion | Penalty | None) -> CertifiedGap | None:
+def choose_gap(subject: Subject, notion: Notions | Penalty | None) -> CertifiedGap | None:
     """Whose gap is bounded: by default the fit's own notion, or else the false positive rate."""
     if subject.loss.task == "regression":
         if notion is not None:
@@ -77,13 +78,14 @@ def choose_gap(subject: Subject, notion: Notion | Penalty | None) -> CertifiedGa
         penalised = [] if subject.penalty is None else [subject.penalty.notion]
         notion = [*own, *penalised, FalsePositiveRateParity()][0]
     if isinstance(notion, Penalty):
-        return CertifiedGap(notion, notion.notion, notion.measure, is_average=True)
-    if not rates_of(notion):
+        return CertifiedGap(notion, (notion.notion,), notion.measure, is_average=True)
+    notions = tuple(as_list(notion))
+    if not (notions and all(map(rates_of, notions))):
         raise CertificateError(
             f"A certificate bounds the gap in a classifier's rates, which {notion!r} does not "
-            "name. Pass one notion, such as fb.FalsePositiveRateParity()."
+            "name. Pass a notion such as fb.FalsePositiveRateParity(), or a list of them."
         )
-    return CertifiedGap(notion, notion)
+    return CertifiedGap(notions if len(notions) > 1 else notions[0], notions)
 
 
 def check_gap(gap: CertifiedGap, method: str, rows: Rows | None) -> None:
@@ -91,10 +93,10 @@ def check_gap(gap: CertifiedGap, method: str, rows: Rows | None) -> None:
     if gap.is_average and rows and rows.groups and rows.groups.strata:
         raise CertificateError(
             "A penalty's gap is over all rows, but this model compares groups within strata. Pass "
-            f"its notion, {gap.notion!r}."
+            f"its notion, {gap.notions[0]!r}."
         )
     if method != "holdout":
-        for rate in filter(follows_decisions, rates_of(gap.notion)):
+        for rate in filter(follows_decisions, (r for one in gap.notions for r in rates_of(one))):
             raise CertificateError(
                 "A PAC-Bayes bound is about a mean over rows that are fixed in advance, but "
                 f"{rate.name} counts the {rows_counted(rate)}, which change with the classifier. "

@@ -14,8 +14,8 @@ from fairbayes._certify.subject import Subject
 from fairbayes._design.training import Training
 from fairbayes._evaluation.evaluation import Evaluation
 from fairbayes._fairness.cutoff import Cutoff
-from fairbayes._fairness.notions import Notion
 from fairbayes._fairness.penalty import Penalty
+from fairbayes._fairness.policy import Notions
 from fairbayes._fitted.state import FitState
 from fairbayes._tables.observations import find_observations
 from fairbayes._tables.table import ELSEWHERE
@@ -25,7 +25,7 @@ from fairbayes.errors import CertificateError
 def certify_fit(
     fit: FitState,
     evaluation: Evaluation | None,
-    notion: Notion | Penalty | None,
+    notion: Notions | Penalty | None,
     *,
     delta: float = 0.05,
     rule: str | None = None,

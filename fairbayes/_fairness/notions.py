@@ -41,10 +41,12 @@ def group_names(exclude: object) -> tuple[str, ...]:
 
 def _column_names(by: object) -> str | tuple[str, ...] | None:
     """``by`` in one form, so that notions which mean the same are equal."""
+    if by is None:
+        return None
     names = by if isinstance(by, list | tuple) else [by]
-    if by is not None and not (names and all(isinstance(name, str) for name in names)):
+    if not (names and all(isinstance(name, str) for name in names)):
         raise ParameterError(f"by is {by!r}. Pass a sensitive column's name, or a list of them.")
-    distinct = tuple(dict.fromkeys(names))
+    distinct = tuple(dict.fromkeys(map(str, names)))
     return distinct[0] if len(distinct) == 1 else distinct
 
 

@@ -60,9 +60,8 @@ def plot_frontier(
     """
     checks.choice("kind", kind, ("loss", "rates", "group_loss"))
     columns = list(frontier) if isinstance(frontier, pd.DataFrame) else []
-    limit = next(
-        (kind for name in columns if (kind := kind_named(name)) and kind.option == name), None
-    )
+    kinds = [one for one in map(kind_named, columns) if one and one.option in columns]
+    limit = kinds[0] if kinds else None
     if limit is None or "status" not in columns:
         raise ParameterError("This is not a frontier. Pass the table that Fit.frontier returns.")
     reached = frontier[frontier["status"] != "unreachable"].sort_values(limit.option, kind="stable")

@@ -105,7 +105,7 @@ class Certificate(Displayed):
         bounds = [("risk", *blank, self.n, *self.risk)]
         if self.notion is not None:
             facts.append(("gap", repr(self.notion)))
-            bounds.append(("gap", *blank, self.rates["n"].sum(), *self.gap))
+            bounds.append(("gap", *blank, min(self.rates["n"].sum(), self.n), *self.gap))
             bounds += self.rates.itertuples(index=False, name=None)
         table = pd.DataFrame(bounds, columns=["bound on", *self.rates.columns[1:]])
         notes = [*self.notes, *(f"Assumes: {text}" for text in self.assumptions)]

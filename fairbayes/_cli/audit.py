@@ -120,7 +120,7 @@ def _of_column(options: Namespace, notions: list[Notion]) -> Content:
         raise DataError(f"{subject} has one group, {groups[0]!r}. An audit needs two or more.")
     strata = _groups(kept, roles["control"], "--control")[0] if "control" in roles else None
     settings: dict[str, Any] = {
-        "sensitive_features": groups,
+        "sensitive_features": kept[list(dict.fromkeys(roles["sensitive"]))],
         "control_features": strata,
         "weights": weights,
         "prob": options.prob,

@@ -286,8 +286,8 @@ def _add_columns(add: Callable[..., argparse.Action], *, sensitive_required: boo
 def _add_tolerance(parser: argparse.ArgumentParser) -> None:
     group = parser.add_argument_group(
         "tolerance",
-        "A tolerance belongs to the notions named since the last one:\n"
-        "  --notion A --notion B --max-gap G --notion C --min-ratio R",
+        "A tolerance, or --by, belongs to the notions named since the last one:\n"
+        "  --notion A --notion B --max-gap G --notion C --by sex --min-ratio R",
     )
     add = group.add_argument
     add(
@@ -296,6 +296,13 @@ def _add_tolerance(parser: argparse.ArgumentParser) -> None:
         choices=NOTIONS,
         metavar="NAME",
         help=f"{_one_of(NOTIONS)}; may be repeated",
+    )
+    add(
+        "--by",
+        action=_Repeated,
+        metavar="COL",
+        help="compare the groups of this --sensitive column by itself (default: the intersections "
+        "of them all); repeat it for intersections",
     )
     add(
         "--max-gap",
@@ -312,10 +319,19 @@ def _add_tolerance(parser: argparse.ArgumentParser) -> None:
         help="or the least for smallest over largest",
     )
     add(
+        "--min-rate",
+        action=_Repeated,
+        type=_finite,
+        metavar="F",
+        help="a floor on each group's own rate, alone or beside a gap or ratio",
+    )
+    add("--max-rate", action=_Repeated, type=_finite, metavar="C", help="likewise, a ceiling")
+    add(
         "--exclude",
         action=_Repeated,
         metavar="GROUP",
-        help="leave a group out of every tolerance; may be repeated",
+        help="leave a group out of every tolerance or, with --by, of the notions just before it; "
+        "may be repeated",
     )
 
 

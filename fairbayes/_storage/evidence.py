@@ -10,7 +10,7 @@ import pandas as pd
 from msgspec import Meta
 
 from fairbayes._base.records import Count, Finite, Record, Share
-from fairbayes._certify.certificate import with_strata
+from fairbayes._certify.certificate import with_attributes, with_strata
 from fairbayes._certify.evidence import make_evidence
 from fairbayes._fitted.projected import Choice
 from fairbayes._storage.notions import SavedNotion, read_notion, write_notion
@@ -26,6 +26,7 @@ class SavedClaim(Record, frozen=True):
     bound: Finite
     high: str
     low: str
+    by: str = ""
     stratum: str | None = None
 
 
@@ -34,6 +35,7 @@ class SavedGroupRate(Record, frozen=True):
     group: str
     n: Finite
     estimate: Finite
+    by: str = ""
     stratum: str | None = None
 
 
@@ -60,7 +62,8 @@ def _rows(table: pd.DataFrame, kind: type[_Row]) -> list[_Row]:
 
 
 def _table(rows: Sequence[_Row]) -> pd.DataFrame:
-    table = pd.DataFrame(map(msgspec.structs.asdict, rows)).drop(columns="stratum")
+    table = pd.DataFrame(map(msgspec.structs.asdict, rows)).drop(columns=["by", "stratum"])
+    table = with_attributes(table, [[row.by] if row.by else [] for row in rows])
     return with_strata(table, [row.stratum for row in rows])
 
 

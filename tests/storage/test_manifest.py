@@ -101,6 +101,9 @@ RATE_NOTIONS = [one for one in fb.RateParity.__subclasses__() if one.__name__ in
     [
         *(kind(max_gap=0.1, exclude=[("a", "b"), 3]) for kind in RATE_NOTIONS),
         fb.RateParity(fb.Rate("missed", among="positives", event="negative"), min_ratio=0.8),
+        fb.TruePositiveRateParity(max_gap=0.06, min_rate=0.6, by="sex"),
+        fb.DemographicParity(max_rate=0.5, by=["sex", "race"]),
+        fb.MeanPredictionParity(min_ratio=0.9, by="race"),
         fb.MeanScoreParity(0.1, among="all"),
         fb.MeanPredictionParity(min_ratio=0.9),
     ],

@@ -7,9 +7,10 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
-from fairbayes._audit.figures import Figures, miscalibration_of, totals_of
+from fairbayes._audit.figures import Figures, as_compared_by, miscalibration_of, totals_of
 from fairbayes._audit.paired import Change
 from fairbayes._fairness.notions import Notion
+from fairbayes._fairness.policy import by_columns, columns_of, metrics_of
 from fairbayes._report.content import Content, in_words
 
 _LEAST_ROWS = 30
@@ -36,12 +37,13 @@ def judged_rates(before: Figures, after: Figures, notions: list[Notion]) -> list
         return []
     found = []
     for finding in after.verdict(notions)._findings:
-        clause, layout = finding.clause, after._comparison.layout
-        old, new = (audit._comparison[clause.metric] for audit in (before, after))
+        clause, layout = finding.clause, finding.comparison.layout
+        old = before._comparison.pooled(clause.claim.pooling)[clause.metric]
+        new = finding.comparison[clause.metric]
         for block in clause.blocks:
             rates = JudgedRates(
                 clause.metric,
-                layout.where(block[0]),
+                by_columns(clause.claim.by) + layout.where(block[0]),
                 has_gap=finding.tolerance.spread is not None,
                 names=[layout.group(at) for at in block],
                 n=np.minimum(old.n, new.n)[block],
@@ -53,7 +55,7 @@ def judged_rates(before: Figures, after: Figures, notions: list[Notion]) -> list
 
 
 def cost(
-    before: Figures, after: Figures, metrics: list[str], notions: list[Any], paired: list[Change]
+    before: Figures, after: Figures, metrics: list[str], notions: list[Notion], paired: list[Change]
 ) -> Content:
     """Each metric before and after projection, and the largest changes in words."""
     changes = _changes(before, after, metrics, notions)
@@ -108,11 +110,8 @@ def calibration(before: Figures, after: Figures) -> Content:
 
 
 def _changes(
-    before: Figures, after: Figures, metrics: list[str], notions: list[Any]
+    before: Figures, after: Figures, metrics: list[str], notions: list[Notion]
 ) -> pd.DataFrame:
-    judged = {
-        rate.name: notion.exclude for notion in notions for rate in getattr(notion, "rates", ())
-    }
     records: list[tuple[Any, ...]] = []
     for metric in metrics:
         old, new = _by_name(before, metric), _by_name(after, metric)
@@ -121,11 +120,23 @@ def _changes(
         if metric in ("accuracy", "mean_loss"):
             records.append((metric, "all rows", "", _overall(old), _overall(new)))
         else:
-            exclude = judged.get(metric, ())
-            gaps = (audit.gap(metric, exclude=exclude).estimate for audit in (before, after))
-            records.append((metric, "gap among the judged" if exclude else "gap", "", *gaps))
+            gaps = _gaps(before, after, metric, notions)
+            records += [(metric, quantity, "", *gaps[quantity]) for quantity in gaps]
     changes = pd.DataFrame(records, columns=["metric", "quantity", "group", "before", "after"])
     return changes.assign(change=changes["after"] - changes["before"])
+
+
+def _gaps(
+    before: Figures, after: Figures, metric: str, notions: list[Notion]
+) -> dict[str, list[float]]:
+    """The gap before and after, among the groups that each notion compares; or else among all."""
+    gaps = {}
+    for notion in (one for one in notions if metric in metrics_of(one)):
+        audits = [as_compared_by(audit, notion) for audit in (before, after)]
+        quantity = "gap" + by_columns(columns_of(notion) if audits[1] is not after else ())
+        quantity += " among the judged" if notion.exclude else ""
+        gaps[quantity] = [audit.gap(metric, exclude=notion.exclude).estimate for audit in audits]
+    return gaps or {"gap": [audit.gap(metric).estimate for audit in (before, after)]}
 
 
 def _by_name(audit: Figures, metric: str) -> pd.DataFrame:

@@ -35,7 +35,9 @@ from fairbayes._base.rows import Strata
 from fairbayes._base.types import GroupName, Label
 from fairbayes._fairness.counts import Counts
 from fairbayes._fairness.intervals import MEASURES, Interval
-from fairbayes._fairness.policy import Notions, refuse_ratios
+from fairbayes._fairness.notions import Notion
+from fairbayes._fairness.policy import Notions, columns_of, refuse_ratios
+from fairbayes._fairness.pooling import pooling_by
 from fairbayes._fairness.rate import Rate
 from fairbayes._fairness.tolerance import Tolerance
 from fairbayes._fairness.totals import Totals
@@ -401,6 +403,25 @@ def in_contrast_order(audit: Figures, pair: Sequence[str]) -> tuple[str, str]:
     if (b, a) in summary.contrasts(len(audit.groups), audit._largest):
         a, b = b, a
     return audit.groups[a], audit.groups[b]
+
+
+def as_compared_by(audit: F, notion: Notion) -> F:
+    """The audit of the groups that ``notion`` compares: ``audit`` itself, unless it pools them."""
+    by, layout = columns_of(notion), audit._comparison.layout
+    pooling = pooling_by(by, audit._columns, layout.names, layout.strata)
+    if pooling is None:
+        return audit
+    totals = audit._totals.pooled(pooling)
+    scores = audit._scores and audit._scores.pooled(pooling)
+    return replace(
+        audit,
+        _totals=totals,
+        _scores=totals if audit._scores is audit._totals and isinstance(totals, Ranked) else scores,
+        _rows=pooling.sums(audit._rows),
+        _strata=pooling.strata,
+        _columns=by,
+        constraints=(),
+    )
 
 
 def standardised(audit: F, exclude: object) -> F:

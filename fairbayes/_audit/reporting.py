@@ -5,7 +5,7 @@ from __future__ import annotations
 import pandas as pd
 
 from fairbayes._audit.curves import reliability
-from fairbayes._audit.figures import Figures, standardised, totals_of
+from fairbayes._audit.figures import Figures, as_compared_by, standardised, totals_of
 from fairbayes._audit.notes import mix_notes
 from fairbayes._audit.standardised import Standardised
 from fairbayes._base.types import GroupName
@@ -13,11 +13,14 @@ from fairbayes._fairness.notions import Notion, group_name
 from fairbayes._fairness.policy import (
     Notions,
     as_list,
+    by_columns,
+    columns_of,
     compares,
     is_ratio_of_means,
     tolerances_of,
 )
-from fairbayes._report.content import Content, jsonable, versions
+from fairbayes._fairness.tolerance import kind_named
+from fairbayes._report.content import Content, in_words, jsonable, versions
 
 _HEADLINES = {
     "met": "The tolerance is met",
@@ -47,8 +50,8 @@ def audit_content(
     if constraint is None:
         constraint = judgeable(audit) or None
     verdict = _verdict(audit, constraint)
-    notions = as_list(constraint)
-    excluded = list(dict.fromkeys(g for one in notions for g in getattr(one, "exclude", ())))
+    notions = [] if constraint is None else as_list(constraint)
+    excluded = _excluded([one for one in notions if as_compared_by(audit, one) is audit])
     judged = [gap["metric"] for gap in verdict["gaps"] if gap["metric"] in audit.metrics]
     leading = [*judged, *audit._leading]
     leading, facts = list(dict.fromkeys(leading)), dict(audit._facts)
@@ -78,6 +81,7 @@ def audit_content(
             "summary": _summary(audit, reference),
             "reliability": _reliability(audit),
         },
+        "attributes": _attributes(audit, notions, verdict["gaps"]),
         "adjusted": _adjusted(audit, excluded, reference) if audit.strata else None,
         "comparison": None,
         "changes": None,
@@ -94,6 +98,43 @@ def audit_content(
         },
     }
     return jsonable(content)
+
+
+def with_words(clauses: pd.DataFrame) -> pd.DataFrame:
+    """A verdict's table or that of evidence, with each row's ``figure`` and ``limit`` in words."""
+    figures, limits = [], []
+    for row in clauses.to_dict("records"):
+        kind, by = kind_named(row["measure"]), [row["by"]] if row.get("by") else []
+        assert kind is not None
+        tolerance, metric = kind(row["tolerance"]), in_words(row["metric"])
+        figures.append(tolerance.phrase.format(metric + by_columns(by)).removeprefix("the "))
+        limits.append(f"{tolerance.limit_in_words} {tolerance.value:g}")
+    return clauses.assign(figure=figures, limit=limits)
+
+
+def _excluded(notions: list[Notion]) -> list[str]:
+    return list(dict.fromkeys(group for notion in notions for group in notion.exclude))
+
+
+def _attributes(audit: Figures, notions: list[Notion], gaps: list[Content]) -> list[Content]:
+    """The judged rates in the groups of each attribute that some notion compares by itself."""
+    alike: dict[str, list[Notion]] = {}
+    for notion in notions:
+        alike.setdefault(" & ".join(columns_of(notion)), []).append(notion)
+    attributes = []
+    for by, own in alike.items():
+        if (pooled := as_compared_by(audit, own[0])) is not audit:
+            judged = [gap["metric"] for gap in gaps if gap["by"] == by]
+            metrics = [one for one in dict.fromkeys(judged) if one in pooled.metrics]
+            attributes.append(
+                {
+                    "by": by,
+                    "excluded_groups": _excluded(own),
+                    "leading_metrics": metrics or pooled._leading,
+                    "summary": _summary(pooled, None),
+                }
+            )
+    return attributes
 
 
 def _summary(audit: Figures, reference: GroupName | None) -> pd.DataFrame:
@@ -126,7 +167,7 @@ def _verdict(audit: Figures, constraint: Notions | None) -> Content:
         verdict = audit.verdict(constraint)
         notions = as_list(constraint)
         outcome, reason, more_rows = str(verdict), verdict.reason, verdict.more_rows
-        gaps = jsonable(verdict.table)
+        gaps = jsonable(with_words(verdict.table))
     return {
         "outcome": outcome,
         "basis": None if outcome is None else "audit",

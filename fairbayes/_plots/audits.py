@@ -9,11 +9,11 @@ from typing import Any
 import numpy as np
 from matplotlib.axes import Axes
 
-from fairbayes._audit.figures import draws_of, in_contrast_order, rows_kind
+from fairbayes._audit.figures import as_compared_by, draws_of, in_contrast_order, rows_kind
 from fairbayes._audit.result import Audit
 from fairbayes._fairness.intervals import Interval
 from fairbayes._fairness.notions import Notion
-from fairbayes._fairness.policy import compares, metrics_of, tolerances_of
+from fairbayes._fairness.policy import by_columns, columns_of, compares, metrics_of, tolerances_of
 from fairbayes._fairness.rate import Rate
 from fairbayes._fairness.tolerance import Tolerance
 from fairbayes._plots import style
@@ -38,6 +38,15 @@ def _constraint_of(audits: dict[str, Audit]) -> Notion | None:
     return next((one for one in notions if compares(one) in _PLOTTED), None)
 
 
+def _as_compared(audits: dict[str, Audit], subject: object) -> tuple[dict[str, Audit], str]:
+    """The audits of the groups that a notion compares, and the words for any attribute."""
+    if not isinstance(subject, Notion):
+        return audits, ""
+    pooled = {label: as_compared_by(audit, subject) for label, audit in audits.items()}
+    by = columns_of(subject)
+    return pooled, f" {literal(by_columns(by).strip())}" if by else ""
+
+
 def _metrics_of(notion: Notion) -> tuple[Rate | str, ...]:
     return tuple(metrics_of(notion).values())
 
@@ -57,7 +66,10 @@ def _basis(audits: dict[str, Audit]) -> str:
 
 
 def plot_rates(
-    audit: Audit | Mapping[str, Audit], metric: str | Rate | None = None, *, ax: Axes | None = None
+    audit: Audit | Mapping[str, Audit],
+    metric: str | Rate | Notion | None = None,
+    *,
+    ax: Axes | None = None,
 ) -> Axes:
     """Plot one metric in each group, with its credible interval.
 
@@ -65,8 +77,9 @@ def plot_rates(
     ----------
     audit : Audit or dict of Audit
         A dict, such as ``{"before": ..., "after": ...}``, puts several side by side.
-    metric : str or Rate, optional
-        By default the rate that the fit was projected onto, or else the audit's first metric.
+    metric : str, Rate or notion, optional
+        A notion gives its first rate, in the groups that it compares, with any floor or ceiling.
+        By default the first that the fit was projected onto, or else the audit's first metric.
     ax : Axes, optional
 
     Returns
@@ -74,9 +87,10 @@ def plot_rates(
     matplotlib.axes.Axes
     """
     audits = _labelled(audit)
-    if metric is None:
-        notion = _constraint_of(audits)
-        metric = _metrics_of(notion)[0] if notion else next(iter(audits.values())).metrics[0]
+    first = next(iter(audits.values()))
+    subject = metric or _constraint_of(audits) or first.metrics[0]
+    (metric, *_), _ = _compared(subject, first)
+    audits, by = _as_compared(audits, subject)
     tables = [one.rate(metric) for one in audits.values()]
     groups = list(dict.fromkeys(group for table in tables for group in table.index))
     ax = style.one_axes(ax, 7, 1.4 + len(groups) * (0.24 + 0.12 * len(tables)))
@@ -100,9 +114,13 @@ def plot_rates(
     for row in range(1, len(groups)):
         if strata[row] != strata[row - 1]:
             ax.axhline(row - 0.5, color=GREY, linewidth=0.6)
-    ax.set_xlabel(f"{metric_in_words(metric)}\n{_basis(audits)}")
-    if isinstance(audit, Mapping):
-        style.legend_above(ax, handles, [literal(label) for label in audits])
+    ax.set_xlabel(f"{metric_in_words(metric)}{by}\n{_basis(audits)}")
+    legend = [(line, literal(label)) for line, label in zip(handles, audits, strict=True) if label]
+    for limit in (one for one in tolerances_of(subject) if not one.is_pairwise):
+        line = ax.axvline(limit.value, color=GREEN, linestyle="--", linewidth=1, zorder=1)
+        legend.append((line, f"{limit.option} {limit.value:g}"))
+    if legend:
+        style.legend_above(ax, [handle for handle, _ in legend], [text for _, text in legend])
     return ax
 
 
@@ -132,8 +150,8 @@ def plot_gap(
     audit : Audit or dict of Audit
         A dict, such as ``{"before": ..., "after": ...}``, gives a row to each.
     constraint : notion or str, optional
-        A notion, whose tolerance is shaded, or a metric's name. By default, the notion that the
-        fit was projected onto.
+        A notion, whose tolerance is shaded, or a metric's name. By default, the first notion
+        that the fit was projected onto. For a floor or a ceiling, see :func:`plot_rates`.
     ax : Axes, optional
 
     Returns
@@ -142,6 +160,7 @@ def plot_gap(
     """
     audits = _labelled(audit)
     constraint = _constraint_of(audits) if constraint is None else constraint
+    audits, by = _as_compared(audits, constraint)
     first = next(iter(audits.values()))
     metrics, exclude = _compared(constraint, first)
     tolerance = next((one for one in tolerances_of(constraint) if one.spread), None)
@@ -167,7 +186,7 @@ def plot_gap(
     quantity = "ratio of" if as_ratio else "gap in" if many else "difference in"
     bars = "; bars hold over all groups" if many else ""
     rates = metric_in_words(metrics[0]) if len(metrics) == 1 else "rates"
-    ax.set_xlabel(f"{quantity} {rates}{bars}\n{_basis(audits)}")
+    ax.set_xlabel(f"{quantity} {rates}{by}{bars}\n{_basis(audits)}")
     return ax
 
 
@@ -179,7 +198,7 @@ def _compared(
         return (constraint,), ()
     if constraint is None or compares(constraint) not in _PLOTTED:
         raise ParameterError(
-            "Say which gap to plot: a metric's name, or a notion such as "
+            "Say which gap to plot, or which rate: a metric's name, or a notion such as "
             "fb.FalsePositiveRateParity(max_gap=0.05)."
         )
     # As in a verdict, anyone's scores are their predictions.

@@ -123,7 +123,7 @@ def as_page(content: Content) -> str:
     )
     environment.filters.update(number=_number, count=_count, outwards=_outwards, words=in_words)
     environment.filters["heading"] = lambda name: in_words(name)[0].upper() + in_words(name)[1:]
-    environment.filters["evidence_title"] = evidence_title
+    environment.filters.update(evidence_title=evidence_title, by_metric=_metrics)
     source = (files("fairbayes._report") / "page.html.jinja").read_text(encoding="utf-8")
     return environment.from_string(source).render(
         **{"adjusted": None, "comparison": None, "changes": None, "calibration": None, **content},

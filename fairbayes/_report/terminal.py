@@ -36,6 +36,11 @@ def as_summary(content: Content) -> str:
     if model := content["model"]:
         achieved = [("achieved", text) for text in model["achieved_in_words"]]
         parts.append(as_text(Description("Model", [*model["facts"].items(), *achieved])))
+    for attribute in content["attributes"]:
+        left_out = [("not judged", group) for group in attribute["excluded_groups"]]
+        table = _rates(attribute["summary"], attribute["leading_metrics"])
+        title = f"By {attribute['by']} alone"
+        parts.append(as_text(Description(title, left_out, table), max_rows=None))
     rates = Description("Audit", facts, _rates(audit["summary"], leading), content["notes"])
     parts.append(as_text(rates, max_rows=None))
     if adjusted := content["adjusted"]:
@@ -57,7 +62,7 @@ def _evidence(evidence: Content, *, stated: bool) -> Description:
     facts = [] if stated else [(label, evidence["statement"])]
     facts.append(("covers", evidence["covers"]))
     notes = [*evidence["notes"], *(f"Assumes: {text}" for text in evidence["assumptions"])]
-    tests = pd.DataFrame(evidence["tests"]).drop(columns="notion")
+    tests = pd.DataFrame(evidence["tests"]).drop(columns=["notion", "figure", "limit"])
     return Description(evidence_title(evidence), facts, tests, notes)
 
 

@@ -12,7 +12,7 @@ import numpy as np
 from fairbayes._audit.cost import calibration, cost
 from fairbayes._audit.figures import has_probabilities
 from fairbayes._audit.paired import PairedMetric, changes_of, merge_pairs, pair_block
-from fairbayes._audit.reporting import audit_content, judgeable
+from fairbayes._audit.reporting import audit_content, judgeable, with_words
 from fairbayes._audit.result import Audit
 from fairbayes._audit.tallies import Tallies, merge_tallies
 from fairbayes._base import checks
@@ -25,7 +25,7 @@ from fairbayes._evaluation.changes import FitPair, Moves, changes_table
 from fairbayes._evaluation.evaluation import Evaluation
 from fairbayes._fairness.cutoff import Cutoff
 from fairbayes._fairness.notions import Notion, rates_of
-from fairbayes._fairness.policy import Notions, as_list
+from fairbayes._fairness.policy import Notions, as_list, by_columns, columns_of, tolerances_of
 from fairbayes._fitted.probabilities import probability_link
 from fairbayes._fitted.state import FitState
 from fairbayes._report.content import Content, jsonable, versions
@@ -89,7 +89,7 @@ def fit_content(
             )
     for other in other_rules if notions else ():
         verdict = audits[other].verdict(notions)
-        judged = {"rule": other, "outcome": str(verdict), "gaps": verdict.table}
+        judged = {"rule": other, "outcome": str(verdict), "gaps": with_words(verdict.table)}
         content["verdict"]["other_rules"].append(judged)
     if summed.unprojected is not None:
         before = audit_of(summed.unprojected.tallies, rule)
@@ -268,14 +268,18 @@ def _certificate(
     )
     if certificate.notion is not None:
         rates = " and ".join(certificate.rates["metric"].unique()).replace("_", " ")
+        rates += by_columns(columns_of(notion)) if notion else ""
         summary += f", and its gap in {rates} at most {_round_up(certificate.gap.upper)}"
         if exclude := getattr(certificate.notion, "exclude", ()):
             summary += f", leaving out {listed(exclude)}"
+    summary += ". It is vacuous: too weak to use." if certificate.vacuous else "."
+    if sum(len(tolerances_of(one)) for one in notions) > 1:
+        summary += " That is no verdict on the policy, whose other clauses it does not bound."
     fields = ["risk", "gap", "delta", "method", "rule", "vacuous", "n", "kl", "gamma", "rates"]
     fields += ["n_candidates", "covers", "assumptions", "notes"]
     return {
         "issued": True,
-        "summary": summary + (". It is vacuous: too weak to use." if certificate.vacuous else "."),
+        "summary": summary,
         "notion": None if certificate.notion is None else repr(certificate.notion),
         **{name: getattr(certificate, name) for name in fields},
     }

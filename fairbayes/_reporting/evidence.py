@@ -8,6 +8,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
+from fairbayes._audit.reporting import with_words
 from fairbayes._certify.evidence import Evidence
 from fairbayes._fairness.notions import Notion
 from fairbayes._report.content import Content
@@ -53,7 +54,7 @@ def evidence_content(evidence: Evidence, *, withdrawn: bool) -> Content:
     return {
         **{name: getattr(evidence, name) for name in (*fields, "assumptions", "notes")},
         "constraints": [repr(notion) for notion in evidence.notions],
-        "tests": evidence.table,
+        "tests": with_words(evidence.table),
         "withdrawn": withdrawn,
     }
 

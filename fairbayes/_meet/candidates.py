@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import numpy as np
@@ -18,16 +19,16 @@ from fairbayes._fairness.notions import Notion
 from fairbayes._meet.forecast import Forecast
 from fairbayes._meet.validation import mean_loss, outputs_of
 from fairbayes._projection.guarantee import Reached
-from fairbayes._projection.margins import MOST_PAST, Margin, Tightening
-from fairbayes._projection.optimism import Optimism
+from fairbayes._projection.margins import EVEN, MOST_PAST, Margin, Tightening, tighten
+from fairbayes._projection.optimism import Optimism, pilot_of
 from fairbayes._projection.projector import Constraint, Projected, Projector
+from fairbayes._projection.stages import attempt
 from fairbayes.errors import InsufficientEvidenceError, TrivialClassifierWarning
 
-# How far the highest group may lead the lowest, in tolerances. Validation rows can place a gap to
-# about a third of the tolerance that they can show, so finer steps would gain little.
-_SHARES = (-MOST_PAST, -0.35, -0.2, -0.05, 0.1, 0.25, 0.4, 0.55, 0.7, 0.85, 1.0)
-# The margin of the chosen one is measured to a hundredth of the tolerance.
-_MEASURED_SHARES = np.arange(-round(100 * MOST_PAST), 100) / 100
+# They lie about half a standard error apart, so more would gain little.
+_CANDIDATES = 11
+# The margins of the chosen one are measured in this many steps.
+_MEASURING_STEPS = 150
 
 
 @dataclass(frozen=True, eq=False)
@@ -35,6 +36,7 @@ class Request:
     """A policy for the draws of ``projector``, which must also keep some ``other`` constraints.
 
     ``weighting`` is that of all the training rows, and ``rule`` the predictor that is judged.
+    The candidates are to be tested at ``level``, on about ``n`` validation rows.
     """
 
     projector: Projector
@@ -42,6 +44,12 @@ class Request:
     notions: Sequence[Notion]
     other: Sequence[Constraint]
     rule: str
+    level: float
+    n: int = 1
+
+    def for_rows(self, n: int) -> Request:
+        """A power of two stands for the numbers near it, so that a plan needs few candidates."""
+        return replace(self, n=2 ** round(math.log2(max(n, 1))))
 
     @property
     def rows(self) -> Rows:
@@ -54,6 +62,10 @@ class Request:
         return self.projector.criterion
 
     @property
+    def constraints(self) -> list[Constraint]:
+        return [*self.other, *self.notions]
+
+    @property
     def claims(self) -> list[Claim]:
         """All must pass, so none pays for the others."""
         assert self.rows.groups is not None
@@ -62,34 +74,64 @@ class Request:
 
 @dataclass(frozen=True, eq=False)
 class Candidates:
-    """From the most corrected to the least, with each one's mean loss on the training rows."""
+    """From the most corrected to the least, with each one's mean loss on the training rows.
+
+    ``widest`` are the margins that the most corrected was to keep, one for each claim.
+    """
 
     projections: list[Projected]
     losses: np.ndarray
     forecast: Forecast
+    widest: list[Margin]
 
 
 class _Candidate(NamedTuple):
     projected: Projected
     outputs: np.ndarray
     loss: float
-    share: float
+    margins: list[Margin]
+
+
+def margins_to_try(request: Request) -> list[list[Margin]]:
+    """From wide margins to none. Each list tightens every claim by as many of its standard errors.
+
+    A margin is a limit, so it asks nothing of a claim that has the room already. Errors depend on
+    the rates, so they are taken where a projection without margins puts those.
+    """
+    rows, criterion, claims, rule = request.rows, request.criterion, request.claims, request.rule
+    pilot = pilot_of(request.projector, rows)
+    if isinstance(plain := attempt(pilot.project, request.constraints), Exception):
+        raise InsufficientEvidenceError(f"There is no fit to test. {plain}") from plain
+    stacks = plain.theta, pilot.theta
+    outputs = np.array([outputs_of(criterion.scores(rows, t), criterion, rule) for t in stacks])
+    forecast = Forecast(rows, outputs, np.ones(2), claims, criterion, rule, request.weighting)
+    wanted = forecast.widest_margins(request.n, request.level)
+    # Past equality is the far side from the unprojected groups. If another claim has pushed them
+    # over already, that is the way to the limit.
+    may_pass = [
+        all(claim.tolerance.inequality[:2]) and np.cov(np.nan_to_num(metric.mean))[0, 1] >= 0
+        for claim, metric in zip(claims, forecast.metrics, strict=True)
+    ]
+    most = 1 - np.where(may_pass, -MOST_PAST, EVEN)
+    steps = np.linspace(min(1.0, np.max(most / wanted)), 0, _CANDIDATES)
+    return [list(map(Margin.of, claims, 1 - np.minimum(step * wanted, most))) for step in steps]
 
 
 def build_candidates(request: Request, bar: Bar) -> Candidates:
     """Project with each margin. A nearly constant classifier passes any test, so it is left out."""
-    projector, notions, rule = request.projector, request.notions, request.rule
-    rows, criterion = request.rows, request.criterion
-    constraints, in_threads = [*request.other, *notions], not request.other
-    bar.phase("Projecting candidates", len(_SHARES))
-    optimism = Optimism(projector, constraints, notions, rule, in_threads=in_threads)
-    tightenings = [Tightening(dict.fromkeys(notions, s), optimism.pulls_at(s)) for s in _SHARES]
+    projector, constraints, rule = request.projector, request.constraints, request.rule
+    rows, criterion, in_threads = request.rows, request.criterion, not request.other
+    bar.phase("Projecting candidates", _CANDIDATES)
+    tried = margins_to_try(request)
+    middle = tried[len(tried) // 2 - 1]
+    optimism = Optimism(projector, constraints, middle, rule, in_threads=in_threads)
+    tightenings = [Tightening(margins, optimism.pulls_at(margins)) for margins in tried]
     found = projector.project_each(
         constraints, tightenings, in_threads=in_threads, on_done=bar.advance
     )
 
-    def candidate(share: float) -> _Candidate | str:
-        if isinstance(projected := found[_SHARES.index(share)], Exception):
+    def candidate(number: int) -> _Candidate | str:
+        if isinstance(projected := found[number], Exception):
             return str(projected)
         for caution in projected.cautions:
             if isinstance(caution, TrivialClassifierWarning):
@@ -98,15 +140,17 @@ def build_candidates(request: Request, bar: Bar) -> Candidates:
         counted = next((totals.decisions for totals in projected.totals.values()), None)
         is_known = rule == "vote" and counted is not None
         outputs = np.asarray(counted, float) if is_known else outputs_of(scores, criterion, rule)
-        return _Candidate(projected, outputs, mean_loss(rows, outputs, scores, criterion), share)
+        loss = mean_loss(rows, outputs, scores, criterion)
+        return _Candidate(projected, outputs, loss, tried[number])
 
-    made = projector.map(candidate, _SHARES, in_threads=in_threads)
+    made = projector.map(candidate, range(len(tried)), in_threads=in_threads)
     # A margin that the draws already keep gives them back as they are.
     usable = {one.projected.theta.tobytes(): one for one in made if not isinstance(one, str)}
     if not usable:
         raise InsufficientEvidenceError(f"There is no fit to test. {made[-1]}")
     kept, claims = list(usable.values()), request.claims
-    losses, gains = np.array([one.loss for one in kept]), [optimism.gains_at(c.share) for c in kept]
+    losses = np.array([one.loss for one in kept])
+    gains = [optimism.gains_at(one.margins) for one in kept]
     # What the groups' values will gain on new rows, over those of the rows that the search saw.
     biases = [
         [
@@ -118,7 +162,7 @@ def build_candidates(request: Request, bar: Bar) -> Candidates:
     ]
     outputs, utility = np.array([one.outputs for one in kept]), _utility(rows, losses, criterion)
     forecast = Forecast(rows, outputs, utility, claims, criterion, rule, request.weighting, biases)
-    return Candidates([one.projected for one in kept], losses, forecast)
+    return Candidates([one.projected for one in kept], losses, forecast, tried[0])
 
 
 def _utility(rows: Rows, losses: np.ndarray, criterion: Criterion) -> np.ndarray:
@@ -131,20 +175,24 @@ def _utility(rows: Rows, losses: np.ndarray, criterion: Criterion) -> np.ndarray
     return max(constant, floor) - losses
 
 
-def margins_of(request: Request, chosen: Projected) -> list[Margin]:
-    """The widest margin that a candidate keeps in every claim, on the training rows.
+def margins_of(request: Request, chosen: Projected, widest: list[Margin]) -> list[Margin]:
+    """For each claim, the widest margin up to ``widest`` that a candidate keeps in training.
 
     It is measured, since a candidate's target also allowed for the search's optimism.
     """
-    projector, notions = request.projector, request.notions
-    demands, predictor = projector.demands(notions), -1 if request.rule == "vote" else -2
+    projector, at = request.projector, -1 if request.rule == "vote" else -2
+    demands, centre = projector.demands(request.notions), projector.theta.mean(axis=0)
+    before = projector.unprojected(demands.requirements)
+    after = Reached(demands.requirements, chosen.totals)
+    values = {r.source: (before.values(r)[-1], after.values(r)[at]) for r in demands.requirements}
+    values |= {one.claim: (one.values(centre), one.values(chosen.theta)) for one in demands.means}
 
-    def is_kept(share: float) -> bool:
-        strict = projector.tightened(demands, Tightening(dict.fromkeys(notions, share)))
-        reached = Reached(strict.requirements, chosen.totals)
-        misses = (one.shortfall(reached.values(one)[predictor]) for one in strict.requirements)
-        means = (one.kept_by(chosen.theta).all() for one in strict.means)
-        return all(miss <= 0 for miss in misses) and all(means)
+    def measured(claim: Claim, least: float) -> Margin:
+        start, reached = values[claim]
+        for share in np.linspace(least, 1, _MEASURING_STEPS):
+            tolerance, factor, shift = tighten(claim.tolerance, start, share)
+            if np.all(tolerance.shortfall(tolerance.of(factor * reached + shift)) <= 0):
+                break
+        return Margin.of(claim, share)
 
-    share = next(filter(is_kept, _MEASURED_SHARES.tolist()), 1.0)
-    return [Margin(notion, share) for notion in notions]
+    return list(map(measured, request.claims, [margin.share for margin in widest]))

@@ -32,9 +32,9 @@ class Chosen:
     weighting: Weighting
 
 
-def choose(request: Request, validation: ValidationRows, level: float, bar: Bar) -> Chosen:
-    """The chance that the result breaks a claim in the population is at most ``level``."""
-    candidates = build_candidates(request, bar)
+def choose(request: Request, validation: ValidationRows, bar: Bar) -> Chosen:
+    """The chance that the result breaks a claim in the population is at most the level."""
+    candidates, level = build_candidates(request, bar), request.level
     stacks, forecast = [one.theta for one in candidates.projections], candidates.forecast
     validated = validate(stacks, validation, request.criterion, request.rule, bar)
     # The order may depend on the sizes of the cells, since each test is conditional on them.
@@ -47,7 +47,7 @@ def choose(request: Request, validation: ValidationRows, level: float, bar: Bar)
     projected = candidates.projections[best]
     return Chosen(
         projected,
-        margins_of(request, projected),
+        margins_of(request, projected, candidates.widest),
         *_tables(findings.of(best), validated.totals[best]),
         risk=float(validated.losses[best] / validated.weighting.total.sum()),
         weighting=validated.weighting,

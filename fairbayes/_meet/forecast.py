@@ -7,6 +7,7 @@ can cost a test its power, but never its validity.
 from __future__ import annotations
 
 import math
+from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from itertools import product
@@ -19,6 +20,7 @@ from fairbayes._base.rows import Rows
 from fairbayes._fairness.cells import group_ranks
 from fairbayes._fairness.claims import Claim
 from fairbayes._fairness.cutoff import Criterion
+from fairbayes._fairness.pairs import largest
 from fairbayes._fairness.pairwise import chernoff_budget, chernoff_tail
 from fairbayes._fairness.rate import Rate
 from fairbayes._fairness.totals import PredictorTotals
@@ -34,6 +36,8 @@ _LEAST_SIMULATIONS = 100
 _MOST_VALUES = 2 * 10**7  # for one claim, over simulations, candidates and pairs of groups
 # The shares of the level that are tried for the backward claims.
 _BACKWARD_SHARES = (0.0, 0.1, 0.25, 0.5)
+# The training rows seldom misplace a claim's figure on the validation rows by more standard errors.
+_MOST_BAD_LUCK = 3
 
 
 @dataclass(frozen=True, eq=False)
@@ -41,8 +45,8 @@ class _TrainingMetric:
     """One metric of each candidate, in each group of a claim, on the training rows.
 
     ``noise`` holds draws of one row's deviation from ``mean``, of shape (draws, candidates,
-    groups). Candidates decide most rows alike, so their deviations are nearly equal. Where the
-    decisions say which rows are counted, ``counted`` is the whole group, and ``share`` of it are.
+    groups). Where the decisions say which rows are counted, ``counted`` is the whole group, and
+    ``share`` of it are.
     """
 
     mean: np.ndarray
@@ -52,10 +56,8 @@ class _TrainingMetric:
     share: np.ndarray
 
 
-def _metric(
-    rows: Rows, outputs: np.ndarray, claim: Claim, loss: Loss, count: int
-) -> _TrainingMetric:
-    assert rows.groups is not None
+def _terms(rows: Rows, outputs: np.ndarray, claim: Claim, loss: Loss) -> tuple[np.ndarray, ...]:
+    """Each row's weight in the claim's metric, and what it adds above and below the line."""
     weights, exposure = rows.weights, np.ones(len(rows))
     if claim.share and claim.follows_decisions:
         sizes = np.eye(2)[rows.y.astype(np.intp)]
@@ -64,23 +66,51 @@ def _metric(
         weights, outputs = weights * claim.metric.mask(rows.y), claim.metric.value(outputs, rows.y)
     elif rows.offset is not None and Traits(loss).has_log_link:
         exposure = np.exp(rows.offset)
-    parts, ranks = [], claim.by_group(group_ranks(rows)).tolist()
-    for rank, positions in zip(ranks, claim.members(len(rows.groups.names)), strict=True):
-        members = np.flatnonzero(positions[rows.groups.codes] & (weights > 0))
-        share, values = weights[members] / weights[members].sum(), outputs[:, members]
-        own = exposure[..., members]
-        part = np.broadcast_to(own @ share, len(outputs))
-        mean = values @ share / part
-        deviations = (values - mean[:, None] * own) / part[:, None]
-        covariance = (deviations * share) @ deviations.T
+    return weights, outputs, np.broadcast_to(exposure, outputs.shape)
+
+
+def _metrics(
+    rows: Rows, outputs: np.ndarray, claims: list[Claim], loss: Loss, count: int
+) -> list[_TrainingMetric]:
+    """With ``count`` draws of their noise, which is drawn for one position's rows at a time.
+
+    So candidates that decide alike share their noise, and so do claims that count the same rows.
+    """
+    assert rows.groups is not None
+    codes, size = rows.groups.codes, len(rows.groups.names)
+    by_metric = {claim.metric: claim for claim in claims}
+    terms = {metric: _terms(rows, outputs, claim, loss) for metric, claim in by_metric.items()}
+    sums = {
+        metric: np.array([np.bincount(codes, weights * one, size) for one in (1, *above, *below)]).T
+        for metric, (weights, above, below) in terms.items()
+    }
+    metrics, parts, readers = [], [], defaultdict(list)
+    for j, claim in enumerate(claims):
+        totals = claim.by_group(sums[claim.metric]).T
+        above, part = np.split(totals[1:] / totals[0], 2)
+        share = part if claim.follows_decisions else np.ones(part.shape)
+        noise = np.zeros((count, *part.shape))
+        metrics.append(_TrainingMetric(above / part, 0 * part, totals[0], noise, share))
+        parts.append(part)
+        for group, position in np.argwhere(claim.members(size)):
+            readers[position].append((j, group))
+    ranks = group_ranks(rows)
+    for position, reading in readers.items():
+        own, deviations = np.flatnonzero(codes == position), []
+        for j, group in reading:
+            weights, above, below = (one[..., own] for one in terms[claims[j].metric])
+            mean, part = metrics[j].mean[:, [group]], parts[j][:, [group]]
+            scale = np.sqrt(weights / metrics[j].counted[group]) / part
+            deviations.append((above - mean * below) * scale)
+        covariance = np.vstack(deviations) @ np.vstack(deviations).T
         variances, axes = np.linalg.eigh(covariance)
         root = (axes * np.sqrt(np.maximum(variances, 0))) @ axes.T
-        # Seeded by what is compared, so that two claims about one metric share their noise.
-        rng = np.random.default_rng([rank, *claim.label.encode()])
-        noise = rng.standard_normal((count, len(outputs))) @ root
-        part = part if claim.follows_decisions else np.ones(len(outputs))
-        parts.append((mean, np.diag(covariance), weights[members].sum(), noise, part))
-    return _TrainingMetric(*(np.stack(part, axis=-1) for part in zip(*parts, strict=True)))
+        drawn = np.random.default_rng(ranks[position]).standard_normal((count, len(root))) @ root
+        noises = np.split(drawn, len(reading), axis=1)
+        for (j, group), noise, one in zip(reading, noises, deviations, strict=True):
+            metrics[j].noise[..., group] += noise
+            metrics[j].variance[:, group] += (one**2).sum(axis=1)
+    return metrics
 
 
 class Forecast:
@@ -118,7 +148,7 @@ class Forecast:
         self.terms = terms_of(rule, weighting)
         size = len(outputs) * max(len(claim.groups) for claim in claims) ** 2
         count = int(np.clip(_MOST_VALUES // size, _LEAST_SIMULATIONS, _SIMULATIONS))
-        self.metrics = [_metric(rows, outputs, claim, criterion.loss, count) for claim in claims]
+        self.metrics = _metrics(rows, outputs, claims, criterion.loss, count)
         for j, bias in enumerate(biases):
             self.metrics[j] = replace(self.metrics[j], mean=self.metrics[j].mean + bias)
         self.forward = []
@@ -136,7 +166,8 @@ class Forecast:
         """The same for some validation rows, from no more than every test is conditional on.
 
         Every test is conditional on the sizes of the groups. Only a rate among one outcome is
-        also conditional on the outcomes, and none is on another candidate's decisions.
+        also conditional on the outcomes, and none is on another attribute's groups, or on another
+        candidate's decisions.
         """
         if all(claim.among in ("negatives", "positives") for claim in self.claims):
             return [totals.estimates(claim)[1] for claim in self.claims]
@@ -145,15 +176,35 @@ class Forecast:
             for claim, metric in zip(self.claims, self.metrics, strict=True)
         ]
 
+    def widest_margins(self, n: int, level: float) -> np.ndarray:
+        """For each claim, in tolerances, the most that ``n`` validation rows are likely to ask for.
+
+        That is the same number of standard errors for all: those that a bound adds, and those by
+        which the two tables may differ. An error is the first candidate's, for its worst pair.
+        """
+        deviate, errors = self._deviate(level), []
+        for claim, metric, counted in zip(self.claims, self.metrics, self.counted(n), strict=True):
+            values, tolerance = metric.mean[0], claim.tolerance
+            # Even a rate of 0 or 1 is uncertain by about a row.
+            error = np.sqrt((metric.variance[0] + self.classifies / counted) / counted)
+            ends = (values + deviate * error)[:, None], values - deviate * error
+            high, low, _ = largest(tolerance.excess(*ends), 1)
+            with np.errstate(divide="ignore", invalid="ignore"):
+                amounts = tolerance.amounts(values, values + error)[[*high, *low]]
+            errors.append(np.hypot(*np.where(tolerance.inequality[:2], amounts, 0)))
+        number = deviate + _MOST_BAD_LUCK * math.sqrt(1 + n / self.n)
+        return number * np.clip(np.nan_to_num(errors, nan=1.0), 1e-9, 1e9)
+
     def best_order(
-        self, counted: list[np.ndarray], delta: float, stretch: float = 1.0
+        self, counted: list[np.ndarray], delta: float, stretch: np.ndarray | float = 1.0
     ) -> tuple[Order, float]:
         """The order of most utility for cells of these sizes, and its chance of a pass.
 
-        Every tolerance's allowed excess is first multiplied by ``stretch``.
+        Each claim's allowed excess is first multiplied by its ``stretch``.
         """
-        parts = zip(self.claims, self.metrics, self.forward, counted, strict=True)
-        room = np.min([self._room(*part, stretch) for part in parts], axis=0)
+        stretches = np.broadcast_to(stretch, len(self.claims)).tolist()
+        parts = zip(self.claims, self.metrics, self.forward, counted, stretches, strict=True)
+        room = np.min([self._room(*part) for part in parts], axis=0)
         options = []
         for backward, start in product(_BACKWARD_SHARES, range(len(self.utility))):
             order = Order(start, backward, self.forward)

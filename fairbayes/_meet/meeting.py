@@ -62,7 +62,7 @@ def meet(
     checks.choice("rule", rule, ("vote", "randomized"))
     notions = _checked(fit, constraint, "meet")
     evaluation = Evaluation(fit, validation, shown=progressbar)
-    origin = evaluation.origin
+    n, origin = _weighting(evaluation).n, evaluation.origin
     origin.require_independent(
         "meet needs validation rows", "Hold some rows out of the model, and pass those."
     )
@@ -70,12 +70,13 @@ def meet(
     if origin.validation is not None:
         # Candidates may not depend on the rows that test them, and a margin that those rows chose
         # does. So its notion is tested again, with the new ones.
-        notions += [margin.notion for margin in owed.margins]
+        notions = list(dict.fromkeys([*notions, *(margin.notion for margin in owed.margins)]))
         owed = owed.without(notions)
         remarks.append(_USED_BEFORE)
     rows = ValidationRows(evaluation, partial(source_for, fit))
     with Bar(progressbar) as bar:
-        chosen = choose(_request(fit, notions, owed, norm, rule), rows, delta / n_candidates, bar)
+        request = _request(fit, notions, owed, norm, rule, delta / n_candidates)
+        chosen = choose(request.for_rows(n), rows, bar)
     if not (weighting := chosen.weighting).are_whole:
         remarks += [*weighting.notes(weighting.row_scale), _HEAVIEST]
     weighted = weighting.are_whole and not weighting.are_ones
@@ -122,7 +123,7 @@ def plan(
     sizes, notions = [checks.count("rows", n) for n in given], _checked(fit, constraint, "plan")
     owed = Obligations.of(fit.projection).giving_way_to(notions)
     with Bar(progressbar) as bar:
-        planner = Planner(_request(fit, notions, owed, norm, "vote"), delta, bar)
+        planner = Planner(_request(fit, notions, owed, norm, "vote", delta), bar)
         records = [(planner.chance(1.0, n), planner.tightest(n)) for n in sizes]
     index = pd.Index(sizes, name="rows")
     table = pd.DataFrame(records, index=index, columns=["chance", "tightest"])
@@ -153,16 +154,20 @@ def _checked(fit: FitState, constraint: Notions, what: str) -> list[Notion]:
 
 
 def _request(
-    fit: FitState, notions: list[Notion], owed: Obligations, norm: NormLike, rule: str
+    fit: FitState, notions: list[Notion], owed: Obligations, norm: NormLike, rule: str, level: float
 ) -> Request:
     """Even with ``split``, the candidates' sets are built on the rows of the posterior's loss."""
     training = fit.rows_for("A tolerance for new rows", or_sample=True)
     projector = projector_of(fit, fit.sample.theta, norm, rows=training.rows, whole=training.whole)
-    return Request(projector, _training_weighting(fit), notions, owed.all, rule)
+    return Request(projector, _training_weighting(fit), notions, owed.all, rule, level)
 
 
 def _training_weighting(fit: FitState) -> Weighting:
     if fit.recipe.schema.weights is None:  # A lazy table need not be read for it.
         n = np.array([fit.recipe.n])
         return Weighting(n, n, n, largest=1.0, are_whole=True)
-    return Evaluation(fit, None).total(weighting_of, partial(reduce, add), "Reading the weights")
+    return _weighting(Evaluation(fit, None))
+
+
+def _weighting(evaluation: Evaluation) -> Weighting:
+    return evaluation.total(weighting_of, partial(reduce, add), "Counting the rows")

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -11,7 +11,7 @@ from fairbayes._convex.region import Region, intersection
 from fairbayes._fairness.claims import claims_of
 from fairbayes._fairness.notions import Notion
 from fairbayes._projection.guarantee import Reached
-from fairbayes._projection.margins import Tightening
+from fairbayes._projection.margins import Margin, Tightening, shares_of
 from fairbayes._projection.means import MeanRequirement, is_linear, mean_requirements
 from fairbayes._projection.quota import with_quota
 from fairbayes._projection.requirements import Requirement, check_task, requirement_of
@@ -26,14 +26,14 @@ class Demands:
     sets: Sequence[Region]
     means: list[MeanRequirement]
     requirements: list[Requirement]
-    margins: Mapping[Notion, float]
+    margins: Sequence[Margin]
 
     @classmethod
     def of(
         cls,
         notions: Sequence[tuple[Notion, Cells]],
         sets: Sequence[Region] = (),
-        margins: Mapping[Notion, float] | None = None,
+        margins: Sequence[Margin] = (),
     ) -> Demands:
         """Of some notions, each with the cells on which it is to hold."""
         means, requirements = [], []
@@ -46,7 +46,7 @@ class Demands:
                 means += mean_requirements(claims, cells)
             else:
                 requirements += [requirement_of(claim, cells) for claim in claims]
-        return cls(sets, means, with_quota(requirements), margins or {})
+        return cls(sets, means, with_quota(requirements), margins)
 
     def region(self, theta: np.ndarray) -> Region:
         """The part of the set that needs no search."""
@@ -62,16 +62,19 @@ class Demands:
 
         ``count`` gives what the unprojected draws ``theta`` reach.
         """
-        shares, optimism = {**self.margins, **tightening.shares}, tightening.optimism
+        claims = [one.claim for one in (*self.means, *self.requirements) if one.claim]
+        shares = shares_of(claims, [*self.margins, *tightening.margins])
         means = [
-            one.tightened(theta, shares[one.claim.notion]) if one.claim.notion in shares else one
+            one.tightened(theta, shares[one.claim]) if one.claim in shares else one
             for one in self.means
         ]
         targets = [
             one.tightened(
-                count([one]).totals[one.cells].vote, shares[claim.notion], optimism.get(claim, 0.0)
+                count([one]).totals[one.cells].vote,
+                shares[one.claim],
+                tightening.optimism.get(one.claim, 0.0),
             )
             for one in self.requirements
-            if (claim := one.claim) and claim.notion in shares
+            if one.claim and one.claim in shares
         ]
-        return Demands(self.sets, means, targets, {})
+        return Demands(self.sets, means, targets, ())

@@ -6,7 +6,7 @@ chooses among run from the tolerance's limit, through equal rates, to a little b
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -24,20 +24,41 @@ MOST_PAST = 0.55
 
 @dataclass(frozen=True)
 class Margin:
-    """The highest group leads the lowest by at most ``share`` of what ``notion`` allows.
+    """The groups use at most ``share`` of what a claim of ``notion`` allows.
 
-    Below 0, the groups that were ahead before projection stay that far behind. Among a projection's
-    constraints, it tightens that notion.
+    Below 0, the groups that were ahead before projection stay that far behind. ``clause`` is the
+    claim's label, its tolerance's option and its stratum, or None for all the notion's claims.
+    Among a projection's constraints, a margin tightens those claims.
     """
 
     notion: Notion
     share: float
+    clause: tuple[str, str, str | None] | None = None
+
+    @classmethod
+    def of(cls, claim: Claim, share: float) -> Margin:
+        return cls(claim.notion, float(share), _clause(claim))
+
+
+def _clause(claim: Claim) -> tuple[str, str, str | None]:
+    return claim.label, claim.tolerance.option, claim.stratum
+
+
+def shares_of(claims: Iterable[Claim], margins: Iterable[Margin]) -> dict[Claim, float]:
+    """For each of the claims that has a margin."""
+    given = {(margin.notion, margin.clause): margin.share for margin in margins}
+    return {
+        claim: given[key]
+        for claim in claims
+        for key in ((claim.notion, None), (claim.notion, _clause(claim)))
+        if key in given
+    }
 
 
 class Tightening(NamedTuple):
-    """For some notions, the ``shares`` of :func:`tighten`; for their claims, its ``optimism``."""
+    """Some ``margins``; and for their claims, the ``optimism`` of :func:`tighten`."""
 
-    shares: Mapping[Notion, float] = {}
+    margins: Sequence[Margin] = ()
     optimism: Mapping[Claim, np.ndarray] = {}
 
 

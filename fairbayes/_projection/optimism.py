@@ -16,11 +16,9 @@ import numpy as np
 from fairbayes._base.rows import Rows
 from fairbayes._fairness.cells import group_ranks
 from fairbayes._fairness.claims import Claim
-from fairbayes._fairness.notions import Notion
 from fairbayes._projection.guarantee import Reached
-from fairbayes._projection.margins import EVEN, Tightening
+from fairbayes._projection.margins import Margin, Tightening, shares_of
 from fairbayes._projection.projector import Constraint, Projector
-from fairbayes._projection.requirements import Requirement
 from fairbayes._projection.search.search import SEARCH
 from fairbayes.errors import ConstraintError, ProjectionError
 
@@ -29,22 +27,33 @@ from fairbayes.errors import ConstraintError, ProjectionError
 _CUBE_ROOT = 2 ** (1 / 3)
 
 
-class Optimism:
-    """For each rate that is compared, what the groups' values will gain on new rows.
+def pilot_of(projector: Projector, rows: Rows) -> Projector:
+    """For enough of the same draws to place the groups' values, on ``rows`` alone."""
+    return Projector(
+        projector.theta[:: max(1, len(projector.theta) // SEARCH.pilot_draws)],
+        rows=rows,
+        criterion=projector.criterion,
+        norm=projector.norm,
+        scale_free=projector.scale_free,
+    )
 
-    It is measured for a projection whose target is even groups, and a shorter move has its share.
-    ``notions`` are those of the ``constraints`` that are to be tightened.
+
+class Optimism:
+    """For each claim on a rate, what the groups' values will gain on new rows.
+
+    It is measured for a projection with the given ``margins``, and a shorter move has its share.
     """
 
     def __init__(
         self,
         projector: Projector,
         constraints: Sequence[Constraint],
-        notions: Sequence[Notion],
+        margins: Sequence[Margin],
         rule: str,
         *,
         in_threads: bool,
     ) -> None:
+        self.margins, notions = margins, list(dict.fromkeys(one.notion for one in margins))
         self.requirements = requirements = projector.demands(notions).requirements
         self.gains = [np.zeros(len(requirement.sizes)) for requirement in requirements]
         self.pulls = list(self.gains)
@@ -52,19 +61,12 @@ class Optimism:
             return
         cells = requirements[0].cells
         self.start = projector.unprojected(requirements).totals[cells].vote
-        at, scale_free = -1 if rule == "vote" else -2, projector.scale_free
-        theta = projector.theta[:: max(1, len(projector.theta) // SEARCH.pilot_draws)]
+        at = -1 if rule == "vote" else -2
 
         def refit(rows: Rows) -> list[np.ndarray] | None:
-            half = Projector(
-                theta,
-                rows=rows,
-                criterion=cells.criterion,
-                norm=projector.norm,
-                scale_free=scale_free,
-            )
+            half = pilot_of(projector, rows)
             try:
-                moved = half.project(constraints, Tightening(dict.fromkeys(notions, EVEN))).theta
+                moved = half.project(constraints, Tightening(margins)).theta
             except (ConstraintError, ProjectionError):
                 return None
             own, whole = (
@@ -85,27 +87,28 @@ class Optimism:
                     pulls = requirement.tolerance.amounts(seen, seen + self.gains[j])
                 self.pulls[j] = np.where(np.isfinite(pulls), pulls, 0.0)
 
-    def gains_at(self, share: float) -> dict[Claim, np.ndarray]:
+    def gains_at(self, margins: Sequence[Margin]) -> dict[Claim, np.ndarray]:
         """In the rates' own units."""
-        return self._parts(share, self.gains)
+        return self._parts(margins, self.gains)
 
-    def pulls_at(self, share: float) -> dict[Claim, np.ndarray]:
+    def pulls_at(self, margins: Sequence[Margin]) -> dict[Claim, np.ndarray]:
         """In tolerances."""
-        return self._parts(share, self.pulls)
+        return self._parts(margins, self.pulls)
 
-    def _parts(self, share: float, whole: list[np.ndarray]) -> dict[Claim, np.ndarray]:
-        ways = [
-            max((self._way(one, at) for one in self.requirements), default=0)
-            for at in (share, EVEN)
-        ]
-        part = 0.0 if ways[0] <= 0 else ways[0] / max(ways)
+    def _parts(self, margins: Sequence[Margin], whole: list[np.ndarray]) -> dict[Claim, np.ndarray]:
+        way = self._way(margins)
+        part = way and way / max(way, self._way(self.margins))
         pairs = zip(self.requirements, whole, strict=True)
         return {requirement.claim: part * one for requirement, one in pairs if requirement.claim}
 
-    def _way(self, requirement: Requirement, share: float) -> float:
-        """How many tolerances the unprojected groups are from keeping ``share`` of one."""
-        target = requirement.tightened(self.start, share)
-        return float(target.shortfall(target.values(self.start))) / requirement.tolerance.allowed
+    def _way(self, margins: Sequence[Margin]) -> float:
+        """How many tolerances the unprojected groups are from keeping every margin."""
+        requirements, way = {one.claim: one for one in self.requirements if one.claim}, 0.0
+        for claim, share in shares_of(requirements, margins).items():
+            target = requirements[claim].tightened(self.start, share)
+            missed = float(target.shortfall(target.values(self.start)))
+            way = max(way, missed / claim.tolerance.allowed)
+        return way
 
 
 def _halves(rows: Rows, codes: np.ndarray) -> list[Rows]:

@@ -128,13 +128,13 @@ class Projector:
 
     def demands(self, constraints: Sequence[Constraint]) -> Demands:
         """What the constraints ask of these draws."""
-        sets, notions, margins, size = [], [], {}, self.theta.shape[1]
+        sets, notions, margins, size = [], [], [], self.theta.shape[1]
         for one in constraints:
             match one:
                 case ConvexSet():
                     sets.append(region_of(one, size))
                 case Margin():
-                    margins[one.notion] = one.share
+                    margins.append(one)
                 case BoundNotion():
                     notions.append(self._on(one.notion, one.rows, Criterion(one.loss)))
                 case Notion() if self.rows is not None and self.criterion is not None:

@@ -128,7 +128,7 @@ class Replicator:
         self.source, self.criterion, self.notions, self.fixed = source, criterion, notions, fixed
         self.norm: Norm = resolve_norm(norm, theta, criterion.scale_free)
         whole, thin = self._demands(rows, criterion), self._demands(source.rows, criterion)
-        shares = Tightening({margin.notion: margin.share for margin in margins})
+        shares = Tightening(margins)
         start = cache(lambda: Reached.of(whole.requirements, theta))
         strict = whole.tightened(shares, theta, lambda _: start())
         self.origins, self.means = thin.means, strict.means

@@ -35,6 +35,7 @@ class SavedSet(Record, frozen=True, tag="set"):
 class SavedMargin(Record, frozen=True):
     notion: SavedNotion
     share: Annotated[float, Meta(ge=-1, le=1)]
+    clause: tuple[str, str, str | None] | None = None
 
 
 class SavedAchieved(Record, frozen=True):
@@ -81,7 +82,8 @@ def write_projection(projection: Projection) -> tuple[SavedProjection, Faces]:
         norm=projection.norm,
         achieved=projection.achieved,
         margins=tuple(
-            SavedMargin(write_notion(one.notion), one.share) for one in projection.margins
+            SavedMargin(write_notion(one.notion), one.share, one.clause)
+            for one in projection.margins
         ),
         earlier_validation=tuple(map(write_rows, projection.earlier_validation)),
         evidence=write_choice(projection.choice) if projection.choice else None,
@@ -121,7 +123,9 @@ def read_projection(
         convex_set=_read_set(saved.convex_set, arrays, size),
         norm=saved.norm,
         achieved=saved.achieved,
-        margins=tuple(Margin(read_notion(one.notion), one.share) for one in saved.margins),
+        margins=tuple(
+            Margin(read_notion(one.notion), one.share, one.clause) for one in saved.margins
+        ),
         earlier_validation=tuple(map(read_rows, saved.earlier_validation)),
         choice=choice,
     )

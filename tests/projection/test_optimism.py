@@ -5,7 +5,7 @@ import numpy as np
 import fairbayes as fb
 from fairbayes._base.rows import Groups, Rows
 from fairbayes._fairness.cutoff import Criterion
-from fairbayes._projection.margins import EVEN
+from fairbayes._projection.margins import EVEN, Margin
 from fairbayes._projection.optimism import Optimism, _halves
 from fairbayes._projection.projector import Projector
 from tests.projection.helpers import laplace, rates, table
@@ -20,15 +20,16 @@ def lead(theta, X, y, codes):
 
 def test_the_estimate_is_what_new_rows_add_to_the_gap():
     everyone, estimates, truths = table(40_000, d=30), [], []
+    even, loose = Margin(NOTION, EVEN), Margin(NOTION, 10.0)
     for start in range(0, 16_000, 1000):
         X, y, codes = (part[start : start + 1000] for part in everyone)
         rows = Rows(X, 1.0 * y, np.ones(len(y)), Groups(codes, ("a", "b")))
         projector = Projector(
             laplace(X, y, 100), rows=rows, criterion=Criterion(fb.losses.Logistic())
         )
-        optimism = Optimism(projector, [NOTION], [NOTION], "vote", in_threads=False)
-        [gains], [slack] = (optimism.gains_at(share).values() for share in (EVEN, 10.0))
-        theta = projector.project([NOTION], {NOTION: EVEN}).theta
+        optimism = Optimism(projector, [NOTION], [even], "vote", in_threads=False)
+        [gains], [slack] = (optimism.gains_at([one]).values() for one in (even, loose))
+        theta = projector.project([NOTION, even]).theta
         estimates.append(gains[1] - gains[0])
         truths.append(lead(theta, *everyone) - lead(theta, X, y, codes))
         assert not slack.any()

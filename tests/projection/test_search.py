@@ -9,7 +9,7 @@ from threadpoolctl import threadpool_limits
 import fairbayes as fb
 from fairbayes._convex.norms import posterior_norm
 from fairbayes._convex.region import intersection
-from fairbayes._projection.margins import Tightening
+from fairbayes._projection.margins import Margin, Tightening
 from fairbayes._projection.projector import Projector
 from fairbayes._projection.search.anchor import Anchors
 from fairbayes._projection.search.search import SEARCH
@@ -112,7 +112,7 @@ def test_a_target_moves_the_vote_past_equality_and_leaves_the_draws_their_spread
     notion = fb.DemographicParity(max_gap=0.08)
     bound = notion.on(X, y, groups)
     for share in (0.5, -0.5):
-        found = Projector(laplace(X, y)).project([bound], Tightening({notion: share}))
+        found = Projector(laplace(X, y)).project([bound], Tightening([Margin(notion, share)]))
         low, high = rates("selection_rate", vote(found.theta, X), y, groups)
         assert high - low == pytest.approx(share * 0.08, abs=0.012)
         assert found.achieved[0]["spread_kept"] > 0.7

@@ -170,7 +170,10 @@ def one_repeat(job: tuple[Setting, Path | None, int, int]) -> dict[str, float]:
     rng, policy = np.random.default_rng([seed, 13]), [one.as_notion() for one in clauses]
     drawn, n = rng.integers(len(everyone), size=round(0.6 * rows)), round(0.4 * rows)
     train, unseen = everyone.iloc[drawn], ~np.isin(np.arange(len(everyone)), drawn)
-    train, samples = train.reset_index(drop=True), [draw(everyone, n, rng) for _ in range(validations)]
+    train, samples = (
+        train.reset_index(drop=True),
+        [draw(everyone, n, rng) for _ in range(validations)],
+    )
     with warnings.catch_warnings(action="ignore", category=FairbayesWarning):
         sensitive = list(dict.fromkeys(one.by for one in clauses))
         model = fb.Model("y ~ .", train, sensitive=sensitive)

@@ -21,7 +21,7 @@ from fairbayes._meet.validation import mean_loss, outputs_of
 from fairbayes._projection.guarantee import Reached
 from fairbayes._projection.margins import EVEN, MOST_PAST, Margin, Tightening, tighten
 from fairbayes._projection.optimism import Optimism, pilot_of
-from fairbayes._projection.projector import Constraint, Projected, Projector
+from fairbayes._projection.projector import Constraint, Projected, Projector, is_thread_safe
 from fairbayes._projection.stages import attempt
 from fairbayes.errors import InsufficientEvidenceError, TrivialClassifierWarning
 
@@ -68,8 +68,9 @@ class Request:
     @property
     def claims(self) -> list[Claim]:
         """All must pass, so none pays for the others."""
-        assert self.rows.groups is not None
-        return claims_of(self.notions, self.rows.groups.names, self.rows.groups.strata)
+        groups = self.rows.groups
+        assert groups is not None
+        return claims_of(self.notions, groups.names, groups.strata, columns=groups.columns)
 
 
 @dataclass(frozen=True, eq=False)
@@ -109,7 +110,7 @@ def margins_to_try(request: Request) -> list[list[Margin]]:
     # Past equality is the far side from the unprojected groups. If another claim has pushed them
     # over already, that is the way to the limit.
     may_pass = [
-        all(claim.tolerance.inequality[:2]) and np.cov(np.nan_to_num(metric.mean))[0, 1] >= 0
+        claim.tolerance.is_pairwise and np.cov(np.nan_to_num(metric.mean))[0, 1] >= 0
         for claim, metric in zip(claims, forecast.metrics, strict=True)
     ]
     most = 1 - np.where(may_pass, -MOST_PAST, EVEN)
@@ -120,7 +121,7 @@ def margins_to_try(request: Request) -> list[list[Margin]]:
 def build_candidates(request: Request, bar: Bar) -> Candidates:
     """Project with each margin. A nearly constant classifier passes any test, so it is left out."""
     projector, constraints, rule = request.projector, request.constraints, request.rule
-    rows, criterion, in_threads = request.rows, request.criterion, not request.other
+    rows, criterion, in_threads = request.rows, request.criterion, is_thread_safe(request.other)
     bar.phase("Projecting candidates", _CANDIDATES)
     tried = margins_to_try(request)
     middle = tried[len(tried) // 2 - 1]

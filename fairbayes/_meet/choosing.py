@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -9,8 +10,9 @@ import pandas as pd
 
 from fairbayes._audit.weighting import Weighting
 from fairbayes._base.progress import Bar
-from fairbayes._certify.certificate import with_strata
+from fairbayes._certify.certificate import with_attributes, with_strata
 from fairbayes._certify.evidence import CLAIM_COLUMNS, RATE_COLUMNS
+from fairbayes._fairness.claims import Claim
 from fairbayes._fairness.totals import PredictorTotals
 from fairbayes._meet.candidates import Request, build_candidates, margins_of
 from fairbayes._meet.insufficient import insufficient
@@ -56,15 +58,21 @@ def choose(request: Request, validation: ValidationRows, bar: Bar) -> Chosen:
 
 def _tables(bounds: list[ClaimBound], totals: PredictorTotals) -> tuple[pd.DataFrame, pd.DataFrame]:
     """A row for each claim, and one for each metric and group."""
-    tests, rates, strata = [], [], []
-    for claim, excess, high, low in bounds:
-        (values, n), tolerance, names = totals.estimates(claim), claim.tolerance, claim.groups
+    tests, rates = [], []
+    for bound in bounds:
+        claim, tolerance = bound.claim, bound.claim.tolerance
+        (values, n), names = totals.estimates(claim), claim.groups
         about = repr(claim.notion), claim.label, tolerance.label
-        figures = tolerance.value, float(tolerance.of(values)), tolerance.figure_at(excess)
-        tests.append((*about, *figures, names[high], names[low]))
-        rates += [(claim.label, *row) for row in zip(names, n, values, strict=True)]
-        strata += [claim.stratum] * len(names)
-    by_group = with_strata(pd.DataFrame(rates, columns=RATE_COLUMNS), strata)
-    table = pd.DataFrame(tests, columns=CLAIM_COLUMNS)
-    table = with_strata(table, [bound.claim.stratum for bound in bounds])
-    return table, by_group.drop_duplicates(ignore_index=True)
+        figures = tolerance.value, float(tolerance.of(values)), tolerance.figure_at(bound.excess)
+        pair = {"high": "", "low": ""} | {side: names[at] for side, at in bound.groups.items()}
+        tests.append((claim, (*about, *figures, *pair.values())))
+        rates += [(claim, (claim.label, *row)) for row in zip(names, n, values, strict=True)]
+    by_group = _table(rates, RATE_COLUMNS).drop_duplicates(ignore_index=True)
+    return _table(tests, CLAIM_COLUMNS), by_group
+
+
+def _table(rows: Sequence[tuple[Claim, tuple]], columns: Sequence[str]) -> pd.DataFrame:
+    """With the attribute and the stratum of each row's claim, if any has one."""
+    claims, values = zip(*rows, strict=True)
+    table = with_strata(pd.DataFrame(values, columns=columns), [one.stratum for one in claims])
+    return with_attributes(table, [one.by for one in claims])

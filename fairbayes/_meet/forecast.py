@@ -169,6 +169,8 @@ class Forecast:
         also conditional on the outcomes, and none is on another attribute's groups, or on another
         candidate's decisions.
         """
+        if len({frozenset(claim.by) for claim in self.claims}) > 1:
+            return [m.counted * totals.sizes.sum() / self.sizes.sum() for m in self.metrics]
         if all(claim.among in ("negatives", "positives") for claim in self.claims):
             return [totals.estimates(claim)[1] for claim in self.claims]
         return [

@@ -17,7 +17,7 @@ def insufficient(
     findings: Findings, totals: list[PredictorTotals], forecast: Forecast, level: float, n: int
 ) -> InsufficientEvidenceError:
     """The error for these findings on ``n`` validation rows."""
-    claim, excess, *pair = findings.limiting
+    claim, excess = findings.limiting[:2]
     counted = forecast.counted_in(totals[0])
 
     def would_pass(factor: float, order: Order) -> bool:
@@ -35,15 +35,17 @@ def insufficient(
         return chance >= LIKELY and (are_noise or would_pass(factor, order))
 
     sizes = totals[findings.limiting_candidate].estimates(claim)[1]
-    # Rates are at most 1 apart, even if a group has none.
+    # No rate's excess is above 1, even if a group has none.
     bound = claim.tolerance.figure_at(min(excess, 1.0) if claim.share else excess)
-    small, other = sorted(pair, key=lambda group: sizes[group])
-    name, rival, where = claim.groups[small], claim.groups[other], in_stratum(claim.stratum)
+    groups = sorted(findings.limiting.groups.values(), key=lambda group: sizes[group])
+    small, where = groups[0], in_stratum(claim.stratum)
+    names = " and ".join(repr(claim.groups[group]) for group in groups)
     found = (
-        f"These {n:,} validation rows do not show {claim.notion!r} for any fit. At best they bound "
-        f"{claim.tolerance.phrase.format(claim.label.replace('_', ' '))} by {bound:.3g}, between "
-        f"{name!r} and {rival!r}{where}. The limiting cell is {name!r}, with "
-        f"{sizes[small]:,.0f} {rows_counted(claim.metric)}."
+        f"These {n:,} validation rows do not show {claim.notion!r} for any fit"
+        f"{' that keeps the other clauses' * (len(forecast.claims) > 1)}. At best they bound "
+        f"{claim.tolerance.phrase.format(claim.label.replace('_', ' '))} by {bound:.3g}, "
+        f"{'between' if groups[1:] else 'in'} {names}{where}. The limiting cell is "
+        f"{claim.groups[small]!r}, with {sizes[small]:,.0f} {rows_counted(claim.metric)}."
     )
     more = bisection.more_rows(is_enough, n) if sizes[small] else None
     remedy = f"About {more:,} more rows like these would probably do" if more else ""

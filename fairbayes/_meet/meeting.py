@@ -66,7 +66,7 @@ def meet(
     origin.require_independent(
         "meet needs validation rows", "Hold some rows out of the model, and pass those."
     )
-    owed, remarks = Obligations.of(fit.projection).giving_way_to(notions), list(origin.notes)
+    owed, remarks = Obligations.of_fit(fit).giving_way_to(notions), list(origin.notes)
     if origin.validation is not None:
         # Candidates may not depend on the rows that test them, and a margin that those rows chose
         # does. So its notion is tested again, with the new ones.
@@ -121,7 +121,7 @@ def plan(
             "the range, such as [1_000, 3_000, 10_000]."
         )
     sizes, notions = [checks.count("rows", n) for n in given], _checked(fit, constraint, "plan")
-    owed = Obligations.of(fit.projection).giving_way_to(notions)
+    owed = Obligations.of_fit(fit).giving_way_to(notions)
     with Bar(progressbar) as bar:
         planner = Planner(_request(fit, notions, owed, norm, "vote", delta), bar)
         records = [(planner.chance(1.0, n), planner.tightest(n)) for n in sizes]

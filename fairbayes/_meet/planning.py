@@ -38,7 +38,7 @@ class Planner:
     def __init__(self, request: Request, bar: Bar) -> None:
         self.request, self.bar = _thinned(request), bar
         self.forecasts: dict[int, dict[float, Forecast | None]] = defaultdict(dict)
-        compares = np.array([all(claim.tolerance.inequality[:2]) for claim in request.claims])
+        compares = np.array([claim.tolerance.is_pairwise for claim in request.claims])
         self.is_stretched = compares | ~compares.any()
         self.claims = list(compress(request.claims, self.is_stretched))
         # The excess of a rate, or of a ratio, is at most 1.

@@ -67,6 +67,15 @@ class ClaimBound(NamedTuple):
     low: int
 
     @property
+    def groups(self) -> dict[str, int]:
+        """Of ``high`` and ``low``, those that it rests on: only one under a floor or a ceiling."""
+        sides = zip(("high", "low"), self.claim.tolerance.inequality, strict=False)
+        used = [side for side, factor in sides if factor]
+        if self.excess == np.inf and len(used) == 1:
+            return {used[0]: self.high}  # which is then the group without a value
+        return {side: getattr(self, side) for side in used}
+
+    @property
     def miss(self) -> float:
         """How far the bound lies beyond the tolerance, in tolerances."""
         allowed = self.claim.tolerance.allowed

@@ -80,6 +80,7 @@ class Candidates:
     ``widest`` are the margins that the most corrected was to keep, one for each claim.
     """
 
+    request: Request
     projections: list[Projected]
     losses: np.ndarray
     forecast: Forecast
@@ -163,7 +164,7 @@ def build_candidates(request: Request, bar: Bar) -> Candidates:
     ]
     outputs, utility = np.array([one.outputs for one in kept]), _utility(rows, losses, criterion)
     forecast = Forecast(rows, outputs, utility, claims, criterion, rule, request.weighting, biases)
-    return Candidates([one.projected for one in kept], losses, forecast, tried[0])
+    return Candidates(request, [one.projected for one in kept], losses, forecast, tried[0])
 
 
 def _utility(rows: Rows, losses: np.ndarray, criterion: Criterion) -> np.ndarray:
@@ -176,11 +177,12 @@ def _utility(rows: Rows, losses: np.ndarray, criterion: Criterion) -> np.ndarray
     return max(constant, floor) - losses
 
 
-def margins_of(request: Request, chosen: Projected, widest: list[Margin]) -> list[Margin]:
-    """For each claim, the widest margin up to ``widest`` that a candidate keeps in training.
+def margins_of(candidates: Candidates, chosen: Projected) -> list[Margin]:
+    """For each claim, the widest margin that one keeps in training, of those that were tried.
 
     It is measured, since a candidate's target also allowed for the search's optimism.
     """
+    request, widest = candidates.request, candidates.widest
     projector, at = request.projector, -1 if request.rule == "vote" else -2
     demands, centre = projector.demands(request.notions), projector.theta.mean(axis=0)
     before = projector.unprojected(demands.requirements)

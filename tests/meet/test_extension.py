@@ -1,4 +1,4 @@
-"""A new kind of tolerance, and a new way to get a cell's uncertainty, each written in one place."""
+"""Other kinds of tolerance, and another way to get a cell's uncertainty, each in one place."""
 
 from dataclasses import dataclass
 from typing import ClassVar
@@ -13,7 +13,7 @@ from fairbayes._audit.comparison import Comparison
 from fairbayes._audit.verdict import judge
 from fairbayes._fairness.claims import claims_of
 from fairbayes._fairness.counts import Counts
-from fairbayes._fairness.tolerance import Gap, Inequality, Ratio, Tolerance
+from fairbayes._fairness.tolerance import Ceiling, Floor, Gap, Inequality, Ratio, Tolerance
 from fairbayes._meet.sequence import Order, run_tests
 from fairbayes.errors import InsufficientEvidenceError
 from tests.model.tables import fit_of, people
@@ -22,38 +22,28 @@ TRAIN, VALIDATION, EVERYONE = people(4000), people(4000, seed=1), people(50_000,
 QUIET = {"progressbar": False}
 
 
-class Floor(Tolerance):
-    option, measure, label = "min_rate", "lowest", "min_rate"
-    phrase, is_upper = "the lowest {}", False
+class Lead(Tolerance):
+    """The highest value is at most ``value`` above six fifths of the lowest."""
+
+    option, measure, label = "max_lead", "lead", "lead"
+    phrase, is_upper = "the lead in {}", True
 
     def figure(self, high, low):
-        return low
+        return high - 1.2 * low
 
     @property
     def inequality(self):
-        return Inequality(0.0, 1.0, -self.value)
-
-
-class Ceiling(Tolerance):
-    option, measure, label = "max_rate", "highest", "max_rate"
-    phrase, is_upper = "the highest {}", True
-
-    def figure(self, high, low):
-        return high
-
-    @property
-    def inequality(self):
-        return Inequality(1.0, 0.0, self.value)
+        return Inequality(1.0, 1.2, self.value)
 
 
 @dataclass(frozen=True, repr=False, kw_only=True)
-class Selection(fb.DemographicParity):
-    min_rate: float | None = None
-    max_rate: float | None = None
+class Leading(fb.DemographicParity):
+    max_lead: float | None = None
 
-    _kinds: ClassVar = (Gap, Ratio, Floor, Ceiling)
+    _kinds: ClassVar = (Gap, Lead)
 
 
+Selection = fb.DemographicParity
 FLOOR, CEILING = Selection(min_rate=0.4), Selection(max_rate=0.45)
 
 
@@ -71,7 +61,7 @@ def keeps(notion, values):
     return in_range and np.ptp(values) <= (notion.max_gap or 1)
 
 
-@pytest.mark.parametrize("kind", [Gap(0.1), Ratio(0.8), Floor(0.4), Ceiling(0.45)])
+@pytest.mark.parametrize("kind", [Gap(0.1), Ratio(0.8), Floor(0.4), Ceiling(0.45), Lead(0.1)])
 def test_a_kinds_figure_and_inequality_agree_and_its_excess_is_monotone(kind):
     high, low = np.random.default_rng(0).random((2, 1000))
     missed = kind.shortfall(kind.figure(high, low)) > 0
@@ -80,8 +70,22 @@ def test_a_kinds_figure_and_inequality_agree_and_its_excess_is_monotone(kind):
     assert (kind.excess(high + 0.01, 0.99 * low) >= kind.excess(high, low)).all()
 
 
+def test_a_new_kind_is_projected_onto_judged_planned_and_met(fit):
+    notion = Leading(max_lead=0.05)
+
+    def lead(one, table):
+        return max(found := rates(one, table)) - 1.2 * min(found)
+
+    assert fit.audit(VALIDATION).verdict(notion) == "violated"
+    assert 0.02 < lead(fit.project(notion), TRAIN) <= 0.05
+    assert fit.plan(notion, 4000, **QUIET).loc[4000, "chance"] > 0.8
+    fair = fit.meet(notion, VALIDATION, **QUIET)
+    assert lead(fair, EVERYONE) <= 0.05
+    assert "the lead in selection rate is at most 0.05" in fair.evidence.statement
+
+
 @pytest.mark.parametrize("notion", [FLOOR, CEILING, Selection(max_gap=0.1, min_rate=0.5)])
-def test_a_projection_keeps_it_and_goes_no_further(fit, notion):
+def test_a_projection_keeps_a_floor_or_ceiling_and_goes_no_further(fit, notion):
     fair = fit.project(notion)
     found = rates(fair, TRAIN)
     assert keeps(notion, found) and not keeps(notion, rates(fit, TRAIN))
@@ -96,7 +100,8 @@ def test_a_verdict_judges_it_by_each_groups_own_interval(fit):
     assert verdicts == ["met", "inconclusive", "violated"]
     assert "The lowest selection rate is" in verdicts[2].reason and "too low" in verdicts[2].reason
     n = (VALIDATION["group"] == "f").sum()
-    ends = stats.beta(lowest * n + 0.5, (1 - lowest) * n + 0.5).ppf([0.0125, 0.9875])
+    # The end that could show the floor broken is corrected for the two groups.
+    ends = stats.beta(lowest * n + 0.5, (1 - lowest) * n + 0.5).ppf([0.025, 0.9875])
     np.testing.assert_allclose(verdicts[0].table.loc[0, ["lower", "upper"]].astype(float), ends)
 
 
@@ -112,6 +117,8 @@ def test_meet_shows_it_by_clopper_and_pearsons_bound(fit, notion, tmp_path):
         for share in (1, 0.9, 0.75, 0.5)
     ]
     bound = fair.evidence.table.loc[0, "bound"]
+    pair = fair.evidence.table.loc[0, ["low", "high"]].tolist()
+    assert pair == ([group, ""] if notion.min_rate else ["", group])
     assert min(abs(one[side == "less"] - bound) for one in exact) < 1e-5
     statement = "lowest selection rate is at least 0.4" if notion.min_rate else "is at most 0.45"
     assert statement in fair.report(tmp_path / "report.json", VALIDATION).read_text()

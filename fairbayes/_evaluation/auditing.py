@@ -77,7 +77,8 @@ def as_audit(
         dropped=origin.dropped,
         positive=None if schema.labels is None else schema.labels.positive,
         no_ratio=why_no_ratio(schema),
-        notes=(*fit.notes, *origin.notes),
+        notes=fit.notes,
+        cautions=origin.notes,
     )
 
 

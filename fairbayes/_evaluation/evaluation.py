@@ -12,7 +12,6 @@ import pandas as pd
 
 from fairbayes._base.rows import Rows
 from fairbayes._base.types import TableLike
-from fairbayes._design.census import odd_weights
 from fairbayes._design.schema import Schema, Selection, narrowed
 from fairbayes._evaluation.origin import Origin, RowNotes
 from fairbayes._evaluation.regrouping import Regrouping
@@ -125,7 +124,7 @@ class _BlockReader:
             memory = memory.sampled(self.n_blocks * len(frame))
         dropped = selection.dropped + len(selection) - len(rows)
         levels = schema.design.new_levels(selection.table) if len(selection) else {}
-        return rows, RowNotes(memory, dropped, levels, odd_weights(np.append(weights, 0.0)))
+        return rows, RowNotes(memory, dropped, levels)
 
     def _rows(self, frame: pd.DataFrame, selection: Selection, weights: np.ndarray) -> Rows:
         if self.regrouping is None:

@@ -9,7 +9,6 @@ import numpy as np
 
 from fairbayes._audit.weighting import Weighting, are_whole
 from fairbayes._base.messages import warn
-from fairbayes._design.census import odd_weights
 from fairbayes._design.new_levels import describe_new_levels
 from fairbayes._fitted.state import FitState
 from fairbayes._tables.memory import RowMemory
@@ -19,27 +18,25 @@ from fairbayes._tables.recognition import (
     adds_up_to,
     count_repetition,
     find_overlap,
-    has_fractions,
+    weights_may_count,
 )
 from fairbayes.errors import CertificateError
 
 
 class RowNotes(NamedTuple):
-    """What is noted of some blocks as they are read. ``weights`` are only their two odd ones."""
+    """What is noted of some blocks as they are read."""
 
     memory: RowMemory
     dropped: int
     new_levels: dict[str, int]
-    weights: np.ndarray
 
     @classmethod
     def total(cls, parts: list[RowNotes]) -> RowNotes:
-        memories, dropped, levels, weights = zip(*parts, strict=True)
+        memories, dropped, levels = zip(*parts, strict=True)
         new_levels = {
             name: sum(own.get(name, 0) for own in levels) for one in levels for name in one
         }
-        odd = odd_weights(np.concatenate(weights))
-        return cls(RowMemory.total(memories), sum(dropped), new_levels, odd)
+        return cls(RowMemory.total(memories), sum(dropped), new_levels)
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -57,11 +54,9 @@ class Origin:
     repetition : float
         How many times they hold each row, if far more than training did; otherwise 1.
     weights_count : bool
-        False if the training weights were no frequencies, so that these are none, even if whole.
+        False if the training rows show that these weights are no frequencies, even if whole.
     new_levels : dict
         By column, the rows whose level has no effect of its own.
-    weights : ndarray
-        The largest, and the one that is furthest from a whole number.
     """
 
     seen: Seen
@@ -72,7 +67,6 @@ class Origin:
     repetition: float = 1.0
     weights_count: bool = True
     new_levels: dict[str, int]
-    weights: np.ndarray
 
     @classmethod
     def of(cls, fit: FitState, record: RowNotes) -> Origin:
@@ -92,9 +86,9 @@ class Origin:
             validation=next(filter(None, overlaps), None),
             gave_evidence=bool(choice and adds_up_to(offered, [choice.validation])),
             repetition=count_repetition(offered, trained_on),
-            weights_count=record.weights[0] <= 1 or not _had_fractions(fit),
+            weights_count=weights_may_count(offered, trained_on)
+            and not (offered.is_weighted and _sums_to_a_fraction(fit)),
             new_levels=record.new_levels,
-            weights=record.weights,
         )
 
     @classmethod
@@ -105,7 +99,6 @@ class Origin:
             dropped=fit.recipe.dropped,
             training=Overlap("these are training rows", is_whole=True),
             new_levels={},
-            weights=np.ones(2),
         )
 
     @property
@@ -140,8 +133,9 @@ class Origin:
             )
         if not self.weights_count:
             raise CertificateError(
-                f"{needs} that are a sample. The model's weights were not whole numbers, so "
-                "these are no counts of rows. Pass rows that need no weights, with weights of 1."
+                f"{needs} that are a sample. The model's weights were fractions or far smaller, "
+                "so these are no counts of rows. Pass rows that need no weights, with weights of "
+                "1; or, for meet, divide the weights by their mean."
             )
         if self.repetition > 1:
             raise CertificateError(
@@ -158,7 +152,6 @@ class Origin:
         )
 
 
-def _had_fractions(fit: FitState) -> bool:
-    """A file from before format 3 shows it only by the sum of its weights."""
-    total = fit.recipe.n + fit.recipe.n_aside
-    return has_fractions(fit.trained_on) or not are_whole(np.array([total]))
+def _sums_to_a_fraction(fit: FitState) -> bool:
+    """A file from before format 3 shows its fractional weights only by their sum."""
+    return not are_whole(np.array([fit.recipe.n + fit.recipe.n_aside]))

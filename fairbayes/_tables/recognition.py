@@ -202,8 +202,16 @@ def count_repetition(offered: RowMemory, training: Seen) -> float:
     return max(factor, float(1 + excess.max(initial=0)) / (1 + sketch.repeats * growth))
 
 
-def has_fractions(seen: Seen) -> bool:
-    """Whether some of the rows' weights are known not to be whole numbers."""
-    if isinstance(seen.detail, RowMemory):
-        return seen.detail.sums.fractions > 0
-    return seen.detail is not None and seen.detail.has_fractions
+def weights_may_count(offered: RowMemory, training: Seen) -> bool:
+    """Whether its whole weights can be frequencies, to judge by the training rows.
+
+    They cannot if those had fractions, or were mostly distinct and these stand for dozens each.
+    """
+    if not offered.is_weighted or (sketch := training.sketch) is None:
+        return True
+    likely = max(offered.sums.rows / sketch.copies, 1) * sketch.repeats
+    usual = offered.sums.copies / offered.sums.rows
+    is_heavy = (
+        sketch.repeats <= _MOSTLY_DISTINCT and usual > _MOST_COPIES + _TIMES_EXPECTED * likely
+    )
+    return not sketch.has_fractions and not (is_heavy and offered.sums.rows >= _LEAST_PATTERNS)

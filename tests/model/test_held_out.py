@@ -173,8 +173,9 @@ def test_repeats_in_one_small_group_are_found(fit):
         fit.certify(joined)
 
 
-def test_weights_that_were_no_counts_in_training_are_none_later():
-    fit = fit_of(data=TRAIN.assign(w=TRAIN["size"] / TRAIN["size"].mean()), weights="w")
+@pytest.mark.parametrize("weights", [TRAIN["size"] / TRAIN["size"].mean(), 1])
+def test_weights_that_training_shows_to_be_no_counts_add_no_evidence(weights):
+    fit = fit_of(data=TRAIN.assign(w=weights), weights="w")
     few = NEW[:60].assign(w=1524)
     assert fit.audit(few, rule="vote").rate("selection_rate")["n"].sum() == pytest.approx(60)
     with pytest.raises(CertificateError, match="no counts of rows"):

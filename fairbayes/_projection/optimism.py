@@ -82,9 +82,14 @@ class Optimism:
         if first is not None and second is not None:
             for j, requirement in enumerate(requirements):
                 seen, new = (first[j] + second[j]) / 2
-                self.gains[j] = np.nan_to_num(_CUBE_ROOT * (new - seen))
+                gain = np.nan_to_num(_CUBE_ROOT * (new - seen))
+                # A search never makes a claim look worse than it is, so such an estimate is noise.
+                ends = np.array([seen, requirement.values(self.start)])
+                if (requirement.shortfall(ends + gain) < requirement.shortfall(ends)).all():
+                    continue
+                self.gains[j] = gain
                 with np.errstate(divide="ignore", invalid="ignore"):
-                    pulls = requirement.tolerance.amounts(seen, seen + self.gains[j])
+                    pulls = requirement.tolerance.amounts(seen, seen + gain)
                 self.pulls[j] = np.where(np.isfinite(pulls), pulls, 0.0)
 
     def gains_at(self, margins: Sequence[Margin]) -> dict[Claim, np.ndarray]:

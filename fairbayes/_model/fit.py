@@ -382,8 +382,8 @@ class Fit(Displayed):
         -------
         pandas.DataFrame
             By ``rows``: the ``chance`` that ``meet`` succeeds, and the ``tightest`` tolerance with
-            a chance of 80%, or NaN if there is none. Of a list it is the first notion's, with the
-            others in proportion.
+            a chance of 80%, or NaN if there is none. Of a policy it is the first gap or ratio,
+            with the others in proportion, and any floor or ceiling as it is.
         """
         norm = self._state.recipe.source.norm(norm)
         return plan(self._state, constraint, rows, prob=prob, norm=norm, progressbar=progressbar)

@@ -11,6 +11,7 @@ import numpy as np
 
 from fairbayes._base.messages import listed
 from fairbayes._base.rows import Groups, Strata
+from fairbayes._tables.values import spelling_key
 from fairbayes.errors import DataError, ParameterError
 
 _AND = " & "
@@ -44,6 +45,7 @@ def pooling_by(
     by: tuple[str, ...], columns: tuple[str, ...], names: Sequence[str], strata: Strata | None
 ) -> Pooling | None:
     """For positions whose groups are the intersections of ``columns``; None if nothing pools."""
+    by = tuple(_as_spelt(name, columns) for name in by)
     if unknown := [column for column in by if column not in columns]:
         known = f"the sensitive columns are {listed(columns)}. Name one of those"
         if not columns:
@@ -59,6 +61,12 @@ def pooling_by(
         return Pooling(tuple(codes.tolist()), tuple(places), None)
     pooled = Strata(strata.names, tuple(places))
     return Pooling(tuple(pooled.positions[:, codes].ravel().tolist()), pooled.crossed, pooled)
+
+
+def _as_spelt(name: str, columns: tuple[str, ...]) -> str:
+    """The column that a name means, whatever its case and spaces, as for ``sensitive=``."""
+    alike = [column for column in columns if spelling_key(column) == spelling_key(name)]
+    return alike[0] if len(alike) == 1 else name
 
 
 def _labels(names: Sequence[str], n_columns: int) -> list[tuple[str, ...]]:

@@ -82,8 +82,12 @@ class Obligations:
     def giving_way_to(self, notions: Sequence[Notion]) -> Obligations:
         """Without the clauses whose place one of these notions takes."""
         left = {one: left_after(one, notions) for one in self.notions}
-        changed = [one for one, rest in left.items() if rest is not one]
-        return self.without(changed).adding([rest for one in changed if (rest := left[one])])
+        constraints = (left[one] if isinstance(one, Notion) else one for one in self.constraints)
+        margins = tuple(
+            replace(margin, notion=rest) for margin in self.margins if (rest := left[margin.notion])
+        )
+        kept = tuple(dict.fromkeys(filter(None, constraints)))
+        return Obligations(kept, margins, self.chosen_on if margins else ())
 
 
 def _in_theta(given: list[Any], var_name: str | None, recipe: Recipe) -> list[Notion | ConvexSet]:

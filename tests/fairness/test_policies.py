@@ -180,6 +180,12 @@ def test_mistakes_are_refused(fit):
             fb.Penalty(fb.DemographicParity(**options), 1)
 
 
+def test_a_column_is_found_whatever_its_case(fit):
+    audit = fit.audit(TEST, rule="vote")
+    loud, plain = (audit.verdict(fb.DemographicParity(max_gap=0.1, by=by)) for by in ("JOB", "job"))
+    assert loud.table["estimate"][0] == plain.table["estimate"][0]
+
+
 def test_one_column_means_the_same_however_it_is_given():
     notion = fb.DemographicParity(max_gap=0.1, min_rate=0.2, by=["sex"])
     assert repr(notion) == "DemographicParity(max_gap=0.1, min_rate=0.2, by='sex')"

@@ -18,12 +18,14 @@ SMALL_CELL = 30
 _MOST_NAMED = 20
 # With less of their spread left, the draws are nearly one model.
 _LEAST_SPREAD = 0.1
-# A binned rule may lead by this share of the decisions, since it need not be linear, and by one
-# over the root of the rows, since it fits their noise.
-_USUAL_LEAD = 0.015
+# A binned rule may lead by this share of the decisions, since it need not be linear, and by this
+# much more over the root of the rows, since it fits their noise.
+_USUAL_LEAD, _FITTED_LEAD = 0.01, 1.5
 
 
-def cautions(start: Reached, reached: Reached, spread: float, ending: Ending) -> tuple[FairbayesWarning, ...]:
+def cautions(
+    start: Reached, reached: Reached, spread: float, ending: Ending
+) -> tuple[FairbayesWarning, ...]:
     """For draws that went from ``start`` to ``reached``, and kept ``spread`` of their spread."""
     found: list[FairbayesWarning] = []
     if sentence := small_cells(reached.requirements, reached.totals):
@@ -54,7 +56,7 @@ def _behind_yardstick(reached: Reached, ending: Ending) -> str:
         return ""
     cells = next(cells for cells in reached.totals if cells.classifies)
     lead = (ending["loss"] - ending["yardstick"]) / cells.usual_cost
-    if lead <= _USUAL_LEAD + cells.sizes.sum() ** -0.5:
+    if lead <= _USUAL_LEAD + _FITTED_LEAD * cells.sizes.sum() ** -0.5:
         return ""
     return (
         f"The classifier that meets {named(reached.requirements)} has a 0-1 loss of "

@@ -12,8 +12,6 @@ from fairbayes._projection import replicates
 from fairbayes._projection.influence import influence
 from fairbayes._sampling import Target
 
-pytestmark = pytest.mark.filterwarnings("ignore::fairbayes.errors.FairbayesWarning")
-
 RATES = fb.DemographicParity(max_gap=0.08)
 MEANS = fb.MeanPredictionParity(max_gap=0.2)
 QUICK = dict(n_bootstrap=39, progressbar=False)

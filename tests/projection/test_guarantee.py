@@ -101,7 +101,8 @@ def test_a_wide_scale_free_posterior_keeps_a_direction_for_every_draw():
     X, y, groups = table(n=300)
     theta = laplace(X, y).mean(axis=0) + np.random.default_rng(0).normal(0, 1.2, (1000, 5))
     notion = fb.FalsePositiveRateParity(max_gap=0.1)
-    fair = project(theta, notion.on(X, y, groups, scale_free=True))
+    with pytest.warns(FairbayesWarning, match="nearly one model"):
+        fair = project(theta, notion.on(X, y, groups, scale_free=True))
     assert np.linalg.norm(fair, axis=1).min() > 1e-3
     assert_promise(notion, fair, X, y, groups)
     assert np.mean(((fair @ X.T > 0).mean(axis=0) > 0.5) == y) > 0.65

@@ -13,7 +13,7 @@ from fairbayes._convex.norms import posterior_norm
 from fairbayes._convex.region import intersection
 from fairbayes._projection.margins import Margin, Tightening
 from fairbayes._projection.projector import Projector
-from fairbayes._projection.search import anchor, descent, search, surrogate
+from fairbayes._projection.search import anchor, descent, surrogate
 from fairbayes._projection.search.trial import beyond_cone
 from tests.projection.helpers import assert_promise, laplace, meets, rates, table
 

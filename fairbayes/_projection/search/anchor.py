@@ -94,7 +94,9 @@ def first_round(descent: Descent, first: np.ndarray, starts: Collection[str]) ->
     lift = rows.spread(descent.origin)[0] * rows.lift
     for name in starts:
         if name != CENTRE:
-            point = binned_start(descent) if name == BINNED else descent.origin + _SHIFTS[name] * lift
+            point = (
+                binned_start(descent) if name == BINNED else descent.origin + _SHIFTS[name] * lift
+            )
             found[name] = descent.solve(descent.inside(point[None])[0], kernels)
     return _distinct(descent, found)
 
@@ -137,7 +139,7 @@ def counted(descent: Descent, points: Points, margins: ByGroup) -> tuple[str, np
 
 
 def _evolved(descent: Descent, start: np.ndarray, margins: ByGroup) -> np.ndarray:
-    """An evolution strategy: the best tenth of some random steps is averaged into the next start."""
+    """An evolution strategy: the best tenth of some random steps average to the next start."""
     assert descent.table is not None
     rng, rows, best = np.random.default_rng(0), descent.table.smoothed, start
     # Unlike its eigenvectors, the covariance's triangular root moves little when it does.

@@ -77,7 +77,9 @@ def _least_width(requirement: Requirement, size: int) -> float:
     return DESCENT.rate_width * rows**-0.2 + tightness * min(DESCENT.noisy_width * size / rows, 0.6)
 
 
-def overshoot(requirement: Requirement, values: np.ndarray, margin: np.ndarray | float = 0.0) -> np.ndarray:
+def overshoot(
+    requirement: Requirement, values: np.ndarray, margin: np.ndarray | float = 0.0
+) -> np.ndarray:
     """How far values, whose last axis is groups, are from keeping ``margin``; 0 if they do."""
     highest, lowest = (values + margin).max(axis=-1), (values - margin).min(axis=-1)
     beyond = requirement.tolerance.inequality.beyond(highest, lowest)
@@ -296,7 +298,10 @@ class _Programme:
             slope, own = line.slopes @ root / unit, np.tile(np.eye(count)[j], (len(values), 1))
             slack += [low * (values - margin) / unit - floors[j]]
             slack += [floors[j] + misses[j] + (limit - high * (values + margin)) / unit]
-            slopes += [np.hstack([low * slope, -own, 0 * own]), np.hstack([-high * slope, own, self.may_miss * own])]
+            slopes += [
+                np.hstack([low * slope, -own, 0 * own]),
+                np.hstack([-high * slope, own, self.may_miss * own]),
+            ]
             merit += self.prices[j] * overshoot(descent.every[j], values, margin) / unit
         if merit < self.least:
             self.best, self.least = theta, merit

@@ -86,8 +86,8 @@ def find_set(
     site = Site(descent, anchor.theta, scale_free, firm=anchor.route.by_surrogate)
     if (trial := site.place(theta)) is None:
         raise UnreachableToleranceError(
-            f"A single model keeps {named(requirements)} on the training rows, but no set around "
-            f"it was found whose draws do. Loosen the tolerance. {small_cells(requirements)}".strip()
+            f"A single model keeps {named(requirements)} on the training rows, but the draws "
+            f"around it do not. Loosen the tolerance. {small_cells(requirements)}".strip()
         )
     ending = Ending(start=anchor.start)
     if (table := descent.table) is not None:
@@ -115,7 +115,7 @@ def find_anchor(own: Descent, scale_free: bool) -> Anchor:
 def _with_margins(
     descent: Descent, best: np.ndarray, known: Residuals
 ) -> tuple[np.ndarray, ByGroup, bool]:
-    """A point near ``best`` with the margins that it can afford, and whether to count on from it."""
+    """A point near ``best``, the margins that it can afford, and whether counting must follow."""
     kernels, margins, table = descent.finest, known.margins, descent.table
     point = descent.solve(best, kernels, margins, known.biases)
     if table is not None:

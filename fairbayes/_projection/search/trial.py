@@ -12,9 +12,15 @@ from fairbayes._convex.polyhedral import Polyhedron
 from fairbayes._convex.region import Region, intersection
 from fairbayes._projection.guarantee import Reached
 from fairbayes._projection.search.descent import Descent
-from fairbayes._projection.search.placement import PLACEMENT, Chart, Confinement, Faces, Residuals, joined
+from fairbayes._projection.search.placement import (
+    PLACEMENT,
+    Chart,
+    Confinement,
+    Faces,
+    Residuals,
+    joined,
+)
 from fairbayes.errors import ConstraintError, ProjectionError
-
 
 # A draw left with under this share of its length has only the solver's error for a direction.
 _COLLAPSED = 1e-7

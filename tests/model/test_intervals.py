@@ -123,9 +123,13 @@ def test_they_stay_in_the_users_set(fair):
 
 @pytest.mark.parametrize("kind", ["zero_one", "ratio", "meet", "meet means", "euclidean"])
 def test_they_are_wider_than_the_draws_own(fit, kind):
+    def zero_one():
+        with pytest.warns(fb.errors.FairbayesWarning, match="nearly one model"):
+            return sampled(people(1500, 0), loss="zero_one").project(RATES)
+
     validation = people(4000, 1)
     fair = {
-        "zero_one": lambda: sampled(people(1500, 0), loss="zero_one").project(RATES),
+        "zero_one": zero_one,
         "ratio": lambda: fit.project(fb.DemographicParity(min_ratio=0.85)),
         "meet": lambda: fit.meet(RATES, validation, progressbar=False),
         "meet means": lambda: sampled(people(1500, 0), "amount", "squared").meet(

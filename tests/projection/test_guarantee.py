@@ -109,10 +109,10 @@ def test_a_wide_scale_free_posterior_keeps_a_direction_for_every_draw():
 
 
 def test_draws_confined_to_nearly_one_model_warn():
-    X, y, groups = table(n=600, groups=4)
+    X, y, groups = table(n=600)
     theta = laplace(X, y)
     with pytest.warns(FairbayesWarning, match="nearly one model"):
-        fair = project(theta, fb.EqualizedOdds(max_gap=0.02).on(X, y, groups))
+        fair = project(theta, fb.EqualizedOdds(max_gap=0.005).on(X, y, groups))
     assert (fair.std(axis=0) < 0.3 * theta.std(axis=0)).all()
 
 

@@ -25,7 +25,7 @@ from fairbayes._evaluation.auditing import audit_fit, caution_about_probabilitie
 from fairbayes._evaluation.certifying import certify_fit
 from fairbayes._evaluation.changes import fit_changes
 from fairbayes._evaluation.evaluation import Evaluation
-from fairbayes._fairness.notions import Notion, RateParity
+from fairbayes._fairness.notions import Notion
 from fairbayes._fairness.penalty import Penalty
 from fairbayes._fairness.policy import Notions
 from fairbayes._fitted import containers
@@ -507,7 +507,7 @@ class Fit(Displayed):
     def certify(
         self,
         data: TableLike | None = None,
-        notion: RateParity | Penalty | None = None,
+        notion: Notions | Penalty | None = None,
         *,
         delta: float = 0.05,
         rule: str | None = None,
@@ -520,8 +520,8 @@ class Fit(Displayed):
         ----------
         data : table or path, optional
             Held-out rows, for ``method="holdout"``. Training rows are refused.
-        notion : fairness notion, optional
-            Whose gap is bounded.
+        notion : notion or list of notions, optional
+            Whose rates, and worst gap, are bounded.
         delta : float
         rule : {"vote", "randomized"}, optional
             By default the vote with held-out rows, and the randomized rule without.

@@ -127,14 +127,19 @@ def with_own_columns(named: NamedTable, sensitive_features: GroupColumns | None)
     table = named.table.drop(columns=old)
     for name, series in columns.items():
         # X may hold the very same column, and then a table needs it only once.
-        is_feature = name in named.features.names
-        if not is_feature or not np.array_equal(table[name].astype(str), series.astype(str)):
+        if name not in named.features.names or not _are_same(table[name], series):
             name = unused(name, table)
             table[name] = series.array
         sensitive.append(name)
     joined = unused(old, table)
     table[joined] = named.table[old]
     return replace(named, table=table, sensitive=tuple(sensitive), joined=(joined,))
+
+
+def _are_same(feature: pd.Series, column: pd.Series) -> bool:
+    """A linear classifier holds X as floats, so numbers are compared by value."""
+    kind = float if {feature.dtype.kind, column.dtype.kind} <= set("iufb") else str
+    return np.array_equal(feature.astype(kind), column.astype(kind))
 
 
 def _named_columns(values: GroupColumns | None) -> dict[str, pd.Series]:

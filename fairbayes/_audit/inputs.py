@@ -106,10 +106,10 @@ def read_inputs(
     table, weighting = _gathered(named, labels)
     given = {name: table[name] for name in given}
     attributes = columns.names_of_columns(sensitive)
-    sensitive, strata = (table.filter(regex=f"^{role}") for role in _FEATURES)
+    labelled, strata = (table.filter(regex=f"^{role}") for role in _FEATURES)
     control = None if control is None else strata
-    groups, _ = _groups_and_weights(given, sensitive, control, weighting.total)
-    is_named = len(attributes) == sensitive.shape[1]
+    groups, _ = _groups_and_weights(given, labelled, control, weighting.total)
+    is_named = len(attributes) == len(labelled.columns)
     return Inputs(given, replace(groups, columns=attributes if is_named else ()), weighting)
 
 

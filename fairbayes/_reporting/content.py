@@ -123,8 +123,14 @@ class _Unprojected(NamedTuple):
     def task(cls, fit: FitState, rule: str, *, is_whole: bool) -> Callable[[Rows], _Unprojected]:
         before = replace(fit, projection=None)
         tally = tallying(before, [rule], with_scores=probability_link(fit) is not None)
-        stages = {"before": before.theta, "after": fit.theta}
-        pair = partial(pair_block, **stages, criterion=fit.criterion, rule=rule, with_auc=is_whole)
+        pair = partial(
+            pair_block,
+            before=before.theta,
+            after=fit.theta,
+            criterion=fit.criterion,
+            rule=rule,
+            with_auc=is_whole,
+        )
         return partial(cls._of, tally, pair, FitPair.of(fit, before))
 
     @classmethod

@@ -78,3 +78,14 @@ def test_a_fits_report_costs_each_clause_by_its_attribute(tmp_path):
         assert found == pytest.approx(abs(rates["a"] - rates["b"]))
     assert "gap in selection rate by sex" in content["certificate"]["summary"]
     assert "other clauses" in content["certificate"]["summary"]
+
+
+def test_evidence_for_a_policy_names_each_clause(tmp_path):
+    model = fb.Model("good ~ skill + proxy", applicants(0), sensitive=["sex", "race"])
+    fit, table = model.sample(500, cores=1, random_seed=0, progressbar=False), applicants(2, 8000)
+    fit.meet(POLICY, table, progressbar=False).save(tmp_path / "fit.nc")
+    fair = fb.load(tmp_path / "fit.nc")
+    content, page = both(fair, tmp_path, table)
+    assert content["verdict"]["basis"] == "evidence"
+    assert [test["figure"] for test in content["evidence"]["tests"]] == FIGURES
+    assert all(page.text.count(figure) >= 2 for figure in FIGURES)

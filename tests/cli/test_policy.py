@@ -160,3 +160,23 @@ def test_a_saved_policy_is_kept_and_checked_again(run):
     status, printed, _ = run("audit drifted.csv --fit fit.nc --check --json")
     assert status == 3 and "sex" in json.loads(printed)["verdict"]["reason"]
     assert run(f"audit drifted.csv --fit fit.nc --check {DP} --by race --max-gap .2")[0] == 0
+
+
+def test_validation_rows_show_a_policy_and_its_evidence_is_saved(run):
+    applicants(1500, 0).to_csv("train.csv", index=False)
+    (validation := applicants(5000, 1)).to_csv("v.csv", index=False)
+    clauses = f"{DP} --by race --min-ratio .7 {TPR} --by sex --max-gap .12 --min-rate .6"
+    command = f"fit train.csv --formula 'y ~ x + w + z' {GROUPS} {clauses} --draws 400 --cores 1"
+    status, _, errors = run(f"{command} --validation v.csv --check -o fit.nc --report r.html")
+    assert status == 0, errors
+    fit = fb.load("fit.nc")
+    said = validation.assign(yes=fit.predict(validation))
+    by_race, recall = said.groupby("race").yes.mean(), said[said.y == 1].groupby("sex").yes.mean()
+    assert fit.evidence.table.set_index(["by", "measure"])["estimate"].to_dict() == pytest.approx(
+        {
+            ("race", "min_ratio"): by_race.min() / by_race.max(),
+            ("sex", "gap"): np.ptp(recall),
+            ("sex", "min_rate"): recall.min(),
+        }
+    )
+    assert run("audit v.csv --fit fit.nc --check")[0] == 0

@@ -14,7 +14,7 @@ from fairbayes._storage.netcdf import seal
 
 SAMPLES = Path(__file__).with_name("samples")
 VERSION_1, VERSION_2 = (Path(__file__).parents[1] / "model" / f"version_{n}" for n in (1, 2))
-_ROWS = pd.read_csv(SAMPLES / "rows.csv")
+_ROWS = pd.read_csv(SAMPLES / "rows.csv").assign(h=lambda rows: rows.index % 2)
 TRAIN, VALIDATION = _ROWS[:400], _ROWS[400:]
 
 

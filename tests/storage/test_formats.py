@@ -58,6 +58,16 @@ def test_a_sample_gives_the_results_of_the_fit_that_was_saved(name):
             fb.load(SAMPLES / name).certify(VALIDATION[::-1])
 
 
+def test_a_sample_keeps_each_clause_of_its_policy():
+    fit = fb.load(SAMPLES / "policy_3.nc")
+    assert list(fit.evidence.notions) == [
+        fb.DemographicParity(min_ratio=0.6, by="g"),
+        fb.TruePositiveRateParity(max_gap=0.2, min_rate=0.5, by="h"),
+    ]
+    assert fit.evidence.table["by"].tolist() == ["g", "h", "h"]
+    assert fit.evidence.rates["group"].tolist() == ["f", "m", "0", "1"]
+
+
 def test_the_sketches_in_a_sample_still_know_part_of_their_rows():
     fit = fb.load(SAMPLES / "cutoff_3.nc")
     with pytest.raises(CertificateError, match="are training rows"):

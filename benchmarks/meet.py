@@ -238,10 +238,10 @@ def _rows(setting: Setting, found: pd.DataFrame) -> tuple[dict[str, str], dict[s
     )
 
 
-def with_trees(job: tuple[Path, int]) -> dict[str, Any]:
-    """The table's thirds train, validate and test. A row's chance is the unprojected fit's."""
-    table, seed = census(job[0]), job[1]
-    train, validation, test = (table.iloc[at : at + 30_000] for at in (0, 30_000, 60_000))
+def with_trees(job: tuple[Path, int, tuple[int, int, int]]) -> dict[str, Any]:
+    """Three thirds train, validate and test. A row's chance is the unprojected fit's."""
+    table, seed, thirds = census(job[0]), *job[1:]
+    train, validation, test = (table.iloc[30_000 * (k - 1) : 30_000 * k] for k in thirds)
     clauses = {
         "ratio": Clause("demographic parity", 0.8, "min_ratio", "sex"),
         "gap": Clause("true positive rate", 0.06, "max_gap", "sex"),
@@ -259,7 +259,8 @@ def with_trees(job: tuple[Path, int]) -> dict[str, Any]:
         "approved, of chances under 0.1": said[chance < 0.1].mean(),
         "of 0.3 to 0.5": said[(chance > 0.3) & (chance < 0.5)].mean(),
     }
-    return {"seed": seed} | {name: f"{figure:.4f}" for name, figure in figures.items()}
+    about = {"thirds": ", ".join(map(str, thirds)), "seed": seed}
+    return about | {name: f"{figure:.4f}" for name, figure in figures.items()}
 
 
 def main() -> None:
@@ -275,7 +276,8 @@ def main() -> None:
     if options.trees:
         if options.data is None:
             parser.error("--trees needs --data, a folder with acs-income.csv.gz")
-        jobs = [(options.data, seed) for seed in (1, 2, 3)]
+        jobs = [(options.data, seed, (1, 2, 3)) for seed in (1, 2, 3)]
+        jobs += [(options.data, 1, thirds) for thirds in ((2, 3, 1), (3, 1, 2))]
         return print(tables.markdown(run_repeats(with_trees, jobs, executor)))
     for setting in (SETTINGS[i] for i in options.only or range(len(SETTINGS))):
         if options.data or setting.table.startswith("Adult"):

@@ -105,7 +105,7 @@ def find_anchor(own: Descent, scale_free: bool) -> Anchor:
     start, best = next(iter(points.items()))
     known = Site(descent, best, scale_free and descent is own).measure(descent.draws)
     point, margins, counts = _with_margins(descent, best, known)
-    if counts:
+    if counts := counts or (descent is not own and _is_tied(descent, best)):
         margins = [one / 2 for one in margins]
         start, point = counted(descent, {**points, start: point}, margins)
     route = Route(descent is not own, tuple(optima), margins, counts)
@@ -127,8 +127,6 @@ def _with_margins(
             if (cost := descent.risk(point, kernels)[0] - least) > most:
                 margins = [one * most / cost for one in margins]
                 point = descent.solve(best, kernels, margins)
-            if len(np.unique(table.rows.scores(best))) < SEARCH.distinct * len(table.rows):
-                return point, margins, True
     for _ in range(SEARCH.corrections):
         if _is_clear(descent, point, margins):
             return point, margins, False
@@ -145,6 +143,14 @@ def follow(own: Descent, route: Route, scale_free: bool) -> np.ndarray:
     else:
         point = descent.solve(next(iter(points.values())), descent.finest, route.margins)
     return carried(own, point, scale_free) if route.by_surrogate else point
+
+
+def _is_tied(descent: Descent, point: np.ndarray) -> bool:
+    """Whether many rows share a score. A frequency counts, but not the weight of a sampled row."""
+    table = descent.table
+    assert table is not None
+    n = table.sizes.sum() if table.whole is None else len(table.rows)
+    return bool(len(np.unique(table.rows.scores(point))) < SEARCH.distinct * n)
 
 
 def _is_clear(descent: Descent, point: np.ndarray, margins: ByGroup) -> bool:

@@ -16,7 +16,7 @@ from fairbayes._convex.region import intersection
 from fairbayes._design.ratios import why_no_ratio
 from fairbayes._fairness.linear import LinearSource
 from fairbayes._fairness.notions import Notion, rates_of
-from fairbayes._fairness.policy import as_list, left_after, refuse_ratios
+from fairbayes._fairness.policy import as_list, left_after, refuse_ratios, tolerances_of
 from fairbayes._fitted.cutoffs import find_cutoff, quota_cutoff, warn_if_one_sided
 from fairbayes._fitted.projected import Projection
 from fairbayes._fitted.state import FitState, Recipe
@@ -41,12 +41,6 @@ class Obligations:
     constraints: tuple[Notion | ConvexSet, ...] = ()
     margins: tuple[Margin, ...] = ()
     chosen_on: tuple[Seen, ...] = ()
-
-    @classmethod
-    def of(cls, projection: Projection | None) -> Obligations:
-        if projection is None:
-            return cls()
-        return cls(projection.constraints, projection.margins, projection.chosen_on)
 
     @classmethod
     def of_fit(cls, fit: FitState) -> Obligations:
@@ -84,7 +78,10 @@ class Obligations:
         left = {one: left_after(one, notions) for one in self.notions}
         constraints = (left[one] if isinstance(one, Notion) else one for one in self.constraints)
         margins = tuple(
-            replace(margin, notion=rest) for margin in self.margins if (rest := left[margin.notion])
+            replace(margin, notion=rest)
+            for margin in self.margins
+            if (rest := left[margin.notion])
+            and (not margin.clause or margin.clause[1] in [t.option for t in tolerances_of(rest)])
         )
         kept = tuple(dict.fromkeys(filter(None, constraints)))
         return Obligations(kept, margins, self.chosen_on if margins else ())

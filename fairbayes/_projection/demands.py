@@ -62,7 +62,8 @@ class Demands:
 
         ``count`` gives what the unprojected draws ``theta`` reach.
         """
-        claims = [one.claim for one in (*self.means, *self.requirements) if one.claim]
+        claims = [one.claim for one in self.means]
+        claims += [one.claim for one in self.requirements if one.claim]
         shares = shares_of(claims, [*self.margins, *tightening.margins])
         means = [
             one.tightened(theta, shares[one.claim]) if one.claim in shares else one

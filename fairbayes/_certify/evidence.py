@@ -47,15 +47,14 @@ class Evidence(Certificate):
         """The finding in one sentence."""
         met = "; ".join(
             tolerance.statement(label.replace("_", " ") + by_columns(columns_of(notion)))
+            + (f", leaving out {listed(notion.exclude)}" if notion.exclude else "")
             for notion in self.notions
             for label in metrics_of(notion)
             for tolerance in tolerances_of(notion)
         )
         where = "each stratum of the population" if "stratum" in self.table else "the population"
-        excluded = dict.fromkeys(group for notion in self.notions for group in notion.exclude)
-        apart = f", leaving out {listed(excluded)}" if excluded else ""
         sure = f"{'about ' * self.approximate}{100 * (1 - self.delta):g}% confidence"
-        return f"{self.n:,.0f} validation rows show, with {sure}, that in {where} {met}{apart}."
+        return f"{self.n:,.0f} validation rows show, with {sure}, that in {where} {met}."
 
     def _describe(self) -> Description:
         facts = [("met", self.statement), ("covers", self.covers)]

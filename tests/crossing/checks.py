@@ -1,11 +1,13 @@
 """Each thing that a fit says, against a recount. A check's message names what was wrong."""
 
+from dataclasses import replace
+
 import numpy as np
 import pytest
 
 from tests.crossing.journey import audited, predicted
 from tests.crossing.population import FRESH, TRAIN, VALIDATION
-from tests.crossing.recount import AMPLE_ERRORS, LEAST_ERRORS
+from tests.crossing.recount import AMPLE_ERRORS, LEAST_ERRORS, overall
 
 # Tolerances on both sides of most gaps, so that a case has to reach more than one verdict.
 ROOMS = (0.2, 1, 4)
@@ -25,12 +27,14 @@ def check_decisions(case, journey):
 
 def check_audit(case, journey, rows=None):
     is_fresh, rows = rows is None, case["rows"] if rows is None else rows
-    count = case.recount(journey.final, rows)
+    count = case.counter(journey.final, rows)
     rates, verdicts = audited(case, journey.used, rows, ROOMS)
-    count.check_rates(rates, "the audit")
+    count(replace(case["policy"][0], by=None)).check_rates(rates, "the audit")
+    counts = list(map(count, case["policy"]))
     for room, verdict in verdicts.items():
-        allowed = count.verdicts(*case.tolerance(room), is_fresh=is_fresh)
-        assert verdict in allowed, f"the verdict {verdict!r} on {case.policy(room)}\n{count.cells}"
+        pairs = zip(counts, case.clauses(room), strict=True)
+        allowed = overall(one.verdicts(clause, is_fresh=is_fresh) for one, clause in pairs)
+        assert verdict in allowed, f"the verdict on {case.policy(room)}\n{counts}"
 
 
 def check_used_rows(case, journey):
@@ -42,13 +46,18 @@ def check_promise(case, journey):
     """A learner's promise is for its cross-fitted scores, which ``predict`` does not give."""
     if case.has(step="plain") or case.has(source="learner"):
         return
-    measure, tolerance = case.tolerance()
-    worst = case.recount(journey.final, TRAIN).worst(measure)
-    sign = 1 if measure == "max_gap" else -1
-    assert sign * (worst - tolerance) <= 1e-9, "the promise"
-    achieved = journey.used.achieved.query(f"metric == {case['notion'][1]!r}")
-    achieved = achieved[achieved["notion"].str.contains("Parity")]
-    assert sign * (sign * achieved[case["rule"]]).max() == pytest.approx(worst), "achieved"
+    count = case.counter(journey.final, TRAIN)
+    for clause in case.clauses():
+        worst = count(clause).worst(clause.measure)
+        assert clause.sign * (worst - clause.value) <= 1e-9, "the promise"
+        achieved = _worst(journey.used.achieved, clause, case["rule"])
+        assert achieved == pytest.approx(worst), "the promise, as achieved"
+
+
+def _worst(table, clause, column):
+    """Among the table's lines for the clause, of which there is one for each stratum."""
+    figures = table.loc[table["notion"] == repr(clause.notion), column]
+    return clause.sign * (clause.sign * figures).max()
 
 
 def check_evidence(case, journey):
@@ -56,20 +65,26 @@ def check_evidence(case, journey):
     assert (evidence is not None) == (case.has(step="meet") and not asks), "whose evidence it is"
     if evidence is None:
         return
-    count, (measure, tolerance) = case.recount(journey.final, VALIDATION), case.tolerance()
-    count.check_rates(evidence.rates, "the evidence")
-    assert evidence.n == count.n and set(evidence.table["tolerance"]) == {tolerance}
-    assert evidence.gap.estimate == pytest.approx(count.worst("max_gap")), "the evidence's gap"
-    assert count.excess(measure, tolerance) < -LEAST_ERRORS, "the evidence is too weak"
-    assert case.recount(journey.final, FRESH).excess(measure, tolerance) < AMPLE_ERRORS, "false"
+    assert list(evidence.notions) == case.policy(), "what the evidence is for"
+    validation, fresh = (case.counter(journey.final, rows) for rows in (VALIDATION, FRESH))
+    for clause in case.clauses():
+        count = validation(clause)
+        assert evidence.n == count.n, "the evidence's rows"
+        estimate = _worst(evidence.table, clause, "estimate")
+        assert estimate == pytest.approx(count.worst(clause.measure)), "the evidence's estimate"
+        rates = evidence.rates
+        count.check_rates(rates[rates["group"].isin(count.cells.index.levels[1])], "the evidence")
+        assert count.excess(clause) < -LEAST_ERRORS, "the evidence is too weak"
+        assert fresh(clause).excess(clause) < AMPLE_ERRORS, "the evidence is false"
 
 
 def check_certificate(case, journey):
     """Only a classifier's rates have one, and only from rows in memory of every group."""
     if case.has(loss="squared") or case.has(container="dask") or not case.has(rows="fresh drifted"):
         return
-    rows, count = case.held_out(case["rows"], "rows"), case.recount(journey.final, case["rows"])
-    certificate = journey.used.certify(rows, case.policy(), rule=case["rule"])
+    rows, clause = case.held_out(case["rows"], "rows"), case.clauses()[0]
+    count = case.counter(journey.final, case["rows"])(clause)
+    certificate = journey.used.certify(rows, clause.notion, rule=case["rule"])
     count.check_rates(certificate.rates, "the certificate")
     assert certificate.gap.lower <= count.worst("max_gap") < certificate.gap.upper
 

@@ -11,6 +11,7 @@ import polars as pl
 
 import fairbayes as fb
 from tests.crossing import sources
+from tests.crossing.clauses import Clause
 from tests.crossing.population import FRESH
 
 
@@ -34,12 +35,18 @@ FEATURES = {
         "zero_one": fb.losses.ZeroOne(),
         "squared": fb.losses.Squared(),
     },
-    # A notion, the metric that it compares, and its tolerance.
-    "notion": {
-        "gap": (fb.DemographicParity, "selection_rate", "max_gap", 0.15),
-        "ratio": (fb.DemographicParity, "selection_rate", "min_ratio", 0.7),
-        "negatives": (fb.FalsePositiveRateParity, "false_positive_rate", "max_gap", 0.15),
-        "means": (fb.MeanPredictionParity, "mean_prediction", "max_gap", 0.6),
+    "policy": {
+        "gap": [Clause("selection_rate", "max_gap", 0.15)],
+        "negatives": [Clause("false_positive_rate", "max_gap", 0.15)],
+        "attributes": [
+            Clause("selection_rate", "min_ratio", 0.7, by="group"),
+            Clause("selection_rate", "max_gap", 0.15, by="sex"),
+        ],
+        "floor": [
+            Clause("true_positive_rate", "min_rate", 0.55),
+            Clause("selection_rate", "max_rate", 0.6),
+        ],
+        "means": [Clause("mean_prediction", "max_gap", 0.6)],
     },
     "weights": {"unweighted": None, "column": "n", "series": lambda train: train["n"]},
     "strata": {"pooled": None, "strata": "grade"},
@@ -88,14 +95,14 @@ FEATURES = {
 SLOW = {"meet", "command", "dask", "pymc", "bambi"}
 # No case has a value from both sides of a line.
 CONFLICTS = [
-    ("loss: squared", "notion: gap ratio negatives"),
-    ("loss: logistic costs zero_one", "notion: means"),
+    ("loss: squared", "policy: gap negatives attributes floor"),
+    ("loss: logistic costs zero_one", "policy: means"),
     ("loss: squared", "cutoff: probability quota"),
     ("loss: squared", "rule: randomized"),
-    ("notion: means", "cutoff: probability quota"),
-    ("notion: means", "rule: randomized"),
-    ("notion: means", "later: same_cutoff new_cutoff"),
-    ("notion: means", "source: pymc bambi learner"),
+    ("policy: means", "cutoff: probability quota"),
+    ("policy: means", "rule: randomized"),
+    ("policy: means", "later: same_cutoff new_cutoff"),
+    ("policy: means", "source: pymc bambi learner"),
     ("loss: zero_one", "cutoff: probability quota"),
     ("loss: zero_one squared", "later: same_cutoff new_cutoff"),
     ("loss: zero_one squared", "source: pymc bambi"),

@@ -3,6 +3,7 @@
 import contextlib
 import io
 import json
+import warnings
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -15,6 +16,7 @@ from tests.crossing.features import FEATURES
 from tests.crossing.population import TRAIN, VALIDATION
 from tests.crossing.recount import Recount
 
+_NARROW = "The set leaves the draws"
 _STATUSES = {0: "met", 3: "violated", 4: "inconclusive"}
 
 
@@ -38,14 +40,16 @@ class Case:
         # An outside model was not fitted with the costs, so they do not move its decisions.
         return {"probability": 0.5 if self.has(source="scores pymc bambi") else 0.4}
 
-    def tolerance(self, room=1):
-        """The policy's measure and tolerance, with ``room`` times the difference allowed."""
-        _, _, measure, tolerance = self["notion"]
+    @property
+    def sensitive(self):
+        return ["group", "sex"] if any(clause.by for clause in self["policy"]) else ["group"]
+
+    def clauses(self, room=1):
         room *= 1.4 if self["strata"] else 1  # Half the rows show so much less.
-        return measure, round(room * tolerance if measure == "max_gap" else tolerance**room, 6)
+        return [clause.with_room(room) for clause in self["policy"]]
 
     def policy(self, room=1):
-        return self["notion"][0](**dict([self.tolerance(room)]))
+        return [clause.notion for clause in self.clauses(room)]
 
     def held_out(self, rows, name):
         return self["container"](self["codes"](rows), self.folder / name)
@@ -60,16 +64,21 @@ class Case:
             return TRAIN
         return self["container"](TRAIN, self.folder / "train")
 
-    def recount(self, fit, rows):
-        """The count of the fit's decisions, made for the rows as they were in pandas."""
-        if self.has(loss="squared"):
-            decisions = fit.predict(rows)
+    def counter(self, fit, rows):
+        """From a clause to its recount, of decisions made for the rows as they were in pandas."""
+        if self.has(rule="randomized"):
+            decisions = fit.vote_share(rows)
         else:
             decisions = (
-                fit.predict(rows) == "yes" if self.has(rule="vote") else fit.vote_share(rows)
+                fit.predict(rows) if self.has(loss="squared") else fit.predict(rows) == "yes"
             )
         layout = {"weighted": bool(self["weights"]), "stratified": bool(self["strata"])}
-        return Recount.of(self["notion"][1], rows, decisions, **layout)
+
+        def count(clause):
+            by = [clause.by] if clause.by else self.sensitive
+            return Recount.of(clause.metric, rows, decisions, by=by, **layout)
+
+        return count
 
 
 @dataclass(frozen=True)
@@ -87,7 +96,7 @@ def travel(case):
     fit, code = case["source"](
         train,
         "amount" if is_regression else "y",
-        sensitive="group",
+        sensitive=case.sensitive,
         control=case["strata"],
         weights=weights(TRAIN) if callable(weights) else weights,
         positive=None if is_regression else "yes",
@@ -100,11 +109,21 @@ def travel(case):
 
     fit = fit.with_cutoff(**case["cutoff"]) if case["cutoff"] else fit
     validation = case.held_out(VALIDATION, "validation") if case.has(step="meet") else None
-    fit = stepped = case["step"](fit, case.policy(), validation, case["rule"])
+    fit = stepped = _after(case["step"], fit, case.policy(), validation, case["rule"])
     fit = saved(fit, data=train) if case["saving"] == "between" else fit
-    final = case["later"][0](fit, case) if case["later"] else fit
+    final = _after(case["later"][0], fit, case) if case["later"] else fit
     needs_file = case["saving"] == "last" or case.has(container="command")
     return Journey(stepped, final, saved(final) if needs_file else final)
+
+
+def _after(step, fit, *arguments):
+    """The fit after a step, which may warn of narrow draws only if that is what it leaves."""
+    with warnings.catch_warnings(record=True) as caught:
+        warnings.filterwarnings("always", _NARROW)
+        fit = step(fit, *arguments)
+    if any(str(one.message).startswith(_NARROW) for one in caught):
+        assert fit.achieved["spread_kept"].min() < 0.1, "the warning of narrow draws"
+    return fit
 
 
 def predicted(case, fit, rows):
@@ -116,16 +135,16 @@ def predicted(case, fit, rows):
 
 
 def audited(case, fit, table, rooms):
-    """The rates of the case's metric, and the rows' own verdict on the policy with each room."""
-    metric, rows = case["notion"][1], case.held_out(table, "rows")
+    """The first clause's rates, and the rows' own verdict on the policy with each room."""
+    metric, rows = case["policy"][0].metric, case.held_out(table, "rows")
     if not case.has(container="command"):
         audit = fit.audit(rows, rule=case["rule"], with_scores=False)
         verdicts = {room: str(audit.verdict(case.policy(room))) for room in rooms}
         return audit.rate(metric).reset_index(), verdicts
-    measure, tolerance = case.tolerance()
     status, text = _command(
         *("audit", rows, "--fit", case.folder / "fit.nc", "--rule", case["rule"], "--json"),
-        *("--notion", _NOTIONS[metric], f"--{measure.replace('_', '-')}", tolerance, "--check"),
+        *(option for clause in case.clauses() for option in clause.options),
+        "--check",
     )
     report = json.loads(text)
     verdict = report["verdict"]
@@ -135,13 +154,6 @@ def audited(case, fit, table, rooms):
         verdict = verdict["of_audit"]
     summary = pd.DataFrame(report["audit"]["summary"])
     return summary[summary["quantity"] == "rate"], {1: verdict["outcome"]}
-
-
-_NOTIONS = {
-    "selection_rate": "demographic-parity",
-    "false_positive_rate": "false-positive-rate",
-    "mean_prediction": "mean-prediction",
-}
 
 
 def _command(*arguments):

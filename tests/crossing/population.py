@@ -1,25 +1,26 @@
-"""People in three groups, two grades and six branches, whom a plain fit treats unequally."""
+"""People by group, sex, grade and branch, whom a plain fit treats unequally."""
 
 import numpy as np
 import pandas as pd
 
-GROUPS, GRADES = ["a", "b", "c"], ["01", "02"]
+LABELS = {"group": ["a", "b", "c"], "sex": ["f", "m"], "grade": ["01", "02"]}
 BRANCHES = [f"{number:03}" for number in range(11, 17)]
 
 
 def people(n: int, seed: int) -> pd.DataFrame:
     """``y`` is a label and ``amount`` a number. A count ``n`` depends on the group and on x2."""
     rng = np.random.default_rng(seed)
-    group, branch = rng.integers(3, size=n), rng.integers(6, size=n)
-    x1, x2, x3 = rng.normal(size=(3, n)) + np.outer([0.4, 0, 0.5], group)
+    group, sex, branch = (rng.integers(count, size=n) for count in (3, 2, 6))
+    x1, x2, x3 = rng.normal(size=(3, n)) + np.array([0.4 * group, 0.5 * sex - 0.25, 0.5 * group])
     score = x1 + x2 + 0.3 * branch - 1.2
     return pd.DataFrame(
         {
             "y": np.where(score + rng.logistic(size=n) > 0, "yes", "no"),
             "amount": 6 + score + rng.normal(size=n),
             **{"x1": x1, "x2": x2, "x3": x3},
-            "group": np.take(GROUPS, group),
-            "grade": rng.choice(GRADES, n),
+            "group": np.take(LABELS["group"], group),
+            "sex": np.take(LABELS["sex"], sex),
+            "grade": rng.choice(LABELS["grade"], n),
             "branch": np.take(BRANCHES, branch),
             "n": 1 + rng.binomial(1, np.where((group == 2) & (x2 > 0), 0.6, 0.2)),
         }

@@ -1,16 +1,18 @@
 """What a fit says of some rows, against a plain count of its decisions. It uses only pandas."""
 
 from dataclasses import dataclass
-from itertools import combinations
+from functools import reduce
+from itertools import combinations, product
 
 import numpy as np
 import pandas as pd
 
-from tests.crossing.population import GRADES, GROUPS
+from tests.crossing.population import LABELS
 
 # A verdict at 95% needs a gap that is at least so many standard errors from the tolerance, and
 # must be reached at the second number.
 LEAST_ERRORS, AMPLE_ERRORS = 1.3, 4.5
+_AMONG = {"false_positive_rate": "no", "true_positive_rate": "yes"}
 
 
 @dataclass(frozen=True)
@@ -22,14 +24,17 @@ class Recount:
     n: float
 
     @classmethod
-    def of(cls, metric, rows, decisions, *, weighted, stratified):
+    def of(cls, metric, rows, decisions, *, by, weighted, stratified):
         """``decisions`` are each row's chance of a positive one, or its predicted number."""
         rows = rows.assign(value=np.asarray(decisions, dtype=float))
         rows = rows.loc[rows.index.repeat(rows["n"])] if weighted else rows
-        counted = rows[rows["y"] == "no"] if metric == "false_positive_rate" else rows
-        keys = [counted["grade"] if stratified else np.full(len(counted), ""), counted["group"]]
-        cells = counted.groupby(keys)["value"].agg(n="size", estimate="mean", variance="var")
-        every = pd.MultiIndex.from_product([GRADES if stratified else [""], GROUPS])
+        counted = rows[rows["y"] == _AMONG[metric]] if metric in _AMONG else rows
+        stratum = counted["grade"].to_numpy() if stratified else np.full(len(counted), "")
+        group = reduce(lambda a, b: a + " & " + b, (counted[name] for name in by)).to_numpy()
+        figures = {"n": "size", "estimate": "mean", "variance": "var"}
+        cells = counted.groupby([stratum, group])["value"].agg(**figures)
+        groups = [" & ".join(labels) for labels in product(*(LABELS[name] for name in by))]
+        every = pd.MultiIndex.from_product([LABELS["grade"] if stratified else [""], groups])
         cells = cells.reindex(every).fillna({"n": 0}).rename_axis(["stratum", "group"])
         return cls(metric, cells.assign(variance=cells["variance"] / cells["n"]), len(rows))
 
@@ -38,23 +43,28 @@ class Recount:
             yield from combinations(stratum.sort_values("estimate").itertuples(), 2)
 
     def worst(self, measure):
-        """The largest gap or the smallest ratio, within a stratum, among the groups with rows."""
+        """The worst rate, or gap or ratio within a stratum, among the groups with rows."""
+        if measure in ("min_rate", "max_rate"):
+            return self.cells["estimate"].agg(measure.removesuffix("_rate"))
         if measure == "max_gap":
             return max(high.estimate - low.estimate for low, high in self._pairs())
         return min(low.estimate / high.estimate for low, high in self._pairs())
 
-    def excess(self, measure, tolerance):
-        """By how many standard errors the worst pair is beyond the tolerance; below 0 if within."""
-        ratio, gap = (1, tolerance) if measure == "max_gap" else (tolerance, 0)
+    def excess(self, clause):
+        """By how many standard errors the worst group or pair breaks it; below 0 if none does."""
+        if clause.measure in ("min_rate", "max_rate"):
+            beyond = clause.sign * (self.cells["estimate"] - clause.value)
+            return (beyond / np.sqrt(self.cells["variance"])).max()
+        ratio, gap = (1, clause.value) if clause.measure == "max_gap" else (clause.value, 0)
         return max(
             (ratio * high.estimate - low.estimate - gap)
             / np.sqrt(ratio**2 * high.variance + low.variance)
             for low, high in self._pairs()
         )
 
-    def verdicts(self, measure, tolerance, *, is_fresh):
+    def verdicts(self, clause, *, is_fresh):
         """Those that the count allows."""
-        excess = self.excess(measure, tolerance)
+        excess = self.excess(clause)
         may_be_met = is_fresh and self.cells["n"].all()
         allowed = {
             "met": may_be_met and excess < -LEAST_ERRORS,
@@ -70,3 +80,8 @@ class Recount:
         theirs, ours = (t[t["n"] > 0][["n", "estimate"]].sort_index() for t in (rates, self.cells))
         assert list(theirs.index) == list(ours.index), f"{what} has other groups"
         np.testing.assert_allclose(theirs.astype(float), ours, rtol=1e-9, err_msg=what)
+
+
+def overall(verdicts):
+    """The verdicts that a policy may have, from those that each of its clauses may."""
+    return {min(each, key=["violated", "inconclusive", "met"].index) for each in product(*verdicts)}

@@ -50,7 +50,7 @@ def changed(case, **choices):
     ("check", "what"),
     [
         (checks.check_audit, "the audit"),
-        (checks.check_promise, "the promise|achieved"),
+        (checks.check_promise, "the promise"),
         (checks.check_evidence, "the evidence"),
         (checks.check_certificate, "the certificate"),
     ],

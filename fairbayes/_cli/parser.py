@@ -38,6 +38,7 @@ class _Single(argparse.Action):
     ) -> None:
         if value == "":
             raise argparse.ArgumentError(self, "empty, as an unset variable is. Give it a value")
+        options.typed += ((self.dest, value),)
         setattr(options, self.dest, value)
 
 
@@ -120,7 +121,7 @@ def _command(
         allow_abbrev=False,
     )
     parser.register("action", None, _Single)
-    # Each repeated option's name and value in the order typed, which pairs tolerances with notions.
+    # Each option's name and value in the order typed, which pairs tolerances with notions.
     parser.set_defaults(typed=())
     return parser
 

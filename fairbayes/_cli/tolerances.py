@@ -94,7 +94,7 @@ def _clauses(typed: _Typed) -> list[_Typed]:
     limits = [run for run in runs if run[0][0] != "notion"]
     if not limits:
         raise ParameterError(
-            "--notion needs a tolerance. Add --max-gap, --min-ratio, --min-rate or --max-rate."
+            "--notion needs a tolerance. Add --max-gap or --min-ratio, or --min-rate or --max-rate."
         )
     if len(limits) == 1 or len({value for name, value in typed if name == "notion"}) == 1:
         return [typed]  # There is one way to pair them, whatever their order.

@@ -27,6 +27,9 @@ from fairbayes.errors import InsufficientEvidenceError, TrivialClassifierWarning
 
 # They lie about half a standard error apart, so more would gain little.
 _CANDIDATES = 11
+# The training rows may come from another population, as when they are rebalanced. So at most this
+# many more go further than noise could call for, each at least about half as far again.
+_MOST_FAR = 4
 # The margins of the chosen one are measured in this many steps.
 _MEASURING_STEPS = 150
 
@@ -77,21 +80,21 @@ class Request:
 class Candidates:
     """From the most corrected to the least, with each one's mean loss on the training rows.
 
-    ``widest`` are the margins that the most corrected was to keep, one for each claim.
+    ``widest`` has, for each, the most margin that noise could call for, or its own if that is more.
     """
 
     request: Request
     projections: list[Projected]
     losses: np.ndarray
     forecast: Forecast
-    widest: list[Margin]
+    widest: list[list[Margin]]
 
 
 class _Candidate(NamedTuple):
     projected: Projected
     outputs: np.ndarray
     loss: float
-    margins: list[Margin]
+    number: int
 
 
 def margins_to_try(request: Request) -> list[list[Margin]]:
@@ -115,7 +118,10 @@ def margins_to_try(request: Request) -> list[list[Margin]]:
         for claim, metric in zip(claims, forecast.metrics, strict=True)
     ]
     most = 1 - np.where(may_pass, -MOST_PAST, EVEN)
-    steps = np.linspace(min(1.0, np.max(most / wanted)), 0, _CANDIDATES)
+    ends = most / wanted
+    count = int(np.clip(round(math.log(ends.min(), 1.5)), 0, _MOST_FAR))
+    far = np.geomspace(ends.min(), 1, count, endpoint=False)
+    steps = np.append(far, np.linspace(min(1.0, ends.max()), 0, _CANDIDATES))
     return [list(map(Margin.of, claims, 1 - np.minimum(step * wanted, most))) for step in steps]
 
 
@@ -123,9 +129,9 @@ def build_candidates(request: Request, bar: Bar) -> Candidates:
     """Project with each margin. A nearly constant classifier passes any test, so it is left out."""
     projector, constraints, rule = request.projector, request.constraints, request.rule
     rows, criterion, in_threads = request.rows, request.criterion, is_thread_safe(request.other)
-    bar.phase("Projecting candidates", _CANDIDATES)
     tried = margins_to_try(request)
-    middle = tried[len(tried) // 2 - 1]
+    bar.phase("Projecting candidates", len(tried))
+    middle = tried[-_CANDIDATES // 2 - 1]
     optimism = Optimism(projector, constraints, middle, rule, in_threads=in_threads)
     tightenings = [Tightening(margins, optimism.pulls_at(margins)) for margins in tried]
     found = projector.project_each(
@@ -143,7 +149,7 @@ def build_candidates(request: Request, bar: Bar) -> Candidates:
         is_known = rule == "vote" and counted is not None
         outputs = np.asarray(counted, float) if is_known else outputs_of(scores, criterion, rule)
         loss = mean_loss(rows, outputs, scores, criterion)
-        return _Candidate(projected, outputs, loss, tried[number])
+        return _Candidate(projected, outputs, loss, number)
 
     made = projector.map(candidate, range(len(tried)), in_threads=in_threads)
     # A margin that the draws already keep gives them back as they are.
@@ -152,7 +158,7 @@ def build_candidates(request: Request, bar: Bar) -> Candidates:
         raise InsufficientEvidenceError(f"There is no fit to test. {made[-1]}")
     kept, claims = list(usable.values()), request.claims
     losses = np.array([one.loss for one in kept])
-    gains = [optimism.gains_at(one.margins) for one in kept]
+    gains = [optimism.gains_at(tried[one.number]) for one in kept]
     # What the groups' values will gain on new rows, over those of the rows that the search saw.
     biases = [
         [
@@ -164,7 +170,8 @@ def build_candidates(request: Request, bar: Bar) -> Candidates:
     ]
     outputs, utility = np.array([one.outputs for one in kept]), _utility(rows, losses, criterion)
     forecast = Forecast(rows, outputs, utility, claims, criterion, rule, request.weighting, biases)
-    return Candidates(request, [one.projected for one in kept], losses, forecast, tried[0])
+    widest = [tried[min(one.number, len(tried) - _CANDIDATES)] for one in kept]
+    return Candidates(request, [one.projected for one in kept], losses, forecast, widest)
 
 
 def _utility(rows: Rows, losses: np.ndarray, criterion: Criterion) -> np.ndarray:
@@ -177,12 +184,12 @@ def _utility(rows: Rows, losses: np.ndarray, criterion: Criterion) -> np.ndarray
     return max(constant, floor) - losses
 
 
-def margins_of(candidates: Candidates, chosen: Projected) -> list[Margin]:
-    """For each claim, the widest margin that one keeps in training, of those that were tried.
+def margins_of(candidates: Candidates, number: int) -> list[Margin]:
+    """For each claim, the widest margin that one of them keeps in training, up to its ``widest``.
 
     It is measured, since a candidate's target also allowed for the search's optimism.
     """
-    request, widest = candidates.request, candidates.widest
+    request, chosen = candidates.request, candidates.projections[number]
     projector, at = request.projector, -1 if request.rule == "vote" else -2
     demands, centre = projector.demands(request.notions), projector.theta.mean(axis=0)
     before = projector.unprojected(demands.requirements)
@@ -198,4 +205,4 @@ def margins_of(candidates: Candidates, chosen: Projected) -> list[Margin]:
                 break
         return Margin.of(claim, share)
 
-    return list(map(measured, request.claims, [margin.share for margin in widest]))
+    return list(map(measured, request.claims, [one.share for one in candidates.widest[number]]))

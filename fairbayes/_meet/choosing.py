@@ -49,7 +49,7 @@ def choose(request: Request, validation: ValidationRows, bar: Bar) -> Chosen:
     projected = candidates.projections[best]
     return Chosen(
         projected,
-        margins_of(candidates, projected),
+        margins_of(candidates, best),
         *_tables(findings.of(best), validated.totals[best]),
         risk=float(validated.losses[best] / validated.weighting.total.sum()),
         weighting=validated.weighting,

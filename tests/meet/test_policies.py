@@ -48,7 +48,7 @@ def test_each_clause_is_tightened_by_as_many_of_its_own_standard_errors(fit):
     plain = fit.project([GAP, FLOOR])
     recalls, own = rates(plain, TRAIN, "job", positives=True)
     errors = np.hypot(*rates(plain, TRAIN, "group")[1]), own[(recalls - 1.645 * own).idxmin()]
-    numbers = (1 - shares) * [0.12, 0.25] / errors
+    numbers = (1 - shares[-11:]) * [0.12, 0.25] / errors
     np.testing.assert_allclose(numbers[:, 0], numbers[:, 1], rtol=0.05)
     assert 4 < numbers[0, 0] < 7 and not numbers[-1].any()
 
@@ -76,7 +76,10 @@ def test_two_attributes_and_a_floor_hold_in_the_population_without_overshooting(
 )
 def test_a_clause_that_has_room_is_left_alone(fit, roomy):
     alone, both = (fit.meet(one, VALIDATION, **QUIET) for one in (GAP, [GAP, roomy]))
-    assert np.mean(alone.predict(VALIDATION) != both.predict(VALIDATION)) < 0.01
+    (first, errors), (second, _) = (rates(one, TRAIN, "group") for one in (alone, both))
+    assert abs(np.ptp(first) - np.ptp(second)) < np.hypot(*errors) / 4  # the same candidate
+    right = [np.mean(one.predict(EVERYONE) == EVERYONE["y"]) for one in (alone, both)]
+    assert np.ptp(right) < np.sqrt(right[0] * (1 - right[0]) / len(TRAIN)) / 2
 
 
 def test_later_steps_keep_each_clauses_own_margin(fit, fair, tmp_path):
@@ -87,11 +90,19 @@ def test_later_steps_keep_each_clauses_own_margin(fit, fair, tmp_path):
         gap, recall = rates(one, TRAIN, "group")[0], rates(one, TRAIN, "job", positives=True)[0]
         return np.array([np.ptp(gap), -recall.min()])
 
-    kept, plain = (
-        figures(one.with_cutoff(probability=0.6)) for one in (loaded, fit.project([GAP, FLOOR]))
-    )
+    kept, plain = figures(loaded.with_cutoff(probability=0.6)), figures(fit.project([GAP, FLOOR]))
     np.testing.assert_allclose(kept, figures(fair), atol=0.006)
     assert (kept < plain - 0.006).all()
+
+
+def test_training_rows_from_another_population_are_corrected_beyond_their_noise(fit):
+    def shifted(table):
+        return table.assign(x=table["x"] + 4 * (table["group"] == "m"))
+
+    fair = fit.meet(fb.DemographicParity(max_gap=0.25, by="group"), shifted(VALIDATION), **QUIET)
+    assert np.ptp(rates(fair, shifted(EVERYONE), "group")[0]) <= 0.25
+    own, errors = rates(fair, TRAIN, "group")
+    assert np.ptp(own) < 0.25 - 7 * np.hypot(*errors)
 
 
 def test_a_floor_that_is_not_shown_names_one_group(fit):

@@ -70,7 +70,7 @@ def _policy(ratio: float, gap: float) -> list[fb.RateParity]:
 
 
 def _accuracy(fit: fb.Fit) -> float:
-    """The vote's, on the training rows. A learner's scores there are those that it was fitted on."""
+    """The vote's on the training rows, where a learner's scores are the cross-fitted ones."""
     errors = fit.audit(rule="vote").rate("error_rate")
     return 1 - np.average(errors["estimate"], weights=errors["n"])
 

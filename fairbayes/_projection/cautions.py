@@ -20,7 +20,7 @@ _MOST_NAMED = 20
 _LEAST_SPREAD = 0.1
 # A binned rule may lead by this share of the decisions, since it need not be linear, and by this
 # much more over the root of the rows, since it fits their noise.
-_USUAL_LEAD, _FITTED_LEAD = 0.01, 1.5
+_USUAL_LEAD, _FITTED_LEAD = 0.025, 1.5
 
 
 def cautions(

@@ -5,6 +5,7 @@ from dataclasses import replace
 import cvxpy as cp
 import numpy as np
 import pytest
+from scipy.special import expit
 from sklearn.linear_model import LogisticRegression
 from threadpoolctl import threadpool_limits
 
@@ -13,9 +14,10 @@ from fairbayes._convex.norms import posterior_norm
 from fairbayes._convex.region import intersection
 from fairbayes._projection.margins import Margin, Tightening
 from fairbayes._projection.projector import Projector
-from fairbayes._projection.search import anchor, descent, surrogate
+from fairbayes._projection.search import anchor, descent, search, surrogate
 from fairbayes._projection.search.trial import beyond_cone
-from tests.projection.helpers import assert_promise, laplace, meets, rates, table
+from fairbayes.errors import FairbayesWarning, UnreachableToleranceError
+from tests.projection.helpers import assert_promise, laplace, meets, project, rates, table
 
 
 def rough(n=1500):
@@ -33,6 +35,89 @@ def descent_for(notion, X, y, groups, theta):
 
 def vote(theta, X):
     return (theta @ X.T > 0).mean(axis=0) > 0.5
+
+
+def two_predictors(n=4000):
+    """The outcome depends on both, and the first all but gives the group away."""
+    rng, groups = np.random.default_rng(0), np.arange(n) % 2
+    X = np.column_stack([np.ones(n), rng.normal(2.0 * groups - 1), rng.normal(size=n)])
+    return X, (rng.random(n) < expit(X @ [-0.5, 1.2, 1.0])).astype(int), groups
+
+
+def most_accurate(policy, X, y, groups):
+    """By trying every threshold at every degree."""
+    best, cells = 0.0, np.eye(4)[2 * groups + y]
+    for angle in np.linspace(0, 2 * np.pi, 360):
+        called = cells[np.argsort(X[:, 1:] @ [np.cos(angle), np.sin(angle)])].cumsum(axis=0)
+        sizes = called[-1]
+        selected = (called[:, ::2] + called[:, 1::2]) / (sizes[::2] + sizes[1::2])
+        recalls = called[:, 1::2] / sizes[1::2]
+        is_fair = selected.min(axis=1) >= policy[0].min_ratio * selected.max(axis=1)
+        is_fair &= np.ptp(recalls, axis=1) <= policy[1].max_gap
+        right = called @ [-1, 1, -1, 1] + sizes[::2].sum()
+        best = max(best, right[is_fair].max() / len(y))
+    return best
+
+
+@pytest.fixture(scope="module")
+def most_lost():
+    """The harness: the most accuracy that the search loses to an exhaustive one, over a grid."""
+    X, y, groups = two_predictors()
+    policies = [
+        (fb.DemographicParity(min_ratio=ratio), fb.TruePositiveRateParity(max_gap=gap))
+        for ratio in (0.6, 0.8, 0.9)
+        for gap in (0.1, 0.04)
+    ]
+    best = np.array([most_accurate(policy, X, y, groups) for policy in policies])
+
+    def run():
+        projector, found = Projector(laplace(X, y)), []
+        for policy in policies:
+            theta = projector.project([one.on(X, y, groups) for one in policy]).theta
+            for one in policy:
+                assert_promise(one, theta, X, y, groups)
+            found.append(np.mean(vote(theta, X) == y))
+        # In standard errors of an accuracy.
+        return np.max(best - found) / np.sqrt(0.25 / len(y))
+
+    return run
+
+
+def test_two_clauses_lose_little_to_an_exhaustive_search(most_lost):
+    assert most_lost() < 2
+
+
+def test_the_harness_fails_a_search_from_one_start_that_ignores_accuracy(most_lost, monkeypatch):
+    monkeypatch.setattr(search, "STARTS", (anchor.CENTRE,))
+    monkeypatch.setattr(descent, "DESCENT", replace(descent.DESCENT, risk_weight=0))
+    assert most_lost() > 2
+
+
+def test_a_result_far_below_the_binned_rule_is_not_returned_in_silence():
+    X, y, groups = table(n=10_000)
+    # Under this norm the cheapest way to parity is to weigh a weak predictor heavily.
+    onto, norm = fb.DemographicParity(max_gap=0.1).on(X, y, groups), np.diag([1e4] * 4 + [1])
+    [good] = Projector(laplace(X, y)).project([onto]).achieved
+    with pytest.warns(FairbayesWarning, match=f"{good['yardstick']:.4f} can be reached"):
+        poor = project(laplace(X, y), onto, norm=norm)
+    assert np.mean(vote(poor, X) != y) > good["loss"] + 0.03
+
+
+def test_the_error_names_the_clauses_that_conflict_and_what_each_could_reach():
+    X, y, groups = table()
+    floor, ceiling = fb.TruePositiveRateParity(min_rate=0.9), fb.DemographicParity(max_rate=0.4)
+    policy = [fb.ErrorRateParity(max_gap=0.5), floor, ceiling]
+    with pytest.raises(UnreachableToleranceError, match="these 2 clauses") as caught:
+        project(laplace(X, y), [one.on(X, y, groups) for one in policy])
+    message, reachable = str(caught.value), caught.value.best_gap
+    assert repr(floor) in message and repr(ceiling) in message and "ErrorRate" not in message
+    # The remedy works, and a clearly higher floor does not.
+    looser = replace(floor, min_rate=reachable - 0.02)
+    fair = Projector(laplace(X, y)).project([one.on(X, y, groups) for one in (looser, ceiling)])
+    assert rates("true_positive_rate", vote(fair.theta, X), y, groups).min() >= looser.min_rate
+    higher = replace(floor, min_rate=reachable + 0.03)
+    with pytest.raises(UnreachableToleranceError):
+        project(laplace(X, y), [one.on(X, y, groups) for one in (higher, ceiling)])
 
 
 def most_differing(notion, X, y, groups):

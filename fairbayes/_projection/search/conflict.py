@@ -48,14 +48,14 @@ def unreachable(
         )
     else:
         lines = [
-            f"{one.tolerance.option} of {one.title}, where the best {one.tolerance.measure} in "
-            f"{one.subject} was {figure:.4g}"
+            f"{one.tolerance.option} of {one.title}, where "
+            f"{one.tolerance.phrase.format(one.subject)} reached {figure:.4g}"
             for one, figure in conflict
         ]
         message = (
             f"No set was found that keeps these {len(conflict)} clauses together{sets}. Each is "
             "given with what a single model reached on the training rows while it kept the rest: "
-            f"{'; '.join(lines)}. Loosen one of them to beyond that, or add predictors."
+            f"{'; '.join(lines)}. Loosen one of them past that, or add predictors."
         )
     left = [one for clause in clauses.values() for one in clause]
     return UnreachableToleranceError(f"{message} {small_cells(left)}".rstrip(), best)

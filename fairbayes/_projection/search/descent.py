@@ -39,7 +39,7 @@ class DescentSettings:
     mismatches: tuple[float, float] = (1.5, 2.5)
     # The risk may pull the anchor this many times as far as the fair set is, so that a tolerance
     # that barely binds barely moves the posterior.
-    most_detour: float = 20.0
+    most_detour: float = 4.0
     # A missed requirement costs this many times what a missed target does, and that this many
     # times the steepest that the distance gets on the way to 0.
     price: float = 8.0

@@ -139,8 +139,9 @@ class Residuals:
             real = np.where(np.isfinite(real), real, line.values)
             residuals = real - line.values - offsets @ line.slopes.T
             found.biases.append(residuals.mean(axis=0))
-            # Never 0, so that a finite depth moves even a quiet group's faces.
-            found.noises.append(np.maximum(residuals.std(axis=0), room / 500 + 1e-12))
+            # Draws that the faces hold close show little noise, but a rate moves by whole rows.
+            least = np.abs(requirement.steps).max(axis=1) * requirement.cells.classifies
+            found.noises.append(np.maximum(residuals.std(axis=0), least + room / 500 + 1e-12))
         # Had the biases been known, the faces would have stopped each draw that much sooner.
         return found.moved(min(found.deeper(reached, self.biases), PLACEMENT.most_depth))
 

@@ -8,7 +8,7 @@ faces depend, hardly changes the decisions.
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import numpy as np
@@ -104,9 +104,12 @@ def find_anchor(own: Descent, scale_free: bool) -> Anchor:
     points = continued(descent, optima)
     start, best = next(iter(points.items()))
     known = Site(descent, best, scale_free and descent is own).measure(descent.draws)
+    if descent is not own:  # After a long move every draw lies on a face, and 95% must keep it.
+        known = replace(known, depth=max(known.depth, 2))
     point, margins, counts = _with_margins(descent, best, known)
-    if counts := counts or (descent is not own and _is_tied(descent, best)):
-        margins = [one / 2 for one in margins]
+    if descent is not own and _is_tied(descent, best):
+        margins, counts = [one / 2 for one in margins], True
+    if counts:
         start, point = counted(descent, {**points, start: point}, margins)
     route = Route(descent is not own, tuple(optima), margins, counts)
     return Anchor(carried(own, point, scale_free) if route.by_surrogate else point, start, route)

@@ -50,6 +50,8 @@ class DescentSettings:
 
 
 DESCENT = DescentSettings()
+# The optimiser loses digits to a steep price, so it counts a miss in this many parts of a unit.
+_MISS_UNITS = 5
 
 
 class Linearised(NamedTuple):
@@ -129,7 +131,7 @@ class Descent:
                 self._scatters[rows] = rows.scatter(self.centre, self.draws)
             rates[cells] = rows, np.hypot(self._scatters[rows], least)
             if cells is self.table:
-                own = DESCENT.risk_width * cells.sizes.sum() ** -0.2
+                own = DESCENT.risk_width * (2 - self.trust) * cells.sizes.sum() ** -0.2
                 risk = np.hypot(self._scatters[rows], max(width, own))
         return Kernels(rates, risk)
 
@@ -162,12 +164,18 @@ class Descent:
         return float(costs @ decisions), pulls @ rows.X - (pulls @ scores) * rows.spread(theta)[1]
 
     @cached_property
+    def trust(self) -> float:
+        """From 0, where minimising the 0-1 risk would only fit noise, to 1 with many rows."""
+        assert self.table is not None
+        rarer = self.table.sizes.reshape(-1, 2).sum(axis=0).min() / len(self.centre)
+        return float(rarer**2 / (rarer**2 + DESCENT.rows_per_coefficient**2))
+
+    @cached_property
     def weight(self) -> float:
         """Of the risk."""
         if self.table is None or self.norm.name != "posterior":
             return 0.0
-        rarer = self.table.sizes.reshape(-1, 2).sum(axis=0).min() / len(self.centre)
-        full = DESCENT.risk_weight * rarer**2 / (rarer**2 + DESCENT.rows_per_coefficient**2)
+        full = DESCENT.risk_weight * self.trust
         distances = [0.0]  # to each requirement, by its slope at the centre
         for one, line in zip(
             self.every, self.finest.linearise(self.every, self.centre), strict=True
@@ -246,7 +254,7 @@ class _Programme:
             floors.append(one.tolerance.inequality.low * (values - margins[j]).min() / unit)
             misses.append(overshoot(one, values, margins[j]) / unit)
         z = descent.norm.inverse @ (start - descent.centre) / descent.unit
-        self.start = np.concatenate([z, floors, misses])
+        self.start = np.concatenate([z, floors, _MISS_UNITS * np.array(misses)])
         self.prices = np.full(len(misses), 1 + descent.norm(descent.centre) / descent.unit)
         self.prices *= DESCENT.price
         self.prices[: len(descent.requirements)] *= DESCENT.price
@@ -284,7 +292,8 @@ class _Programme:
         """The objective and its gradient, and the constraints' slack and its Jacobian."""
         descent, root, count = self.descent, self.descent.root, len(self.prices)
         z, floors, misses = np.split(np.frombuffer(key), [len(root), len(root) + count])
-        misses, prices = self.may_miss * misses, self.may_miss * self.prices
+        each = self.may_miss / _MISS_UNITS
+        misses, prices = each * misses, self.may_miss * self.prices
         theta, value, gradient = descent.centre + root @ z, z @ z / 2, z
         if weight := descent.weight:
             risk, slope = descent.risk(theta, self.kernels)
@@ -300,10 +309,10 @@ class _Programme:
             slack += [floors[j] + misses[j] + (limit - high * (values + margin)) / unit]
             slopes += [
                 np.hstack([low * slope, -own, 0 * own]),
-                np.hstack([-high * slope, own, self.may_miss * own]),
+                np.hstack([-high * slope, own, each * own]),
             ]
             merit += self.prices[j] * overshoot(descent.every[j], values, margin) / unit
         if merit < self.least:
             self.best, self.least = theta, merit
-        gradient = np.concatenate([gradient, np.zeros(count), prices])
+        gradient = np.concatenate([gradient, np.zeros(count), prices / _MISS_UNITS])
         return value + prices @ misses, gradient, np.concatenate(slack), np.vstack(slopes)

@@ -188,7 +188,6 @@ def test_the_order_of_the_tests_does_not_read_outcomes(fit, monkeypatch, kind):
     monkeypatch.setattr(
         Forecast, "best_order", lambda self, *a: seen.append(a[0]) or best_order(self, *a)
     )
-    monkeypatch.setattr("fairbayes._meet.candidates._SHARES", (1.0,))
     notions = [kind(max_gap=0.5), fb.FalsePositiveRateParity(max_gap=0.5)]
     for rows in (TEST, TEST.assign(y=TEST.y * (TEST.index % 9 > 0), x=TEST.x + 0.2)):
         fit.meet(notions, rows, **QUIET)
@@ -200,9 +199,8 @@ def test_a_plan_counts_only_the_rows_that_get_a_yes(fit, monkeypatch):
     few, many = fit.plan(policy, [300, 6000], **QUIET)["chance"]
 
     def build_once(request, bar):
-        built.append(built[0] if built else (request.projector, build(request, bar)))
-        vars(request)["projector"] = built[0][0]  # whose cells the candidates were counted on
-        return built[0][1]
+        built.append(built[0] if built else build(request, bar))
+        return built[0]
 
     monkeypatch.setattr(choosing, "build_candidates", build_once)
     repeats, passed = 60, 0

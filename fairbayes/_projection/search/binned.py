@@ -90,7 +90,8 @@ def _classes(tables: list[Smoothed]) -> list[np.ndarray]:
         for own in classes:
             centred = chances[own] - chances[own].mean(axis=0)
             places = centred @ np.linalg.eigh(centred.T @ centred)[1][:, -1]
-            places = np.round(places / (np.abs(places).max() or 1.0), 9)  # Ties stay together.
+            # An axis has no sign of its own, and rounding must not part tied rows.
+            places = np.round(places / (places[np.abs(places).argmax()] or 1.0), 9)
             side = max(places > np.median(places), places < np.median(places), key=np.sum)
             halves += [own[side], own[~side]]
         classes = [own for own in halves if len(own)]

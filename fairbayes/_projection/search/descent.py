@@ -125,8 +125,9 @@ class Descent:
         size, rates, risk = len(self.centre), {}, np.empty(0)
         least = max(width, *(_least_width(one, size) for one in self.requirements))
         for cells in self.tables:
-            is_tall = most_rows is not None and len(cells.rows) > most_rows
-            rows = Smoothed(cells, most_rows) if is_tall else cells.smoothed
+            rows = cells.smoothed
+            if most_rows is not None and len(rows.X) > most_rows:
+                rows = Smoothed(cells, most_rows)
             if rows not in self._scatters:
                 self._scatters[rows] = rows.scatter(self.centre, self.draws)
             rates[cells] = rows, np.hypot(self._scatters[rows], least)
@@ -175,7 +176,7 @@ class Descent:
         """Of the risk."""
         if self.table is None or self.norm.name != "posterior":
             return 0.0
-        full = DESCENT.risk_weight * self.trust
+        full = DESCENT.risk_weight * self.trust**2
         distances = [0.0]  # to each requirement, by its slope at the centre
         for one, line in zip(
             self.every, self.finest.linearise(self.every, self.centre), strict=True
@@ -299,7 +300,7 @@ class _Programme:
             risk, slope = descent.risk(theta, self.kernels)
             value = (value + weight * risk) / self.curvature
             gradient = (z + weight * slope @ root) / self.curvature
-        slack, merit = [self.b - self.A @ theta], value
+        slack, merit = [self.b - self.A @ theta], float(value)
         slopes = [np.hstack([-self.A @ root, np.zeros((len(self.b), 2 * count))])]
         for j, line in enumerate(self.kernels.linearise(descent.every, theta)):
             high, low, limit = descent.every[j].tolerance.inequality
@@ -311,7 +312,7 @@ class _Programme:
                 np.hstack([low * slope, -own, 0 * own]),
                 np.hstack([-high * slope, own, each * own]),
             ]
-            merit += self.prices[j] * overshoot(descent.every[j], values, margin) / unit
+            merit += float(self.prices[j] * overshoot(descent.every[j], values, margin) / unit)
         if merit < self.least:
             self.best, self.least = theta, merit
         gradient = np.concatenate([gradient, np.zeros(count), prices / _MISS_UNITS])

@@ -38,8 +38,10 @@ class PlacementSettings:
     least_level: float = 0.2
     # The radii that confine the draws, falling ever faster to about 2e-9.
     radii: tuple[float, ...] = tuple(0.6 ** (np.cumsum(1 + np.arange(15) / 4) - 1))
-    # The share of the rows on which the vote may differ from a surrogate's anchor.
+    # The share of the rows on which the vote may differ from a surrogate's anchor, and the
+    # number on which it always may.
     most_drift: float = 0.008
+    free_drift: int = 10
 
 
 PLACEMENT = PlacementSettings()

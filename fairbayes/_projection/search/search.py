@@ -18,12 +18,20 @@ from fairbayes._convex.region import Region
 from fairbayes._projection.cautions import small_cells
 from fairbayes._projection.guarantee import Ending, Reached
 from fairbayes._projection.requirements import Requirement, named
-from fairbayes._projection.search.anchor import STARTS, continued, counted, first_look, first_round
+from fairbayes._projection.search.anchor import (
+    BINNED,
+    CENTRE,
+    STARTS,
+    continued,
+    counted,
+    first_look,
+    first_round,
+)
 from fairbayes._projection.search.binned import yardstick
 from fairbayes._projection.search.conflict import unreachable
 from fairbayes._projection.search.descent import ByGroup, Descent, overshoot
 from fairbayes._projection.search.placement import Residuals
-from fairbayes._projection.search.surrogate import carried, guide, surrogate
+from fairbayes._projection.search.surrogate import carried, guide, is_long, surrogate
 from fairbayes._projection.search.trial import Site, Trial
 from fairbayes.errors import UnreachableToleranceError
 
@@ -100,7 +108,8 @@ def find_set(
 def find_anchor(own: Descent, scale_free: bool) -> Anchor:
     """The best fair point, with the margins that the draws need and accuracy can spare."""
     descent, first = guide(own, scale_free)
-    optima = first_round(descent, first, STARTS)
+    is_far = descent is not own or is_long(own, first)
+    optima = first_round(descent, first, STARTS if is_far else (CENTRE, BINNED))
     points = continued(descent, optima)
     start, best = next(iter(points.items()))
     known = Site(descent, best, scale_free and descent is own).measure(descent.draws)

@@ -73,17 +73,23 @@ def carried(own: Descent, point: np.ndarray, scale_free: bool) -> np.ndarray:
     return scaled if own.fixed.contains(scaled[None])[0] else point
 
 
+def is_long(descent: Descent, point: np.ndarray) -> bool:
+    """Whether the move from the centre to ``point`` changes enough decisions for local optima."""
+    if (cells := descent.table) is None:
+        return False
+    return cells.changed(point, cells.rows.scores(descent.centre) > 0) >= SURROGATE.long_move
+
+
 def guide(own: Descent, scale_free: bool) -> tuple[Descent, np.ndarray]:
     """The descent to follow, and its ``first_look``.
 
     The surrogate serves a long move, unless the posterior knows better, by its prior or costs.
     """
     cells, first = own.table, first_look(own)
-    if cells is None or not own.weight:
+    if cells is None or not own.weight or not is_long(own, first):
         return own, first
     decisions = cells.rows.scores(own.centre) > 0
-    if (moved := cells.changed(first, decisions)) < SURROGATE.long_move:
-        return own, first
+    moved = cells.changed(first, decisions)
     other = surrogate(own)
     its_first = first_look(other)
     ends = np.array([carried(own, one, scale_free) for one in (its_first, first)])

@@ -141,9 +141,8 @@ class Site:
         reached = Reached.of(self.descent.requirements, projected)
         kept, table = reached.kept and not lost.any(), self.descent.table
         if kept and self.firm and table is not None:
-            kept = (
-                table.changed(self.anchor, reached.totals[table].decisions) < PLACEMENT.most_drift
-            )
+            most = max(PLACEMENT.most_drift, PLACEMENT.free_drift / table.sizes.sum())
+            kept = table.changed(self.anchor, reached.totals[table].decisions) < most
         return Trial(region, projected, reached, kept)
 
     def _onto(

@@ -74,7 +74,7 @@ class Evaluation:
     @property
     def origin(self) -> Origin:
         if self._origin is None:
-            self.total(Rows.__len__, max, "Looking for training rows")
+            self.total(_nothing, _nothing, "Looking for training rows")
         assert self._origin is not None
         return self._origin
 
@@ -148,3 +148,8 @@ def _merge(
 ) -> tuple[list[_Result], RowNotes]:
     results = [result for own, _ in parts for result in own]
     return [merge(results)] if results else [], RowNotes.total([record for _, record in parts])
+
+
+def _nothing(_: object) -> tuple[()]:
+    """The task of a pass that only finds the origin."""
+    return ()

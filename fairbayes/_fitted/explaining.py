@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
-from functools import partial
+from functools import partial, reduce
 from typing import cast
 
 import numpy as np
@@ -146,7 +146,7 @@ def _means(fit: FitState, reference: TableLike | None) -> np.ndarray:
     schema = fit.recipe.schema
     table, totals = schema.table(reference), np.zeros(1)
     if not isinstance(table, MemoryTable) or len(table.frame):
-        totals = table.reduce(partial(_totals, schema), partial(np.sum, axis=0), "Averaging")
+        totals = table.reduce(partial(_totals, schema), partial(reduce, np.add), "Averaging")
     if not totals[-1]:
         raise DataError("The reference has no usable rows. Pass some, or leave out reference=.")
     return totals[:-1] / totals[-1]

@@ -22,25 +22,13 @@ from fairbayes._projection.totals import Cells, DrawTotals
 SHARE = 0.95
 
 
-class Ending(TypedDict, total=False):
-    """How a search ended.
-
-    ``start`` is the one that led to the set. ``yardstick`` is the 0-1 loss of the best rule on
-    binned rows that keeps the same requirements, if there is one, and ``loss`` is the vote's.
-    """
-
-    start: str
-    yardstick: float
-    loss: float
-
-
-class Achieved(Ending):
+class Achieved(TypedDict):
     """What some draws reach on one metric of one notion, in JSON's types.
 
     ``vote`` and ``gibbs`` are those classifiers' real gaps or ratios; in regression both are the
     posterior mean's. ``share_of_draws`` is the share within the tolerance. Only a projection has
     ``spread_kept``, the projected draws' spread over the original ones', and
-    the ``Ending`` of any search for a set of rates.
+    the ``stage`` that ended the search for a set of rates.
     """
 
     notion: str
@@ -51,6 +39,7 @@ class Achieved(Ending):
     gibbs: float
     share_of_draws: float
     spread_kept: NotRequired[float]
+    stage: NotRequired[str]
     stratum: NotRequired[str]
 
 

@@ -19,7 +19,7 @@ from fairbayes._fairness.claims import Claim
 from fairbayes._projection.guarantee import Reached
 from fairbayes._projection.margins import Margin, Tightening, shares_of
 from fairbayes._projection.projector import Constraint, Projector
-from fairbayes._projection.search.placement import PLACEMENT
+from fairbayes._projection.search.search import SEARCH
 from fairbayes.errors import ConstraintError, ProjectionError
 
 # Efron's estimate supposes that optimism falls as 1/n. For a fitted cut it falls as n^(-2/3)
@@ -30,7 +30,7 @@ _CUBE_ROOT = 2 ** (1 / 3)
 def pilot_of(projector: Projector, rows: Rows) -> Projector:
     """For enough of the same draws to place the groups' values, on ``rows`` alone."""
     return Projector(
-        projector.theta[:: max(1, len(projector.theta) // PLACEMENT.pilot_draws)],
+        projector.theta[:: max(1, len(projector.theta) // SEARCH.pilot_draws)],
         rows=rows,
         criterion=projector.criterion,
         norm=projector.norm,

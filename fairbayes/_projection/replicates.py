@@ -1,7 +1,7 @@
 """Where a projected posterior would have landed on other rows: a Bayesian bootstrap of its anchor.
 
-A replicate gives the rows random weights, moves the draws by the rows' influence, and seeks the
-anchor under those weights by the route that the fit's own search took. It places no faces.
+A replicate gives the rows random weights, moves the draws by the rows' influence, and solves for
+the anchor under those weights. It counts no draws, so it costs far less than a projection.
 """
 
 from __future__ import annotations
@@ -24,8 +24,7 @@ from fairbayes._projection.guarantee import Reached
 from fairbayes._projection.influence import influence
 from fairbayes._projection.margins import Margin, Tightened, Tightening
 from fairbayes._projection.requirements import Requirement
-from fairbayes._projection.search.descent import Descent
-from fairbayes._projection.search.search import find_anchor, follow
+from fairbayes._projection.search.anchor import Anchors
 from fairbayes._projection.totals import Cells
 from fairbayes._sampling import Target
 
@@ -34,6 +33,8 @@ _MOST_ROWS = 6000
 _ROWS_PER_COEFFICIENT = 100
 # The reach of "near the cut", as a share of the scores' spread.
 _NEAR_CUT = 0.25
+# A replicate keeps this share of the tolerance, since the optimiser needs some room.
+_LEAST_ROOM = 0.05
 
 
 @dataclass(frozen=True, eq=False)
@@ -98,14 +99,14 @@ def _thinned(
 
 
 class Replicator:
-    """Finds the anchor under other weights, as the fit's own search did.
+    """Finds the anchor under other weights, aiming where the fit's own projection did.
 
     Parameters
     ----------
     source : Resampler
         Of the rows and draws that the set was built from.
-    rows, criterion, theta
-        All those rows, what judges the predictions, and the draws before projection.
+    rows, criterion, theta, projected
+        All those rows, what judges the predictions, and the draws before and after projection.
     notions, margins
         The fit's notions, and the margins that ``Fit.meet`` chose for some of them.
     fixed : Region
@@ -118,6 +119,7 @@ class Replicator:
         rows: Rows,
         criterion: Criterion,
         theta: np.ndarray,
+        projected: np.ndarray,
         notions: Sequence[Notion],
         margins: Sequence[Margin],
         fixed: Region,
@@ -130,20 +132,16 @@ class Replicator:
         start = cache(lambda: Reached.of(whole.requirements, theta))
         strict = whole.tightened(shares, theta, lambda _: start())
         self.origins, self.means = thin.means, strict.means
-        if not whole.requirements:
-            return
-        region = intersection([fixed, strict.region(theta)], theta.shape[1])
-        own = Descent(whole.requirements, strict.requirements, source.draws, self.norm, region)
-        anchor = find_anchor(own, criterion.scale_free)
-        self.route, real = anchor.route, Reached.of(own.every, anchor.theta[None])
-        places = {one.source: place for place, one in enumerate(whole.requirements)}
-        seen = Reached.of(thin.requirements, anchor.theta[None])
-        # Each requirement and target, as a map of a requirement on the thinned rows.
-        self.maps = [
-            (place, _matching(one, real.values(one)[0], seen.values(thin.requirements[place])[0]))
-            for one in own.every
-            for place in [places[one.source]]
-        ]
+        self.targets: list[Tightened] = []
+        if whole.requirements:
+            landed = (at_one_radius(projected) if criterion.scale_free else projected).mean(axis=0)
+            reached = Reached.of(whole.requirements, projected)
+            lines = Anchors(thin.requirements, (), source.draws, self.norm, fixed).linearise(landed)
+            stricter = {one.source: one for one in strict.requirements}
+            self.targets = [
+                _target(one, stricter.get(one.source, one), line.values, reached)
+                for one, line in zip(whole.requirements, lines, strict=True)
+            ]
 
     def _demands(self, rows: Rows, criterion: Criterion) -> Demands:
         cells = Cells(rows, criterion)
@@ -161,10 +159,10 @@ class Replicator:
         region = intersection(sets, draws.shape[1])
         if not demands.requirements:
             return nearest(draws.mean(axis=0)[None], region, self.norm, typical=draws)[0]
-        every = [demands.requirements[place].mapped(*by) for place, by in self.maps]
-        count, scale_free = len(demands.requirements), self.criterion.scale_free
-        own = Descent(every[:count], every[count:], draws, self.norm, region)
-        return follow(own, self.route, scale_free)
+        pairs = zip(demands.requirements, self.targets, strict=True)
+        return Anchors(
+            [one.mapped(*target) for one, target in pairs], (), draws, self.norm, region
+        ).first
 
     def _criterion(self, weights: np.ndarray, shift: np.ndarray) -> Criterion:
         """That of a replicate. A quota's cut-off is estimated from the rows, so it moves."""
@@ -180,7 +178,14 @@ class Replicator:
         return replace(self.criterion, cutoff=moved)
 
 
-def _matching(requirement: Requirement, real: np.ndarray, seen: np.ndarray) -> Tightened:
-    """The map that takes the values ``seen`` on the thinned rows to the ``real`` ones."""
-    factor = requirement.factor * np.ones(len(real))
-    return Tightened(requirement.tolerance, factor, np.nan_to_num(real - factor * seen))
+def _target(
+    requirement: Requirement, strict: Requirement, smoothed: np.ndarray, reached: Reached
+) -> Tightened:
+    """For smoothed values, which match the fit's real ones and leave its draws their room."""
+    factor, values = strict.factor * np.ones(len(smoothed)), reached.values(strict)
+    room = strict.tolerance.allowed
+    if strict is requirement:
+        misses = strict.shortfall(values)
+        binding = Reached([strict], reached.totals).binding(misses[None])
+        room = max(room - binding + misses[-2], _LEAST_ROOM * room)
+    return Tightened(strict.tolerance.allowing(room), factor, values[-2] - factor * smoothed)

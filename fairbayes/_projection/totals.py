@@ -122,7 +122,7 @@ class Cells:
 
     @cached_property
     def smoothed(self) -> Smoothed:
-        return Smoothed(self, SMOOTHING.most_smoothed_rows)
+        return Smoothed(self)
 
 
 def _sum_cells(criterion: Criterion, rows: Rows) -> np.ndarray:
@@ -140,8 +140,8 @@ class Smoothed:
     coefficients changes nothing.
     """
 
-    def __init__(self, cells: Cells, most_rows: int) -> None:
-        rows, codes = cells.sample(most_rows)
+    def __init__(self, cells: Cells) -> None:
+        rows, codes = cells.sample(SMOOTHING.most_smoothed_rows)
         order = np.argsort(codes, kind="stable")
         rows, self.codes = rows.take(order), codes[order]
         weights = rows.weights
@@ -165,22 +165,9 @@ class Smoothed:
     @cached_property
     def lift(self) -> np.ndarray:
         """The change of coefficients that adds 1 to every score, as nearly as the design allows."""
-        return self.regress(np.ones(len(self.X)))
-
-    def regress(self, outcomes: np.ndarray) -> np.ndarray:
-        """The coefficients of weighted least squares, for one column of outcomes or several."""
-        return self._inverse_gram @ ((outcomes.T * self.weights) @ self.X).T
-
-    @cached_property
-    def gram(self) -> np.ndarray:
-        return (self.X.T * self.weights) @ self.X
-
-    @cached_property
-    def _inverse_gram(self) -> np.ndarray:
-        gram = self.gram
-        lengths = np.sqrt(np.where(np.diag(gram) > 0, np.diag(gram), 1))
-        scale = np.outer(lengths, lengths)
-        return np.linalg.pinv(gram / scale, 1e-12, hermitian=True) / scale
+        lengths = np.linalg.norm(self.X, axis=0)
+        lengths[lengths == 0] = 1.0
+        return np.linalg.lstsq(self.X / lengths, np.ones(len(self.X)))[0] / lengths
 
     def spread(self, theta: np.ndarray) -> tuple[float, np.ndarray]:
         """About the scores' standard deviation, and the gradient of its logarithm."""

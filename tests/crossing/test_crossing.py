@@ -6,7 +6,6 @@ from itertools import combinations, product
 import pytest
 
 from fairbayes._audit.result import Audit
-from fairbayes.errors import InsufficientEvidenceError
 from tests.crossing import checks
 from tests.crossing.covering import covering_design, pairs_in
 from tests.crossing.features import FEATURES, SLOW, is_possible
@@ -20,12 +19,7 @@ CASES = covering_design(
 @pytest.mark.parametrize("choices", CASES, ids=lambda choices: "-".join(choices.values()))
 def test_what_a_fit_says_is_what_its_decisions_count_to(choices, tmp_path):
     case = Case(choices, tmp_path)
-    try:
-        journey = travel(case)
-    except InsufficientEvidenceError as error:
-        if not case.has(policy="attributes"):
-            raise
-        pytest.xfail(f"meet found no fit for two attributes, so nothing is recounted: {error}")
+    journey = travel(case)
     for check in checks.CHECKS:
         check(case, journey)
 

@@ -1,6 +1,5 @@
 """Other kinds of tolerance, and another way to get a cell's uncertainty, each in one place."""
 
-from contextlib import nullcontext
 from dataclasses import dataclass
 from typing import ClassVar
 
@@ -87,10 +86,7 @@ def test_a_new_kind_is_projected_onto_judged_planned_and_met(fit):
 
 @pytest.mark.parametrize("notion", [FLOOR, CEILING, Selection(max_gap=0.1, min_rate=0.5)])
 def test_a_projection_keeps_a_floor_or_ceiling_and_goes_no_further(fit, notion):
-    # Two clauses leave three coefficients nothing but their scale.
-    caution = pytest.warns(fb.errors.FairbayesWarning, match="nearly one model")
-    with caution if notion.max_gap else nullcontext():
-        fair = fit.project(notion)
+    fair = fit.project(notion)
     found = rates(fair, TRAIN)
     assert keeps(notion, found) and not keeps(notion, rates(fit, TRAIN))
     own = fair.achieved.iloc[-1]

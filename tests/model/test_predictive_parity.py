@@ -148,8 +148,7 @@ def test_projection_gives_every_group_a_precision_or_says_that_it_cannot():
     X = np.column_stack([table.x, table.g == "b"])
     theta = [1, 0] + 0.05 * draws
     assert np.isnan(precisions(table, X @ theta.mean(axis=0) > 0)[1])
-    with pytest.warns(fb.errors.FairbayesWarning, match="nearly one model"):
-        moved = project_draws(theta, [notion.on(X, table.y, table.g)]).theta
+    moved = project_draws(theta, [notion.on(X, table.y, table.g)]).theta
     assert np.ptp(precisions(table, (X @ moved.T > 0).mean(axis=1) > 0.5)) <= 0.2
     # Here no coefficient reaches group b.
     X = np.where(table.g == "b", 0, table.x)[:, None]

@@ -101,18 +101,17 @@ def test_a_wide_scale_free_posterior_keeps_a_direction_for_every_draw():
     X, y, groups = table(n=300)
     theta = laplace(X, y).mean(axis=0) + np.random.default_rng(0).normal(0, 1.2, (1000, 5))
     notion = fb.FalsePositiveRateParity(max_gap=0.1)
-    with pytest.warns(FairbayesWarning, match="nearly one model"):
-        fair = project(theta, notion.on(X, y, groups, scale_free=True))
+    fair = project(theta, notion.on(X, y, groups, scale_free=True))
     assert np.linalg.norm(fair, axis=1).min() > 1e-3
     assert_promise(notion, fair, X, y, groups)
     assert np.mean(((fair @ X.T > 0).mean(axis=0) > 0.5) == y) > 0.65
 
 
 def test_draws_confined_to_nearly_one_model_warn():
-    X, y, groups = table(n=600)
+    X, y, groups = table(n=600, groups=4)
     theta = laplace(X, y)
     with pytest.warns(FairbayesWarning, match="nearly one model"):
-        fair = project(theta, fb.EqualizedOdds(max_gap=0.005).on(X, y, groups))
+        fair = project(theta, fb.EqualizedOdds(max_gap=0.02).on(X, y, groups))
     assert (fair.std(axis=0) < 0.3 * theta.std(axis=0)).all()
 
 

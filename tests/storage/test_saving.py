@@ -17,7 +17,6 @@ from fairbayes._base.stacks import groups_of
 from fairbayes.errors import (
     CertificateError,
     ConstraintError,
-    FairbayesWarning,
     FileFormatError,
     ParameterError,
     TrainingDataError,
@@ -127,9 +126,7 @@ def test_particles_with_a_split_and_a_penalty_certify_the_same(tmp_path):
     fit = model.sample(method="particles", random_seed=1, **QUICK)
     loaded = reloaded(fit, tmp_path, TRAIN)
     assert loaded.loss == loss
-    with pytest.warns(FairbayesWarning, match="of their spread"):
-        again, first = loaded.project(NOTION), fit.project(NOTION)
-    assert repr(again.certify()) == repr(first.certify())
+    assert repr(loaded.project(NOTION).certify()) == repr(fit.project(NOTION).certify())
     with pytest.raises(TrainingDataError, match="order"):
         reloaded(fit, tmp_path, TRAIN[::-1])
 

@@ -27,4 +27,4 @@ def people(n: int, seed: int) -> pd.DataFrame:
     ).round(6)
 
 
-TRAIN, VALIDATION, FRESH = people(1500, 1), people(4500, 2), people(1800, 3)
+TRAIN, VALIDATION, FRESH = people(1500, 1), people(8000, 2), people(1800, 3)

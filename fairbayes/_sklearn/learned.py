@@ -36,6 +36,8 @@ from fairbayes._tables.hashing import hash_rows
 _LEAST_MEMBERS = 2 * FOLDS
 # The threshold's pieces in one group's chance, and in all. Each is a coefficient for the search.
 _MOST_PIECES, _ALL_PIECES = 6, 18
+# With fewer rows for each piece, the search closes a gap by fitting their noise.
+_ROWS_PER_PIECE = 1000
 
 _LOG_ODDS, _MONOTONE_PART = "log odds", "log odds, monotone part"
 
@@ -182,7 +184,8 @@ def learn_columns(
         labels = classes[members[name].astype(int)]
         with _learning(f"who is in the group {name!r}, of {counted(members[name].sum(), 'row')}"):
             of_groups[name], scores[name] = folds.cross_fit(estimator, labels, classes[1], rng)
-    pieces = np.clip(_ALL_PIECES // max(len(scores), 1), 2, _MOST_PIECES)
+    affordable = min(_ALL_PIECES // max(len(scores), 1), len(table) // _ROWS_PER_PIECE)
+    pieces = np.clip(affordable, 2, _MOST_PIECES)
     learned = LearnedColumns(
         features=named.features,
         outcome=named.outcome,

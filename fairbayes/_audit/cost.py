@@ -38,7 +38,7 @@ def judged_rates(before: Figures, after: Figures, notions: list[Notion]) -> list
     found = []
     for finding in after.verdict(notions)._findings:
         clause, layout = finding.clause, finding.comparison.layout
-        old = before._comparison.pooled(clause.claim.pooling)[clause.metric]
+        old = before._whole.pooled(clause.claim.pooling)[clause.metric]
         new = finding.comparison[clause.metric]
         for block in clause.blocks:
             rates = JudgedRates(
@@ -118,7 +118,9 @@ def _changes(
         by_group = zip(new.index, old["estimate"], new["estimate"], strict=True)
         records += [(metric, "rate", *row) for row in by_group]
         if metric in ("accuracy", "mean_loss"):
-            records.append((metric, "all rows", "", _overall(old), _overall(new)))
+            records.append(
+                (metric, "all rows", "", *(_overall(one, metric) for one in (before, after)))
+            )
         else:
             gaps = _gaps(before, after, metric, notions)
             records += [(metric, quantity, "", *gaps[quantity]) for quantity in gaps]
@@ -144,9 +146,10 @@ def _by_name(audit: Figures, metric: str) -> pd.DataFrame:
     return audit.rate(metric).set_axis(pd.Index(totals_of(audit).names))
 
 
-def _overall(rates: pd.DataFrame) -> float:
-    present = rates[rates["n"] > 0]
-    return float(np.average(present["estimate"], weights=present["n"]))
+def _overall(audit: Figures, metric: str) -> float:
+    values = audit._whole[metric]
+    present = values.n > 0
+    return float(np.average(values.estimate[present], weights=values.sizes[present]))
 
 
 def _interval(change: Change, prob: float) -> str:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import reprlib
-from collections.abc import Sized
+from collections.abc import Callable, Sized
 
 import numpy as np
 import pandas as pd
@@ -13,6 +13,7 @@ from fairbayes._audit.comparison import GroupLayout, metric_name
 from fairbayes._audit.ranked import Ranked
 from fairbayes._audit.weighting import as_counts
 from fairbayes._base import checks
+from fairbayes._fairness.clusters import Effective
 from fairbayes._fairness.intervals import binomial_ends
 from fairbayes._fairness.rate import Rate
 from fairbayes._fairness.rates import METRICS, SHARES
@@ -21,6 +22,8 @@ from fairbayes.errors import ParameterError
 _DEFAULT_THRESHOLDS = 200
 # The default for the most groups that there may be. Each takes four inverses of a Beta function.
 _MOST_INTERVALS = 200_000
+# With clusters, each threshold or bin reads every row.
+_MOST_PASSES = 5000
 # Half a gigabyte.
 _MOST_TABLE_ROWS = 10_000_000
 # Keeps a share that ends exactly with a score from being rounded into it.
@@ -75,8 +78,18 @@ def _table(
     hits: np.ndarray,
     n: np.ndarray,
     alpha: float,
+    worth: Callable[[int], Effective] | None,
 ) -> pd.DataFrame:
-    """A row for each position and point, from arrays of shape (positions, points)."""
+    """A row for each position and point, from arrays of shape (positions, points).
+
+    With clusters or sampling weights, ``worth`` gives what the rows are worth at a point.
+    """
+    if worth:
+        # Points with the same totals count the same rows, unless they are bins.
+        is_new = (np.diff([hits, n], prepend=-1) != 0).any(axis=(0, 1)) | ("from_score" in leading)
+        _refuse_large(int(is_new.sum()), _MOST_PASSES, "passes over the clustered rows")
+        scales = np.array([worth(point).scale for point in np.flatnonzero(is_new).tolist()])
+        hits, n = np.array([hits, n]) * scales[is_new.cumsum() - 1].T
     shape, hits, n = n.shape, hits.ravel(), n.ravel()
     # Thresholds with no score between them have the same interval.
     is_new = (np.diff(hits, prepend=-1) != 0) | (np.diff(n, prepend=-1) != 0)
@@ -105,7 +118,13 @@ def thresholds(
         sizes.append(above[:1])
         called.append(above[scores.searchsorted(cuts.astype(ranked.precision))])
     hits, n = SHARES[name].observed(*np.broadcast_arrays(np.array(sizes), np.array(called)))
-    return _table(layout, {"threshold": cuts}, hits, n, alpha)
+
+    def worth(point: int) -> Effective:
+        assert ranked.clusters is not None
+        called = ranked.scores >= cuts[point].astype(ranked.precision)
+        return ranked.clusters.effective_of_kinds(np.add.outer(called, [0, 2]), *SHARES[name].ratio)
+
+    return _table(layout, {"threshold": cuts}, hits, n, alpha, ranked.clusters and worth)
 
 
 def reliability(ranked: Ranked, layout: GroupLayout, bins: int, alpha: float) -> pd.DataFrame:
@@ -122,4 +141,10 @@ def reliability(ranked: Ranked, layout: GroupLayout, bins: int, alpha: float) ->
         for one in (total, ranked.weights[:, 1], total * ranked.scores)
     )
     leading = {"from_score": edges, "mean_score": summed / np.where(n > 0, n, np.nan)}
-    return _table(layout, leading, hits, n, alpha)
+
+    def worth(point: int) -> Effective:
+        assert ranked.clusters is not None
+        kinds = np.outer(cells % len(edges) == point, [1, 2])
+        return ranked.clusters.effective_of_kinds(kinds, np.array([0, 0, 1]), np.array([0, 1, 1]))
+
+    return _table(layout, leading, hits, n, alpha, ranked.clusters and worth)

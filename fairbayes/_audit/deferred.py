@@ -32,8 +32,11 @@ class Deferred:
         """A pickled or copied audit gets the totals, and never the rows."""
         return copy, (self.ranked,)
 
+    def changed(self, change: Callable[[Ranked], Ranked]) -> Deferred:
+        return Deferred(self.names, self.described, lambda: change(self.ranked))
+
     def scaled(self, factor: float) -> Deferred:
-        return Deferred(self.names, self.described, lambda: self.ranked.scaled(factor))
+        return self.changed(lambda ranked: ranked.scaled(factor))
 
     def pooled(self, pooling: Pooling) -> Deferred:
         return Deferred(pooling.names, self.described, lambda: self.ranked.pooled(pooling))

@@ -12,6 +12,7 @@ import numpy as np
 import pandas as pd
 
 from fairbayes._audit import summary
+from fairbayes._audit.basis import Basis, few_clusters
 from fairbayes._audit.comparison import EQUALIZED_ODDS, Comparison, position
 from fairbayes._audit.deferred import Deferred
 from fairbayes._audit.established import Established, established, needs_care
@@ -36,8 +37,8 @@ from fairbayes._base.types import GroupName, Label
 from fairbayes._fairness.counts import Counts
 from fairbayes._fairness.intervals import MEASURES, Interval
 from fairbayes._fairness.notions import Notion
-from fairbayes._fairness.policy import Notions, columns_of, refuse_ratios
-from fairbayes._fairness.pooling import pooling_by
+from fairbayes._fairness.policy import Notions, as_list, columns_of, refuse_ratios
+from fairbayes._fairness.pooling import Pooling, known_only, pooling_by
 from fairbayes._fairness.rate import Rate
 from fairbayes._fairness.tolerance import Tolerance
 from fairbayes._fairness.totals import Totals
@@ -72,6 +73,7 @@ class Figures(Displayed):
     """Everything in an :class:`Audit` but its report, which is written from these.
 
     ``_rows`` is the number of rows at each position, with a column for each outcome of two.
+    ``_with_unknown`` is the same audit with positions for the rows of unknown group, if it has any.
     """
 
     _totals: Totals
@@ -93,6 +95,9 @@ class Figures(Displayed):
     _scores: Ranked | Deferred | None = None
     _scored: str | None = None
     _columns: tuple[str, ...] = ()
+    _basis: Basis | None = None
+    _with_unknown: Figures | None = None
+    _unknown: int = 0
 
     @property
     def groups(self) -> tuple[str, ...]:
@@ -111,15 +116,15 @@ class Figures(Displayed):
 
     @property
     def n(self) -> int:
-        """The number of rows. If the weights are whole numbers, each row counts so many times."""
-        return round(float(self._rows.sum()))
+        """The number of rows, of known group or not. Whole ``weights`` count as so many rows."""
+        return round(float(self._rows.sum())) + self._unknown
 
     def rate(self, metric: str | Rate) -> pd.DataFrame:
         """One metric by group, with the columns ``n``, ``estimate``, ``lower`` and ``upper``.
 
-        ``n`` is the number of rows that the metric counts; under weights that are not whole, what
-        they count as. Where it is 0 the rest is NaN, and :meth:`undefined` says why. With strata,
-        the index is (stratum, group).
+        ``n`` is the number of rows that the metric counts; with clusters, sampling weights or
+        weights that are not whole, what they count as. Where it is 0 the rest is NaN, and
+        :meth:`undefined` says why. With strata, the index is (stratum, group).
         """
         values = self._comparison[metric]
         lower, upper = values.ends(self._alpha)
@@ -184,11 +189,11 @@ class Figures(Displayed):
         The result equals ``"met"`` when every gap's interval is within its tolerance,
         ``"violated"`` when one lies wholly beyond, and otherwise ``"inconclusive"``. It is never
         "met" on training rows, or where a rate is undefined. Its ``reason`` says why, and
-        ``more_rows`` roughly how many more rows would settle it.
+        ``more_rows`` roughly how many more rows, or clusters, would settle it.
         """
         refuse_ratios(constraint, self._no_ratio)
         return judge(
-            self._comparison,
+            self._whole,
             constraint,
             prob=self.prob,
             rows=self.n,
@@ -196,7 +201,14 @@ class Figures(Displayed):
             subject=self._facts[:2],
             cautions=[*self._near_constant, *self._cautions],
             given=self.rule == "given",
+            basis=self._basis,
+            unknown=self._unknown and self._unknown_to(constraint),
         )
+
+    def _unknown_to(self, constraint: Notions) -> int:
+        """A notion that compares one column by itself counts every row in which that is known."""
+        notions = (one for one in as_list(constraint) if isinstance(one, Notion))
+        return max((as_compared_by(self, one)._unknown for one in notions), default=0)
 
     def summary(self, *, reference: GroupName | None = None) -> pd.DataFrame:
         """Every rate, difference, ratio and gap, a row each.
@@ -245,18 +257,28 @@ class Figures(Displayed):
         if self.dropped:
             notes.append(f"Left out as incomplete: {counted(self.dropped, 'row')}.")
         notes += self._weight_notes
+        if self._unknown:
+            notes.append(
+                f"The group of {counted(self._unknown, 'row')} ({self._unknown / self.n:.1%}) is "
+                "not known. The figures are about those whose group is known."
+            )
         if isinstance(self._totals, Standardised):
             notes += mix_notes(self._totals)
         later = () if of_scores else SCORE_METRICS
         metrics = [one for one in self.metrics if one not in later]
         notes += [*self._near_constant, *undefined_notes(self._comparison, metrics)]
+        counts = self._totals.table().to_numpy()
+        if self._basis is not None:
+            counts, shown = self._rows, [one for one in self._leading if one in metrics]
+            few = few_clusters(self._comparison, shown, np.arange(len(counts)))
+            notes += filter(None, [self._basis.note, few])
         if of_scores and self._ranked is not None:
             notes += score_notes(self._ranked, self._comparison, projected=bool(self.constraints))
         elif self.constraints and "brier" in self.metrics:
             notes.append(f'{MAY_BE_MISCALIBRATED} rate("mean_residual") shows by how much.')
         if self._no_ratio:
             notes.append(self._no_ratio)
-        return (*notes, *small_cell_notes(self._comparison), *self._remarks)
+        return (*notes, *small_cell_notes(self._comparison, counts), *self._remarks)
 
     @property
     def _ranked(self) -> Ranked | None:
@@ -284,6 +306,11 @@ class Figures(Displayed):
         return Comparison(parts, self.random_seed, self._strata, self._columns)
 
     @property
+    def _whole(self) -> Comparison:
+        """With any positions of unknown group."""
+        return (self._with_unknown or self)._comparison
+
+    @property
     def _leading(self) -> list[str]:
         """The metrics to show first. A fit is judged by its decisions, so its scores come later."""
         names = [*_LEADING_METRICS, *(SCORE_METRICS if self.rule == "given" else ())]
@@ -306,7 +333,9 @@ class Figures(Displayed):
     @property
     def _attrs(self) -> dict[str, Any]:
         rows = self._used or ("given" if self.rule == "given" else "held-out")
-        return {"rule": self.rule, "rows": rows, "prob": self.prob}
+        attrs = {"rule": self.rule, "rows": rows, "prob": self.prob}
+        attrs |= {"design": self._basis.design} if self._basis else {}
+        return attrs | ({"unknown": self._unknown} if self._unknown else {})
 
     @property
     def _hashes(self) -> dict[str, str]:
@@ -321,6 +350,9 @@ class Figures(Displayed):
 
     def _counts(self) -> pd.DataFrame:
         """The rows themselves, whatever they count as: by position, and by outcome if known."""
+        if self._with_unknown is not None:
+            table = self._with_unknown._counts()
+            return table[(table["n"] > 0) | table.index.isin(self._comparison.layout.index)]
         columns = {"n": self._rows.sum(axis=1)}
         if "positives" in self._totals.table():
             columns |= {"negatives": self._rows[:, 0], "positives": self._rows[:, 1]}
@@ -336,10 +368,13 @@ class Figures(Displayed):
             groups += f", compared within {count:,} {'stratum' if count == 1 else 'strata'}"
         if isinstance(self._totals, Standardised):
             groups += ", standardised to one mix of strata"
+        groups += f"; {self._unknown:,} of unknown group" if self._unknown else ""
+        intervals = f"{self.prob * 100:g}% credible, with {noise}the rows' sampling noise"
+        intervals += f"; approximate, for {self._basis.design}" if self._basis else ""
         facts = [
             ("rule", f"{self.rule}: {predictors[self.rule]}"),
             ("rows", f"{self.n:,}{kind} rows in {groups}"),
-            ("intervals", f"{self.prob * 100:g}% credible, with {noise}the rows' sampling noise"),
+            ("intervals", intervals),
         ]
         facts += [] if self._scored is None else [("scores", self._scored)]
         return facts if self.positive is None else [*facts, ("positive", repr(self.positive))]
@@ -407,20 +442,38 @@ def in_contrast_order(audit: Figures, pair: Sequence[str]) -> tuple[str, str]:
 
 def as_compared_by(audit: F, notion: Notion) -> F:
     """The audit of the groups that ``notion`` compares: ``audit`` itself, unless it pools them."""
-    by, layout = columns_of(notion), audit._comparison.layout
+    by, whole = columns_of(notion), audit._with_unknown or audit
+    layout = whole._comparison.layout
     pooling = pooling_by(by, audit._columns, layout.names, layout.strata)
     if pooling is None:
         return audit
-    totals = audit._totals.pooled(pooling)
-    scores = audit._scores and audit._scores.pooled(pooling)
+    return without_unknown(replace(_pooled(audit, whole, pooling), _columns=by, constraints=()))
+
+
+def without_unknown(audit: F) -> F:
+    """The audit in which the rows of unknown group are counted, but are no group."""
+    pooling = known_only(audit._totals.names, audit._strata)
+    if pooling is None:
+        return audit
+    known = _pooled(audit, audit, pooling)
+    return replace(known, _with_unknown=audit, _unknown=known._unknown + audit.n - known.n)
+
+
+def _pooled(audit: F, source: Figures, pooling: Pooling) -> F:
+    """``audit`` with the totals of ``source`` at fewer positions."""
+    totals = source._totals.pooled(pooling)
+    if source._scores is source._totals and isinstance(totals, Ranked):
+        scores: Ranked | Deferred | None = totals
+    else:
+        scores = source._scores and source._scores.pooled(pooling)
     return replace(
         audit,
         _totals=totals,
-        _scores=totals if audit._scores is audit._totals and isinstance(totals, Ranked) else scores,
-        _rows=pooling.sums(audit._rows),
+        _scores=scores,
+        _rows=pooling.sums(source._rows),
         _strata=pooling.strata,
-        _columns=by,
-        constraints=(),
+        _with_unknown=None,
+        _unknown=source._unknown,
     )
 
 
@@ -434,4 +487,12 @@ def standardised(audit: F, exclude: object) -> F:
     totals = Standardised(audit._comparison, audit._comparison.layout.blocks(exclude))
     # The fit's tolerances are about each stratum, and their groups may be gone.
     rows = audit._rows[totals.blocks].sum(axis=0)
-    return replace(audit, _totals=totals, _rows=rows, _strata=None, _scores=None, constraints=())
+    return replace(
+        audit,
+        _totals=totals,
+        _rows=rows,
+        _strata=None,
+        _scores=None,
+        _with_unknown=None,
+        constraints=(),
+    )

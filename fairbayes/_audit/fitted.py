@@ -7,12 +7,13 @@ from dataclasses import dataclass, replace
 
 from fairbayes._audit.deferred import Deferred
 from fairbayes._audit.mean_scores import InverseLink, RankedMeans, describe_means
+from fairbayes._audit.members import Members
 from fairbayes._audit.moments import sum_draws
 from fairbayes._audit.ranked import by_outcome
 from fairbayes._audit.tallies import Tallies, decision_cells
 from fairbayes._audit.weighting import Weighting
 from fairbayes._base import checks
-from fairbayes._base.rows import Groups, Rows
+from fairbayes._base.rows import Groups, Rows, is_known
 from fairbayes._fairness.counts import count_tally, tally_draws
 from fairbayes._fairness.linear import LinearScores
 from fairbayes._fairness.scores import ScoreSource
@@ -47,13 +48,13 @@ def tally_block(
     for rule in rules:
         checks.choice("rule", rule, RULES)
     groups = rows.groups
-    if groups is None or len(groups.pooled().names) < 2:
+    if groups is None or sum(map(is_known, groups.pooled().names)) < 2:
         raise DataError("An audit compares groups. Pass a sensitive column with two or more.")
     scores = source.of_rows(rows)
     if loss.task != "classification":
         return Tallies(
             {rule: sum_draws(rows, groups, scores, loss, rule) for rule in rules},
-            Weighting.of(rows.weights, groups.codes, len(groups.names)),
+            Weighting.of(rows.copies, groups.codes, len(groups.names)),
             groups.strata,
             shape=source.shape,
             columns=groups.columns,
@@ -61,7 +62,7 @@ def tally_block(
     tally, voters = tally_draws(rows, groups, scores, by_draw="posterior" in rules), scores.n_draws
     return Tallies(
         {rule: count_tally(rows, groups, tally, voters, rule) for rule in rules},
-        Weighting.of(rows.weights, *decision_cells(groups, rows.y, 2 * tally.votes > voters)),
+        Weighting.of(rows.copies, *decision_cells(groups, rows.y, 2 * tally.votes > voters)),
         groups.strata,
         None if scoring is None else _mean_scores(rows, groups, scoring),
         source.shape,
@@ -72,9 +73,12 @@ def tally_block(
 def _mean_scores(rows: Rows, groups: Groups, scoring: Scoring) -> RankedMeans | Deferred:
     scores, link = scoring.source.of_rows(rows), scoring.link
     weights = by_outcome(rows.y, rows.weights)
+    members = rows.sampling and Members.of(rows.sampling, rows.y, rows.weights)
     if not (scoring.may_wait and link and isinstance(scores, LinearScores)):
-        return RankedMeans.of(groups, weights, scores, link)
+        return RankedMeans.of(groups, weights, scores, link, members)
     # The design is ours, but the groups can be a view of the user's table.
     own = replace(groups, codes=groups.codes.copy())
     described = describe_means("probability", rows_not_ranked=len(rows))
-    return Deferred(own.names, described, lambda: RankedMeans.of(own, weights, scores, link).ranked)
+    return Deferred(
+        own.names, described, lambda: RankedMeans.of(own, weights, scores, link, members).ranked
+    )

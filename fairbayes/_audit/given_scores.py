@@ -163,5 +163,5 @@ def _moments(
             )
         scores = traits.score_of(predictions, predictions)
     rows = Rows(scores[:, None], y, inputs.weights)
-    totals = sum_draws(rows, inputs.groups, LinearScores(rows.X, np.ones((1, 1))), loss, "vote")
-    return replace(totals, sums={**totals.sums, "mean_score": totals.sums["mean_prediction"]})
+    source = LinearScores(rows.X, np.ones((1, 1)))
+    return sum_draws(rows, inputs.groups, source, loss, "vote", given=True)

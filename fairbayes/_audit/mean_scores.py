@@ -9,6 +9,7 @@ from typing import Protocol
 
 import numpy as np
 
+from fairbayes._audit.members import Members
 from fairbayes._audit.ranked import Ranked, rank
 from fairbayes._base.rows import Groups
 from fairbayes._fairness.linear import LinearScores
@@ -41,23 +42,34 @@ class RankedMeans:
 
     @classmethod
     def of(
-        cls, groups: Groups, weights: np.ndarray, scores: Scores, link: InverseLink | None
+        cls,
+        groups: Groups,
+        weights: np.ndarray,
+        scores: Scores,
+        link: InverseLink | None,
+        members: Members | None = None,
     ) -> RankedMeans:
         """Of the probabilities that ``link`` gives, or without one of the scores themselves.
 
         ``weights`` are by outcome.
         """
         if link and (coarse := _coarse_means(scores, link, weights)) is not None:
-            return cls(rank(groups, coarse, weights, is_probability=True), coarse=True)
+            return cls(rank(groups, coarse, weights, members, is_probability=True), coarse=True)
         means = scores.mean() if link is None else mean_through(scores, link)
-        return cls.of_values(groups, weights, means, is_probability=link is not None)
+        return cls.of_values(groups, weights, means, members, is_probability=link is not None)
 
     @classmethod
     def of_values(
-        cls, groups: Groups, weights: np.ndarray, means: np.ndarray, *, is_probability: bool = False
+        cls,
+        groups: Groups,
+        weights: np.ndarray,
+        means: np.ndarray,
+        members: Members | None = None,
+        *,
+        is_probability: bool = False,
     ) -> RankedMeans:
         means = _rounded(means, _FINE_BITS, is_probability=is_probability)
-        return cls(rank(groups, means, weights, is_probability=is_probability))._bounded()
+        return cls(rank(groups, means, weights, members, is_probability=is_probability))._bounded()
 
     @classmethod
     def joined(cls, parts: Sequence[RankedMeans], *, coarse: bool = False) -> RankedMeans:
@@ -70,7 +82,11 @@ class RankedMeans:
         ]
         groups = Groups(np.concatenate([part.ranked.codes for part in parts]), first.names)
         weights = np.concatenate([part.ranked.weights for part in parts])
-        ranked = rank(groups, np.concatenate(scores), weights, is_probability=first.is_probability)
+        held = [part.ranked.clusters for part in parts if part.ranked.clusters]
+        members = Members.stacked(held) if held else None
+        ranked = rank(
+            groups, np.concatenate(scores), weights, members, is_probability=first.is_probability
+        )
         return cls(ranked, coarse)._bounded()
 
     @property

@@ -16,6 +16,7 @@ import pandas as pd
 
 from fairbayes._base.rows import Groups, Rows
 from fairbayes._fairness.claims import Claim
+from fairbayes._fairness.clusters import ClusterSums, Effective, Summation
 from fairbayes._fairness.intervals import Metric, number_of_draws
 from fairbayes._fairness.pairs import largest
 from fairbayes._fairness.pairwise import Bound, unbounded
@@ -26,6 +27,9 @@ from fairbayes._losses.traits import Traits
 from fairbayes.errors import DataError
 
 _METRICS = ("mean_prediction", "mean_loss", "mean_score", "mean_residual")
+# By cluster, the terms are each metric's own, then the exposure, and then 1.
+_EXPOSURE, _ONE = np.eye(len(_METRICS) + 2)[-2:]
+_PER_EXPOSURE = ("mean_prediction", "mean_residual")
 _POWERS = [(i, j) for i in range(4) for j in range(4 - i)]
 
 
@@ -98,6 +102,7 @@ class Moments:
 
     names: tuple[str, ...]
     sums: dict[str, _Sums]
+    clusters: ClusterSums | None = None
 
     @property
     def metrics(self) -> tuple[str, ...]:
@@ -108,18 +113,25 @@ class Moments:
         return self.sums["mean_loss"].power[0, 0][0]
 
     def __add__(self, other: Moments) -> Moments:
-        return replace(self, sums={key: self.sums[key] + other.sums[key] for key in _METRICS})
+        sums = {key: self.sums[key] + other.sums[key] for key in _METRICS}
+        clusters = self.clusters and other.clusters and self.clusters + other.clusters
+        return Moments(self.names, sums, clusters)
 
     def scaled(self, factor: float) -> Moments:
         """The moments of a table with the same proportions and ``factor`` times the rows."""
+        return replace(self._times(factor), clusters=self.clusters and self.clusters.scaled(factor))
+
+    def _times(self, factors: np.ndarray | float) -> Moments:
+        """Of independent rows, with each position's weights multiplied by its own factor."""
         sums = {
-            metric: _Sums(old.centre, {key: factor * old.power[key] for key in _POWERS})
+            metric: _Sums(old.centre, {key: factors * old.power[key] for key in _POWERS})
             for metric, old in self.sums.items()
         }
-        return replace(self, sums=sums)
+        return Moments(self.names, sums)
 
     def pooled(self, pooling: Pooling) -> Moments:
-        return Moments(pooling.names, {key: one.pooled(pooling) for key, one in self.sums.items()})
+        sums = {key: one.pooled(pooling) for key, one in self.sums.items()}
+        return Moments(pooling.names, sums, self.clusters and self.clusters.pooled(pooling))
 
     def table(self) -> pd.DataFrame:
         """Rows by group."""
@@ -140,8 +152,31 @@ class Moments:
         skew = np.clip(power[3, 0] / np.where(squares > 0, squares**1.5, np.inf), -1, 1)
         return Noise(mean, error, skew, np.maximum(n - 1, 1), is_loss=metric == "mean_loss")
 
+    def reach(self, metric: str, own: np.ndarray, others: np.ndarray) -> np.ndarray:
+        """Bounds on each of some groups' means, when it takes any part of the rows of ``others``.
+
+        With x their residuals about its mean, the sum of those above 0 is at most
+        (sum(w x) + sqrt(sum(w) sum(w x^2))) / 2, by the inequality of Cauchy and Schwarz.
+        """
+        sums, ends = self.sums[metric], []
+        for at in own:
+            mean, exposure = sums.mean[:, at], sums.power[0, 1][0, at]
+            about = sums.about(mean[:, None]).power
+            weight, first, second = (about[i, 0][:, others].sum(axis=1) for i in range(3))
+            size = np.outer([-1, 1], np.sqrt(weight * np.maximum(second, 0)))
+            ends.append((mean + (first + size) / (2 * (exposure or np.nan))).mean(axis=1))
+        return np.transpose(ends)
+
+    def worth(self, metric: str) -> Effective | None:
+        return self.clusters and self.clusters.effective(*_ratio(metric))
+
+    def effective(self, claim: Claim) -> Effective | None:
+        return self.clusters and self.clusters.of_claim(claim, None, *_ratio(claim.statistic))
+
     def estimates(self, claim: Claim) -> tuple[np.ndarray, np.ndarray]:
         n, own = claim.by_group(self.sizes), self._for(claim).sums[claim.statistic]
+        if effective := self.effective(claim):
+            n = effective.rows
         return np.where(n > 0, own.mean[0, claim.positions], np.nan), n
 
     def _for(self, claim: Claim) -> Moments:
@@ -152,7 +187,9 @@ class Moments:
         tolerance, n = claim.tolerance, self.estimates(claim)[1]
         if claim.may_be_undefined and not n.all():
             return unbounded(n)
-        draws = self._for(claim).measure(claim.statistic, 0).draws[:, claim.positions].T
+        clusters = self.clusters and replace(self.clusters, tail=min(tail, self.clusters.tail))
+        at_tail = replace(self, clusters=clusters)
+        draws = at_tail._for(claim).measure(claim.statistic, 0).draws[:, claim.positions].T
         ends = np.full((len(n), len(n)), -np.inf)
         for high, own in enumerate(draws):
             lows = slice(None) if pairs is None else pairs[high]
@@ -167,15 +204,29 @@ class Moments:
 
     def measure(self, metric: str, seed: int) -> Metric:
         """``metric`` in every group."""
+        if worth := self.worth(metric):
+            values = self._times(worth.scale).measure(metric, seed)
+            return worth.applied(values, seed, self.sums[metric].mean)
         n, noise = self.sizes, self.noise(metric)
         draws = noise.draws(np.random.default_rng([seed, _METRICS.index(metric)]))
         return Metric(n, np.where(n > 0, noise.mean.mean(axis=0), np.nan), draws)
 
 
-def sum_draws(rows: Rows, groups: Groups, scores: Scores, loss: Loss, rule: str) -> Moments:
-    """The moments of the predictor that ``rule`` makes of the draws."""
+def _ratio(metric: str) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """A metric's numerator and denominator among the clusters' terms, and the rows that count."""
+    own = np.eye(len(_ONE))[_METRICS.index(metric)]
+    return own, _EXPOSURE if metric in _PER_EXPOSURE else _ONE, _ONE
+
+
+def sum_draws(
+    rows: Rows, groups: Groups, scores: Scores, loss: Loss, rule: str, *, given: bool = False
+) -> Moments:
+    """The moments of the predictor that ``rule`` makes of the draws.
+
+    The scores of predictions that were ``given`` are those predictions, whatever the link.
+    """
     shape = (scores.n_draws if rule == "posterior" else 1, len(groups.names))
-    is_plain = rows.offset is None and not Traits(loss).has_link
+    is_plain = given or (rows.offset is None and not Traits(loss).has_link)
     sums = {
         metric: _Sums(
             np.zeros(shape), {(i, j): np.zeros(shape if i else (1, shape[1])) for i, j in _POWERS}
@@ -187,20 +238,28 @@ def sum_draws(rows: Rows, groups: Groups, scores: Scores, loss: Loss, rule: str)
     codes = np.where(rows.weights > 0, groups.codes, -1)
     order = np.argsort(codes, kind="stable")
     starts = np.searchsorted(codes[order], np.arange(shape[1]))
+    # Each row's terms, over all the predictors, for its cluster.
+    terms, done = np.zeros((len(_ONE), len(rows) if rows.sampling else 0)), starts[0]
     for group, members in enumerate(np.split(order, starts)[1:]):
         for block, values in row_values(rows.take(members), scores.take(members), loss, rule):
             ones = np.ones(len(block))
             exposure = np.exp(block.offset) if exposed and block.offset is not None else ones
             values["mean_residual"] = block.y - values["mean_prediction"]
+            values["mean_score"] = values["mean_prediction" if is_plain else "mean_score"]
             for metric, target in sums.items():
-                e = exposure if metric in ("mean_prediction", "mean_residual") else ones
+                e = exposure if metric in _PER_EXPOSURE else ones
                 _accumulate(target, group, values[metric], e, block.weights)
+            if rows.sampling:
+                at, done = order[done : done + len(block)], done + len(block)
+                terms[:, at] = [*(values[one].mean(axis=0) for one in _METRICS), exposure, ones]
     if not all(np.isfinite(one.power[3, 0]).all() for one in sums.values()):
         raise DataError(
             "Some predictions or losses on these rows are too large to sum. Look for a predictor "
             "far outside its training range, or in other units."
         )
-    return Moments(groups.names, {"mean_score": sums["mean_prediction"], **sums})
+    summation = rows.sampling and Summation(rows.sampling, groups.codes, shape[1], rows.weights)
+    clusters = summation and summation.of_terms(list(terms))
+    return Moments(groups.names, {"mean_score": sums["mean_prediction"], **sums}, clusters)
 
 
 def _has_exposure(rows: Rows, loss: Loss) -> bool:

@@ -43,8 +43,8 @@ def undefined_notes(comparison: Comparison, metrics: Sequence[str]) -> list[str]
     return notes
 
 
-def small_cell_notes(comparison: Comparison) -> list[str]:
-    counts = comparison.totals.table().to_numpy()
+def small_cell_notes(comparison: Comparison, counts: np.ndarray) -> list[str]:
+    """``counts`` has each position's numbers of rows."""
     small = np.flatnonzero(((counts > 0) & (counts < SMALL_CELL)).any(axis=1))
     if not len(small):
         return []
@@ -59,7 +59,11 @@ def score_notes(ranked: Ranked, comparison: Comparison, *, projected: bool) -> l
     if "calibration_slope" not in ranked.metrics:
         return _excess_notes(ranked)
     notes = []
-    if certain := ranked.weights[(ranked.scores == 0) | (ranked.scores == 1)].sum():
+    is_certain = (ranked.scores == 0) | (ranked.scores == 1)
+    certain = ranked.weights[is_certain].sum()
+    if ranked.clusters is not None:
+        certain = ranked.clusters.sampling.copies[is_certain[ranked.clusters.places]].sum()
+    if certain:
         notes.append(
             f"The calibration slope leaves out the rows whose probability is 0 or 1 "
             f"({certain:,.0f} of them), which have no log-odds."

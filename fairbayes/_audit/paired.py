@@ -6,7 +6,7 @@ predictors share cancels within a row, so the interval is far narrower than eith
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import reduce
 from operator import add
@@ -16,9 +16,10 @@ import numpy as np
 from scipy.special import stdtrit
 
 from fairbayes._audit.moments import row_values
-from fairbayes._audit.ranked import RowMean, by_outcome, placements
+from fairbayes._audit.ranked import RowMean, auc_influence, by_outcome, placements
 from fairbayes._audit.weighting import Weighting
-from fairbayes._base.rows import Rows, flat
+from fairbayes._base.rows import Rows, Sampling, flat
+from fairbayes._fairness.clusters import ClusterSums, Summation
 from fairbayes._fairness.cutoff import Criterion
 from fairbayes._fairness.rates import Share
 from fairbayes._fairness.scores import Scores, vote_share
@@ -39,39 +40,57 @@ class Change(NamedTuple):
 
 @dataclass(frozen=True)
 class PairedMetric:
-    """A metric before and after, and the independent samples of terms that make its change."""
+    """A metric before and after, and the independent samples of terms that make its change.
+
+    With clusters or sampling weights, ``clusters`` sums each row's part in the change, and 1.
+    """
 
     before: RowMean
     after: RowMean
     samples: tuple[RowMean, ...]
+    clusters: ClusterSums | None = None
 
     @classmethod
-    def of_mean(cls, old: np.ndarray, new: np.ndarray, weights: np.ndarray) -> PairedMetric:
-        return cls(
-            RowMean.of(old, weights), RowMean.of(new, weights), (RowMean.of(new - old, weights),)
-        )
+    def of_mean(
+        cls, old: np.ndarray, new: np.ndarray, weights: np.ndarray, sampling: Sampling | None = None
+    ) -> PairedMetric:
+        before, after, change = (RowMean.of(one, weights) for one in (old, new, new - old))
+        return cls(before, after, (change,), sampling and _by_cluster(new - old, weights, sampling))
 
     @classmethod
     def of_auc(
-        cls, y: np.ndarray, old: np.ndarray, new: np.ndarray, weights: np.ndarray
+        cls,
+        y: np.ndarray,
+        old: np.ndarray,
+        new: np.ndarray,
+        weights: np.ndarray,
+        sampling: Sampling | None = None,
     ) -> PairedMetric:
         """The terms of DeLong, DeLong and Clarke-Pearson (1988). A tie counts as half."""
         by_row = by_outcome(y, weights)
         if not by_row.any(axis=0).all():
             undefined = RowMean(0.0, np.nan, np.nan)
             return cls(undefined, undefined, (undefined,))
-        first, second = (_placements_of_rows(scores, by_row) for scores in (old, new))
+        first, second = (_of_rows(placements, scores, by_row) for scores in (old, new))
         before, after = (RowMean.of(one[:, 1], by_row[:, 1]) for one in (first, second))
-        return cls(before, after, tuple(map(RowMean.of, (second - first).T, by_row.T)))
+        clusters = None
+        if sampling:
+            moves = _of_rows(auc_influence, new, by_row) - _of_rows(auc_influence, old, by_row)
+            clusters = _by_cluster(np.where(y > 0, moves[:, 1], moves[:, 0]), weights, sampling)
+        return cls(before, after, tuple(map(RowMean.of, (second - first).T, by_row.T)), clusters)
 
     def __add__(self, other: PairedMetric) -> PairedMetric:
-        samples = tuple(map(RowMean.joined, self.samples, other.samples))
         return PairedMetric(
-            self.before.joined(other.before), self.after.joined(other.after), samples
+            self.before.joined(other.before),
+            self.after.joined(other.after),
+            tuple(map(RowMean.joined, self.samples, other.samples)),
+            self.clusters and other.clusters and self.clusters + other.clusters,
         )
 
     def change(self, metric: str, prob: float, scale: float = 1.0) -> Change:
         """Student's paired interval, with the weights multiplied by ``scale``."""
+        if self.clusters:
+            scale *= float(self.clusters.at_level(prob).effective(*np.eye(2)).scale[0])
         samples = [one._replace(weight=scale * one.weight) for one in self.samples]
         if metric == "accuracy":
             # Few rows may differ. One more each way keeps the coverage (Bonett and Price, 2012).
@@ -79,9 +98,17 @@ class PairedMetric:
         return _change(metric, self.before.mean, self.after.mean, samples, prob)
 
 
-def _placements_of_rows(scores: np.ndarray, by_row: np.ndarray) -> np.ndarray:
+def _by_cluster(terms: np.ndarray, weights: np.ndarray, sampling: Sampling) -> ClusterSums:
+    summation = Summation(sampling, np.zeros(len(terms), dtype=np.intp), 1, weights)
+    return summation.of_terms([terms, np.ones(len(terms))])
+
+
+def _of_rows(
+    terms: Callable[[np.ndarray], np.ndarray], scores: np.ndarray, by_row: np.ndarray
+) -> np.ndarray:
+    """Each row's ``terms``, which are found from the weights by rising score."""
     ranks = np.unique(scores, return_inverse=True)[1]
-    return placements(np.column_stack([np.bincount(ranks, one) for one in by_row.T]))[ranks]
+    return terms(np.column_stack([np.bincount(ranks, one) for one in by_row.T]))[ranks]
 
 
 def pair_block(
@@ -106,19 +133,19 @@ def pair_block(
         scores[0] = exact
     if not criterion.classifies:
         old, new = (_row_losses(rows, one, criterion.loss, rule) for one in scores)
-        return {"mean_loss": PairedMetric.of_mean(old, new, weights)}
+        return {"mean_loss": PairedMetric.of_mean(old, new, weights, rows.sampling)}
     decisions = [vote_share(one) > 0.5 if rule == "vote" else vote_share(one) for one in scores]
     old, new = (np.abs(rows.y - one) for one in decisions)
-    paired = {"accuracy": PairedMetric.of_mean(1 - old, 1 - new, weights)}
+    paired = {"accuracy": PairedMetric.of_mean(1 - old, 1 - new, weights, rows.sampling)}
     if with_auc:
         if criterion.scale_free:
             stages = [theta / np.linalg.norm(theta, axis=1, keepdims=True) for theta in stages]
         first, second = (rows.scores(theta.mean(axis=0)) for theta in stages)
         first = first if exact is None else exact.mean()
-        paired["auc"] = PairedMetric.of_auc(rows.y, first, second, weights)
+        paired["auc"] = PairedMetric.of_auc(rows.y, first, second, weights, rows.sampling)
     if criterion.cutoff:  # There the most accurate decisions are not the best.
         costs = row_costs(criterion.costs, rows.y)
-        paired["mean_cost"] = PairedMetric.of_mean(costs * old, costs * new, weights)
+        paired["mean_cost"] = PairedMetric.of_mean(costs * old, costs * new, weights, rows.sampling)
     return paired
 
 

@@ -7,6 +7,7 @@ either extreme. In a small group, the rows that would matter most are the ones n
 from __future__ import annotations
 
 from dataclasses import dataclass, replace
+from functools import cached_property
 from itertools import pairwise
 from typing import NamedTuple
 
@@ -14,8 +15,10 @@ import numpy as np
 import pandas as pd
 from scipy.special import logit
 
-from fairbayes._audit.slope import calibration_slope, why_no_slope
+from fairbayes._audit.members import Members
+from fairbayes._audit.slope import Slope, calibration_slope, why_no_slope
 from fairbayes._base.rows import Groups
+from fairbayes._fairness.clusters import Effective
 from fairbayes._fairness.intervals import Metric, number_of_draws
 from fairbayes._fairness.pooling import Pooling
 
@@ -39,6 +42,8 @@ class Ranked:
         What a threshold is rounded to: a 32-bit score of 0.7 is below the 64-bit 0.7.
     excess : str
         For given scores that are no probabilities, where they leave 0-1.
+    clusters : Members, optional
+        With clusters or sampling weights, the rows that have each score.
     """
 
     names: tuple[str, ...]
@@ -49,6 +54,7 @@ class Ranked:
     labelled: bool = True
     precision: type[np.floating] = np.float64
     excess: str = ""
+    clusters: Members | None = None
 
     @property
     def metrics(self) -> tuple[str, ...]:
@@ -73,15 +79,14 @@ class Ranked:
         return [(self.scores[a:b], self.weights[a:b]) for a, b in pairwise(self.starts)]
 
     def scaled(self, factor: float) -> Ranked:
-        return replace(self, weights=self.weights * factor)
+        clusters = self.clusters and self.clusters.scaled(factor)
+        return replace(self, weights=self.weights * factor, clusters=clusters)
 
     def pooled(self, pooling: Pooling) -> Ranked:
         codes = np.take(pooling.codes, self.codes)
         groups, weights = Groups(codes, pooling.names), self.weights * (codes >= 0)[:, None]
-        new = rank(groups, self.scores, weights, is_probability=self.is_probability)
-        return replace(
-            self, names=new.names, starts=new.starts, scores=new.scores, weights=new.weights
-        )
+        new = rank(groups, self.scores, weights, self.clusters, is_probability=self.is_probability)
+        return replace(new, labelled=self.labelled, precision=self.precision, excess=self.excess)
 
     def table(self) -> pd.DataFrame:
         cells = self.cells
@@ -103,18 +108,46 @@ class Ranked:
                 return f"no rows whose outcome is {outcome}"
         return why_no_slope(*_log_odds(scores, weights)) or "scores that give no stable slope"
 
+    def worth(self, metric: str) -> Effective | None:
+        if self.clusters is None:
+            return None
+        counted, terms = np.ones((2, *self.weights.shape))
+        if metric == "calibration_slope":
+            inside = (self.scores > 0) & (self.scores < 1)
+            counted[~inside] = terms[~inside] = 0
+            terms[inside] = np.concatenate([one.influence for one in self._slopes])
+        elif metric == "auc":
+            terms = np.concatenate([auc_influence(weights) for _, weights in self.by_group()])
+        else:
+            terms = _terms(metric, self.scores)
+        return self.clusters.effective(terms, counted)
+
+    @cached_property
+    def _slopes(self) -> list[Slope]:
+        """With sampling weights, as if each group had a weight of 1 for each of its scores."""
+        groups = self.by_group()
+        if self.clusters is not None:
+            groups = [(scores, w * len(w) / (w.sum() or 1)) for scores, w in groups]
+        return [calibration_slope(*_log_odds(*one)) for one in groups]
+
     def measure(self, metric: str, seed: int) -> Metric:
         """``metric`` in every group."""
         # The first 16 streams belong to the rates of the same rows.
         rng = np.random.default_rng([seed, 16 + SCORE_METRICS.index(metric)])
-        n_draws = number_of_draws(len(self.names), 1)
+        n_draws, worth = number_of_draws(len(self.names), 1), self.worth(metric)
+        if metric == "calibration_slope":
+            n, slope, error = np.transpose([one[:3] for one in self._slopes])
+            if worth:
+                n, error = worth.rows, error * np.sqrt(n / np.where(n > 0, worth.rows, 1))
+            noise = rng.standard_t(np.maximum(n - 2, 1), (n_draws, len(n)))
+            values = Metric(n, slope, slope + error * noise)
+            return worth.applied(values, seed) if worth else values
+        if worth:
+            weights = self.weights * worth.scale[self.codes, None]
+            values = replace(self, weights=weights, clusters=None).measure(metric, seed)
+            return worth.applied(values, seed)
         if metric == "auc":
             return self._auc(rng, n_draws)
-        if metric == "calibration_slope":
-            fits = [calibration_slope(*_log_odds(*one)) for one in self.by_group()]
-            n, slope, error = np.transpose(fits)
-            noise = rng.standard_t(np.maximum(n - 2, 1), (n_draws, len(n)))
-            return Metric(n, slope, slope + error * noise)
         extremes = _terms(metric, np.array([self.scores.min(), self.scores.max()]))
         low = 0.0 if metric == "brier" else extremes.min()
         found = [RowMean.of(_terms(metric, scores), weights) for scores, weights in self.by_group()]
@@ -185,6 +218,15 @@ def placements(weights: np.ndarray) -> np.ndarray:
     return np.column_stack([1 - below[:, 1], below[:, 0]])
 
 
+def auc_influence(weights: np.ndarray) -> np.ndarray:
+    """How a row with each score and outcome moves the AUC, as a term of a mean over all rows."""
+    totals = weights.sum(axis=0)
+    if not totals.all():
+        return np.zeros(weights.shape)
+    terms = placements(weights)
+    return (terms - terms[:, 1] @ weights[:, 1] / totals[1]) * totals.sum() / totals
+
+
 def _mean_draws(
     n: np.ndarray,
     mean: np.ndarray,
@@ -210,7 +252,12 @@ def _mean_draws(
 
 
 def rank(
-    groups: Groups, scores: np.ndarray, weights: np.ndarray, *, is_probability: bool
+    groups: Groups,
+    scores: np.ndarray,
+    weights: np.ndarray,
+    members: Members | None = None,
+    *,
+    is_probability: bool,
 ) -> Ranked:
     """Rows in any order, with ``weights`` by outcome, of shape (rows, 2)."""
     order = np.flatnonzero(weights.any(axis=1))
@@ -222,7 +269,11 @@ def rank(
     first = np.flatnonzero(is_new)
     starts = np.searchsorted(codes[first], np.arange(len(groups.names) + 1))
     summed = np.add.reduceat(weights[order], first, axis=0)
-    return Ranked(groups.names, starts, scores[first], summed, is_probability)
+    if members is not None:
+        places = np.full(len(weights), -1)
+        places[order] = is_new.cumsum() - 1
+        members = members.moved(places, codes[first], len(groups.names))
+    return Ranked(groups.names, starts, scores[first], summed, is_probability, clusters=members)
 
 
 def by_outcome(y: np.ndarray | None, weights: np.ndarray) -> np.ndarray:

@@ -81,14 +81,24 @@ class Standardised:
         if not len(blocks):
             draws = np.full((len(values.draws), len(self.names)), np.nan)
             return Metric(n.sum(axis=0), draws[0], draws, is_share=values.is_share)
-        mix = n.sum(axis=1) / n.sum()
+        sizes = values.sizes[blocks]
+        mix = sizes.sum(axis=1) / sizes.sum()
         source = self.within.source(metric)
-        if isinstance(source, Moments):
+        if isinstance(source, Moments) and source.clusters is None:
             rng = np.random.default_rng([seed, len(blocks), source.metrics.index(metric)])
             draws = _mixed_noise(source.noise(metric), n, blocks, mix).draws(rng)
         else:
             draws = _mixed_draws(values, blocks, mix)
-        return Metric(n.sum(axis=0), mix @ values.estimate[blocks], draws, is_share=values.is_share)
+        estimate = mix @ values.estimate[blocks]
+        too_few = None if values.too_few is None else values.too_few[blocks].any(axis=0)
+        return Metric(
+            n.sum(axis=0),
+            estimate,
+            draws,
+            values.is_share,
+            weight=sizes.sum(axis=0),
+            too_few=too_few,
+        )
 
 
 def _mixed_draws(values: Metric, blocks: np.ndarray, mix: np.ndarray) -> np.ndarray:

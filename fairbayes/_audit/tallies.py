@@ -4,12 +4,15 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from functools import reduce
+from functools import partial, reduce
 from operator import add
+from typing import TypeVar, cast
 
 import numpy as np
 
+from fairbayes._audit.basis import Basis
 from fairbayes._audit.deferred import Deferred
+from fairbayes._audit.figures import without_unknown
 from fairbayes._audit.mean_scores import RankedMeans
 from fairbayes._audit.moments import Moments
 from fairbayes._audit.ranked import Ranked
@@ -24,6 +27,8 @@ from fairbayes._fairness.counts import Counts
 from fairbayes._fairness.notions import Notion
 from fairbayes._tables.columns import warn_of_light_weights
 from fairbayes.errors import DataError
+
+_T = TypeVar("_T", bound=Counts | Moments | Ranked)
 
 
 @dataclass(frozen=True, eq=False)
@@ -43,7 +48,8 @@ class Tallies:
     by_rule : dict
         Each rule's totals. Scores without a threshold are their own.
     weighting : Weighting
-        Its cells are by group; and for two labels then by outcome, and by any decision.
+        Without sampling weights. Its cells are by group; and for two labels then by outcome, and
+        by any decision.
     shape : tuple, optional
         A fit's numbers of chains and draws.
     columns : tuple of str
@@ -117,7 +123,13 @@ def audit_tallies(
         weight_notes[-1] += f" For scores it is {fewer:,.0f}, as no row counts more than once."
     if weighting.row_scale != 1:
         totals, ranked = totals.scaled(scale), ranked and ranked.scaled(weighting.row_scale)
-    return Audit(
+    basis = Basis.of(totals)
+    # One row a cluster, at equal weights, is no design at all.
+    is_plain = basis in (Basis(None, weighted=False), Basis(weighting.n, weighted=False))
+    settled = partial(_settled, prob=prob, rows=weighting.n * scale if is_plain else None)
+    totals, basis = settled(totals), None if is_plain else basis
+    ranked = ranked.changed(settled) if isinstance(ranked, Deferred) else ranked and settled(ranked)
+    whole = Audit(
         totals,
         weighting.counts.reshape(len(totals.names), outcomes, -1).sum(axis=2),
         rule,
@@ -137,4 +149,15 @@ def audit_tallies(
         _cautions=tuple(cautions),
         _scores=totals if isinstance(totals, Ranked) else ranked,
         _scored=None if scores is None else scores.described,
+        _basis=basis,
     )
+    return without_unknown(whole)
+
+
+def _settled(totals: _T, prob: float, rows: float | None) -> _T:
+    """With the allowance for few clusters that ``prob`` needs, or as so many independent rows."""
+    if totals.clusters is None:
+        return totals
+    if rows is not None:
+        return cast(_T, replace(totals.scaled(rows / totals.sizes.sum()), clusters=None))
+    return replace(totals, clusters=totals.clusters.at_level(prob))  # type: ignore[arg-type]

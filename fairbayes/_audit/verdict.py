@@ -2,19 +2,22 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import groupby
 
 import numpy as np
 import pandas as pd
 
+from fairbayes._audit.basis import Basis, few_clusters
 from fairbayes._audit.comparison import Comparison
 from fairbayes._audit.established import established, needs_care
 from fairbayes._audit.standardised import Standardised
 from fairbayes._audit.summary import some
+from fairbayes._audit.unknown import reach
 from fairbayes._base import bisection
 from fairbayes._base.display import Description, Displayed
+from fairbayes._base.messages import counted
 from fairbayes._fairness.claims import Claim, claims_of
 from fairbayes._fairness.intervals import Interval
 from fairbayes._fairness.notions import Notion
@@ -22,10 +25,12 @@ from fairbayes._fairness.policy import (
     Notions,
     as_list,
     by_columns,
+    columns_of,
     compares,
     outcomes_of,
     required_tolerances,
 )
+from fairbayes._fairness.pooling import Pooling, known_only, pooling_by
 from fairbayes._fairness.tolerance import Tolerance
 from fairbayes._report.content import in_words
 from fairbayes.errors import ParameterError
@@ -46,13 +51,15 @@ _WITHHELD = {
 class _Clause:
     """The claims of one metric and tolerance in every stratum, which are judged by the worst.
 
-    ``claim`` is the first of them, and ``metric`` is what the audit calls it.
+    ``claim`` is the first of them, and ``metric`` is what the audit calls it. Its pooling
+    leaves out the rows of unknown group, which ``with_unknown`` keeps.
     """
 
     claim: Claim
     label: str
     metric: str
     blocks: np.ndarray
+    with_unknown: Pooling | None
 
 
 @dataclass(frozen=True, eq=False)
@@ -76,7 +83,18 @@ class _Judgement:
         misses = self.tolerance.shortfall(np.array(self.interval[1:]))
         if (misses > 0).all():
             return "violated"
-        return "met" if (misses <= 0).all() and not self.undefined else "inconclusive"
+        is_shown = (misses <= 0).all() and not self.undefined and not self.few_clusters
+        return "met" if is_shown else "inconclusive"
+
+    @property
+    def few_clusters(self) -> str:
+        return few_clusters(self.comparison, [self.clause.metric], self.clause.blocks.ravel())
+
+    @property
+    def figure(self) -> str:
+        return self.tolerance.phrase.format(
+            in_words(self.clause.label) + by_columns(self.clause.claim.by)
+        )
 
     def sentence(self, prob: float) -> str:
         tolerance, (estimate, lower, upper) = self.tolerance, self.interval
@@ -86,7 +104,7 @@ class _Judgement:
             lacking = f"The {metric} is undefined in some groups: {some(self.undefined)}. "
         if np.isnan(estimate):
             return lacking.strip() or f"A {metric} is below 0, so the groups have no ratio."
-        figure = tolerance.phrase.format(metric)
+        figure = self.figure
         if len(self.clause.blocks) > 1:
             figure += " within a stratum, at its worst,"
         return (
@@ -107,11 +125,14 @@ class Verdict(Displayed, str):
         The finding in plain words.
     more_rows : int or None
         For an inconclusive verdict, roughly how many more rows like these would settle it if the
-        estimates stayed as they are. None if it is settled, or if no number would.
+        estimates stayed as they are. None if it is settled, or if no number would. With clusters,
+        it is a number of clusters.
     table : DataFrame
         Each figure that was judged, with its interval, and ``by`` if a notion has that.
         The ends that could show a tolerance broken
         allow for there being several gaps; those that could show it kept have no need to.
+        ``unknown_lower`` and ``unknown_upper`` are how far any rows of unknown group could move
+        the estimate.
     """
 
     _comparison: Comparison
@@ -122,6 +143,8 @@ class Verdict(Displayed, str):
     _cautions: list[str]
     _given: bool
     _rows: float
+    _basis: Basis | None
+    _unknown: int
 
     def __bool__(self) -> bool:
         raise TypeError(
@@ -140,12 +163,51 @@ class Verdict(Displayed, str):
             larger = self._comparison.scaled(factor)
             return _overall(_find(larger, clauses, self._prob)) != "inconclusive"
 
-        return bisection.more_rows(settles, self._rows)
+        return bisection.more_rows(settles, self._clusters or self._rows)
+
+    @property
+    def _clusters(self) -> int | None:
+        return self._basis and self._basis.clusters
 
     @property
     def reason(self) -> str:
         found = (finding.sentence(self._prob) for finding in self._findings)
-        return " ".join([*self._established(), *found, self._conclusion(), *self._cautions])
+        few = filter(None, dict.fromkeys(finding.few_clusters for finding in self._findings))
+        design = [self._basis.caution] if self._basis else []
+        after = [*self._about_unknown(), *design, *self._cautions]
+        return " ".join([*self._established(), *found, *few, self._conclusion(), *after])
+
+    @cached_property
+    def _reaches(self) -> list[tuple[float, float] | None]:
+        clauses = (finding.clause for finding in self._findings)
+        return [
+            reach(
+                self._comparison.pooled(one.with_unknown),
+                one.metric,
+                one.claim.tolerance,
+                one.claim.groups,
+            )
+            if self._unknown
+            else None
+            for one in clauses
+        ]
+
+    def _about_unknown(self) -> list[str]:
+        if not self._unknown:
+            return []
+        sentences = [
+            "This is about those whose group is known: that of "
+            f"{counted(self._unknown, 'row')} is not."
+        ]
+        for finding, ends in zip(self._findings, self._reaches, strict=True):
+            if ends is not None:
+                sentences.append(
+                    f"They could move the estimate of {finding.figure} to no less than "
+                    f"{ends[0]:.3g} and no more than {ends[1]:.3g}."
+                )
+        if isinstance(self._comparison.totals, Standardised):
+            sentences.append("The verdict before adjusted() says how far they could move a gap.")
+        return sentences
 
     def _established(self) -> list[str]:
         """What comes before the estimates, where they would mislead by themselves."""
@@ -197,8 +259,9 @@ class Verdict(Displayed, str):
                 "tolerance, or the posterior's own draws lie on both sides of it."
             )
         return (
-            f"These rows cannot tell. About {self.more_rows:,} more like them would settle it, if "
-            "the estimates stayed as they are."
+            f"These rows cannot tell. About {self.more_rows:,} more "
+            f"{'clusters ' if self._clusters else ''}like them would settle it, if the estimates "
+            "stayed as they are."
         )
 
     @property
@@ -214,6 +277,9 @@ class Verdict(Displayed, str):
             for finding in self._findings
         ]
         table = pd.DataFrame(records)
+        if any(self._reaches):
+            ends = zip(self._reaches, table["estimate"], strict=True)
+            table[["unknown_lower", "unknown_upper"]] = [one or (own, own) for one, own in ends]
         if any(by := [" & ".join(finding.clause.claim.by) for finding in self._findings]):
             table.insert(1, "by", by)
         return table
@@ -232,12 +298,15 @@ def judge(
     cautions: list[str],
     given: bool,
     rows: float,
+    basis: Basis | None,
+    unknown: int,
 ) -> Verdict:
     """The verdict on a notion, or on all of a list at once.
 
     ``used`` is "training" or "validation" if the rows were those, and otherwise empty.
     ``given`` is whether the decisions are someone else's, whose training rows are not known.
-    ``rows`` is their real number, which weights may set apart from the totals' own.
+    ``rows`` is their real number, which weights may set apart from the totals' own. ``unknown``
+    is how many have no known group.
     """
     notions = as_list(constraint)
     if not notions:
@@ -247,7 +316,7 @@ def judge(
     verdict = Verdict(_withhold(_overall(findings), used))
     verdict._comparison, verdict._findings = comparison, findings
     verdict._prob, verdict._used = prob, used
-    verdict._rows = rows
+    verdict._rows, verdict._basis, verdict._unknown = rows, basis, unknown
     verdict._cautions, verdict._given = cautions, given
     verdict._subject = [("constraint", ", ".join(map(repr, notions))), *subject]
     return verdict
@@ -286,14 +355,18 @@ def _find(whole: Comparison, clauses: list[_Clause], prob: float) -> list[_Judge
 def _clauses(notion: Notion, comparison: Comparison, given: bool) -> list[_Clause]:
     _check_notion(notion, comparison, given)
     layout, clauses = comparison.layout, []
-    claims = claims_of([notion], layout.names, layout.strata, columns=comparison.columns)
+    by = pooling_by(columns_of(notion), comparison.columns, layout.names, layout.strata)
+    pooling = known_only(layout.names, layout.strata, by)
+    own, columns = pooling or layout, columns_of(notion) if by else comparison.columns
+    claims = claims_of([notion], own.names, own.strata, columns=columns)
     for _, alike in groupby(claims, lambda claim: (claim.label, claim.tolerance)):
         first, *others = alike
         label, metric = first.label, first.metric
         if first.share is None and "mean_loss" not in comparison.metrics:
             label = metric = "mean_score"  # Someone else's classifier predicts its scores.
         blocks = np.array([claim.positions for claim in (first, *others)])
-        clauses.append(_Clause(first, label, comparison.name_of(metric), blocks))
+        claim = replace(first, pooling=pooling)
+        clauses.append(_Clause(claim, label, comparison.name_of(metric), blocks, by))
     return clauses
 
 

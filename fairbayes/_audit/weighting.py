@@ -132,7 +132,7 @@ class Weighting:
         elif not self.are_ones:
             notes.append(
                 "Weights count as repeated rows. The intervals do not hold for survey or "
-                "importance weights."
+                "importance weights: pass those as sampling_weights=."
             )
         if not self.are_whole or self.design_effect != 1:
             notes.append(

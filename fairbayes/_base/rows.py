@@ -3,8 +3,17 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, replace
+from typing import final
 
 import numpy as np
+
+UNKNOWN = "(not known)"
+"""The label of rows whose group is not known. They have totals, but are never compared."""
+
+
+def is_known(name: str) -> bool:
+    """Whether a group, or an intersection in every one of its columns, is a real one."""
+    return UNKNOWN not in name
 
 
 @dataclass(frozen=True)
@@ -56,6 +65,40 @@ class Groups:
         return Groups(self.codes % len(self.strata.groups), self.strata.groups, None, self.columns)
 
 
+@final
+@dataclass(frozen=True, eq=False)
+class Sampling:
+    """How some rows were sampled, if not one by one with equal chances.
+
+    The rows' weights are then their frequencies times any sampling weights, at any one scale.
+
+    Attributes
+    ----------
+    clusters : ndarray of integers, or None
+        Each row's cluster, the same in every block of a table. None if each copy is its own.
+    copies : ndarray
+        How many rows each stands for in the sample: its frequency. It is 0 where the weight is.
+    unevenness : ndarray, optional
+        The mean square of the copies' weights over their squared mean, if they are not equal.
+    """
+
+    clusters: np.ndarray | None
+    copies: np.ndarray
+    unevenness: np.ndarray | None = None
+
+    def take(self, index: np.ndarray | slice) -> Sampling:
+        return Sampling(
+            None if self.clusters is None else self.clusters[index],
+            self.copies[index],
+            None if self.unevenness is None else self.unevenness[index],
+        )
+
+    def squares(self, weights: np.ndarray) -> np.ndarray:
+        """The sum of the squared weights of each row's copies."""
+        squares = weights**2 / np.where(self.copies > 0, self.copies, 1)
+        return squares if self.unevenness is None else squares * self.unevenness
+
+
 @dataclass(frozen=True, eq=False)
 class Rows:
     """A finite float64 design with its outcomes. A row's score is ``X @ theta + offset``.
@@ -63,6 +106,7 @@ class Rows:
     For classification ``y`` holds 0.0 and 1.0, and a score above 0 predicts 1. ``weights`` are
     frequencies, and are ones when the user gave none. ``offset`` is None when there is none.
     ``unknown`` holds the predictors of ``UnknownEffects``, and is None unless a level is new.
+    ``sampling`` is None unless the rows have clusters or sampling weights.
     """
 
     X: np.ndarray
@@ -71,6 +115,7 @@ class Rows:
     groups: Groups | None = None
     offset: np.ndarray | None = None
     unknown: np.ndarray | None = None
+    sampling: Sampling | None = None
 
     def __len__(self) -> int:
         return len(self.y)
@@ -79,6 +124,11 @@ class Rows:
     def n(self) -> float:
         """The sample size: the sum of the frequency weights."""
         return float(self.weights.sum())
+
+    @property
+    def copies(self) -> np.ndarray:
+        """The weights without any sampling weights."""
+        return self.weights if self.sampling is None else self.sampling.copies
 
     def take(self, index: np.ndarray | slice) -> Rows:
         """The rows at ``index``, with the same group names."""
@@ -90,6 +140,7 @@ class Rows:
             None if groups is None else replace(groups, codes=groups.codes[index]),
             None if self.offset is None else self.offset[index],
             None if self.unknown is None else self.unknown[index],
+            None if self.sampling is None else self.sampling.take(index),
         )
 
     def scores(self, theta: np.ndarray) -> np.ndarray:

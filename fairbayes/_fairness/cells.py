@@ -7,7 +7,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from fairbayes._base.messages import listed
-from fairbayes._base.rows import Groups, Rows
+from fairbayes._base.rows import Groups, Rows, is_known
 from fairbayes._fairness.notions import Notion, group_names
 from fairbayes.errors import ConstraintError, FairbayesError, ParameterError
 
@@ -53,11 +53,11 @@ def least_rarer_share(positives: float) -> float:
 def kept_groups(
     names: Sequence[str], exclude: object, error: type[FairbayesError] = ParameterError
 ) -> np.ndarray:
-    """The positions of the groups that ``exclude`` leaves in; there must be two."""
+    """The positions of the known groups that ``exclude`` leaves in; there must be two."""
     left_out = group_names(exclude)
     if unknown := [name for name in left_out if name not in names]:
         raise error(f"exclude names {listed(unknown)}, but the groups are {listed(names, 12)}.")
-    kept = np.array([g for g, name in enumerate(names) if name not in left_out], dtype=np.intp)
+    kept = np.flatnonzero([is_known(name) and name not in left_out for name in names])
     if len(kept) < 2:
         raise error(
             f"There are fewer than two groups to compare, of {listed(names)}. Exclude fewer, or "

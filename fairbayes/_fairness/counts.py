@@ -11,9 +11,10 @@ from dataclasses import dataclass, field, replace
 import numpy as np
 import pandas as pd
 
-from fairbayes._base.rows import Groups, Rows
+from fairbayes._base.rows import Groups, Rows, Sampling
 from fairbayes._fairness.cells import cell_codes, cell_sums, least_rarer_share
 from fairbayes._fairness.claims import Claim
+from fairbayes._fairness.clusters import ClusterSums, Effective, Summation
 from fairbayes._fairness.intervals import Metric, number_of_draws
 from fairbayes._fairness.pairwise import Bound, Terms, bound_rates, chernoff_tail, unbounded
 from fairbayes._fairness.pooling import Pooling
@@ -44,6 +45,8 @@ class Counts:
         The weight that the draws' vote calls positive, if the classifiers are the draws.
     terms : {"decisions", "shares", "weighted"}
         What a row adds to ``positive``, which decides the bounds that hold.
+    clusters : ClusterSums, optional
+        With clusters or sampling weights, the confusion table's entries over all the classifiers.
     """
 
     names: tuple[str, ...]
@@ -54,6 +57,7 @@ class Counts:
     labelled: bool = True
     majority: float | None = None
     terms: Terms = "decisions"
+    clusters: ClusterSums | None = None
     _masses: dict[int, np.ndarray] = field(default_factory=dict, init=False)
 
     @property
@@ -65,7 +69,8 @@ class Counts:
         return self.rows.sum(axis=1)
 
     def __add__(self, other: Counts) -> Counts:
-        total = replace(self, rows=self.rows + other.rows)
+        clusters = self.clusters and other.clusters and self.clusters + other.clusters
+        total = replace(self, rows=self.rows + other.rows, clusters=clusters)
         if self.majority is not None and other.majority is not None:
             total = replace(total, majority=self.majority + other.majority)
         if self.votes is None or other.votes is None:
@@ -75,15 +80,25 @@ class Counts:
 
     def scaled(self, factor: float) -> Counts:
         """The counts of a table with the same proportions and ``factor`` times the rows."""
-        votes = None if self.votes is None else self.votes * factor
         majority = None if self.majority is None else self.majority * factor
-        rows, positive = self.rows * factor, self.positive * factor
-        return replace(self, rows=rows, positive=positive, votes=votes, majority=majority)
+        clusters = self.clusters and self.clusters.scaled(factor)
+        return replace(self._times(np.array([factor])), majority=majority, clusters=clusters)
+
+    def _times(self, factors: np.ndarray) -> Counts:
+        """Of independent rows, with each position's weights multiplied by its own factor."""
+        by = factors[:, None]
+        rows, votes = self.rows * by, None if self.votes is None else self.votes * by
+        return replace(self, rows=rows, positive=self.positive * by, votes=votes, clusters=None)
 
     def pooled(self, pooling: Pooling) -> Counts:
-        rows, positive = pooling.sums(self.rows), pooling.sums(self.positive, 1)
-        votes = None if self.votes is None else pooling.sums(self.votes, 2)
-        return replace(self, names=pooling.names, rows=rows, positive=positive, votes=votes)
+        return replace(
+            self,
+            names=pooling.names,
+            rows=pooling.sums(self.rows),
+            positive=pooling.sums(self.positive, 1),
+            votes=None if self.votes is None else pooling.sums(self.votes, 2),
+            clusters=self.clusters and self.clusters.pooled(pooling),
+        )
 
     def table(self) -> pd.DataFrame:
         """Rows by group and outcome."""
@@ -119,14 +134,26 @@ class Counts:
         """Each group's hits and the rows counted, averaged over the classifiers."""
         return SHARES[metric].observed(self.rows, self.positive.mean(axis=0))
 
-    def estimates(self, claim: Claim) -> tuple[np.ndarray, np.ndarray]:
+    def worth(self, metric: str) -> Effective | None:
+        return self.clusters and self.clusters.effective(*SHARES[metric].ratio)
+
+    def effective(self, claim: Claim, tail: float | None = None) -> Effective | None:
+        return self.clusters and self.clusters.of_claim(claim, tail, *SHARES[claim.statistic].ratio)
+
+    def _estimates(self, claim: Claim) -> tuple[np.ndarray, np.ndarray]:
         hits, n = map(claim.by_group, self.observed(claim.statistic))
         return hits / np.where(n > 0, n, np.nan), n
 
+    def estimates(self, claim: Claim) -> tuple[np.ndarray, np.ndarray]:
+        (values, n), effective = self._estimates(claim), self.effective(claim)
+        return values, n if effective is None else effective.rows
+
     def bound(self, claim: Claim, tail: float, pairs: np.ndarray | None = None) -> Bound:
-        """Exact for decisions, and otherwise Chernoff's."""
-        (values, n), whole = self.estimates(claim), self.terms == "decisions"
-        if claim.may_be_undefined and not n.all():
+        """Exact for decisions, and otherwise Chernoff's. With ``clusters`` it is approximate."""
+        (values, n), whole = self._estimates(claim), self.terms == "decisions"
+        if effective := self.effective(claim, tail):
+            n = effective.rows / (effective.opposition if claim.tolerance.is_pairwise else 1)
+        if (claim.may_be_undefined and not n.all()) or (effective and effective.too_few.any()):
             return unbounded(n)
         tail = tail if whole else chernoff_tail(tail, claim.metric, self.terms)
         hits = np.nan_to_num(values) * n
@@ -134,6 +161,10 @@ class Counts:
 
     def measure(self, metric: str, seed: int) -> Metric:
         """``metric`` in every group. Its draws do not depend on what else was asked before."""
+        if worth := self.worth(metric):
+            hits, n = SHARES[metric].observed(*np.broadcast_arrays(self.rows, self.positive))
+            centres = np.divide(hits, n, out=np.full(n.shape, 0.5), where=n > 0)
+            return worth.applied(self._times(worth.scale).measure(metric, seed), seed, centres)
         hits, n = self.observed(metric)
         estimate = hits / np.where(n > 0, n, np.nan)
         if seed not in self._masses:
@@ -171,11 +202,32 @@ class Counts:
 
 
 def count_decisions(
-    groups: Groups, y: np.ndarray | None, decisions: np.ndarray, weights: np.ndarray
+    groups: Groups,
+    y: np.ndarray | None,
+    decisions: np.ndarray,
+    weights: np.ndarray,
+    sampling: Sampling | None = None,
 ) -> Counts:
-    """The counts of one classifier, from its decisions 0 and 1."""
+    """The counts of one classifier, from its decisions 0 and 1 or its chances of a 1."""
     rows, positive = cell_sums(groups, y, weights), cell_sums(groups, y, weights * decisions)[None]
-    return Counts(groups.names, rows, positive, labelled=y is not None)
+    clusters = sampling and count_by_cluster(groups, y, decisions, weights, sampling)
+    return Counts(groups.names, rows, positive, labelled=y is not None, clusters=clusters)
+
+
+def count_by_cluster(
+    groups: Groups,
+    y: np.ndarray | None,
+    decisions: np.ndarray,
+    weights: np.ndarray,
+    sampling: Sampling,
+) -> ClusterSums:
+    """Each cluster's confusion table."""
+    summation = Summation(sampling, groups.codes, len(groups.names), weights)
+    outcomes, called = np.zeros(len(weights), dtype=bool) if y is None else y > 0, decisions > 0
+    if np.array_equal(called, decisions):
+        return summation.of_kinds(2 * outcomes.view(np.uint8) + called, 4)
+    entries = [rows * one for rows in (~outcomes, outcomes) for one in (1 - decisions, decisions)]
+    return summation.of_terms(entries, are_kinds=True)
 
 
 def tally_draws(rows: Rows, groups: Groups, scores: Scores, *, by_draw: bool) -> Tally:
@@ -197,10 +249,14 @@ def count_tally(rows: Rows, groups: Groups, tally: Tally, voters: int, rule: str
     size = totals.size
     votes = tally.votes
     majority = float(rows.weights @ (2 * votes > voters))
-    if rule == "posterior":
-        return Counts(groups.names, totals, tally.counts.reshape(voters, -1, 2), majority=majority)
     if rule == "vote":
-        return count_decisions(groups, rows.y, 2 * votes > voters, rows.weights)
+        return count_decisions(groups, rows.y, 2 * votes > voters, rows.weights, rows.sampling)
+    clusters = rows.sampling and count_by_cluster(
+        groups, rows.y, votes / voters, rows.weights, rows.sampling
+    )
+    if rule == "posterior":
+        positive = tally.counts.reshape(voters, -1, 2)
+        return Counts(groups.names, totals, positive, majority=majority, clusters=clusters)
     # Unanimous rows have the first and last bins to themselves.
     bins = np.where(votes == 0, 0, 1 + votes * (_SHARE_BINS - 2) // voters)
     powers = [
@@ -216,6 +272,7 @@ def count_tally(rows: Rows, groups: Groups, tally: Tally, voters: int, rule: str
         voters,
         majority=majority,
         terms="shares",
+        clusters=clusters,
     )
 
 

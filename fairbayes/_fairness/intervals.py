@@ -64,6 +64,10 @@ class Metric:
         Whether the values lie in [0, 1].
     is_beta : bool
         Whether the draws come from Jeffreys' Beta posterior, whose quantiles are known.
+    weight : ndarray of shape (groups,), optional
+        The weight of the rows counted, if ``n`` is only their effective number.
+    too_few : ndarray of shape (groups,), optional
+        Where there are too few clusters to show anything.
     """
 
     n: np.ndarray
@@ -71,16 +75,28 @@ class Metric:
     draws: np.ndarray
     is_share: bool = False
     is_beta: bool = False
+    weight: np.ndarray | None = None
+    too_few: np.ndarray | None = None
     _ends: dict[float, tuple[np.ndarray, np.ndarray]] = field(default_factory=dict, init=False)
     # A summary asks for each pair's interval several times.
     _pairs: dict[tuple[str, int, int, float], Interval] = field(default_factory=dict, init=False)
+
+    @property
+    def sizes(self) -> np.ndarray:
+        """How much of the population each group's value is about."""
+        return self.n if self.weight is None else self.weight
 
     def take(self, index: np.ndarray) -> Metric:
         """The metric in some of the groups."""
         if np.array_equal(index, np.arange(len(self.n))):
             return self
         return replace(
-            self, n=self.n[index], estimate=self.estimate[index], draws=self.draws[:, index]
+            self,
+            n=self.n[index],
+            estimate=self.estimate[index],
+            draws=self.draws[:, index],
+            weight=self.sizes[index],
+            too_few=None if self.too_few is None else self.too_few[index],
         )
 
     def ends(self, alpha: float) -> tuple[np.ndarray, np.ndarray]:

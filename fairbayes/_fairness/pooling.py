@@ -10,7 +10,7 @@ from itertools import combinations, pairwise
 import numpy as np
 
 from fairbayes._base.messages import listed
-from fairbayes._base.rows import Groups, Strata
+from fairbayes._base.rows import Groups, Strata, is_known
 from fairbayes._tables.values import spelling_key
 from fairbayes.errors import DataError, ParameterError
 
@@ -39,6 +39,22 @@ class Pooling:
 
     def regrouped(self, groups: Groups) -> Groups:
         return Groups(np.take(self.codes, groups.codes), self.names, self.strata)
+
+
+def known_only(
+    names: Sequence[str], strata: Strata | None, first: Pooling | None = None
+) -> Pooling | None:
+    """Without the positions whose group is not known, after any ``first``; None if none pool."""
+    if first is not None:
+        names, strata = first.names, first.strata
+    groups = names if strata is None else strata.groups
+    kept = np.tile([is_known(name) for name in groups], len(names) // len(groups))
+    if kept.all():
+        return first
+    codes, known = np.where(kept, kept.cumsum() - 1, -1), tuple(filter(is_known, groups))
+    codes = codes if first is None else codes[list(first.codes)]
+    within = None if strata is None else Strata(strata.names, known)
+    return Pooling(tuple(codes.tolist()), known if within is None else within.crossed, within)
 
 
 def pooling_by(

@@ -65,6 +65,12 @@ class Share:
         """What it adds to the rows counted."""
         return _slopes(self.hits + self.misses)
 
+    @property
+    def ratio(self) -> tuple[np.ndarray, np.ndarray]:
+        """What each entry adds to the hits, and to the rows counted."""
+        hits, misses = (np.isin(np.arange(4), one) * 1.0 for one in (self.hits, self.misses))
+        return hits, hits + misses
+
     def observed(self, sizes: np.ndarray, called: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """Each group's hits, and the rows counted."""
         table = confusion(sizes, called)

@@ -1,7 +1,7 @@
 """The cells' sums with their uncertainty: all that a claim is judged on.
 
 Verdicts take a cell's uncertainty from ``measure``; ``meet`` and certificates, from ``estimates``
-and ``bound``. Another way to get it, such as an effective number of rows, overrides those.
+and ``bound``. With clusters or sampling weights, all three rest on the rows' effective number.
 """
 
 from __future__ import annotations
@@ -12,6 +12,7 @@ import numpy as np
 import pandas as pd
 
 from fairbayes._fairness.claims import Claim
+from fairbayes._fairness.clusters import ClusterSums, Effective
 from fairbayes._fairness.intervals import Metric
 from fairbayes._fairness.pairwise import Bound
 from fairbayes._fairness.pooling import Pooling
@@ -31,7 +32,7 @@ class Totals(Protocol):
         """The weight of the rows at each position."""
 
     def scaled(self, factor: float) -> Self:
-        """The totals of a table with the same proportions and ``factor`` times the rows."""
+        """Of a table with the same proportions and ``factor`` times the rows or clusters."""
 
     def pooled(self, pooling: Pooling) -> Totals:
         """The totals of the same rows at fewer positions."""
@@ -51,7 +52,14 @@ class Totals(Protocol):
 class PredictorTotals(Totals, Protocol):
     """The totals of one predictor's decisions or predictions. Those of separate rows add up."""
 
+    @property
+    def clusters(self) -> ClusterSums | None:
+        """None unless the rows have clusters or sampling weights."""
+
     def __add__(self, other: Self) -> Self: ...
+
+    def effective(self, claim: Claim) -> Effective | None:
+        """What the rows of each of the claim's groups are worth; None without ``clusters``."""
 
     def estimates(self, claim: Claim) -> tuple[np.ndarray, np.ndarray]:
         """The metric in each of the claim's groups, or NaN; and the rows that it rests on."""

@@ -12,7 +12,7 @@ import pyarrow as pa
 from pandas.api.extensions import ExtensionArray
 
 from fairbayes._base.messages import counted, listed, plain, warn
-from fairbayes._base.rows import Groups
+from fairbayes._base.rows import UNKNOWN, Groups
 from fairbayes._base.types import GroupColumns, Label, Vector
 from fairbayes._tables.levels import level_codes, position_of
 from fairbayes._tables.table import ELSEWHERE, has_no_fixed_order
@@ -120,8 +120,8 @@ def as_numbers(values: Vector, name: str) -> np.ndarray:
     return numbers
 
 
-def as_weights(values: Vector | None, n: int, name: str) -> np.ndarray:
-    """Frequency weights for ``n`` rows; ones for None."""
+def as_weights(values: Vector | None, n: int, name: str, *, sampling: bool = False) -> np.ndarray:
+    """Frequency weights for ``n`` rows, or ``sampling`` weights; ones for None."""
     if values is None:
         return np.ones(n)
     series = as_series(values, name)
@@ -129,9 +129,10 @@ def as_weights(values: Vector | None, n: int, name: str) -> np.ndarray:
     if len(weights) != n:
         raise DataError(f"{name} has {len(weights):,} values for {n:,} rows. Pass one for each.")
     if (weights < 0).any():
+        meaning = "people its row stands for" if sampling else "times its row occurs"
         raise DataError(
             f"{name} has a negative weight in {first_row(series, weights < 0)}. "
-            "A weight says how many times its row occurs: make it 0 or more."
+            f"A weight says how many {meaning}: make it 0 or more."
         )
     if n and not weights.any():
         raise DataError(f"{name} is zero in every row. Give some rows a weight above zero.")
@@ -239,6 +240,22 @@ def group_columns(values: Any, name: str) -> list[tuple[str, pd.Series]]:
     if len(parts) > 1:
         check_aligned(**dict(zip(names, parts, strict=True)))
     return [(label, as_series(part, label)) for label, part in zip(names, parts, strict=True)]
+
+
+def mark_unknown(series: pd.Series, unknown: Sequence[object], name: str) -> pd.Series:
+    """The column with one label for all its values in ``unknown``. None means any missing one."""
+    codes, values = factorize(series, name)
+    named = [one for one in unknown if not (pd.isna(one) or one == "")]
+    texts = tuple(dict.fromkeys(map(text_of, named)))
+    is_marked = [position_of(value, texts) >= 0 for value in values]
+    marked = np.array([*is_marked, len(named) < len(unknown)])[codes]
+    if not marked.any():
+        return series
+    if not isinstance(series.dtype, pd.CategoricalDtype):
+        series = series.astype(object)
+    elif UNKNOWN not in series.cat.categories:
+        series = series.cat.add_categories([UNKNOWN])
+    return series.mask(marked, UNKNOWN)
 
 
 def _attributes(values: Any, name: str) -> list[Any]:

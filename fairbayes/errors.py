@@ -81,7 +81,8 @@ class InsufficientEvidenceError(FairbayesError, RuntimeError):
         The bound that stopped the nearest fit: a gap for ``max_gap``, a ratio for ``min_ratio``.
         NaN if there was no fit to test.
     more_rows : int or None
-        Roughly how many more validation rows would do. None if no number is likely to.
+        Roughly how many more validation rows would do, or clusters if they have any. None if no
+        number is likely to.
     """
 
     def __init__(

@@ -31,6 +31,10 @@ class Basis:
         sums = totals.clusters.sums if isinstance(totals.clusters, Members) else totals.clusters
         return sums and cls(sums.count, sums.is_weighted)
 
+    def is_plain(self, n: int) -> bool:
+        """Whether ``n`` rows are each their own cluster, at equal weights: no design at all."""
+        return self.clusters in (None, n) and not self.weighted
+
     @property
     def design(self) -> str:
         parts = [] if self.clusters is None else [counted(self.clusters, "cluster")]

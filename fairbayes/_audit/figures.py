@@ -417,6 +417,11 @@ def totals_of(audit: Figures) -> Totals:
     return audit._totals
 
 
+def totals_of_all(audit: Figures) -> Totals:
+    """The same, with any rows whose group is not known."""
+    return (audit._with_unknown or audit)._totals
+
+
 def has_probabilities(audit: Figures) -> bool:
     """Whether the audit's scores are probabilities."""
     return audit._ranked is not None and audit._ranked.is_probability

@@ -124,8 +124,7 @@ def audit_tallies(
     if weighting.row_scale != 1:
         totals, ranked = totals.scaled(scale), ranked and ranked.scaled(weighting.row_scale)
     basis = Basis.of(totals)
-    # One row a cluster, at equal weights, is no design at all.
-    is_plain = basis in (Basis(None, weighted=False), Basis(weighting.n, weighted=False))
+    is_plain = basis is not None and basis.is_plain(weighting.n)
     settled = partial(_settled, prob=prob, rows=weighting.n * scale if is_plain else None)
     totals, basis = settled(totals), None if is_plain else basis
     ranked = ranked.changed(settled) if isinstance(ranked, Deferred) else ranked and settled(ranked)

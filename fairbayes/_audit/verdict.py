@@ -400,3 +400,8 @@ def _check_notion(notion: Notion, comparison: Comparison, given: bool) -> None:
         if is_regression:
             raise ParameterError(f"A regression has no {among}. Pass among='all'.")
         raise ParameterError("An audit's mean score is over all rows. Pass among='all'.")
+
+
+def reach_of_unknown(verdict: Verdict) -> list[str]:
+    """Its sentences on the rows whose group is not known: their number, and what they could do."""
+    return verdict._about_unknown()

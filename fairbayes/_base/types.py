@@ -26,4 +26,6 @@ TableLike: TypeAlias = Frame | Mapping[str, Vector] | Sequence[object] | np.ndar
 Label: TypeAlias = bool | int | float | str | np.generic
 GroupName: TypeAlias = Label | tuple[Label, ...]
 """A tuple names an intersection."""
+UnknownValues: TypeAlias = Label | Sequence[Label | None] | None
+"""The groups' values that mean "not known". None among them stands for a missing one."""
 NormLike: TypeAlias = str | ArrayLike

@@ -8,6 +8,7 @@ from dataclasses import dataclass
 import numpy as np
 import pandas as pd
 
+from fairbayes._audit.basis import Basis
 from fairbayes._base.display import Description
 from fairbayes._base.messages import counted, listed
 from fairbayes._certify import statements
@@ -35,12 +36,15 @@ class Evidence(Certificate):
     notions : tuple
         Every notion that is met. ``notion`` is the first.
     approximate : bool
-        Whether the test rests on a large-sample approximation, as for mean predictions.
+        Whether the test rests on a large-sample approximation, as for mean predictions, clusters
+        and sampling weights.
     """
 
     table: pd.DataFrame
     notions: tuple[Notion, ...]
     approximate: bool
+    _basis: Basis | None = None
+    _unknown: int = 0
 
     @property
     def statement(self) -> str:
@@ -54,7 +58,11 @@ class Evidence(Certificate):
         )
         where = "each stratum of the population" if "stratum" in self.table else "the population"
         sure = f"{'about ' * self.approximate}{100 * (1 - self.delta):g}% confidence"
-        return f"{self.n:,.0f} validation rows show, with {sure}, that in {where} {met}."
+        where += ", among those whose group is known," * bool(self._unknown)
+        rows = f"{self.n:,.0f} validation rows"
+        if self._basis is not None and self._basis.clusters:
+            rows += f" in {self._basis.clusters:,} clusters"
+        return f"{rows} show, with {sure}, that in {where} {met}."
 
     def _describe(self) -> Description:
         facts = [("met", self.statement), ("covers", self.covers)]
@@ -89,18 +97,26 @@ def make_evidence(
     learning_rate: float,
     dropped: int = 0,
     remarks: Sequence[str] = (),
+    basis: Basis | None = None,
+    unknown: int = 0,
 ) -> Evidence:
     """Evidence from its facts, as a test finds them or a file holds them.
 
     ``dropped`` counts the incomplete validation rows, and ``remarks`` are sentences about the rest.
+    ``basis`` says how they were sampled, and ``unknown`` how many have no known group.
     """
-    approximate = not rates_of(notions[0])
+    of_means = not rates_of(notions[0])
     gap = max(np.ptp(part["estimate"].to_numpy()) for part in by_comparison(rates))
     notes = [
         "The fit was chosen as the most accurate that passed, so the estimates and the tests' "
         "bounds flatter it. The tolerance itself is what is shown."
     ]
-    if approximate:
+    if basis is not None:
+        notes.append(
+            "The tests rest on each group's effective number of rows, which is its n in the rates. "
+            "That number is estimated, so they are approximate."
+        )
+    if of_means:
         notes.append(
             "Means are compared by Student's t with a correction for skewness, which needs tens of "
             "rows in each group, and more under heavy tails."
@@ -118,10 +134,8 @@ def make_evidence(
         method="validation",
         rule=rule,
         vacuous=False,
-        covers=statements.predictor(
-            rule, f"the {n_draws:,} stored projected draws", not approximate
-        ),
-        assumptions=statements.of_validation(weighted, n_candidates),
+        covers=statements.predictor(rule, f"the {n_draws:,} stored projected draws", not of_means),
+        assumptions=statements.of_validation(weighted, n_candidates, basis),
         notes=(*notes, *remarks),
         notion=notions[0],
         n=n,
@@ -131,5 +145,7 @@ def make_evidence(
         n_candidates=n_candidates,
         table=table,
         notions=tuple(notions),
-        approximate=approximate,
+        approximate=of_means or basis is not None,
+        _basis=basis,
+        _unknown=unknown,
     )

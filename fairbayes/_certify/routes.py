@@ -58,9 +58,11 @@ def certify(
         validity.check_gap(wanted, method, subject.fitted if held_out is None else held_out)
     validity.check_loss(subject, method)
     rows = validity.training_rows(subject, method, n_candidates) if held_out is None else held_out
-    validity.check_rows(rows)
+    rows, basis = samples.as_units(rows)
+    if basis is None:
+        validity.check_rows(rows)
     counts, risk, cells, penalised = _observe(subject, rows, wanted, rule, method)
-    bounds_pairs = wanted is not None and not wanted.is_average
+    bounds_pairs = wanted is not None and not wanted.is_average and basis is None
 
     share = delta / n_candidates
     kl = gamma = None
@@ -73,6 +75,13 @@ def certify(
         cell_ends: Callable[[GroupMean], tuple[float, float]] = partial(_held_out, tail, rule)
         is_count = risk.is_count and rule == "vote"
         risk_ends: Ends = partial(_clopper_pearson if is_count else _chernoff, share / 2)
+        if basis is not None:
+            # Units of unequal weight have Chernoff's bounds, at a smaller tail. Two groups may
+            # share them, so a gap's bound comes from the groups' own.
+            risk_ends = partial(_chernoff, chernoff_tail(share / 2, "risk", "weighted"))
+            cell_ends = partial(
+                _of_cell, partial(_chernoff, chernoff_tail(tail, "rate", "weighted"))
+            )
     else:
         gamma = subject.learning_rate * rows.n
         if method == "particles":
@@ -106,7 +115,7 @@ def certify(
         rule=rule,
         vacuous=bool(weaknesses),
         covers=statements.covers(subject, method, rule),
-        assumptions=statements.assumptions(subject, rows, method, n_candidates),
+        assumptions=statements.assumptions(subject, rows, method, n_candidates, basis),
         notes=(*weaknesses, *statements.remarks(subject, risk, risk_bounds, cells, rule, method)),
         notion=wanted.asked if wanted else None,
         n=rows.n,

@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
+from fairbayes._audit.basis import Basis
 from fairbayes._audit.moments import row_values
 from fairbayes._base.rows import Groups, Rows
+from fairbayes._base.units import are_independent, cluster_codes, copy_weights
 from fairbayes._fairness.cells import mean_cost
 from fairbayes._fairness.claims import Claim, claims_of
 from fairbayes._fairness.counts import Counts, count_draws
@@ -46,6 +48,19 @@ class GroupMean:
     n: float
     mean: float
     event: tuple[tuple[int, ...], tuple[int, ...]]
+
+
+def as_units(rows: Rows) -> tuple[Rows, Basis | None]:
+    """The rows without their design, and what that was unless they are independent after all.
+
+    The heaviest unit then weighs 1. So each adds at most 1 to a sum, as a weighted row does.
+    """
+    if are_independent(rows):
+        return replace(rows, weights=rows.copies, sampling=None), None
+    codes, sizes = cluster_codes(rows), copy_weights(rows)
+    units = sizes if codes is None else np.bincount(codes, rows.weights)
+    basis = Basis(None if codes is None else len(units), weighted=bool(np.ptp(sizes)))
+    return replace(rows, weights=rows.weights / units.max(), sampling=None), basis
 
 
 def count(rows: Rows, scores: Scores, rule: str) -> Counts:

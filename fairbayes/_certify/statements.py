@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 
+from fairbayes._audit.basis import Basis
 from fairbayes._base.rows import Rows
 from fairbayes._certify.samples import EmpiricalRisk, GroupMean
 from fairbayes._certify.subject import Subject
@@ -38,16 +39,18 @@ def predictor(rule: str, draws: str, classifies: bool) -> str:
     return f"the randomised {kind} that takes a new draw from {draws} for each row"
 
 
-def _of_rows(weighted: bool) -> list[str]:
+def _of_rows(weighted: bool, basis: Basis | None) -> list[str]:
+    units = "clusters" if basis and basis.clusters else "rows"
+    source = "their sampling weights describe" if basis and basis.weighted else "from"
     sentences = [
-        "the rows are independent, and from the population on which the model will be used."
+        f"the {units} are independent, and {source} the population on which the model will be used."
     ]
-    if weighted:
+    if weighted and not (basis and basis.clusters):
         sentences.append("a weight of k stands for k independent rows, not for a survey's weight.")
     return sentences
 
 
-def of_validation(weighted: bool, n_candidates: int) -> tuple[str, ...]:
+def of_validation(weighted: bool, n_candidates: int, basis: Basis | None) -> tuple[str, ...]:
     """What must be true, and cannot be checked, for the evidence of ``Fit.meet`` to hold."""
     tried = (
         "this result was not picked from several tries on these rows. A fit cannot see other "
@@ -56,12 +59,20 @@ def of_validation(weighted: bool, n_candidates: int) -> tuple[str, ...]:
     if n_candidates > 1:
         tried = f"it was picked from at most {n_candidates:,} models or tolerances on these rows."
     apart = "the validation rows played no part in fitting or tuning the model."
-    return (*_of_rows(weighted), apart, tried)
+    return (*_of_rows(weighted, basis), apart, tried)
 
 
-def assumptions(subject: Subject, rows: Rows, method: str, n_candidates: int) -> tuple[str, ...]:
+def assumptions(
+    subject: Subject, rows: Rows, method: str, n_candidates: int, basis: Basis | None
+) -> tuple[str, ...]:
     """What must be true, and cannot be checked, for the bounds to hold."""
-    sentences = _of_rows(bool((rows.weights > 1).any()))
+    sentences = _of_rows(basis is None and bool((rows.weights > 1).any()), basis)
+    if basis is not None:
+        unit = "cluster" if basis.clusters else "row"
+        sentences.append(
+            f"no {unit} of the population weighs more than the heaviest here. That one counts as "
+            "1 in n, and the others in proportion."
+        )
     if method == "holdout":
         sentences.append("the held-out rows played no part in fitting or tuning the model.")
     else:

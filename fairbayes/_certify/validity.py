@@ -8,6 +8,7 @@ import numpy as np
 
 from fairbayes._base import checks
 from fairbayes._base.rows import Rows
+from fairbayes._base.units import are_independent
 from fairbayes._certify.subject import Subject
 from fairbayes._fairness.notions import FalsePositiveRateParity, Notion, rates_of
 from fairbayes._fairness.penalty import Penalty
@@ -119,6 +120,15 @@ def check_loss(subject: Subject, method: str) -> None:
             f"{_THEOREMS} need a bounded training loss, and {subject.loss!r} has no upper "
             f"bound. To bound this model's 0-1 error, {_HOLD_OUT}, or {_PARTICLES}; or fit "
             'loss="zero_one".'
+        )
+
+
+def check_independent(rows: Rows) -> None:
+    """Refuse a PAC-Bayes bound on clustered or weighted training rows."""
+    if not are_independent(rows):
+        raise CertificateError(
+            "A PAC-Bayes bound needs independent rows of equal weight, and these have clusters or "
+            f"sampling weights. To count those, {_HOLD_OUT}."
         )
 
 

@@ -15,6 +15,7 @@ from fairbayes._cli import shared
 from fairbayes._cli.messages import tell, with_options
 from fairbayes._cli.tolerances import tolerances
 from fairbayes._design.expressions import columns_in
+from fairbayes._design.sample_design import read_ids
 from fairbayes._design.schema import Schema
 from fairbayes._fairness.notions import Notion, rates_of
 from fairbayes._losses.base import Loss
@@ -101,6 +102,9 @@ def _model(table: TableFile | pd.DataFrame, options: Namespace) -> Model:
         loss=_loss(options),
         learning_rate=options.learning_rate,
         weights=options.weights,
+        clusters=options.clusters,
+        sampling_weights=options.sampling_weights,
+        unknown=options.unknown,
         exposure=options.exposure,
         missing=options.missing or "raise",
     )
@@ -111,15 +115,16 @@ def _split(
 ) -> tuple[pd.DataFrame, pd.DataFrame]:
     """The training and the validation rows. Unusable rows stay with the first, to be counted."""
     table = file.frame(schema.text_columns)
-    usable, counts = schema.labelled(table.reset_index(drop=True))
+    usable = schema.labelled(table.reset_index(drop=True))[0]
     kept, held = np.zeros((2, len(table)))
     kept[usable.index], held[usable.index] = draw_validation(
-        {name: column for name, column in usable.table.items() if name != schema.weights},
-        counts,
+        {name: usable.table[name] for name in schema.roles if name != schema.weights},
+        schema.reader().frequencies(usable),
         options.validation,
         options.seed,
         classes=columns_in(schema.outcome.tree) if schema.labels else (),
         groups=schema.sensitive,
+        clusters=read_ids(usable.table, schema.sample.clusters),
     )
     is_usable = np.isin(np.arange(len(table)), usable.index)
     training = validation = table

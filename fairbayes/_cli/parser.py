@@ -171,6 +171,7 @@ example:
     add("--formula", help="such as 'y ~ x + C(code) + bs(age, df=4)'")
     add("--outcome", metavar="COL", help="predict this from the other columns, as 'COL ~ .' does")
     _add_columns(group.add_argument, sensitive_required=True)
+    _add_sampling(group.add_argument)
     add = group.add_argument
     add("--loss", choices=BUILT_IN, default="logistic", metavar="NAME", help=_one_of(BUILT_IN))
     add("--false-negative-cost", type=_finite, metavar="C", help="in false positives (default: 1)")
@@ -282,6 +283,17 @@ def _add_columns(add: Callable[..., argparse.Action], *, sensitive_required: boo
     add("--positive", metavar="LABEL", help="needed unless the labels are 0/1 or true/false")
     add("--weights", metavar="COL", help="how many times each row occurs")
     add("--missing", choices=("raise", "drop"), help="stop (default), or drop and count such rows")
+
+
+def _add_sampling(add: Callable[..., argparse.Action]) -> None:
+    add("--clusters", metavar="COL", help="which rows belong together, such as a person's id")
+    add("--sampling-weights", metavar="COL", help="how many people each row stands for")
+    add(
+        "--unknown",
+        action=_Repeated,
+        metavar="VALUE",
+        help="a group's value that means not known, with '' for an empty cell; repeat it for more",
+    )
 
 
 def _add_tolerance(parser: argparse.ArgumentParser) -> None:

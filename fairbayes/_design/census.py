@@ -5,7 +5,7 @@ from __future__ import annotations
 import json
 import math
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import NamedTuple, TypeAlias
 
@@ -170,6 +170,10 @@ class Census:
         The largest weight, and the one that is furthest from a whole number.
     why_no_rows : str
         Of the first partition, if it has no usable row.
+    squares : float
+        Under sampling weights, the sum of every observation's squared weight.
+    unknown : int
+        The rows whose group is not known.
     """
 
     dropped: int
@@ -178,11 +182,18 @@ class Census:
     summaries: dict[str, Summary] = field(default_factory=dict)
     odd_weights: np.ndarray = field(default_factory=lambda: np.zeros(2))
     why_no_rows: str = ""
+    squares: float = 0.0
+    unknown: int = 0
 
     @property
     def n(self) -> float:
         """The sum of the weights."""
         return float(sum(weight for _, weight in self.counts[CELLS].values()))
+
+    @property
+    def scale(self) -> float:
+        """What makes sampling weights add up to the effective number of rows; otherwise 1."""
+        return self.n / self.squares if self.squares else 1.0
 
     @classmethod
     def of(cls, questions: Questions, number: int, frame: pd.DataFrame) -> Census:
@@ -202,7 +213,10 @@ class Census:
         }
         sizes = {number: len(selection)}
         part = cls(selection.dropped, sizes, counts, summaries, odd_weights(weights))
-        return cls.total([part])
+        reader = questions.reader
+        if reader.sample.weights and (sampling := reader.sampling(selection)):
+            part = replace(part, squares=float(sampling.squares(weights).sum()))
+        return cls.total([replace(part, unknown=reader.count_unknown(selection))])
 
     @classmethod
     def total(cls, parts: list[Census]) -> Census:
@@ -222,6 +236,8 @@ class Census:
             {key: Summary.total([summaries[key] for summaries in filled]) for key in shared},
             odd_weights(np.concatenate([part.odd_weights for part in parts])),
             parts[0].why_no_rows,
+            sum(part.squares for part in parts),
+            sum(part.unknown for part in parts),
         )
 
 

@@ -121,6 +121,11 @@ class Design:
         return np.repeat(np.arange(len(sizes)), sizes)
 
     @property
+    def effect_columns(self) -> list[np.ndarray]:
+        """Those of each group effect."""
+        return [np.arange(len(self.columns))[effect.columns] for effect in self.effects]
+
+    @property
     def n_common(self) -> int:
         return self.effects[0].columns.start if self.effects else len(self.columns)
 
@@ -168,6 +173,25 @@ class Design:
         for grouping, is_new in self._of_new_level(table).items():
             masks[grouping] = is_new | masks.get(grouping, False)
         return {name: int(mask.sum()) for name, mask in masks.items()}
+
+    @property
+    def groupings(self) -> list[tuple[str, ...]]:
+        """The table's columns of each grouping that has effects, from fewest levels to most."""
+        return list(self._by_sources)
+
+    def has_new_level(self, table: Columns) -> dict[tuple[str, ...], np.ndarray]:
+        """For each of ``groupings``, the rows whose level has no effect."""
+        masks = self._of_new_level(table)
+        return {sources: masks[name] for sources, name in self._by_sources.items()}
+
+    @property
+    def _by_sources(self) -> dict[tuple[str, ...], str]:
+        found = {}
+        for effect in sorted(self.effects, key=lambda effect: len(effect.levels)):
+            parts = self._grouping_parts(self.columns[effect.columns.start])
+            trees = (self.factors[part.factor].tree for part in parts)
+            found[tuple(name for tree in trees for name in columns_in(tree))] = effect.grouping
+        return found
 
     def unknown_effects(self, table: Columns, n: int) -> np.ndarray | None:
         """What multiplies each group effect in the rows whose level is new, and 0 in the others.

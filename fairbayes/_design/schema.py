@@ -2,18 +2,20 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping
-from dataclasses import KW_ONLY, dataclass
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import KW_ONLY, dataclass, field, replace
+from functools import partial
 
 import numpy as np
 import pandas as pd
 
-from fairbayes._base.rows import Groups, Rows
+from fairbayes._base.rows import UNKNOWN, Groups, Rows, Sampling, is_known
 from fairbayes._base.types import TableLike
 from fairbayes._design.design import Design
 from fairbayes._design.expressions import Columns, columns_in, evaluate, numbers_of
 from fairbayes._design.factors import Factor
 from fairbayes._design.formula import find_column, missing_column
+from fairbayes._design.sample_design import SampleDesign, read_ids, sampling_of, to_effective_rows
 from fairbayes._tables.columns import Labels, as_groups, as_numbers, as_weights, in_strata
 from fairbayes._tables.files.read import naming_other_sheets, read_table
 from fairbayes._tables.hashing import RowHashes, hash_table
@@ -46,8 +48,16 @@ def column_names(frame: pd.DataFrame) -> list[str]:
     return [str(name) for name in frame.columns]
 
 
-def select(frame: pd.DataFrame, roles: Mapping[str, str], missing: str | None) -> Selection:
-    """The columns in ``roles``, which says what needs each. ``missing`` is None for prediction."""
+def select(
+    frame: pd.DataFrame,
+    roles: Mapping[str, str],
+    missing: str | None,
+    recode: Callable[[Columns], Columns] | None = None,
+) -> Selection:
+    """The columns in ``roles``, which says what needs each. ``missing`` is None for prediction.
+
+    ``recode`` gives some of them anew, before any value counts as missing.
+    """
     names = column_names(frame)
     table = {}
     for name, role in roles.items():
@@ -67,6 +77,7 @@ def select(frame: pd.DataFrame, roles: Mapping[str, str], missing: str | None) -
             raise DataError(
                 f"The table has two columns named {found!r}, and they differ. Rename or remove one."
             )
+    table |= recode(table) if recode else {}
     incomplete = np.zeros(len(frame), dtype=bool)
     remedy = "or leave those rows out" if missing is None else 'or pass missing="drop" to the model'
     for name, series in table.items():
@@ -109,21 +120,70 @@ def without_idle_rows(selection: Selection, exposure: str | None, outcome: Facto
 
 @dataclass(frozen=True)
 class Reader:
-    """Picks a table's usable rows: complete, exposed and of some weight."""
+    """Picks a table's usable rows: complete, exposed and of some weight.
 
-    roles: dict[str, str]
+    ``own_roles`` are the columns by which rows are recognised. Those of ``sample`` are not, since
+    neither another scale of the weights nor other ids make a row new.
+    """
+
+    own_roles: dict[str, str]
     missing: str
     outcome: Factor
     exposure: str | None
     weights: str | None
+    sample: SampleDesign
+    sensitive: tuple[str, ...]
+    predictors: tuple[str, ...]
+
+    @property
+    def roles(self) -> dict[str, str]:
+        return self.own_roles | {
+            k: v for k, v in self.sample.roles.items() if k not in self.own_roles
+        }
 
     def __call__(self, frame: pd.DataFrame) -> tuple[Selection, np.ndarray]:
-        selection = select(frame, self.roles, self.missing)
+        """With their weights: the frequencies times any sampling weights."""
+        selection = self.complete(frame, self.missing)
         selection = without_idle_rows(selection, self.exposure, self.outcome)
-        return without_zero_weights(selection, self.weights)
+        selection, weights = without_zero_weights(selection, self.weights)
+        weights = weights * self.sample.read_weights(selection.table)
+        return (selection if weights.all() else selection.take(weights > 0)), weights[weights > 0]
+
+    def complete(self, frame: pd.DataFrame, missing: str | None) -> Selection:
+        """A group that is not known is no missing value, unless it is a predictor too."""
+        groups = [name for name in self.sensitive if name not in self.predictors]
+        return select(frame, self.roles, missing, partial(self.sample.marked, columns=groups))
+
+    def frequencies(self, selection: Selection) -> np.ndarray:
+        return without_zero_weights(selection, self.weights)[1]
+
+    def sampling(self, selection: Selection) -> Sampling | None:
+        if not self.sample.roles:
+            return None
+        return self.sample.read(selection.table, self.frequencies(selection))
+
+    def for_training(self, selection: Selection, weights: np.ndarray) -> np.ndarray:
+        """These rows' weights in a loss, where the scale of sampling weights must not matter."""
+        sampling = self.sampling(selection) if self.sample.weights else None
+        return weights if sampling is None else to_effective_rows(weights, sampling)
+
+    def count_unknown(self, selection: Selection) -> int:
+        """The rows of which some sensitive column is not known."""
+        if not self.sample.unknown or not len(selection):
+            return 0
+        columns = self.sample.marked(selection.table, self.sensitive).values()
+        is_unknown = np.any([column.isin([UNKNOWN]) for column in columns], axis=0)
+        sampling = self.sampling(selection) or sampling_of(None, self.frequencies(selection))
+        return round(sampling.copies @ is_unknown)
+
+    def remember(self, selection: Selection, hashes: RowHashes, weights: np.ndarray) -> RowMemory:
+        counts = self.frequencies(selection) if self.sample.weights else weights
+        memory = RowMemory.of(hashes, selection.index, counts)
+        ids = read_ids(selection.table, self.sample.clusters)
+        return memory if ids is None else replace(memory, clusters=np.unique(ids))
 
     def why_no_rows(self, frame: pd.DataFrame) -> str:
-        complete = select(frame, self.roles, self.missing)
+        complete = self.complete(frame, self.missing)
         if len(without_idle_rows(complete, self.exposure, self.outcome)):
             return "The weights are 0 in every row. Give some rows a weight above 0."
         if len(complete):
@@ -191,6 +251,12 @@ class Schema:
     _: KW_ONLY
     control: tuple[str, ...] = ()
     stratum_names: tuple[str, ...] = ()
+    sample: SampleDesign = field(default_factory=SampleDesign)
+
+    @property
+    def known_groups(self) -> tuple[str, ...]:
+        """``group_names`` without the places for rows whose group is not known."""
+        return tuple(filter(is_known, self.group_names))
 
     @property
     def predictor_roles(self) -> dict[str, str]:
@@ -212,7 +278,11 @@ class Schema:
         strata = _labels_in(self.control, self.stratum_names)
         # A stratum that is also a predictor, such as a pay grade, is read as the predictor is.
         labels |= {name: strata[name] for name in strata if name not in self.predictor_roles}
-        return labels | _labels_in(self.sensitive, self.group_names)
+        ids = (self.sample.clusters, self.sample.other_clusters)
+        labels |= {name: [] for name in ids if name and name not in self.roles}
+        groups = _labels_in(self.sensitive, self.group_names)
+        unknown = list(filter(None, self.sample.unknown))
+        return labels | {name: [*filter(is_known, own), *unknown] for name, own in groups.items()}
 
     def read(self, data: TableLike) -> pd.DataFrame:
         return read_table(data, text_columns=self.text_columns)
@@ -242,7 +312,16 @@ class Schema:
         roles = self.roles
         if self.weights == LOOSE_WEIGHTS:
             roles[LOOSE_WEIGHTS] = "weights="
-        return Reader(roles, self.missing, self.outcome, self.exposure, self.weights)
+        return Reader(
+            roles,
+            self.missing,
+            self.outcome,
+            self.exposure,
+            self.weights,
+            self.sample,
+            self.sensitive,
+            tuple(self.design.sources),
+        )
 
     def rows(self, selection: Selection, weights: np.ndarray) -> Rows:
         table = selection.table
@@ -257,11 +336,12 @@ class Schema:
             y = self.labels.encode(evaluate(self.outcome.tree, table), self.outcome_subject)
         groups = None
         if self.sensitive:
-            groups = read_groups(table, self.sensitive, self.group_names)
+            marked = self.sample.marked(table, self.sensitive)
+            groups = read_groups(marked, self.sensitive, self.group_names)
             groups = read_strata(groups, table, self.control, self.stratum_names)
         offset = self._offset(table)
         X, unknown = self.design.matrix(table, len(y)), self.design.unknown_effects(table, len(y))
-        return Rows(X, y, weights, groups, offset, unknown)
+        return Rows(X, y, weights, groups, offset, unknown, self.reader().sampling(selection))
 
     def identify(self, selection: Selection) -> RowHashes:
         """What tells these rows from others."""
@@ -269,7 +349,7 @@ class Schema:
         return hash_table(columns, len(selection), self.weights)
 
     def remember(self, selection: Selection, weights: np.ndarray) -> RowMemory:
-        return RowMemory.of(self.identify(selection), selection.index, weights)
+        return self.reader().remember(selection, self.identify(selection), weights)
 
     @property
     def outcome_subject(self) -> str:

@@ -60,7 +60,7 @@ class Survey:
             for name in columns.keys() & census.counts.keys():
                 columns[name] = _as_usually_spelled(columns[name], census.counts[name])
         sample = Selection(columns, frame.index)
-        return cls(table, questions.reader, census, sample, weights, memory)
+        return cls(table, questions.reader, census, sample, weights * census.scale, memory)
 
     @property
     def is_whole(self) -> bool:
@@ -126,11 +126,13 @@ class _Sampled(NamedTuple):
         rng = np.random.default_rng([number, size])
         drawn = np.flatnonzero(rng.random(len(weights)) < chances)
         rows = pd.DataFrame({name: one.array[drawn] for name, one in table.items()})
-        hashes = hash_table(table, len(selection), questions.reader.weights)
+        reader = questions.reader
+        own = {name: table[name] for name in reader.own_roles}
+        hashes = hash_table(own, len(selection), reader.weights)
         return cls(
             rows.set_axis(selection.index[drawn]),
             weights[drawn] / np.minimum(chances[drawn], 1),
-            RowMemory.of(hashes, selection.index, weights).sampled(n_rows),
+            reader.remember(selection, hashes, weights).sampled(n_rows),
         )
 
     @classmethod

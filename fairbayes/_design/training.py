@@ -14,7 +14,7 @@ import pandas as pd
 from fairbayes._base import checks
 from fairbayes._base.messages import listed, warn
 from fairbayes._base.progress import show_if_slow
-from fairbayes._base.rows import Rows
+from fairbayes._base.rows import Rows, is_known
 from fairbayes._base.types import Label, TableLike, Vector
 from fairbayes._design.census import Questions
 from fairbayes._design.design import Design
@@ -31,6 +31,7 @@ from fairbayes._design.formula import (
 )
 from fairbayes._design.layout import check_standardize, fit_design
 from fairbayes._design.redundancy import warn_of_redundant_columns
+from fairbayes._design.sample_design import SampleDesign
 from fairbayes._design.schema import (
     LOOSE_WEIGHTS,
     Reader,
@@ -48,7 +49,7 @@ from fairbayes._tables.files.read import TableFile, naming_other_sheets, open_ta
 from fairbayes._tables.hashing import digest
 from fairbayes._tables.memory import RowMemory
 from fairbayes._tables.partitions import Partitions
-from fairbayes._tables.splitting import split_counts
+from fairbayes._tables.splitting import split_weights
 from fairbayes._tables.table import ELSEWHERE, as_table, is_lazy
 from fairbayes.errors import DataError, ParameterError
 
@@ -58,6 +59,7 @@ class Training:
     """``rows`` enter the loss. ``aside`` is the part that a split keeps for features and sets.
 
     Of a lazy table, ``rows`` are only the ``survey``'s sample, weighted to stand for ``whole``.
+    ``n_unknown`` counts the rows whose group is not known.
     """
 
     rows: Rows
@@ -65,6 +67,7 @@ class Training:
     memory: RowMemory
     digest: str
     dropped: int
+    n_unknown: int
     survey: Survey | None = None
     whole: Partitions | None = None
 
@@ -72,32 +75,51 @@ class Training:
     def of(
         cls, schema: Schema, selection: Selection, weights: np.ndarray, split: float | None
     ) -> Training:
+        reader = schema.reader()
+        counts = reader.frequencies(selection) if schema.sample.weights else weights
+        weights = reader.for_training(selection, weights)
         with show_if_slow("Building the design"):
             rows, aside = schema.rows(selection, weights), None
         if split is not None:
-            apart = split_counts(weights, split)
-            aside = replace(rows, weights=apart).take(apart > 0)
-            rows = replace(rows, weights=weights - apart).take(weights > apart)
-        memory = schema.remember(selection, weights)
-        return cls(rows, aside, memory, digest(memory.hashes, weights), selection.dropped)
+            apart = split_weights(weights, rows.sampling, split)
+            aside, rows = _part(rows, apart), _part(rows, weights - apart)
+        memory, unknown = schema.remember(selection, weights), reader.count_unknown(selection)
+        return cls(rows, aside, memory, digest(memory.hashes, counts), selection.dropped, unknown)
 
     @classmethod
     def surveyed(cls, schema: Schema, survey: Survey) -> Training:
         census, memory = survey.census, survey.memory
         # Partitions have no one order, so the digest is of what does not depend on any.
         totals = np.array([memory.sums.exact, memory.sums.rows], dtype=np.uint64)
-        whole = Partitions(survey.table, partial(_partition_rows, schema), census.sizes)
+        whole = Partitions(
+            survey.table, partial(_partition_rows, schema, census.scale), census.sizes
+        )
         rows = schema.rows(survey.sample, survey.weights)
-        return cls(rows, None, memory, digest(totals, np.zeros(0)), census.dropped, survey, whole)
+        if rows.sampling is not None and not survey.is_whole:
+            # A row of the sample stands for all those that were not drawn, too.
+            reader = survey.reader
+            own = reader.frequencies(survey.sample) * reader.sample.read_weights(
+                survey.sample.table
+            )
+            copies = rows.copies * survey.weights / (census.scale * own)
+            rows = replace(rows, sampling=replace(rows.sampling, copies=copies))
+        hashed = digest(totals, np.zeros(0))
+        return cls(rows, None, memory, hashed, census.dropped, census.unknown, survey, whole)
 
     @property
     def n(self) -> float:
         """The sum of the weights in the loss."""
-        return self.rows.n if self.survey is None else self.survey.census.n
+        return (
+            self.rows.n if self.survey is None else self.survey.census.n * self.survey.census.scale
+        )
 
     @property
     def n_rows(self) -> int:
         return self.memory.sums.rows
+
+    @property
+    def n_clusters(self) -> int:
+        return 0 if self.memory.clusters is None else len(self.memory.clusters)
 
     @property
     def checksum(self) -> int:
@@ -112,8 +134,17 @@ class Training:
             )
 
 
-def _partition_rows(schema: Schema, frame: pd.DataFrame) -> Rows:
-    return schema.rows(*schema.labelled(frame))
+def _part(rows: Rows, weights: np.ndarray) -> Rows:
+    """The rows that keep a part of their weights."""
+    if rows.sampling is not None:
+        copies = np.round(rows.copies * weights / rows.weights)
+        rows = replace(rows, sampling=replace(rows.sampling, copies=copies))
+    return replace(rows, weights=weights).take(weights > 0)
+
+
+def _partition_rows(schema: Schema, scale: float, frame: pd.DataFrame) -> Rows:
+    selection, weights = schema.labelled(frame)
+    return schema.rows(selection, scale * weights)
 
 
 def training_of(schema: Schema, data: TableLike, split: float | None) -> Training:
@@ -143,6 +174,7 @@ def read_training(
     split: float | None,
     missing: str,
     control: str | Sequence[str] | None = None,
+    sample: SampleDesign | None = None,
     check_outcome: Callable[[np.ndarray], None] | None = None,
     progressbar: bool = False,
 ) -> tuple[Schema, Training]:
@@ -166,8 +198,10 @@ def read_training(
         elif weights is not None:
             weights = _named_column(weights, names, "weights") if vector is None else LOOSE_WEIGHTS
         exposure = None if exposure is None else _named_column(exposure, names, "exposure")
-        _refuse_wide_dot(formula, len(names) - len(sensitive))
-        parsed = parse_formula(formula, names, [*sensitive, weights, exposure])
+        sample = (sample or SampleDesign()).found_in(names)
+        _refuse_wide_dot(formula, len(names) - len(sensitive) - len(sample.roles))
+        parsed = parse_formula(formula, names, [*sensitive, weights, exposure, *sample.roles])
+    _check_sample(sample, sensitive, weights)
     others = {"sensitive": sensitive, "the outcome": columns_in(parsed.outcome.tree)}
     _check_control(control, {**others, "the weights": [weights], "the exposure": [exposure]})
     outcome = Factor(parsed.outcome.name, "number", parsed.outcome.tree)
@@ -177,10 +211,13 @@ def read_training(
         )
     predictors = [column for spec in parsed.factors for column in columns_in(spec.tree)]
     roles = roles_of(predictors, exposure, columns_in(outcome.tree), sensitive, weights, control)
-    reader = Reader(roles, missing, outcome, None if classify else exposure, weights)
+    exposed = None if classify else exposure
+    reader = Reader(roles, missing, outcome, exposed, weights, sample, sensitive, tuple(predictors))
     # A schema before the table has been seen: without its design, labels, groups and strata.
     blank = Schema(Design((), ()), outcome, None, sensitive, (), weights, exposure, missing)
-    freeze = partial(_freeze, parsed, replace(blank, control=control), classify, positive)
+    freeze = partial(
+        _freeze, parsed, replace(blank, control=control, sample=sample), classify, positive
+    )
     if lazy is not None:
         _refuse_if_lazy(parsed, vector, split, standardize)
         groups = (*sensitive, *control)
@@ -190,10 +227,12 @@ def read_training(
             schema = freeze(survey.sample, survey.weights, standardize, None, survey.measure)
             training = Training.surveyed(schema, survey)
     else:
-        frame = read_table(source, text_columns=_label_columns(parsed, sensitive, control))
+        ids = {name: () for name in [sample.clusters] if name and name not in roles}
+        frame = read_table(source, text_columns=_label_columns(parsed, sensitive, control) | ids)
         selection, counts = _usable_rows(frame if vector is None else given.join(frame), reader)
-        schema = freeze(selection, counts, standardize, split)
+        schema = freeze(selection, reader.for_training(selection, counts), standardize, split)
         training = Training.of(schema, selection, counts, split)
+    check_clusters(training.n_clusters)
     warn_of_redundant_columns(schema.design, training.rows, training.whole)
     if classify:
         _check_classes(schema, training)
@@ -250,20 +289,21 @@ def _freeze(
     if classify:
         values = evaluate(outcome.tree, table)
         labels = find_labels(values, positive, f"The outcome {outcome.name!r}")
-    group_names = read_groups(table, sensitive, None).names if sensitive else ()
-    if len(group_names) == 1:
+    marked = blank.sample.marked(table, sensitive)
+    groups = read_groups(marked, sensitive, None) if sensitive else None
+    group_names = blank.sample.group_names(groups.names, len(sensitive)) if groups else ()
+    if groups and len(known := list(filter(is_known, group_names))) < 2:
         raise DataError(
-            f"sensitive={listed(sensitive)} has one group, {group_names[0]!r}, so there is nothing "
+            f"sensitive={listed(sensitive)} has "
+            f"{f'one group, {known[0]!r}' if known else 'no known group'}, so there is nothing "
             "to compare. Pass rows of two or more groups."
         )
-    strata = None
-    if control:
-        strata = read_strata(read_groups(table, sensitive, None), table, control, None).strata
+    strata = read_strata(groups, table, control, None).strata if groups else None
     for name in (*sensitive, *control):
         warn_of_measurements(table[name], f"Column {name!r}")
     part, part_counts = selection, counts
     if split is not None:
-        apart = split_counts(counts, split)
+        apart = split_weights(counts, blank.reader().sampling(selection), split)
         if not 2 <= apart.sum() <= counts.sum() - 2:
             raise DataError(f"split={split:g} leaves a part almost empty. Move it towards 0.5.")
         part, part_counts = selection.take(apart > 0), apart[apart > 0]
@@ -321,6 +361,26 @@ def _named_columns(
     return tuple(dict.fromkeys(_named_column(name, names, option) for name in given))
 
 
+def _check_sample(sample: SampleDesign, sensitive: tuple[str, ...], weights: str | None) -> None:
+    if sample.unknown and not sensitive:
+        raise ParameterError(
+            "unknown= lists values of the groups' column. Name that column in sensitive=."
+        )
+    if weights is not None and weights == sample.weights:
+        raise ParameterError(
+            f"{weights!r} is both weights and sampling_weights. Keep weights= if it counts rows "
+            "of the sample, and sampling_weights= if it counts people of the population."
+        )
+
+
+def check_clusters(count: int) -> None:
+    if count == 1:
+        raise DataError(
+            "All the rows are in one cluster, so nothing shows how clusters differ. Name the "
+            "column of the units that were sampled, such as people, or leave clusters= out."
+        )
+
+
 def _check_control(control: tuple[str, ...], others: Mapping[str, Collection[str | None]]) -> None:
     if control and not others["sensitive"]:
         raise ParameterError(
@@ -340,7 +400,8 @@ def _warn_of_absent_groups(training: Training) -> None:
     if not parts or (strata := parts[0].strata) is None:
         return
     seen = np.concatenate([part.codes for part in parts])
-    if absent := [parts[0].names[at] for at in np.setdiff1d(strata.positions, seen)]:
+    lacking = (parts[0].names[at] for at in np.setdiff1d(strata.positions, seen))
+    if absent := list(filter(is_known, lacking)):
         warn(
             f"Some strata lack a group, and can never be counted as fair: there are no rows of "
             f"{listed(absent)}. Merge those strata with others, or leave their rows out."
@@ -353,10 +414,10 @@ def _check_classes(schema: Schema, training: Training) -> None:
         raise DataError("A part of the split has one class only. Move split= towards 0.5.")
     if not schema.sensitive:
         return
-    size = len(schema.group_names)
+    size = len(schema.known_groups)
     for label, kind, rate in ((0, "negatives", "false"), (1, "positives", "true")):
         counts = sum(
-            np.bincount(part.groups.pooled().codes[part.y == label], minlength=size)
+            np.bincount(part.groups.pooled().codes[part.y == label], minlength=size)[:size]
             for part in parts
             if part.groups is not None
         )

@@ -15,6 +15,7 @@ from fairbayes._base.rows import Rows
 from fairbayes._base.seeds import Seed
 from fairbayes._base.types import TableLike
 from fairbayes._design.ratios import why_no_ratio
+from fairbayes._design.sample_design import SampleDesign
 from fairbayes._evaluation.evaluation import Evaluation
 from fairbayes._evaluation.regrouping import ColumnNames, Regrouping
 from fairbayes._fitted.probabilities import probability_link
@@ -28,13 +29,14 @@ def audit_fit(
     *,
     sensitive: ColumnNames = None,
     control: ColumnNames = None,
+    sample: SampleDesign | None = None,
     rule: str = "posterior",
     prob: float = 0.95,
     random_seed: Seed = 0,
     with_scores: bool | None = None,
 ) -> Audit:
     """The work of ``Fit.audit``. Its metrics of scores are the same under every rule, and slow."""
-    regrouping = Regrouping.of(fit.recipe.schema, sensitive, control)
+    regrouping = Regrouping.of(fit.recipe.schema, sensitive, control, sample or SampleDesign())
     if regrouping is None:
         fit.require_groups("An audit")
     elif data is None:
@@ -87,6 +89,6 @@ def caution_about_probabilities(fit: FitState) -> str | None:
     if fit.projection is None or not fit.projection.moved.any():
         return None
     found = f'{MAY_BE_MISCALIBRATED} fit.audit(test).rate("mean_residual") shows by how much.'
-    if fit.training and not fit.has_sampled_rows and len(fit.recipe.schema.group_names) > 1:
+    if fit.training and not fit.has_sampled_rows and len(fit.recipe.schema.known_groups) > 1:
         found = miscalibration_of(audit_fit(fit, rule="vote"))
     return f"{found} For a row's chance of the outcome, use the unprojected fit."

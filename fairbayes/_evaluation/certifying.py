@@ -11,8 +11,10 @@ from fairbayes._base.rows import Rows
 from fairbayes._certify.certificate import Certificate
 from fairbayes._certify.routes import certify
 from fairbayes._certify.subject import Subject
+from fairbayes._certify.validity import check_independent
 from fairbayes._design.training import Training
 from fairbayes._evaluation.evaluation import Evaluation
+from fairbayes._evaluation.origin import Origin
 from fairbayes._fairness.cutoff import Cutoff
 from fairbayes._fairness.penalty import Penalty
 from fairbayes._fairness.policy import Notions
@@ -69,7 +71,8 @@ def certify_fit(
     assumed = certificate.assumptions
     if fit.cutoff is not None:
         assumed += ("the cut-off was chosen without seeing the certified rows.",)
-    notes = (*certificate.notes, *fit.notes, *(evaluation.origin.notes if evaluation else ()))
+    origin = evaluation.origin if evaluation else Origin.of_training(fit)
+    notes = (*certificate.notes, *fit.notes, *origin.notes_with_unknown)
     return replace(certificate, assumptions=assumed, notes=notes)
 
 
@@ -94,6 +97,8 @@ def _check_training_rows(fit: FitState, method: str | None) -> None:
             "A bound without held-out rows needs every training row in memory, and these are "
             f"{ELSEWHERE}. Pass held-out rows, as in fit.certify(test)."
         )
+    if fit.training is not None:
+        check_independent(fit.training.rows)
     if fit.training is not None and _has_copies(fit.training):
         raise CertificateError(
             "The training rows hold copies of each other, as after oversampling or a join, so "

@@ -12,7 +12,7 @@ import pandas as pd
 from fairbayes._audit.mean_scores import RankedMeans
 from fairbayes._audit.ranked import by_outcome
 from fairbayes._audit.weighting import Weighting, as_counts
-from fairbayes._base.rows import Rows
+from fairbayes._base.rows import Rows, is_known
 from fairbayes._base.types import TableLike
 from fairbayes._design.schema import narrowed
 from fairbayes._evaluation.evaluation import Evaluation
@@ -39,22 +39,30 @@ class Moves:
     ----------
     weighting : Weighting
         By group, and then by whether the prediction fell, stayed or rose.
+    weights : ndarray
+        The same cells' totals, with any sampling weights.
     sizes : RankedMeans or None
         For a regression, how far each moved.
     """
 
     names: tuple[str, ...]
     weighting: Weighting
+    weights: np.ndarray
     sizes: RankedMeans | None
 
     @classmethod
     def total(cls, parts: list[Moves]) -> Moves:
         sizes = [part.sizes for part in parts if part.sizes is not None]
         weighting = reduce(add, (part.weighting for part in parts))
-        return cls(parts[0].names, weighting, RankedMeans.joined(sizes) if sizes else None)
+        weights = np.sum([part.weights for part in parts], axis=0)
+        return cls(parts[0].names, weighting, weights, RankedMeans.joined(sizes) if sizes else None)
 
     def table(self) -> pd.DataFrame:
         """A row for each group. Counts are of rows; shares and quantiles are weighted."""
+        table = self._table()
+        return table[(table["n"] > 0) | np.array([is_known(name) for name in self.names])]
+
+    def _table(self) -> pd.DataFrame:
         counts = as_counts(self.weighting.counts.reshape(-1, 3))
         n, index = counts.sum(axis=1), pd.Index(self.names, name="group")
         if self.sizes is not None:
@@ -62,7 +70,7 @@ class Moves:
             table = pd.DataFrame(list(found), index, [f"{share:.0%}" for share in _QUANTILES])
             table.insert(0, "n", n)
             return table
-        weights = self.weighting.total.reshape(-1, 3)
+        weights = self.weights.reshape(-1, 3)
         shares = weights / np.where(n > 0, weights.sum(axis=1), np.nan)[:, None]
         columns = {"n": n, "gained": counts[:, 2], "lost": counts[:, 0]}
         shown = {"share_gained": shares[:, 2], "share_lost": shares[:, 0]}
@@ -112,10 +120,11 @@ class FitPair:
         groups, after = rows.groups.pooled(), self.own.of_rows(rows)
         change = _predicted(after, self.own_loss) - _predicted(before, self.reference_loss)
         cells = 3 * groups.codes.astype(np.intp) + np.sign(change).astype(np.intp) + 1
-        weighting, sizes = Weighting.of(rows.weights, cells, 3 * len(groups.names)), None
+        size = 3 * len(groups.names)
+        weighting, sizes = Weighting.of(rows.copies, cells, size), None
         if self.own_loss.task != "classification":
             sizes = RankedMeans.of_values(groups, by_outcome(None, rows.weights), change)
-        return Moves(groups.names, weighting, sizes)
+        return Moves(groups.names, weighting, np.bincount(cells, rows.weights, size), sizes)
 
 
 def _predicted(scores: Scores, loss: Loss) -> np.ndarray:

@@ -13,6 +13,7 @@ import pandas as pd
 from fairbayes._base.rows import Rows
 from fairbayes._base.types import TableLike
 from fairbayes._design.schema import Schema, Selection, narrowed
+from fairbayes._evaluation.new_people import by_new_levels, new_levels_repeat
 from fairbayes._evaluation.origin import Origin, RowNotes
 from fairbayes._evaluation.regrouping import Regrouping
 from fairbayes._fairness.cells import cell_codes
@@ -41,19 +42,21 @@ class Evaluation:
         regrouping: Regrouping | None = None,
         shown: bool = False,
     ) -> None:
-        self.fit, self.is_own, self.is_regrouped = fit, data is None, regrouping is not None
+        self.fit, self.is_own = fit, data is None
+        self.is_regrouped = regrouping is not None and not regrouping.has_own_columns
         self._origin: Origin | None = None
         self._rows: Rows | Partitions
         if data is None:
             training = fit.rows_for("An audit without data", or_sample=True)
             self._rows, self._origin = training.whole or training.rows, Origin.of_training(fit)
             return
-        schema = fit.recipe.schema
+        schema = fit.recipe.schema if regrouping is None else regrouping.schema
         if regrouping is None:
             table = narrowed(schema.table(data, shown=shown), schema.reader().roles)
         else:
             table, regrouping = regrouping.read(data)
-        self._reader = _BlockReader(schema, fit.recipe.loss, regrouping, table.n_blocks)
+        has_people = new_levels_repeat(schema, table)
+        self._reader = _BlockReader(schema, fit.recipe.loss, regrouping, has_people, table.n_blocks)
         if isinstance(table, MemoryTable):
             self._rows, record = self._reader.recording(table.frame)
             self._conclude(record)
@@ -98,16 +101,22 @@ class Evaluation:
     def _conclude(self, record: RowNotes) -> None:
         if not record.memory.sums.rows:
             raise DataError("The table has no complete rows with a weight above 0. Pass some.")
-        self._origin = Origin.of(self.fit, record)
+        self._origin = Origin.of(
+            self.fit, record, self._reader.schema.sample, self._reader.has_people
+        )
 
 
 @dataclass(frozen=True, eq=False)
 class _BlockReader:
-    """What a worker needs in order to read one of ``n_blocks``."""
+    """What a worker needs in order to read one of ``n_blocks``.
+
+    If the table ``has_people``, the new levels of the fit's group effects are its clusters.
+    """
 
     schema: Schema
     loss: Loss
     regrouping: Regrouping | None
+    has_people: bool
     n_blocks: int
 
     def rows(self, frame: pd.DataFrame) -> Rows:
@@ -124,13 +133,16 @@ class _BlockReader:
             memory = memory.sampled(self.n_blocks * len(frame))
         dropped = selection.dropped + len(selection) - len(rows)
         levels = schema.design.new_levels(selection.table) if len(selection) else {}
-        return rows, RowNotes(memory, dropped, levels)
+        unknown = schema.reader().count_unknown(selection)
+        return rows, RowNotes(memory, dropped, levels, unknown)
 
     def _rows(self, frame: pd.DataFrame, selection: Selection, weights: np.ndarray) -> Rows:
         if self.regrouping is None:
             rows = self.schema.rows(selection, weights)
         else:
-            rows = self.regrouping.rows(frame)
+            rows, selection = self.regrouping.rows(frame)
+        if self.has_people:
+            rows = replace(rows, sampling=by_new_levels(self.schema, selection))
         Traits(self.loss).check_outcome(rows.y)
         return rows
 

@@ -9,14 +9,14 @@ from functools import partial
 import numpy as np
 import pandas as pd
 
-from fairbayes._audit.figures import totals_of, worst_gap
+from fairbayes._audit.figures import totals_of, totals_of_all, worst_gap
 from fairbayes._audit.fitted import RULES, tally_block
 from fairbayes._audit.result import Audit
 from fairbayes._audit.tallies import Tallies, merge_tallies
 from fairbayes._base import checks
 from fairbayes._base.messages import warn
 from fairbayes._base.progress import show_if_slow
-from fairbayes._base.rows import Groups, Rows
+from fairbayes._base.rows import Groups, Rows, is_known
 from fairbayes._base.seeds import Seed
 from fairbayes._base.types import NormLike, TableLike
 from fairbayes._design.ratios import why_no_ratio
@@ -41,7 +41,7 @@ from fairbayes._fairness.tolerance import Gap, Tolerance
 from fairbayes._fitted.projecting import Obligations, projector_of, source_for
 from fairbayes._fitted.state import FitState
 from fairbayes._losses.base import Loss
-from fairbayes._projection.projector import Projected, is_thread_safe
+from fairbayes._projection.projector import Projected, Projector, is_thread_safe
 from fairbayes.errors import (
     DataWarning,
     ParameterError,
@@ -96,9 +96,19 @@ def frontier_of(
             return error
 
     with show_if_slow("Tracing the frontier"):
-        projector = projector_of(fit, fit.sample.theta, norm, rows=rows)
+        projector = projector_of(fit, fit.sample.theta, norm, rows=rows, keeping=others)
         before = projector.project(others).theta if others else projector.theta
-        kept = projector_of(fit, before, "euclidean", rows=rows) if others else None
+        kept = (
+            Projector(
+                before,
+                rows=projector.rows,
+                criterion=criterion,
+                norm="euclidean",
+                scale_free=projector.scale_free,
+            )
+            if others
+            else None
+        )
         found = projector.map(project, notions, in_threads=is_thread_safe(others))
         reached = [one for one in found if isinstance(one, Projected)]
         # Tolerances that do not bind share their draws, which are measured once.
@@ -111,7 +121,7 @@ def frontier_of(
             for key, own in zip(stacks, tallies, strict=True)
         }
     groups = pooling.regrouped(groups) if pooling else groups
-    levels = {"group": groups.pooled().names}
+    levels = {"group": tuple(filter(is_known, groups.pooled().names))}
     if groups.strata is not None:
         levels = {"stratum": groups.strata.names, **levels}
     cells = pd.MultiIndex.from_product([list(metrics_of(notion)), *levels.values()])
@@ -170,16 +180,13 @@ def _merge(blocks: list[list[list[Tallies]]]) -> list[list[Tallies]]:
 
 def _mean_cost(audit: Audit, costs: tuple[float, float]) -> tuple[Interval, np.ndarray]:
     """The mean cost of wrong decisions, over all rows and in each group."""
-    counts = totals_of(audit)
-    assert isinstance(counts, Counts)
-    called = counts.positive.mean(axis=0)
-    pooled = Counts(
-        ("all",),
-        counts.rows.sum(axis=0, keepdims=True),
-        counts.positive.sum(axis=1, keepdims=True),
-        None if counts.votes is None else counts.votes.sum(axis=2, keepdims=True),
-        counts.voters,
-    )
+    counts, whole = totals_of(audit), totals_of_all(audit)
+    assert isinstance(counts, Counts) and isinstance(whole, Counts)
+    pooled = whole.pooled(Pooling((0,) * len(whole.names), ("all",), None))
+    overall = float(mean_cost(pooled.rows[0], pooled.positive.mean(axis=0)[0], costs))
+    if pooled.clusters is not None:
+        worth = pooled.clusters.effective(np.array([0, *costs, 0]), np.ones(4))
+        pooled = replace(pooled.scaled(float(worth.scale[0])), clusters=None)
     false, missed = (
         np.nan_to_num(pooled.measure(metric, audit.random_seed).draws[:, 0])
         for metric in ("false_positive_rate", "false_negative_rate")
@@ -190,8 +197,8 @@ def _mean_cost(audit: Audit, costs: tuple[float, float]) -> tuple[Interval, np.n
     draws = (costs * shares * np.column_stack([false, missed])).sum(axis=1) / shares.sum(axis=1)
     ends = np.quantile(draws, [(1 - audit.prob) / 2, (1 + audit.prob) / 2])
     with np.errstate(invalid="ignore"):  # a group without rows has no loss
-        by_group = mean_cost(counts.rows, called, costs)
-    return around(float(mean_cost(counts.rows.ravel(), called.ravel(), costs)), *ends), by_group
+        by_group = mean_cost(counts.rows, counts.positive.mean(axis=0), costs)
+    return around(overall, *ends), by_group
 
 
 def _measured(
@@ -245,5 +252,5 @@ def _labelled(
         loss_name = "error_rate" if criterion.costs == (1, 1) else "mean_cost"
     table = table.assign(rows=rows)
     table.attrs = {"notion": repr(notion), "prob": prob, "loss_name": loss_name}
-    table.attrs |= {"dropped": origin.dropped, "notes": origin.notes}
+    table.attrs |= {"dropped": origin.dropped, "notes": origin.notes_with_unknown}
     return table

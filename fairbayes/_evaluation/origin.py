@@ -8,8 +8,9 @@ from typing import NamedTuple
 import numpy as np
 
 from fairbayes._audit.weighting import Weighting, are_whole
-from fairbayes._base.messages import warn
+from fairbayes._base.messages import counted, warn
 from fairbayes._design.new_levels import describe_new_levels
+from fairbayes._design.sample_design import SampleDesign
 from fairbayes._fitted.state import FitState
 from fairbayes._tables.memory import RowMemory
 from fairbayes._tables.recognition import (
@@ -29,14 +30,15 @@ class RowNotes(NamedTuple):
     memory: RowMemory
     dropped: int
     new_levels: dict[str, int]
+    unknown: int
 
     @classmethod
     def total(cls, parts: list[RowNotes]) -> RowNotes:
-        memories, dropped, levels = zip(*parts, strict=True)
+        memories, dropped, levels, unknown = zip(*parts, strict=True)
         new_levels = {
             name: sum(own.get(name, 0) for own in levels) for one in levels for name in one
         }
-        return cls(RowMemory.total(memories), sum(dropped), new_levels)
+        return cls(RowMemory.total(memories), sum(dropped), new_levels, sum(unknown))
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -57,6 +59,10 @@ class Origin:
         False if the training rows show that these weights are no frequencies, even if whole.
     new_levels : dict
         By column, the rows whose level has no effect of its own.
+    unknown : int
+        The rows whose group is not known.
+    has_people : bool
+        Whether new levels of a group effect repeat, and so were taken as clusters.
     """
 
     seen: Seen
@@ -67,9 +73,11 @@ class Origin:
     repetition: float = 1.0
     weights_count: bool = True
     new_levels: dict[str, int]
+    unknown: int
+    has_people: bool = False
 
     @classmethod
-    def of(cls, fit: FitState, record: RowNotes) -> Origin:
+    def of(cls, fit: FitState, record: RowNotes, sample: SampleDesign, has_people: bool) -> Origin:
         offered, trained_on = record.memory, fit.trained_on
         chosen_on = fit.projection.chosen_on if fit.projection else ()
         training: Overlap | None
@@ -85,10 +93,13 @@ class Origin:
             training=training,
             validation=next(filter(None, overlaps), None),
             gave_evidence=bool(choice and adds_up_to(offered, [choice.validation])),
-            repetition=count_repetition(offered, trained_on),
+            # A row's copies lie in its cluster, and so add no evidence.
+            repetition=1.0 if sample.units else count_repetition(offered, trained_on),
             weights_count=weights_may_count(offered, trained_on)
             and not (offered.is_weighted and _sums_to_a_fraction(fit)),
             new_levels=record.new_levels,
+            unknown=record.unknown,
+            has_people=has_people,
         )
 
     @classmethod
@@ -99,15 +110,29 @@ class Origin:
             dropped=fit.recipe.dropped,
             training=Overlap("these are training rows", is_whole=True),
             new_levels={},
+            unknown=fit.recipe.n_unknown,
         )
 
     @property
     def notes(self) -> tuple[str, ...]:
         """What audits, evidence and certificates say of these rows."""
         notes = [describe_new_levels(self.new_levels, self.seen.rows)]
+        if self.has_people:
+            notes.append("The rows of each new level were taken as one cluster.")
         if self.repetition > 1:
             notes.append(self._repeats)
         return tuple(filter(None, notes))
+
+    @property
+    def notes_with_unknown(self) -> tuple[str, ...]:
+        """``notes``, for a result that has no count of its own of the rows without a group."""
+        if not self.unknown:
+            return self.notes
+        return (
+            *self.notes,
+            f"The group of {counted(self.unknown, 'row')} is not known. Rates and gaps are about "
+            "those whose group is.",
+        )
 
     def weighting(self, given: Weighting) -> Weighting:
         """How much evidence these rows hold, if their weights are ``given``."""
@@ -141,7 +166,7 @@ class Origin:
             raise CertificateError(
                 f"{needs} that are independent. {self._repeats} Keep one of each, as with "
                 "drop_duplicates(); or, if they are different cases, count them in a column that "
-                "the model names in weights=."
+                "the model names in weights=; or name their person's column in clusters=."
             )
 
     @property
@@ -154,4 +179,5 @@ class Origin:
 
 def _sums_to_a_fraction(fit: FitState) -> bool:
     """A file from before format 3 shows its fractional weights only by their sum."""
-    return not are_whole(np.array([fit.recipe.n + fit.recipe.n_aside]))
+    total = np.array([fit.recipe.n + fit.recipe.n_aside])
+    return not (fit.recipe.schema.sample.weights or are_whole(total))

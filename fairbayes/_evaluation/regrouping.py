@@ -1,4 +1,4 @@
-"""A table's rows as a fit reads them, but grouped by other columns than the fit's own."""
+"""A table's rows as a fit reads them, but with other groups or clusters than the fit's own."""
 
 from __future__ import annotations
 
@@ -11,7 +11,8 @@ import pandas as pd
 from fairbayes._base.messages import listed
 from fairbayes._base.rows import Groups, Rows
 from fairbayes._base.types import TableLike
-from fairbayes._design.schema import Schema, narrowed, select
+from fairbayes._design.sample_design import SampleDesign
+from fairbayes._design.schema import Schema, Selection, narrowed, select
 from fairbayes._tables import columns
 from fairbayes._tables.files.read import read_table
 from fairbayes._tables.table import Table, as_table
@@ -40,11 +41,14 @@ class Regrouping:
     strata: tuple[str, ...] | None = None
 
     @classmethod
-    def of(cls, schema: Schema, sensitive: ColumnNames, control: ColumnNames) -> Regrouping | None:
-        """None if the columns asked for are the fit's own."""
+    def of(
+        cls, schema: Schema, sensitive: ColumnNames, control: ColumnNames, sample: SampleDesign
+    ) -> Regrouping | None:
+        """None if all that is asked for is the fit's own."""
         own = schema.sensitive, schema.control
         asked = _names(sensitive, own[0], "sensitive"), _names(control, own[1], "control")
-        if asked == own:
+        sample = schema.sample.updated(sample)
+        if asked == own and sample == schema.sample:
             return None
         if not asked[0]:
             raise ParameterError("An audit compares groups. Name their column in sensitive=.")
@@ -54,9 +58,18 @@ class Regrouping:
                 "hold two groups. Name other columns in control=, or pass control=[]."
             )
         # A group of training stays one, even if these rows lack it.
-        groups = schema.group_names if asked[0] == own[0] else None
+        groups = (
+            schema.group_names
+            if (asked[0], sample.unknown) == (own[0], schema.sample.unknown)
+            else None
+        )
         strata = schema.stratum_names if asked[1] == own[1] and own[1] else None
-        return cls(schema, *asked, groups, strata)
+        return cls(replace(schema, sample=sample), *asked, groups, strata)
+
+    @property
+    def has_own_columns(self) -> bool:
+        """Whether the groups and strata are those that the fit's tolerances are about."""
+        return (self.sensitive, self.control) == (self.schema.sensitive, self.schema.control)
 
     @property
     def _roles(self) -> dict[str, str]:
@@ -69,17 +82,18 @@ class Regrouping:
         found = narrowed(table, self._roles).reduce(self._distinct, _distinct)
         return narrowed(table, self.schema.reader().roles | self._roles), self._knowing(found)
 
-    def rows(self, frame: pd.DataFrame) -> Rows:
-        """The usable rows of one block."""
+    def rows(self, frame: pd.DataFrame) -> tuple[Rows, Selection]:
+        """The usable rows of one block, and their columns."""
         self._labels(frame)  # A missing value is refused here, by the name of its row.
         frame = frame.reset_index(drop=True)
         labels = self._labels(frame)
         selection, weights = self.schema.labelled(frame.loc[labels.index])
-        rows = self.schema.rows(selection, weights)
-        return replace(rows, groups=self._groups(labels.loc[selection.index]))
+        rows = replace(self.schema, sensitive=(), control=()).rows(selection, weights)
+        return replace(rows, groups=self._groups(labels.loc[selection.index])), selection
 
     def _labels(self, frame: pd.DataFrame) -> pd.DataFrame:
-        found = select(frame, self._roles, self.schema.missing)
+        marked = partial(self.schema.sample.marked, columns=self.sensitive)
+        found = select(frame, self._roles, self.schema.missing, marked)
         return pd.DataFrame({name: one.array for name, one in found.table.items()}, found.index)
 
     def _distinct(self, number: int, frame: pd.DataFrame) -> pd.DataFrame:

@@ -44,7 +44,7 @@ def quota_cutoff(fit: FitState, share: float) -> Cutoff:
             f"{what} ranks rows by their scores, but {loss!r} learns only which side of 0 they "
             'are on. Fit with loss="logistic", or move the decision with the costs of this loss.'
         )
-    rows = fit.rows_for(what).rows
+    rows = fit.as_new(fit.rows_for(what).rows)
     medians = median_score(fit.own_posterior.of_rows(rows))
     order = np.argsort(-medians)
     scores, weights = medians[order], rows.weights[order]

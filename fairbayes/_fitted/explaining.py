@@ -14,6 +14,7 @@ from fairbayes._base.messages import warn
 from fairbayes._base.rows import Rows, flat
 from fairbayes._base.types import TableLike
 from fairbayes._design.new_levels import count_new_levels
+from fairbayes._design.sample_design import SampleDesign
 from fairbayes._design.schema import (
     Schema,
     column_names,
@@ -159,10 +160,13 @@ def _column_sums(rows: Rows) -> np.ndarray:
 def _totals(schema: Schema, number: int, frame: pd.DataFrame) -> np.ndarray:
     """The weighted sums of the design's columns, of the offset and of 1."""
     weighted = schema.weights if schema.weights in column_names(frame) else None
-    roles = roles_of(schema.design.sources, None, weights=weighted)
+    sampled = schema.sample.weights if schema.sample.weights in column_names(frame) else None
+    sample = SampleDesign(weights=sampled)
+    roles = sample.roles | roles_of(schema.design.sources, None, weights=weighted)
     used = select(frame, roles, "drop" if schema.missing == "drop" else None)
     used, weights = without_zero_weights(used, weighted)
     if not len(used):
         return np.zeros(len(schema.design.columns) + 2)
+    weights = weights * sample.read_weights(used.table)
     X, offset, _ = schema.features(pd.DataFrame(used.table, used.index), offset=False)
     return np.append(weights @ X, [0 if offset is None else weights @ offset, weights.sum()])

@@ -1,10 +1,12 @@
 """Leave-one-out risk by importance sampling.
 
 Without row i the posterior is the fitted one times exp(omega * loss_i), so no refit is needed.
+With clusters, each is left out whole.
 """
 
 from __future__ import annotations
 
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -13,6 +15,13 @@ from scipy.special import logsumexp
 from fairbayes._base.display import Description, Displayed
 from fairbayes._base.messages import warn
 from fairbayes._base.rows import Groups, Rows
+from fairbayes._base.units import (
+    are_independent,
+    cluster_codes,
+    cluster_sums,
+    copy_weights,
+    squares_of_units,
+)
 from fairbayes._fairness.linear import LinearScores
 from fairbayes._kernels.gap import build_gap, cells_of, penalty_energy
 from fairbayes._losses.traits import Traits
@@ -20,6 +29,7 @@ from fairbayes._sampling.target import Target
 from fairbayes.errors import ConvergenceWarning, ParameterError
 
 _HEAVY_TAIL = 0.7  # the Pareto shape above which importance sampling fails (Vehtari et al., 2024)
+_CLUSTERS_AT_ONCE = 1000
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -29,11 +39,11 @@ class LooRisk(Displayed):
     Attributes
     ----------
     estimate, se : float
-        The risk, and its standard error over the rows.
+        The risk, and its standard error over the rows or clusters.
     training_risk : float
         The same mean without leaving rows out.
     pointwise : ndarray
-        Each row's leave-one-out loss.
+        Each row's leave-one-out loss; with clusters, the mean of its cluster.
     unreliable_rows : ndarray
         Positions of the rows whose importance weights cannot be trusted.
     """
@@ -44,8 +54,7 @@ class LooRisk(Displayed):
     pointwise: np.ndarray
     unreliable_rows: np.ndarray
     _loss: str
-    _y: np.ndarray
-    _weights: np.ndarray
+    _rows: Rows
 
     @property
     def reliable(self) -> bool:
@@ -59,11 +68,9 @@ class LooRisk(Displayed):
                 f"One risk is of {self._loss} and the other of {other._loss}. Compare fits with "
                 "the same loss, or audit both on held-out rows."
             )
-        if not (
-            np.array_equal(self._y, other._y) and np.array_equal(self._weights, other._weights)
-        ):
+        if not np.array_equal(_outline(self._rows), _outline(other._rows)):
             raise ParameterError("The fits have different rows. Fit both models on one table.")
-        return _mean_and_error(self.pointwise - other.pointwise, self._weights)
+        return _mean_and_error(self.pointwise - other.pointwise, self._rows)
 
     def _describe(self) -> Description:
         doubts = f"NO, for {len(self.unreliable_rows):,} of {len(self.pointwise):,} rows"
@@ -76,28 +83,66 @@ class LooRisk(Displayed):
         return Description("Leave-one-out risk of a posterior draw", facts)
 
 
-def _mean_and_error(values: np.ndarray, weights: np.ndarray) -> tuple[float, float]:
-    n = weights.sum()
-    mean = weights @ values / n
-    return float(mean), float(np.sqrt(weights @ (values - mean) ** 2 / n / max(n - 1, 1)))
+def _outline(rows: Rows) -> np.ndarray:
+    """What two fits' rows must share. Rounding hides another scale of the sampling weights."""
+    codes = cluster_codes(rows)
+    units = np.arange(len(rows)) if codes is None else codes
+    return np.array([rows.y, rows.weights.astype(np.float32), units])
+
+
+def _mean_and_error(values: np.ndarray, rows: Rows) -> tuple[float, float]:
+    mean, codes = rows.weights @ values / rows.n, cluster_codes(rows)
+    units = rows.copies.sum() if codes is None else codes.max() + 1
+    squares = squares_of_units(rows, (values - mean)[:, None])
+    return float(mean), float(np.sqrt(squares * units / max(units - 1, 1)) / rows.n)
+
+
+def _by_row(theta: np.ndarray, target: Target) -> Iterator[tuple[slice, np.ndarray, np.ndarray]]:
+    """Blocks of rows, with their losses and the energy that each adds, by (draw, row)."""
+    rows = target.rows
+    relief = _penalty_relief(theta, target) if target.penalised else None
+    one_copy = np.minimum(rows.weights, copy_weights(rows))
+    for block, scores in LinearScores(rows.X, theta, rows.offset).blocks():
+        losses = Traits(target.loss).row_losses(scores, rows.take(block))
+        energy = one_copy[block] * losses
+        if relief is not None:
+            cells = cells_of(rows.take(block))
+            energy += np.where(scores > 0, relief[:, cells, 1], relief[:, cells, 0])
+        yield block, losses, energy
+
+
+def _by_cluster(
+    theta: np.ndarray, target: Target, codes: np.ndarray
+) -> Iterator[tuple[slice, np.ndarray, np.ndarray]]:
+    """The same for blocks of clusters, whose losses are means over their rows."""
+    sizes = np.bincount(codes, target.rows.weights)
+    for first in range(0, len(sizes), _CLUSTERS_AT_ONCE):
+        clusters = slice(first, first + _CLUSTERS_AT_ONCE)
+        members = np.flatnonzero(codes // _CLUSTERS_AT_ONCE == first // _CLUSTERS_AT_ONCE)
+        rows, energy = target.rows.take(members), np.zeros((len(sizes[clusters]), len(theta)))
+        for block, scores in LinearScores(rows.X, theta, rows.offset).blocks():
+            losses = Traits(target.loss).row_losses(scores, rows.take(block))
+            sums = cluster_sums(codes[members[block]] - first, rows.weights[block], losses.T)
+            energy[: len(sums)] += sums
+        yield clusters, energy.T / sizes[clusters], energy.T
 
 
 def loo_risk(theta: np.ndarray, target: Target) -> LooRisk:
     """A row of weight 2 stands for two rows, of which one is left out."""
-    rows, rate = target.rows, target.learning_rate
-    theta = theta.reshape(-1, theta.shape[-1])
-    relief = _penalty_relief(theta, target) if target.penalised else None
-    left_out, kept, doubtful = np.empty(len(rows)), np.empty(len(rows)), np.empty(len(rows), bool)
-    for block, scores in LinearScores(rows.X, theta, rows.offset).blocks():
-        losses = Traits(target.loss).row_losses(scores, rows.take(block))
-        log_weights = rate * np.minimum(rows.weights[block], 1) * losses
-        if relief is not None:
-            cells = cells_of(rows.take(block))
-            log_weights += rate * np.where(scores > 0, relief[:, cells, 1], relief[:, cells, 0])
-        weights = np.exp(log_weights - log_weights.max(axis=0))
-        left_out[block] = (weights * losses).sum(axis=0) / weights.sum(axis=0)
-        kept[block] = losses.mean(axis=0)
-        doubtful[block] = _doubtful(weights, losses, target)
+    rows, theta, codes = target.rows, theta.reshape(-1, theta.shape[-1]), cluster_codes(target.rows)
+    if target.penalised and not are_independent(rows):
+        raise ParameterError(
+            "Under a penalty, only single rows of equal weight can be left out, and this model has "
+            "clusters or sampling weights. Audit it on held-out rows instead."
+        )
+    units = np.arange(len(rows)) if codes is None else codes
+    found = np.empty((3, units.max() + 1))
+    blocks = _by_row(theta, target) if codes is None else _by_cluster(theta, target, codes)
+    for block, losses, energy in blocks:
+        weights = np.exp(target.learning_rate * (energy - energy.max(axis=0)))
+        without = (weights * losses).sum(axis=0) / weights.sum(axis=0)
+        found[:, block] = without, losses.mean(axis=0), _doubtful(weights, losses, target)
+    left_out, kept, doubtful = found[0, units], found[1, units], found[2, units] > 0
     unreliable = np.flatnonzero(doubtful & (rows.weights > 0))
     if len(unreliable):
         warn(
@@ -106,10 +151,10 @@ def loo_risk(theta: np.ndarray, target: Target) -> LooRisk:
             "probably too low. Take more draws, lower the learning_rate, or use held-out rows.",
             ConvergenceWarning,
         )
-    estimate, se = _mean_and_error(left_out, rows.weights)
+    estimate, se = _mean_and_error(left_out, rows)
     training = float(rows.weights @ kept / rows.n)
-    described = repr(target.loss)
-    return LooRisk(estimate, se, training, left_out, unreliable, described, rows.y, rows.weights)
+    bare = Rows(np.empty((len(rows), 0)), rows.y, rows.weights, sampling=rows.sampling)
+    return LooRisk(estimate, se, training, left_out, unreliable, repr(target.loss), bare)
 
 
 def _doubtful(weights: np.ndarray, losses: np.ndarray, target: Target) -> np.ndarray:

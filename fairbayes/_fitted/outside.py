@@ -42,6 +42,8 @@ def build(model: Adopted, groups: Mapping[str, xr.Dataset]) -> FitState:
         dropped=training.dropped,
         data_hash=training.digest,
         checksum=training.checksum,
+        n_clusters=training.n_clusters,
+        n_unknown=training.n_unknown,
         notes=model.notes,
     )
     fit = FitState(recipe, _sample(model, paired_groups(groups) if groups else {}), None, training)

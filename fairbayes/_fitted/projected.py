@@ -7,18 +7,22 @@ from typing import Any
 
 import numpy as np
 
+from fairbayes._audit.basis import Basis
 from fairbayes._certify.evidence import Evidence
 from fairbayes._convex.convex_set import ConvexSet, is_estimated
 from fairbayes._fairness.notions import Notion
 from fairbayes._projection.margins import Margin
 from fairbayes._tables.recognition import Seen
 
+AS_NEW = "training, as new people"
+"""The ``rows`` of what was achieved without the training people's own effects."""
+
 
 @dataclass(frozen=True, eq=False)
 class Choice:
     """Why ``Fit.meet`` chose a projection, and on which rows.
 
-    The last three are what ``make_evidence`` was told of those rows.
+    The fields from ``weighted`` on are what ``make_evidence`` was told of those rows.
     """
 
     evidence: Evidence
@@ -26,6 +30,8 @@ class Choice:
     weighted: bool
     dropped: int = 0
     remarks: tuple[str, ...] = ()
+    basis: Basis | None = None
+    unknown: int = 0
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -51,6 +57,15 @@ class Projection:
     @property
     def notions(self) -> tuple[Notion, ...]:
         return tuple(one for one in self.constraints if isinstance(one, Notion))
+
+    @property
+    def notes(self) -> tuple[str, ...]:
+        if not any(record["rows"] == AS_NEW for record in self.achieved):
+            return ()
+        return (
+            "The projection is for new people, so it left out the training people's own effects. "
+            "Among people whom the model knows, the gaps may differ.",
+        )
 
     @property
     def sets(self) -> tuple[ConvexSet, ...]:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -18,7 +19,7 @@ from fairbayes._fairness.linear import LinearSource
 from fairbayes._fairness.notions import Notion, rates_of
 from fairbayes._fairness.policy import as_list, left_after, refuse_ratios, tolerances_of
 from fairbayes._fitted.cutoffs import find_cutoff, quota_cutoff, warn_if_one_sided
-from fairbayes._fitted.projected import Projection
+from fairbayes._fitted.projected import AS_NEW, Projection
 from fairbayes._fitted.state import FitState, Recipe
 from fairbayes._projection.draws import apply_projection, measure_draws, warned
 from fairbayes._projection.guarantee import Achieved
@@ -158,7 +159,14 @@ def cut_fit(fit: FitState, probability: float | None, selection_rate: float | No
 def source_for(fit: FitState, theta: np.ndarray) -> LinearSource:
     """The scores that would decide, if the fit's draws were projected to the stack ``theta``."""
     scales = fit.recipe.source.effect_scales(fit.sample.scales)
-    return LinearSource(theta.reshape(fit.sample.theta.shape), cut=fit.criterion.cut, scales=scales)
+    return LinearSource(
+        _restored(fit, theta).reshape(fit.sample.theta.shape), cut=fit.criterion.cut, scales=scales
+    )
+
+
+def _restored(fit: FitState, theta: np.ndarray) -> np.ndarray:
+    """A stack from ``projector_of``, with any coefficients that it left out."""
+    return theta if fit.people is None else fit.people.restored(theta, flat(fit.sample.theta))
 
 
 def projector_of(
@@ -169,14 +177,24 @@ def projector_of(
     rows: Rows | None = None,
     whole: Partitions | None = None,
     solver: str = "auto",
+    keeping: Sequence[object] = (),
 ) -> Projector:
-    """For draws by (chain, draw, coefficient), which are judged as the fit's own are."""
+    """For draws by (chain, draw, coefficient), which are judged as the fit's own are.
+
+    No people's own effects count in ``rows``. The projector lacks them altogether, unless the norm
+    or a set that it is ``keeping`` is in terms of every coefficient.
+    """
+    theta, norm = flat(theta), fit.recipe.source.norm(norm)
+    if rows is not None and (people := fit.people) is not None:
+        rows = people.as_new(rows)
+        if isinstance(norm, str) and not any(isinstance(one, ConvexSet) for one in keeping):
+            rows, theta = replace(rows, X=rows.X[:, ~people.own]), theta[:, ~people.own]
     return Projector(
-        flat(theta),
+        theta,
         rows=rows,
         whole=whole,
         criterion=fit.criterion,
-        norm=fit.recipe.source.norm(norm),
+        norm=norm,
         scale_free=fit.recipe.loss.scale_free,
         solver=solver,
     )
@@ -208,18 +226,22 @@ def _already_kept(
         return None
     new = Obligations().adding([one for one in added if one not in earlier.constraints])
     rows, _, whole = _training(fit, new)
-    original = projector_of(fit, fit.sample.theta, norm, solver=solver)
+    original = projector_of(fit, fit.sample.theta, norm, rows=rows, solver=solver, keeping=new.all)
     if not new.constraints:
         return fit
-    projector = projector_of(fit, earlier.theta, "euclidean", rows=rows, whole=whole)
+    projector = projector_of(
+        fit, earlier.theta, "euclidean", rows=rows, whole=whole, keeping=new.all
+    )
     if (result := projector.unmoved(new.all)) is None:
         return None
     size = earlier.theta.shape[-1]
-    region = intersection([region_of(earlier.convex_set, size), warned(result).region], size)
+    region = intersection(
+        [region_of(earlier.convex_set, size), _widened(fit, warned(result)).region], size
+    )
     listed = {record["notion"] for record in earlier.achieved}
     spread = original.spread_kept(result.theta)
     achieved = [
-        {**record, "spread_kept": spread, "rows": "training"}
+        {**record, "spread_kept": spread, "rows": _rows_label(fit)}
         for record in result.achieved
         if record["notion"] not in listed
     ]
@@ -234,15 +256,17 @@ def _already_kept(
 
 def _projected(fit: FitState, owed: Obligations, norm: NormLike, solver: str) -> FitState:
     sample, (rows, aside, whole) = fit.sample, _training(fit, owed)
+    projector_for = partial(projector_of, fit, norm=norm, solver=solver, keeping=owed.all)
     # Margins were chosen on the rows of the loss, even if others were set aside.
     if sample.aside is None or owed.margins:
-        projector = projector_of(fit, sample.theta, norm, rows=rows, whole=whole, solver=solver)
+        projector = projector_for(sample.theta, rows=rows, whole=whole)
         fit = with_projection(fit, warned(projector.project(owed.all)), owed)
     else:
-        projector = projector_of(fit, sample.aside, norm, rows=aside, solver=solver)
-        frozen = warned(projector.project(owed.all))
-        result = apply_projection(flat(sample.theta), frozen, solver=solver)
-        own = [] if rows is None else measure_draws(result.theta, owed.notions, rows, fit.criterion)
+        frozen = warned(projector_for(sample.aside, rows=aside).project(owed.all))
+        main = projector_for(sample.theta, rows=rows)
+        result, own = apply_projection(main.theta, frozen, solver=solver), []
+        if main.rows is not None:
+            own = measure_draws(result.theta, owed.notions, main.rows, fit.criterion)
         fit = with_projection(fit, replace(result, achieved=own), owed, frozen.achieved)
     if fit.cutoff and fit.cutoff.quota and not owed.holds_rates:
         # No search has kept the quota, and no guarantee forbids moving the cut-off to keep it.
@@ -250,11 +274,23 @@ def _projected(fit: FitState, owed: Obligations, norm: NormLike, solver: str) ->
     return fit
 
 
+def _widened(fit: FitState, result: Projected) -> Projected:
+    """``result`` in terms of every coefficient."""
+    if fit.people is None or result.theta.shape[1] == len(fit.people.own):
+        return result
+    region = result.region.pulled_back(np.eye(len(fit.people.own))[~fit.people.own])
+    return replace(result, theta=_restored(fit, result.theta), region=region)
+
+
+def _rows_label(fit: FitState) -> str:
+    return "training" if fit.people is None else AS_NEW
+
+
 def with_projection(
     fit: FitState, result: Projected, owed: Obligations, set_aside: Sequence[Achieved] = ()
 ) -> FitState:
     """The fit, with ``result`` in place of any earlier projection and its evidence."""
-    shape = fit.sample.theta.shape
+    shape, result = fit.sample.theta.shape, _widened(fit, result)
     projection = Projection(
         theta=result.theta.reshape(shape),
         distance=result.distance.reshape(shape[:2]),
@@ -262,7 +298,7 @@ def with_projection(
         constraints=owed.constraints,
         convex_set=as_convex_set(result.region),
         norm=result.norm.name,
-        achieved=[{**record, "rows": "training"} for record in result.achieved]
+        achieved=[{**record, "rows": _rows_label(fit)} for record in result.achieved]
         + [{**record, "rows": "set aside"} for record in set_aside],
         margins=owed.margins,
         earlier_validation=owed.chosen_on,

@@ -9,11 +9,13 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from fairbayes._base.rows import Rows
 from fairbayes._certify.evidence import Evidence
 from fairbayes._design.schema import Schema
 from fairbayes._design.training import Training
 from fairbayes._fairness.cutoff import Criterion, Cutoff
 from fairbayes._fairness.penalty import Penalty
+from fairbayes._fitted.people import People
 from fairbayes._fitted.projected import Projection
 from fairbayes._losses.base import Loss
 from fairbayes._sources.draws import Posterior
@@ -41,6 +43,8 @@ class Recipe:
         The sums of the weights in the loss, and in the part that ``split`` set aside.
     n_rows, dropped : int
         The table's rows that were used, and those left out as incomplete.
+    n_clusters, n_unknown : int
+        The clusters among the used rows, if any; and the rows whose group is not known.
     data_hash, checksum
         Of the used rows: in their order, and regardless of it.
     notes : tuple of str
@@ -62,6 +66,8 @@ class Recipe:
     dropped: int
     data_hash: str
     checksum: int
+    n_clusters: int = 0
+    n_unknown: int = 0
     notes: tuple[str, ...] = ()
 
     @property
@@ -157,7 +163,18 @@ class FitState:
     def notes(self) -> tuple[str, ...]:
         """What its audits, certificates and evidence must say of it."""
         cut = [f"The fit decides at {self.cutoff.in_words}."] if self.cutoff else []
-        return (*cut, *self.recipe.notes)
+        return (*cut, *self.recipe.notes, *(self.projection.notes if self.projection else ()))
+
+    @cached_property
+    def people(self) -> People | None:
+        """The training clusters, if they have coefficients of their own."""
+        parts = (self.training.aside, self.training.rows) if self.training else ()
+        found = (People.of(self.recipe.schema.design, rows) for rows in parts if rows)
+        return next(filter(None, found), None)
+
+    def as_new(self, rows: Rows) -> Rows:
+        """Training rows, as they stand for those on which a tolerance or a quota is to hold."""
+        return rows if self.people is None else self.people.as_new(rows)
 
     @property
     def evidence(self) -> Evidence | None:

@@ -9,7 +9,9 @@ from functools import partial
 import numpy as np
 from scipy.special import ndtri, stdtrit
 
-from fairbayes._base.rows import Rows
+from fairbayes._base.rows import Rows, Sampling
+from fairbayes._base.units import cluster_codes, copy_weights
+from fairbayes._learning_rate.clusters import ClusterGradients
 from fairbayes._losses.base import Loss
 from fairbayes._losses.traits import Traits
 from fairbayes._sampling.effects import GRID_STEP, Approximation
@@ -57,27 +59,31 @@ def auto_rate(
     default prior. This rate matches the posterior's spread to the minimiser's, on average over
     directions. ``owners`` gives the scale of each group effect, in the last columns. Unless
     ``exposed``, an offset is only a part of the score, and not the logarithm of an exposure.
+    With clusters, V is the covariance of their sums of gradients.
     """
     d = rows.X.shape[1]
     if loss.scale_free:
-        return scale_free_rate(rows.n, d)
+        effect = 1.0
+        if cluster_codes(rows) is not None:  # This loss has no gradients, so its surrogate's serve.
+            alone = replace(rows, sampling=Sampling(None, rows.copies))
+            rates = [auto_rate(one, Traits(loss).surrogate, owners) for one in (alone, rows)]
+            effect = rates[0] / rates[1]
+        return scale_free_rate(rows.n / effect, d) / effect
     if Traits(loss).is_long_tailed and not rows.y.any():
         raise DataError(
             f"Every outcome is 0, so {loss!r} has no minimiser. Pass rows with some claims."
         )
     # An exposure multiplies a row's gradient, so it enters V twice, where a frequency enters once.
-    n, exposure = rows.n, Traits(loss).exposure(rows) if exposed else None
-    if exposure is None:
-        exposure = np.ones(len(rows))
-    else:
-        rows = Traits(loss).per_unit(rows)
+    # So does a sampling weight, and here it counts as a part of the exposure.
+    n, exposure = rows.copies.sum(), _exposures(rows, loss) if exposed else copy_weights(rows)
+    rows = Traits(loss).per_unit(rows) if exposed else rows
     units = units_of(rows, loss)
     effects = 0 if owners is None else len(owners)
     common = replace(rows, X=rows.X[:, : d - effects])
     prior = units.prior(common)
     if units.direct and (ties := find_ties(rows, loss)):
         rows = ties.spread(rows, ties.width)
-        exposure = np.ones(len(rows))
+        exposure = copy_weights(rows)
     scores = rows.scores(np.pad(prior.mean, (0, effects)))
     first = _first_rate(rows, exposure, loss, scores, units.scale / 4)
     smoothed = for_smoothing(loss, rows)
@@ -99,15 +105,30 @@ def auto_rate(
     rate, inverse = _matched(hessian, ridge, spread)
     if Traits(loss).is_long_tailed:
         rate /= _widening(_parts(rows, exposure, slopes**2 * score_variances(rows.X, inverse)))
-    return _checked(rate, loss)
+    return _checked(rate / _design_effect(rows, exposure, slopes, inverse), loss)
+
+
+def _exposures(rows: Rows, loss: Loss) -> np.ndarray:
+    """What multiplies the loss of one copy of each row."""
+    exposure = Traits(loss).exposure(rows)
+    return copy_weights(rows) * (1.0 if exposure is None else exposure)
+
+
+def _design_effect(
+    rows: Rows, exposure: np.ndarray, slopes: np.ndarray, metric: np.ndarray
+) -> float:
+    if cluster_codes(rows) is None:
+        return 1.0
+    return ClusterGradients.of(rows, exposure, slopes, metric).design_effect(metric)
 
 
 def auto_rate_of_table(sample: Rows, whole: Partitions, loss: Loss) -> tuple[float, LossSums]:
     """:func:`auto_rate` of a smooth loss by passes over a table, and the sums that gave it."""
-    guess, traits, n = auto_rate(sample, loss), Traits(loss), sample.n
-    rows, exposure = traits.per_unit(sample), traits.exposure(sample)
+    alone = replace(sample, sampling=sample.sampling and replace(sample.sampling, clusters=None))
+    guess, traits, n = auto_rate(alone, loss), Traits(loss), sample.copies.sum()
+    rows, exposure = traits.per_unit(sample), _exposures(sample, loss)
     units = units_of(rows, loss)
-    prior, exposure = units.prior(rows), np.ones(len(rows)) if exposure is None else exposure
+    prior = units.prior(rows)
     first = _first_rate(rows, exposure, loss, rows.scores(prior.mean), units.scale / 4)
     target, deviation = Target(rows, loss, first), math.sqrt(first / guess)
     whitening, near = find_mode(target, whole, prior, within=LAST_NEWTON_STEP * deviation)
@@ -120,6 +141,10 @@ def auto_rate_of_table(sample: Rows, whole: Partitions, loss: Loss) -> tuple[flo
     if traits.is_long_tailed:
         each = partial(_parts_at, loss, near.theta, inverse)
         rate /= _widening(whole.sum(each, "Choosing the learning rate"))
+    if sample.sampling is not None and sample.sampling.clusters is not None:
+        sums = partial(_gradients_at, loss, near.theta, inverse)
+        found = whole.total(sums, ClusterGradients.total, "Adding up the clusters")
+        rate /= found.design_effect(inverse)
     return _checked(rate, loss), near
 
 
@@ -135,9 +160,16 @@ def _matched(
 
 
 def _parts_at(loss: Loss, theta: np.ndarray, inverse: np.ndarray, rows: Rows) -> np.ndarray:
-    rows, exposure = Traits(loss).per_unit(rows), Traits(loss).exposure(rows)
+    rows, exposure = Traits(loss).per_unit(rows), _exposures(rows, loss)
     parts = loss.derivative(rows.scores(theta), rows.y) ** 2 * score_variances(rows.X, inverse)
-    return _parts(rows, np.ones(len(rows)) if exposure is None else exposure, parts)
+    return _parts(rows, exposure, parts)
+
+
+def _gradients_at(
+    loss: Loss, theta: np.ndarray, inverse: np.ndarray, rows: Rows
+) -> ClusterGradients:
+    rows, exposure = Traits(loss).per_unit(rows), _exposures(rows, loss)
+    return ClusterGradients.of(rows, exposure, loss.derivative(rows.scores(theta), rows.y), inverse)
 
 
 @np.errstate(all="ignore")
@@ -184,10 +216,10 @@ def _with_effects(near: Approximation, exposure: np.ndarray) -> float:
             break
     if rate >= _STILL_GROWING * near.rate:
         return np.inf
+    slopes = near.loss.derivative(near.rows.scores(near.theta), near.rows.y)
     if Traits(near.loss).is_long_tailed:
-        slopes = near.loss.derivative(near.rows.scores(near.theta), near.rows.y)
         rate /= _widening(_parts(near.rows, exposure, slopes**2 * near.variances))
-    return rate
+    return rate / _design_effect(near.rows, exposure, slopes, near.covariance)
 
 
 @np.errstate(all="ignore")

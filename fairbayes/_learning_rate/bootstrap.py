@@ -4,11 +4,14 @@ from __future__ import annotations
 
 from copy import copy
 from dataclasses import dataclass, replace
+from typing import NamedTuple
 
 import numpy as np
+from scipy import sparse
 
 from fairbayes._base.blas import one_blas_thread
 from fairbayes._base.rows import Rows
+from fairbayes._base.units import are_independent, cluster_codes
 from fairbayes._kernels.density import SPHERE
 from fairbayes._kernels.distinct import distinct_rows
 from fairbayes._kernels.moves import Ladder
@@ -28,11 +31,26 @@ SAME = len(RATIOS) // 2
 BURN = 40
 
 
-def merge_equal_rows(rows: Rows) -> Rows:
+class ResampledUnits(NamedTuple):
+    """What is resampled: how often each unit occurs, and its ``shares`` of each distinct row."""
+
+    counts: np.ndarray
+    shares: sparse.csr_array
+
+
+def merge_equal_rows(rows: Rows) -> tuple[Rows, ResampledUnits]:
+    rows = rows if rows.weights.all() else rows.take(np.flatnonzero(rows.weights))
     labels = np.column_stack([v for v in (rows.y, rows.offset) if v is not None])
     first, merged = distinct_rows(rows.X, np.arange(rows.X.shape[1]), labels)
-    weights = np.bincount(merged, rows.weights)
-    return replace(rows.take(first[weights > 0]), weights=weights[weights > 0], groups=None)
+    weights, units = np.bincount(merged, rows.weights), cluster_codes(rows)
+    if units is not None:
+        counts = np.ones(units.max() + 1)
+    else:  # Equal rows are copies of one unit, unless their sampling weights differ.
+        units = merged if are_independent(rows) else np.arange(len(rows))
+        counts = np.bincount(units, rows.copies)
+    shares = sparse.csr_array((rows.weights / weights[merged], (merged, units)))
+    distinct = replace(rows.take(first), weights=weights, groups=None, sampling=None)
+    return distinct, ResampledUnits(counts, shares)
 
 
 @dataclass(frozen=True, eq=False)
@@ -40,7 +58,7 @@ class Bootstrap:
     """All that every task shares, so that a cluster is sent it once."""
 
     problem: Problem
-    counts: np.ndarray  # how often each row occurs; its weight may also hold an exposure
+    units: ResampledUnits
     rung: Rung  # fitted to the full data
     slopes: np.ndarray  # of each row's loss, in the rung's whitened coordinates
     minimiser: np.ndarray
@@ -63,9 +81,10 @@ class Bootstrap:
         """Bootstrap sample ``index``, the same at every rate."""
         assert self.problem.target is not None
         rows, rng = self.problem.target.rows, np.random.default_rng([self.seed, index])
-        n = float(self.counts.sum())
+        counts, shares = self.units
+        n = float(counts.sum())
         size = max(1, round(n))
-        return rng.multinomial(size, self.counts / n) * (n / size) * (rows.weights / self.counts)
+        return rows.weights * (shares @ (rng.multinomial(size, counts / n) * (n / size) / counts))
 
     def centres(self, ladder: Ladder, weights: np.ndarray) -> np.ndarray:
         """Where each rung's Gaussian lies for these weights, by one Newton step."""
@@ -78,7 +97,7 @@ class Bootstrap:
 
 
 def prepare(
-    threads: Threads, counts: np.ndarray, prob: float, joint: bool, rng: np.random.Generator
+    threads: Threads, units: ResampledUnits, prob: float, joint: bool, rng: np.random.Generator
 ) -> Bootstrap:
     problem, target = threads.problem, threads.problem.target
     assert target is not None
@@ -96,9 +115,7 @@ def prepare(
         )
         slopes[begin : begin + 2048] = (inverse @ rise).T / 2
     minimiser = _minimiser(threads, rung, rng)
-    return Bootstrap(
-        problem, counts, rung, slopes, minimiser, prob, joint, int(rng.integers(2**63))
-    )
+    return Bootstrap(problem, units, rung, slopes, minimiser, prob, joint, int(rng.integers(2**63)))
 
 
 def _thetas(problem: Problem, z: np.ndarray, rng: np.random.Generator) -> np.ndarray:

@@ -86,11 +86,11 @@ def calibrate(
     rng = np.random.default_rng(as_seed(random_seed))
     with Bar(progressbar) as bar, one_blas_thread():
         bar.phase("Tuning")
-        rows = bootstrap.merge_equal_rows(target.rows)
+        rows, units = bootstrap.merge_equal_rows(target.rows)
         first = Target(Traits(loss).per_unit(rows), loss, auto_rate(target.rows, loss))
         problem = Problem(first, prior or Gaussian.standard(d), reweightable=True)
         with Threads(problem, count_cores(None), bar) as threads:
-            shared = bootstrap.prepare(threads, rows.weights, prob, region == "joint", rng)
+            shared = bootstrap.prepare(threads, units, prob, region == "joint", rng)
             path = _search(_Sampler(shared, threads, executor, bar, n_bootstrap), prob)
     misses = (path["coverage"] - prob).abs()
     best = path.iloc[-1] if misses.iloc[-1] <= TOLERANCE else path.loc[misses.idxmin()]

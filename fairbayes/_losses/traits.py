@@ -159,7 +159,8 @@ class Traits:
         """
         if (exposure := self.exposure(rows)) is None:
             return rows
-        return Rows(rows.X, rows.y / exposure, rows.weights * exposure, rows.groups)
+        y, weights = rows.y / exposure, rows.weights * exposure
+        return Rows(rows.X, y, weights, rows.groups, sampling=rows.sampling)
 
     def row_losses(self, scores: np.ndarray, rows: Rows) -> np.ndarray:
         """What one occurrence of each of a model's rows adds to that sum, at its whole score."""

@@ -8,6 +8,7 @@ from dataclasses import dataclass
 import numpy as np
 import pandas as pd
 
+from fairbayes._audit.basis import Basis
 from fairbayes._audit.weighting import Weighting
 from fairbayes._base.progress import Bar
 from fairbayes._certify.certificate import with_attributes, with_strata
@@ -32,6 +33,7 @@ class Chosen:
     rates: pd.DataFrame
     risk: float
     weighting: Weighting
+    basis: Basis | None
 
 
 def choose(request: Request, validation: ValidationRows, bar: Bar) -> Chosen:
@@ -40,7 +42,8 @@ def choose(request: Request, validation: ValidationRows, bar: Bar) -> Chosen:
     stacks, forecast = [one.theta for one in candidates.projections], candidates.forecast
     validated = validate(stacks, validation, request.criterion, request.rule, bar)
     # The order may depend on the sizes of the cells, since each test is conditional on them.
-    order = forecast.best_order(forecast.counted_in(validated.totals[0]), level)[0]
+    counted = forecast.counted_in(validated.totals[0], validated.weighting.n)
+    order = forecast.best_order(counted, level)[0]
     findings = run_tests(validated.totals, forecast.claims, order, level)
     if findings.misses.min() > 0:
         raise insufficient(findings, validated.totals, forecast, level, validated.weighting.n)
@@ -53,6 +56,7 @@ def choose(request: Request, validation: ValidationRows, bar: Bar) -> Chosen:
         *_tables(findings.of(best), validated.totals[best]),
         risk=float(validated.losses[best] / validated.weighting.total.sum()),
         weighting=validated.weighting,
+        basis=validated.basis,
     )
 
 

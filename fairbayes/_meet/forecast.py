@@ -17,6 +17,7 @@ from scipy.special import ndtri
 
 from fairbayes._audit.weighting import Weighting
 from fairbayes._base.rows import Rows
+from fairbayes._base.units import squares_of_units
 from fairbayes._fairness.cells import group_ranks
 from fairbayes._fairness.claims import Claim
 from fairbayes._fairness.cutoff import Criterion
@@ -46,7 +47,7 @@ class _TrainingMetric:
 
     ``noise`` holds draws of one row's deviation from ``mean``, of shape (draws, candidates,
     groups). Where the decisions say which rows are counted, ``counted`` is the whole group, and
-    ``share`` of it are.
+    ``share`` of it are. Under clusters or sampling weights it is an effective number.
     """
 
     mean: np.ndarray
@@ -110,7 +111,31 @@ def _metrics(
         for (j, group), noise, one in zip(reading, noises, deviations, strict=True):
             metrics[j].noise[..., group] += noise
             metrics[j].variance[:, group] += (one**2).sum(axis=1)
-    return metrics
+    if rows.sampling is None:
+        return metrics
+    pairs = zip(claims, metrics, strict=True)
+    return [_effective(rows, claim, metric, *terms[claim.metric]) for claim, metric in pairs]
+
+
+def _effective(
+    rows: Rows,
+    claim: Claim,
+    metric: _TrainingMetric,
+    weights: np.ndarray,
+    above: np.ndarray,
+    below: np.ndarray,
+) -> _TrainingMetric:
+    """With as many independent rows in each group as would give the candidates' mean variance."""
+    assert rows.groups is not None
+    counted = metric.counted.copy()
+    for group, members in enumerate(claim.members(len(rows.groups.names))):
+        at = np.flatnonzero(members[rows.groups.codes] & (weights > 0))
+        own = Rows(rows.X[:, :0], rows.y, rows.weights, sampling=rows.sampling).take(at)
+        residuals = (above[..., at] - metric.mean[:, [group]] * below[..., at]).T
+        if (squares := squares_of_units(own, residuals)) > 0:
+            counted[group] *= (own.weights @ residuals**2).sum() / squares
+        counted[group] = min(counted[group], own.copies.sum())
+    return replace(metric, counted=counted)
 
 
 class Forecast:
@@ -162,13 +187,15 @@ class Forecast:
         """For each claim, the rows that each group would count among ``n`` like the training's."""
         return [metric.counted * n / self.n for metric in self.metrics]
 
-    def counted_in(self, totals: PredictorTotals) -> list[np.ndarray]:
-        """The same for some validation rows, from no more than every test is conditional on.
+    def counted_in(self, totals: PredictorTotals, n: float) -> list[np.ndarray]:
+        """The same for ``n`` validation rows, from no more than every test is conditional on.
 
         Every test is conditional on the sizes of the groups. Only a rate among one outcome is
         also conditional on the outcomes, and none is on another attribute's groups, or on another
-        candidate's decisions.
+        candidate's decisions. An effective number of rows depends on those.
         """
+        if totals.clusters is not None:
+            return self.counted(n)
         if len({frozenset(claim.by) for claim in self.claims}) > 1:
             return [m.counted * totals.sizes.sum() / self.sizes.sum() for m in self.metrics]
         if all(claim.among in ("negatives", "positives") for claim in self.claims):

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from fairbayes._base import bisection
+from fairbayes._base import bisection, messages
 from fairbayes._fairness.cells import in_stratum
 from fairbayes._fairness.rate import rows_counted
 from fairbayes._fairness.totals import PredictorTotals
@@ -18,7 +18,7 @@ def insufficient(
 ) -> InsufficientEvidenceError:
     """The error for these findings on ``n`` validation rows."""
     claim, excess = findings.limiting[:2]
-    counted = forecast.counted_in(totals[0])
+    counted = forecast.counted_in(totals[0], n)
 
     def would_pass(factor: float, order: Order) -> bool:
         larger = [one.scaled(factor) for one in totals]
@@ -40,17 +40,31 @@ def insufficient(
     groups = sorted(findings.limiting.groups.values(), key=lambda group: sizes[group])
     small, where = groups[0], in_stratum(claim.stratum)
     names = " and ".join(repr(claim.groups[group]) for group in groups)
+    clusters = totals[0].clusters and totals[0].clusters.count
     found = (
-        f"These {n:,} validation rows do not show {claim.notion!r} for any fit"
-        f"{' that keeps the other clauses' * (len(forecast.claims) > 1)}. At best they bound "
-        f"{claim.tolerance.phrase.format(claim.label.replace('_', ' '))} by {bound:.3g}, "
-        f"{'between' if groups[1:] else 'in'} {names}{where}. The limiting cell is "
-        f"{claim.groups[small]!r}, with {sizes[small]:,.0f} {rows_counted(claim.metric)}."
+        f"These {n:,} validation rows{f' in {clusters:,} clusters' if clusters else ''} do not "
+        f"show {claim.notion!r} for any fit"
+        f"{' that keeps the other clauses' * (len(forecast.claims) > 1)}. "
     )
-    more = bisection.more_rows(is_enough, n) if sizes[small] else None
-    remedy = f"About {more:,} more rows like these would probably do" if more else ""
+    effective = totals[findings.limiting_candidate].effective(claim)
+    cell, counts = repr(claim.groups[small]), rows_counted(claim.metric)
+    if effective is not None and effective.too_few[small]:
+        few = messages.counted(round(effective.clusters[small]), "cluster")
+        found += (
+            f"The {counts} of {cell}{where} lie in {few}: too few, or too unequal, to show how "
+            "clusters differ."
+        )
+    else:
+        found += (
+            f"At best they bound {claim.tolerance.phrase.format(claim.label.replace('_', ' '))} by "
+            f"{bound:.3g}, {'between' if groups[1:] else 'in'} {names}{where}. The limiting cell "
+            f"is {cell}, with {'the evidence of ' * bool(effective)}{sizes[small]:,.0f} {counts}."
+        )
+    more = bisection.more_rows(is_enough, clusters or n) if sizes[small] else None
+    units = "clusters" if clusters else "rows"
+    remedy = f"About {more:,} more {units} like these would probably do" if more else ""
     if more is None:
-        remedy = "More rows like these are unlikely to do: " + (
+        remedy = f"More {units} like these are unlikely to do: " + (
             "add training rows" if sizes[small] else "add some of that cell"
         )
     small_ones = "strata or groups" if where else "groups or leave them out with exclude="

@@ -11,12 +11,15 @@ from operator import add
 import numpy as np
 import pandas as pd
 
+from fairbayes._audit.tallies import merge_tallies
+from fairbayes._audit.verdict import reach_of_unknown
 from fairbayes._audit.weighting import Weighting
 from fairbayes._base import checks
 from fairbayes._base.progress import Bar
 from fairbayes._base.types import NormLike, TableLike
 from fairbayes._certify.evidence import make_evidence
 from fairbayes._design.ratios import why_no_ratio
+from fairbayes._evaluation.auditing import as_audit, tallying
 from fairbayes._evaluation.evaluation import Evaluation
 from fairbayes._fairness.notions import Notion
 from fairbayes._fairness.policy import (
@@ -63,8 +66,9 @@ def meet(
     notions = _checked(fit, constraint, "meet")
     evaluation = Evaluation(fit, validation, shown=progressbar)
     n, origin = _weighting(evaluation).n, evaluation.origin
+    units = "whole clusters" if fit.recipe.schema.sample.clusters else "rows"
     origin.require_independent(
-        "meet needs validation rows", "Hold some rows out of the model, and pass those."
+        "meet needs validation rows", f"Hold some {units} out of the model, and pass those."
     )
     owed, remarks = Obligations.of_fit(fit).giving_way_to(notions), list(origin.notes)
     if origin.validation is not None:
@@ -79,6 +83,9 @@ def meet(
         chosen = choose(request.for_rows(n), rows, bar)
     if not (weighting := chosen.weighting).are_whole:
         remarks += [*weighting.notes(weighting.row_scale), _HEAVIEST]
+    fit = with_projection(fit, warned(chosen.projected), owed.adding(notions, chosen.margins))
+    if origin.unknown:
+        remarks += _reach_of_unknown(fit, evaluation, notions, rule)
     weighted = weighting.are_whole and not weighting.are_ones
     evidence = make_evidence(
         table=chosen.tests,
@@ -94,11 +101,31 @@ def meet(
         learning_rate=fit.recipe.learning_rate,
         dropped=origin.dropped,
         remarks=remarks,
+        basis=chosen.basis,
+        unknown=origin.unknown,
     )
-    fit = with_projection(fit, warned(chosen.projected), owed.adding(notions, chosen.margins))
     assert fit.projection is not None
-    choice = Choice(evidence, origin.seen, weighted, origin.dropped, tuple(remarks))
+    choice = Choice(
+        evidence,
+        origin.seen,
+        weighted,
+        origin.dropped,
+        tuple(remarks),
+        chosen.basis,
+        origin.unknown,
+    )
     return replace(fit, projection=replace(fit.projection, choice=choice))
+
+
+def _reach_of_unknown(
+    fit: FitState, evaluation: Evaluation, notions: list[Notion], rule: str
+) -> list[str]:
+    """How far the validation rows without a known group could move each of the fit's figures."""
+    task = tallying(fit, [rule], with_scores=False)
+    tallies = evaluation.total(task, merge_tallies, "Counting the rows of unknown group")
+    return reach_of_unknown(
+        as_audit(evaluation, tallies, rule, prob=0.95, random_seed=0).verdict(notions)
+    )
 
 
 def plan(
@@ -158,13 +185,16 @@ def _request(
 ) -> Request:
     """Even with ``split``, the candidates' sets are built on the rows of the posterior's loss."""
     training = fit.rows_for("A tolerance for new rows", or_sample=True)
-    projector = projector_of(fit, fit.sample.theta, norm, rows=training.rows, whole=training.whole)
+    projector = projector_of(
+        fit, fit.sample.theta, norm, rows=training.rows, whole=training.whole, keeping=owed.all
+    )
     return Request(projector, _training_weighting(fit), notions, owed.all, rule, level)
 
 
 def _training_weighting(fit: FitState) -> Weighting:
     if fit.recipe.schema.weights is None:  # A lazy table need not be read for it.
-        n = np.array([fit.recipe.n])
+        rows = fit.rows_for("A tolerance for new rows", or_sample=True).rows
+        n = np.array([rows.copies.sum().round() if rows.sampling else fit.recipe.n])
         return Weighting(n, n, n, largest=1.0, are_whole=True)
     return _weighting(Evaluation(fit, None))
 

@@ -10,6 +10,7 @@ from typing import Protocol, TypeVar, cast
 
 import numpy as np
 
+from fairbayes._audit.basis import Basis
 from fairbayes._audit.moments import sum_draws
 from fairbayes._audit.weighting import Weighting
 from fairbayes._base.progress import Bar
@@ -45,11 +46,15 @@ class ValidationRows:
 
 @dataclass(frozen=True, eq=False)
 class Validated:
-    """Each candidate's totals, and its losses summed with the rows' weights."""
+    """Each candidate's totals, and its losses summed with the rows' weights.
+
+    ``basis`` is None unless clusters or sampling weights bear on the tests.
+    """
 
     totals: list[PredictorTotals]
     losses: np.ndarray
     weighting: Weighting
+    basis: Basis | None = None
 
     def __add__(self, other: Validated) -> Validated:
         totals = [a + b for a, b in zip(self.totals, other.totals, strict=True)]
@@ -66,6 +71,8 @@ def validate(
         each = partial(each, on_done=bar.advance)
     found = rows.blocks.total(each, partial(reduce, add), "Testing them")
     bar.reach(len(stacks))
+    if found.totals[0].clusters is not None:
+        found = _without_scale(found)
     totals = [one.scaled(found.weighting.row_scale) for one in found.totals]
     if criterion.classifies:
         terms = terms_of(rule, found.weighting)
@@ -73,9 +80,19 @@ def validate(
     return replace(found, totals=totals)
 
 
+def _without_scale(found: Validated) -> Validated:
+    """With losses, and the totals of rows that prove to be independent, summed by frequency."""
+    totals, first = found.totals, found.totals[0]
+    scale, basis = found.weighting.total.sum() / first.sizes.sum(), Basis.of(cast(Counts, first))
+    if basis is None or basis.is_plain(found.weighting.n):
+        totals = [replace(cast(Counts, one.scaled(scale)), clusters=None) for one in totals]
+        return Validated(totals, scale * found.losses, found.weighting)
+    return Validated(totals, scale * found.losses, found.weighting, basis)
+
+
 def weighting_of(rows: Rows) -> Weighting:
     """Of all the rows together."""
-    return Weighting.of(rows.weights, np.zeros(len(rows), np.intp), 1)
+    return Weighting.of(rows.copies, np.zeros(len(rows), np.intp), 1)
 
 
 def terms_of(rule: str, weighting: Weighting) -> Terms:
@@ -116,7 +133,9 @@ def _of_block(
         scores, outputs = source.of_rows(rows), np.empty(0)
         if criterion.classifies:
             outputs = outputs_of(scores, criterion, rule)
-            totals.append(count_decisions(rows.groups, rows.y, outputs, rows.weights))
+            totals.append(
+                count_decisions(rows.groups, rows.y, outputs, rows.weights, rows.sampling)
+            )
         else:
             totals.append(sum_draws(rows, rows.groups, scores, criterion.loss, "vote"))
         losses.append(mean_loss(rows, outputs, scores, criterion))

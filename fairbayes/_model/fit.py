@@ -19,8 +19,9 @@ from fairbayes._base.messages import warn
 from fairbayes._base.progress import show_if_slow
 from fairbayes._base.seeds import Seed, as_seed
 from fairbayes._base.stacks import make_idata
-from fairbayes._base.types import FilePath, NormLike, TableLike
+from fairbayes._base.types import FilePath, NormLike, TableLike, UnknownValues
 from fairbayes._certify.evidence import Evidence
+from fairbayes._design.sample_design import SampleDesign
 from fairbayes._evaluation.auditing import audit_fit, caution_about_probabilities
 from fairbayes._evaluation.certifying import certify_fit
 from fairbayes._evaluation.changes import fit_changes
@@ -441,6 +442,9 @@ class Fit(Displayed):
         *,
         sensitive: str | Sequence[str] | None = None,
         control: str | Sequence[str] | None = None,
+        clusters: str | None = None,
+        sampling_weights: str | None = None,
+        unknown: UnknownValues = None,
         rule: str = "posterior",
         prob: float = 0.95,
         random_seed: Seed = 0,
@@ -456,6 +460,9 @@ class Fit(Displayed):
         sensitive, control : str or list of str, optional
             Columns of ``data`` that give the groups, and the strata within which they are compared.
             By default they are the model's own; ``control=[]`` compares over all rows.
+        clusters, sampling_weights, unknown : optional
+            As for :class:`Model`, and by default the model's own. Without clusters, the rows of a
+            new level of a group effect are one.
         rule : {"posterior", "vote", "randomized"}
         prob : float
             The intervals' probability.
@@ -471,6 +478,7 @@ class Fit(Displayed):
                 data,
                 sensitive=sensitive,
                 control=control,
+                sample=SampleDesign.of(clusters, sampling_weights, unknown),
                 rule=rule,
                 prob=prob,
                 random_seed=random_seed,

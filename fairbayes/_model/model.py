@@ -18,9 +18,10 @@ from fairbayes._base.executors import ExecutorLike
 from fairbayes._base.progress import show_if_slow
 from fairbayes._base.rows import Rows, flat
 from fairbayes._base.seeds import Seed, as_seed
-from fairbayes._base.types import Label, TableLike, Vector
+from fairbayes._base.types import Label, TableLike, UnknownValues, Vector
 from fairbayes._design.design import Design
 from fairbayes._design.ratios import why_no_ratio
+from fairbayes._design.sample_design import SampleDesign
 from fairbayes._design.training import read_training
 from fairbayes._fairness.cells import cell_sums
 from fairbayes._fairness.penalty import Penalty
@@ -57,8 +58,8 @@ class Model(Displayed):
     ----------
     formula : str
         Such as ``"y ~ age + job + bs(income, df=5)"``. A dot stands for every column but the
-        outcome, ``sensitive``, ``weights`` and ``exposure``. ``(1|region)`` adds an intercept that
-        varies by region, and ``(age|region)`` a slope too.
+        outcome, ``sensitive``, ``exposure`` and those of weights and clusters. ``(1|region)`` adds
+        an intercept that varies by region, and ``(age|region)`` a slope too.
     data : table or path
         A pandas or polars frame, a dict of columns, an array, or a CSV, TSV, Parquet or xlsx file.
         A Dask DataFrame stays with its workers; it needs a smooth built-in loss and a normal prior.
@@ -79,6 +80,15 @@ class Model(Displayed):
     weights : str or array, optional
         Frequency weights: 2 means the row twice. Held-out tables need the same column: the one
         named here, that of a Series's name, or else ``"(weights)"``.
+    clusters : str, optional
+        The column that says which rows belong together, such as a person's id. The automatic
+        learning rate, ``split``, bootstraps, audits and ``meet`` take a cluster as the unit.
+    sampling_weights : str, optional
+        The column of how many people each row stands for. Their scale never matters: in the loss
+        they add up to the effective number of rows.
+    unknown : list, optional
+        The values of ``sensitive`` that mean "not known", with None for a missing one. Such rows
+        train the model and are counted, but are no group.
     exposure : str, optional
         For the Poisson, Gamma and Tweedie losses: the column of which the outcome is a total, such
         as years insured, or claims. The score is then the logarithm of the mean for one unit.
@@ -117,6 +127,9 @@ class Model(Displayed):
         learning_rate: float | str = "auto",
         prior: TensorVariable | None = None,
         weights: str | Vector | None = None,
+        clusters: str | None = None,
+        sampling_weights: str | None = None,
+        unknown: UnknownValues = None,
         exposure: str | None = None,
         penalty: Penalty | None = None,
         standardize: bool | Mapping[str, tuple[float, float]] = True,
@@ -146,6 +159,7 @@ class Model(Displayed):
             standardize=standardize,
             split=split,
             missing=missing,
+            sample=SampleDesign.of(clusters, sampling_weights, unknown),
             check_outcome=Traits(loss).check_outcome,
             progressbar=progressbar,
         )
@@ -155,7 +169,7 @@ class Model(Displayed):
             Traits(loss).check_outcome(part.y)
             if penalty is not None:
                 _check_penalised_cells(penalty, part, split)
-        if weights is not None:
+        if weights is not None and sampling_weights is None:
             own = rows.weights if survey is None else survey.census.odd_weights
             warn_of_weights(training.n + (aside.n if aside else 0.0), training.n_rows, own)
         design = schema.design
@@ -186,6 +200,8 @@ class Model(Displayed):
             dropped=training.dropped,
             data_hash=training.digest,
             checksum=training.checksum,
+            n_clusters=training.n_clusters,
+            n_unknown=training.n_unknown,
             notes=notes_on_sample(design, survey),
         )
         if prior is None:

@@ -8,8 +8,9 @@ from typing import TYPE_CHECKING
 import pandas as pd
 
 from fairbayes._base.progress import show_if_slow
-from fairbayes._base.types import Label, TableLike, Vector
+from fairbayes._base.types import Label, TableLike, UnknownValues, Vector
 from fairbayes._design.formula import find_column, missing_column
+from fairbayes._design.sample_design import SampleDesign
 from fairbayes._fitted.outside import build
 from fairbayes._losses.base import Loss
 from fairbayes._losses.traits import resolve_loss
@@ -41,6 +42,9 @@ def from_bambi(
     positive: Label | None = None,
     loss: str | Loss | None = None,
     weights: str | Vector | None = None,
+    clusters: str | None = None,
+    sampling_weights: str | None = None,
+    unknown: UnknownValues = None,
 ) -> Fit:
     """A :class:`Fit` of a sampled Bambi model, whose own terms are what a projection moves.
 
@@ -65,7 +69,10 @@ def from_bambi(
         What measures errors. By default logistic, squared or Poisson, after the model's link.
     weights : str or array, optional
         The rows' frequencies, for rates and risks.
+    clusters, sampling_weights, unknown : optional
+        As for :class:`Model`, in projection, audits and ``meet``. The draws stay as they are.
     """
+    sample = SampleDesign.of(clusters, sampling_weights, unknown)
     groups = posterior_groups(idata)
     scorer = BambiScorer(model, groups["posterior"])
     frame, loss = _table(model.data, sensitive), None if loss is None else resolve_loss(loss)
@@ -82,6 +89,7 @@ def from_bambi(
         positive=positive,
         loss=loss,
         weights=weights,
+        sample=sample,
         inputs=scorer.columns,
         groupings=scorer.groupings,
         missing="drop" if model.response_term.shape[0] < len(frame) else "raise",
@@ -108,6 +116,9 @@ def from_pymc(
     positive: Label | None = None,
     loss: str | Loss | None = None,
     weights: str | Vector | None = None,
+    clusters: str | None = None,
+    sampling_weights: str | None = None,
+    unknown: UnknownValues = None,
 ) -> Fit:
     """A :class:`Fit` of a sampled PyMC model. Neither the model nor ``idata`` is changed.
 
@@ -132,9 +143,10 @@ def from_pymc(
     loss : str or fairbayes.losses.Loss, optional
         What measures errors. By default that of the model's ``GibbsLoss``, or else logistic,
         squared or Poisson, after its likelihood's link.
-    sensitive, control, correction, positive, weights
+    sensitive, control, correction, positive, weights, clusters, sampling_weights, unknown
         As for :func:`from_scores`.
     """
+    sample = SampleDesign.of(clusters, sampling_weights, unknown)
     groups, frame = posterior_groups(idata), _table(data, sensitive)
     names = [var_names] if isinstance(var_names, str) else list(dict.fromkeys(var_names or ()))
     if names and correction is not None:
@@ -149,6 +161,7 @@ def from_pymc(
         positive=positive,
         loss=None if loss is None else resolve_loss(loss),
         weights=weights,
+        sample=sample,
         correction=correction,
     )
     with show_if_slow("Reading the model's scores"):
@@ -169,6 +182,9 @@ def from_scores(
     positive: Label | None = None,
     loss: str | Loss = "logistic",
     weights: str | Vector | None = None,
+    clusters: str | None = None,
+    sampling_weights: str | None = None,
+    unknown: UnknownValues = None,
 ) -> Fit:
     """A :class:`Fit` of any posterior whose draws can score a table.
 
@@ -198,6 +214,8 @@ def from_scores(
         It gives the task, the link and the costs of errors.
     weights : str or array, optional
         The rows' frequencies, for rates and risks.
+    clusters, sampling_weights, unknown : optional
+        As for :class:`Model`, in projection, audits and ``meet``. The draws stay as they are.
 
     Examples
     --------
@@ -210,6 +228,7 @@ def from_scores(
     >>> fit.predict(test.head(2)).tolist()
     ['<=50K', '<=50K']
     """
+    sample = SampleDesign.of(clusters, sampling_weights, unknown)
     scorer, frame = FunctionScorer(scores), _table(data, sensitive)
     request = Arguments(
         outcome=_column(outcome, frame),
@@ -218,6 +237,7 @@ def from_scores(
         positive=positive,
         loss=resolve_loss(loss),
         weights=weights,
+        sample=sample,
         correction=correction,
     )
     with show_if_slow("Reading the model's scores"):

@@ -61,7 +61,8 @@ def warn_of_weights(total: float, count: int, weights: np.ndarray) -> None:
     rows = "one row" if f"{total:.3g}" == "1" else f"{total:,.6g} rows"
     warn(
         f"Weights are frequencies, so these {count:,} rows count as {rows}, and {effect}. If the "
-        "weights only say how much each row matters, divide them by their mean."
+        "weights only say how much each row matters, divide them by their mean; if they are a "
+        "survey's, pass their column as sampling_weights=."
     )
 
 

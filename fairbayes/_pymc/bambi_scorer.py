@@ -144,6 +144,16 @@ class BambiScorer:
         """The columns whose levels have group effects."""
         return set().union(*(effect.term.factor.var_names for effect in self._effects))
 
+    @property
+    def by_grouping(self) -> dict[tuple[str, ...], _GroupEffect]:
+        """An effect of each grouping, by its columns, from the fewest levels to the most."""
+        ordered = sorted(self._effects, key=lambda effect: len(effect.term.factor.levels))
+        return {tuple(sorted(effect.term.factor.var_names)): effect for effect in ordered}
+
+    @property
+    def effect_names(self) -> list[str]:
+        return [term.alias or name for name, term in self._part.group_specific_terms.items()]
+
     def outcome(self, positive: Label | None) -> tuple[str, Label | None]:
         """The left side of a formula of ours, and its positive label, given the user's.
 

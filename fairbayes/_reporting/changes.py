@@ -8,6 +8,7 @@ import pandas as pd
 from fairbayes._audit.comparison import SMALL_CELL
 from fairbayes._audit.cost import JudgedRates, judged_rates
 from fairbayes._audit.result import Audit
+from fairbayes._base.rows import is_known
 from fairbayes._fairness.notions import Notion
 from fairbayes._report.content import Content, in_words
 
@@ -44,6 +45,7 @@ def changes_content(
 
 def _large_enough(table: pd.DataFrame) -> pd.DataFrame:
     """The largest share is nearly always in the smallest group, and is then noise."""
+    table = table[[is_known(name) for name in table.index]]
     return table[table["n"] >= min(SMALL_CELL, table["n"].max())]
 
 

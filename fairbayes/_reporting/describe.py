@@ -12,6 +12,7 @@ from fairbayes._base.messages import counted, listed
 from fairbayes._base.rows import flat
 from fairbayes._fairness.cells import in_stratum
 from fairbayes._fitted.intervals import has_estimated_set
+from fairbayes._fitted.projected import AS_NEW
 from fairbayes._fitted.state import FitState, Recipe
 from fairbayes._reporting.priors import describe_prior
 from fairbayes._sources.effects import with_scales
@@ -21,6 +22,7 @@ _UNITS = {
     "direction": "the direction of theta: this loss ignores its length",
     "coefficients": "the coefficients in the predictors' own units",
 }
+_ROWS = {"training": "training rows", AS_NEW: "training rows, as new people"}
 
 
 def _rate(recipe: Recipe) -> str:
@@ -32,10 +34,19 @@ def _rate(recipe: Recipe) -> str:
 
 def _rows(recipe: Recipe) -> str:
     parts = [f"{recipe.n_rows:,}"]
-    if recipe.schema.weights:
-        parts.append(f"weights add up to {recipe.n + recipe.n_aside:,.10g}")
+    sample, total = recipe.schema.sample, recipe.n + recipe.n_aside
+    if sample.clusters:
+        parts[0] += f" in {recipe.n_clusters:,} clusters of {sample.clusters!r}"
+    if sample.weights:
+        parts.append(
+            f"sampling weights {sample.weights!r}, which leave {total:,.0f} effective rows"
+        )
+    elif recipe.schema.weights:
+        parts.append(f"weights add up to {total:,.10g}")
     if recipe.split:
         parts.append(f"{recipe.n_aside:,.10g} set aside for features and sets")
+    if sample.unknown:
+        parts.append(f"{recipe.n_unknown:,} whose group is not known")
     if recipe.dropped:
         parts.append(f"{recipe.dropped:,} more dropped as incomplete")
     return "; ".join(parts)
@@ -51,7 +62,7 @@ def _model_facts(recipe: Recipe) -> list[tuple[str, str]]:
     if schema.exposure:
         facts.append(("exposure", schema.exposure))
     if schema.sensitive:
-        facts.append(("groups", f"{' & '.join(schema.sensitive)}: {listed(schema.group_names)}"))
+        facts.append(("groups", f"{' & '.join(schema.sensitive)}: {listed(schema.known_groups)}"))
     if schema.control:
         facts.append(("strata", f"{' & '.join(schema.control)}: {listed(schema.stratum_names)}"))
     facts.append(("loss", repr(recipe.loss)))
@@ -76,7 +87,7 @@ def _reached(record: dict[str, Any], classifies: bool) -> str:
     values = f"{record['vote']:.4f} for the posterior mean"
     if classifies and record["metric"] != "mean_score":
         values = f"{record['vote']:.4f} for the vote, {record['gibbs']:.4f} randomized"
-    where = "training rows" if record["rows"] == "training" else "rows set aside (their own fit)"
+    where = _ROWS.get(record["rows"], "rows set aside (their own fit)")
     return (
         f"{record['metric']} {record['measure']}{in_stratum(record.get('stratum'))} on the "
         f"{where}: {values}; "
@@ -93,7 +104,7 @@ def describe_fit(fit: FitState) -> Description:
     facts = [*_model_facts(recipe), ("draws", f"{chains} {unit} of {draws:,}; {origin}")]
     if fit.cutoff is not None:
         facts.append(("decides at", fit.cutoff.in_words))
-    notes = list(recipe.notes)
+    notes = [*recipe.notes, *(projection.notes if projection else ())]
     if "r_hat" in sample.attrs and "ess_bulk" in sample.attrs:
         worst = f"R-hat {sample.attrs['r_hat']:.3f}, bulk ESS {sample.attrs['ess_bulk']:,.0f}"
         facts.append(

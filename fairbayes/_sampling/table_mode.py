@@ -28,11 +28,11 @@ class LossSums(NamedTuple):
 
     @classmethod
     def of(cls, loss: Loss, theta: np.ndarray, rows: Rows) -> LossSums:
-        rows, exposure = Traits(loss).per_unit(rows), Traits(loss).exposure(rows)
+        rows = Traits(loss).per_unit(given := rows)
         with np.errstate(over="ignore", invalid="ignore"):
             scores = rows.scores(theta)
             weights = rows.weights * loss.derivative(scores, rows.y) ** 2
-            squares = weighted_gram(rows.X, weights if exposure is None else weights * exposure)
+            squares = weighted_gram(rows.X, weights * (rows.weights / given.copies))
             return cls(theta, summed_quadratic(rows, loss, scores), squares, rows.n)
 
     @classmethod

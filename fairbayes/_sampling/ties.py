@@ -28,6 +28,8 @@ class Ties(NamedTuple):
         index = np.repeat(np.arange(len(rows)), pieces)
         cut = rows.take(index)
         shifts = self.where[index] * width * (2 * (np.arange(len(index)) * _GOLDEN % 1) - 1)
+        if cut.sampling is not None:
+            cut = replace(cut, sampling=replace(cut.sampling, copies=cut.copies / pieces[index]))
         return replace(cut, y=cut.y + shifts, weights=cut.weights / pieces[index])
 
 

@@ -16,7 +16,8 @@ from sklearn.utils.validation import check_is_fitted
 
 from fairbayes._base.progress import show_if_slow
 from fairbayes._base.seeds import Seed, as_seed
-from fairbayes._base.types import GroupColumns, Label, NormLike, Vector
+from fairbayes._base.types import GroupColumns, Label, NormLike, UnknownValues, Vector
+from fairbayes._design.sample_design import SampleDesign
 from fairbayes._fairness.linear import LinearScores
 from fairbayes._fairness.penalty import Penalty
 from fairbayes._fairness.scores import median_score, vote_share
@@ -63,6 +64,8 @@ class FairGibbsClassifier(ClassifierMixin, BaseEstimator):
         then shown for new rows, in ``fit_.evidence``, or ``fit`` raises
         ``InsufficientEvidenceError``. Without it, the tolerance is for the training rows, as
         cross-fitted. No learner sees the rows held out, or any copy of them.
+    unknown : list, optional
+        The values of ``sensitive_features`` that mean "not known", as for :class:`Model`.
     loss, learning_rate, prior, penalty, standardize
         As for :class:`Model`. The design is an intercept and the columns of X, or the learner's.
     norm
@@ -104,7 +107,11 @@ class FairGibbsClassifier(ClassifierMixin, BaseEstimator):
     """
 
     # With metadata routing on, pipelines and searches pass the groups without being told to.
-    __metadata_request__fit: ClassVar[dict[str, bool]] = {"sensitive_features": True}
+    __metadata_request__fit: ClassVar[dict[str, bool]] = {
+        "sensitive_features": True,
+        "clusters": True,
+        "sampling_weights": True,
+    }
     __metadata_request__predict: ClassVar[dict[str, bool]] = {"sensitive_features": True}
     __metadata_request__predict_proba: ClassVar[dict[str, bool]] = {"sensitive_features": True}
     __metadata_request__decision_function: ClassVar[dict[str, bool]] = {"sensitive_features": True}
@@ -118,6 +125,7 @@ class FairGibbsClassifier(ClassifierMixin, BaseEstimator):
         rows_are_new: bool = False,
         use_groups: bool = False,
         validation: float | None = None,
+        unknown: UnknownValues = None,
         loss: str | Loss = "logistic",
         learning_rate: float | str = "auto",
         prior: TensorVariable | None = None,
@@ -135,6 +143,7 @@ class FairGibbsClassifier(ClassifierMixin, BaseEstimator):
         self.rows_are_new = rows_are_new
         self.use_groups = use_groups
         self.validation = validation
+        self.unknown = unknown
         self.loss = loss
         self.learning_rate = learning_rate
         self.prior = prior
@@ -154,6 +163,8 @@ class FairGibbsClassifier(ClassifierMixin, BaseEstimator):
         sample_weight: Vector | None = None,
         *,
         sensitive_features: GroupColumns | None = None,
+        clusters: Vector | None = None,
+        sampling_weights: Vector | None = None,
     ) -> FairGibbsClassifier:
         """Fit any learner, sample the posterior, and project it onto the constraint.
 
@@ -169,11 +180,16 @@ class FairGibbsClassifier(ClassifierMixin, BaseEstimator):
         sensitive_features : array-like, optional
             Each row's group, or several columns for their intersections. A constraint, a penalty
             or ``use_groups`` requires it.
+        clusters, sampling_weights : array-like of shape (n_samples,), optional
+            As for :class:`Model`. A cluster stays whole in the folds and in ``validation``.
+            ``fit_`` reads them from later tables under a Series's name, or else as ``cluster`` and
+            ``sampling_weight``.
         """
         self.__dict__.pop("fit_", None)  # If this fit fails, the last one must not answer for it.
         settings = self._settings()
         settings.check(has_groups=sensitive_features is not None)
         given = {"X": X, "y": y, "weights": sample_weight, "sensitive_features": sensitive_features}
+        given |= {"clusters": clusters, "sampling_weights": sampling_weights}
         check_aligned(**{k: v for k, v in given.items() if isinstance(v, pd.Series | pd.DataFrame)})
         reader, table, labels = inputs.read_training(
             self, X, y, has_learner=self.estimator is not None
@@ -185,9 +201,12 @@ class FairGibbsClassifier(ClassifierMixin, BaseEstimator):
         outcome, name = labels, getattr(y, "name", None)
         if not reader.has_learner:
             outcome, name = labels == self.classes_[self._positive], "y"
-        named = naming.join_columns(table, reader.features, outcome, sensitive_features, name)
+        named = naming.join_columns(
+            table, reader.features, outcome, sensitive_features, name, settings.sample
+        )
         if reader.has_learner or settings.names_attributes:
             named = naming.with_own_columns(named, sensitive_features)
+        named = naming.with_sampling(named, clusters, sampling_weights)
         if isinstance(self.standardize, Mapping):
             names = inputs.feature_names(self)
             scales = {inputs.column_name(k, names): v for k, v in self.standardize.items()}
@@ -318,6 +337,7 @@ class FairGibbsClassifier(ClassifierMixin, BaseEstimator):
             chains=self.chains,
             cores=self.cores,
             seed=as_seed(self.random_state),
+            sample=SampleDesign.of(None, None, self.unknown),
         )
 
     def _means(self) -> np.ndarray:

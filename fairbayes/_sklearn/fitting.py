@@ -13,6 +13,7 @@ import pandas as pd
 from fairbayes._base import checks
 from fairbayes._base.messages import listed, warn
 from fairbayes._base.types import Label, NormLike
+from fairbayes._design.sample_design import SampleDesign
 from fairbayes._design.schema import LOOSE_WEIGHTS
 from fairbayes._fairness.notions import Notion
 from fairbayes._fairness.penalty import Penalty
@@ -71,6 +72,7 @@ class ClassifierSettings:
     chains: int
     cores: int | None
     seed: int
+    sample: SampleDesign
 
     @property
     def is_fair(self) -> bool:
@@ -98,6 +100,12 @@ class ClassifierSettings:
                 "A constraint, a penalty or use_groups=True needs fit(X, y, "
                 "sensitive_features=...). In a Pipeline or cross-validation, first call "
                 "sklearn.set_config(enable_metadata_routing=True)."
+            )
+        if self.sample.unknown and self.use_groups:
+            raise ParameterError(
+                "use_groups=True decides by each row's group, and unknown= says that some rows "
+                "have none. Leave use_groups out; or, in place of unknown=, give those rows a "
+                "label of their own, and name it in the notion's exclude=."
             )
         if self.learner is None:
             return
@@ -140,11 +148,12 @@ class ClassifierSettings:
         # The groups' own intercepts say all that a column of X which holds them does.
         left_out = named.group_features if self.use_groups else []
         features = [name for name in named.features.names if name not in left_out]
-        # A dot leaves out the sensitive columns.
-        terms = ["."] if set(features) - set(named.sensitive) else []
-        terms += [f"`{name}`" for name in features if name in named.sensitive]
+        # A dot leaves out the sensitive columns, and those of clusters and sampling weights.
+        others = [*named.sensitive, *named.sample.roles]
+        terms = ["."] if set(features) - set(others) else []
+        terms += [f"`{name}`" for name in features if name in others]
         groups = named.joined if self.use_groups else ()
-        columns = dict.fromkeys([*features, *groups, named.outcome, *named.sensitive])
+        columns = dict.fromkeys([*features, *groups, named.outcome, *others])
         table, weights = rows.table[list(columns)], rows.weights(named.outcome)
         return self._sample(" + ".join([*terms, *groups]), table, named, None, weights)
 
@@ -165,11 +174,11 @@ class ClassifierSettings:
             use_groups=self.use_groups,
             seed=self.seed,
         )
-        labels = {name: rows.table[name].array for name in (named.outcome, *named.sensitive)}
-        state = self._sample(
-            ".", columns.assign(**labels), named, classes[positive], rows.weights(named.outcome)
-        )
-        return on_raw_rows(state, learned, rows.table, columns, learner.in_words)
+        others = named.outcome, *named.sensitive, *named.sample.roles
+        table = columns.assign(**{name: rows.table[name].array for name in others})
+        weights = rows.weights(named.outcome)
+        state = self._sample(".", table, named, classes[positive], weights)
+        return on_raw_rows(state, learned, rows.table, columns, weights, learner.in_words)
 
     def _notes(self, named: NamedTable, rows: Observed) -> list[str]:
         """What every audit and statement of this fit must say."""
@@ -209,6 +218,9 @@ class ClassifierSettings:
             learning_rate=self.learning_rate,
             prior=self.prior,
             weights=weights,
+            clusters=named.sample.clusters,
+            sampling_weights=named.sample.weights,
+            unknown=named.sample.unknown,
             penalty=self.penalty,
             standardize=self.standardize,
         )

@@ -78,7 +78,7 @@ class LearnedColumns:
     Attributes
     ----------
     group_names : tuple of str
-        The first is the largest, which the others are measured against.
+        The others are measured against the first: the largest, or the rows without a known group.
     large_groups : tuple of str
         Those of the others that have the rows for a slope of their own.
     knots : dict
@@ -156,10 +156,12 @@ def learn_columns(
     table, rng, estimator = rows.table, np.random.default_rng([seed, 1]), learner.estimator
     is_second = (table[named.outcome].to_numpy() == classes[1]).astype(int)
     units = np.arange(len(table))
-    if rows.are_entangled:
+    if rows.clusters is not None:
+        units = rows.clusters
+    elif rows.are_entangled:
         units = hash_rows(named.features.for_hashing(table).values(), len(table))
     dealt = deal_folds(is_second * len(rows.group_names) + rows.ranks, units, rng)
-    folds = Folds(named.features.for_learner(table), rows.sizes, dealt)
+    folds = Folds(named.features.for_learner(table), rows.learning_weights, dealt)
     with _learning("the outcome"):
         of_outcome, outcome = folds.cross_fit(estimator, classes[is_second], classes[positive], rng)
         if not learner.rows_are_new and pretrained.has_foreign_parts(estimator):

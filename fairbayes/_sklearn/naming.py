@@ -3,18 +3,26 @@
 from __future__ import annotations
 
 from collections.abc import Container, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import cast
 
 import numpy as np
 import pandas as pd
 
-from fairbayes._base.rows import Groups
+from fairbayes._base.rows import UNKNOWN, Groups, is_known
 from fairbayes._base.types import Frame, GroupColumns, Vector
+from fairbayes._design.sample_design import SampleDesign
 from fairbayes._sklearn.features import FeatureColumns
-from fairbayes._tables.columns import as_groups, check_aligned
+from fairbayes._tables.columns import (
+    as_groups,
+    as_weights,
+    check_aligned,
+    group_columns,
+    mark_unknown,
+)
 from fairbayes._tables.files.read import read_table
+from fairbayes._tables.hashing import hash_ids
 from fairbayes._tables.values import as_series
 from fairbayes.errors import ParameterError
 
@@ -29,7 +37,8 @@ def unused(name: str, taken: Container[str]) -> str:
 class NamedTable:
     """The predictors, followed by the outcome's column and the groups'.
 
-    ``joined`` is a column with each row's group, even if ``sensitive`` names several.
+    ``joined`` is a column with each row's group, even if ``sensitive`` names several. ``sample``
+    names any further columns, of clusters and of sampling weights.
     """
 
     table: pd.DataFrame
@@ -38,6 +47,7 @@ class NamedTable:
     groups: Groups
     sensitive: tuple[str, ...] = ()
     joined: tuple[str, ...] = ()
+    sample: SampleDesign = field(default_factory=SampleDesign)
 
     @cached_property
     def group_features(self) -> list[str]:
@@ -104,6 +114,7 @@ def join_columns(
     y: np.ndarray,
     sensitive_features: GroupColumns | None,
     name: object,
+    sample: SampleDesign,
 ) -> NamedTable:
     """With the outcome under its ``name``, and the groups' names in one column, ``group``."""
     # A formula could not quote such a name.
@@ -111,11 +122,52 @@ def join_columns(
     outcome, table = unused(str(name) if is_usable else "y", X), X.copy(deep=False)
     table[outcome] = y
     if sensitive_features is None:
-        return NamedTable(table, features, outcome, Groups(np.zeros(len(y), dtype=int), ("all",)))
-    groups, column = as_groups(sensitive_features, "sensitive_features"), unused("group", table)
+        groups = Groups(np.zeros(len(y), dtype=int), ("all",))
+        return NamedTable(table, features, outcome, groups, sample=sample)
+    groups, column = _read_groups(sensitive_features, sample), unused("group", table)
     check_aligned(y=y, sensitive_features=groups.codes)
     table[column] = pd.Categorical.from_codes(groups.codes, list(groups.names), ordered=True)
-    return NamedTable(table, features, outcome, groups, (column,), (column,))
+    return NamedTable(table, features, outcome, groups, (column,), (column,), sample)
+
+
+def _read_groups(given: GroupColumns, sample: SampleDesign) -> Groups:
+    """All the rows of which some attribute is not known have one name."""
+    subject = "sensitive_features"
+    if not sample.unknown:
+        return as_groups(given, subject)
+    columns = group_columns(given, subject)
+    found = as_groups({k: mark_unknown(one, sample.unknown, k) for k, one in columns}, subject)
+    codes, names = pd.factorize(np.array([n if is_known(n) else UNKNOWN for n in found.names]))
+    return Groups(codes[found.codes], tuple(map(str, names)))
+
+
+def with_sampling(named: NamedTable, clusters: Vector | None, weights: Vector | None) -> NamedTable:
+    """With these columns, under their own names, or else as ``cluster`` and ``sampling_weight``."""
+    table = named.table.copy(deep=False)
+
+    def add(values: Vector | None, option: str) -> str | None:
+        if values is None:
+            return None
+        series = as_series(values, option)
+        check_aligned(**{"y": table.index, option: series.array})
+        if option == "clusters":
+            hash_ids(series, option)
+        else:
+            as_weights(series, len(series), option, sampling=True)
+        name = series.name if isinstance(series.name, str) and series.name else option[:-1]
+        return _with_column(table, name, series, named.features)
+
+    names = add(clusters, "clusters"), add(weights, "sampling_weights")
+    sample = replace(named.sample, clusters=names[0], weights=names[1])
+    return replace(named, table=table, sample=sample)
+
+
+def _with_column(table: pd.DataFrame, name: str, series: pd.Series, X: FeatureColumns) -> str:
+    """Add it, and return its name. X may hold the very same column, which then serves."""
+    if name not in X.names or not _are_same(table[name], series):
+        name = unused(name, table)
+        table[name] = series.array
+    return name
 
 
 def with_own_columns(named: NamedTable, sensitive_features: GroupColumns | None) -> NamedTable:
@@ -123,14 +175,9 @@ def with_own_columns(named: NamedTable, sensitive_features: GroupColumns | None)
     columns = _named_columns(sensitive_features)
     if not columns:
         return named
-    (old,), sensitive = named.joined, []
+    (old,) = named.joined
     table = named.table.drop(columns=old)
-    for name, series in columns.items():
-        # X may hold the very same column, and then a table needs it only once.
-        if name not in named.features.names or not _are_same(table[name], series):
-            name = unused(name, table)
-            table[name] = series.array
-        sensitive.append(name)
+    sensitive = [_with_column(table, name, one, named.features) for name, one in columns.items()]
     joined = unused(old, table)
     table[joined] = named.table[old]
     return replace(named, table=table, sensitive=tuple(sensitive), joined=(joined,))

@@ -14,7 +14,7 @@ from fairbayes._convex.region import Region
 from fairbayes._design.design import Design
 from fairbayes._design.expressions import Columns
 from fairbayes._design.new_levels import warn_of_new_levels
-from fairbayes._design.schema import LOOSE_WEIGHTS, Schema, Selection, select
+from fairbayes._design.schema import LOOSE_WEIGHTS, Schema, Selection
 from fairbayes._design.training import Training
 from fairbayes._fitted.state import FitState
 from fairbayes._sklearn.features import FeatureColumns
@@ -74,8 +74,9 @@ class RawRowSchema(LearnedSchema):
     ) -> tuple[Selection, np.ndarray]:
         """The usable rows of ``table``, with both their raw and their ``learned`` columns."""
         plain = self._plain()
-        others = {k: v for k, v in plain.reader().roles.items() if k not in self.design.sources}
-        found = select(table, others, None).table
+        reader = plain.reader()
+        others = {k: v for k, v in reader.own_roles.items() if k not in self.design.sources}
+        found = replace(reader, own_roles=others).complete(table, None).table
         joined = learned.assign(**{name: column.array for name, column in found.items()})
         selection, weights = plain.labelled(joined.reset_index(drop=True))
         used = table.iloc[selection.index]
@@ -99,7 +100,12 @@ def _order(design: Design, learned: LearnedColumns) -> ConvexSet:
 
 
 def on_raw_rows(
-    fit: FitState, learned: LearnedColumns, table: pd.DataFrame, columns: pd.DataFrame, words: str
+    fit: FitState,
+    learned: LearnedColumns,
+    table: pd.DataFrame,
+    columns: pd.DataFrame,
+    frequencies: np.ndarray,
+    words: str,
 ) -> FitState:
     """``fit``, which was sampled on the learned ``columns`` of ``table``, for tables like that."""
     plain = _attributes(fit.recipe.schema, Schema)
@@ -109,8 +115,7 @@ def on_raw_rows(
     schema = RawRowSchema(
         **plain, learned=learned, learner=words, order=_order(plain["design"], learned)
     )
-    weights = fit.rows_for("A learner").rows.weights
-    selection, _ = schema.with_learned(table.assign(**{LOOSE_WEIGHTS: weights}), columns)
+    selection, weights = schema.with_learned(table.assign(**{LOOSE_WEIGHTS: frequencies}), columns)
     training = Training.of(schema, selection, weights, None)
     recipe = replace(
         fit.recipe,

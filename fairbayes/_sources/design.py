@@ -100,6 +100,19 @@ class ExternalDesign(Design):
     def takes_new_levels(self) -> bool:
         return bool(self.bambi.groupings if self.bambi else self.levels)
 
+    @property
+    def effect_columns(self) -> list[np.ndarray]:
+        terms = self.bambi.effect_names if self.bambi else ()
+        return [np.flatnonzero(np.char.startswith(self.names, f"{term}[")) for term in terms]
+
+    @property
+    def groupings(self) -> list[tuple[str, ...]]:
+        return list(self.bambi.by_grouping) if self.bambi else []
+
+    def has_new_level(self, table: Columns) -> dict[tuple[str, ...], np.ndarray]:
+        effects, frame = self.bambi.by_grouping if self.bambi else {}, self._frame(table)
+        return {columns: effect.is_new(frame) for columns, effect in effects.items()}
+
     @cached_property
     def example(self) -> pd.DataFrame:
         return read_made_up(self.made_up)
@@ -166,8 +179,9 @@ def subspace_columns(subspace: Subspace) -> tuple[Column, ...]:
 def group_means(rows: Rows) -> np.ndarray:
     """Each group's mean of every column, and of the offset. Without groups, that of all rows."""
     codes = np.zeros(len(rows), dtype=int) if rows.groups is None else rows.groups.pooled().codes
+    count = 1 if rows.groups is None else len(rows.groups.pooled().names)
     shares = rows.weights / np.bincount(codes, rows.weights)[codes]
-    average = members(codes, codes.max() + 1, shares).T
+    average = members(codes, count, shares).T
     offset = np.zeros(len(rows)) if rows.offset is None else rows.offset
     return np.column_stack([average @ rows.X, average @ offset])
 
@@ -218,7 +232,7 @@ class ExternalSchema(Schema):
     def labelled(self, data: TableLike) -> tuple[Selection, np.ndarray]:
         frame = self.read(data)
         if self.missing == "raise":  # A formula's own refusal names an option that these fits lack.
-            select(frame, self.roles, None)
+            self.reader().complete(frame, None)
         return super().labelled(frame)
 
     def rows(self, selection: Selection, weights: np.ndarray) -> ScoredRows:

@@ -206,10 +206,11 @@ class ScoreSpaceSource(ExternalSource):
     ) -> xr.Dataset:
         import xarray as xr
 
-        means, correction = self.schema.design.group_means, self._subspace.correction
+        means = self.schema.design.group_means[: len(self.schema.known_groups) or 1]
+        correction = self._subspace.correction
         posterior = xr.Dataset(
             {"mean_score": (("chain", "draw", "group"), theta @ means[:, :-1].T + means[:, -1])},
-            {"group": list(self.schema.group_names or ["all"])},
+            {"group": list(self.schema.known_groups or ["all"])},
         ).pipe(renumbered)
         if correction is None:
             return posterior

@@ -14,7 +14,8 @@ from fairbayes._base.messages import listed, warn
 from fairbayes._base.rows import Rows
 from fairbayes._base.types import Label, Vector
 from fairbayes._design.design import Design
-from fairbayes._design.schema import LOOSE_WEIGHTS, Schema, select
+from fairbayes._design.sample_design import SampleDesign
+from fairbayes._design.schema import LOOSE_WEIGHTS, Schema
 from fairbayes._design.training import Training, read_training
 from fairbayes._design.weights import name_weights
 from fairbayes._losses.base import Loss
@@ -59,6 +60,7 @@ class Arguments:
     positive: Label | None
     loss: Loss | None
     weights: str | Vector | None
+    sample: SampleDesign
     correction: str | None = None
     inputs: tuple[str, ...] | None = None
     groupings: Collection[str] = ()
@@ -141,7 +143,9 @@ def adopt(
 
 def _outcomes(schema: Schema, frame: pd.DataFrame) -> np.ndarray:
     """Those of every row, even one that has no weight or no group."""
-    bare = replace(schema, design=INTERCEPT, sensitive=(), control=(), weights=None)
+    bare = replace(
+        schema, design=INTERCEPT, sensitive=(), control=(), weights=None, sample=SampleDesign()
+    )
     return bare.rows(*bare.labelled(frame)).y
 
 
@@ -166,6 +170,7 @@ def _read_outcomes(frame: pd.DataFrame, request: Arguments, loss: Loss) -> tuple
         standardize=True,
         split=None,
         missing="drop",
+        sample=request.sample,
     )
     if schema.design.effects:
         raise ParameterError(
@@ -173,7 +178,7 @@ def _read_outcomes(frame: pd.DataFrame, request: Arguments, loss: Loss) -> tuple
             "column itself."
         )
     if training.dropped and request.missing == "raise":
-        select(frame, schema.roles, None)
+        schema.reader().complete(frame, None)
     Traits(loss).check_outcome(training.rows.y)
     return replace(schema, missing=request.missing), training
 

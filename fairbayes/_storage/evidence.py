@@ -9,6 +9,7 @@ import msgspec
 import pandas as pd
 from msgspec import Meta
 
+from fairbayes._audit.basis import Basis
 from fairbayes._base.records import Count, Finite, Record, Share
 from fairbayes._certify.certificate import with_attributes, with_strata
 from fairbayes._certify.evidence import make_evidence
@@ -52,6 +53,9 @@ class SavedEvidence(Record, frozen=True):
     validation: SavedRows
     dropped: Count = 0
     remarks: tuple[str, ...] = ()
+    clusters: Count = 0
+    sampling_weights: bool = False
+    unknown: Count = 0
 
 
 _Row = TypeVar("_Row", SavedClaim, SavedGroupRate)
@@ -82,10 +86,16 @@ def write_choice(choice: Choice) -> SavedEvidence:
         validation=write_rows(choice.validation),
         dropped=choice.dropped,
         remarks=choice.remarks,
+        clusters=(choice.basis and choice.basis.clusters) or 0,
+        sampling_weights=bool(choice.basis and choice.basis.weighted),
+        unknown=choice.unknown,
     )
 
 
 def read_choice(saved: SavedEvidence, n_draws: int, learning_rate: float) -> Choice:
+    basis = None
+    if saved.clusters or saved.sampling_weights:
+        basis = Basis(saved.clusters or None, weighted=saved.sampling_weights)
     evidence = make_evidence(
         table=_table(saved.claims),
         rates=_table(saved.rates),
@@ -100,6 +110,10 @@ def read_choice(saved: SavedEvidence, n_draws: int, learning_rate: float) -> Cho
         learning_rate=learning_rate,
         dropped=saved.dropped,
         remarks=saved.remarks,
+        basis=basis,
+        unknown=saved.unknown,
     )
     validation = read_rows(saved.validation)
-    return Choice(evidence, validation, saved.weighted, saved.dropped, saved.remarks)
+    return Choice(
+        evidence, validation, saved.weighted, saved.dropped, saved.remarks, basis, saved.unknown
+    )

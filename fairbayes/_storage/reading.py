@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from dataclasses import replace
 
 import msgspec
@@ -23,6 +24,8 @@ from fairbayes._storage.recipe import read_cutoff, read_recipe
 from fairbayes._storage.rows import read_sketch
 from fairbayes._storage.sample import read_sample
 from fairbayes._storage.saving import as_path
+from fairbayes._tables.hashing import checksum
+from fairbayes._tables.sketch import Sketch
 from fairbayes.errors import DataError, FileFormatError, TrainingDataError
 
 
@@ -47,7 +50,7 @@ def read_fit(path: FilePath, data: TableLike | None, loss: Loss | None, code: Co
     if source is not None:
         schema = source.attach(recipe.schema, code, data is not None, recipe.loss)
         recipe = replace(recipe, schema=schema)
-    training = None if data is None else _training(recipe, data)
+    training = None if data is None else _training(recipe, data, fit.saved_sketch)
     if training is not None:
         recipe.source.check_training(training.rows)
     return replace(fit, recipe=recipe, training=training)
@@ -82,19 +85,24 @@ def _bare_fit(saved: Manifest, arrays: Arrays) -> tuple[FitState, StoredSource |
     return fit, source
 
 
-def _training(recipe: Recipe, data: TableLike) -> Training:
+def _training(recipe: Recipe, data: TableLike, sketch: Sketch | None) -> Training:
     schema = recipe.schema
     try:
         training = training_of(schema, recipe.source.training_table(data), recipe.split)
     except DataError as error:
         raise TrainingDataError(f"data is not this fit's training table. {error}") from error
-    if training.digest == recipe.data_hash:
-        return training
+    ids, saved = training.memory.clusters, sketch and sketch.clusters
     if training.n_rows != recipe.n_rows:
         cause = f"it has {training.n_rows:,} usable rows, not {recipe.n_rows:,}"
     elif training.checksum != recipe.checksum:
         cause = "some of its values differ"
-    elif recipe.split is not None or schema.weights == LOOSE_WEIGHTS:
+    elif ids is not None and saved and checksum(ids) != saved.checksum:
+        cause = "its clusters differ"
+    elif schema.sample.weights and not math.isclose(training.n, recipe.n):
+        cause = "its sampling weights differ"
+    elif training.digest != recipe.data_hash and (
+        recipe.split is not None or schema.weights == LOOSE_WEIGHTS
+    ):
         cause = "its order or its weights differ, which matters to this model"
     else:
         return training

@@ -14,6 +14,7 @@ from fairbayes._base.records import (
     Share,
     require,
 )
+from fairbayes._design.sample_design import SampleDesign
 from fairbayes._design.schema import Schema
 from fairbayes._fairness.cutoff import Cutoff, Quota
 from fairbayes._fitted.state import FitState, Recipe
@@ -57,6 +58,9 @@ class SavedModel(Record, frozen=True):
     notes: tuple[str, ...] = ()
     control: tuple[str, ...] = ()
     strata: tuple[str, ...] = ()
+    clusters: str | None = None
+    sampling_weights: str | None = None
+    unknown: tuple[str | None, ...] = ()
 
     def __post_init__(self) -> None:
         require(self.strata or not self.control, "it lacks its strata")
@@ -71,6 +75,8 @@ class SavedData(Record, frozen=True):
     checksum: Checksum
     means: list[Finite] | None = None
     sketch: SavedSketch | None = None
+    clusters: Count = 0
+    unknown: Count = 0
 
 
 class SavedQuota(Record, frozen=True):
@@ -106,6 +112,9 @@ def write_model(recipe: Recipe) -> SavedModel:
         notes=recipe.notes,
         control=schema.control,
         strata=schema.stratum_names,
+        clusters=schema.sample.clusters,
+        sampling_weights=schema.sample.weights,
+        unknown=schema.sample.unknown,
     )
 
 
@@ -120,6 +129,8 @@ def write_data(fit: FitState) -> SavedData:
         checksum=f"{recipe.checksum:016x}",
         means=None if means is None else means.tolist(),
         sketch=write_sketch(fit.trained_on.sketch),
+        clusters=recipe.n_clusters,
+        unknown=recipe.n_unknown,
     )
 
 
@@ -135,6 +146,9 @@ def read_recipe(model: SavedModel, data: SavedData) -> Recipe:
         missing=model.missing,
         control=model.control,
         stratum_names=model.strata,
+        sample=SampleDesign(
+            clusters=model.clusters, weights=model.sampling_weights, unknown=model.unknown
+        ),
     )
     loss = read_loss(model.loss)
     task = "regression" if schema.labels is None else "classification"
@@ -155,6 +169,8 @@ def read_recipe(model: SavedModel, data: SavedData) -> Recipe:
         dropped=data.dropped,
         data_hash=data.sha256,
         checksum=int(data.checksum, 16),
+        n_clusters=data.clusters,
+        n_unknown=data.unknown,
         notes=model.notes,
     )
 

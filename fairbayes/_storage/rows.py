@@ -23,6 +23,7 @@ class SavedSketch(Record, frozen=True):
     repeats: Finite
     divisor: Count
     has_fractions: bool
+    clusters: SavedSketch | None = None
 
 
 class SavedRows(Record, frozen=True):
@@ -39,6 +40,7 @@ def write_sketch(sketch: Sketch | None) -> SavedSketch | None:
     as_text: dict[str, Any] = {
         "checksum": f"{sketch.checksum:016x}",
         "limit": f"{sketch.limit:016x}",
+        "clusters": write_sketch(sketch.clusters),
     }
     return SavedSketch(**vars(sketch) | as_text)
 
@@ -49,6 +51,7 @@ def read_sketch(saved: SavedSketch | None) -> Sketch | None:
     as_numbers: dict[str, Any] = {
         "checksum": int(saved.checksum, 16),
         "limit": int(saved.limit, 16),
+        "clusters": read_sketch(saved.clusters),
     }
     return Sketch(**structs.asdict(saved) | as_numbers)
 

@@ -6,17 +6,25 @@ Saved fits hold sums and digests of these, so no function here can ever change i
 from __future__ import annotations
 
 import hashlib
+import re
 from collections.abc import Iterable, Mapping
 from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
 
-from fairbayes._tables.values import factorize, parse_numbers, spelling_key
+from fairbayes._tables.values import (
+    factorize,
+    parse_numbers,
+    refuse_missing,
+    spelling_key,
+    text_of,
+)
 
 _BLOCK = 2**13  # rows that are mixed at a time, so that they stay in the cache
 _ODD = np.uint64(0xD1342543DE82EF95)
 _TRUTH = {"true": 1.0, "false": 0.0}
+_INTEGER = re.compile(r"(-?[0-9]{1,19})(\.0*)?")
 
 
 class RowHashes(NamedTuple):
@@ -57,6 +65,22 @@ def hash_table(columns: Mapping[str, pd.Series], n: int, weights: str | None = N
             if name != weights:
                 rough[rows] = rough[rows] * _ODD + bits.rough
     return RowHashes(exact, mix(rough))
+
+
+def hash_ids(series: pd.Series, name: str) -> np.ndarray:
+    """A hash of each id, the same for 7, 7.0 and "7". Unlike a row's, it keeps every digit."""
+    if series.dtype.kind in "iu" and not series.hasnans:
+        return mix(series.to_numpy(f"{series.dtype.kind}8").view(np.uint64))
+    codes, distinct = factorize(series, name)
+    refuse_missing(series, codes < 0, name)
+    return mix(np.fromiter(map(_id_bits, distinct), np.uint64, len(distinct)))[codes]
+
+
+def _id_bits(value: object) -> int:
+    text = text_of(value).strip()
+    if whole := _INTEGER.fullmatch(text):
+        return int(whole[1]) % 2**64
+    return int.from_bytes(hashlib.sha256(text.encode("utf-8", "replace")).digest()[:8], "little")
 
 
 class _ColumnBits(NamedTuple):

@@ -96,6 +96,8 @@ class RowMemory:
         The equal rows of the table that it stands for.
     cells : ndarray
         Its number among the sets of rows whose rates are taken, or 0 if those are not known.
+    clusters : ndarray or None
+        The distinct ids of all the rows' clusters, in order.
     """
 
     sums: Checksums
@@ -106,6 +108,7 @@ class RowMemory:
     counts: np.ndarray
     cells: np.ndarray
     limit: int = ALL_HASHES
+    clusters: np.ndarray | None = None
 
     @classmethod
     def of(cls, hashes: RowHashes, index: pd.Index, weights: np.ndarray) -> RowMemory:
@@ -132,9 +135,10 @@ class RowMemory:
             for name in ("hashes", "rough", "copies", "counts", "cells")
         }
         index = first.index.append([part.index for part in others])
-        return cls(
-            Checksums.total([part.sums for part in parts]), index=index, limit=limit, **arrays
-        )
+        sums, ids = Checksums.total([part.sums for part in parts]), None
+        if first.clusters is not None:
+            ids = np.unique(np.concatenate([p.clusters for p in parts if p.clusters is not None]))
+        return cls(sums, index=index, limit=limit, clusters=ids, **arrays)
 
     def sampled(self, table_rows: int) -> RowMemory:
         """The share that is kept of one block of a table of about so many rows."""

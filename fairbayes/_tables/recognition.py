@@ -15,7 +15,7 @@ from typing import NamedTuple
 import numpy as np
 
 from fairbayes._tables.memory import ALL_HASHES, Patterns, RowMemory
-from fairbayes._tables.sketch import Sketch
+from fairbayes._tables.sketch import Sketch, ids_as_rows
 
 _FALSE_ALARM = 1e-7  # of each test
 # Rounded measurements match by chance, and do so more if new rows have drifted to where they are
@@ -63,9 +63,34 @@ def find_overlap(offered: RowMemory, seen: Seen, kind: str) -> Overlap | None:
     """What ``offered`` shares with the rows of this ``kind``, such as "training"."""
     if adds_up_to(offered, [seen]):
         return Overlap(f"these are {kind} rows", is_whole=True)
+    if seen.detail is None:
+        return None
     if isinstance(seen.detail, RowMemory):
-        return _by_rows(offered, seen.detail, kind)
-    return None if seen.detail is None else _by_sketch(offered, seen.detail, kind)
+        found = _by_rows(offered, seen.detail, kind)
+    else:
+        found = _by_sketch(offered, seen.detail, kind)
+    return found or _by_clusters(offered.clusters, seen.detail.clusters, kind)
+
+
+def _by_clusters(
+    offered: np.ndarray | None, known: np.ndarray | Sketch | None, kind: str
+) -> Overlap | None:
+    """Other rows of a known cluster are not new. A sketch shows only a large share of such."""
+    if offered is None or known is None:
+        return None
+    if isinstance(known, Sketch):
+        ids = ids_as_rows(offered)
+        is_whole = ids.sums.rough == known.checksum
+        shared = "many" if is_whole or _share_in_sketch(ids, known) else ""
+    else:
+        count = len(np.intersect1d(offered, known, assume_unique=True))
+        shared = f"{count:,}" if count else ""
+    if not shared:
+        return None
+    return Overlap(
+        f"the {kind} rows hold {shared} of these {len(offered):,} clusters too (if the two tables "
+        "only reuse the same ids, renumber one)"
+    )
 
 
 def adds_up_to(offered: RowMemory, parts: Sequence[Seen]) -> bool:
@@ -168,15 +193,21 @@ def _common_copies(patterns: Patterns, least: int = _LEAST_PATTERNS) -> int:
 
 
 def _by_sketch(offered: RowMemory, sketch: Sketch, kind: str) -> Overlap | None:
+    if not (share := _share_in_sketch(offered, sketch)):
+        return None
+    return Overlap(f"roughly {round(share, 1) or share:.0%} of these rows are {kind} rows")
+
+
+def _share_in_sketch(offered: RowMemory, sketch: Sketch) -> float:
+    """About what share of the rows it was made of; 0 unless that is beyond chance."""
     from scipy.special import bdtrc
 
     distinct = offered.below(sketch.limit).rough_lines.hashes
     agreeing, gain = sketch.agreeing(distinct), sketch.agreement - 0.5
     by_chance = 0.5 + max(gain, 0) * _concentrated(sketch.twins)
     if gain <= 0 or not agreeing or bdtrc(agreeing - 1, len(distinct), by_chance) >= _FALSE_ALARM:
-        return None
-    share = min((agreeing / len(distinct) - 0.5) / gain, 1)
-    return Overlap(f"roughly {round(share, 1) or share:.0%} of these rows are {kind} rows")
+        return 0.0
+    return min((agreeing / len(distinct) - 0.5) / gain, 1)
 
 
 def count_repetition(offered: RowMemory, training: Seen) -> float:

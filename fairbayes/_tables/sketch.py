@@ -10,8 +10,9 @@ from __future__ import annotations
 from dataclasses import dataclass
 
 import numpy as np
+import pandas as pd
 
-from fairbayes._tables.hashing import mix
+from fairbayes._tables.hashing import RowHashes, mix
 from fairbayes._tables.memory import RowMemory
 
 # Fewer would tell more about each row, and more would need more rows to know them by.
@@ -36,6 +37,8 @@ class Sketch:
         Those of ``Patterns``, with weights counted as rows.
     has_fractions : bool
         Whether any weight is not a whole number.
+    clusters : Sketch or None
+        Of the clusters' ids, each taken as a row.
     """
 
     copies: int
@@ -47,6 +50,7 @@ class Sketch:
     repeats: float
     divisor: int
     has_fractions: bool = False
+    clusters: Sketch | None = None
 
     @classmethod
     def of(cls, memory: RowMemory) -> Sketch:
@@ -64,6 +68,7 @@ class Sketch:
             repeats=memory.observations.repeats,
             divisor=memory.observations.divisor,
             has_fractions=memory.sums.fractions > 0,
+            clusters=None if memory.clusters is None else cls.of(ids_as_rows(memory.clusters)),
         )
 
     def agreeing(self, distinct: np.ndarray) -> int:
@@ -71,6 +76,10 @@ class Sketch:
         bits = np.unpackbits(np.frombuffer(self.signs, dtype=np.uint8))
         buckets, signs = _placed(distinct, len(bits))
         return int((bits[buckets] == signs).sum())
+
+
+def ids_as_rows(ids: np.ndarray) -> RowMemory:
+    return RowMemory.of(RowHashes(ids, ids), pd.RangeIndex(len(ids)), np.ones(len(ids)))
 
 
 def _placed(hashes: np.ndarray, size: int) -> tuple[np.ndarray, np.ndarray]:

@@ -7,6 +7,7 @@ from collections.abc import Mapping, Sequence
 import numpy as np
 import pandas as pd
 
+from fairbayes._base.rows import Sampling
 from fairbayes._tables.hashing import mix
 from fairbayes._tables.observations import find_observations
 from fairbayes.errors import DataError
@@ -28,6 +29,16 @@ def split_counts(counts: np.ndarray, share: float) -> np.ndarray:
     return np.where(aside, counts, 0.0)
 
 
+def split_weights(weights: np.ndarray, sampling: Sampling | None, share: float) -> np.ndarray:
+    """The part of each weight that is set aside. A cluster goes whole."""
+    if sampling is None:
+        return split_counts(weights, share)
+    if sampling.clusters is None:
+        return weights * (split_counts(sampling.copies, share) / sampling.copies)
+    codes = pd.factorize(sampling.clusters)[0]
+    return weights * split_counts(np.ones(codes.max() + 1), share)[codes]
+
+
 def draw_validation(
     columns: Mapping[str, pd.Series],
     weights: np.ndarray,
@@ -36,12 +47,18 @@ def draw_validation(
     *,
     classes: Sequence[str],
     groups: Sequence[str],
+    clusters: np.ndarray | None = None,
 ) -> tuple[np.ndarray, np.ndarray]:
     """Each row's weight in training, and its count among the validation rows.
 
     An observation takes all its weight out of training, and counts once in validation. The other
-    arguments are those of ``find_observations``.
+    arguments are those of ``find_observations``. With ``clusters``, those are the observations.
     """
+    if clusters is not None:
+        held = draw_counts(
+            weights, [columns[name].to_numpy() for name in groups], share, seed, clusters
+        )
+        return weights - held, held
     observations = find_observations(columns, weights, classes=classes, groups=groups)
     check_is_sample(observations.doubt)
     keys = [columns[name].to_numpy()[observations.first_rows] for name in groups]
@@ -60,15 +77,23 @@ def check_is_sample(doubt: str | None) -> None:
 
 
 def draw_counts(
-    counts: np.ndarray, groups: list[np.ndarray], share: float, seed: int
+    counts: np.ndarray,
+    groups: list[np.ndarray],
+    share: float,
+    seed: int,
+    clusters: np.ndarray | None = None,
 ) -> np.ndarray:
     """The part of each count of observations that is drawn. ``groups`` holds their columns."""
-    order = np.random.default_rng(seed).permutation(len(counts))
-    taken = np.zeros(len(counts))
-    taken[order] = split_counts(counts[order], share)
+    units = np.arange(len(counts)) if clusters is None else pd.factorize(clusters)[0]
+    sizes = counts if clusters is None else np.ones(units.max() + 1)
+    order = np.random.default_rng(seed).permutation(len(sizes))
+    drawn = np.zeros(len(sizes))
+    drawn[order] = split_counts(sizes[order], share)
+    taken = drawn if clusters is None else drawn[units] * counts
     if groups:
         # A fit reads no group that it has not seen, so a tiny one must not leave training whole.
-        taken[pd.Series(counts - taken).groupby(groups).transform("sum").to_numpy() == 0] = 0
+        is_gone = pd.Series(counts - taken).groupby(groups).transform("sum").to_numpy() == 0
+        taken[np.isin(units, units[is_gone])] = 0
     if not taken.any() or (taken == counts).all():
         raise DataError(
             f"A share of {share:g} of these {counts.sum():,.0f} rows leaves none for "

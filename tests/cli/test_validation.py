@@ -9,6 +9,8 @@ import pytest
 
 import fairbayes as fb
 from fairbayes._cli import main
+from tests.model.tables import panel
+from tests.model.test_sample_design import declined
 from tests.report.examples import GROUP, SCRIPT, people
 
 FIT = "fit t.csv --outcome hired --positive yes --sensitive g --draws 400 --cores 1"
@@ -95,3 +97,14 @@ def test_too_few_rows_do_not_settle_it(run, tmp_path):
 def test_mistakes_are_caught_before_sampling(run, options, message):
     status, _, errors = run(f"{FIT} {options}")
     assert status == 2 and message in errors and "sampling" not in errors
+
+
+def test_a_share_for_validation_takes_whole_clusters(run):
+    declined(panel(1500)).drop(columns="amount").to_csv("panel.csv", index=False)
+    status, output, _ = run(
+        "fit panel.csv --outcome y --positive yes --sensitive group --clusters id --unknown '' "
+        "--unknown Declined --sampling-weights w --draws 400 --cores 1 --seed 1 --validation 0.5 "
+        "--notion demographic-parity --max-gap 0.2 --check -o f.nc"
+    )
+    assert status == 0 and "3,000 validation rows in 750 clusters" in output
+    assert list(fb.load("f.nc").design(panel())) == ["Intercept", "x", "z"]

@@ -50,3 +50,21 @@ def fit_of(formula: str = "y ~ x + z + job", data: object = None, **options: obj
 def draws_of(fit: fb.Fit, name: str = "theta", group: str = "posterior") -> np.ndarray:
     values = fit.idata[group][name].to_numpy()
     return values.reshape(-1, values.shape[-1])
+
+
+def panel(n: int = 400, seed: int = 0, years: int = 4) -> pd.DataFrame:
+    """``n`` people, each with a lasting ``x`` and effect, and a survey weight ``w``."""
+    rng = np.random.default_rng(seed)
+    group, (x, effect) = rng.choice(["f", "m"], n), rng.normal(size=(2, n))
+    table = pd.DataFrame(
+        {
+            "id": 10**6 * seed + np.arange(n),
+            "x": x + 0.6 * (group == "m"),
+            "group": group,
+            "w": rng.lognormal(5, 0.6, n),
+        }
+    ).loc[np.repeat(np.arange(n), years)]
+    z = rng.normal(size=len(table))
+    score = 1.2 * table["x"] + z + 1.5 * effect[table.index] - 0.5
+    y = np.where(score + rng.logistic(size=len(table)) > 0, "yes", "no")
+    return table.assign(y=y, z=z, amount=score + rng.normal(size=len(z))).reset_index(drop=True)

@@ -1,0 +1,72 @@
+"""Coefficients that belong to one training cluster each, as those of ``(1|id)`` do.
+
+No new person has them. So a tolerance is kept for the training rows scored without them.
+"""
+
+from __future__ import annotations
+
+from dataclasses import replace
+
+import numpy as np
+
+from fairbayes._base.rows import Rows, is_known
+from fairbayes._design.design import Design
+from fairbayes._design.sample_design import sampling_of
+
+# With fewer levels, a grouping within the groups is a finer group, and no list of people.
+_LEAST_PEOPLE = 30
+
+
+class People:
+    """``own`` marks their coefficients. Without clusters, the columns ``by`` tell them apart."""
+
+    def __init__(self, own: np.ndarray, by: np.ndarray | None = None) -> None:
+        self.own, self._by = own, by
+
+    @classmethod
+    def of(cls, design: Design, rows: Rows) -> People | None:
+        """Those of the rows' clusters; or without any, the levels that each lie in one group."""
+        if rows.sampling is not None and rows.sampling.clusters is not None:
+            return cls._of_clusters(design, rows.X, rows.sampling.clusters)
+        found = [one for one in design.effect_columns if _lists_people(rows, one)]
+        if not found:
+            return None
+        own = np.isin(np.arange(rows.X.shape[1]), np.concatenate(found))
+        return None if own.all() else cls(own, min(found, key=len))
+
+    @classmethod
+    def _of_clusters(cls, design: Design, X: np.ndarray, ids: np.ndarray) -> People | None:
+        """A rare level may lie in one cluster too, but most clusters have no such level."""
+        half = len(np.unique(ids)) / 2
+        if X.shape[1] <= half:
+            return None
+        used = X != 0
+        own = ~(used & (ids[:, None] != ids[used.argmax(axis=0)])).any(axis=0)
+        if design.effect_columns:
+            own &= np.isin(np.arange(len(own)), np.concatenate(design.effect_columns))
+        has_own = len(np.unique(ids[used[:, own].any(axis=1)])) > half
+        return cls(own) if has_own and not own.all() else None
+
+    def as_new(self, rows: Rows) -> Rows:
+        """Training rows as they would be if their people had not been seen: clusters of rows."""
+        if self._by is not None:
+            ids = (rows.X[:, self._by] != 0).argmax(axis=1)
+            rows = replace(rows, sampling=sampling_of(ids, rows.copies))
+        return replace(rows, X=np.where(self.own, 0.0, rows.X))
+
+    def restored(self, theta: np.ndarray, original: np.ndarray) -> np.ndarray:
+        """A stack of the other coefficients, with the people's own from ``original``."""
+        if theta.shape[-1] == len(self.own):
+            return theta
+        whole = original.copy()
+        whole[:, ~self.own] = theta
+        return whole
+
+
+def _lists_people(rows: Rows, columns: np.ndarray) -> bool:
+    if rows.groups is None or len(columns) < _LEAST_PEOPLE:
+        return False
+    groups, used = rows.groups.pooled(), rows.X[:, columns] != 0
+    known = (code for code, name in enumerate(groups.names) if is_known(name))
+    holders = np.sum([used[groups.codes == code].any(axis=0) for code in known], axis=0)
+    return bool(holders.max() <= 1)

@@ -29,11 +29,13 @@ def check_audit(case, journey, rows=None):
     is_fresh, rows = rows is None, case["rows"] if rows is None else rows
     count = case.counter(journey.final, rows)
     rates, verdicts = audited(case, journey.used, rows, ROOMS)
-    count(replace(case["policy"][0], by=None)).check_rates(rates, "the audit")
+    is_weak = is_fresh and case.has_large_cluster
+    count(replace(case["policy"][0], by=None)).check_rates(rates, "the audit", may_be_fewer=is_weak)
     counts = list(map(count, case["policy"]))
     for room, verdict in verdicts.items():
         pairs = zip(counts, case.clauses(room), strict=True)
         allowed = overall(one.verdicts(clause, is_fresh=is_fresh) for one, clause in pairs)
+        allowed |= {"inconclusive"} if is_weak else set()
         assert verdict in allowed, f"the verdict on {case.policy(room)}\n{counts}"
 
 
@@ -85,7 +87,8 @@ def check_certificate(case, journey):
     rows, clause = case.held_out(case["rows"], "rows"), case.clauses()[0]
     count = case.counter(journey.final, case["rows"])(clause)
     certificate = journey.used.certify(rows, clause.notion, rule=case["rule"])
-    count.check_rates(certificate.rates, "the certificate")
+    is_bounded = count.is_effective or case.has_large_cluster  # It counts by the heaviest unit.
+    count.check_rates(certificate.rates, "the certificate", may_be_fewer=is_bounded)
     assert certificate.gap.lower <= count.worst("max_gap") < certificate.gap.upper
 
 

@@ -49,6 +49,12 @@ FEATURES = {
         "means": [Clause("mean_prediction", "max_gap", 0.6)],
     },
     "weights": {"unweighted": None, "column": "n", "series": lambda train: train["n"]},
+    "sample": {
+        "independent": {},
+        "clusters": {"clusters": "id"},
+        "survey": {"sampling_weights": "w"},
+        "unknown": {"unknown": [None, "declined"]},
+    },
     "strata": {"pooled": None, "strata": "grade"},
     "cutoff": {
         "uncut": None,

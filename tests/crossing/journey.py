@@ -13,7 +13,7 @@ import pandas as pd
 import fairbayes as fb
 from fairbayes._cli import main
 from tests.crossing.features import FEATURES
-from tests.crossing.population import TRAIN, VALIDATION
+from tests.crossing.population import TRAIN, VALIDATION, declining
 from tests.crossing.recount import Recount
 
 _NARROW = "The set leaves the draws"
@@ -46,13 +46,22 @@ class Case:
 
     def clauses(self, room=1):
         room *= 1.4 if self["strata"] else 1  # Half the rows show so much less.
+        room *= 1.15 if self["sample"] else 1
         return [clause.with_room(room) for clause in self["policy"]]
 
     def policy(self, room=1):
         return [clause.notion for clause in self.clauses(room)]
 
+    @property
+    def has_large_cluster(self):
+        """Whether a new branch is taken as one, which leaves the rows worth far less."""
+        return self.has(source="effects bambi", rows="new_branch") and not self.has(sample="clusters")
+
+    def recorded(self, rows):
+        return declining(rows) if self.has(sample="unknown") else rows
+
     def held_out(self, rows, name):
-        return self["container"](self["codes"](rows), self.folder / name)
+        return self["container"](self["codes"](self.recorded(rows)), self.folder / name)
 
     def training(self):
         """In the case's container, if its fit can be trained from that."""
@@ -61,8 +70,8 @@ class Case:
             source="formula", loss="logistic costs squared", cutoff="uncut probability"
         )
         if needs_pandas or (self.has(container="dask") and not suits_dask):
-            return TRAIN
-        return self["container"](TRAIN, self.folder / "train")
+            return self.recorded(TRAIN)
+        return self["container"](self.recorded(TRAIN), self.folder / "train")
 
     def counter(self, fit, rows):
         """From a clause to its recount, of decisions made for the rows as they were in pandas."""
@@ -73,6 +82,7 @@ class Case:
                 fit.predict(rows) if self.has(loss="squared") else fit.predict(rows) == "yes"
             )
         layout = {"weighted": bool(self["weights"]), "stratified": bool(self["strata"])}
+        rows, layout["sample"] = self.recorded(rows), self["sample"]
 
         def count(clause):
             by = [clause.by] if clause.by else self.sensitive
@@ -101,6 +111,7 @@ def travel(case):
         weights=weights(TRAIN) if callable(weights) else weights,
         positive=None if is_regression else "yes",
         loss=case["loss"],
+        **case["sample"],
     )
 
     def saved(fit, **rows):

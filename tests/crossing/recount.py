@@ -17,26 +17,29 @@ _AMONG = {"false_positive_rate": "no", "true_positive_rate": "yes"}
 
 @dataclass(frozen=True)
 class Recount:
-    """``cells`` has the ``n``, ``estimate`` and ``variance`` of each stratum and group."""
+    """``cells`` has the ``n``, ``estimate`` and ``variance`` of each stratum and group.
+
+    With clusters or sampling weights, ``n`` is an effective number, which is only approximate.
+    """
 
     metric: str
     cells: pd.DataFrame
     n: float
+    is_effective: bool
 
     @classmethod
-    def of(cls, metric, rows, decisions, *, by, weighted, stratified):
+    def of(cls, metric, rows, decisions, *, by, weighted, stratified, sample):
         """``decisions`` are each row's chance of a positive one, or its predicted number."""
         rows = rows.assign(value=np.asarray(decisions, dtype=float))
         rows = rows.loc[rows.index.repeat(rows["n"])] if weighted else rows
         counted = rows[rows["y"] == _AMONG[metric]] if metric in _AMONG else rows
         stratum = counted["grade"].to_numpy() if stratified else np.full(len(counted), "")
         group = reduce(lambda a, b: a + " & " + b, (counted[name] for name in by)).to_numpy()
-        figures = {"n": "size", "estimate": "mean", "variance": "var"}
-        cells = counted.groupby([stratum, group])["value"].agg(**figures)
+        cells = counted.groupby([stratum, group]).apply(_figures, sample)
         groups = [" & ".join(labels) for labels in product(*(LABELS[name] for name in by))]
         every = pd.MultiIndex.from_product([LABELS["grade"] if stratified else [""], groups])
         cells = cells.reindex(every).fillna({"n": 0}).rename_axis(["stratum", "group"])
-        return cls(metric, cells.assign(variance=cells["variance"] / cells["n"]), len(rows))
+        return cls(metric, cells, len(rows), bool(sample.keys() - {"unknown"}))
 
     def _pairs(self):
         for _, stratum in self.cells.dropna().groupby("stratum"):
@@ -73,13 +76,28 @@ class Recount:
         }
         return {verdict for verdict, is_allowed in allowed.items() if is_allowed}
 
-    def check_rates(self, rates, what):
+    def check_rates(self, rates, what, *, may_be_fewer=False):
         """``rates`` has a line for each group, or stratum and group, with its n and estimate."""
         rates = rates[rates["metric"] == self.metric] if "metric" in rates else rates
         rates = rates.assign(stratum=rates.get("stratum", "")).set_index(["stratum", "group"])
         theirs, ours = (t[t["n"] > 0][["n", "estimate"]].sort_index() for t in (rates, self.cells))
         assert list(theirs.index) == list(ours.index), f"{what} has other groups"
-        np.testing.assert_allclose(theirs.astype(float), ours, rtol=1e-9, err_msg=what)
+        np.testing.assert_allclose(theirs["estimate"], ours["estimate"], rtol=1e-9, err_msg=what)
+        # An effective number is lowered where few clusters show how they differ.
+        least, most = (0.75, 1.02) if self.is_effective else (1 - 1e-9, 1 + 1e-9)
+        shares = theirs["n"].astype(float) / ours["n"]
+        assert shares.between(0 if may_be_fewer else least, most).all(), f"{what} has other n"
+
+
+def _figures(rows, sample):
+    """A weighted mean with its linearised variance, and the independent rows that have as much."""
+    weights = rows["w"] if "sampling_weights" in sample else np.ones(len(rows))
+    shares = np.asarray(weights / weights.sum())
+    residuals = rows["value"].to_numpy() - (estimate := shares @ rows["value"])
+    units = rows["id"].to_numpy() if "clusters" in sample else np.arange(len(rows))
+    variance = (pd.Series(shares * residuals).groupby(units).sum() ** 2).sum()
+    n = min(len(rows), shares @ residuals**2 / variance) if variance > 1e-20 else len(rows)
+    return pd.Series({"n": n, "estimate": estimate, "variance": variance})
 
 
 def overall(verdicts):

@@ -61,6 +61,13 @@ def test_control_a_fit_that_forgets_its_weights_fails(sound, check, what):
         check(changed(case, weights="column"), journey)
 
 
+@pytest.mark.parametrize("sample", ["clusters", "survey"])
+def test_control_a_fit_that_forgets_how_its_rows_were_sampled_fails(sound, sample):
+    case, journey = sound
+    with pytest.raises(AssertionError, match="the audit"):
+        checks.check_audit(changed(case, sample=sample), journey)
+
+
 def test_control_a_fit_that_loses_its_projection_fails(sound):
     case, journey = sound
     plain = travel(changed(case, step="plain")).used

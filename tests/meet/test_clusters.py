@@ -135,7 +135,9 @@ def test_repeated_new_levels_are_clusters_without_being_asked(with_effects):
     for table in (VALIDATION, dd.from_pandas(VALIDATION, 2)):
         audit = fit.audit(table, rule="vote", with_scores=False)
         pd.testing.assert_frame_equal(audit.rate("selection_rate"), asked)
-    assert asked["n"].sum() < 0.6 * len(VALIDATION) and "taken as one cluster" in " ".join(audit.notes)
+    assert asked["n"].sum() < 0.6 * len(VALIDATION) and "taken as one cluster" in " ".join(
+        audit.notes
+    )
     assert "1,500 clusters" in fit.meet(POLICY, VALIDATION, **QUIET).evidence.statement
 
 

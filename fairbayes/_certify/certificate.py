@@ -7,6 +7,7 @@ from dataclasses import dataclass
 
 import pandas as pd
 
+from fairbayes._audit.basis import Basis
 from fairbayes._base.display import Description, Displayed
 from fairbayes._fairness.intervals import Interval
 from fairbayes._fairness.notions import Notion
@@ -65,7 +66,8 @@ class Certificate(Displayed):
     assumptions, notes : tuple of str
     notion : RateParity, Penalty, tuple of RateParity, or None
     n : float
-        The number of rows on which the bounds were evaluated.
+        The number of rows on which the bounds were evaluated. With clusters or sampling weights,
+        their weight in units of the heaviest.
     kl, gamma : float or None
         The divergence term, and the learning rate times the rows fitted. None for held-out rows.
     learning_rate : float
@@ -89,13 +91,17 @@ class Certificate(Displayed):
     gamma: float | None
     learning_rate: float
     n_candidates: int
+    _basis: Basis | None = None
 
     def _describe(self) -> Description:
         rows = "held-out" if self.method == "holdout" else "training"
         among = f", among {self.n_candidates:,} candidate fits" if self.n_candidates > 1 else ""
+        size = f"{self.n:,.0f} {rows} rows"
+        if self._basis is not None:
+            size = f"{rows} rows with {self._basis.design}, which count as {self.n:,.0f}"
         facts = [
             ("covers", self.covers),
-            ("method", f"{self.method}, on {self.n:,.0f} {rows} rows"),
+            ("method", f"{self.method}, on {size}"),
             ("rule", self.rule),
             ("delta", f"{self.delta:g} in total, for all the bounds below{among}"),
         ]

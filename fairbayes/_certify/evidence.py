@@ -43,7 +43,6 @@ class Evidence(Certificate):
     table: pd.DataFrame
     notions: tuple[Notion, ...]
     approximate: bool
-    _basis: Basis | None = None
     _unknown: int = 0
 
     @property

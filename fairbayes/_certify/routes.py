@@ -123,6 +123,7 @@ def certify(
         gamma=gamma,
         learning_rate=subject.learning_rate,
         n_candidates=n_candidates,
+        _basis=basis,
     )
 
 

@@ -196,13 +196,7 @@ def _add_evidence(content: Content, evaluation: Evaluation, audit: Audit, why: s
 def _columns(fit: FitState) -> Content:
     schema = fit.recipe.schema
     roles = {"outcome": [schema.outcome.name], "sensitive": schema.sensitive}
-    sample = schema.sample
-    optional = {
-        "control": schema.control,
-        "clusters": sample.clusters and [sample.clusters],
-        "sampling_weights": sample.weights and [sample.weights],
-    }
-    return roles | {role: names for role, names in optional.items() if names}
+    return {**roles, "control": schema.control} if schema.control else roles
 
 
 def _model(fit: FitState) -> Content:

@@ -44,7 +44,8 @@ def _rows(recipe: Recipe) -> str:
     elif recipe.schema.weights:
         parts.append(f"weights add up to {total:,.10g}")
     if recipe.split:
-        parts.append(f"{recipe.n_aside:,.10g} set aside for features and sets")
+        aside = round(recipe.n_aside) if sample.weights else recipe.n_aside
+        parts.append(f"{aside:,.10g} set aside for features and sets")
     if sample.unknown:
         parts.append(f"{recipe.n_unknown:,} whose group is not known")
     if recipe.dropped:

@@ -55,7 +55,9 @@ class Case:
     @property
     def has_large_cluster(self):
         """Whether a new branch is taken as one, which leaves the rows worth far less."""
-        return self.has(source="effects bambi", rows="new_branch") and not self.has(sample="clusters")
+        return self.has(source="effects bambi", rows="new_branch") and not self.has(
+            sample="clusters"
+        )
 
     def recorded(self, rows):
         return declining(rows) if self.has(sample="unknown") else rows

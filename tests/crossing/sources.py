@@ -64,15 +64,25 @@ def from_bambi(train, outcome, **options):
     return fb.from_bambi(model, idata, **options), {"model": model}
 
 
-def learner(train, outcome, *, sensitive, control, weights, positive, loss, unknown=None, **columns):
+def learner(
+    train, outcome, *, sensitive, control, weights, positive, loss, unknown=None, **columns
+):
     from sklearn.naive_bayes import GaussianNB
 
     classifier = fb.FairGibbsClassifier(
-        estimator=GaussianNB(), loss=loss, pos_label=positive, draws=300, cores=1, random_state=1, unknown=unknown
+        estimator=GaussianNB(),
+        loss=loss,
+        pos_label=positive,
+        draws=300,
+        cores=1,
+        random_state=1,
+        unknown=unknown,
     )
     counts = None if weights is None else train["n"]
     given = {option: train[name] for option, name in columns.items()}
-    classifier.fit(train[PREDICTORS], train[outcome], counts, sensitive_features=train[sensitive], **given)
+    classifier.fit(
+        train[PREDICTORS], train[outcome], counts, sensitive_features=train[sensitive], **given
+    )
     return classifier.fit_, {}
 
 

@@ -15,6 +15,7 @@ from fairbayes._storage.netcdf import seal
 SAMPLES = Path(__file__).with_name("samples")
 VERSION_1, VERSION_2 = (Path(__file__).parents[1] / "model" / f"version_{n}" for n in (1, 2))
 _ROWS = pd.read_csv(SAMPLES / "rows.csv").assign(h=lambda rows: rows.index % 2)
+_ROWS = _ROWS.assign(id=_ROWS.index // 2, w=1 + _ROWS["h"])
 TRAIN, VALIDATION = _ROWS[:400], _ROWS[400:]
 
 

@@ -68,6 +68,14 @@ def test_a_sample_keeps_each_clause_of_its_policy():
     assert fit.evidence.rates["group"].tolist() == ["f", "m", "0", "1"]
 
 
+def test_a_sample_keeps_its_design_and_still_knows_its_clusters():
+    fit = fb.load(SAMPLES / "clusters_3.nc")
+    assert fit.evidence.statement.startswith("800 validation rows in 400 clusters")
+    others = TRAIN.assign(x=TRAIN["x"] + 0.123, g=TRAIN["g"].mask(TRAIN["h"] == 0))
+    with pytest.raises(CertificateError, match="hold many of these 200 clusters"):
+        fit.certify(others)
+
+
 def test_the_sketches_in_a_sample_still_know_part_of_their_rows():
     fit = fb.load(SAMPLES / "cutoff_3.nc")
     with pytest.raises(CertificateError, match="are training rows"):

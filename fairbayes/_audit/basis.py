@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import final
 
 import numpy as np
 
 from fairbayes._audit.comparison import Comparison
+from fairbayes._audit.estimated import Estimated
 from fairbayes._audit.members import Members
 from fairbayes._audit.moments import Moments
 from fairbayes._audit.ranked import Ranked
@@ -16,42 +17,83 @@ from fairbayes._base.messages import counted
 from fairbayes._fairness.clusters import LEAST_CLUSTERS
 from fairbayes._fairness.counts import Counts
 
+_TOO_FEW = "There are too few clusters to tell how much they vary"
+_NEEDED = (
+    f"a figure needs at least {LEAST_CLUSTERS}, with no two or three holding nearly all its weight"
+)
+_ASSUMED = (
+    "The rows of known group correct the others' chances. That assumes that among rows with like "
+    "chances, and the same outcome and decision, being known does not depend on the group."
+)
+_NONE_KNOWN = (
+    "No row's group is known, so the gaps are not identified and no tolerance can be met. The "
+    "estimates weight the rows by their chances, which tends to understate gaps. The intervals are "
+    "the bounds that the chances allow, if those are calibrated. Find out the group of a random "
+    "sample of the rows."
+)
+KIND_NOT_KNOWN = (
+    "For some outcome or decision, in all the rows or in a stratum, no row's group is known. "
+    "Nothing corrects the chances there, so no tolerance can be met. Find out the group of a "
+    "random sample of the rows."
+)
+
 
 @final
 @dataclass(frozen=True)
 class Basis:
-    """The number of clusters, if there are any, and whether there are sampling weights."""
+    """The number of any clusters, and whether there are sampling weights.
 
-    clusters: int | None
-    weighted: bool
+    If groups are ``estimated``, ``withheld`` may say why no tolerance can be shown to be kept.
+    """
+
+    clusters: int | None = None
+    weighted: bool = False
+    estimated: bool = False
+    withheld: str = ""
 
     @classmethod
     def of(cls, totals: Counts | Moments | Ranked) -> Basis | None:
-        """None if the rows came with neither."""
+        """None for independent rows."""
+        if isinstance(totals, Estimated):
+            basis = replace(cls.of(totals.sample.counts) or cls(), estimated=True)
+            if not totals.sample.known.any():
+                return replace(basis, withheld=_NONE_KNOWN)
+            if totals.sample.lacks_known:
+                return replace(basis, withheld=KIND_NOT_KNOWN)
+            is_few = basis.clusters is not None and basis.clusters < LEAST_CLUSTERS
+            return replace(basis, withheld=f"{_TOO_FEW}: {_NEEDED}." * is_few)
         sums = totals.clusters.sums if isinstance(totals.clusters, Members) else totals.clusters
         return sums and cls(sums.count, sums.is_weighted)
 
     def is_plain(self, n: int) -> bool:
         """Whether ``n`` rows are each their own cluster, at equal weights: no design at all."""
-        return self.clusters in (None, n) and not self.weighted
+        return self.clusters in (None, n) and not (self.weighted or self.estimated)
 
     @property
     def design(self) -> str:
         parts = [] if self.clusters is None else [counted(self.clusters, "cluster")]
-        return " and ".join(parts + ["sampling weights"] * self.weighted)
+        parts += ["sampling weights"] * self.weighted + ["estimated groups"] * self.estimated
+        return " and ".join(parts)
 
     @property
-    def caution(self) -> str:
-        return f"The result is approximate, and allows for {self.design}."
+    def cautions(self) -> list[str]:
+        """What a verdict must add."""
+        assumed = [_ASSUMED] * (self.estimated and self.withheld != _NONE_KNOWN)
+        return [f"The result is approximate, and allows for {self.design}.", *assumed]
 
     @property
-    def note(self) -> str:
+    def notes(self) -> list[str]:
         unit = "rows" if self.clusters is None else "clusters"
-        population = " Estimates are for the population that the weights describe." * self.weighted
-        return (
-            f"The intervals are approximate. They allow for {self.design}, and take the {unit} "
-            f"to be independent.{population} A figure's n is its effective number of rows."
+        sentences = [
+            f"The intervals are approximate. They allow for {self.design}, and take the {unit} to "
+            "be independent."
+        ]
+        if self.weighted:
+            sentences.append("Estimates are for the population that the weights describe.")
+        sentences.append(
+            f"A figure's n is its {'estimated' if self.estimated else 'effective'} number of rows."
         )
+        return [" ".join(sentences), *self.cautions[1:], *filter(None, [self.withheld])]
 
 
 def few_clusters(comparison: Comparison, metrics: Sequence[str], among: np.ndarray) -> str:
@@ -59,8 +101,5 @@ def few_clusters(comparison: Comparison, metrics: Sequence[str], among: np.ndarr
     marked = [one[among] for name in metrics if (one := comparison[name].too_few) is not None]
     if not np.any(marked):
         return ""
-    return (
-        f"There are too few clusters to tell how much they vary in "
-        f"{comparison.layout.listed(among[np.any(marked, axis=0)])}: a figure needs at least "
-        f"{LEAST_CLUSTERS}, with no two or three holding nearly all its weight."
-    )
+    where = comparison.layout.listed(among[np.any(marked, axis=0)])
+    return f"{_TOO_FEW} in {where}: {_NEEDED}."

@@ -202,7 +202,7 @@ class Figures(Displayed):
             cautions=[*self._near_constant, *self._cautions],
             given=self.rule == "given",
             basis=self._basis,
-            unknown=self._unknown and self._unknown_to(constraint),
+            unknown=self._unknown_to(constraint) if self._unknown and not self._estimates else 0,
         )
 
     def _unknown_to(self, constraint: Notions) -> int:
@@ -258,9 +258,11 @@ class Figures(Displayed):
             notes.append(f"Left out as incomplete: {counted(self.dropped, 'row')}.")
         notes += self._weight_notes
         if self._unknown:
+            treated = ". The figures are about those whose group is known."
+            treated = ", and is estimated from their chances." if self._estimates else treated
             notes.append(
                 f"The group of {counted(self._unknown, 'row')} ({self._unknown / self.n:.1%}) is "
-                "not known. The figures are about those whose group is known."
+                f"not known{treated}"
             )
         if isinstance(self._totals, Standardised):
             notes += mix_notes(self._totals)
@@ -271,7 +273,7 @@ class Figures(Displayed):
         if self._basis is not None:
             counts, shown = self._rows, [one for one in self._leading if one in metrics]
             few = few_clusters(self._comparison, shown, np.arange(len(counts)))
-            notes += filter(None, [self._basis.note, few])
+            notes += filter(None, [*self._basis.notes, few])
         if of_scores and self._ranked is not None:
             notes += score_notes(self._ranked, self._comparison, projected=bool(self.constraints))
         elif self.constraints and "brier" in self.metrics:
@@ -304,6 +306,11 @@ class Figures(Displayed):
         if self._scores is not None and self._scores is not self._totals:
             parts.append(self._scores)
         return Comparison(parts, self.random_seed, self._strata, self._columns)
+
+    @property
+    def _estimates(self) -> bool:
+        """Whether the rows of unknown group are spread over the groups."""
+        return self._basis is not None and self._basis.estimated
 
     @property
     def _whole(self) -> Comparison:

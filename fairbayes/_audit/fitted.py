@@ -5,7 +5,11 @@ from __future__ import annotations
 from collections.abc import Collection
 from dataclasses import dataclass, replace
 
+import numpy as np
+
+from fairbayes._audit.bins import Bins
 from fairbayes._audit.deferred import Deferred
+from fairbayes._audit.estimated import bin_counts
 from fairbayes._audit.mean_scores import InverseLink, RankedMeans, describe_means
 from fairbayes._audit.members import Members
 from fairbayes._audit.moments import sum_draws
@@ -16,7 +20,7 @@ from fairbayes._base import checks
 from fairbayes._base.rows import Groups, Rows, is_known
 from fairbayes._fairness.counts import count_tally, tally_draws
 from fairbayes._fairness.linear import LinearScores
-from fairbayes._fairness.scores import ScoreSource
+from fairbayes._fairness.scores import Scores, ScoreSource
 from fairbayes._losses.base import Loss
 from fairbayes.errors import DataError
 
@@ -51,6 +55,8 @@ def tally_block(
     if groups is None or sum(map(is_known, groups.pooled().names)) < 2:
         raise DataError("An audit compares groups. Pass a sensitive column with two or more.")
     scores = source.of_rows(rows)
+    if rows.chances is not None:
+        return _tally_bins(rows, groups, rows.chances, scores, rules, source.shape)
     if loss.task != "classification":
         return Tallies(
             {rule: sum_draws(rows, groups, scores, loss, rule) for rule in rules},
@@ -67,6 +73,39 @@ def tally_block(
         None if scoring is None else _mean_scores(rows, groups, scoring),
         source.shape,
         groups.columns,
+    )
+
+
+def _tally_bins(
+    rows: Rows,
+    groups: Groups,
+    chances: np.ndarray,
+    scores: Scores,
+    rules: Collection[str],
+    shape: tuple[int, int],
+) -> Tallies:
+    """A classifier's decisions, for groups that are estimated."""
+    bins, voters = Bins.of(groups, chances), scores.n_draws
+    tally = tally_draws(rows, bins.cells, scores, by_draw="posterior" in rules)
+    vote = 2 * tally.votes > voters
+    return Tallies(
+        {
+            rule: bin_counts(
+                groups,
+                bins,
+                count_tally(rows, bins.cells, tally, voters, rule),
+                chances,
+                rows.y,
+                vote if rule == "vote" else tally.votes / voters,
+                rows.weights,
+                rows.copies,
+            )
+            for rule in rules
+        },
+        Weighting.of(rows.copies, *decision_cells(groups, rows.y, vote)),
+        groups.strata,
+        shape=shape,
+        columns=groups.columns,
     )
 
 

@@ -7,17 +7,21 @@ from fairbayes._audit.result import Audit
 from fairbayes._audit.tallies import audit_tallies
 from fairbayes._base import checks
 from fairbayes._base.seeds import Seed, as_seed
-from fairbayes._base.types import GroupColumns, Label, Vector
+from fairbayes._base.types import Chances, GroupColumns, Label, UnknownValues, Vector
 
 
 def audit(
     y_true: Vector | None,
     y_pred: Vector,
     *,
-    sensitive_features: GroupColumns,
+    sensitive_features: GroupColumns | None,
     control_features: GroupColumns | None = None,
     positive: Label | None = None,
     weights: Vector | None = None,
+    clusters: Vector | None = None,
+    sampling_weights: Vector | None = None,
+    unknown: UnknownValues = None,
+    group_probabilities: Chances | None = None,
     prob: float = 0.95,
     random_seed: Seed = 0,
 ) -> Audit:
@@ -35,6 +39,7 @@ def audit(
         The decisions: the same labels, or booleans with True for the positive label.
     sensitive_features : array-like, DataFrame or list of array-like
         Each row's group. Several columns, or a tuple for each row, mean their intersections.
+        It may be None only with ``group_probabilities``.
     control_features : array-like, DataFrame or list of array-like, optional
         Each row's stratum, in the same forms. Groups are then compared only within a stratum.
     positive : optional
@@ -42,6 +47,18 @@ def audit(
     weights : array-like, optional
         Whole numbers are frequencies: 2 means the row twice. Any others weight the estimates, and
         the rows then count as no more than their effective number.
+    clusters : array-like, optional
+        An id that rows share if they belong together, such as one person's years. The cluster is
+        then the unit, and a rate rests on its effective number of rows (Korn and Graubard, 1998).
+    sampling_weights : array-like, optional
+        How many people each row stands for, at any scale. Estimates are for that population.
+    unknown : list, optional
+        The values of ``sensitive_features`` that mean "not known", with None for a missing one.
+        Such rows are counted, and are no group.
+    group_probabilities : DataFrame, optional
+        Each row's chances, in a column named after each group. Rows whose group is missing or
+        ``unknown`` are spread over the groups as the known rows with like chances are. If none is
+        known, the intervals are only bounds, and no tolerance is ever met.
     prob : float
         The probability of each interval.
     random_seed : int, Generator, RandomState or None
@@ -65,7 +82,17 @@ def audit(
     """
     prob, seed = checks.fraction("prob", prob), as_seed(random_seed)
     vectors = {"y_true": y_true, "y_pred": y_pred}
-    inputs = read_inputs(vectors, sensitive_features, control_features, weights, labels=[*vectors])
+    inputs = read_inputs(
+        vectors,
+        sensitive_features,
+        control_features,
+        weights,
+        labels=[*vectors],
+        clusters=clusters,
+        sampling_weights=sampling_weights,
+        unknown=unknown,
+        chances=group_probabilities,
+    )
     outcomes, [decisions], positive = read_decisions(inputs.vectors, positive)
     tallies = inputs.tally_decisions(outcomes, decisions)
     return audit_tallies(tallies, "given", prob=prob, random_seed=seed, positive=positive)

@@ -9,6 +9,7 @@ import pandas as pd
 from pandas.api.types import infer_dtype
 
 from fairbayes._audit.inputs import Inputs, read_inputs, read_outcomes
+from fairbayes._audit.members import Members
 from fairbayes._audit.moments import Moments, sum_draws
 from fairbayes._audit.ranked import by_outcome, rank
 from fairbayes._audit.result import Audit
@@ -17,7 +18,7 @@ from fairbayes._base import checks
 from fairbayes._base.progress import show_if_slow
 from fairbayes._base.rows import Rows
 from fairbayes._base.seeds import Seed, as_seed
-from fairbayes._base.types import GroupColumns, Label, Vector
+from fairbayes._base.types import Chances, GroupColumns, Label, UnknownValues, Vector
 from fairbayes._fairness.linear import LinearScores
 from fairbayes._losses.base import Loss
 from fairbayes._losses.traits import Traits, resolve_loss
@@ -36,12 +37,16 @@ def audit_scores(
     y_true: Vector | None,
     scores: Vector,
     *,
-    sensitive_features: GroupColumns,
+    sensitive_features: GroupColumns | None,
     control_features: GroupColumns | None = None,
     threshold: float | None = None,
     loss: str | Loss | None = None,
     positive: Label | None = None,
     weights: Vector | None = None,
+    clusters: Vector | None = None,
+    sampling_weights: Vector | None = None,
+    unknown: UnknownValues = None,
+    group_probabilities: Chances | None = None,
     prob: float = 0.95,
     random_seed: Seed = 0,
 ) -> Audit:
@@ -60,6 +65,8 @@ def audit_scores(
         Higher for the positive label; or predictions of the number, in its units.
     sensitive_features, control_features, positive, weights, prob, random_seed
         As for :func:`audit`. The columns may all come from one Dask DataFrame.
+    clusters, sampling_weights, unknown, group_probabilities
+        Likewise.
     threshold : float, optional
         A score of this or more is a positive decision. It adds the rates that :func:`audit` gives.
     loss : str or fairbayes.losses.Loss, optional
@@ -81,7 +88,17 @@ def audit_scores(
     if threshold is not None:
         threshold = checks.finite("threshold", threshold)
     vectors = {"y_true": y_true, "scores": scores}
-    inputs = read_inputs(vectors, sensitive_features, control_features, weights, labels=())
+    inputs = read_inputs(
+        vectors,
+        sensitive_features,
+        control_features,
+        weights,
+        labels=(),
+        clusters=clusters,
+        sampling_weights=sampling_weights,
+        unknown=unknown,
+        chances=group_probabilities,
+    )
     column = as_series(inputs.vectors["scores"], "scores")
     values = as_numbers(column, "scores")
     if (huge := np.abs(values) > _LARGEST).any():
@@ -96,10 +113,13 @@ def audit_scores(
                 "is read as a number. Remove it, or recode y_true to two labels and give no loss."
             )
         loss = resolve_loss("squared" if loss is None else loss)
+        inputs.require_identified("An audit of a number")
+        inputs = inputs.corrected()
         moments = _moments(inputs, as_numbers(outcome, "y_true"), column, values, loss)
         scored = f"predictions of a number, with the loss {loss!r}"
-        tallies = inputs.tally_predictions(moments, scored)
-        return audit_tallies(tallies, "given", prob=prob, random_seed=seed)
+        return audit_tallies(
+            inputs.tally_predictions(moments, scored), "given", prob=prob, random_seed=seed
+        )
 
     y = None
     if outcome is not None:
@@ -109,16 +129,21 @@ def audit_scores(
     excess = _excess(values[inputs.weights > 0], precision)
     scored = f"not probabilities: {excess}" if excess else "read as probabilities"
     values = values if excess else np.clip(values, 0, 1)
-    with show_if_slow("Ranking the scores"):
-        ranked = rank(
-            inputs.groups, values, by_outcome(y, inputs.weights), is_probability=not excess
-        )
-    ranked = replace(ranked, labelled=y is not None, precision=precision, excess=excess)
+    tallies, decisions = None, None
     if threshold is None:
-        tallies = inputs.tally_scores(y, ranked, scored)
+        inputs.require_identified("An audit of scores without threshold=", y)
     else:
         scored += f"; {threshold:g} or more is a positive decision"
-        tallies = inputs.tally_decisions(y, values >= float(precision(threshold)))
+        decisions = values >= float(precision(threshold))
+        tallies = inputs.tally_decisions(y, decisions)
+    if tallies is None or inputs.is_identified(y, decisions):
+        inputs = inputs.corrected(y, decisions)
+        members = inputs.sampling and Members.of(inputs.sampling, y, inputs.weights)
+        with show_if_slow("Ranking the scores"):
+            by_row = by_outcome(y, inputs.weights)
+            ranked = rank(inputs.groups, values, by_row, members, is_probability=not excess)
+        ranked = replace(ranked, labelled=y is not None, precision=precision, excess=excess)
+        tallies = tallies or inputs.tally_scores(y, ranked, scored)
         tallies = replace(tallies, scores=GivenScores(ranked, scored))
     return audit_tallies(tallies, "given", prob=prob, random_seed=seed, positive=positive)
 
@@ -162,6 +187,6 @@ def _moments(
                 f"{first_row(column, wrong)}. Pass predictions in the outcome's units."
             )
         scores = traits.score_of(predictions, predictions)
-    rows = Rows(scores[:, None], y, inputs.weights)
+    rows = Rows(scores[:, None], y, inputs.weights, sampling=inputs.sampling)
     source = LinearScores(rows.X, np.ones((1, 1)))
     return sum_draws(rows, inputs.groups, source, loss, "vote", given=True)

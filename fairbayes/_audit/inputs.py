@@ -4,28 +4,30 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence, Sized
 from dataclasses import dataclass, replace
-from functools import partial
+from functools import cached_property, partial
 from typing import Any, cast
 
 import numpy as np
 import pandas as pd
 
+from fairbayes._audit.basis import KIND_NOT_KNOWN, Basis
+from fairbayes._audit.bins import Bins
+from fairbayes._audit.estimated import Binned, bin_counts
+from fairbayes._audit.gathering import CHANCES, FEATURES, gather
 from fairbayes._audit.moments import Moments
 from fairbayes._audit.ranked import Ranked
 from fairbayes._audit.tallies import GivenScores, Tallies, decision_cells
 from fairbayes._audit.weighting import Weighting
 from fairbayes._base.messages import listed
-from fairbayes._base.rows import Groups
-from fairbayes._base.types import GroupColumns, Label, Vector
+from fairbayes._base.rows import UNKNOWN, Groups, Sampling, is_known
+from fairbayes._base.types import Chances, GroupColumns, Label, UnknownValues, Vector
 from fairbayes._fairness.cells import cell_codes
-from fairbayes._fairness.counts import count_decisions
+from fairbayes._fairness.counts import Counts, count_by_cluster, count_decisions
 from fairbayes._tables import columns
-from fairbayes._tables.table import ELSEWHERE, is_lazy, reduce_columns
-from fairbayes._tables.values import as_series, distinct_values, factorize, refuse_missing
+from fairbayes._tables.chances import matched, read_chances
+from fairbayes._tables.table import ELSEWHERE, is_lazy
+from fairbayes._tables.values import as_series, distinct_values
 from fairbayes.errors import DataError
-
-_FEATURES = ("sensitive_features", "control_features")
-_Gathered = tuple[pd.DataFrame, Weighting]
 
 
 @dataclass(frozen=True, eq=False)
@@ -33,110 +35,205 @@ class Inputs:
     """What ``audit``, ``audit_scores`` and ``compare`` were given.
 
     ``vectors`` are the outcomes and predictions, by name and as they were given. ``weighting`` has
-    a cell for each of their rows.
+    a cell for each of their rows, and leaves out any sampling weights, which ``weights`` include.
     """
 
     vectors: dict[str, Any]
     groups: Groups
     weighting: Weighting
+    weights: np.ndarray
+    sampling: Sampling | None = None
+    chances: np.ndarray | None = None
+    basis: Basis | None = None
 
-    @property
-    def weights(self) -> np.ndarray:
-        return self.weighting.total
+    @cached_property
+    def bins(self) -> Bins | None:
+        return None if self.chances is None else Bins.of(self.groups, self.chances)
 
     def tally_decisions(self, outcomes: np.ndarray | None, decisions: np.ndarray) -> Tallies:
         """The tallies of outcomes and decisions that are 0 and 1."""
         cells, size = decision_cells(self.groups, outcomes, decisions)
-        weighting = self.weighting.pooled(cells, size)
+        weighting, rows = self.weighting.pooled(cells, size), (outcomes, decisions, self.weights)
+        if self.bins is not None and self.chances is not None:
+            counts = count_decisions(self.bins.cells, *rows, self.sampling)
+            copies = self.weighting.counts
+            binned = bin_counts(self.groups, self.bins, counts, self.chances, *rows, copies)
+            return self._tallies(binned, weighting)
+        clusters = self.sampling and count_by_cluster(self.groups, *rows, self.sampling)
         # The cells are counted in place of their rows, which saves a pass.
+        totals = weighting.total if clusters is None else clusters.totals.ravel()
         group, outcome, decision = np.unravel_index(np.arange(size), (size // 4, 2, 2))
         groups, y = replace(self.groups, codes=group), None if outcomes is None else outcome
-        counts = count_decisions(groups, y, decision, weighting.total)
-        return Tallies(
-            {"given": counts}, weighting, self.groups.strata, columns=self.groups.columns
-        )
+        counts = replace(count_decisions(groups, y, decision, totals), clusters=clusters)
+        return self._tallies(counts, weighting)
 
     def tally_scores(self, outcomes: np.ndarray | None, ranked: Ranked, read_as: str) -> Tallies:
         """The tallies of scores for two labels, which make no decisions."""
-        cells, size = cell_codes(self.groups, outcomes), 2 * len(self.groups.names)
-        weighting, scores = self.weighting.pooled(cells, size), GivenScores(ranked, read_as)
-        return Tallies(
-            {"given": ranked}, weighting, self.groups.strata, scores, columns=self.groups.columns
+        weighting = self.weighting.pooled(
+            cell_codes(self.groups, outcomes), 2 * len(self.groups.names)
         )
+        return self._tallies(ranked, weighting, GivenScores(ranked, read_as))
 
     def tally_predictions(self, moments: Moments, read_as: str) -> Tallies:
         """The tallies of predictions of a number."""
         weighting = self.weighting.pooled(self.groups.codes, len(self.groups.names))
-        scores = GivenScores(None, read_as)
-        return Tallies(
-            {"given": moments}, weighting, self.groups.strata, scores, columns=self.groups.columns
+        return self._tallies(moments, weighting, GivenScores(None, read_as))
+
+    def _tallies(
+        self,
+        totals: Counts | Moments | Ranked | Binned,
+        weighting: Weighting,
+        scores: GivenScores | None = None,
+    ) -> Tallies:
+        strata, names = self.groups.strata, self.groups.columns
+        return Tallies({"given": totals}, weighting, strata, scores, None, names, self.basis)
+
+    def is_identified(self, *labels: np.ndarray | None) -> bool:
+        """Whether rows of known group have each combination of these labels that any rows have."""
+        return self.bins is None or not self.bins.lacks_known(self._kinds(labels), self.weights)
+
+    def require_identified(self, what: str, *labels: np.ndarray | None) -> None:
+        if not self.is_identified(*labels):
+            raise DataError(f"{what} needs rows of known group. {KIND_NOT_KNOWN}")
+
+    def corrected(self, *labels: np.ndarray | None) -> Inputs:
+        """With the rows of known group weighted to stand for those with like chances and labels."""
+        if self.bins is None:
+            return self
+        sampling = self.sampling or self.weighting.as_sampling()
+        weights = self.bins.reweighted(self._kinds(labels), self.weights, sampling.copies)
+        clusters = sampling.clusters
+        basis = Basis(
+            None if clusters is None else len(pd.unique(clusters[self.weights > 0])),
+            weighted=not np.allclose(self.weights, sampling.copies),
+            estimated=True,
         )
+        known = replace(sampling, copies=sampling.copies * self.bins.are_known)
+        return replace(self, weights=weights, sampling=known, chances=None, basis=basis)
+
+    def _kinds(self, labels: Sequence[np.ndarray | None]) -> np.ndarray:
+        given = (one > 0 for one in labels if one is not None)
+        return sum((one << i for i, one in enumerate(given)), np.zeros(len(self.weights), np.intp))
 
 
 def read_inputs(
     vectors: Mapping[str, Vector | None],
-    sensitive: GroupColumns,
+    sensitive: GroupColumns | None,
     control: GroupColumns | None,
     weights: Vector | None,
     *,
     labels: Sequence[str],
+    clusters: Vector | None,
+    sampling_weights: Vector | None,
+    unknown: UnknownValues,
+    chances: Chances | None,
 ) -> Inputs:
     """Check that the columns pair up, and read the groups. Only ``y_true`` may be None.
 
     Lazy columns come back as their distinct rows, each with its total weight. ``labels`` names the
     vectors that must have two values, so that a column of scores is refused before it is gathered.
     """
-    for name, values in {**vectors, "sensitive_features": sensitive}.items():
+    for name, values in {**vectors, FEATURES[0]: sensitive if chances is None else ()}.items():
         if values is None and name != "y_true":
             raise DataError(f"{name} is None. Pass one value for each row.")
     given = {name: values for name, values in vectors.items() if values is not None}
-    named: dict[str, Any] = {**given} if weights is None else {**given, "weights": weights}
-    for role, features in zip(_FEATURES, (sensitive, control), strict=True):
-        parts = [] if features is None else columns.vectors_in(features)
+    others = {"weights": weights, "sampling_weights": sampling_weights, "clusters": clusters}
+    named: dict[str, Any] = given | {name: one for name, one in others.items() if one is not None}
+    features = dict(zip(FEATURES, (sensitive, control), strict=True))
+    for role, values in features.items():
+        parts = [] if values is None else columns.vectors_in(values)
         named |= {f"{role}[{i}]" if len(parts) > 1 else role: one for i, one in enumerate(parts)}
+    named |= {} if chances is None else {CHANCES: chances}
+    not_known = [*columns.unknown_values(unknown), *([] if chances is None else [None])]
+    unevenness = None
+    has_design = clusters is not None or sampling_weights is not None
     in_memory = [name for name, values in named.items() if not is_lazy(values)]
     if len(in_memory) == len(named):
-        groups, checked = _groups_and_weights(given, sensitive, control, weights)
-        return Inputs(given, groups, Weighting.of(checked))
-    if in_memory:
+        frame = None if chances is None else read_chances(chances)
+        columns.check_aligned(**given, **features, **others, **{CHANCES: chances})
+        groups, matrix = _groups(given, sensitive, control, not_known, frame)
+        total = columns.as_weights(weights, len(groups.codes), "weights")
+        weighting = Weighting.of(total)
+        if sampling_weights is not None:
+            own = columns.as_weights(
+                sampling_weights, len(total), "sampling_weights", sampling=True
+            )
+            weighting = weighting if own.all() else Weighting.of(total * (own > 0))
+            total = total * (own / own.max())
+    elif in_memory:
         raise DataError(
             f"Some columns are from {ELSEWHERE}, but {in_memory[0]} is not, so their rows cannot "
             "be paired. Take them all from that one table."
         )
-    table, weighting = _gathered(named, labels)
-    given = {name: table[name] for name in given}
-    attributes = columns.names_of_columns(sensitive)
-    labelled, strata = (table.filter(regex=f"^{role}") for role in _FEATURES)
-    control = None if control is None else strata
-    groups, _ = _groups_and_weights(given, labelled, control, weighting.total)
-    is_named = len(attributes) == len(labelled.columns)
-    return Inputs(given, replace(groups, columns=attributes if is_named else ()), weighting)
+    else:
+        found = gather(named, partial(_check_labels, labels), not_known)
+        table, weighting = found.table, found.weighting
+        given, clusters = {name: table[name] for name in given}, table.get("clusters")
+        labelled, strata, odds = (table.filter(regex=f"^{role}") for role in (*FEATURES, CHANCES))
+        groups, matrix = _groups(
+            given,
+            None if sensitive is None else labelled,
+            None if control is None else strata,
+            (),
+            None if chances is None else odds.rename(columns=lambda name: name.partition(":")[2]),
+        )
+        attributes = columns.names_of_columns(sensitive)
+        groups = replace(groups, columns=attributes * (len(attributes) == len(labelled.columns)))
+        total = columns.as_weights(weighting.total, len(table), "weights")
+        if has_design:
+            total, squares = found.sampled[0], found.sampled[1 if weighting.are_whole else 2]
+            unevenness = squares * weighting.counts / np.where(total > 0, total, 1) ** 2
+    if not has_design:
+        return Inputs(given, groups, weighting, total, chances=matrix)
+    if not total.any():
+        raise DataError("No row has both weights and sampling_weights above 0. Give some both.")
+    ids = None if clusters is None else columns.as_clusters(clusters, "clusters")
+    # Weights that are not whole are no frequencies, so they join the sampling weights.
+    counted = weighting if weighting.are_whole else Weighting.of_counts(weighting.rows)
+    sampling = Sampling(ids, counted.total, unevenness)
+    is_unweighted = sampling_weights is None and weighting.are_whole
+    total = counted.total if is_unweighted else total * (counted.total.sum() / total.sum())
+    return Inputs(given, groups, counted, total, sampling, matrix)
 
 
-def _groups_and_weights(
+def _check_labels(labels: Sequence[str], column: pd.Series, name: str) -> None:
+    if name in labels:
+        two_values(column, name)
+
+
+def _groups(
     vectors: dict[str, Any],
-    sensitive: GroupColumns,
+    sensitive: GroupColumns | None,
     control: GroupColumns | None,
-    weights: Vector | None,
-) -> tuple[Groups, np.ndarray]:
-    columns.check_aligned(
-        **vectors, sensitive_features=sensitive, control_features=control, weights=weights
-    )
+    unknown: Sequence[object],
+    chances: pd.DataFrame | None,
+) -> tuple[Groups, np.ndarray | None]:
+    """The groups within any strata, and the chances if any row needs them."""
     name, values = list(vectors.items())[-1]
-    if not len(cast(Sized, values)):
+    if not (n := len(cast(Sized, values))):
         raise DataError(f"{name} has no rows. Pass the predictions to audit.")
-    groups = columns.as_groups(sensitive, "sensitive_features")
-    if len(groups.names) < 2:
+    groups, matrix = Groups(np.zeros(n, dtype=np.intp), (UNKNOWN,)), None
+    if sensitive is not None:
+        groups = columns.as_groups(sensitive, FEATURES[0], unknown=unknown)
+    if chances is not None:
+        groups, matrix = matched(groups, chances)
+    known = list(filter(is_known, groups.names))
+    if len(known) < len(groups.names) and len(known) < 2:
+        raise DataError(
+            f"sensitive_features has {'one known group' if known else 'no known group'}. An audit "
+            "compares groups, so pass rows of two or more, or list fewer values in unknown=."
+        )
+    if len(known) < 2:
         raise DataError(
             f"sensitive_features has one group: every row is {groups.names[0]!r}. An audit "
             "compares groups, so pass rows of two or more."
         )
-    groups = columns.in_strata(groups, control, "control_features")
-    checked = columns.as_weights(weights, len(groups.codes), "weights")
-    for role, features in zip(_FEATURES, (sensitive, control), strict=True):
+    matrix = None if len(known) == len(groups.names) else matrix
+    groups = columns.in_strata(groups, control, FEATURES[1])
+    for role, features in zip(FEATURES, (sensitive, control), strict=True):
         if features is not None:
             columns.warn_of_measurements(features, role)
-    return groups, checked
+    return groups, matrix
 
 
 def two_values(values: Vector, name: str) -> pd.Series:
@@ -189,52 +286,3 @@ def _encode(decisions: pd.Series, labels: columns.Labels, name: str) -> np.ndarr
             f"a positive decision. Pass {name} in the labels of y_true."
         )
     return decisions.to_numpy(dtype=bool).astype(float)
-
-
-def _gathered(named: dict[str, Any], labels: Sequence[str]) -> tuple[pd.DataFrame, Weighting]:
-    """Each partition's distinct rows, and a weighting with a cell for each."""
-    each = partial(_distinct_rows, list(named), labels)
-    frames, weightings = zip(*reduce_columns(list(named.values()), each, _join), strict=True)
-    table = pd.concat(frames, ignore_index=True)
-    # Partitions with different categories would be joined as text, whose spellings get merged.
-    table = table.astype(dict.fromkeys(frames[0].select_dtypes("category"), "category"))
-    return table, Weighting.stacked(weightings)
-
-
-def _distinct_rows(names: list[str], labels: Sequence[str], *parts: Any) -> list[_Gathered]:
-    """One partition as its distinct rows, and the weights of each one's copies."""
-    named = dict(zip(names, parts, strict=True))
-    columns.check_aligned(**named)
-    weights = np.ones(len(parts[0]))
-    if (given := named.pop("weights", None)) is not None:
-        weights = columns.as_numbers(given, "weights")
-        if weights.any():  # One partition may weigh nothing, though the whole table may not.
-            columns.as_weights(given, len(weights), "weights")
-    table: dict[str, pd.Series] = {}
-    # The groups come first, so that their number is known before scores multiply the patterns.
-    for name, part in sorted(named.items(), key=lambda item: not item[0].startswith(_FEATURES)):
-        if name.startswith(_FEATURES):
-            table |= dict(columns.group_columns(part, name))
-        else:
-            table[name] = as_series(part, name)
-    patterns: Any = 0
-    for name, column in table.items():
-        codes, distinct = factorize(column, name)
-        refuse_missing(column, codes < 0, name)
-        if name in labels and len(distinct) > 2:
-            two_values(column, name)
-        patterns = pd.factorize(patterns * len(distinct) + codes)[0]
-        # Spellings are merged later, so there may be more patterns than groups.
-        if name.startswith(_FEATURES) and patterns.max() > 4 * columns.MAX_GROUPS:
-            raise DataError(
-                f"{name.partition('[')[0]} makes more than {columns.MAX_GROUPS:,} groups. If it is "
-                "a measurement, cut it into bands; otherwise merge the small groups."
-            )
-    example = np.empty(patterns.max() + 1, dtype=np.intp)
-    example[patterns] = np.arange(len(patterns))
-    frame = pd.DataFrame({name: column.array[example] for name, column in table.items()})
-    return [(frame, Weighting.of(weights, patterns, len(frame)))]
-
-
-def _join(lists: list[list[_Gathered]]) -> list[_Gathered]:
-    return [part for parts in lists for part in parts]

@@ -12,7 +12,8 @@ import numpy as np
 import pandas as pd
 
 from fairbayes._audit.comparison import EQUALIZED_ODDS, metric_name
-from fairbayes._audit.inputs import read_decisions, read_inputs
+from fairbayes._audit.inputs import Inputs, read_decisions, read_inputs
+from fairbayes._audit.joint import Joint
 from fairbayes._audit.models_report import comparison_content
 from fairbayes._audit.paired import observed_rates, share_change
 from fairbayes._audit.paired_gaps import gap_change
@@ -25,9 +26,19 @@ from fairbayes._base.display import Description, Displayed
 from fairbayes._base.messages import listed
 from fairbayes._base.progress import show_if_slow
 from fairbayes._base.seeds import Seed, as_seed
-from fairbayes._base.types import FilePath, GroupColumns, GroupName, Label, Vector
+from fairbayes._base.types import (
+    Chances,
+    FilePath,
+    GroupColumns,
+    GroupName,
+    Label,
+    UnknownValues,
+    Vector,
+)
+from fairbayes._fairness.clusters import Summation
 from fairbayes._fairness.intervals import UNDEFINED, Interval, around
 from fairbayes._fairness.policy import Notions
+from fairbayes._fairness.pooling import Pooling, known_only
 from fairbayes._fairness.rate import Rate
 from fairbayes._fairness.rates import SHARES
 from fairbayes._report.content import Content
@@ -42,10 +53,14 @@ def compare(
     y_true: Vector | None,
     decisions: Mapping[str, Vector],
     *,
-    sensitive_features: GroupColumns,
+    sensitive_features: GroupColumns | None,
     control_features: GroupColumns | None = None,
     positive: Label | None = None,
     weights: Vector | None = None,
+    clusters: Vector | None = None,
+    sampling_weights: Vector | None = None,
+    unknown: UnknownValues = None,
+    group_probabilities: Chances | None = None,
     prob: float = 0.95,
     random_seed: Seed = 0,
 ) -> ModelComparison:
@@ -62,6 +77,8 @@ def compare(
         Two or more classifiers' decisions by name, the incumbent's first.
     sensitive_features, control_features, positive, weights, prob, random_seed
         As for :func:`audit`. The columns may all come from one Dask DataFrame.
+    clusters, sampling_weights, unknown, group_probabilities
+        Likewise.
 
     Returns
     -------
@@ -84,22 +101,50 @@ def compare(
         )
     named = {f"decisions[{str(name)!r}]": values for name, values in decisions.items()}
     vectors = {"y_true": y_true, **named}
-    inputs = read_inputs(vectors, sensitive_features, control_features, weights, labels=[*vectors])
+    inputs = read_inputs(
+        vectors,
+        sensitive_features,
+        control_features,
+        weights,
+        labels=[*vectors],
+        clusters=clusters,
+        sampling_weights=sampling_weights,
+        unknown=unknown,
+        chances=group_probabilities,
+    )
     outcomes, coded, positive = read_decisions(inputs.vectors, positive)
     audit_of = partial(audit_tallies, rule="given", prob=prob, random_seed=seed, positive=positive)
     by_model = dict(zip(models, coded, strict=True))
     audits = {name: audit_of(inputs.tally_decisions(outcomes, by_model[name])) for name in models}
-    joints = {}
+    for own in coded:
+        inputs.require_identified("A comparison", outcomes, own)
+    joints, by_group = {}, {}
     for a, b in combinations(models, 2):
-        cells, size = decision_cells(inputs.groups, outcomes, by_model[a])
-        joint = inputs.weighting.pooled(2 * cells + (by_model[b] > 0), 2 * size)
-        joints[a, b] = joint.scale * joint.total.reshape(-1, 2, 2, 2)
-    return ModelComparison(audits, joints)
+        labels = outcomes, by_model[a], by_model[b]
+        joints[a, b] = by_group[a, b] = _joint(inputs, *labels)
+        if inputs.chances is not None:
+            by_group[a, b] = _joint(inputs.corrected(*labels), *labels)
+    if known := known_only(inputs.groups.names, inputs.groups.strata):
+        by_group = {pair: joint.pooled(known) for pair, joint in by_group.items()}
+    everyone = Pooling((0,) * len(inputs.groups.names), ("all",), None)
+    overall = {pair: joint.pooled(everyone) for pair, joint in joints.items()}
+    return ModelComparison(audits, overall, by_group)
+
+
+def _joint(inputs: Inputs, y: np.ndarray | None, first: np.ndarray, second: np.ndarray) -> Joint:
+    cells, size = decision_cells(inputs.groups, y, first)
+    cells = 2 * cells + (second > 0)
+    if inputs.sampling is None:
+        joint = inputs.weighting.pooled(cells, 2 * size)
+        return Joint(joint.scale * joint.total.reshape(-1, 2, 2, 2))
+    summation = Summation(inputs.sampling, inputs.groups.codes, size // 4, inputs.weights)
+    sums = summation.of_kinds(cells % 8, 8)
+    return Joint(sums.totals.reshape(-1, 2, 2, 2), sums)
 
 
 @dataclass(frozen=True, eq=False, repr=False)
 class ModelComparison(Displayed):
-    """What :func:`fairbayes.compare` returns. It keeps totals, and no rows.
+    """What :func:`fairbayes.compare` returns. It keeps totals, by any cluster, and no rows.
 
     Attributes
     ----------
@@ -108,12 +153,14 @@ class ModelComparison(Displayed):
     """
 
     audits: dict[str, Audit]
-    _joints: dict[tuple[str, str], np.ndarray]
+    _overall: dict[tuple[str, str], Joint]
+    _by_group: dict[tuple[str, str], Joint]
 
     def difference(self, metric: str | Rate, a: str, b: str) -> Interval:
         """The metric over all rows under classifier ``a``, minus that under ``b``."""
-        name, joint = metric_name(metric, self._last.metrics), self._joint(b, a).sum(axis=0)
-        change = share_change(name, joint, SHARES[name], self._last.prob)
+        name, joint = metric_name(metric, self._last.metrics), self._joint(self._overall, b, a)
+        table = joint.for_change(SHARES[name], self._last.prob)
+        change = share_change(name, table[0], SHARES[name], self._last.prob)
         if np.isnan(change.change):
             return UNDEFINED
         return around(change.change, max(change.lower, -1), min(change.upper, 1))
@@ -128,7 +175,7 @@ class ModelComparison(Displayed):
         """
         shares = [SHARES[name] for name in self._rates_of(metric)]
         blocks = self._last._comparison.layout.blocks(exclude)
-        return gap_change(self._joint(a, b), shares, blocks, 1 - self._last.prob)
+        return gap_change(self._joint(self._by_group, a, b), shares, blocks, 1 - self._last.prob)
 
     def summary(self, *, exclude: Sequence[GroupName] = ()) -> pd.DataFrame:
         """Each later classifier ``a`` against each earlier ``b``: over all rows, and in its gap.
@@ -138,8 +185,8 @@ class ModelComparison(Displayed):
         """
         metrics = list(self._last.metrics)
         records: list[tuple] = []
-        for b, a in self._joints:
-            joint = self._joint(a, b).sum(axis=0)
+        for b, a in self._overall:
+            joint = self._joint(self._overall, a, b).table[0]
             for metric in metrics:
                 values = observed_rates(joint, SHARES[metric])[0]
                 records.append((metric, "all rows", a, b, *values, *self.difference(metric, a, b)))
@@ -153,7 +200,9 @@ class ModelComparison(Displayed):
         table["note"] = [
             self._note(m, quantity, a, b, exclude) for m, quantity, a, b, *_ in records
         ]
-        table.attrs["prob"] = self._last.prob
+        table.attrs.update(
+            (key, one) for key, one in self._last._attrs.items() if key not in ("rule", "rows")
+        )
         return table
 
     def report(self, path: FilePath, *, constraint: Notions | None = None) -> Path:
@@ -172,14 +221,14 @@ class ModelComparison(Displayed):
         parts = EQUALIZED_ODDS if metric == "equalized_odds" else [metric]
         return [metric_name(one, self._last.metrics) for one in parts]
 
-    def _joint(self, a: str, b: str) -> np.ndarray:
-        """Rows by position, outcome, ``a``'s decision and ``b``'s."""
+    def _joint(self, joints: dict[tuple[str, str], Joint], a: str, b: str) -> Joint:
+        """With ``a``'s decision first, and ``b``'s second."""
         a, b = str(a), str(b)
         if a == b or not {a, b} <= set(self.audits):
             raise ParameterError(
                 f"Cannot compare {a!r} with {b!r}. Pass two of {listed(self.audits, 12)}."
             )
-        return self._joints[a, b] if (a, b) in self._joints else self._joints[b, a].swapaxes(2, 3)
+        return joints[a, b] if (a, b) in joints else joints[b, a].swapped()
 
     def _note(self, metric: str, quantity: str, a: str, b: str, exclude: object) -> str:
         if quantity != "gap":
@@ -197,9 +246,10 @@ class ModelComparison(Displayed):
     def _describe(self) -> Description:
         last, table = self._last, self.summary()
         shown = table[table["metric"].isin(last._leading)].drop(columns="note")
+        design = f"; approximate, for {last._basis.design}" if last._basis else ""
         facts = [
             ("rows", dict(last._facts)["rows"]),
-            ("intervals", f"{last.prob * 100:g}%, paired, for a minus b"),
+            ("intervals", f"{last.prob * 100:g}%, paired, for a minus b{design}"),
         ]
         shared = [n for n in last.notes if all(n in one.notes for one in self.audits.values())]
         own = [

@@ -18,7 +18,8 @@ from dataclasses import dataclass
 import numpy as np
 from scipy.special import ndtri
 
-from fairbayes._audit.paired import observed_rates, share_terms
+from fairbayes._audit.joint import Joint
+from fairbayes._audit.paired import observed_rates
 from fairbayes._fairness.intervals import UNDEFINED, Interval, around
 from fairbayes._fairness.pairs import all_pairs
 from fairbayes._fairness.rates import Share
@@ -36,26 +37,21 @@ class _Side:
     variance: np.ndarray
 
 
-def gap_change(
-    joint: np.ndarray, shares: Sequence[Share], blocks: np.ndarray, alpha: float
-) -> Interval:
+def gap_change(joint: Joint, shares: Sequence[Share], blocks: np.ndarray, alpha: float) -> Interval:
     """The first classifier's worst gap minus the second's, over the pairs defined for both.
 
-    ``joint`` has the axes (position, outcome, first decision, second decision). Several rates must
-    count different rows, as those of equalised odds do.
+    Several rates must count different rows, as those of equalised odds do.
     """
     # Each rate's positions follow those of the last, as if they were further strata.
-    stacked = np.concatenate([blocks + i * len(joint) for i in range(len(shares))])
-    observed = np.hstack([observed_rates(joint, share)[0] for share in shares])
+    stacked = np.concatenate([blocks + i * len(joint.table) for i in range(len(shares))])
+    observed = np.hstack([observed_rates(joint.table, share)[0] for share in shares])
     high, low = (stacked[:, ends].ravel() for ends in all_pairs(stacked.shape[1]))
     differences = observed[:, high] - observed[:, low]
     defined = ~np.isnan(differences).any(axis=0)
     if not defined.any() or (len(blocks) == 1 and not defined.all()):
         return UNDEFINED
-    counts, rates, terms = zip(*(share_terms(joint, share) for share in shares), strict=True)
-    weights, moves = np.concatenate(counts), np.concatenate(terms, axis=1)
-    n = weights.sum(axis=1)
-    covariance = np.einsum("apk,bpk,pk->abp", moves, moves, weights) / (n * (n - 1))
+    rates, covariances = zip(*(joint.moments(share, 1 - alpha) for share in shares), strict=True)
+    covariance = np.concatenate(covariances, axis=2)
     first, second = (_Side(rate, covariance[i, i]) for i, rate in enumerate(np.hstack(rates)))
     pairs = high[defined], low[defined]
     upper = _upper_end(first, second, covariance[0, 1], *pairs, alpha)

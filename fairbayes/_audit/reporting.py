@@ -66,6 +66,7 @@ def audit_content(
             "n": audit.n,
             "dropped": audit.dropped,
             "unknown": audit._unknown,
+            "estimated_groups": audit._estimates,
             "clusters": audit._basis and audit._basis.clusters,
             "sampling_weights": bool(audit._basis and audit._basis.weighted),
             "excluded_groups": excluded,

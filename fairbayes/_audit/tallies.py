@@ -12,6 +12,7 @@ import numpy as np
 
 from fairbayes._audit.basis import Basis
 from fairbayes._audit.deferred import Deferred
+from fairbayes._audit.estimated import Binned
 from fairbayes._audit.figures import without_unknown
 from fairbayes._audit.mean_scores import RankedMeans
 from fairbayes._audit.moments import Moments
@@ -54,14 +55,17 @@ class Tallies:
         A fit's numbers of chains and draws.
     columns : tuple of str
         The sensitive columns, if they have names.
+    basis : Basis, optional
+        How the rows were sampled, where the totals do not show it.
     """
 
-    by_rule: dict[str, Counts | Moments | Ranked]
+    by_rule: dict[str, Counts | Moments | Ranked | Binned]
     weighting: Weighting
     strata: Strata | None
     scores: GivenScores | RankedMeans | Deferred | None = None
     shape: tuple[int, int] | None = None
     columns: tuple[str, ...] = ()
+    basis: Basis | None = None
 
 
 def decision_cells(
@@ -114,6 +118,7 @@ def audit_tallies(
     if not weighting.are_ones and not training:
         warn_of_light_weights(weighting.total.sum(), "The weights")
     totals, scores = tallies.by_rule[rule], tallies.scores
+    totals = totals.estimated() if isinstance(totals, Binned) else totals
     ranked = scores if scores is None or isinstance(scores, Deferred) else scores.ranked
     scale = weighting.scale if isinstance(totals, Counts) else weighting.row_scale
     outcomes = 1 if isinstance(totals, Moments) else 2
@@ -123,7 +128,7 @@ def audit_tallies(
         weight_notes[-1] += f" For scores it is {fewer:,.0f}, as no row counts more than once."
     if weighting.row_scale != 1:
         totals, ranked = totals.scaled(scale), ranked and ranked.scaled(weighting.row_scale)
-    basis = Basis.of(totals)
+    basis = tallies.basis or Basis.of(totals)
     is_plain = basis is not None and basis.is_plain(weighting.n)
     settled = partial(_settled, prob=prob, rows=weighting.n * scale if is_plain else None)
     totals, basis = settled(totals), None if is_plain else basis

@@ -138,7 +138,7 @@ class Verdict(Displayed, str):
     _comparison: Comparison
     _findings: list[_Judgement]
     _prob: float
-    _used: str
+    _withheld: str
     _subject: list[tuple[str, str]]
     _cautions: list[str]
     _given: bool
@@ -155,7 +155,7 @@ class Verdict(Displayed, str):
     @cached_property
     def more_rows(self) -> int | None:
         undefined = any(finding.undefined for finding in self._findings)
-        if self != "inconclusive" or self._used or undefined:
+        if self != "inconclusive" or self._withheld or undefined:
             return None
         clauses = [finding.clause for finding in self._findings]
 
@@ -173,7 +173,9 @@ class Verdict(Displayed, str):
     def reason(self) -> str:
         found = (finding.sentence(self._prob) for finding in self._findings)
         few = filter(None, dict.fromkeys(finding.few_clusters for finding in self._findings))
-        design = [self._basis.caution] if self._basis else []
+        design = self._basis.cautions if self._basis else []
+        if self == "violated" and self._basis and self._basis.withheld:
+            design = [self._basis.withheld, *design]
         after = [*self._about_unknown(), *design, *self._cautions]
         return " ".join([*self._established(), *found, *few, self._conclusion(), *after])
 
@@ -244,8 +246,8 @@ class Verdict(Displayed, str):
                 "These rows show that the tolerance is not kept: "
                 f"{' and '.join(dict.fromkeys(faults))}."
             )
-        if self._used:
-            return _WITHHELD[self._used]
+        if self._withheld:
+            return self._withheld
         if any(finding.undefined for finding in self._findings):
             remedy = "or leave those groups out with exclude="
             if self._comparison.layout.strata or isinstance(self._comparison.totals, Standardised):
@@ -272,7 +274,7 @@ class Verdict(Displayed, str):
                 "measure": finding.tolerance.label,
                 "tolerance": finding.tolerance.value,
                 **finding.interval._asdict(),
-                "verdict": _withhold(finding.outcome, self._used),
+                "verdict": _withhold(finding.outcome, self._withheld),
             }
             for finding in self._findings
         ]
@@ -298,8 +300,8 @@ def judge(
     cautions: list[str],
     given: bool,
     rows: float,
-    basis: Basis | None,
-    unknown: int,
+    basis: Basis | None = None,
+    unknown: int = 0,
 ) -> Verdict:
     """The verdict on a notion, or on all of a list at once.
 
@@ -313,9 +315,10 @@ def judge(
         raise ParameterError("The list of constraints is empty. Pass a notion with a tolerance.")
     clauses = [one for notion in notions for one in _clauses(notion, comparison, given)]
     findings = _find(comparison, clauses, prob)
-    verdict = Verdict(_withhold(_overall(findings), used))
+    withheld = _WITHHELD.get(used, basis.withheld if basis else "")
+    verdict = Verdict(_withhold(_overall(findings), withheld))
     verdict._comparison, verdict._findings = comparison, findings
-    verdict._prob, verdict._used = prob, used
+    verdict._prob, verdict._withheld = prob, withheld
     verdict._rows, verdict._basis, verdict._unknown = rows, basis, unknown
     verdict._cautions, verdict._given = cautions, given
     verdict._subject = [("constraint", ", ".join(map(repr, notions))), *subject]
@@ -327,8 +330,8 @@ def _fault(tolerance: Tolerance) -> str:
     return f"{figure} is too {'high' if tolerance.is_upper else 'low'}"
 
 
-def _withhold(outcome: str, used: str) -> str:
-    return "inconclusive" if used and outcome == "met" else outcome
+def _withhold(outcome: str, why: str) -> str:
+    return "inconclusive" if why and outcome == "met" else outcome
 
 
 def _overall(findings: list[_Judgement]) -> str:

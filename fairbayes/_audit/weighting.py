@@ -17,6 +17,8 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from fairbayes._base.rows import Sampling
+
 # A count that was computed, such as 0.07 * 100, can be off by this share of itself.
 _ROUNDING_OF_ONE = 1e-13
 # The same for a sum over millions of rows.
@@ -63,6 +65,12 @@ class Weighting:
         return each if cells is None else each.pooled(cells, size)
 
     @classmethod
+    def of_counts(cls, rows: np.ndarray) -> Weighting:
+        """Of so many rows of weight 1 in each cell."""
+        rows = rows.astype(float)
+        return cls(rows, rows, rows, float(rows.any()), are_whole=True)
+
+    @classmethod
     def stacked(cls, parts: Sequence[Weighting]) -> Weighting:
         """With the cells of each part after those of the last."""
         return cls(
@@ -90,6 +98,11 @@ class Weighting:
             self.are_whole and other.are_whole,
             max(self.design_effect, other.design_effect),
         )
+
+    def as_sampling(self) -> Sampling:
+        """Each cell as a row with copies, which are uneven unless the weights are frequencies."""
+        uneven = self.squares * self.rows / np.where(self.total > 0, self.total, 1) ** 2
+        return Sampling(None, self.counts.astype(float), None if self.are_whole else uneven)
 
     @property
     def are_ones(self) -> bool:

@@ -95,7 +95,7 @@ class Sampling:
 
     def squares(self, weights: np.ndarray) -> np.ndarray:
         """The sum of the squared weights of each row's copies."""
-        squares = weights**2 / np.where(self.copies > 0, self.copies, 1)
+        squares = weights**2 / np.maximum(self.copies, 1)
         return squares if self.unevenness is None else squares * self.unevenness
 
 
@@ -106,7 +106,8 @@ class Rows:
     For classification ``y`` holds 0.0 and 1.0, and a score above 0 predicts 1. ``weights`` are
     frequencies, and are ones when the user gave none. ``offset`` is None when there is none.
     ``unknown`` holds the predictors of ``UnknownEffects``, and is None unless a level is new.
-    ``sampling`` is None unless the rows have clusters or sampling weights.
+    ``sampling`` is None unless the rows have clusters or sampling weights. ``chances`` has a column
+    for each known group, if the other rows' groups are to be estimated.
     """
 
     X: np.ndarray
@@ -116,6 +117,7 @@ class Rows:
     offset: np.ndarray | None = None
     unknown: np.ndarray | None = None
     sampling: Sampling | None = None
+    chances: np.ndarray | None = None
 
     def __len__(self) -> int:
         return len(self.y)
@@ -141,6 +143,7 @@ class Rows:
             None if self.offset is None else self.offset[index],
             None if self.unknown is None else self.unknown[index],
             None if self.sampling is None else self.sampling.take(index),
+            None if self.chances is None else self.chances[index],
         )
 
     def scores(self, theta: np.ndarray) -> np.ndarray:

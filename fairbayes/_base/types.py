@@ -22,6 +22,8 @@ Vector: TypeAlias = ArrayLike | Iterable[object]
 """One value for each row."""
 GroupColumns: TypeAlias = Vector | Frame | Mapping[str, Vector]
 """Each row's group, or several columns for their intersections."""
+Chances: TypeAlias = Frame | Mapping[str, Vector]
+"""Each row's chance of each group, in a column named after that group."""
 TableLike: TypeAlias = Frame | Mapping[str, Vector] | Sequence[object] | np.ndarray | FilePath
 Label: TypeAlias = bool | int | float | str | np.generic
 GroupName: TypeAlias = Label | tuple[Label, ...]

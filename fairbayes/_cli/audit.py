@@ -4,7 +4,9 @@ from __future__ import annotations
 
 import hashlib
 from argparse import Namespace
+from collections.abc import Sequence
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -20,16 +22,29 @@ from fairbayes._cli import shared
 from fairbayes._cli.messages import KNOWN_TO_A_FIT
 from fairbayes._cli.tolerances import tolerances
 from fairbayes._design.formula import find_column, missing_column
+from fairbayes._design.sample_design import SampleDesign
 from fairbayes._design.schema import select
 from fairbayes._fairness.notions import Notion
 from fairbayes._report.content import Content
 from fairbayes._tables import columns
+from fairbayes._tables.chances import read_chances
 from fairbayes._tables.files.read import naming_other_sheets
 from fairbayes._tables.files.write import widened
 from fairbayes.errors import DataError, ParameterError
 
 _NEED_NO_OUTCOME = {"demographic-parity", "mean-prediction"}
-_ROLES = ("outcome", "prediction", "against", "scores", "sensitive", "control", "weights")
+_ROLES = (
+    "outcome",
+    "prediction",
+    "against",
+    "scores",
+    "sensitive",
+    "control",
+    "weights",
+    "clusters",
+    "sampling_weights",
+    "group_probabilities",
+)
 
 
 def run(options: Namespace) -> int:
@@ -58,15 +73,20 @@ def _of_fit(options: Namespace, notions: list[Notion]) -> Content:
         schema = replace(fit.recipe.schema, missing=options.missing)
         fit = replace(fit, recipe=replace(fit.recipe, schema=schema))
     others = {role: names for role in ("sensitive", "control") if (names := getattr(options, role))}
-    labels = {name: () for names in others.values() for name in names}
-    table = shared.open_file(options.file, options).frame(labels | fit.recipe.schema.text_columns)
+    schema = fit.recipe.schema
+    asked = SampleDesign.of(options.clusters, options.sampling_weights, options.unknown)
+    sample, chances = schema.sample.updated(asked), options.group_probabilities
+    labels = _labels(options) | replace(schema, sample=sample).text_columns
+    table = shared.open_file(options.file, options).frame(labels)
     settings = {"prob": options.prob, "random_seed": options.seed}
-    if others:
-        # The fit's evidence, cost and certificate are about its own groups, so they are left out.
+    if others or chances or sample != schema.sample:
+        # The fit's evidence, cost and certificate are about its own groups and its own sample.
         rule = options.rule or (fit.evidence.rule if fit.evidence else "posterior")
-        result = audit_fit(fit, table, rule=rule, **others, **settings)
+        result = audit_fit(
+            fit, table, rule=rule, sample=asked, group_probabilities=chances, **others, **settings
+        )
         content = audit_content(result, notions or None, options.reference)
-        own = {role: getattr(fit.recipe.schema, role) for role in ("sensitive", "control")}
+        own = {role: getattr(schema, role) for role in ("sensitive", "control")}
         content["data"]["columns"] = {role: list(c) for role, c in (own | others).items() if c}
     else:
         content = fit_content(
@@ -81,8 +101,15 @@ def _of_fit(options: Namespace, notions: list[Notion]) -> Content:
     return content
 
 
+def _labels(options: Namespace) -> dict[str, Sequence[str]]:
+    """The columns that are read as text, with the values that are known to be in them."""
+    others = [*(options.control or ()), *filter(None, [options.clusters])]
+    unknown = list(filter(None, options.unknown or ()))
+    return dict.fromkeys(others, ()) | dict.fromkeys(options.sensitive or (), unknown)
+
+
 def _of_column(options: Namespace, notions: list[Notion]) -> Content:
-    if not options.sensitive:
+    if not (options.sensitive or options.group_probabilities):
         raise ParameterError("Say which column holds each row's group, with --sensitive COL.")
     if options.rule:
         raise ParameterError("--rule chooses among a fit's predictors. Remove it, or pass --fit.")
@@ -96,9 +123,7 @@ def _of_column(options: Namespace, notions: list[Notion]) -> Content:
         raise ParameterError("This notion needs the true labels. Add --outcome COL.")
     shared.check_results(options, has_tolerance=bool(notions))
     file = shared.open_file(options.file, options)
-    table = file.frame(dict.fromkeys([*options.sensitive, *(options.control or ())], ())).rename(
-        columns=str
-    )
+    table = file.frame(_labels(options)).rename(columns=str)
     roles = {
         role: [
             _column(name, table, role) for name in ([given] if isinstance(given, str) else given)
@@ -106,33 +131,58 @@ def _of_column(options: Namespace, notions: list[Notion]) -> Content:
         for role in _ROLES
         if (given := getattr(options, role)) is not None
     }
-    needed = {name: f"--{role}" for role, names in roles.items() for name in names}
-    used = select(table, needed, options.missing or "raise")
+    needed = {name: _option(role) for role, names in roles.items() for name in names}
+    sensitive = list(dict.fromkeys(roles.get("sensitive", ())))
+    unknown = [*(options.unknown or ()), *([None] if options.group_probabilities else [])]
+    marked = partial(SampleDesign.of(None, None, unknown).marked, columns=sensitive)
+    used = select(table, needed, options.missing or "raise", marked)
     if not len(used):
         raise DataError(f"No row has a value in each of {listed(needed)}. Check the columns.")
     kept = pd.DataFrame({name: widened(one).array for name, one in used.table.items()})
     kept.index = used.index
-    weights = None
-    for name in roles.get("weights", ()):
-        weights = columns.as_weights(kept[name], len(kept), f"Column {name!r}")
-    groups, subject = _groups(kept, roles["sensitive"], "--sensitive")
-    if len(groups.categories) < 2:
-        raise DataError(f"{subject} has one group, {groups[0]!r}. An audit needs two or more.")
+    design = _design(kept, roles)
+    groups = None
+    if sensitive:
+        groups, subject = _groups(kept, sensitive, "--sensitive")
+        if len(groups.categories) < 2 and not unknown:
+            raise DataError(f"{subject} has one group, {groups[0]!r}. An audit needs two or more.")
     strata = _groups(kept, roles["control"], "--control")[0] if "control" in roles else None
     settings: dict[str, Any] = {
-        "sensitive_features": kept[list(dict.fromkeys(roles["sensitive"]))],
+        "sensitive_features": kept[sensitive] if sensitive else None,
         "control_features": strata,
-        "weights": weights,
         "prob": options.prob,
         "random_seed": options.seed,
+        **design,
     }
     of = _of_scores if "scores" in roles else _of_decisions
     content, audited = of(kept, roles, options, notions, settings, used.dropped)
     content["data"].update(columns=roles, threshold=options.threshold)
     content["provenance"]["hashes"]["audited_rows"] = _hash(
-        *audited, groups.codes, weights, None if strata is None else strata.codes
+        *audited,
+        None if groups is None else groups.codes,
+        design.pop("weights", None),
+        None if strata is None else strata.codes,
+        *map(np.asarray, design.values()),
     )
     return content
+
+
+def _design(table: pd.DataFrame, roles: dict[str, list[str]]) -> dict[str, Any]:
+    """The arguments that say how the rows were sampled. Messages then name the file's columns."""
+    design: dict[str, Any] = {}
+    for role in ("weights", "sampling_weights"):
+        for name in roles.get(role, ()):
+            subject, sampling = f"Column {name!r}", role != "weights"
+            design[role] = columns.as_weights(table[name], len(table), subject, sampling=sampling)
+    for name in roles.get("clusters", ()):
+        design["clusters"] = columns.as_clusters(table[name], f"Column {name!r}")
+    if names := roles.get("group_probabilities"):
+        design["group_probabilities"] = read_chances(table[names])
+    return design
+
+
+def _option(role: str) -> str:
+    return f"--{role.replace('_', '-')}"
 
 
 def _of_decisions(
@@ -203,7 +253,7 @@ def _column(name: str, table: pd.DataFrame, role: str) -> str:
     found = find_column(name, set(table.columns))
     if found is None:
         with naming_other_sheets(table):
-            raise missing_column(name, list(table.columns), f"--{role}")
+            raise missing_column(name, list(table.columns), _option(role))
     return found
 
 

@@ -249,6 +249,14 @@ examples:
         help="with --scores, for a numeric outcome; pinball is at the median, tweedie at power 1.5",
     )
     _add_columns(group.add_argument, sensitive_required=False)
+    _add_sampling(group.add_argument)
+    add(
+        "--group-probabilities",
+        action=_Repeated,
+        metavar="COL",
+        help="each row's chance of the group that the column is named after; repeat it for every "
+        "group. Rows whose --sensitive is known correct them",
+    )
     add(
         "--rule",
         choices=("posterior", "vote", "randomized"),

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from itertools import product
 
@@ -13,7 +13,13 @@ from fairbayes._base.rows import UNKNOWN, Sampling, is_known
 from fairbayes._base.types import UnknownValues
 from fairbayes._design.expressions import Columns
 from fairbayes._design.formula import find_column, missing_column
-from fairbayes._tables.columns import as_numbers, as_weights, labels_in, mark_unknown
+from fairbayes._tables.columns import (
+    as_numbers,
+    as_weights,
+    labels_in,
+    mark_unknown,
+    unknown_values,
+)
 from fairbayes._tables.hashing import hash_ids
 from fairbayes._tables.values import text_of
 from fairbayes.errors import ParameterError
@@ -45,10 +51,9 @@ class SampleDesign:
                     "the values to the table, as in data.assign(extra=values), and pass "
                     f'{option}="extra".'
                 )
-        values: list[object] = [] if unknown is None else [unknown]
-        if isinstance(unknown, Collection) and not isinstance(unknown, str):
-            values = list(unknown)
-        texts = (None if pd.isna(one) or one == "" else text_of(one) for one in values)
+        texts = (
+            None if pd.isna(one) or one == "" else text_of(one) for one in unknown_values(unknown)
+        )
         return cls(
             clusters=None if clusters is None else str(clusters),
             weights=None if sampling_weights is None else str(sampling_weights),

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import replace
 from functools import partial
 
@@ -13,11 +13,11 @@ from fairbayes._audit.result import Audit
 from fairbayes._audit.tallies import Tallies, audit_tallies, merge_tallies
 from fairbayes._base.rows import Rows
 from fairbayes._base.seeds import Seed
-from fairbayes._base.types import TableLike
+from fairbayes._base.types import Chances, TableLike
 from fairbayes._design.ratios import why_no_ratio
 from fairbayes._design.sample_design import SampleDesign
 from fairbayes._evaluation.evaluation import Evaluation
-from fairbayes._evaluation.regrouping import ColumnNames, Regrouping
+from fairbayes._evaluation.regrouping import ColumnNames, Regrouping, with_chances
 from fairbayes._fitted.probabilities import probability_link
 from fairbayes._fitted.state import FitState
 from fairbayes.errors import ParameterError
@@ -30,13 +30,21 @@ def audit_fit(
     sensitive: ColumnNames = None,
     control: ColumnNames = None,
     sample: SampleDesign | None = None,
+    group_probabilities: Chances | Sequence[str] | None = None,
     rule: str = "posterior",
     prob: float = 0.95,
     random_seed: Seed = 0,
     with_scores: bool | None = None,
 ) -> Audit:
     """The work of ``Fit.audit``. Its metrics of scores are the same under every rule, and slow."""
-    regrouping = Regrouping.of(fit.recipe.schema, sensitive, control, sample or SampleDesign())
+    schema = fit.recipe.schema
+    data, chances = with_chances(schema, data, group_probabilities)
+    if chances and (with_scores or schema.labels is None):
+        raise ParameterError(
+            "With group_probabilities=, a fit's audit has only the rates of a classifier's "
+            "decisions. For its scores or predictions, pass them to fb.audit_scores."
+        )
+    regrouping = Regrouping.of(schema, sensitive, control, sample or SampleDesign(), chances)
     if regrouping is None:
         fit.require_groups("An audit")
     elif data is None:

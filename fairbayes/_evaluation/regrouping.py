@@ -2,20 +2,22 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from functools import partial
+from typing import cast
 
 import pandas as pd
 
 from fairbayes._base.messages import listed
 from fairbayes._base.rows import Groups, Rows
-from fairbayes._base.types import TableLike
+from fairbayes._base.types import Chances, TableLike
 from fairbayes._design.sample_design import SampleDesign
 from fairbayes._design.schema import Schema, Selection, narrowed, select
 from fairbayes._tables import columns
+from fairbayes._tables.chances import matched, read_chances
 from fairbayes._tables.files.read import read_table
-from fairbayes._tables.table import Table, as_table
+from fairbayes._tables.table import Table, as_table, is_lazy
 from fairbayes.errors import DataError, ParameterError
 
 ColumnNames = str | Sequence[str] | None
@@ -30,25 +32,59 @@ def _names(given: ColumnNames, own: tuple[str, ...], option: str) -> tuple[str, 
     return tuple(dict.fromkeys(map(str, names)))
 
 
+def with_chances(
+    schema: Schema, data: TableLike | None, given: Chances | Sequence[str] | None
+) -> tuple[TableLike | None, dict[str, str]]:
+    """The table with ``group_probabilities`` among its columns, and the one for each group."""
+    if given is None:
+        return data, {}
+    if data is None or is_lazy(data) or is_lazy(given) or isinstance(given, str | list | tuple):
+        names = _names(cast(ColumnNames, given), (), "group_probabilities")
+        if len(names) < 2:
+            raise ParameterError(
+                "group_probabilities needs a column for each group. Name them all."
+            )
+        return data, dict(zip(names, names, strict=True))
+    chances, frame = read_chances(cast(Chances, given)), schema.read(data)
+    # Only pandas has an index to compare; any other table is paired by position.
+    is_indexed = isinstance(data, pd.DataFrame) and isinstance(given, pd.DataFrame)
+    columns.check_aligned(
+        data=frame, group_probabilities=chances if is_indexed else chances.to_numpy()
+    )
+    own = {group: f"(chance of {group})" for group in chances}
+    return frame.assign(**{own[group]: chances[group].to_numpy() for group in own}), own
+
+
 @dataclass(frozen=True)
 class Regrouping:
-    """The columns of groups and of strata, and once they are known, the names in them."""
+    """The columns of groups and of strata, and once they are known, the names in them.
+
+    ``chances`` has the column with the rows' chances of each group, if groups are estimated.
+    """
 
     schema: Schema
     sensitive: tuple[str, ...]
     control: tuple[str, ...]
     groups: tuple[str, ...] | None = None
     strata: tuple[str, ...] | None = None
+    chances: Mapping[str, str] = field(default_factory=dict)
 
     @classmethod
     def of(
-        cls, schema: Schema, sensitive: ColumnNames, control: ColumnNames, sample: SampleDesign
+        cls,
+        schema: Schema,
+        sensitive: ColumnNames,
+        control: ColumnNames,
+        sample: SampleDesign,
+        chances: Mapping[str, str],
     ) -> Regrouping | None:
         """None if all that is asked for is the fit's own."""
         own = schema.sensitive, schema.control
         asked = _names(sensitive, own[0], "sensitive"), _names(control, own[1], "control")
         sample = schema.sample.updated(sample)
-        if asked == own and sample == schema.sample:
+        if chances and None not in sample.unknown:
+            sample = replace(sample, unknown=(*sample.unknown, None))
+        if asked == own and sample == schema.sample and not chances:
             return None
         if not asked[0]:
             raise ParameterError("An audit compares groups. Name their column in sensitive=.")
@@ -64,7 +100,7 @@ class Regrouping:
             else None
         )
         strata = schema.stratum_names if asked[1] == own[1] and own[1] else None
-        return cls(replace(schema, sample=sample), *asked, groups, strata)
+        return cls(replace(schema, sample=sample), *asked, groups, strata, chances)
 
     @property
     def has_own_columns(self) -> bool:
@@ -75,21 +111,36 @@ class Regrouping:
     def _roles(self) -> dict[str, str]:
         return dict.fromkeys(self.sensitive, "sensitive=") | dict.fromkeys(self.control, "control=")
 
+    @property
+    def _chance_roles(self) -> dict[str, str]:
+        return dict.fromkeys(self.chances.values(), "group_probabilities=")
+
     def read(self, data: TableLike) -> tuple[Table, Regrouping]:
         """The table, and this regrouping with its names: every block must number them alike."""
         labels: dict[str, Sequence[str]] = dict.fromkeys(self._roles, ())
         table = as_table(data, partial(read_table, text_columns=labels | self.schema.text_columns))
         found = narrowed(table, self._roles).reduce(self._distinct, _distinct)
-        return narrowed(table, self.schema.reader().roles | self._roles), self._knowing(found)
+        roles = self.schema.reader().roles | self._roles | self._chance_roles
+        return narrowed(table, roles), self._knowing(found)
 
     def rows(self, frame: pd.DataFrame) -> tuple[Rows, Selection]:
         """The usable rows of one block, and their columns."""
         self._labels(frame)  # A missing value is refused here, by the name of its row.
+        chances = self._chances(frame)
         frame = frame.reset_index(drop=True)
         labels = self._labels(frame)
         selection, weights = self.schema.labelled(frame.loc[labels.index])
         rows = replace(self.schema, sensitive=(), control=()).rows(selection, weights)
-        return replace(rows, groups=self._groups(labels.loc[selection.index])), selection
+        groups = self._groups(labels.loc[selection.index])
+        if chances is not None:
+            rows = replace(rows, chances=matched(groups.pooled(), chances.iloc[selection.index])[1])
+        return replace(rows, groups=groups), selection
+
+    def _chances(self, frame: pd.DataFrame) -> pd.DataFrame | None:
+        if not self.chances:
+            return None
+        found = select(frame, self._chance_roles, None).table
+        return read_chances({group: found[column] for group, column in self.chances.items()})
 
     def _labels(self, frame: pd.DataFrame) -> pd.DataFrame:
         marked = partial(self.schema.sample.marked, columns=self.sensitive)
@@ -106,7 +157,10 @@ class Regrouping:
             columns.warn_of_measurements(column, f"Column {name!r}")
         found = self._groups(labels)
         strata = None if found.strata is None else found.strata.names
-        return replace(self, groups=found.pooled().names, strata=strata)
+        groups = found.pooled()
+        if self.chances:
+            groups = matched(groups, pd.DataFrame(0, labels.index, list(self.chances)))[0]
+        return replace(self, groups=groups.names, strata=strata)
 
     def _groups(self, labels: pd.DataFrame) -> Groups:
         groups = columns.as_groups(labels[list(self.sensitive)], "sensitive", known=self.groups)

@@ -16,7 +16,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
-from itertools import combinations_with_replacement
+from itertools import combinations_with_replacement, pairwise
 from typing import NamedTuple, final
 
 import numpy as np
@@ -105,9 +105,9 @@ class Effective(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class Parts:
-    """Each cluster's part of each position that it has rows in.
+    """Each cluster's part of each position that it has rows in, by rising position.
 
-    ``clusters`` index ``ids``.
+    ``clusters`` index ``ids``, some of which may have no part.
     """
 
     ids: np.ndarray
@@ -117,15 +117,32 @@ class Parts:
     @classmethod
     def of(cls, ids: np.ndarray, positions: np.ndarray, size: int) -> tuple[Parts, np.ndarray]:
         """The parts of some rows at ``size`` positions, and the one that each row is in."""
-        clusters, distinct = pd.factorize(ids)
-        keys = clusters * size + positions
+        # Where a table of every possible value is small, it is quicker than hashing or sorting.
+        if len(ids) and ids.min() >= 0 and ids.max() < len(ids):
+            clusters, distinct = (
+                ids.astype(np.intp, copy=False),
+                np.arange(int(ids.max()) + 1, dtype=ids.dtype),
+            )
+        else:
+            clusters, distinct = pd.factorize(ids)
+        keys = positions * len(distinct) + clusters
         if len(distinct) * size > 8 * len(keys):
-            index, keys = pd.factorize(keys)
-        else:  # A table of every pair is then small, and quicker than hashing.
+            keys, index = np.unique(keys, return_inverse=True)
+        else:
             is_present = np.zeros(len(distinct) * size, dtype=bool)
             is_present[keys] = True
             index, keys = (is_present.cumsum() - 1)[keys], np.flatnonzero(is_present)
-        return cls(distinct, *np.divmod(keys, size)), index
+        positions, clusters = np.divmod(keys, max(len(distinct), 1))
+        return cls(distinct, clusters, positions), index
+
+    @cached_property
+    def are_shared(self) -> bool:
+        """Whether any cluster has rows at two positions."""
+        return bool(np.bincount(self.clusters).max(initial=0) > 1)
+
+    def slices(self, size: int) -> list[slice]:
+        """Each position's parts."""
+        return [slice(*ends) for ends in pairwise(self.positions.searchsorted(np.arange(size + 1)))]
 
 
 @final
@@ -145,6 +162,8 @@ class ClusterSums:
         The same sums without the sampling weights.
     products : ndarray of shape (1 or 2, positions, terms, terms)
         The terms' products, summed with the weights; and without ``parts``, with their squares.
+    powers : ndarray of shape (3,)
+        The sums of the sampling weights to the powers 0, 1 and 2.
     are_kinds : bool
         Whether each term says if a row is of some kind, or with what chance.
     repeats : float
@@ -157,6 +176,7 @@ class ClusterSums:
     sums: np.ndarray
     counts: np.ndarray
     products: np.ndarray
+    powers: np.ndarray
     are_kinds: bool
     repeats: float = 1.0
     tail: float = 0.025
@@ -166,17 +186,21 @@ class ClusterSums:
         """The number of clusters; None if each row is its own."""
         if self.parts is None:
             return None
-        return int(np.count_nonzero(np.bincount(self.parts.clusters, self.sums.any(axis=1))))
+        sizes = np.abs(self.sums) @ np.ones(self.sums.shape[1])
+        return int(np.count_nonzero(np.bincount(self.parts.clusters, sizes)))
 
     @property
     def is_weighted(self) -> bool:
-        """Whether the sampling weights are seen to differ."""
-        weighted, plain = (np.abs(one) / np.abs(one).sum() for one in (self._totals, self.counts))
-        return not np.allclose(weighted, plain, rtol=_ROUNDING, atol=_ROUNDING)
+        """Whether the sampling weights differ."""
+        rows, total, squares = self.powers
+        return bool(rows * squares > total**2 * (1 + _ROUNDING))
 
     def __add__(self, other: ClusterSums) -> ClusterSums:
         total = replace(
-            self, counts=self.counts + other.counts, products=self.products + other.products
+            self,
+            counts=self.counts + other.counts,
+            products=self.products + other.products,
+            powers=self.powers + other.powers,
         )
         if self.parts is None or other.parts is None:
             return replace(total, sums=self.sums + other.sums)
@@ -211,10 +235,12 @@ class ClusterSums:
         return replace(self, parts=parts, sums=_sums(index, sums.T, len(parts.positions)))
 
     @cached_property
-    def _totals(self) -> np.ndarray:
+    def totals(self) -> np.ndarray:
+        """The sums by position."""
         if self.parts is None:
             return self.sums
-        return _sums(self.parts.positions, self.sums.T, len(self.counts))
+        own = (self.sums[one] for one in self.parts.slices(len(self.counts)))
+        return np.array([np.einsum("pk->k", one) for one in own])
 
     def effective(
         self, top: np.ndarray, bottom: np.ndarray, counted: np.ndarray | None = None
@@ -228,8 +254,8 @@ class ClusterSums:
             for one in (top, bottom, bottom if counted is None else counted)
         )
         with np.errstate(divide="ignore", invalid="ignore"):
-            below, weight = (_dot(self._totals, one)[:, None] for one in (bottom, counted))
-            value = _dot(self._totals, top)[:, None] / below
+            below, weight = (_dot(self.totals, one)[:, None] for one in (bottom, counted))
+            value = _dot(self.totals, top)[:, None] / below
             residual = np.where(below > 0, (top - value * bottom) / below, 0)
             share = np.where(weight > 0, counted / weight, 0)
             n, weight = _dot(self.counts, counted), weight[:, 0]
@@ -261,18 +287,21 @@ class ClusterSums:
     def _of_clusters(
         self, parts: Parts, residual: np.ndarray, share: np.ndarray, independent: np.ndarray
     ) -> _Scatter:
-        at, size = parts.positions, len(self.counts)
-        h, e = _dot(self.sums, share[at]), _dot(self.sums, residual[at])
-        e /= np.sqrt(np.maximum(1 - h, _ROUNDING))
-        noise = _ROUNDING * np.sqrt(independent)[at]
-        variance, concentration, clusters, above, under = (
-            np.bincount(at, one, size) for one in (e**2, h**2, h > 0, e > noise, e < -noise)
-        )
+        size, errors = len(self.counts), np.empty(len(self.sums))
+        found = np.empty((4, size))
+        for at, own in enumerate(parts.slices(size)):
+            h, e = np.array([share[at], residual[at]]) @ self.sums[own].T
+            errors[own] = e = e / np.sqrt(np.maximum(1 - h, _ROUNDING))
+            noise = _ROUNDING * np.sqrt(independent[at])
+            telling = min(np.count_nonzero(e > noise), np.count_nonzero(e < -noise))
+            found[:, at] = e @ e, h @ h, np.count_nonzero(h > 0), telling
         covariance = None
-        if len(at) > len(parts.ids):
-            matrix = sparse.csr_array((e, (parts.clusters, at)), (len(parts.ids), size))
-            covariance = (matrix.T @ matrix).toarray()
-        return _Scatter(variance, concentration, clusters, np.minimum(above, under), covariance)
+        if parts.are_shared:
+            matrix = sparse.csr_array(
+                (errors, (parts.positions, parts.clusters)), (size, len(parts.ids))
+            )
+            covariance = (matrix @ matrix.T).toarray()
+        return _Scatter(found[0], found[1], found[2], found[3], covariance)
 
     def _worth(
         self, scatter: _Scatter, n: np.ndarray, weight: np.ndarray, independent: np.ndarray
@@ -331,8 +360,10 @@ class Summation:
         self._positions, self._size = positions.astype(np.intp, copy=False), size
         self._copies, self._weights = sampling.copies, [weights]
         self._parts, self._index, self._length = None, self._positions, size
+        squares = weights if weights is sampling.copies else sampling.squares(weights)
+        self._powers = np.array([sampling.copies.sum(), weights.sum(), squares.sum()])
         if sampling.clusters is None:
-            self._weights.append(sampling.squares(weights))
+            self._weights.append(squares)
         else:
             self._parts, self._index = Parts.of(sampling.clusters, self._positions, size)
             self._length = len(self._parts.positions)
@@ -346,18 +377,23 @@ class Summation:
             products[..., i, j] = products[..., j, i] = found.T
         sums = _sums(self._index, [one * self._weights[0] for one in terms], self._length)
         counts = _sums(self._positions, [one * self._copies for one in terms], self._size)
-        return ClusterSums(self._parts, sums, counts, products, are_kinds)
+        return ClusterSums(self._parts, sums, counts, products, self._powers, are_kinds)
 
     def of_kinds(self, kinds: np.ndarray, count: int) -> ClusterSums:
         """With a term for each of ``count`` kinds of row, which is 1 for those of that kind."""
-        cells = self._positions * count + kinds
-        counts, *totals = (
-            np.bincount(cells, one, self._size * count).reshape(-1, count)
-            for one in (self._copies, *self._weights)
-        )
         sums = np.bincount(self._index * count + kinds, self._weights[0], self._length * count)
+        cells = self._positions * count + kinds
+        counts = np.bincount(cells, self._copies, self._size * count).reshape(-1, count)
+        totals = [
+            counts
+            if one is self._copies
+            else np.bincount(cells, one, counts.size).reshape(-1, count)
+            for one in self._weights
+        ]
         products = np.array(totals)[..., None] * np.eye(count)
-        return ClusterSums(self._parts, sums.reshape(-1, count), counts, products, are_kinds=True)
+        return ClusterSums(
+            self._parts, sums.reshape(-1, count), counts, products, self._powers, are_kinds=True
+        )
 
 
 def _sums(index: np.ndarray, columns: Sequence[np.ndarray] | np.ndarray, size: int) -> np.ndarray:

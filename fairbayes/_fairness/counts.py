@@ -7,6 +7,7 @@ Gamma(1/2) weight. For decisions of 0 and 1 that is exactly Beta(hits + 1/2, mis
 from __future__ import annotations
 
 from dataclasses import dataclass, field, replace
+from typing import Self
 
 import numpy as np
 import pandas as pd
@@ -78,19 +79,19 @@ class Counts:
         votes = self.votes + other.votes
         return replace(total, positive=_expected(votes, self.voters), votes=votes)
 
-    def scaled(self, factor: float) -> Counts:
+    def scaled(self, factor: float) -> Self:
         """The counts of a table with the same proportions and ``factor`` times the rows."""
         majority = None if self.majority is None else self.majority * factor
         clusters = self.clusters and self.clusters.scaled(factor)
-        return replace(self._times(np.array([factor])), majority=majority, clusters=clusters)
+        return replace(self.times(np.array([factor])), majority=majority, clusters=clusters)
 
-    def _times(self, factors: np.ndarray) -> Counts:
+    def times(self, factors: np.ndarray) -> Self:
         """Of independent rows, with each position's weights multiplied by its own factor."""
         by = factors[:, None]
         rows, votes = self.rows * by, None if self.votes is None else self.votes * by
         return replace(self, rows=rows, positive=self.positive * by, votes=votes, clusters=None)
 
-    def pooled(self, pooling: Pooling) -> Counts:
+    def pooled(self, pooling: Pooling) -> Self:
         return replace(
             self,
             names=pooling.names,
@@ -164,11 +165,11 @@ class Counts:
         if worth := self.worth(metric):
             hits, n = SHARES[metric].observed(*np.broadcast_arrays(self.rows, self.positive))
             centres = np.divide(hits, n, out=np.full(n.shape, 0.5), where=n > 0)
-            return worth.applied(self._times(worth.scale).measure(metric, seed), seed, centres)
+            return worth.applied(self.times(worth.scale).measure(metric, seed), seed, centres)
         hits, n = self.observed(metric)
         estimate = hits / np.where(n > 0, n, np.nan)
         if seed not in self._masses:
-            self._masses[seed] = self._bootstrap(np.random.default_rng([seed, 0]))
+            self._masses[seed] = self.bootstrap(np.random.default_rng([seed, 0]))
         masses, sides = self._masses[seed], []
         for entries in (SHARES[metric].hits, SHARES[metric].misses):
             # Seeded by the entries, so that a rate and its complement sum to 1 in every draw.
@@ -179,7 +180,7 @@ class Counts:
         is_beta = self.votes is None and len(self.positive) == 1
         return Metric(n, estimate, draws, is_share=True, is_beta=is_beta)
 
-    def _bootstrap(self, rng: np.random.Generator) -> np.ndarray:
+    def bootstrap(self, rng: np.random.Generator) -> np.ndarray:
         """Draws of the confusion table, of shape (draws, groups, 4)."""
         n_draws = number_of_draws(len(self.names), len(self.positive))
         if self.votes is None:

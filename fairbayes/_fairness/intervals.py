@@ -214,6 +214,31 @@ class Metric:
         return float(min(max(found), limit)), pairs[found.index(max(found))]
 
 
+@dataclass(frozen=True, eq=False)
+class Bounded(Metric):
+    """Shares that the rows only bound. Its draws are of the lower and the upper bounds in turn."""
+
+    @classmethod
+    def between(
+        cls, n: np.ndarray, estimate: np.ndarray, least: np.ndarray, most: np.ndarray
+    ) -> Bounded:
+        draws = np.stack([least, most], axis=1).reshape(-1, len(n))
+        return cls(n, estimate, np.where(n > 0, draws, np.nan), is_share=True)
+
+    def ends(self, alpha: float) -> tuple[np.ndarray, np.ndarray]:
+        lower, upper = (_quantiles(self.draws[end::2], alpha)[end] for end in (0, 1))
+        return np.clip(lower, 0, self.estimate), np.clip(upper, self.estimate, 1)
+
+    def _difference(self, a: int, b: int, alpha: float) -> Interval:
+        (lower, upper), estimate = self.ends(alpha), self.estimate[a] - self.estimate[b]
+        return around(estimate, lower[a] - upper[b], upper[a] - lower[b])
+
+    def _ratio(self, a: int, b: int, alpha: float) -> Interval:
+        (lower, upper), values = self.ends(alpha), self.estimate
+        with np.errstate(divide="ignore", invalid="ignore"):
+            return around(values[a] / values[b], lower[a] / upper[b], upper[a] / lower[b])
+
+
 def _logs(values: np.ndarray) -> np.ndarray:
     return np.log(np.maximum(values, 0))
 

@@ -19,7 +19,7 @@ from fairbayes._base.messages import warn
 from fairbayes._base.progress import show_if_slow
 from fairbayes._base.seeds import Seed, as_seed
 from fairbayes._base.stacks import make_idata
-from fairbayes._base.types import FilePath, NormLike, TableLike, UnknownValues
+from fairbayes._base.types import Chances, FilePath, NormLike, TableLike, UnknownValues
 from fairbayes._certify.evidence import Evidence
 from fairbayes._design.sample_design import SampleDesign
 from fairbayes._evaluation.auditing import audit_fit, caution_about_probabilities
@@ -445,6 +445,7 @@ class Fit(Displayed):
         clusters: str | None = None,
         sampling_weights: str | None = None,
         unknown: UnknownValues = None,
+        group_probabilities: Chances | Sequence[str] | None = None,
         rule: str = "posterior",
         prob: float = 0.95,
         random_seed: Seed = 0,
@@ -463,6 +464,9 @@ class Fit(Displayed):
         clusters, sampling_weights, unknown : optional
             As for :class:`Model`, and by default the model's own. Without clusters, the rows of a
             new level of a group effect are one.
+        group_probabilities : list of str or DataFrame, optional
+            As for :func:`fairbayes.audit`, or the columns of ``data`` that hold them. The audit
+            then has the rates of a classifier's decisions, and no metrics of scores.
         rule : {"posterior", "vote", "randomized"}
         prob : float
             The intervals' probability.
@@ -479,6 +483,7 @@ class Fit(Displayed):
                 sensitive=sensitive,
                 control=control,
                 sample=SampleDesign.of(clusters, sampling_weights, unknown),
+                group_probabilities=group_probabilities,
                 rule=rule,
                 prob=prob,
                 random_seed=random_seed,

@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 import pandas as pd
@@ -13,7 +13,7 @@ from pandas.api.extensions import ExtensionArray
 
 from fairbayes._base.messages import counted, listed, plain, warn
 from fairbayes._base.rows import UNKNOWN, Groups
-from fairbayes._base.types import GroupColumns, Label, Vector
+from fairbayes._base.types import GroupColumns, Label, UnknownValues, Vector
 from fairbayes._tables.levels import level_codes, position_of
 from fairbayes._tables.table import ELSEWHERE, has_no_fixed_order
 from fairbayes._tables.values import (
@@ -25,7 +25,7 @@ from fairbayes._tables.values import (
     refuse_missing,
     text_of,
 )
-from fairbayes.errors import DataError
+from fairbayes.errors import DataError, ParameterError
 
 MAX_GROUPS = 1000
 _MOST_CODES = 20
@@ -139,6 +139,25 @@ def as_weights(values: Vector | None, n: int, name: str, *, sampling: bool = Fal
     return weights
 
 
+def as_clusters(values: Vector, name: str) -> np.ndarray:
+    """An integer for each row, the same for rows with the same id. It holds within this column."""
+    series = as_series(values, name)
+    if isinstance(series.dtype, np.dtype) and series.dtype.kind in "iu":
+        return series.to_numpy()
+    try:
+        codes, ids = pd.factorize(series)
+    except TypeError as error:
+        raise DataError(f"{name} holds lists or other containers. Give it one id a row.") from error
+    if ids.dtype.kind in "OU":  # Spaces count for nothing, and 7 and "7" are one id.
+        is_text = pd.api.types.is_string_dtype(ids)
+        texts = pd.Series(ids if is_text else list(map(text_of, ids)), dtype="string[pyarrow]")
+        bare = texts.str.strip()
+        if not is_text or (bare != texts).any() or (bare == "").any():
+            codes = np.append(pd.factorize(bare.mask(bare == ""))[0], -1)[codes]
+    refuse_missing(series, codes < 0, name, "with an id of its own for a row that stands alone")
+    return codes
+
+
 def warn_of_light_weights(total: float, name: str) -> None:
     """Warn of weights that were normalised: as frequencies they leave no sample."""
     if total < 2:
@@ -242,6 +261,20 @@ def group_columns(values: Any, name: str) -> list[tuple[str, pd.Series]]:
     return [(label, as_series(part, label)) for label, part in zip(names, parts, strict=True)]
 
 
+def unknown_values(unknown: UnknownValues) -> list[object]:
+    """The option ``unknown``, which may be one value or several, as a list."""
+    if unknown is None:
+        return []
+    is_one = isinstance(unknown, str) or not isinstance(unknown, Iterable)
+    values: list[object] = [unknown] if is_one else list(cast(Iterable[object], unknown))
+    # A column that marks the rows would be read as the values True and False.
+    if sum(map(pd.api.types.is_bool, values)) > 2 or not all(map(pd.api.types.is_scalar, values)):
+        raise ParameterError(
+            'unknown lists the values that mean "not known", as in unknown=[None, "Declined"].'
+        )
+    return values
+
+
 def mark_unknown(series: pd.Series, unknown: Sequence[object], name: str) -> pd.Series:
     """The column with one label for all its values in ``unknown``. None means any missing one."""
     codes, values = factorize(series, name)
@@ -331,14 +364,23 @@ def _as_known(series: pd.Series, labels: list[str], name: str) -> tuple[np.ndarr
     return (present.cumsum() - 1)[codes], [texts[i] for i in np.flatnonzero(present)]
 
 
-def as_groups(values: GroupColumns, name: str, *, known: Sequence[str] | None = None) -> Groups:
+def as_groups(
+    values: GroupColumns,
+    name: str,
+    *,
+    known: Sequence[str] | None = None,
+    unknown: Sequence[object] = (),
+) -> Groups:
     """Groups from one column, or the intersections of several, with their names in order.
 
-    With ``known``, the result has those names, and any other group is an error.
+    With ``known``, the result has those names, and any other group is an error. ``unknown`` is
+    as for ``mark_unknown``.
     """
     codes: Any = 0
     keys: list[tuple[str, ...]] = [()]
     labelled = group_columns(values, name)
+    if unknown:
+        labelled = [(label, mark_unknown(one, unknown, label)) for label, one in labelled]
     for i, (label, series) in enumerate(labelled):
         if known is None:
             part, distinct = distinct_values(series, label)

@@ -15,7 +15,6 @@ from fairbayes._cli import shared
 from fairbayes._cli.messages import tell, with_options
 from fairbayes._cli.tolerances import tolerances
 from fairbayes._design.expressions import columns_in
-from fairbayes._design.sample_design import read_ids
 from fairbayes._design.schema import Schema
 from fairbayes._fairness.notions import Notion, rates_of
 from fairbayes._losses.base import Loss
@@ -124,7 +123,7 @@ def _split(
         options.seed,
         classes=columns_in(schema.outcome.tree) if schema.labels else (),
         groups=schema.sensitive,
-        clusters=read_ids(usable.table, schema.sample.clusters),
+        clusters=usable.ids(schema.sample.clusters),
     )
     is_usable = np.isin(np.arange(len(table)), usable.index)
     training = validation = table

@@ -101,12 +101,6 @@ class SampleDesign:
         is_empty = not as_numbers(column, subject).any()
         return 0.0 if is_empty else as_weights(column, len(column), subject, sampling=True)
 
-    def read(self, table: Columns, frequencies: np.ndarray) -> Sampling | None:
-        """None if it says nothing of how the rows were drawn."""
-        if not (self.units or self.weights):
-            return None
-        return sampling_of(read_ids(table, self.units), frequencies)
-
     def marked(self, table: Columns, columns: Sequence[str]) -> Mapping[str, pd.Series]:
         """These columns of groups, each with one label for all that is not known."""
         if not self.unknown:

@@ -35,9 +35,16 @@ class Selection:
     table: dict[str, pd.Series]
     index: pd.Index
     dropped: int = 0
+    _ids: dict[str | None, np.ndarray | None] = field(default_factory=dict, init=False)
 
     def __len__(self) -> int:
         return len(self.index)
+
+    def ids(self, name: str | None) -> np.ndarray | None:
+        """The hashes of a column of clusters. They are kept, since those of text are slow."""
+        if name not in self._ids:
+            self._ids[name] = read_ids(self.table, name)
+        return self._ids[name]
 
     def take(self, mask: np.ndarray, dropped: int = 0) -> Selection:
         table = {name: series[mask] for name, series in self.table.items()}
@@ -160,7 +167,7 @@ class Reader:
     def sampling(self, selection: Selection) -> Sampling | None:
         if not self.sample.roles:
             return None
-        return self.sample.read(selection.table, self.frequencies(selection))
+        return sampling_of(selection.ids(self.sample.units), self.frequencies(selection))
 
     def for_training(self, selection: Selection, weights: np.ndarray) -> np.ndarray:
         """These rows' weights in a loss, where the scale of sampling weights must not matter."""
@@ -179,7 +186,7 @@ class Reader:
     def remember(self, selection: Selection, hashes: RowHashes, weights: np.ndarray) -> RowMemory:
         counts = self.frequencies(selection) if self.sample.weights else weights
         memory = RowMemory.of(hashes, selection.index, counts)
-        ids = read_ids(selection.table, self.sample.clusters)
+        ids = selection.ids(self.sample.clusters)
         return memory if ids is None else replace(memory, clusters=np.unique(ids))
 
     def why_no_rows(self, frame: pd.DataFrame) -> str:

@@ -264,7 +264,8 @@ class Fit(Displayed):
     ) -> Fit:
         """A new fit, whose draws are the nearest points of one convex set.
 
-        The tolerance is for the training rows: for new rows, use :meth:`meet`.
+        The tolerance is for the training rows: for new rows, use :meth:`meet`. Effects that belong
+        to single clusters, as in ``(1|id)``, are left out of those rows' scores, and stay.
 
         Projecting again starts from the original draws, with the constraints accumulated. For a
         notion of 0-1 rates, the vote, the randomized classifier and 95% of the draws meet the

@@ -77,7 +77,7 @@ def hash_ids(series: pd.Series, name: str) -> np.ndarray:
 
 
 def _id_bits(value: object) -> int:
-    text = text_of(value).strip()
+    text = (value if isinstance(value, str) else text_of(value)).strip()
     if whole := _INTEGER.fullmatch(text):
         return int(whole[1]) % 2**64
     return int.from_bytes(hashlib.sha256(text.encode("utf-8", "replace")).digest()[:8], "little")

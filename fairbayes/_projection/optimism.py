@@ -14,12 +14,13 @@ from dataclasses import replace
 import numpy as np
 
 from fairbayes._base.rows import Rows
+from fairbayes._base.units import cluster_codes, copy_weights
 from fairbayes._fairness.cells import group_ranks
 from fairbayes._fairness.claims import Claim
 from fairbayes._projection.guarantee import Reached
 from fairbayes._projection.margins import Margin, Tightening, shares_of
 from fairbayes._projection.projector import Constraint, Projector
-from fairbayes._projection.search.search import SEARCH
+from fairbayes._projection.search.placement import PLACEMENT
 from fairbayes.errors import ConstraintError, ProjectionError
 
 # Efron's estimate supposes that optimism falls as 1/n. For a fitted cut it falls as n^(-2/3)
@@ -30,7 +31,7 @@ _CUBE_ROOT = 2 ** (1 / 3)
 def pilot_of(projector: Projector, rows: Rows) -> Projector:
     """For enough of the same draws to place the groups' values, on ``rows`` alone."""
     return Projector(
-        projector.theta[:: max(1, len(projector.theta) // SEARCH.pilot_draws)],
+        projector.theta[:: max(1, len(projector.theta) // PLACEMENT.pilot_draws)],
         rows=rows,
         criterion=projector.criterion,
         norm=projector.norm,
@@ -119,14 +120,16 @@ class Optimism:
 def _halves(rows: Rows, codes: np.ndarray) -> list[Rows]:
     """Two sets of rows, each with half of every cell and twice its weights.
 
-    A row of weight w stands for w rows, which go their own ways.
+    A row of weight w stands for w rows, which go their own ways. A cluster goes whole.
     """
-    rng = np.random.default_rng(0)
-    whole = np.floor(rows.weights)
+    rng, copies = np.random.default_rng(0), rows.copies
+    whole = np.floor(copies)
     pairs = rng.binomial(np.where(whole > 1, whole, 0).astype(np.int64), 0.5)
-    single = np.where(whole > 1, rows.weights - whole, rows.weights)
+    single = np.where(whole > 1, copies - whole, copies)
     turns = np.empty(len(rows))
     turns[np.lexsort([rng.random(len(rows)), codes])] = np.arange(len(rows)) % 2
-    first = pairs + turns * single
-    parts = (first, rows.weights - first)
+    first = (pairs + turns * single) * copy_weights(rows)
+    if (clusters := cluster_codes(rows)) is not None:
+        first = rows.weights * turns[np.unique(clusters, return_index=True)[1]][clusters]
+    parts = (first, np.where(np.isclose(first, rows.weights, 1e-12, 0), 0, rows.weights - first))
     return [replace(rows, weights=2 * part).take(np.flatnonzero(part > 0)) for part in parts]

@@ -16,7 +16,7 @@ from fairbayes._base.rows import Rows, flat
 from fairbayes._base.seeds import Seed, as_seed
 from fairbayes._convex.convex_set import region_of
 from fairbayes._convex.nearest import nearest
-from fairbayes._convex.norms import at_one_radius, resolve_norm
+from fairbayes._convex.norms import at_one_radius
 from fairbayes._convex.region import Region, intersection
 from fairbayes._fitted.state import FitState, Recipe
 from fairbayes._learning_rate.auto import auto_rate
@@ -24,9 +24,6 @@ from fairbayes._projection.replicates import Replicator, Resampler
 from fairbayes._sampling import Target
 from fairbayes.errors import ConstraintError, ParameterError, ProjectionError
 
-# The anchor for a notion of decisions jumps between local optima, and reweighted rows show too few
-# of the jumps. This factor on its moves is empirical: see benchmarks/intervals.py.
-_WIDENING = 1.3
 _USUAL_COUNT = 200
 
 
@@ -171,11 +168,10 @@ def _prepare(fit: FitState, seed: int) -> _Shared:
         region = region_of(projection.convex_set, size)
         apart, theta = (source, region), flat(fit.sample.aside)
         target = _aside_target(target, training.aside, recipe)
-        projected = nearest(theta, region, resolve_norm(projection.norm, theta, free))
         source = Resampler.of(target, criterion, theta, landed, rng)
     notions, margins = projection.notions, projection.margins
     replicator = Replicator(
-        source, target.rows, criterion, theta, projected, notions, margins, fixed, projection.norm
+        source, target.rows, criterion, theta, notions, margins, fixed, projection.norm
     )
     anchor = replicator.anchor(source.rows.weights, np.zeros(size))
     return _Shared(replicator, anchor, landed, apart, seed)
@@ -224,7 +220,5 @@ def _points(shared: _Shared, moves: np.ndarray) -> np.ndarray:
     found, replicator = moves[np.isfinite(moves).all(axis=1)], shared.replicator
     if not len(found):
         return found
-    if replicator.targets and replicator.criterion.classifies:
-        found = _WIDENING * found
     points = shared.landed + np.vstack([found, -found])
     return nearest(points, replicator.fixed, replicator.norm, typical=replicator.source.draws)

@@ -1,4 +1,4 @@
-"""What a projection warns of: small cells, a constant classifier, and nearly equal draws."""
+"""What a projection warns of: small cells, a constant or poor classifier, nearly equal draws."""
 
 from __future__ import annotations
 
@@ -8,7 +8,7 @@ import numpy as np
 
 from fairbayes._fairness.cells import in_stratum, least_rarer_share
 from fairbayes._fairness.rate import rows_counted
-from fairbayes._projection.guarantee import Reached
+from fairbayes._projection.guarantee import Ending, Reached
 from fairbayes._projection.requirements import Requirement, named
 from fairbayes._projection.totals import Cells, DrawTotals
 from fairbayes.errors import DataWarning, FairbayesWarning, TrivialClassifierWarning
@@ -18,9 +18,14 @@ SMALL_CELL = 30
 _MOST_NAMED = 20
 # With less of their spread left, the draws are nearly one model.
 _LEAST_SPREAD = 0.1
+# A binned rule may lead by this share of the decisions, since it need not be linear, and by this
+# much more over the root of the rows, since it fits their noise.
+_USUAL_LEAD, _FITTED_LEAD = 0.025, 1.5
 
 
-def cautions(start: Reached, reached: Reached, spread: float) -> tuple[FairbayesWarning, ...]:
+def cautions(
+    start: Reached, reached: Reached, spread: float, ending: Ending
+) -> tuple[FairbayesWarning, ...]:
     """For draws that went from ``start`` to ``reached``, and kept ``spread`` of their spread."""
     found: list[FairbayesWarning] = []
     if sentence := small_cells(reached.requirements, reached.totals):
@@ -33,6 +38,8 @@ def cautions(start: Reached, reached: Reached, spread: float) -> tuple[Fairbayes
                 "unequal costs."
             )
             return (*found, TrivialClassifierWarning(message))
+    if sentence := _behind_yardstick(reached, ending):
+        found.append(FairbayesWarning(sentence))
     if spread < _LEAST_SPREAD:
         message = (
             f"The set leaves the draws {100 * spread:.2g}% of their spread, so they are nearly one "
@@ -41,6 +48,23 @@ def cautions(start: Reached, reached: Reached, spread: float) -> tuple[Fairbayes
         )
         found.append(FairbayesWarning(message))
     return tuple(found)
+
+
+def _behind_yardstick(reached: Reached, ending: Ending) -> str:
+    """A sentence, if the vote is far less accurate than a fair rule that is known; else empty."""
+    if "yardstick" not in ending:
+        return ""
+    cells = next(cells for cells in reached.totals if cells.classifies)
+    lead = (ending["loss"] - ending["yardstick"]) / cells.usual_cost
+    if lead <= _USUAL_LEAD + _FITTED_LEAD * cells.sizes.sum() ** -0.5:
+        return ""
+    return (
+        f"The classifier that meets {named(reached.requirements)} has a 0-1 loss of "
+        f"{ending['loss']:.4f} on the training rows, but {ending['yardstick']:.4f} can be reached: "
+        "by the same scores, with a threshold that varies with the groups' chances. The model's "
+        "terms, your own sets or the norm may rule that out, or the search may have missed it. "
+        "Add splines or interactions, or use a learner."
+    )
 
 
 def small_cells(

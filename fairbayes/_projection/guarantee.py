@@ -22,13 +22,27 @@ from fairbayes._projection.totals import Cells, DrawTotals
 SHARE = 0.95
 
 
-class Achieved(TypedDict):
+class Ending(TypedDict, total=False):
+    """How a search ended.
+
+    ``stage`` names the last stages of the anchor and of the faces, and ``start`` the start that led
+    there. ``yardstick`` is the 0-1 loss of the best rule on binned rows that keeps the same
+    requirements, if there is one, and ``loss`` is then the vote's.
+    """
+
+    stage: str
+    start: str
+    yardstick: float
+    loss: float
+
+
+class Achieved(Ending):
     """What some draws reach on one metric of one notion, in JSON's types.
 
     ``vote`` and ``gibbs`` are those classifiers' real gaps or ratios; in regression both are the
     posterior mean's. ``share_of_draws`` is the share within the tolerance. Only a projection has
     ``spread_kept``, the projected draws' spread over the original ones', and
-    the ``stage`` that ended the search for a set of rates.
+    the ``Ending`` of any search for a set of rates.
     """
 
     notion: str
@@ -39,7 +53,6 @@ class Achieved(TypedDict):
     gibbs: float
     share_of_draws: float
     spread_kept: NotRequired[float]
-    stage: NotRequired[str]
     stratum: NotRequired[str]
 
 

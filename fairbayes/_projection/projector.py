@@ -25,7 +25,7 @@ from fairbayes._fairness.notions import Notion
 from fairbayes._fairness.policy import required_tolerances
 from fairbayes._projection.cautions import cautions
 from fairbayes._projection.demands import Demands
-from fairbayes._projection.guarantee import Achieved, Reached
+from fairbayes._projection.guarantee import Achieved, Ending, Reached
 from fairbayes._projection.margins import Margin, Tightening
 from fairbayes._projection.recount import Correction, count_all, settle
 from fairbayes._projection.requirements import Requirement, named
@@ -254,28 +254,29 @@ class Projector:
             requirements = list(map(corrected, requirements))
             targets = list(map(corrected, targets))
         with one_blas_thread(sharing=True):
-            trial, stage = find_set(
+            trial, ending = find_set(
                 requirements, targets, self.theta, pending.fixed, self.norm, self.scale_free
             )
         if self.solver != "cvxpy":
-            return Found(trial.region, trial.theta, trial.reached, stage)
+            return Found(trial.region, trial.theta, trial.reached, ending)
         projected = nearest(self.theta, trial.region, self.norm, solver="cvxpy")
         if not (reached := Reached.of(requirements, projected)).kept:
             raise ProjectionError(
                 f"cvxpy's projections are not accurate enough to keep {named(requirements)}. "
                 "Leave solver at 'auto'."
             )
-        return Found(trial.region, projected, reached, stage)
+        return Found(trial.region, projected, reached, ending)
 
     def _end(self, demands: Demands, outcome: Outcome) -> Projected:
         pending, start, found, sample = outcome
         fixed, requirements = pending.fixed, start.requirements
-        region, projected, reached, stage = found or (fixed, pending.theta, start, "already met")
+        unsearched = fixed, pending.theta, start, Ending(stage="already met")
+        region, projected, reached, ending = found or unsearched
         missed = {one.claim: one.missed @ projected.mean(axis=0) for one in demands.means}
         for one in requirements:
             if one.claim and sample is not None:
                 missed[one.claim] = reached.values(one)[-1] - sample.values(one)[-1]
-        achieved: list[Achieved] = [{**reached.record(one), "stage": stage} for one in requirements]
+        achieved: list[Achieved] = [{**reached.record(one), **ending} for one in requirements]
         achieved += [one.record(projected) for one in demands.means]
         spread = self.spread_kept(projected) if achieved else 1.0
         if requirements:
@@ -294,7 +295,7 @@ class Projector:
             achieved=[{**record, "spread_kept": spread} for record in achieved],
             norm=self.norm,
             scale_free=self.scale_free,
-            cautions=cautions(start, reached, spread),
+            cautions=cautions(start, reached, spread, ending),
             missed=missed,
             totals=reached.totals,
         ).with_draws(self.theta, projected)

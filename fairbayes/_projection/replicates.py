@@ -1,7 +1,7 @@
 """Where a projected posterior would have landed on other rows: a Bayesian bootstrap of its anchor.
 
-A replicate gives the rows random weights, moves the draws by the rows' influence, and solves for
-the anchor under those weights. It counts no draws, so it costs far less than a projection.
+A replicate gives the rows random weights, moves the draws by the rows' influence, and seeks the
+anchor under those weights by the route that the fit's own search took. It places no faces.
 """
 
 from __future__ import annotations
@@ -13,6 +13,7 @@ from functools import cache
 import numpy as np
 
 from fairbayes._base.rows import Rows
+from fairbayes._base.units import bootstrap_weights
 from fairbayes._convex.nearest import nearest
 from fairbayes._convex.norms import Norm, at_one_radius, resolve_norm
 from fairbayes._convex.region import Region, intersection
@@ -24,7 +25,8 @@ from fairbayes._projection.guarantee import Reached
 from fairbayes._projection.influence import influence
 from fairbayes._projection.margins import Margin, Tightened, Tightening
 from fairbayes._projection.requirements import Requirement
-from fairbayes._projection.search.anchor import Anchors
+from fairbayes._projection.search.descent import Descent
+from fairbayes._projection.search.search import find_anchor, follow
 from fairbayes._projection.totals import Cells
 from fairbayes._sampling import Target
 
@@ -33,8 +35,6 @@ _MOST_ROWS = 6000
 _ROWS_PER_COEFFICIENT = 100
 # The reach of "near the cut", as a share of the scores' spread.
 _NEAR_CUT = 0.25
-# A replicate keeps this share of the tolerance, since the optimiser needs some room.
-_LEAST_ROOM = 0.05
 
 
 @dataclass(frozen=True, eq=False)
@@ -62,11 +62,8 @@ class Resampler:
 
     def draw(self, rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:
         """Random weights, and how far they move the draws."""
-        # A row of weight w stands for w rows, whose exponential weights add up to a Gamma(w).
-        given = self.rows.weights
-        weights = np.maximum(rng.gamma(given), 1e-12 * given)
-        weights *= given.sum() / weights.sum()
-        return weights, (weights - given) @ self.slopes
+        weights = bootstrap_weights(self.rows, rng)
+        return weights, (weights - self.rows.weights) @ self.slopes
 
 
 def _thinned(
@@ -74,10 +71,11 @@ def _thinned(
 ) -> Rows:
     """A sample that favours the rows that matter, each weighted for those that it stands for.
 
-    Gamma weights on it vary every total as much as they would on all the rows.
+    Gamma weights on it vary every total as much as they would on all the rows. That is not so of
+    clusters or sampling weights, whose rows are all kept.
     """
     most = max(_MOST_ROWS, _ROWS_PER_COEFFICIENT * rows.X.shape[1])
-    if len(rows) <= most:
+    if len(rows) <= most or rows.sampling is not None:
         return rows
     assert rows.groups is not None
     classifies = criterion.classifies
@@ -99,14 +97,14 @@ def _thinned(
 
 
 class Replicator:
-    """Finds the anchor under other weights, aiming where the fit's own projection did.
+    """Finds the anchor under other weights, as the fit's own search did.
 
     Parameters
     ----------
     source : Resampler
         Of the rows and draws that the set was built from.
-    rows, criterion, theta, projected
-        All those rows, what judges the predictions, and the draws before and after projection.
+    rows, criterion, theta
+        All those rows, what judges the predictions, and the draws before projection.
     notions, margins
         The fit's notions, and the margins that ``Fit.meet`` chose for some of them.
     fixed : Region
@@ -119,7 +117,6 @@ class Replicator:
         rows: Rows,
         criterion: Criterion,
         theta: np.ndarray,
-        projected: np.ndarray,
         notions: Sequence[Notion],
         margins: Sequence[Margin],
         fixed: Region,
@@ -132,16 +129,20 @@ class Replicator:
         start = cache(lambda: Reached.of(whole.requirements, theta))
         strict = whole.tightened(shares, theta, lambda _: start())
         self.origins, self.means = thin.means, strict.means
-        self.targets: list[Tightened] = []
-        if whole.requirements:
-            landed = (at_one_radius(projected) if criterion.scale_free else projected).mean(axis=0)
-            reached = Reached.of(whole.requirements, projected)
-            lines = Anchors(thin.requirements, (), source.draws, self.norm, fixed).linearise(landed)
-            stricter = {one.source: one for one in strict.requirements}
-            self.targets = [
-                _target(one, stricter.get(one.source, one), line.values, reached)
-                for one, line in zip(whole.requirements, lines, strict=True)
-            ]
+        if not whole.requirements:
+            return
+        region = intersection([fixed, strict.region(theta)], theta.shape[1])
+        own = Descent(whole.requirements, strict.requirements, source.draws, self.norm, region)
+        anchor = find_anchor(own, criterion.scale_free)
+        self.route, real = anchor.route, Reached.of(own.every, anchor.theta[None])
+        places = {one.source: place for place, one in enumerate(whole.requirements)}
+        seen = Reached.of(thin.requirements, anchor.theta[None])
+        # Each requirement and target, as a map of a requirement on the thinned rows.
+        self.maps = [
+            (place, _matching(one, real.values(one)[0], seen.values(thin.requirements[place])[0]))
+            for one in own.every
+            for place in [places[one.source]]
+        ]
 
     def _demands(self, rows: Rows, criterion: Criterion) -> Demands:
         cells = Cells(rows, criterion)
@@ -159,10 +160,10 @@ class Replicator:
         region = intersection(sets, draws.shape[1])
         if not demands.requirements:
             return nearest(draws.mean(axis=0)[None], region, self.norm, typical=draws)[0]
-        pairs = zip(demands.requirements, self.targets, strict=True)
-        return Anchors(
-            [one.mapped(*target) for one, target in pairs], (), draws, self.norm, region
-        ).first
+        every = [demands.requirements[place].mapped(*by) for place, by in self.maps]
+        count, scale_free = len(demands.requirements), self.criterion.scale_free
+        own = Descent(every[:count], every[count:], draws, self.norm, region)
+        return follow(own, self.route, scale_free)
 
     def _criterion(self, weights: np.ndarray, shift: np.ndarray) -> Criterion:
         """That of a replicate. A quota's cut-off is estimated from the rows, so it moves."""
@@ -178,14 +179,7 @@ class Replicator:
         return replace(self.criterion, cutoff=moved)
 
 
-def _target(
-    requirement: Requirement, strict: Requirement, smoothed: np.ndarray, reached: Reached
-) -> Tightened:
-    """For smoothed values, which match the fit's real ones and leave its draws their room."""
-    factor, values = strict.factor * np.ones(len(smoothed)), reached.values(strict)
-    room = strict.tolerance.allowed
-    if strict is requirement:
-        misses = strict.shortfall(values)
-        binding = Reached([strict], reached.totals).binding(misses[None])
-        room = max(room - binding + misses[-2], _LEAST_ROOM * room)
-    return Tightened(strict.tolerance.allowing(room), factor, values[-2] - factor * smoothed)
+def _matching(requirement: Requirement, real: np.ndarray, seen: np.ndarray) -> Tightened:
+    """The map that takes the values ``seen`` on the thinned rows to the ``real`` ones."""
+    factor = requirement.factor * np.ones(len(real))
+    return Tightened(requirement.tolerance, factor, np.nan_to_num(real - factor * seen))

@@ -111,17 +111,6 @@ class Requirement:
             missed = missed - np.maximum(rounding - tolerance.allowed, 0)
         return np.where(np.isfinite(missed), missed, np.inf)
 
-    def excess(self, values: np.ndarray, spare: float) -> np.ndarray:
-        """How far the groups are from the farthest others, beyond the tolerance, added up.
-
-        A share ``spare`` of what the tolerance allows is not to be used.
-        """
-        low, high = values.min(axis=-1, keepdims=True), values.max(axis=-1, keepdims=True)
-        beyond = self.tolerance.scaled(1 - spare).inequality.beyond
-        excess = np.maximum([beyond(values, low), beyond(high, values)], 0).sum(axis=(0, -1))
-        # A group without a rate is further from the others than any with one.
-        return excess if self.counting is None else np.nan_to_num(excess, nan=2 * len(self.sizes))
-
     def room(self, values: np.ndarray) -> float:
         """The most that every group can keep clear of the tolerance, at the level of ``values``."""
         return self.tolerance.room(float(np.median(values)))

@@ -9,7 +9,7 @@ from typing import NamedTuple, TypeVar
 import numpy as np
 
 from fairbayes._convex.region import Region
-from fairbayes._projection.guarantee import Reached
+from fairbayes._projection.guarantee import Ending, Reached
 from fairbayes._projection.requirements import Requirement
 from fairbayes.errors import ConstraintError, ProjectionError
 
@@ -33,12 +33,12 @@ class Pending:
 
 
 class Found(NamedTuple):
-    """A set with faces, the draws on it, what they reach, and the stages of the search."""
+    """A set with faces, the draws on it, what they reach, and how the search ended."""
 
     region: Region
     theta: np.ndarray
     reached: Reached
-    stage: str
+    ending: Ending
 
 
 class Outcome(NamedTuple):

@@ -67,6 +67,7 @@ class Cells:
             self.codes, self.count = cell_codes(rows.groups, rows.y), 2 * self.count
             self.labels = np.arange(self.count) % 2.0
         self.sizes = np.bincount(self.codes, rows.weights, self.count)
+        self._smoothed: dict[int, Smoothed] = {}
 
     def real(self, theta: np.ndarray) -> DrawTotals:
         rows, source = self.rows, LinearScores(self.rows.X, theta, self.rows.offset)
@@ -120,9 +121,16 @@ class Cells:
         """The mean cost of the wrong decisions, for totals whose last axis is cells."""
         return mean_cost(self.sizes, totals, self.criterion.costs)
 
-    @cached_property
+    @property
     def smoothed(self) -> Smoothed:
-        return Smoothed(self)
+        return self.thinned(SMOOTHING.most_smoothed_rows)
+
+    def thinned(self, most_rows: int) -> Smoothed:
+        """The smoothed totals of about so many rows at most."""
+        count = min(most_rows, len(self.rows))
+        if count not in self._smoothed:
+            self._smoothed.setdefault(count, Smoothed(self, count))
+        return self._smoothed[count]
 
 
 def _sum_cells(criterion: Criterion, rows: Rows) -> np.ndarray:
@@ -140,8 +148,8 @@ class Smoothed:
     coefficients changes nothing.
     """
 
-    def __init__(self, cells: Cells) -> None:
-        rows, codes = cells.sample(SMOOTHING.most_smoothed_rows)
+    def __init__(self, cells: Cells, most_rows: int) -> None:
+        rows, codes = cells.sample(most_rows)
         order = np.argsort(codes, kind="stable")
         rows, self.codes = rows.take(order), codes[order]
         weights = rows.weights
@@ -149,25 +157,33 @@ class Smoothed:
         self.offset = np.zeros(len(rows)) if rows.offset is None else rows.offset
         ends = np.searchsorted(self.codes, np.arange(cells.count + 1))
         self._slices = [slice(*pair) for pair in pairwise(ends)]
-        self._last = np.empty(0), np.empty(0)
         terms, shares = np.column_stack([rows.X, self.offset]), weights / weights.sum()
         mean = shares @ terms
         terms -= mean
         self._moments = (terms.T * shares) @ terms + SMOOTHING.mean_in_spread * np.outer(mean, mean)
 
     def scores(self, theta: np.ndarray) -> np.ndarray:
-        """The rows' scores. The last are kept, since the risk and the rates ask in turn."""
-        last = self._last  # read once, since a frontier's threads share it
-        if not np.array_equal(theta, last[0]):
-            last = self._last = theta.copy(), self.X @ theta + self.offset
-        return last[1]
+        return self.X @ theta + self.offset
 
     @cached_property
     def lift(self) -> np.ndarray:
         """The change of coefficients that adds 1 to every score, as nearly as the design allows."""
-        lengths = np.linalg.norm(self.X, axis=0)
-        lengths[lengths == 0] = 1.0
-        return np.linalg.lstsq(self.X / lengths, np.ones(len(self.X)))[0] / lengths
+        return self.regress(np.ones(len(self.X)))
+
+    def regress(self, outcomes: np.ndarray) -> np.ndarray:
+        """The coefficients of weighted least squares, for one column of outcomes or several."""
+        return self._inverse_gram @ ((outcomes.T * self.weights) @ self.X).T
+
+    @cached_property
+    def gram(self) -> np.ndarray:
+        return (self.X.T * self.weights) @ self.X
+
+    @cached_property
+    def _inverse_gram(self) -> np.ndarray:
+        gram = self.gram
+        lengths = np.sqrt(np.where(np.diag(gram) > 0, np.diag(gram), 1))
+        scale = np.outer(lengths, lengths)
+        return np.linalg.pinv(gram / scale, 1e-12, hermitian=True) / scale
 
     def spread(self, theta: np.ndarray) -> tuple[float, np.ndarray]:
         """About the scores' standard deviation, and the gradient of its logarithm."""
@@ -201,9 +217,9 @@ class Smoothed:
     ) -> tuple[np.ndarray, np.ndarray]:
         """The smoothed totals, and their Jacobian of shape (cells, coefficients)."""
         scores, values, slopes = self.steps(theta, widths)
-        values, slopes = self.weights * values, self.weights * slopes
+        slopes = self.weights * slopes
         jacobian = np.array([slopes[own] @ self.X[own] for own in self._slices])
         if self.cells.classifies:
             along = np.array([slopes[own] @ scores[own] for own in self._slices])
             jacobian -= np.outer(along, self.spread(theta)[1])
-        return np.array([values[own].sum() for own in self._slices]), jacobian
+        return np.array([self.weights[own] @ values[own] for own in self._slices]), jacobian

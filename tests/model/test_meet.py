@@ -83,7 +83,8 @@ def test_more_rows_buy_a_looser_correction_and_a_slack_tolerance_costs_nothing(f
     ids=str,
 )
 def test_every_kind_of_tolerance_holds_in_the_population(fit, notions, options):
-    fair = fit.meet(notions, VALIDATION, **options, **QUIET)
+    # Two clauses that pull apart have an even chance on the smaller table, as plan() says.
+    fair = fit.meet(notions, VALIDATION if len(notions) == 1 else PLENTY, **options, **QUIET)
     assert fair.evidence.notions == tuple(notions)
     for notion in notions:
         for rate in notion.rates:

@@ -45,11 +45,13 @@ def test_every_notion(kind, by_ratio, groups, scale_free):
     notion = kind(min_ratio=0.9) if by_ratio else kind(max_gap=0.04)
     assert meets(notion, 1.0 * (theta @ X.T > 0), y, codes).mean() < 0.5
     with warnings.catch_warnings(record=True) as caught:
-        warnings.filterwarnings("always", "The set leaves the draws")
+        warnings.filterwarnings("always", "The set leaves the draws|.* can be reached")
         onto = notion.on(X, y, codes, scale_free=scale_free)
         found = fb.project(as_idata(theta), onto, var_names="theta")
     narrowed = [one for one in caught if "nearly one model" in str(one.message)]
     assert len(narrowed) == (achieved(found)[0]["spread_kept"] < 0.1)
+    # Only here does the best fair rule need a threshold that no straight line comes near.
+    assert len(caught) - len(narrowed) == (kind is fb.EqualizedOdds and by_ratio and groups == 4)
     fair = draws_of(found)
     assert_promise(notion, fair, X, y, codes)
     assert np.mean((fair @ X.T > 0) == y) > max(y.mean(), 1 - y.mean()) + 0.02
@@ -101,17 +103,18 @@ def test_a_wide_scale_free_posterior_keeps_a_direction_for_every_draw():
     X, y, groups = table(n=300)
     theta = laplace(X, y).mean(axis=0) + np.random.default_rng(0).normal(0, 1.2, (1000, 5))
     notion = fb.FalsePositiveRateParity(max_gap=0.1)
-    fair = project(theta, notion.on(X, y, groups, scale_free=True))
+    with pytest.warns(FairbayesWarning, match="nearly one model"):
+        fair = project(theta, notion.on(X, y, groups, scale_free=True))
     assert np.linalg.norm(fair, axis=1).min() > 1e-3
     assert_promise(notion, fair, X, y, groups)
     assert np.mean(((fair @ X.T > 0).mean(axis=0) > 0.5) == y) > 0.65
 
 
 def test_draws_confined_to_nearly_one_model_warn():
-    X, y, groups = table(n=600, groups=4)
+    X, y, groups = table(n=600)
     theta = laplace(X, y)
     with pytest.warns(FairbayesWarning, match="nearly one model"):
-        fair = project(theta, fb.EqualizedOdds(max_gap=0.02).on(X, y, groups))
+        fair = project(theta, fb.EqualizedOdds(max_gap=0.005).on(X, y, groups))
     assert (fair.std(axis=0) < 0.3 * theta.std(axis=0)).all()
 
 

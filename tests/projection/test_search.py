@@ -1,8 +1,11 @@
-"""Each stage of the search does its own job, and the seed does not pick the model."""
+"""A harness that the search must pass and a weaker one must fail, and what the search reports."""
+
+from dataclasses import replace
 
 import cvxpy as cp
 import numpy as np
 import pytest
+from scipy.special import expit
 from sklearn.linear_model import LogisticRegression
 from threadpoolctl import threadpool_limits
 
@@ -11,12 +14,10 @@ from fairbayes._convex.norms import posterior_norm
 from fairbayes._convex.region import intersection
 from fairbayes._projection.margins import Margin, Tightening
 from fairbayes._projection.projector import Projector
-from fairbayes._projection.search.anchor import Anchors
-from fairbayes._projection.search.search import SEARCH
-from fairbayes._projection.search.shortlist import Shortlist
-from fairbayes._projection.search.surrogate import SurrogateSettings, laplace_draws, surrogate
+from fairbayes._projection.search import anchor, descent, search, surrogate
 from fairbayes._projection.search.trial import beyond_cone
-from tests.projection.helpers import assert_promise, laplace, meets, rates, table
+from fairbayes.errors import FairbayesWarning, UnreachableToleranceError
+from tests.projection.helpers import assert_promise, laplace, meets, project, rates, table
 
 
 def rough(n=1500):
@@ -25,15 +26,98 @@ def rough(n=1500):
     return X.round(1), y, groups
 
 
-def anchors_for(notion, X, y, groups, theta):
+def descent_for(notion, X, y, groups, theta):
     requirements = Projector(theta).demands([notion.on(X, y, groups)]).requirements
-    return Anchors(
+    return descent.Descent(
         requirements, (), theta, posterior_norm(theta, False), intersection([], X.shape[1])
     )
 
 
 def vote(theta, X):
     return (theta @ X.T > 0).mean(axis=0) > 0.5
+
+
+def two_predictors(n=4000):
+    """The outcome depends on both, and the first all but gives the group away."""
+    rng, groups = np.random.default_rng(0), np.arange(n) % 2
+    X = np.column_stack([np.ones(n), rng.normal(2.0 * groups - 1), rng.normal(size=n)])
+    return X, (rng.random(n) < expit(X @ [-0.5, 1.2, 1.0])).astype(int), groups
+
+
+def most_accurate(policy, X, y, groups):
+    """By trying every threshold at every degree."""
+    best, cells = 0.0, np.eye(4)[2 * groups + y]
+    for angle in np.linspace(0, 2 * np.pi, 360):
+        called = cells[np.argsort(X[:, 1:] @ [np.cos(angle), np.sin(angle)])].cumsum(axis=0)
+        sizes = called[-1]
+        selected = (called[:, ::2] + called[:, 1::2]) / (sizes[::2] + sizes[1::2])
+        recalls = called[:, 1::2] / sizes[1::2]
+        is_fair = selected.min(axis=1) >= policy[0].min_ratio * selected.max(axis=1)
+        is_fair &= np.ptp(recalls, axis=1) <= policy[1].max_gap
+        right = called @ [-1, 1, -1, 1] + sizes[::2].sum()
+        best = max(best, right[is_fair].max() / len(y))
+    return best
+
+
+@pytest.fixture(scope="module")
+def most_lost():
+    """The harness: the most accuracy that the search loses to an exhaustive one, over a grid."""
+    X, y, groups = two_predictors()
+    policies = [
+        (fb.DemographicParity(min_ratio=ratio), fb.TruePositiveRateParity(max_gap=gap))
+        for ratio in (0.6, 0.8, 0.9)
+        for gap in (0.1, 0.04)
+    ]
+    best = np.array([most_accurate(policy, X, y, groups) for policy in policies])
+
+    def run():
+        projector, found = Projector(laplace(X, y)), []
+        for policy in policies:
+            theta = projector.project([one.on(X, y, groups) for one in policy]).theta
+            for one in policy:
+                assert_promise(one, theta, X, y, groups)
+            found.append(np.mean(vote(theta, X) == y))
+        # In standard errors of an accuracy.
+        return np.max(best - found) / np.sqrt(0.25 / len(y))
+
+    return run
+
+
+def test_two_clauses_lose_little_to_an_exhaustive_search(most_lost):
+    assert most_lost() < 2
+
+
+def test_the_harness_fails_a_search_from_one_start_that_ignores_accuracy(most_lost, monkeypatch):
+    monkeypatch.setattr(search, "first_round", lambda _, first, starts: {anchor.CENTRE: first})
+    monkeypatch.setattr(descent, "DESCENT", replace(descent.DESCENT, risk_weights=(0, 0)))
+    assert most_lost() > 2
+
+
+def test_a_result_far_below_the_binned_rule_is_not_returned_in_silence():
+    X, y, groups = table(n=10_000)
+    # Under this norm the cheapest way to parity is to weigh a weak predictor heavily.
+    onto, norm = fb.DemographicParity(max_gap=0.1).on(X, y, groups), np.diag([30] * 4 + [1])
+    [good] = Projector(laplace(X, y)).project([onto]).achieved
+    with pytest.warns(FairbayesWarning, match=f"{good['yardstick']:.4f} can be reached"):
+        poor = project(laplace(X, y), onto, norm=norm)
+    assert np.mean(vote(poor, X) != y) > good["loss"] + 0.03
+
+
+def test_the_error_names_the_clauses_that_conflict_and_what_each_could_reach():
+    X, y, groups = table()
+    floor, ceiling = fb.TruePositiveRateParity(min_rate=0.9), fb.DemographicParity(max_rate=0.4)
+    policy = [fb.ErrorRateParity(max_gap=0.5), floor, ceiling]
+    with pytest.raises(UnreachableToleranceError, match="these 2 clauses") as caught:
+        project(laplace(X, y), [one.on(X, y, groups) for one in policy])
+    message, reachable = str(caught.value), caught.value.best_gap
+    assert repr(floor) in message and repr(ceiling) in message and "ErrorRate" not in message
+    # The remedy works, and a clearly higher floor does not.
+    looser = replace(floor, min_rate=reachable - 0.02)
+    fair = Projector(laplace(X, y)).project([one.on(X, y, groups) for one in (looser, ceiling)])
+    assert rates("true_positive_rate", vote(fair.theta, X), y, groups).min() >= looser.min_rate
+    higher = replace(floor, min_rate=reachable + 0.03)
+    with pytest.raises(UnreachableToleranceError):
+        project(laplace(X, y), [one.on(X, y, groups) for one in (higher, ceiling)])
 
 
 def most_differing(notion, X, y, groups):
@@ -49,7 +133,7 @@ def most_differing(notion, X, y, groups):
 def test_the_seed_changes_few_decisions_and_would_change_more_without_the_surrogate(monkeypatch):
     notion = fb.EqualizedOdds(max_gap=0.03)
     steady = most_differing(notion, *rough())
-    monkeypatch.setattr(f"{surrogate.__module__}.SURROGATE", SurrogateSettings(long_move=2.0))
+    monkeypatch.setattr(surrogate, "SURROGATE", replace(surrogate.SURROGATE, long_move=2.0))
     assert steady <= 0.02 < most_differing(notion, *rough())
 
 
@@ -57,7 +141,7 @@ def test_the_surrogate_is_the_weighted_logistic_regression():
     X, y, groups = table(n=20_000)
     loss = fb.losses.Logistic(false_negative_cost=3)
     onto = fb.DemographicParity(max_gap=0.1).on(X, y, groups, loss=loss)
-    draws = laplace_draws(Projector(laplace(X, y)).demands([onto]).requirements[0].cells)
+    draws = surrogate.laplace_draws(Projector(laplace(X, y)).demands([onto]).requirements[0].cells)
     peer = LogisticRegression(C=1e9, fit_intercept=False, class_weight={0: 1, 1: 3}).fit(X, y)
     np.testing.assert_allclose(draws.mean(axis=0), peer.coef_[0], atol=2e-3)
 
@@ -65,46 +149,38 @@ def test_the_surrogate_is_the_weighted_logistic_regression():
 def test_a_strong_prior_is_not_overruled_by_the_surrogate():
     X, y, groups = table()
     theta, notion = laplace(X, y), fb.DemographicParity(max_gap=0.05)
-    own = anchors_for(notion, X, y, groups, theta)
-    assert surrogate(own, False)[0] is not own
+    own = descent_for(notion, X, y, groups, theta)
+    assert surrogate.guide(own, False)[0] is not own
     theta[:, 4] = np.random.default_rng(0).normal(0.8, 1e-3, len(theta))
-    own = anchors_for(notion, X, y, groups, theta)
-    assert surrogate(own, False)[0] is own
+    own = descent_for(notion, X, y, groups, theta)
+    assert surrogate.guide(own, False)[0] is own
     fair = Projector(theta).project([notion.on(X, y, groups)]).theta
     assert fair[:, 4].mean() == pytest.approx(0.8, abs=0.01)
 
 
-def test_sharpening_mends_the_real_rates_with_a_short_move():
-    X, y, groups = table(n=800, d=12)
-    notion = fb.TruePositiveRateParity(max_gap=0.02)
-    anchors = anchors_for(notion, X, y, groups, laplace(X, y))
-    point = start = anchors.solve(anchors.centre, [np.array([0.02, -0.02])])
-    assert not meets(notion, X @ start > 0, y, groups)
-    fair = []
-    for share in SEARCH.narrowings:
-        point = anchors.sharpened(point, share, 0.5, polish=False)
-        fair.append(meets(notion, X @ point > 0, y, groups))
-    assert any(fair) and anchors.norm(point - start) < anchors.norm(start - anchors.centre) / 2
-
-
 def test_counting_finds_a_fair_classifier_with_no_gradient():
     (X, y, groups), notion = table(), fb.DemographicParity(max_gap=0.05)
-    anchors = anchors_for(notion, X, y, groups, laplace(X, y))
-    start = (3 * anchors.first + anchors.centre) / 4
-    decisions = X @ Shortlist(anchors, False).find(start) > 0
+    problem = descent_for(notion, X, y, groups, laplace(X, y))
+    smooth = anchor.first_look(problem, problem.centre)
+    start = (3 * smooth + problem.centre) / 4
+    decisions = X @ anchor.counted(problem, {"start": start}, ())[1] > 0
     assert meets(notion, decisions, y, groups) and not meets(notion, X @ start > 0, y, groups)
-    assert np.mean(decisions == y) > np.mean((X @ anchors.first > 0) == y) - 0.01
+    assert np.mean(decisions == y) > np.mean((X @ smooth > 0) == y) - 0.01
 
 
 @pytest.mark.parametrize(
     ("n", "max_gap", "faces", "spread"),
     [(20_000, 0.2, "open faces", (0.7, 1.0)), (600, 0.01, "confining faces", (0.0, 0.5))],
 )
-def test_the_stage_is_recorded_and_only_noisy_rates_confine_the_draws(n, max_gap, faces, spread):
+def test_the_ending_is_recorded_and_only_noisy_rates_confine_the_draws(n, max_gap, faces, spread):
     X, y, groups = table(n=n)
     onto = fb.DemographicParity(max_gap=max_gap).on(X, y, groups)
-    [record] = Projector(laplace(X, y)).project([onto]).achieved
+    found = Projector(laplace(X, y)).project([onto])
+    [record] = found.achieved
     assert record["stage"].endswith(faces) and spread[0] < record["spread_kept"] < spread[1]
+    assert record["loss"] == pytest.approx(np.mean(vote(found.theta, X) != y))
+    # The groups' chances are linear here, so the binned rule gains only what it fits of the noise.
+    assert record["yardstick"] == pytest.approx(record["loss"], abs=n**-0.5)
 
 
 def test_a_target_moves_the_vote_past_equality_and_leaves_the_draws_their_spread():

@@ -6,11 +6,12 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from fairbayes._convex.norms import Norm
+from fairbayes._convex.norms import Norm, posterior_norm
 from fairbayes._fairness.pairs import all_pairs
 from fairbayes._projection.guarantee import Reached
 from fairbayes._projection.requirements import Requirement
-from fairbayes._projection.search.anchor import ANCHOR, Linearised, Widths
+from fairbayes._projection.search.descent import Descent
+from fairbayes._projection.search.kernels import Linearised
 
 Faces = tuple[np.ndarray, np.ndarray]
 """``(A, room)``: the faces A (theta - anchor) <= room."""
@@ -23,28 +24,23 @@ class PlacementSettings:
     A *radius* is in posterior standard deviations.
     """
 
+    # Enough to leave 20 draws beyond the guaranteed 95%. Each try projects and counts them all.
+    pilot_draws: int = 400
     # Few draws stray by more than three noises, so an anchor any deeper would only cost accuracy.
     most_depth: int = 3
     # Margins stop short of all the room, where opposite faces would meet.
     most_room: float = 0.9
-    # The least noise, as a share of the room, so that a finite depth moves even a quiet group's
-    # faces.
-    least_noise: float = 0.002
-    # Above a noise of about 1 room, too many draws stray wherever the faces lie.
-    most_crowding: float = 1.3
-    # Where only the vote is held, the draws' noise counts for at most this share of the room.
-    most_vote_noise: float = 0.6
     # Beyond this many groups, faces for every pair would swamp the solver.
     most_paired_groups: int = 16
-    # A draw is divided by at least this share of the mean level, or one at right angles to the
-    # anchor would lie infinitely far off and swamp the residuals.
-    least_chart_level: float = 0.2
-    # Faces within this depth of the shallowest that would do have moved no further than needed.
-    slack: float = 0.25
-    # Rows far from the cut keep this share of the mean slope, since a long move flips them too.
-    far_row_slope: float = 1e-3
-    # Faces beyond this radius would stop almost no draw, and are left out.
-    farthest_face: int = 5
+    # A scale-free draw counts as having at least this share of the anchor's direction, or one at
+    # right angles to it would lie infinitely far off.
+    least_level: float = 0.2
+    # The radii that confine the draws, falling ever faster to about 2e-9.
+    radii: tuple[float, ...] = tuple(0.6 ** (np.cumsum(1 + np.arange(15) / 4) - 1))
+    # The share of the rows on which the vote may differ from a surrogate's anchor, and the
+    # number on which it always may.
+    most_drift: float = 0.008
+    free_drift: int = 10
 
 
 PLACEMENT = PlacementSettings()
@@ -75,7 +71,7 @@ class Chart:
         """Each draw's place relative to the anchor."""
         if self.level is not None:
             levels = theta @ self.level
-            least = PLACEMENT.least_chart_level * np.abs(levels).mean() or 1.0
+            least = PLACEMENT.least_level * np.abs(levels).mean() or 1.0
             theta = theta / np.maximum(levels, least)[:, None]
         return theta - self.anchor
 
@@ -95,6 +91,8 @@ def _gap_faces(
     values, (high, low, limit) = line.values + bias, requirement.tolerance.inequality
     upper, lower = high * (values + margin), low * (values - margin)
     rising, falling = high * line.slopes, low * line.slopes
+    if not (high and low):  # A floor or a ceiling compares no two groups.
+        return rising - falling, limit - upper + lower
     if len(values) <= PLACEMENT.most_paired_groups:
         first, second = all_pairs(len(values))
         return rising[first] - falling[second], limit - upper[first] + lower[second]
@@ -116,55 +114,33 @@ class Residuals:
     rooms: list[float]
     depth: float = 0.0
 
-    @classmethod
-    def unknown(cls, requirements: list[Requirement]) -> Residuals:
-        zeros = [np.zeros(len(requirement.sizes)) for requirement in requirements]
-        return cls(requirements, zeros, [one + 1 for one in zeros], [0.0] * len(requirements))
-
     @property
     def margins(self) -> list[np.ndarray]:
         parts = zip(self.noises, self.rooms, strict=True)
         return [np.minimum(self.depth * noise, PLACEMENT.most_room * room) for noise, room in parts]
 
-    @property
-    def crowded(self) -> bool:
-        """Whether some pair of groups is too noisy for the tolerance, wherever the faces lie."""
-        parts = zip(self.noises, self.rooms, strict=True)
-        return any(np.hypot(*np.sort(n)[-2:]) > PLACEMENT.most_crowding * room for n, room in parts)
-
-    def faces(self, lines: list[Linearised], give: float = 0.0) -> Faces:
-        """The faces that keep the margins. None passes the anchor by more than ``give`` noises."""
-        made = []
-        for requirement, line, bias, margin, noise in zip(
-            self.requirements, lines, self.biases, self.margins, self.noises, strict=True
-        ):
-            A, room = _gap_faces(requirement, line, bias, margin)
-            shallower = _gap_faces(
-                requirement, line, bias, margin - np.minimum(give * noise, margin)
-            )[1]
-            made.append((A, room - np.minimum(shallower, 0)))
-        return joined(*made)
+    def faces(self, lines: list[Linearised], *, may_pass: bool = False) -> Faces:
+        """The faces that keep the margins. Those that would pass the anchor stop at it, or not."""
+        A, room = joined(*map(_gap_faces, self.requirements, lines, self.biases, self.margins))
+        return A, room if may_pass else np.maximum(room, 0)
 
     def renewed(self, lines: list[Linearised], offsets: np.ndarray, reached: Reached) -> Residuals:
         """What draws at these ``offsets`` from the anchor show, on the faces that these gave."""
-        found = Residuals(self.requirements, [], [], [], self.depth)
-        for requirement, line in zip(self.requirements, lines, strict=True):
+        found = Residuals(self.requirements, [], [], self.rooms)
+        for requirement, line, room in zip(self.requirements, lines, self.rooms, strict=True):
             real = reached.values(requirement)[:-2]
             real = np.where(np.isfinite(real), real, line.values)
             residuals = real - line.values - offsets @ line.slopes.T
             found.biases.append(residuals.mean(axis=0))
-            found.rooms.append(requirement.room(np.median(real, axis=0)))
-            least = PLACEMENT.least_noise * found.rooms[-1] + 1e-12
-            most = (
-                np.inf if requirement.binds_draws else PLACEMENT.most_vote_noise * found.rooms[-1]
-            )
-            found.noises.append(np.clip(residuals.std(axis=0), least, most))
+            # Draws that the faces hold close show little noise, but a rate moves by whole rows.
+            least = np.abs(requirement.steps).max(axis=1) * requirement.cells.classifies
+            found.noises.append(np.maximum(residuals.std(axis=0), least + room / 500 + 1e-12))
         # Had the biases been known, the faces would have stopped each draw that much sooner.
-        step = found.deeper(reached, self.biases)
-        return found.moved(min(step, PLACEMENT.most_depth - self.depth))
+        return found.moved(min(found.deeper(reached, self.biases), PLACEMENT.most_depth))
 
     def moved(self, step: float) -> Residuals:
-        return replace(self, depth=float(np.clip(self.depth + step + PLACEMENT.slack / 2, 0, 1e3)))
+        """Deeper by ``step``, and by a little more, since the draws follow only in part."""
+        return replace(self, depth=float(np.clip(self.depth + step + 1 / 8, 0, 1e3)))
 
     def deeper(self, reached: Reached, assumed: list[np.ndarray]) -> float:
         """How much deeper to go than faces that ``assumed`` some biases; below 0, how much less."""
@@ -189,24 +165,17 @@ class Confinement:
     small cells, near the decision boundary. Directions that flip none stay free.
     """
 
-    def __init__(
-        self,
-        requirements: list[Requirement],
-        anchor: np.ndarray,
-        widths: Widths,
-        spread: Norm,
-    ) -> None:
+    def __init__(self, descent: Descent, anchor: np.ndarray, scale_free: bool) -> None:
+        spread = posterior_norm(descent.draws, scale_free)
         influence = np.zeros((len(anchor), len(anchor)))
-        for cells, width in widths.items():
-            own = [requirement for requirement in requirements if requirement.cells is cells]
-            step = sum((requirement.steps**2).sum(axis=0) for requirement in own)
-            smoothed = cells.smoothed
-            slopes = np.abs(smoothed.steps(anchor, ANCHOR.near_cut_widening * width)[2])
-            weights = (
-                smoothed.weights
-                * np.asarray(step)[smoothed.codes]
-                * (slopes + PLACEMENT.far_row_slope * slopes.mean() + 1e-100)
-            )
+        for cells, (smoothed, widths) in descent.finest.tables.items():
+            steps = np.zeros(cells.count)
+            for one in descent.requirements:
+                steps += (one.steps**2).sum(axis=0) if one.cells is cells else 0
+            slopes = np.abs(smoothed.steps(anchor, 2 * widths)[2])
+            # Rows far from the cut count a little, since a long move flips them too.
+            slopes += slopes.mean() / 1000 + 1e-100
+            weights = smoothed.weights * steps[smoothed.codes] * slopes
             whitened = smoothed.X @ spread.root
             gram = (whitened.T * weights) @ whitened
             influence += gram / (np.trace(gram) or 1.0)
@@ -217,6 +186,6 @@ class Confinement:
 
     def faces(self, radius: float) -> Faces:
         """At ``radius`` posterior standard deviations along the tightest direction."""
-        near = radius * self.reach < PLACEMENT.farthest_face
+        near = radius * self.reach < 5  # A face any further out would stop no draw.
         normals, room = self.normals[near], radius * self.reach[near]
         return np.vstack([normals, -normals]), np.tile(room, 2)

@@ -8,42 +8,72 @@ faces depend, hardly changes the decisions.
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from typing import NamedTuple
 
 import numpy as np
 
-from fairbayes._convex.norms import Norm, at_one_radius, posterior_norm
+from fairbayes._convex.norms import Norm, at_one_radius
 from fairbayes._convex.region import Region
-from fairbayes._projection.cautions import triviality
-from fairbayes._projection.requirements import Requirement
-from fairbayes._projection.search.anchor import ANCHOR, Anchors
-from fairbayes._projection.search.placement import PLACEMENT, Confinement, Residuals, joined
-from fairbayes._projection.search.shortlist import SHORTLIST, Shortlist
-from fairbayes._projection.search.surrogate import surrogate
+from fairbayes._projection.cautions import small_cells
+from fairbayes._projection.guarantee import Ending, Reached
+from fairbayes._projection.requirements import Requirement, named
+from fairbayes._projection.search.anchor import (
+    BINNED,
+    Points,
+    continued,
+    counted,
+    first_look,
+    first_round,
+    shifted,
+)
+from fairbayes._projection.search.binned import best_rule
+from fairbayes._projection.search.conflict import unreachable
+from fairbayes._projection.search.descent import ByGroup, Descent, overshoot
+from fairbayes._projection.search.placement import Residuals
+from fairbayes._projection.search.programme import descend
+from fairbayes._projection.search.surrogate import carried, guide, is_long, surrogate
 from fairbayes._projection.search.trial import Site, Trial
+from fairbayes.errors import UnreachableToleranceError
 
 
 @dataclass(frozen=True)
 class SearchSettings:
-    """Of the stages. A *step* is the change of depth that the real rates ask for."""
+    """Of the margins that the anchor leaves for the draws."""
 
-    # Enough to leave 20 draws beyond the guaranteed 95%. Each round projects and counts them all.
-    pilot_draws: int = 400
-    # On a curved set each draw costs a call to cvxpy.
-    curved_pilot_draws: int = 100
-    # Each round measures the biases and noises, which a new anchor changes.
-    rounds: int = 2
-    # The shares of their width to which kernels narrow, until the anchor's real rates are fair.
-    narrowings: tuple[float, ...] = (0.5, 0.35, 0.25, 0.15, 0.1)
-    # Each move projects and counts every draw.
-    most_moves: int = 5
-    # The depth by which faces may pass the anchor, before the draws are confined instead.
-    most_give: float = 0.5
-    # The radii that confine the draws, falling ever faster to about 2e-9.
-    radii: tuple[float, ...] = tuple(0.6 ** (np.cumsum(1 + np.arange(15) / 4) - 1))
+    # With fewer distinct scores than this share of the rows, rates move in large steps, and
+    # counting them finds a better point than a gradient can.
+    distinct: float = 0.6
+    # A move changes the real rates' difference from the smoothed ones, so a correction can miss.
+    corrections: int = 2
 
 
 SEARCH = SearchSettings()
+
+
+class Route(NamedTuple):
+    """The choices that a search made, by which it can be repeated on reweighted rows.
+
+    ``starts`` are the first round's points that led to distinct optima. ``counts`` says whether it
+    ended by counting.
+    """
+
+    by_surrogate: bool
+    starts: Points
+    margins: ByGroup
+    counts: bool
+
+
+class Anchor(NamedTuple):
+    """The best classifier found, which is really fair if any was, and how it was reached.
+
+    ``yardstick`` is the 0-1 loss of the best fair rule on binned rows, if there is one.
+    """
+
+    theta: np.ndarray
+    start: str
+    yardstick: float | None
+    route: Route
 
 
 def find_set(
@@ -53,97 +83,99 @@ def find_set(
     fixed: Region,
     norm: Norm,
     scale_free: bool,
-) -> tuple[Trial, str]:
-    """A set within ``fixed`` that keeps the requirements near the targets, and its stages."""
-    own = Anchors(requirements, targets, at_one_radius(theta) if scale_free else theta, norm, fixed)
-    pilot, (guide, carried) = _some(theta, fixed), surrogate(own, scale_free)
-    steady = guide is not own
-    shortlist = Shortlist(guide, scale_free and not steady)
-    anchor, known, stage = _anchor(shortlist, _some(guide.draws, fixed), steady)
-    stage += " from the surrogate" if steady else ""
-    site = Site(own, carried(anchor), scale_free, firm=steady)
-    known = site.measure(known, pilot)
-    if trial := _moved(site, known, theta):
-        return trial, f"{stage}, open faces"
-    if trial := _confined(site, known, pilot, theta):
-        return trial, f"{stage}, confining faces"
-    raise shortlist.unreachable()
+) -> tuple[Trial, Ending]:
+    """A set within ``fixed`` that keeps the requirements near the targets, and how it was found."""
+    draws = at_one_radius(theta) if scale_free else theta
+    descent = Descent(requirements, targets, draws, norm, fixed)
+    anchor = find_anchor(descent, scale_free)
+    if not Reached.of(requirements, anchor.theta[None]).kept:
+
+        def search(kept: list[Requirement], wanted: Sequence[Requirement]) -> np.ndarray:
+            return find_anchor(Descent(kept, wanted, draws, norm, fixed), scale_free).theta
+
+        raise unreachable(requirements, anchor.theta, search, fixed.restricts)
+    site = Site(descent, anchor.theta, scale_free, firm=anchor.route.by_surrogate)
+    known = site.measure(theta)
+    opened = site.opened(known, theta)
+    if (trial := opened or site.confined(known, theta)) is None:
+        raise UnreachableToleranceError(
+            f"A single model keeps {named(requirements)} on the training rows, but the draws "
+            f"around it do not. Loosen the tolerance. {small_cells(requirements)}".strip()
+        )
+    kinds = "counted" if anchor.route.counts else "smooth", "open" if opened else "confining"
+    ending = Ending(stage="{} anchor, {} faces".format(*kinds), start=anchor.start)
+    if descent.table is not None and anchor.yardstick is not None:
+        loss = float(descent.table.risk(trial.reached.totals[descent.table].vote))
+        ending |= {"loss": loss, "yardstick": anchor.yardstick}
+    return trial, ending
 
 
-def _some(theta: np.ndarray, fixed: Region) -> np.ndarray:
-    most = SEARCH.curved_pilot_draws if fixed.curved else SEARCH.pilot_draws
-    return theta[np.unique(np.linspace(0, len(theta) - 1, most).astype(int))]
+def find_anchor(own: Descent, scale_free: bool) -> Anchor:
+    """The best fair point, with the margins that the draws need and accuracy can spare."""
+    descent, first = guide(own, scale_free)
+    starts, yardstick = {}, None
+    if descent.table is not None:
+        starts[BINNED], yardstick = best_rule(descent)
+        if is_long(descent, first) or descent.lost(descent.count(first))[0] > descent.slight:
+            starts |= shifted(descent)
+    optima = first_round(descent, first, starts)
+    points = continued(descent, optima)
+    start, best = next(iter(points.items()))
+    known = Site(descent, best, scale_free and descent is own).measure(descent.draws)
+    if descent is not own:  # After a long move every draw lies on a face, and 95% must keep it.
+        known = replace(known, depth=max(known.depth, 2))
+    point, margins, counts = _with_margins(descent, best, known)
+    if descent is not own and _is_tied(descent, best):
+        margins, counts = [one / 2 for one in margins], True
+    if counts:
+        start, point = counted(descent, {**points, start: point}, margins)
+    route = Route(descent is not own, {name: optima[name] for name in points}, margins, counts)
+    point = carried(own, point, scale_free) if route.by_surrogate else point
+    return Anchor(point, start, yardstick, route)
 
 
-def _anchor(
-    shortlist: Shortlist, pilot: np.ndarray, steady: bool
-) -> tuple[np.ndarray, Residuals, str]:
-    """A point that is really fair, with the margin that the draws need and accuracy can spare.
-
-    Only ``steady`` draws, which no seed changes, are trusted to choose among rough local optima.
-    """
-    anchors = shortlist.anchors
-    anchor, known = anchors.first, Residuals.unknown(anchors.requirements)
-    for _ in range(SEARCH.rounds):
-        before, known = anchor, Site(anchors, anchor, shortlist.scale_free).measure(known, pilot)
-        anchor = anchors.solve(anchor, known.biases, known.margins)
-        if anchors.norm(anchor - before) < anchors.unit:
-            break
-    granted = 1.0
-    if anchors.waste(anchors.first, anchor) > 1:
-        bare = anchors.solve(anchor, known.biases)
-        if (waste := anchors.waste(bare, anchor)) > 1:
-            granted = max(1 / waste, SHORTLIST.spare)
-            margins = [granted * one for one in known.margins]
-            anchor = anchors.solve(bare, known.biases, margins)
-            if steady:  # The draws will be confined, so narrower kernels describe them.
-                finer = anchors.rescaled(ANCHOR.confined_width).solve(anchor, (), margins)
-                anchor = finer if anchors.waste(anchor, finer) < 1 else anchor
-    # The draws of a 0-1 posterior have already weighed every row's own decision.
-    polish = known.crowded and not shortlist.scale_free
-    asked = max(m.max() / (room or 1.0) for m, room in zip(known.margins, known.rooms, strict=True))
-    least = min(SHORTLIST.spare / 2, asked / 4)
-    stage, done = "smooth anchor", not polish and shortlist.add(anchor[None], least)
-    for number, share in enumerate(() if done else SEARCH.narrowings):
-        spare = max(min(granted * share, asked), 2 * least, number * SHORTLIST.spare / 5)
-        anchor = anchors.sharpened(anchor, share, spare, polish)
-        stage, done = "sharpened anchor", shortlist.add(anchor[None], least)
-        if done:
-            break
-    # Rates near 0 or 1 are nearly equal, which can trap a gradient at a constant classifier.
-    ends, table = (anchors.centre[None], anchor[None]), anchors.table
-    trapped = table is not None and triviality(table, *map(table.real, ends))
-    if trapped or not shortlist.has_fair or (known.crowded and steady):
-        return shortlist.find(anchor, anchors.solve(anchors.centre)), known, "counted anchor"
-    return anchor if done else shortlist.best, known, stage
+def _with_margins(
+    descent: Descent, best: np.ndarray, known: Residuals
+) -> tuple[np.ndarray, ByGroup, bool]:
+    """A point near ``best``, the margins that it can afford, and whether counting must follow."""
+    kernels, margins, table = descent.finest, known.margins, descent.table
+    point = descend(descent, best, kernels, margins, known.biases)
+    if table is not None:
+        least, most = descent.risk(best, kernels), descent.slight
+        if descent.risk(point, kernels) - least > most:
+            # The draws will be confined, and so have about the point's own rates.
+            point = descend(descent, best, kernels, margins)
+            if (cost := descent.risk(point, kernels) - least) > most:
+                margins = [one * most / cost for one in margins]
+                point = descend(descent, best, kernels, margins)
+    for _ in range(SEARCH.corrections):
+        if _is_clear(descent, point, margins):
+            return point, margins, False
+        point = descend(descent, point, kernels, margins)
+    return point, margins, table is not None and not _is_clear(descent, point, margins)
 
 
-def _moved(site: Site, known: Residuals, theta: np.ndarray) -> Trial | None:
-    """Move the faces until all the draws keep the guarantee, and no further."""
-    steering, found, previous = site.steered(known.faces(site.lines)), None, np.inf
-    for number in range(0 if known.crowded else SEARCH.most_moves):
-        A, room = known.faces(site.lines, SEARCH.most_give)
-        trial = site.attempt((steering[0], np.append(room, steering[1][len(A) :])), theta)
-        if trial is None:
-            break
-        step = known.deeper(trial.reached, known.biases)
-        found = trial if trial.kept else found
-        if step == previous or (step > -PLACEMENT.slack and trial.kept):
-            break
-        previous, known = step, known.moved(step * (1 + number / 2))  # Draws follow only in part.
-    return found
+def follow(own: Descent, route: Route, scale_free: bool) -> np.ndarray:
+    """The anchor that a search would find here, if it made the same choices."""
+    descent = surrogate(own) if route.by_surrogate else own
+    points = {name: first_look(descent, start) for name, start in route.starts.items()}
+    points = continued(descent, points, route.margins)
+    point = next(iter(points.values()))
+    if route.counts:
+        point = counted(descent, points, route.margins)[1]
+    return carried(own, point, scale_free) if route.by_surrogate else point
 
 
-def _confined(site: Site, known: Residuals, pilot: np.ndarray, theta: np.ndarray) -> Trial | None:
-    """Hold the draws ever closer to the anchor. Near enough, they all decide as it does."""
-    anchors = site.anchors
-    spread = posterior_norm(anchors.draws, site.scale_free)
-    box = Confinement(anchors.requirements, site.chart.anchor, anchors.widths, spread)
-    for radius in SEARCH.radii:
-        faces = site.steered(joined(known.faces(site.lines), box.faces(radius)))
-        trial = site.attempt(faces, pilot)
-        if trial and trial.kept and len(pilot) < len(theta):
-            trial = site.attempt(faces, theta)
-        if trial and trial.kept:
-            return trial
-    return None
+def _is_tied(descent: Descent, point: np.ndarray) -> bool:
+    """Whether many rows share a score. A frequency counts, but not the weight of a sampled row."""
+    table = descent.table
+    assert table is not None
+    n = table.sizes.sum() if table.whole is None else len(table.rows)
+    return bool(len(np.unique(table.rows.scores(point))) < SEARCH.distinct * n)
+
+
+def _is_clear(descent: Descent, point: np.ndarray, margins: ByGroup) -> bool:
+    """Whether the real values keep a quarter of their margins, without which no draw has room."""
+    reached = descent.count(point)
+    pairs = zip(descent.requirements, margins, strict=True)
+    return not any(overshoot(one, reached.values(one)[0], margin / 4) for one, margin in pairs)

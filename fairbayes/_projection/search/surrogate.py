@@ -6,7 +6,6 @@ enough to choose among them. The Laplace approximation of a logistic regression 
 
 from __future__ import annotations
 
-from collections.abc import Callable
 from dataclasses import dataclass
 from weakref import WeakKeyDictionary
 
@@ -15,7 +14,8 @@ import numpy as np
 from fairbayes._base.logistic import logistic_mode
 from fairbayes._base.rows import Rows
 from fairbayes._convex.norms import posterior_norm
-from fairbayes._projection.search.anchor import Anchors
+from fairbayes._projection.search.anchor import first_look
+from fairbayes._projection.search.descent import Descent
 from fairbayes._projection.search.placement import PLACEMENT
 from fairbayes._projection.totals import Cells
 
@@ -31,8 +31,6 @@ class SurrogateSettings:
     long_move: float = 0.05
     # It is refused if its anchor lies this many times as far from the posterior as the draws' own.
     reach: float = 1.5
-    # As many as a pilot has, since they serve as one.
-    least_draws: int = 400
 
 
 SURROGATE = SurrogateSettings()
@@ -50,35 +48,51 @@ def laplace_draws(cells: Cells) -> np.ndarray:
     found = logistic_mode(Rows(X, labels, weights, offset=smoothed.offset), prior)
     assert found is not None  # Under a proper prior, the mode exists.
     mode, hessian = found
-    count = max(SURROGATE.least_draws, 2 * len(mode))
+    count = max(PLACEMENT.pilot_draws, 2 * len(mode))
     noise = np.random.default_rng(0).standard_normal((count, len(mode)))
     white = np.sqrt(count - 1) * np.linalg.qr(noise - noise.mean(axis=0))[0]
     return mode + np.linalg.solve(np.linalg.cholesky(hessian).T, white.T).T
 
 
-def surrogate(own: Anchors, scale_free: bool) -> tuple[Anchors, Callable[[np.ndarray], np.ndarray]]:
-    """The anchors to be guided by, and the map of one of them to the posterior's own scale.
+def surrogate(own: Descent) -> Descent:
+    """The same descent from the surrogate's draws."""
+    assert own.table is not None
+    if (draws := _KNOWN.get(own.table)) is None:
+        draws = _KNOWN[own.table] = laplace_draws(own.table)
+    return Descent(own.requirements, own.targets, draws, posterior_norm(draws, False), own.fixed)
+
+
+def carried(own: Descent, point: np.ndarray, scale_free: bool) -> np.ndarray:
+    """A surrogate's point on the posterior's own scale, where that changes no decision."""
+    has_offset = any(cells.rows.offset is not None for cells in own.tables)
+    if has_offset or (own.fixed.faces[1].any() and not scale_free):
+        return point
+    way, centre = own.norm.inverse @ point, own.norm.inverse @ own.centre
+    least = PLACEMENT.least_level * np.linalg.norm(centre) * np.linalg.norm(way)
+    scaled = point * max(way @ centre, least) / (way @ way or 1.0)
+    return scaled if own.fixed.contains(scaled[None])[0] else point
+
+
+def is_long(descent: Descent, point: np.ndarray) -> bool:
+    """Whether the move from the centre to ``point`` changes enough decisions for local optima."""
+    if (cells := descent.table) is None:
+        return False
+    return cells.changed(point, cells.rows.scores(descent.centre) > 0) >= SURROGATE.long_move
+
+
+def guide(own: Descent, scale_free: bool) -> tuple[Descent, np.ndarray]:
+    """The descent to follow, and its ``first_look``.
 
     The surrogate serves a long move, unless the posterior knows better, by its prior or costs.
     """
-    cells, norm = own.table, own.norm
-    if cells is None or not own.weight:
-        return own, np.asarray
+    cells, first = own.table, first_look(own, own.centre)
+    if cells is None or not own.weight or not is_long(own, first):
+        return own, first
     decisions = cells.rows.scores(own.centre) > 0
-    if (moved := cells.changed(own.first, decisions)) < SURROGATE.long_move:
-        return own, np.asarray
-
-    def carried(point: np.ndarray) -> np.ndarray:
-        if cells.rows.offset is not None or (own.fixed.restricts and not scale_free):
-            return point
-        way, centre = norm.inverse @ point, norm.inverse @ own.centre
-        least = PLACEMENT.least_chart_level * np.linalg.norm(centre) * np.linalg.norm(way)
-        scaled = point * max(way @ centre, least) / (way @ way or 1.0)
-        return scaled if own.fixed.contains(scaled[None])[0] else point
-
-    if (draws := _KNOWN.get(cells)) is None:
-        draws = _KNOWN[cells] = laplace_draws(cells)
-    other = Anchors(own.requirements, own.targets, draws, posterior_norm(draws, False), own.fixed)
-    theirs, ours = norm(np.array([carried(other.first), own.first]) - own.centre)
+    moved = cells.changed(first, decisions)
+    other = surrogate(own)
+    its_first = first_look(other, other.centre)
+    ends = np.array([carried(own, one, scale_free) for one in (its_first, first)])
+    theirs, ours = own.norm(ends - own.centre)
     serves = cells.changed(other.centre, decisions) < moved and theirs < SURROGATE.reach * ours
-    return (other, carried) if serves else (own, np.asarray)
+    return (other, its_first) if serves else (own, first)

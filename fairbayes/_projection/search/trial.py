@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
@@ -12,34 +11,21 @@ from fairbayes._convex.nearest import nearest
 from fairbayes._convex.polyhedral import Polyhedron
 from fairbayes._convex.region import Region, intersection
 from fairbayes._projection.guarantee import Reached
-from fairbayes._projection.search.anchor import Anchors
-from fairbayes._projection.search.placement import Chart, Faces, Residuals, joined
+from fairbayes._projection.search.descent import Descent
+from fairbayes._projection.search.placement import (
+    PLACEMENT,
+    Chart,
+    Confinement,
+    Faces,
+    Residuals,
+    joined,
+)
 from fairbayes.errors import ConstraintError, ProjectionError
 
-
-@dataclass(frozen=True)
-class TrialSettings:
-    """Of one try of some faces. A *unit* is the draws' usual scatter in the norm."""
-
-    # The share of the rows on which the vote may differ from a firm anchor.
-    most_drift: float = 0.008
-    # The least that a scale-free draw may have of the anchor's direction, as a share of the anchor.
-    least_level: float = 0.01
-    # A face within this many units of the anchor holds it, since the draws scatter by more.
-    touching_distance: float = 0.5
-    # A shorter miss of the anchor, in units, is within that scatter and not worth a steering face.
-    least_steering: float = 0.5
-    # Normals that cancel to within this are opposite. Its square is still far above their rounding.
-    steering_ridge: float = 1e-5
-    # A set on which the batched solver fails more often than this is empty, or too thin to use. The
-    # share is for stacks of few draws.
-    most_unverified: int = 20
-    most_unverified_share: float = 0.5
-    # A draw left with under this share of its length has only the solver's error for a direction.
-    collapsed_length: float = 1e-7
-
-
-TRIAL = TrialSettings()
+# A draw left with under this share of its length has only the solver's error for a direction.
+_COLLAPSED = 1e-7
+# Normals that cancel to within this are opposite. Its square is still far above their rounding.
+_RIDGE = 1e-5
 
 
 class Trial(NamedTuple):
@@ -53,7 +39,7 @@ class Trial(NamedTuple):
 
 def collapsed_draws(before: np.ndarray, after: np.ndarray) -> np.ndarray:
     """Which draws lost their direction by being projected to 0."""
-    return np.linalg.norm(after, axis=1) < TRIAL.collapsed_length * np.linalg.norm(before, axis=1)
+    return np.linalg.norm(after, axis=1) < _COLLAPSED * np.linalg.norm(before, axis=1)
 
 
 def beyond_cone(normals: np.ndarray, way: np.ndarray) -> np.ndarray:
@@ -62,7 +48,7 @@ def beyond_cone(normals: np.ndarray, way: np.ndarray) -> np.ndarray:
     The two faces of a gap are opposite but for rounding. Without a ridge, vast amounts of both
     would make a direction of that rounding.
     """
-    A = np.vstack([normals.T, TRIAL.steering_ridge * np.eye(len(normals))])
+    A = np.vstack([normals.T, _RIDGE * np.eye(len(normals))])
     # Not nnls, which raises on dependent normals in SciPy 1.13 and 1.14.
     found = lsq_linear(A, np.append(way, np.zeros(len(normals))), (0, np.inf), method="bvls")
     return way - found.x @ normals
@@ -72,11 +58,58 @@ class Site:
     """Tries faces around one anchor. If that is ``firm``, the vote must also decide as it does."""
 
     def __init__(
-        self, anchors: Anchors, anchor: np.ndarray, scale_free: bool, firm: bool = False
+        self, descent: Descent, anchor: np.ndarray, scale_free: bool, firm: bool = False
     ) -> None:
-        self.anchors, self.scale_free, self.firm = anchors, scale_free, firm
-        self.chart = Chart.at(anchor, anchors.norm, scale_free)
-        self.lines = anchors.linearise(anchor)
+        self.descent, self.anchor, self.scale_free, self.firm = descent, anchor, scale_free, firm
+        self.chart = Chart.at(anchor, descent.norm, scale_free)
+        self.lines = descent.finest.linearise(descent.requirements, anchor)
+
+    def pilot(self, theta: np.ndarray) -> np.ndarray:
+        """Some of the draws; fewer on a curved set, where each costs a call to cvxpy."""
+        most = PLACEMENT.pilot_draws // (4 if self.descent.fixed.curved else 1)
+        return theta[np.unique(np.linspace(0, len(theta) - 1, most).astype(int))]
+
+    def measure(self, theta: np.ndarray) -> Residuals:
+        """What a pilot of the draws shows, on faces that leave no margin."""
+        requirements = self.descent.requirements
+        biases = self.descent.biases(
+            self.anchor, self.descent.finest, self.descent.count(self.anchor)
+        )[: len(requirements)]
+        parts = zip(requirements, self.lines, biases, strict=True)
+        rooms = [one.room(line.values + bias) for one, line, bias in parts]
+        known = Residuals(requirements, biases, [0 * one + 1e-12 for one in biases], rooms)
+        trial = self.attempt(self.steered(known.faces(self.lines)), self.pilot(theta))
+        if trial is None:
+            return known
+        return known.renewed(self.lines, self.chart.offsets(trial.theta), trial.reached)
+
+    def opened(self, known: Residuals, theta: np.ndarray) -> Trial | None:
+        """Ever deeper faces, until the draws keep the guarantee or lose too much accuracy."""
+        (A, room), previous = self.steered(known.faces(self.lines)), np.inf
+        while True:
+            given = known.faces(self.lines, may_pass=True)[1]
+            trial = self.attempt((A, np.append(given, room[len(given) :])), theta)
+            if trial is None or self._is_costly(trial):
+                return None
+            if trial.kept:
+                return trial
+            step = known.deeper(trial.reached, known.biases)
+            if not 0 < step < 0.8 * previous:  # Moving the faces has stopped helping.
+                return None
+            known, previous = known.moved(step), step
+
+    def confined(self, known: Residuals, theta: np.ndarray) -> Trial | None:
+        """Ever closer faces. Near enough to the anchor, all the draws decide as it does."""
+        box, pilot = Confinement(self.descent, self.anchor, self.scale_free), self.pilot(theta)
+        for radius in PLACEMENT.radii:
+            faces = self.steered(joined(known.faces(self.lines), box.faces(radius)))
+            if (trial := self.attempt(faces, pilot)) is None:  # They leave too thin a set.
+                trial = self.attempt(faces := box.faces(radius), pilot)
+            if trial and trial.kept and len(pilot) < len(theta):
+                trial = self.attempt(faces, theta)
+            if trial and trial.kept:
+                return trial
+        return None
 
     def steered(self, faces: Faces) -> Faces:
         """With the one further face, if any is needed, that takes the centre to the anchor.
@@ -84,28 +117,22 @@ class Site:
         The way from the anchor to the centre must be a nonnegative sum of the normals of the faces
         at the anchor. What the others cannot make up is the normal of the new one.
         """
-        anchors, anchor, (A, b) = self.anchors, self.chart.anchor, self.anchors.fixed.faces
-        (A, room), norm = joined(faces, (A, b - A @ anchor)), anchors.norm
-        normals, rest = A @ norm.root, norm.inverse @ (anchors.centre - anchor)
+        descent, anchor, (A, b) = self.descent, self.anchor, self.descent.fixed.faces
+        (A, room), norm = joined(faces, (A, b - A @ anchor)), descent.norm
+        normals, rest = A @ norm.root, norm.inverse @ (descent.centre - anchor)
         lengths = np.linalg.norm(normals, axis=1)
-        touching = (room <= TRIAL.touching_distance * anchors.unit * lengths) & (lengths > 0)
+        near = descent.unit / 2  # The draws scatter by more, so anything nearer counts as there.
+        touching = (room <= near * lengths) & (lengths > 0)
         if touching.any():
             rest = beyond_cone(normals[touching] / lengths[touching, None], rest)
-        if np.linalg.norm(rest) < TRIAL.least_steering * anchors.unit:
+        if np.linalg.norm(rest) < near:
             return faces
         return joined(faces, ((rest @ norm.inverse)[None], np.zeros(1)))
-
-    def measure(self, known: Residuals, pilot: np.ndarray) -> Residuals:
-        """What ``pilot`` shows on the faces that ``known`` suggests."""
-        trial = self.attempt(self.steered(known.faces(self.lines)), pilot)
-        if trial is None:
-            return known
-        return known.renewed(self.lines, self.chart.offsets(trial.theta), trial.reached)
 
     def attempt(self, faces: Faces, theta: np.ndarray) -> Trial | None:
         """Project ``theta`` and count. None if the faces leave no point."""
         (A, b), level = self.chart.absolute(faces), self.chart.level
-        found, least = self._onto(A, b, theta), TRIAL.least_level
+        found, least = self._onto(A, b, theta), PLACEMENT.least_level / 20
         if found and level is not None and (found[1] @ level < least).any():
             # A draw that points away from a cone lands on its tip, 0, which is no classifier.
             # With the tip cut off, it lands on a direction inside.
@@ -116,29 +143,33 @@ class Site:
         lost = collapsed_draws(theta, projected) & self.scale_free
         if lost.all():
             return None
-        reached = Reached.of(self.anchors.requirements, projected)
-        kept, table = reached.kept and not lost.any(), self.anchors.table
+        reached = Reached.of(self.descent.requirements, projected)
+        kept, table = reached.kept and not lost.any(), self.descent.table
         if kept and self.firm and table is not None:
-            kept = (
-                table.changed(self.chart.anchor, reached.totals[table].decisions) < TRIAL.most_drift
-            )
-        return Trial(region, projected, reached, kept)
+            most = max(PLACEMENT.most_drift, PLACEMENT.free_drift / table.sizes.sum())
+            kept = table.changed(self.anchor, reached.totals[table].decisions) < most
+        return Trial(region, projected, reached, bool(kept))
+
+    def _is_costly(self, trial: Trial) -> bool:
+        descent, points = self.descent, (trial.theta.mean(axis=0), self.anchor)
+        landed, aimed = (descent.risk(point, descent.finest) for point in points)
+        return bool(descent.weight) and landed - aimed > descent.slight
 
     def _onto(
         self, A: np.ndarray, b: np.ndarray, theta: np.ndarray
     ) -> tuple[Region, np.ndarray] | None:
         """The fixed set cut by ``A t <= b``, and the draws on it. None if it has no point."""
-        anchors = self.anchors
+        descent = self.descent
         if not (np.isfinite(A).all() and np.isfinite(b).all()):
             return None
-        region = intersection([anchors.fixed, Region(A, b, "")], theta.shape[1])
-        projected, verified = Polyhedron(*region.faces, anchors.norm).project(theta)
-        allowed = min(TRIAL.most_unverified, len(theta) * TRIAL.most_unverified_share)
-        if np.count_nonzero(~verified) > allowed:
+        region = intersection([descent.fixed, Region(A, b, "")], theta.shape[1])
+        projected, verified = Polyhedron(*region.faces, descent.norm).project(theta)
+        # A set on which the batched solver fails often is empty, or too thin to use.
+        if np.count_nonzero(~verified) > min(20, len(theta) / 2):
             return None
         if region.curved or not verified.all():
             try:
-                projected = nearest(theta, region, anchors.norm, typical=anchors.draws)
+                projected = nearest(theta, region, descent.norm, typical=descent.draws)
             except (ConstraintError, ProjectionError):
                 return None
         return region, projected

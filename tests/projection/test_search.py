@@ -1,5 +1,6 @@
 """A harness that the search must pass and a weaker one must fail, and what the search reports."""
 
+import re
 from dataclasses import replace
 
 import cvxpy as cp
@@ -98,9 +99,11 @@ def test_a_result_far_below_the_binned_rule_is_not_returned_in_silence():
     # Under this norm the cheapest way to parity is to weigh a weak predictor heavily.
     onto, norm = fb.DemographicParity(max_gap=0.1).on(X, y, groups), np.diag([30] * 4 + [1])
     [good] = Projector(laplace(X, y)).project([onto]).achieved
-    with pytest.warns(FairbayesWarning, match=f"{good['yardstick']:.4f} can be reached"):
+    with pytest.warns(FairbayesWarning, match="can be reached") as caught:
         poor = project(laplace(X, y), onto, norm=norm)
-    assert np.mean(vote(poor, X) != y) > good["loss"] + 0.03
+    loss, reachable = map(float, re.findall(r"0\.\d{4}", str(caught[0].message)))
+    assert loss == pytest.approx(np.mean(vote(poor, X) != y), abs=1e-4)
+    assert reachable == pytest.approx(good["loss"], abs=0.005) and loss > good["loss"] + 0.03
 
 
 def test_the_error_names_the_clauses_that_conflict_and_what_each_could_reach():

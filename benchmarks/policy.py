@@ -35,6 +35,7 @@ GRIDS = {
     "COMPAS": ((0.7, 0.75, 0.8, 0.85), (0.15, 0.11, 0.07, 0.04)),
     "Adult": ((0.5, 0.6, 0.7, 0.8), (0.2, 0.15, 0.1, 0.05)),
     "German": ((0.8, 0.85, 0.9, 0.95), (0.1, 0.07, 0.04, 0.02)),
+    "health": ((0.8, 0.85, 0.9, 0.95), (0.1, 0.07, 0.04, 0.02)),
     "bank": ((0.7, 0.8, 0.85, 0.9), (0.1, 0.07, 0.04, 0.02)),
 }
 MOST_REGRET, MOST_ON_CENSUS, MOST_BEHIND = 0.008, 0.005, 0.005
@@ -48,7 +49,11 @@ def rows_of(name: str, folder: Path) -> pd.DataFrame:
         predictors = rows[["age", "school", "hours", "occ", "cow"]]
         return predictors.assign(y=rows["good"] == 1, group=rows["sex"])
     if name == "Adult":
-        return tables.adult().train[:10_000]
+        return tables.adult().train
+    if name == "health":
+        rows = pd.read_csv(folder / "health-panel.csv.gz")
+        predictors = rows.drop(columns=["id", "visited", "docvis", "sex"])
+        return predictors.assign(y=rows["visited"] == 1, group=rows["sex"])
     task = {"COMPAS": tables.compas, "German": tables.german, "bank": tables.bank}[name](folder, 0)
     rows = pd.concat([task.train, task.test], ignore_index=True)
     return rows[rows["group"].isin(rows["group"].value_counts().index[:2])]
@@ -89,11 +94,13 @@ def regret(grid: np.ndarray) -> float:
 def study(name: str, model: str, options: argparse.Namespace) -> tuple[dict[str, str], bool]:
     """A row of the table, and whether it keeps the bounds. The reference has the first seed."""
     rows, grids, reference = rows_of(name, options.data), [], np.full((4, 4), np.nan)
+    unprojected = np.nan
     for seed in options.seeds:
         fit = _fit(rows, model, seed)
         found = [_accuracy(fit.project(_policy(*cell))) for cell in product(*GRIDS[name])]
         grids.append(np.reshape(found, (4, 4)))
         print(f"{name}, {model}, seed {seed}\n{grids[-1].round(3)}", file=sys.stderr)
+        unprojected = _accuracy(fit) if len(grids) == 1 else unprojected
         if len(grids) == 1 and not options.no_reference:
             reference = _reference(fit, model, product(*GRIDS[name]))
     regrets = [regret(grid) for grid in grids]
@@ -102,6 +109,7 @@ def study(name: str, model: str, options: argparse.Namespace) -> tuple[dict[str,
         "model": model,
         "regret, by seed": ", ".join(f"{one:.4f}" for one in regrets),
         "worst cell": f"{np.min(grids):.3f}",
+        "unprojected": f"{unprojected:.4f}",
         "mean accuracy": f"{grids[0].mean():.4f}",
         "the reference's": f"{reference.mean():.4f}",
         "its regret": f"{regret(reference):.4f}",

@@ -64,7 +64,8 @@ def coefficient_intervals(
 class Replicates:
     """Where the projected draws' mean might land on other rows, as a stack of thetas.
 
-    An interval leaves ``beyond`` of these ``points`` outside each of its ends.
+    The ``points`` are the estimate plus each move, and then minus each. Skewed moves do not say on
+    which side the truth lies, so an interval leaves at most ``beyond`` of either half past an end.
     """
 
     points: np.ndarray
@@ -72,7 +73,8 @@ class Replicates:
 
     def widened(self, ends: np.ndarray, values: np.ndarray) -> np.ndarray:
         """The draws' own two ``ends`` for some quantities, given their ``values`` at the points."""
-        lower, upper = np.sort(values, axis=0)[[self.beyond, -1 - self.beyond]]
+        halves = np.sort(np.split(values, 2), axis=1)
+        lower, upper = halves[:, self.beyond].min(axis=0), halves[:, -1 - self.beyond].max(axis=0)
         # The bootstrap does not see what the prior leaves open, and the draws do.
         return np.array([np.minimum(ends[0], lower), np.maximum(ends[1], upper)])
 
@@ -103,7 +105,7 @@ def replicates_of(
             f"No set met the constraints in {count - found} of {count} replicates, "
             "so the intervals have no ends. Loosen the constraints, or lower prob."
         )
-    return Replicates(points, found - rank)
+    return Replicates(points, max(found - rank - 1, 0) // 2)
 
 
 def _bootstrap(

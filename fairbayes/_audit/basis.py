@@ -23,7 +23,8 @@ _NEEDED = (
 )
 _ASSUMED = (
     "The rows of known group correct the others' chances. That assumes that among rows with like "
-    "chances, and the same outcome and decision, being known does not depend on the group."
+    "chances, and the same class and decision if any, being known does not depend on the group, "
+    "nor on a score or number that is audited."
 )
 _NONE_KNOWN = (
     "No row's group is known, so the gaps are not identified and no tolerance can be met. The "
@@ -90,9 +91,13 @@ class Basis:
         ]
         if self.weighted:
             sentences.append("Estimates are for the population that the weights describe.")
-        sentences.append(
-            f"A figure's n is its {'estimated' if self.estimated else 'effective'} number of rows."
-        )
+        if self.estimated:
+            sentences.append(
+                "The n of a rate of decisions is its estimated number of rows. Any other figure "
+                "rests on the known rows, reweighted."
+            )
+        else:
+            sentences.append("A figure's n is its effective number of rows.")
         return [" ".join(sentences), *self.cautions[1:], *filter(None, [self.withheld])]
 
 

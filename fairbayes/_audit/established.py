@@ -45,6 +45,9 @@ def needs_care(comparison: Comparison, metric: str, measure: str, blocks: np.nda
     pair = _extremes(comparison, metric, measure, blocks)
     if pair is None:
         return False
+    too_few = comparison[metric].too_few
+    if len(blocks) == 1 and too_few is not None and too_few.all():
+        return False  # That is said in its own words.
     return len(blocks) > 1 or bool(comparison[metric].n[list(pair)].min() < SMALL_CELL)
 
 
@@ -67,6 +70,7 @@ def established(
 
     def named(high: int, low: int) -> str:
         rows = " and ".join(f"{values.n[at]:,.0f}" for at in (high, low))
+        rows += "" if values.too_few is None else " effective"
         return (
             f"{layout.group(high)!r} above {layout.group(low)!r}{layout.where(high)} ({rows} rows)"
         )

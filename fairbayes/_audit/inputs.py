@@ -26,7 +26,7 @@ from fairbayes._fairness.counts import Counts, count_by_cluster, count_decisions
 from fairbayes._tables import columns
 from fairbayes._tables.chances import matched, read_chances
 from fairbayes._tables.table import ELSEWHERE, is_lazy
-from fairbayes._tables.values import as_series, distinct_values
+from fairbayes._tables.values import as_series, distinct_values, refuse_missing
 from fairbayes.errors import DataError
 
 
@@ -214,6 +214,9 @@ def _groups(
         raise DataError(f"{name} has no rows. Pass the predictions to audit.")
     groups, matrix = Groups(np.zeros(n, dtype=np.intp), (UNKNOWN,)), None
     if sensitive is not None:
+        for label, column in () if unknown else columns.group_columns(sensitive, FEATURES[0]):
+            remedy = "or remove those rows. To count them as not known, pass unknown=[None]"
+            refuse_missing(column, column.isna().to_numpy(), label, remedy)
         groups = columns.as_groups(sensitive, FEATURES[0], unknown=unknown)
     if chances is not None:
         groups, matrix = matched(groups, chances)

@@ -49,6 +49,10 @@ def with_options(message: str, options: Namespace) -> str:
         and not (getattr(options, "fit", None) and name in KNOWN_TO_A_FIT)
     ]
     notes = [f"On the command line, {'; '.join(named)}."] if named else []
+    if any(f"{name!r} has" in message for name in getattr(options, "sensitive", None) or ()):
+        notes += ["To count such rows as of unknown group, pass --unknown ''."] * (
+            "missing value" in message
+        )
     if "missing" in flags:
         notes += [note for words, note in _BEYOND_KEYWORDS.items() if words in message]
     return "\n  ".join([message, *notes])

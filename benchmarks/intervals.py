@@ -25,7 +25,7 @@ from benchmarks import _fairness_tables as tables
 from benchmarks._parallel import add_executor_options, executor_from, run_repeats
 from benchmarks._populations import draw, population
 
-LEAST_COVERAGE, MOST_WIDTH, MOST_PROJECTIONS = 0.9, 1.5, 20
+LEAST_COVERAGE, MOST_WIDTH, MOST_PROJECTIONS = 0.93, 1.5, 20
 
 
 class Setting(NamedTuple):
@@ -33,11 +33,11 @@ class Setting(NamedTuple):
     rows: int
     loss: str
     max_gap: float
-    n_bootstrap: int = 39
+    n_bootstrap: int = 79
 
 
 SETTINGS = (
-    Setting("Adult, sex", 5_000, "logistic", 0.03),
+    Setting("Adult, sex", 5_000, "logistic", 0.03, 19),
     Setting("COMPAS, race", 3_700, "logistic", 0.08),
     Setting("Adult, sex", 5_000, "zero_one", 0.03, 19),
     Setting("COMPAS, race", 3_700, "zero_one", 0.08),
@@ -99,7 +99,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     tables.add_folder_option(parser)
     parser.add_argument("--repeats", type=int, default=100)
-    parser.add_argument("--n-bootstrap", type=int, help="replicates (default: 19 or 39, for speed)")
+    parser.add_argument("--n-bootstrap", type=int, help="replicates (default: 19 or 79, for speed)")
     parser.add_argument("--only", type=int, nargs="+", help="positions of settings, from 0")
     add_executor_options(parser)
     options = parser.parse_args()

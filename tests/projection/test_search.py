@@ -90,7 +90,7 @@ def test_two_clauses_lose_little_to_an_exhaustive_search(most_lost):
 
 def test_the_harness_fails_a_search_from_one_start_that_ignores_accuracy(most_lost, monkeypatch):
     monkeypatch.setattr(search, "first_round", lambda _, first, starts: {anchor.CENTRE: first})
-    monkeypatch.setattr(descent, "DESCENT", replace(descent.DESCENT, risk_weights=(0, 0)))
+    monkeypatch.setattr(descent, "DESCENT", replace(descent.DESCENT, risk_weight=0))
     assert most_lost() > 2
 
 

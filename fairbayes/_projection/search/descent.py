@@ -29,9 +29,8 @@ class DescentSettings:
     # The most that is added for each coefficient per row of a small cell, against fitting noise.
     noisy_width: float = 5.0
     # The worth of one wrong decision, against half a squared unit: accuracy against a short move.
-    # With few rows of the rarer label for each coefficient the 0-1 risk fits noise, so the worth
-    # falls from the second of these to the first.
-    risk_weights: tuple[float, float] = (0.5, 30.0)
+    risk_weight: float = 30.0
+    # With far fewer rows of the rarer label for each coefficient, the 0-1 risk fits noise.
     rows_per_coefficient: int = 50
     # A rise in the 0-1 loss is slight up to this over the root of the rows, which is under half a
     # standard error, and always up to the least.
@@ -165,7 +164,7 @@ class Descent:
             return 0.0
         rarer = self.table.sizes.reshape(-1, 2).sum(axis=0).min() / len(self.centre)
         trust = rarer**2 / (rarer**2 + DESCENT.rows_per_coefficient**2)
-        return float(np.interp(trust**2, [0, 1], DESCENT.risk_weights))
+        return float(DESCENT.risk_weight * trust**2)
 
     def count(self, theta: np.ndarray) -> Reached:
         """What one classifier really does."""

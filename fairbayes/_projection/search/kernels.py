@@ -23,6 +23,9 @@ class Kernels(NamedTuple):
 
     tables: dict[Cells, tuple[Smoothed, np.ndarray]]
 
+    def narrowed(self, share: float) -> Kernels:
+        return Kernels({cells: (rows, share * own) for cells, (rows, own) in self.tables.items()})
+
     def totals(self, theta: np.ndarray) -> dict[Cells, tuple[np.ndarray, np.ndarray]]:
         """Each table's smoothed totals, and their Jacobian."""
         return {cells: rows.totals(theta, widths) for cells, (rows, widths) in self.tables.items()}

@@ -16,8 +16,8 @@ from fairbayes._projection.search.kernels import Kernels
 class ProgrammeSettings:
     """A *unit* is the draws' scatter in the norm."""
 
-    # A missed requirement costs this many times what a missed target does, and that this many
-    # times the steepest that the distance gets on the way to 0.
+    # A missed requirement costs this many times what a missed target does. That costs this many
+    # times the steepest that the distance gets on the way to 0, and at least as much as accuracy.
     price: float = 8.0
     # Of the optimiser, and of the tangents that close in on a curved set.
     most_iterations: int = 60
@@ -73,7 +73,7 @@ class _Programme:
         lost: float,
     ) -> None:
         self.descent, self.kernels = descent, kernels
-        size, count, root = len(start), len(descent.every), descent.root
+        size, count, root, norm = len(start), len(descent.every), descent.root, descent.norm
         groups = [len(one.sizes) for one in descent.every]
         self.firsts, owners = np.cumsum([0, *groups[:-1]]), np.repeat(np.arange(count), groups)
 
@@ -87,14 +87,22 @@ class _Programme:
         self.factors = np.array([low, high])
         self.shifts = np.array([low * (bias - margin), high * (bias + margin) - limit])
         floors, misses = self._floors_and_misses(self.factors * values + self.shifts)
-        z = descent.norm.inverse @ (start - descent.centre) / descent.unit
+        z = norm.inverse @ (start - descent.centre) / descent.unit
         self.start = np.concatenate([z, floors, _MISS_UNITS * misses])
+
+        # The optimiser expects a curvature of 1. The risk's is about half the likelihood's, so a
+        # move of m units adds m^2 / 4 wrong decisions, and more as the scores shrink.
+        self.centre_risk = risk - lost
+        rows = next(iter(kernels.tables.values()))[0]
+        shrinkage = rows.spread(descent.centre)[0] / rows.spread(start)[0]
+        slope = descent.harm(max(lost, misses.max() ** 2 / 4))[1]
+        self.curvature = 1 + descent.weight * float(slope) * shrinkage**2 / 2
 
         # Mean predictions are continuous, and a tolerance of 0 asks for all their digits. A price
         # in the optimiser's objective would cost it some, so they may not miss.
         self.may_miss = descent.table is not None
-        self.prices = np.full(count, 1 + descent.norm(descent.centre) / descent.unit)
-        self.prices *= PROGRAMME.price
+        worth = descent.weight * rows.weights.sum() * units / self.curvature
+        self.prices = np.maximum(PROGRAMME.price * (1 + norm(descent.centre) / descent.unit), worth)
         self.prices[: len(descent.requirements)] *= PROGRAMME.price
         self.gradient = np.r_[np.zeros(size + count), self.may_miss * self.prices / _MISS_UNITS]
 
@@ -112,13 +120,6 @@ class _Programme:
         )
         self.constant = np.r_[np.zeros(2 * len(owners)), b - A @ descent.centre, np.zeros(count)]
 
-        # The optimiser expects a curvature of 1. The risk's is about half the likelihood's, so a
-        # move of m units adds m^2 / 4 wrong decisions, and more as the scores shrink.
-        self.centre_risk = risk - lost
-        rows = next(iter(kernels.tables.values()))[0]
-        shrinkage = rows.spread(descent.centre)[0] / rows.spread(start)[0]
-        slope = descent.harm(max(lost, misses.max() ** 2 / 4))[1]
-        self.curvature = 1 + descent.weight * float(slope) * shrinkage**2 / 2
         self.best, self.least = start, np.inf
         self._at = lru_cache(1)(self._evaluate)
 

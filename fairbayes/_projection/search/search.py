@@ -44,8 +44,8 @@ class SearchSettings:
     # With fewer distinct scores than this share of the rows, rates move in large steps, and
     # counting them finds a better point than a gradient can.
     distinct: float = 0.6
-    # A move changes the real rates' difference from the smoothed ones, so a correction can miss.
-    corrections: int = 2
+    # If the real rates miss their margins, the kernels narrow to these shares, and so get truer.
+    narrowings: tuple[float, ...] = (0.5, 0.25, 0.125)
 
 
 SEARCH = SearchSettings()
@@ -148,10 +148,10 @@ def _with_margins(
             if (cost := descent.risk(point, kernels) - least) > most:
                 margins = [one * most / cost for one in margins]
                 point = descend(descent, best, kernels, margins)
-    for _ in range(SEARCH.corrections):
+    for share in SEARCH.narrowings:
         if _is_clear(descent, point, margins):
             return point, margins, False
-        point = descend(descent, point, kernels, margins)
+        point = descend(descent, point, kernels.narrowed(share), margins)
     return point, margins, table is not None and not _is_clear(descent, point, margins)
 
 

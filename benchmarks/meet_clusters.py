@@ -16,9 +16,11 @@ from __future__ import annotations
 import argparse
 import sys
 import warnings
+from contextlib import nullcontext
 from functools import cache
 from pathlib import Path
 from typing import Any, NamedTuple
+from unittest import mock
 
 import numpy as np
 import pandas as pd
@@ -27,14 +29,18 @@ import fairbayes as fb
 from benchmarks import _fairness_tables as tables
 from benchmarks._parallel import add_executor_options, executor_from, run_repeats
 from benchmarks.meet import DELTA, QUIET, Clause, meet_each, worst_miss
+from fairbayes._evaluation import origin
+from fairbayes._model.fit import state_of
 from fairbayes.errors import FairbayesWarning
 
 FORMULA = "y ~ age + outwork + married + kids + hhninc + educ + self"
 CLAUSE = Clause("demographic parity", 0.12)
+# With more training rows, candidates lie nearer to the tolerance, where a test errs most.
+TIMES_AS_MANY_TRAIN = 5
 
 
 class Setting(NamedTuple):
-    """So many ``units`` train, and as many validate."""
+    """So many ``units`` validate."""
 
     units: str
     count: int
@@ -42,10 +48,10 @@ class Setting(NamedTuple):
 
 
 SETTINGS = (
-    Setting("people", 800),
-    Setting("households", 500),
-    Setting("opposite pairs", 500),
-    Setting("people", 1000, is_survey=True),
+    Setting("people", 400),
+    Setting("households", 250),
+    Setting("opposite pairs", 250),
+    Setting("people", 500, is_survey=True),
 )
 
 
@@ -81,18 +87,26 @@ def one_repeat(job: tuple[Setting, Path, int, int]) -> dict[str, float]:
     """The means over the validation samples of one training sample."""
     setting, folder, validations, seed = job
     everyone, rng = panel(folder, setting.units), np.random.default_rng([seed, 25])
-    train, *samples = (draw(everyone, setting, rng) for _ in range(1 + validations))
+    train = draw(everyone, setting._replace(count=TIMES_AS_MANY_TRAIN * setting.count), rng)
+    samples = [draw(everyone, setting, rng) for _ in range(validations)]
     design = {"clusters": "cluster", "sampling_weights": "weight" if setting.is_survey else None}
     record = {}
     for name, options in {"meet": design, "control": {}}.items():
         with warnings.catch_warnings(action="ignore", category=FairbayesWarning):
             model = fb.Model(FORMULA, train, sensitive="group", **options)
             fit = model.sample(100, chains=2, cores=1, random_seed=seed, **QUIET)
-            met, chance = meet_each(fit, [CLAUSE.as_notion()], samples)
-        decisions = [one.predict(everyone) for one in met if one is not None]
-        wrong = sum(worst_miss((CLAUSE,), said, everyone, 0) > 0 for said in decisions)
+            # Without clusters, a person who was drawn for both tables can pass for a leak.
+            blind = mock.patch.object(origin, "find_overlap", return_value=None)
+            with nullcontext() if options else blind:
+                met, chance = meet_each(fit, [CLAUSE.as_notion()], samples)
+        found = [state_of(one).theta.tobytes() for one in met if one is not None]
+        distinct = dict(zip(found, filter(None, met), strict=True))
+        wrong = sum(
+            found.count(key) * (worst_miss((CLAUSE,), one.predict(everyone), everyone, 0) > 0)
+            for key, one in distinct.items()
+        )
         record[f"{name} wrong"] = wrong / validations
-        record[f"{name} found"] = len(decisions) / validations
+        record[f"{name} found"] = len(found) / validations
         record[f"{name} plan"] = chance
     return record
 
@@ -107,8 +121,8 @@ def study(
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("--data", type=Path, required=True, help="has health-panel.csv.gz")
-    parser.add_argument("--repeats", type=int, default=30, help="training samples")
-    parser.add_argument("--validations", type=int, default=10, help="for each training sample")
+    parser.add_argument("--repeats", type=int, default=20, help="training samples")
+    parser.add_argument("--validations", type=int, default=20, help="for each training sample")
     add_executor_options(parser)
     options = parser.parse_args()
     executor, rows, wrong = executor_from(options), [], []

@@ -14,7 +14,7 @@ from fairbayes._base.executors import ExecutorLike, Remote, check_executor
 from fairbayes._base.progress import Bar
 from fairbayes._base.rows import Rows, flat
 from fairbayes._base.seeds import Seed, as_seed
-from fairbayes._convex.convex_set import region_of
+from fairbayes._convex.convex_set import ConvexSet, region_of
 from fairbayes._convex.nearest import nearest
 from fairbayes._convex.norms import at_one_radius
 from fairbayes._convex.region import Region, intersection
@@ -124,7 +124,10 @@ def _bootstrap(
             # Threads share one BLAS setting, which a task that ends would give back too soon.
             with one_blas_thread():
                 moves = Remote(executor, shared).map(_replicate, range(count), bar.advance)
-    return _points(shared, np.array(moves))
+    points = _points(shared, np.array(moves))
+    if fit.people is None:
+        return points
+    return fit.people.restored(points, np.tile(flat(fit.theta).mean(axis=0), (len(points), 1)))
 
 
 def _check_repeatable(fit: FitState) -> None:
@@ -158,25 +161,44 @@ def _prepare(fit: FitState, seed: int) -> _Shared:
     assert projection is not None
     training = fit.rows_for("An interval that allows for the set's uncertainty")
     theta, projected, free = flat(fit.sample.theta), flat(fit.theta), recipe.loss.scale_free
-    size, rng = theta.shape[1], np.random.default_rng([seed, 0])
-    fixed = intersection([region_of(one, size) for one in projection.sets], size)
+    size, rng, people = theta.shape[1], np.random.default_rng([seed, 0]), fit.people
     landed = (at_one_radius(projected) if free else projected).mean(axis=0)
     target = Target(training.rows, recipe.loss, recipe.learning_rate, recipe.penalty)
-    criterion = fit.criterion
-    source, apart = Resampler.of(target, criterion, theta, landed, rng), None
+    criterion, moving = fit.criterion, np.ones(size, dtype=bool)
+    if people is not None:
+        moving = people.moving(needs_all=bool(projection.sets))
+
+    def resampler(target: Target, theta: np.ndarray) -> Resampler:
+        """People's own effects bear on how rows move the draws, but not on the rows' gaps."""
+        if people is None:
+            return Resampler.of(target, criterion, theta, landed, rng)
+        target = replace(target, rows=people.clustered(target.rows))
+        found = Resampler.of(target, criterion, theta, landed, rng)
+        rows = people.as_new(found.rows)
+        return Resampler(
+            replace(rows, X=rows.X[:, moving]), found.draws[:, moving], found.slopes[:, moving]
+        )
+
+    def region(convex_set: ConvexSet) -> Region:
+        whole = region_of(convex_set, size)
+        return whole if moving.all() else whole.pulled_back(np.eye(size)[:, moving])
+
+    source, apart = resampler(target, theta), None
     # Fit.meet builds its set on the rows of the loss, even when others were set aside.
     if fit.sample.aside is not None and not projection.margins:
         assert training.aside is not None
-        region = region_of(projection.convex_set, size)
-        apart, theta = (source, region), flat(fit.sample.aside)
+        apart, theta = (source, region(projection.convex_set)), flat(fit.sample.aside)
         target = _aside_target(target, training.aside, recipe)
-        source = Resampler.of(target, criterion, theta, landed, rng)
+        source = resampler(target, theta)
+    # Rows that have clusters are never thinned.
+    rows, theta = target.rows if people is None else source.rows, theta[:, moving]
+    fixed = intersection(list(map(region, projection.sets)), theta.shape[1])
     notions, margins = projection.notions, projection.margins
     replicator = Replicator(
-        source, target.rows, criterion, theta, notions, margins, fixed, projection.norm
+        source, rows, criterion, theta, notions, margins, fixed, projection.norm
     )
-    anchor = replicator.anchor(source.rows.weights, np.zeros(size))
-    return _Shared(replicator, anchor, landed, apart, seed)
+    anchor = replicator.anchor(source.rows.weights, np.zeros(theta.shape[1]))
+    return _Shared(replicator, anchor, landed[moving], apart, seed)
 
 
 def _aside_target(target: Target, aside: Rows, recipe: Recipe) -> Target:

@@ -47,12 +47,20 @@ class People:
         has_own = len(np.unique(ids[used[:, own].any(axis=1)])) > half
         return cls(own) if has_own and not own.all() else None
 
+    def clustered(self, rows: Rows) -> Rows:
+        """Training rows with their people as clusters, whether or not those were named."""
+        if self._by is None:
+            return rows
+        ids = (rows.X[:, self._by] != 0).argmax(axis=1)
+        return replace(rows, sampling=sampling_of(ids, rows.copies))
+
     def as_new(self, rows: Rows) -> Rows:
-        """Training rows as they would be if their people had not been seen: clusters of rows."""
-        if self._by is not None:
-            ids = (rows.X[:, self._by] != 0).argmax(axis=1)
-            rows = replace(rows, sampling=sampling_of(ids, rows.copies))
-        return replace(rows, X=np.where(self.own, 0.0, rows.X))
+        """Training rows as they would be if their people had not been seen."""
+        return replace(self.clustered(rows), X=np.where(self.own, 0.0, rows.X))
+
+    def moving(self, *, needs_all: bool) -> np.ndarray:
+        """The coefficients of a projection: the others, unless a norm or a set ``needs_all``."""
+        return ~self.own | needs_all
 
     def restored(self, theta: np.ndarray, original: np.ndarray) -> np.ndarray:
         """A stack of the other coefficients, with the people's own from ``original``."""

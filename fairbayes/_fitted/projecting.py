@@ -186,9 +186,12 @@ def projector_of(
     """
     theta, norm = flat(theta), fit.recipe.source.norm(norm)
     if rows is not None and (people := fit.people) is not None:
-        rows = people.as_new(rows)
-        if isinstance(norm, str) and not any(isinstance(one, ConvexSet) for one in keeping):
-            rows, theta = replace(rows, X=rows.X[:, ~people.own]), theta[:, ~people.own]
+        has_sets = any(isinstance(one, ConvexSet) for one in keeping)
+        rows, free = (
+            people.as_new(rows),
+            people.moving(needs_all=has_sets or not isinstance(norm, str)),
+        )
+        rows, theta = replace(rows, X=rows.X[:, free]), theta[:, free]
     return Projector(
         theta,
         rows=rows,

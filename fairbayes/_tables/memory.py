@@ -176,6 +176,11 @@ class RowMemory:
         return bool((self.copies > 1).any())
 
     @property
+    def cluster_size(self) -> float:
+        """The mean number of rows in a cluster, or 1."""
+        return 1.0 if self.clusters is None else self.sums.rows / max(len(self.clusters), 1)
+
+    @property
     def twins(self) -> float:
         """By Good and Turing, about the share of new rows that would equal one of these."""
         return max(self.lines.twins, _RECURRING_COUNT * self.is_weighted)

@@ -9,7 +9,7 @@ from __future__ import annotations
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 from typing import NamedTuple
 
 import numpy as np
@@ -124,10 +124,11 @@ def _by_rows(offered: RowMemory, known: RowMemory, kind: str) -> Overlap | None:
             return Overlap(f"these are {kind} rows", is_whole=True)
         return Overlap(f"{matching:,} of {among} {how}, far more than new rows would")
 
-    is_rough = _is_excess(rough, compared, _concentrated(known.rough_twins), n)
+    is_excess = partial(_is_excess, together=offered.cluster_size)
+    is_rough = is_excess(rough, compared, _concentrated(known.rough_twins), n)
     if is_rough and rough > 2 * exact:
         return found(rough, f"equal a {kind} row but for rounding or weights")
-    if is_rough or _is_excess(exact, compared, known.twins, n) or _holds_all(offered, known):
+    if is_rough or is_excess(exact, compared, known.twins, n) or _holds_all(offered, known):
         return found(exact, f"equal a {kind} row")
     if labelled := _same_by_label(offered, known):
         return found(labelled, f"equal the {kind} row that has their label in the index")
@@ -139,8 +140,12 @@ def _by_rows(offered: RowMemory, known: RowMemory, kind: str) -> Overlap | None:
     return None
 
 
-def _is_excess(matching: int, compared: int, twins: float, n: int) -> bool:
-    """Fisher's test of the share that match, against the share of ``twins`` among ``n`` rows."""
+def _is_excess(matching: int, compared: int, twins: float, n: int, together: float = 1.0) -> bool:
+    """Fisher's test of the share that match, against the share of ``twins`` among ``n`` rows.
+
+    So many rows of a cluster may match ``together``, and then count as one.
+    """
+    matching, compared, n = (round(count / together) for count in (matching, compared, n))
     if matching <= twins * compared:
         return False
     from scipy.stats import hypergeom
@@ -175,7 +180,8 @@ def _same_by_label(offered: RowMemory, known: RowMemory) -> int:
         int(offered.counts[shared].sum()),
         Patterns.of(known_pairs, known.counts).twins,
     )
-    return matching if _is_excess(matching, offered.lines.n, twins, known.lines.n) else 0
+    is_excess = _is_excess(matching, offered.lines.n, twins, known.lines.n, offered.cluster_size)
+    return matching if is_excess else 0
 
 
 def _divided_copies(offered: RowMemory, known: RowMemory) -> int:

@@ -11,7 +11,7 @@ from scipy.special import rel_entr
 import fairbayes as fb
 from fairbayes.errors import CertificateError, DataWarning, InsufficientEvidenceError
 from tests.model.tables import draws_of, panel
-from tests.model.test_sample_design import DESIGN, TRAIN, declined, sampled
+from tests.model.test_sample_design import DESIGN, TRAIN, declined, foreseen, sampled
 
 VALIDATION, POLICY = panel(1500, 1), fb.DemographicParity(max_gap=0.15)
 QUIET = {"progressbar": False}
@@ -72,22 +72,27 @@ def test_rows_of_a_training_cluster_are_not_new(fit, met):
         met.certify(panel(1500, 2).assign(id=VALIDATION["id"]))
 
 
+def test_clusters_that_are_drawn_from_one_table_are_new_and_renumbered_ones_are_not():
+    everyone, rng = panel(300, years=20), np.random.default_rng(0)
+
+    def drawn(n):
+        people = pd.DataFrame({"id": rng.integers(300, size=n), "new": rng.integers(2**62, size=n)})
+        return people.merge(everyone)
+
+    fit = sampled(train := drawn(150), clusters="new")
+    assert not any(fit.audit(drawn(30), with_scores=False).training for _ in range(20))
+    assert fit.audit(train[100:].assign(new=train["new"] + 1), with_scores=False).training
+
+
 def test_too_few_clusters_show_nothing(fit):
     table = VALIDATION.assign(id=10**6 + VALIDATION["id"] % 6)
     with pytest.raises(InsufficientEvidenceError, match=r"in 6 clusters: too few.*more clusters"):
         fit.meet(POLICY, table, **QUIET)
 
 
-def test_a_plan_allows_for_the_clusters():
-    table = panel(1000, years=1)
-    plans = [
-        sampled(data, **options).plan(POLICY, rows, **QUIET)["tightest"].item()
-        for data, options, rows in (
-            (table, {}, 1024),
-            (pd.concat([table] * 4), {"clusters": "id"}, 4096),
-        )
-    ]
-    assert plans[1] == pytest.approx(plans[0], rel=0.15)
+def test_a_plan_foresees_the_effective_rows(fit):
+    said = fit.design(TRAIN)["x"] > 0
+    np.testing.assert_allclose(foreseen(fit), effective_rows(TRAIN, said)["n"], rtol=1e-9)
 
 
 def test_a_certificate_counts_clusters():
@@ -156,6 +161,15 @@ def test_projection_leaves_the_peoples_own_effects_alone(with_effects, options):
             said = fair.predict(train.assign(id=-1)) == "yes"
         gap = np.ptp(pd.Series(said).groupby(train["group"]).mean())
         assert gap == pytest.approx(fair.achieved["vote"].item()) and gap <= 0.15
+
+
+def test_intervals_repeat_the_projection_for_new_people(with_effects):
+    fit = with_effects[1]
+    fair = fit.project(fb.DemographicParity(max_gap=0.15))
+    found = fair.intervals(0.8, n_bootstrap=9, **QUIET)
+    pd.testing.assert_frame_equal(found[3:], fit.intervals(0.8)[3:])
+    own = np.diff(np.quantile(draws_of(fair, "coefficients"), [0.1, 0.9], axis=0), axis=0)[0]
+    assert ((found["upper"] - found["lower"])[:3] > 1.1 * own[:3]).any()
 
 
 def test_an_outside_model_takes_the_design():

@@ -8,7 +8,10 @@ import pytest
 import fairbayes as fb
 from fairbayes._base.units import bootstrap_weights
 from fairbayes._design import survey
+from fairbayes._fitted.projecting import Obligations
 from fairbayes._learning_rate.bootstrap import merge_equal_rows
+from fairbayes._meet.forecast import Forecast
+from fairbayes._meet.meeting import _request
 from fairbayes._tables.hashing import hash_ids
 from fairbayes.errors import CertificateError, DataError, ParameterError, TrainingDataError
 from tests.model.tables import QUICK, draws_of, model_of, panel, people
@@ -23,6 +26,15 @@ def model(data=TRAIN, formula="y ~ x + z", **options):
 
 def sampled(*arguments, **options):
     return model(*arguments, **options).sample(random_seed=1, **QUICK)
+
+
+def foreseen(fit):
+    """The effective rows that a plan expects in each group, for decisions by the first column."""
+    state, policy = fit._state, [fb.DemographicParity(max_gap=0.1)]
+    request = _request(state, policy, Obligations(), "posterior", "vote", 0.05)
+    rows, about = request.rows, (request.claims, request.criterion, "vote", request.weighting)
+    forecast = Forecast(rows, 1.0 * (rows.X[None, :, 1] > 0), np.ones(1), *about)
+    return forecast.counted(state.recipe.n_rows)[0]
 
 
 def declined(table):
@@ -126,11 +138,8 @@ def test_a_lazy_table_gives_the_rate_of_one_in_memory(monkeypatch):
     assert there._describe().facts[1] == here._describe().facts[1]
     with pytest.raises(CertificateError, match="hold 400 of these 400 clusters"):
         there.certify(panel(seed=1).assign(id=TRAIN["id"]))
-    plans = [
-        fit.plan(fb.DemographicParity(max_gap=0.1), 4000, progressbar=False)
-        for fit in (here, there)
-    ]
-    assert plans[1]["tightest"].item() == pytest.approx(plans[0]["tightest"].item(), rel=0.3)
+    # The sample holds about a third of the rows, and so a ninth of the pairs within clusters.
+    np.testing.assert_allclose(foreseen(there), foreseen(here), rtol=0.15)
 
 
 def test_rows_of_unknown_group_train_the_model_and_are_no_group():

@@ -18,6 +18,7 @@ from fairbayes._convex.convex_set import ConvexSet, region_of
 from fairbayes._convex.nearest import nearest
 from fairbayes._convex.norms import at_one_radius
 from fairbayes._convex.region import Region, intersection
+from fairbayes._fitted.projecting import Obligations
 from fairbayes._fitted.state import FitState, Recipe
 from fairbayes._learning_rate.auto import auto_rate
 from fairbayes._projection.replicates import Replicator, Resampler
@@ -64,17 +65,18 @@ def coefficient_intervals(
 class Replicates:
     """Where the projected draws' mean might land on other rows, as a stack of thetas.
 
-    The ``points`` are the estimate plus each move, and then minus each. Skewed moves do not say on
-    which side the truth lies, so an interval leaves at most ``beyond`` of either half past an end.
+    The ``points`` are the estimate plus each move, and then minus each. They are read as so many
+    equal ``parts``, and an interval leaves at most ``beyond`` of any part past each of its ends.
     """
 
     points: np.ndarray
+    parts: int
     beyond: int
 
     def widened(self, ends: np.ndarray, values: np.ndarray) -> np.ndarray:
         """The draws' own two ``ends`` for some quantities, given their ``values`` at the points."""
-        halves = np.sort(np.split(values, 2), axis=1)
-        lower, upper = halves[:, self.beyond].min(axis=0), halves[:, -1 - self.beyond].max(axis=0)
+        parts = np.sort(np.split(values, self.parts), axis=1)
+        lower, upper = parts[:, self.beyond].min(axis=0), parts[:, -1 - self.beyond].max(axis=0)
         # The bootstrap does not see what the prior leaves open, and the draws do.
         return np.array([np.minimum(ends[0], lower), np.maximum(ends[1], upper)])
 
@@ -105,7 +107,9 @@ def replicates_of(
             f"No set met the constraints in {count - found} of {count} replicates, "
             "so the intervals have no ends. Loosen the constraints, or lower prob."
         )
-    return Replicates(points, max(found - rank - 1, 0) // 2)
+    # A cut's moves are skewed, and do not say on which side the truth lies. So both are covered.
+    parts = 2 if Obligations.of_fit(fit).holds_rates else 1
+    return Replicates(points, parts, max((found - rank + 1) // parts - 1, 0))
 
 
 def _bootstrap(

@@ -2,10 +2,11 @@
 
     python -m benchmarks.meet_clusters --data FOLDER
 
-The German health panel is the population: its clusters are drawn with replacement, and each draw
-gets a new id. The outcome is two or more visits to a doctor in a year, and the groups are the
-sexes. The control is the same call without ``clusters`` and ``sampling_weights``. The exit status
-is 1 if ``meet`` is wrong too often, or if the control is never seen to be.
+A real table is the population: its clusters are drawn with replacement, and each draw gets a new
+id. In the German health panel the outcome is two or more visits to a doctor in a year, and in the
+census table a high income. The groups are the sexes. The control is the same call without
+``clusters`` and ``sampling_weights``. The exit status is 1 if ``meet`` is wrong too often, or if
+the control is never seen to be.
 
 Each training sample is tried with several validation samples. Standard errors come from the
 training samples' means, which are independent.
@@ -33,8 +34,18 @@ from fairbayes._evaluation import origin
 from fairbayes._model.fit import state_of
 from fairbayes.errors import FairbayesWarning
 
-FORMULA = "y ~ age + outwork + married + kids + hhninc + educ + self"
-CLAUSE = Clause("demographic parity", 0.12)
+PREDICTORS = [
+    "age",
+    "outwork",
+    "married",
+    "kids",
+    "hhninc",
+    "educ",
+    "self",
+    "school",
+    "hours",
+    "occ",
+]
 # With more training rows, candidates lie nearer to the tolerance, where a test errs most.
 TIMES_AS_MANY_TRAIN = 5
 
@@ -44,6 +55,7 @@ class Setting(NamedTuple):
 
     units: str
     count: int
+    max_gap: float = 0.12
     is_survey: bool = False
 
 
@@ -52,12 +64,16 @@ SETTINGS = (
     Setting("households", 250),
     Setting("opposite pairs", 250),
     Setting("people", 500, is_survey=True),
+    Setting("occupations", 100, max_gap=0.08),
 )
 
 
 @cache
-def panel(folder: Path, units: str) -> pd.DataFrame:
+def population(folder: Path, units: str) -> pd.DataFrame:
     """The population, with each row's ``unit`` numbered from 0."""
+    if units == "occupations":
+        rows = pd.read_csv(folder / "acs-income.csv.gz", nrows=10_000)
+        return rows.assign(y=rows["good"] == 1, group=rows["sex"], unit=rows["occ"].factorize()[0])
     rows = pd.read_csv(folder / "health-panel.csv.gz")
     people = rows.groupby("id").agg(sex=("sex", "first"), age=("age", "mean"))
     unit = rows["id"]
@@ -75,8 +91,9 @@ def panel(folder: Path, units: str) -> pd.DataFrame:
 
 def draw(everyone: pd.DataFrame, setting: Setting, rng: np.random.Generator) -> pd.DataFrame:
     """A survey draws those who were ever out of work three times as often."""
-    by_unit = everyone.groupby("unit")
-    chances = 1 + 2 * setting.is_survey * by_unit["outwork"].max().to_numpy()
+    chances = np.ones(everyone["unit"].max() + 1)
+    if setting.is_survey:
+        chances += 2 * everyone.groupby("unit")["outwork"].max().to_numpy()
     drawn = rng.choice(len(chances), setting.count, p=chances / chances.sum())
     ids = rng.integers(2**62, size=setting.count)
     units = pd.DataFrame({"unit": drawn, "cluster": ids, "weight": 1 / chances[drawn]})
@@ -86,23 +103,24 @@ def draw(everyone: pd.DataFrame, setting: Setting, rng: np.random.Generator) -> 
 def one_repeat(job: tuple[Setting, Path, int, int]) -> dict[str, float]:
     """The means over the validation samples of one training sample."""
     setting, folder, validations, seed = job
-    everyone, rng = panel(folder, setting.units), np.random.default_rng([seed, 25])
+    everyone, rng = population(folder, setting.units), np.random.default_rng([seed, 25])
     train = draw(everyone, setting._replace(count=TIMES_AS_MANY_TRAIN * setting.count), rng)
     samples = [draw(everyone, setting, rng) for _ in range(validations)]
     design = {"clusters": "cluster", "sampling_weights": "weight" if setting.is_survey else None}
-    record = {}
+    formula = f"y ~ {' + '.join(name for name in PREDICTORS if name in everyone)}"
+    clause, record = Clause("demographic parity", setting.max_gap), {}
     for name, options in {"meet": design, "control": {}}.items():
         with warnings.catch_warnings(action="ignore", category=FairbayesWarning):
-            model = fb.Model(FORMULA, train, sensitive="group", **options)
+            model = fb.Model(formula, train, sensitive="group", **options)
             fit = model.sample(100, chains=2, cores=1, random_seed=seed, **QUIET)
             # Without clusters, a person who was drawn for both tables can pass for a leak.
             blind = mock.patch.object(origin, "find_overlap", return_value=None)
             with nullcontext() if options else blind:
-                met, chance = meet_each(fit, [CLAUSE.as_notion()], samples)
+                met, chance = meet_each(fit, [clause.as_notion()], samples)
         found = [state_of(one).theta.tobytes() for one in met if one is not None]
         distinct = dict(zip(found, filter(None, met), strict=True))
         wrong = sum(
-            found.count(key) * (worst_miss((CLAUSE,), one.predict(everyone), everyone, 0) > 0)
+            found.count(key) * (worst_miss((clause,), one.predict(everyone), everyone, 0) > 0)
             for key, one in distinct.items()
         )
         record[f"{name} wrong"] = wrong / validations
@@ -120,9 +138,10 @@ def study(
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
-    parser.add_argument("--data", type=Path, required=True, help="has health-panel.csv.gz")
+    parser.add_argument("--data", type=Path, required=True, help="a folder with both tables")
     parser.add_argument("--repeats", type=int, default=20, help="training samples")
     parser.add_argument("--validations", type=int, default=20, help="for each training sample")
+    parser.add_argument("--only", type=int, nargs="+", help="positions of settings, from 0")
     add_executor_options(parser)
     options = parser.parse_args()
     executor, rows, wrong = executor_from(options), [], []
@@ -132,13 +151,13 @@ def main() -> None:
         "found: `meet`": "meet found",
         "foreseen by `plan`": "meet plan",
     }
-    for setting in SETTINGS:
+    for setting in (SETTINGS[i] for i in options.only or range(len(SETTINGS))):
         sizes = options.repeats, options.validations
         found = study(setting, options.data, *sizes, executor=executor)
         mean, error = found.mean(), found.sem()
         about = f"{setting.count:,} {setting.units}{', with sampling weights' * setting.is_survey}"
         figures = {k: f"{100 * mean[v]:.1f} ± {100 * error[v]:.1f}" for k, v in shown.items()}
-        rows.append({"clusters": about} | figures)
+        rows.append({"validation clusters": about, "tolerance": f"{setting.max_gap:g}"} | figures)
         wrong.append((mean - 2 * error)[["meet wrong", "control wrong"]].to_numpy())
         print(" | ".join(rows[-1].values()), file=sys.stderr)
     print(tables.markdown(rows))

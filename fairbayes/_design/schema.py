@@ -19,7 +19,7 @@ from fairbayes._design.sample_design import SampleDesign, read_ids, sampling_of,
 from fairbayes._tables.columns import Labels, as_groups, as_numbers, as_weights, in_strata
 from fairbayes._tables.files.read import naming_other_sheets, read_table
 from fairbayes._tables.hashing import RowHashes, hash_table
-from fairbayes._tables.memory import RowMemory
+from fairbayes._tables.memory import Patterns, RowMemory
 from fairbayes._tables.table import Table, as_table
 from fairbayes._tables.values import first_row, is_missing, refuse_missing
 from fairbayes.errors import DataError
@@ -187,7 +187,7 @@ class Reader:
         counts = self.frequencies(selection) if self.sample.weights else weights
         memory = RowMemory.of(hashes, selection.index, counts)
         ids = selection.ids(self.sample.clusters)
-        return memory if ids is None else replace(memory, clusters=np.unique(ids))
+        return memory if ids is None else replace(memory, clusters=Patterns.of(ids, memory.counts))
 
     def why_no_rows(self, frame: pd.DataFrame) -> str:
         complete = self.complete(frame, self.missing)

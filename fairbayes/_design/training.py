@@ -119,7 +119,7 @@ class Training:
 
     @property
     def n_clusters(self) -> int:
-        return 0 if self.memory.clusters is None else len(self.memory.clusters)
+        return 0 if self.memory.clusters is None else len(self.memory.clusters.hashes)
 
     @property
     def checksum(self) -> int:

@@ -13,11 +13,12 @@ from dataclasses import dataclass, replace
 from itertools import product
 
 import numpy as np
+from scipy import sparse
 from scipy.special import ndtri
 
 from fairbayes._audit.weighting import Weighting
 from fairbayes._base.rows import Rows
-from fairbayes._base.units import squares_of_units
+from fairbayes._base.units import cluster_codes, squares_of_units
 from fairbayes._fairness.cells import group_ranks
 from fairbayes._fairness.claims import Claim
 from fairbayes._fairness.cutoff import Criterion
@@ -125,16 +126,27 @@ def _effective(
     above: np.ndarray,
     below: np.ndarray,
 ) -> _TrainingMetric:
-    """With as many independent rows in each group as would give the candidates' mean variance."""
+    """With as many independent rows in each group as would give the candidates' mean variance.
+
+    As in the tests, groups that share clusters and move apart count for fewer still.
+    """
     assert rows.groups is not None
-    counted = metric.counted.copy()
+    counted, clusters = metric.counted.copy(), cluster_codes(rows)
+    bare = Rows(rows.X[:, :0], rows.y, rows.weights, sampling=rows.sampling)
+    groups, scaled = np.zeros(len(rows), np.intp), np.zeros(len(rows))
     for group, members in enumerate(claim.members(len(rows.groups.names))):
         at = np.flatnonzero(members[rows.groups.codes] & (weights > 0))
-        own = Rows(rows.X[:, :0], rows.y, rows.weights, sampling=rows.sampling).take(at)
+        own = bare.take(at)
         residuals = (above[..., at] - metric.mean[:, [group]] * below[..., at]).T
         if (squares := squares_of_units(own, residuals)) > 0:
             counted[group] *= (own.weights @ residuals**2).sum() / squares
         counted[group] = min(counted[group], own.copies.sum())
+        middle = residuals[:, [residuals.shape[1] // 2]]
+        if (squares := squares_of_units(own, middle)) > 0:
+            groups[at], scaled[at] = group, own.weights * middle[:, 0] / math.sqrt(squares)
+    if clusters is not None and claim.tolerance.is_pairwise:
+        sums = sparse.csr_array((scaled, (clusters, groups)), (len(rows), len(counted)))
+        counted /= 1 - (sums.T @ sums).toarray().min(axis=1).clip(-1, 0)
     return replace(metric, counted=counted)
 
 

@@ -96,7 +96,7 @@ def _training(recipe: Recipe, data: TableLike, sketch: Sketch | None) -> Trainin
         cause = f"it has {training.n_rows:,} usable rows, not {recipe.n_rows:,}"
     elif training.checksum != recipe.checksum:
         cause = "some of its values differ"
-    elif ids is not None and saved and checksum(ids) != saved.checksum:
+    elif ids is not None and saved and checksum(ids.hashes) != saved.checksum:
         cause = "its clusters differ"
     elif schema.sample.weights and not math.isclose(training.n, recipe.n):
         cause = "its sampling weights differ"

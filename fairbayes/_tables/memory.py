@@ -51,6 +51,10 @@ class Patterns(NamedTuple):
         distinct, places = np.unique(hashes, return_inverse=True)
         return cls(distinct, np.bincount(places, counts, len(distinct)).astype(np.int64))
 
+    @classmethod
+    def joined(cls, parts: Sequence[Patterns]) -> Patterns:
+        return cls.of(*map(np.concatenate, zip(*parts, strict=True)))
+
     @property
     def n(self) -> int:
         return int(self.counts.sum())
@@ -96,8 +100,8 @@ class RowMemory:
         The equal rows of the table that it stands for.
     cells : ndarray
         Its number among the sets of rows whose rates are taken, or 0 if those are not known.
-    clusters : ndarray or None
-        The distinct ids of all the rows' clusters, in order.
+    clusters : Patterns or None
+        The ids of all the rows' clusters.
     """
 
     sums: Checksums
@@ -108,7 +112,7 @@ class RowMemory:
     counts: np.ndarray
     cells: np.ndarray
     limit: int = ALL_HASHES
-    clusters: np.ndarray | None = None
+    clusters: Patterns | None = None
 
     @classmethod
     def of(cls, hashes: RowHashes, index: pd.Index, weights: np.ndarray) -> RowMemory:
@@ -137,7 +141,7 @@ class RowMemory:
         index = first.index.append([part.index for part in others])
         sums, ids = Checksums.total([part.sums for part in parts]), None
         if first.clusters is not None:
-            ids = np.unique(np.concatenate([p.clusters for p in parts if p.clusters is not None]))
+            ids = Patterns.joined([part.clusters for part in parts if part.clusters])
         return cls(sums, index=index, limit=limit, clusters=ids, **arrays)
 
     def sampled(self, table_rows: int) -> RowMemory:
@@ -177,8 +181,8 @@ class RowMemory:
 
     @property
     def cluster_size(self) -> float:
-        """The mean number of rows in a cluster, or 1."""
-        return 1.0 if self.clusters is None else self.sums.rows / max(len(self.clusters), 1)
+        """The mean size of a row's cluster."""
+        return 1.0 if self.clusters is None else 1 + self.clusters.repeats
 
     @property
     def twins(self) -> float:

@@ -73,23 +73,23 @@ def find_overlap(offered: RowMemory, seen: Seen, kind: str) -> Overlap | None:
 
 
 def _by_clusters(
-    offered: np.ndarray | None, known: np.ndarray | Sketch | None, kind: str
+    offered: Patterns | None, known: Patterns | Sketch | None, kind: str
 ) -> Overlap | None:
     """Other rows of a known cluster are not new. A sketch shows only a large share of such."""
     if offered is None or known is None:
         return None
     if isinstance(known, Sketch):
-        ids = ids_as_rows(offered)
+        ids = ids_as_rows(offered.hashes)
         is_whole = ids.sums.rough == known.checksum
         shared = "many" if is_whole or _share_in_sketch(ids, known) else ""
     else:
-        count = len(np.intersect1d(offered, known, assume_unique=True))
+        count = int(known.holds(offered.hashes).sum())
         shared = f"{count:,}" if count else ""
     if not shared:
         return None
     return Overlap(
-        f"the {kind} rows hold {shared} of these {len(offered):,} clusters too (if the two tables "
-        "only reuse the same ids, renumber one)"
+        f"the {kind} rows hold {shared} of these {len(offered.hashes):,} clusters too (if the two "
+        "tables only reuse the same ids, renumber one)"
     )
 
 
@@ -188,7 +188,7 @@ def _divided_copies(offered: RowMemory, known: RowMemory) -> int:
     """The copies of each row in one table that was then split, or 0. It fools the other tests."""
     if not known.lines.twins:
         return 0
-    both = Patterns.of(*map(np.concatenate, zip(offered.lines, known.lines, strict=True)))
+    both = Patterns.joined([offered.lines, known.lines])
     copies = _common_copies(both, least=2 * _LEAST_PATTERNS)
     return copies if copies > known.lines.divisor else 0
 

@@ -68,7 +68,9 @@ class Sketch:
             repeats=memory.observations.repeats,
             divisor=memory.observations.divisor,
             has_fractions=memory.sums.fractions > 0,
-            clusters=None if memory.clusters is None else cls.of(ids_as_rows(memory.clusters)),
+            clusters=None
+            if memory.clusters is None
+            else cls.of(ids_as_rows(memory.clusters.hashes)),
         )
 
     def agreeing(self, distinct: np.ndarray) -> int:

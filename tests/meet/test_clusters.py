@@ -95,6 +95,13 @@ def test_a_plan_foresees_the_effective_rows(fit):
     np.testing.assert_allclose(foreseen(fit), effective_rows(TRAIN, said)["n"], rtol=1e-9)
 
 
+def test_a_plan_foresees_that_groups_of_one_cluster_move_apart():
+    """Each pair's two decisions are opposite, which doubles the variance of their difference."""
+    table = panel(600, years=1).assign(id=np.arange(600) // 2, group=["f", "m"] * 300)
+    table["x"] = np.repeat(np.resize([1, -1], 300), 2) * np.resize([1, -1], 600)
+    np.testing.assert_allclose(foreseen(sampled(table, clusters="id")), [150, 150])
+
+
 def test_a_certificate_counts_clusters():
     fit = sampled(clusters="id")
     certificate = fit.certify(VALIDATION, POLICY)

@@ -2,11 +2,13 @@
 
     python -m benchmarks.meet_clusters --data FOLDER
 
-A real table is the population: its clusters are drawn with replacement, and each draw gets a new
-id. In the German health panel the outcome is two or more visits to a doctor in a year, and in the
-census table a high income. The groups are the sexes. The control is the same call without
-``clusters`` and ``sampling_weights``. The exit status is 1 if ``meet`` is wrong too often, or if
-the control is never seen to be.
+The German health panel is the population: its clusters are drawn with replacement, and each draw
+gets a new id. The outcome is two or more visits to a doctor in a year, and the groups are the
+sexes. The control is the same call without ``clusters`` and ``sampling_weights``. The exit status
+is 1 if ``meet`` is wrong too often, or if the control is never seen to be.
+
+Most candidates keep the tolerance, which spares a faulty test. So in the last settings the training
+rows mislead: a fifth of their clusters have the sexes swapped, which hides much of the gap.
 
 Each training sample is tried with several validation samples. Standard errors come from the
 training samples' means, which are independent.
@@ -34,18 +36,8 @@ from fairbayes._evaluation import origin
 from fairbayes._model.fit import state_of
 from fairbayes.errors import FairbayesWarning
 
-PREDICTORS = [
-    "age",
-    "outwork",
-    "married",
-    "kids",
-    "hhninc",
-    "educ",
-    "self",
-    "school",
-    "hours",
-    "occ",
-]
+FORMULA = "y ~ age + outwork + married + kids + hhninc + educ + self"
+CLAUSE = Clause("demographic parity", 0.12)
 # With more training rows, candidates lie nearer to the tolerance, where a test errs most.
 TIMES_AS_MANY_TRAIN = 5
 
@@ -55,8 +47,8 @@ class Setting(NamedTuple):
 
     units: str
     count: int
-    max_gap: float = 0.12
     is_survey: bool = False
+    misleads: bool = False
 
 
 SETTINGS = (
@@ -64,16 +56,14 @@ SETTINGS = (
     Setting("households", 250),
     Setting("opposite pairs", 250),
     Setting("people", 500, is_survey=True),
-    Setting("occupations", 100, max_gap=0.08),
+    Setting("people", 400, misleads=True),
+    Setting("opposite pairs", 250, misleads=True),
 )
 
 
 @cache
 def population(folder: Path, units: str) -> pd.DataFrame:
     """The population, with each row's ``unit`` numbered from 0."""
-    if units == "occupations":
-        rows = pd.read_csv(folder / "acs-income.csv.gz", nrows=10_000)
-        return rows.assign(y=rows["good"] == 1, group=rows["sex"], unit=rows["occ"].factorize()[0])
     rows = pd.read_csv(folder / "health-panel.csv.gz")
     people = rows.groupby("id").agg(sex=("sex", "first"), age=("age", "mean"))
     unit = rows["id"]
@@ -107,20 +97,22 @@ def one_repeat(job: tuple[Setting, Path, int, int]) -> dict[str, float]:
     train = draw(everyone, setting._replace(count=TIMES_AS_MANY_TRAIN * setting.count), rng)
     samples = [draw(everyone, setting, rng) for _ in range(validations)]
     design = {"clusters": "cluster", "sampling_weights": "weight" if setting.is_survey else None}
-    formula = f"y ~ {' + '.join(name for name in PREDICTORS if name in everyone)}"
-    clause, record = Clause("demographic parity", setting.max_gap), {}
+    if setting.misleads:
+        swapped = train["group"].map({"F": "M", "M": "F"})
+        train["group"] = train["group"].mask(train["cluster"] % 5 == 0, swapped)
+    record = {}
     for name, options in {"meet": design, "control": {}}.items():
         with warnings.catch_warnings(action="ignore", category=FairbayesWarning):
-            model = fb.Model(formula, train, sensitive="group", **options)
+            model = fb.Model(FORMULA, train, sensitive="group", **options)
             fit = model.sample(100, chains=2, cores=1, random_seed=seed, **QUIET)
             # Without clusters, a person who was drawn for both tables can pass for a leak.
             blind = mock.patch.object(origin, "find_overlap", return_value=None)
             with nullcontext() if options else blind:
-                met, chance = meet_each(fit, [clause.as_notion()], samples)
+                met, chance = meet_each(fit, [CLAUSE.as_notion()], samples)
         found = [state_of(one).theta.tobytes() for one in met if one is not None]
         distinct = dict(zip(found, filter(None, met), strict=True))
         wrong = sum(
-            found.count(key) * (worst_miss((clause,), one.predict(everyone), everyone, 0) > 0)
+            found.count(key) * (worst_miss((CLAUSE,), one.predict(everyone), everyone, 0) > 0)
             for key, one in distinct.items()
         )
         record[f"{name} wrong"] = wrong / validations
@@ -138,7 +130,7 @@ def study(
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
-    parser.add_argument("--data", type=Path, required=True, help="a folder with both tables")
+    parser.add_argument("--data", type=Path, required=True, help="has health-panel.csv.gz")
     parser.add_argument("--repeats", type=int, default=20, help="training samples")
     parser.add_argument("--validations", type=int, default=20, help="for each training sample")
     parser.add_argument("--only", type=int, nargs="+", help="positions of settings, from 0")
@@ -157,7 +149,9 @@ def main() -> None:
         mean, error = found.mean(), found.sem()
         about = f"{setting.count:,} {setting.units}{', with sampling weights' * setting.is_survey}"
         figures = {k: f"{100 * mean[v]:.1f} ± {100 * error[v]:.1f}" for k, v in shown.items()}
-        rows.append({"validation clusters": about, "tolerance": f"{setting.max_gap:g}"} | figures)
+        rows.append(
+            {"validation clusters": about, "training rows": "mislead" * setting.misleads} | figures
+        )
         wrong.append((mean - 2 * error)[["meet wrong", "control wrong"]].to_numpy())
         print(" | ".join(rows[-1].values()), file=sys.stderr)
     print(tables.markdown(rows))

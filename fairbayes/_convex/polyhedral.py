@@ -9,6 +9,8 @@ from fairbayes._convex.region import inside_faces
 
 _BLOCK = 1 << 18
 _TOLERANCE = 1e-9
+# Unit normals whose product is this near to 0 are at right angles, and this near to -1 opposite.
+_EXACT = 1e-12
 
 
 class Polyhedron:
@@ -27,6 +29,9 @@ class Polyhedron:
         self.normals = self.A @ norm.root
         self.steps = self.normals @ norm.root.T
         self.gram = self.normals @ self.normals.T
+        # A face at right angles to all others, but for its opposite, moves a point by itself.
+        meeting = (np.abs(self.gram) > _EXACT) & (self.gram > _EXACT - 1)
+        self.coupled = np.flatnonzero(meeting.sum(axis=1) > 1)
 
     def project(self, points: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """The projections, and which of them are verified. Points inside come back unchanged."""
@@ -57,18 +62,23 @@ class Polyhedron:
     def _multipliers(self, points: np.ndarray) -> np.ndarray:
         excess = points @ self.A.T - self.b
         rounding = 1e-13 * (np.abs(points) @ np.abs(self.A).T + np.abs(self.b))
-        # One face settles a half-space or a slab, with no kernel to load.
-        each, worst = np.arange(len(points)), excess.argmax(axis=1)
+        multipliers, own = np.maximum(excess, 0), self.coupled
+        if len(own):
+            multipliers[:, own] = self._of_coupled(excess[:, own], rounding[:, own])
+        return multipliers
+
+    def _of_coupled(self, excess: np.ndarray, rounding: np.ndarray) -> np.ndarray:
+        # One face often settles them all, with no kernel to load.
+        gram = self.gram[np.ix_(self.coupled, self.coupled)]
+        each, worst = np.arange(len(excess)), excess.argmax(axis=1)
         first = np.maximum(excess[each, worst], 0)
-        multipliers = np.zeros_like(excess)
+        multipliers = np.zeros(excess.shape)
         multipliers[each, worst] = first
-        left = (excess - first[:, None] * self.gram[worst] > rounding).any(axis=1)
+        left = (excess - first[:, None] * gram[worst] > rounding).any(axis=1)
         if left.any():
             from fairbayes._kernels.active_set import solve_duals
 
-            multipliers[left] = solve_duals(
-                self.gram, excess[left], rounding[left], points.shape[1]
-            )
+            multipliers[left] = solve_duals(gram, excess[left], rounding[left], self.A.shape[1])
         return multipliers
 
     def _tidy(self, projected: np.ndarray, points: np.ndarray) -> np.ndarray:

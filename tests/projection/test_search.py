@@ -12,6 +12,7 @@ from threadpoolctl import threadpool_limits
 
 import fairbayes as fb
 from fairbayes._convex.norms import posterior_norm
+from fairbayes._convex.polyhedral import Polyhedron
 from fairbayes._convex.region import intersection
 from fairbayes._projection.margins import Margin, Tightening
 from fairbayes._projection.projector import Projector
@@ -184,6 +185,19 @@ def test_the_ending_is_recorded_and_only_noisy_rates_confine_the_draws(n, max_ga
     assert record["loss"] == pytest.approx(np.mean(vote(found.theta, X) != y))
     # The groups' chances are linear here, so the binned rule gains only what it fits of the noise.
     assert record["yardstick"] == pytest.approx(record["loss"], abs=n**-0.5)
+
+
+def test_a_wide_table_is_confined_by_faces_that_mostly_act_alone():
+    X, y, groups = table(n=2000, d=80)
+    theta, notion = laplace(X, y), fb.EqualizedOdds(max_gap=0.02)
+    found = Projector(theta).project([notion.on(X, y, groups)])
+    assert found.achieved[0]["stage"].endswith("confining faces")
+    assert_promise(notion, found.theta, X, y, groups)
+    (A, b), point = found.region.faces, cp.Variable(80)
+    assert len(Polyhedron(A, b, found.norm).coupled) < len(b) / 5
+    distance = cp.sum_squares(found.norm.inverse @ (point - theta[0]))
+    cp.Problem(cp.Minimize(distance), [A @ point <= b]).solve(cp.CLARABEL)
+    np.testing.assert_allclose(found.theta[0], point.value, atol=1e-5)
 
 
 def test_a_target_moves_the_vote_past_equality_and_leaves_the_draws_their_spread():

@@ -5,6 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass, replace
 
 import numpy as np
+from scipy.linalg import null_space, orth
 
 from fairbayes._convex.norms import Norm, posterior_norm
 from fairbayes._fairness.pairs import all_pairs
@@ -37,6 +38,9 @@ class PlacementSettings:
     least_level: float = 0.2
     # The radii that confine the draws, falling ever faster to about 2e-9.
     radii: tuple[float, ...] = tuple(0.6 ** (np.cumsum(1 + np.arange(15) / 4) - 1))
+    # Beyond this many coefficients, confining faces must be at right angles to the others, or
+    # projecting onto them all would take minutes.
+    most_oblique: int = 64
     # The share of the rows on which the vote may differ from a surrogate's anchor, and the
     # number on which it always may.
     most_drift: float = 0.008
@@ -162,10 +166,13 @@ class Confinement:
     """Pairs of faces that keep draws near the anchor, where one linearisation is enough.
 
     They are tightest along the directions that flip the rows which move a rate most: those of
-    small cells, near the decision boundary. Directions that flip none stay free.
+    small cells, near the decision boundary. Directions that flip none stay free. Each axis lies in
+    the span of the normals ``beside``, or at right angles to it.
     """
 
-    def __init__(self, descent: Descent, anchor: np.ndarray, scale_free: bool) -> None:
+    def __init__(
+        self, descent: Descent, anchor: np.ndarray, scale_free: bool, beside: np.ndarray
+    ) -> None:
         spread = posterior_norm(descent.draws, scale_free)
         influence = np.zeros((len(anchor), len(anchor)))
         for cells, (smoothed, widths) in descent.finest.tables.items():
@@ -179,10 +186,16 @@ class Confinement:
             whitened = smoothed.X @ spread.root
             gram = (whitened.T * weights) @ whitened
             influence += gram / (np.trace(gram) or 1.0)
-        strengths, axes = np.linalg.eigh(influence)
-        matters = strengths > 1e-14 * strengths[-1]
+        others, bases = beside @ spread.root, [np.eye(len(anchor))]
+        if len(others):
+            others /= np.linalg.norm(others, axis=1, keepdims=True) + 1e-300
+            bases = [orth(others.T), null_space(others)]
+        parts = [(basis, *np.linalg.eigh(basis.T @ influence @ basis)) for basis in bases]
+        strengths = np.concatenate([values for _, values, _ in parts])
+        axes = np.hstack([basis @ vectors for basis, _, vectors in parts])
+        matters = strengths > 1e-14 * strengths.max()
         self.normals = axes.T[matters] @ spread.inverse
-        self.reach = np.sqrt(strengths[-1] / strengths[matters])
+        self.reach = np.sqrt(strengths.max() / strengths[matters])
 
     def faces(self, radius: float) -> Faces:
         """At ``radius`` posterior standard deviations along the tightest direction."""

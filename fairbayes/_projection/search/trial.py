@@ -100,9 +100,14 @@ class Site:
 
     def confined(self, known: Residuals, theta: np.ndarray) -> Trial | None:
         """Ever closer faces. Near enough to the anchor, all the draws decide as it does."""
-        box, pilot = Confinement(self.descent, self.anchor, self.scale_free), self.pilot(theta)
+        gaps, beside = known.faces(self.lines), np.empty((0, len(self.anchor)))
+        if len(self.anchor) > PLACEMENT.most_oblique:
+            gaps = self.steered(gaps)
+            beside = np.vstack([gaps[0], self.descent.fixed.faces[0]])
+        box = Confinement(self.descent, self.anchor, self.scale_free, beside)
+        pilot = self.pilot(theta)
         for radius in PLACEMENT.radii:
-            faces = self.steered(joined(known.faces(self.lines), box.faces(radius)))
+            faces = self.steered(joined(gaps, box.faces(radius)))
             if (trial := self.attempt(faces, pilot)) is None:  # They leave too thin a set.
                 trial = self.attempt(faces := box.faces(radius), pilot)
             if trial and trial.kept and len(pilot) < len(theta):

@@ -154,7 +154,7 @@ class _Shared:
     """All that the replicates share. With ``split``, ``apart`` is the fit that the set receives."""
 
     replicator: Replicator
-    anchor: np.ndarray
+    truth: np.ndarray
     landed: np.ndarray
     apart: tuple[Resampler, Region] | None
     seed: int
@@ -201,8 +201,7 @@ def _prepare(fit: FitState, seed: int) -> _Shared:
     replicator = Replicator(
         source, rows, criterion, theta, notions, margins, fixed, projection.norm
     )
-    anchor = replicator.anchor(source.rows.weights, np.zeros(theta.shape[1]))
-    return _Shared(replicator, anchor, landed[moving], apart, seed)
+    return _Shared(replicator, replicator.truth(), landed[moving], apart, seed)
 
 
 def _aside_target(target: Target, aside: Rows, recipe: Recipe) -> Target:
@@ -231,7 +230,7 @@ def _replicate(shared: _Shared, index: int) -> np.ndarray:
     with one_blas_thread(), np.errstate(invalid="ignore"):
         weights, shift = replicator.source.draw(rng)
         try:
-            move = change(shared.anchor, replicator.anchor(weights, shift))
+            move = change(shared.truth, replicator.anchor(weights, shift))
             if shared.apart is not None:
                 # The set moves with the anchor, so only the shifts' difference remains.
                 other, region = shared.apart

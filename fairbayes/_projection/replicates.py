@@ -35,6 +35,8 @@ _MOST_ROWS = 6000
 _ROWS_PER_COEFFICIENT = 100
 # The reach of "near the cut", as a share of the scores' spread.
 _NEAR_CUT = 0.25
+# A far larger table has this many times the rows. With more, it would fit only these rows' noise.
+_FAR_LARGER = 10
 
 
 @dataclass(frozen=True, eq=False)
@@ -129,12 +131,13 @@ class Replicator:
         start = cache(lambda: Reached.of(whole.requirements, theta))
         strict = whole.tightened(shares, theta, lambda _: start())
         self.origins, self.means = thin.means, strict.means
+        self.maps: list[tuple[int, Tightened]] = []
         if not whole.requirements:
             return
         region = intersection([fixed, strict.region(theta)], theta.shape[1])
         own = Descent(whole.requirements, strict.requirements, source.draws, self.norm, region)
         anchor = find_anchor(own, criterion.scale_free)
-        self.route, real = anchor.route, Reached.of(own.every, anchor.theta[None])
+        self.route, self.landed, real = anchor.route, anchor.theta, own.count(anchor.theta)
         places = {one.source: place for place, one in enumerate(whole.requirements)}
         seen = Reached.of(thin.requirements, anchor.theta[None])
         # Each requirement and target, as a map of a requirement on the thinned rows.
@@ -148,10 +151,22 @@ class Replicator:
         cells = Cells(rows, criterion)
         return Demands.of([(notion, cells) for notion in self.notions])
 
+    def truth(self) -> np.ndarray:
+        """What the replicates estimate: the anchor of a far larger table of these same rows.
+
+        More rows let the search weigh accuracy more and keep less margin, which is a bias.
+        """
+        centre, given = self.source.draws.mean(axis=0), self.source.rows.weights
+        times = _FAR_LARGER if self.maps and self.criterion.classifies else 1
+        return self._solve(given, centre + (self.source.draws - centre) / times**0.5, times)
+
     def anchor(self, weights: np.ndarray, shift: np.ndarray) -> np.ndarray:
         """The anchor when the source's rows have these weights and its draws have moved."""
-        rows, draws = replace(self.source.rows, weights=weights), self.source.draws + shift
-        demands, sets = self._demands(rows, self._criterion(weights, shift)), [self.fixed]
+        return self._solve(weights, self.source.draws + shift)
+
+    def _solve(self, weights: np.ndarray, draws: np.ndarray, times: int = 1) -> np.ndarray:
+        rows = replace(self.source.rows, weights=times * weights)
+        demands, sets = self._demands(rows, self._criterion(weights, draws)), [self.fixed]
         for new, strict, origin in zip(demands.means, self.means, self.origins, strict=True):
             design = strict.design + (strict.factor * (new.design - origin.design).T).T
             offset = strict.offset + strict.factor * (new.offset - origin.offset)
@@ -163,9 +178,14 @@ class Replicator:
         every = [demands.requirements[place].mapped(*by) for place, by in self.maps]
         count, scale_free = len(demands.requirements), self.criterion.scale_free
         own = Descent(every[:count], every[count:], draws, self.norm, region)
-        return follow(own, self.route, scale_free)
+        if times > 1:
+            # There, fitting noise wins no accuracy back. A move of m units costs m^2 / 4 rows.
+            cost = (own.norm(self.landed - own.centre) / own.unit) ** 2 / 4
+            own.least_slope = float(own.harm(cost)[1])
+        margins = [one / times**0.5 for one in self.route.margins]
+        return follow(own, self.route._replace(margins=margins), scale_free)
 
-    def _criterion(self, weights: np.ndarray, shift: np.ndarray) -> Criterion:
+    def _criterion(self, weights: np.ndarray, draws: np.ndarray) -> Criterion:
         """That of a replicate. A quota's cut-off is estimated from the rows, so it moves."""
         cutoff, rows = self.criterion.cutoff, self.source.rows
         if cutoff is None or cutoff.quota is None:
@@ -173,7 +193,7 @@ class Replicator:
         centre, below = self.source.draws.mean(axis=0), 1 - cutoff.quota.share
         old, new = (
             np.quantile(rows.scores(point), below, weights=own, method="inverted_cdf")
-            for point, own in ((centre, rows.weights), (centre + shift, weights))
+            for point, own in ((centre, rows.weights), (draws.mean(axis=0), weights))
         )
         moved = replace(cutoff, score=cutoff.score + float(new - old))
         return replace(self.criterion, cutoff=moved)

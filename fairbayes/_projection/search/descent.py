@@ -80,8 +80,9 @@ class Descent:
         draws: np.ndarray,
         norm: Norm,
         fixed: Region,
+        least_slope: float = 0.0,
     ) -> None:
-        self.requirements, self.targets = requirements, targets
+        self.requirements, self.targets, self.least_slope = requirements, targets, least_slope
         self.every = [*requirements, *targets]
         self.draws, self.norm, self.fixed = draws, norm, fixed
         self.centre = draws.mean(axis=0)
@@ -151,10 +152,10 @@ class Descent:
     def harm(self, lost: np.ndarray | float) -> tuple[np.ndarray, np.ndarray]:
         """Of so many more wrong decisions than the centre's, and its slope.
 
-        The slope rises from 0 to 1 over a slight loss, so a tolerance that barely binds barely
+        The slope rises from its least to 1 over a slight loss, so a tolerance that barely binds barely
         moves the posterior.
         """
-        slope = np.clip(lost / self.slight, 0, 1)
+        slope = np.clip(lost / self.slight, self.least_slope, 1)
         return slope * (lost - slope * self.slight / 2), slope
 
     @cached_property

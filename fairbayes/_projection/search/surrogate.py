@@ -59,7 +59,8 @@ def surrogate(own: Descent) -> Descent:
     assert own.table is not None
     if (draws := _KNOWN.get(own.table)) is None:
         draws = _KNOWN[own.table] = laplace_draws(own.table)
-    return Descent(own.requirements, own.targets, draws, posterior_norm(draws, False), own.fixed)
+    norm = posterior_norm(draws, False)
+    return Descent(own.requirements, own.targets, draws, norm, own.fixed, own.least_slope)
 
 
 def carried(own: Descent, point: np.ndarray, scale_free: bool) -> np.ndarray:

@@ -151,7 +151,10 @@ def _with_margins(
     for share in SEARCH.narrowings:
         if _is_clear(descent, point, margins):
             return point, margins, False
-        point = descend(descent, point, kernels.narrowed(share), margins)
+        moved = descend(descent, point, kernels.narrowed(share), margins)
+        # Narrow kernels have many poor optima. Counting mends a miss more cheaply than those do.
+        before, after = (descent.lost(descent.count(one))[0] for one in (point, moved))
+        point = moved if after <= before + 2 * descent.slight else point
     return point, margins, table is not None and not _is_clear(descent, point, margins)
 
 

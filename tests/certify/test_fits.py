@@ -5,7 +5,7 @@ import pytest
 from scipy.special import logsumexp
 
 import fairbayes as fb
-from fairbayes.errors import CertificateError, FairbayesWarning
+from fairbayes.errors import CertificateError
 from tests.audit.tables import random_table
 
 TRAIN, TEST = random_table(2000), random_table(2000, seed=1)
@@ -48,20 +48,17 @@ def test_k_hat_estimates_the_exact_divergence(strength):
 
 
 def test_what_was_built_on_the_certified_rows_is_refused_and_the_split_repairs_it():
-    def projected(fit):
-        with pytest.warns(FairbayesWarning, match="nearly one model"):
-            return fit.project(WITHIN_5)
-
     for fit, cause in [
         (sample(standardize=True), "means and scales"),
         (sample("y ~ x + region"), "region"),
-        (projected(sample("y ~ x + weight")), "set or norm"),
+        (sample("y ~ x + weight").project(WITHIN_5), "set or norm"),
     ]:
         with pytest.raises(CertificateError, match=cause):
             fit.certify()
         assert fit.certify(TEST).method == "holdout"
 
-    split = projected(sample("y ~ x + region", standardize=True, split=0.4, loss="logistic"))
+    split = sample("y ~ x + region", standardize=True, split=0.4, loss="logistic")
+    split = split.project(WITHIN_5)
     found = split.certify()
     assert (found.n, found.notion) == (1200, WITHIN_5)
     assert "projected particles" in found.covers

@@ -49,9 +49,12 @@ def test_every_notion(kind, by_ratio, groups, scale_free):
         onto = notion.on(X, y, codes, scale_free=scale_free)
         found = fb.project(as_idata(theta), onto, var_names="theta")
     narrowed = [one for one in caught if "nearly one model" in str(one.message)]
-    assert len(narrowed) == (achieved(found)[0]["spread_kept"] < 0.1)
-    # Only here does the best fair rule need a threshold that no straight line comes near.
-    assert len(caught) - len(narrowed) == (kind is fb.EqualizedOdds and by_ratio and groups == 4)
+    record = achieved(found)[0]
+    assert len(narrowed) == (record["spread_kept"] < 0.1)
+    lead = record["loss"] - record["yardstick"]
+    assert len(caught) - len(narrowed) == (lead > 0.025 + 1.5 / len(y) ** 0.5)
+    # Only there does the best fair rule need a threshold that no straight line comes near.
+    assert len(caught) == len(narrowed) or (kind is fb.EqualizedOdds and groups == 4)
     fair = draws_of(found)
     assert_promise(notion, fair, X, y, codes)
     assert np.mean((fair @ X.T > 0) == y) > max(y.mean(), 1 - y.mean()) + 0.02

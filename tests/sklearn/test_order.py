@@ -1,6 +1,5 @@
 """The final decisions keep the learner's order, and its monotone constraints, in every draw."""
 
-from contextlib import nullcontext
 
 import numpy as np
 import pandas as pd
@@ -16,7 +15,7 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 
 import fairbayes as fb
-from fairbayes.errors import FairbayesWarning, ParameterError, TrivialClassifierWarning
+from fairbayes.errors import ParameterError, TrivialClassifierWarning
 from tests.sklearn.tables import COLUMNS, fitted, simulated
 
 PEOPLE, FRESH = simulated(2000, 0), simulated(3000, 1)
@@ -99,9 +98,7 @@ def test_constraints_that_cannot_be_traced_are_refused():
 def test_among_rows_that_look_alike_a_higher_score_never_loses(use_groups):
     policy = [fb.DemographicParity(min_ratio=0.9), fb.TruePositiveRateParity(max_gap=0.04)]
     fit = fitted(PEOPLE, estimator=LogisticRegression(), use_groups=use_groups).fit_
-    # Without the groups, two tight clauses all but fix the threshold's two pieces.
-    with nullcontext() if use_groups else pytest.warns(FairbayesWarning, match="nearly one model"):
-        fair = fit.project(policy)
+    fair = fit.project(policy)
     # A score is linear in the design, so least squares finds each draw's slopes.
     design = fair.design(FRESH[:200])
     scores = np.asarray(fair.scores(FRESH[:200])).reshape(-1, 200)

@@ -21,6 +21,7 @@ from tests.sources.people import (
     laplace,
     network,
     network_draws,
+    people,
     report_of,
 )
 
@@ -242,7 +243,8 @@ def test_a_hilbert_space_gaussian_process():
     np.testing.assert_allclose(fit.scores(TRAIN)[:, -1], theta[:, -1] @ X.T, atol=1e-9)
     fair = fit.project(PARITY)
     assert_promise(fair)
-    assert np.mean(fair.predict(TEST) == TEST["y"]) > 0.75
+    many = people(30_000, 3)  # for a standard error of 0.0025
+    assert np.mean(fair.predict(many) == many["y"]) > 0.75
 
 
 def test_bart(tmp_path):

@@ -160,7 +160,7 @@ def test_a_quota_counts_weights_and_never_parts_equal_rows():
 @pytest.mark.parametrize("name", ["low", "quota"])
 def test_intervals_repeat_the_projection_at_the_cutoff(name, request):
     fair = request.getfixturevalue(name).project(PARITY)
-    anchor = intervals._prepare(state_of(fair), 0).anchor
+    anchor = intervals._prepare(state_of(fair), 0).truth
     said = fair.design(TRAIN) @ anchor > state_of(fair).cutoff.score
     assert np.ptp(said.groupby(TRAIN.group).mean()) < 0.13 and abs(said.mean() - share(fair)) < 0.04
     lower, upper = fair.intervals(0.8, n_bootstrap=10, progressbar=False).loc["x"].iloc[1:]

@@ -1,6 +1,5 @@
 """The final decisions keep the learner's order, and its monotone constraints, in every draw."""
 
-
 import numpy as np
 import pandas as pd
 import pytest

@@ -46,9 +46,7 @@ def test_the_groups_names_change_nothing(learner, validation):
         ).decision_function(ROWS)
         for names in (["a", "b", "c"], ["z", "b", "a"])
     ]
-    np.testing.assert_array_equal(*np.sign(said))
-    # The groups' order changes the rounding, which the search's optimiser amplifies to 1e-5.
-    np.testing.assert_allclose(*said, atol=1e-4)
+    np.testing.assert_allclose(*said, atol=1e-6)
 
 
 @pytest.mark.parametrize(

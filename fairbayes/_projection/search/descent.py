@@ -152,8 +152,8 @@ class Descent:
     def harm(self, lost: np.ndarray | float) -> tuple[np.ndarray, np.ndarray]:
         """Of so many more wrong decisions than the centre's, and its slope.
 
-        The slope rises from its least to 1 over a slight loss, so a tolerance that barely binds barely
-        moves the posterior.
+        The slope rises from its least to 1 over a slight loss, so a tolerance that barely binds
+        barely moves the posterior.
         """
         slope = np.clip(lost / self.slight, self.least_slope, 1)
         return slope * (lost - slope * self.slight / 2), slope

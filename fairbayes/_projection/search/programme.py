@@ -26,8 +26,9 @@ class ProgrammeSettings:
 
 
 PROGRAMME = ProgrammeSettings()
-# The optimiser loses digits to a steep price, so it counts a miss in this many parts of a unit.
-_MISS_UNITS = 5
+# The optimiser loses digits to a steep price, so it counts a miss in this many parts of a unit. Its
+# steps in those are short, so the misses start at 0, and grow only if the requirements conflict.
+_MISS_UNITS = 50
 
 
 def descend(
@@ -88,7 +89,7 @@ class _Programme:
         self.shifts = np.array([low * (bias - margin), high * (bias + margin) - limit])
         floors, misses = self._floors_and_misses(self.factors * values + self.shifts)
         z = norm.inverse @ (start - descent.centre) / descent.unit
-        self.start = np.concatenate([z, floors, _MISS_UNITS * misses])
+        self.start = np.concatenate([z, floors, np.zeros(count)])
 
         # The optimiser expects a curvature of 1. The risk's is about half the likelihood's, so a
         # move of m units adds m^2 / 4 wrong decisions, and more as the scores shrink.

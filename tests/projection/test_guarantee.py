@@ -150,7 +150,9 @@ def test_weights_count_rows_and_an_offset_is_part_of_the_score():
         0.4 * GROUPS,
     )
     notion = fb.DemographicParity(max_gap=0.03)
-    fair = project(THETA, notion.on(X, Y, GROUPS, weights=weights, offset=offset))
+    # The draws were fitted without either, so they move far.
+    with pytest.warns(fb.errors.FairbayesWarning, match="of their spread"):
+        fair = project(THETA, notion.on(X, Y, GROUPS, weights=weights, offset=offset))
     repeated = (np.repeat(one, weights, axis=0) for one in (X, Y, GROUPS, offset))
     assert_promise(notion, fair, *repeated)
 

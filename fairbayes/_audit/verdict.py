@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import groupby
@@ -202,7 +203,9 @@ class Verdict(Displayed, str):
             f"{counted(self._unknown, 'row')} is not."
         ]
         for finding, ends in zip(self._findings, self._reaches, strict=True):
-            if ends is not None:
+            if ends is not None and math.isclose(*ends):
+                sentences.append(f"They could not move the estimate of {finding.figure}.")
+            elif ends is not None:
                 sentences.append(
                     f"They could move the estimate of {finding.figure} to no less than "
                     f"{ends[0]:.3g} and no more than {ends[1]:.3g}."

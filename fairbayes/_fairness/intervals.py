@@ -299,7 +299,8 @@ def binomial_ends(hits: np.ndarray, n: np.ndarray, alpha: float) -> tuple[np.nda
     jeffreys = _beta_ends(hits + 0.5, n - hits + 0.5, alpha)
     at_an_end = np.minimum(hits, n - hits) < _AT_AN_END
     lower, upper = np.where(at_an_end, clopper_pearson(hits, n, alpha), jeffreys)
-    return lower, upper
+    # A small part of an effective row gives an end like 1e-308.
+    return np.where(lower < np.finfo(float).eps, 0.0, lower), upper
 
 
 def _beta_ends(a: np.ndarray, b: np.ndarray, alpha: float) -> tuple[np.ndarray, np.ndarray]:

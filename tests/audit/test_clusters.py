@@ -227,6 +227,14 @@ def test_more_rows_counts_clusters_and_the_report_names_the_design(tmp_path):
     content = json.loads(result.report(tmp_path / "r.json", constraint=notion).read_text())
     assert (content["data"]["clusters"], content["data"]["sampling_weights"]) == (200, True)
     assert "approximate, for 200 clusters and sampling weights" in content["audit"]["intervals"]
+    for one, is_effective in ((result, True), (audited(t), False)):
+        assert ("Effective rows" in one.report(tmp_path / "r.html").read_text()) == is_effective
+
+
+def test_an_interval_from_two_clusters_starts_at_zero():
+    t = panel(60).assign(g=lambda t: t.g.mask(t.id < 2, "c"), said=lambda t: t.year == 0)
+    t = t.assign(said=t.said & (t.id != 1))
+    assert audited(t, clusters=t.id).rate("selection_rate").loc["c", "lower"] == 0
 
 
 @pytest.mark.parametrize("clustered", [True, False])

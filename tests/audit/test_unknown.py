@@ -71,6 +71,9 @@ def test_one_attribute_counts_the_rows_in_which_it_is_known():
     assert "known" not in verdict.reason
     assert "is known" in both.verdict(fb.DemographicParity(max_gap=0.1, by="g")).reason
     assert both.adjusted().n == len(t)
+    policy = [fb.DemographicParity(max_gap=0.1, by=name) for name in ("g", "sex")]
+    reason = both.verdict(policy).reason
+    assert reason.count("They could move") == reason.count("They could not move") == 1
 
 
 def test_any_kind_of_column_may_have_them():

@@ -5,11 +5,13 @@ Among many small cells the largest estimate is nearly always noise, so it must n
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
 
 from fairbayes._audit.comparison import SMALL_CELL, Comparison
+from fairbayes._fairness.policy import by_columns
 from fairbayes._report.content import in_words
 
 
@@ -60,9 +62,11 @@ def established(
     measure: str = "range",
     claims: int = 1,
     label: str | None = None,
+    by: Sequence[str] = (),
 ) -> Established:
     """The clearest difference within any block. There must be two positions to compare."""
-    values, layout, name = comparison[metric], comparison.layout, in_words(label or metric)
+    values, layout = comparison[metric], comparison.layout
+    name = in_words(label or metric) + by_columns(by)
     found = comparison.comparable(metric, blocks)
     ends = [values.take(block).nearest_end(measure, alpha, claims * len(found)) for block in found]
     best = int(np.argmax([end for end, _ in ends]))

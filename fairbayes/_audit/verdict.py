@@ -230,6 +230,7 @@ class Verdict(Displayed, str):
                     measure=spread,
                     claims=len(self._findings),
                     label=clause.label,
+                    by=clause.claim.by,
                 )
                 sentences.append(found.sentence)
         return sentences

@@ -73,7 +73,14 @@ def test_one_attribute_counts_the_rows_in_which_it_is_known():
     assert both.adjusted().n == len(t)
     policy = [fb.DemographicParity(max_gap=0.1, by=name) for name in ("g", "sex")]
     reason = both.verdict(policy).reason
-    assert reason.count("They could move") == reason.count("They could not move") == 1
+    assert all(f"In selection rate by {name}, " in reason for name in ("g", "sex"))
+
+
+def test_rows_that_a_rate_does_not_count_cannot_move_it():
+    t = panel(100)
+    result = audited(t.assign(g=t.g.mask(~t.y & (t.year == 0))), unknown=UNKNOWN)
+    assert "They could not move" in result.verdict(fb.TruePositiveRateParity(max_gap=0.1)).reason
+    assert "They could move" in result.verdict(PARITY).reason
 
 
 def test_any_kind_of_column_may_have_them():

@@ -50,13 +50,18 @@ def cautions(
     return tuple(found)
 
 
+def is_far_behind(cells: Cells, loss: float, yardstick: float) -> bool:
+    """Whether the best fair rule on binned rows leads by more than it usually does."""
+    lead = (loss - yardstick) / cells.usual_cost
+    return bool(lead > _USUAL_LEAD + _FITTED_LEAD * cells.sizes.sum() ** -0.5)
+
+
 def _behind_yardstick(reached: Reached, ending: Ending) -> str:
     """A sentence, if the vote is far less accurate than a fair rule that is known; else empty."""
     if "yardstick" not in ending:
         return ""
     cells = next(cells for cells in reached.totals if cells.classifies)
-    lead = (ending["loss"] - ending["yardstick"]) / cells.usual_cost
-    if lead <= _USUAL_LEAD + _FITTED_LEAD * cells.sizes.sum() ** -0.5:
+    if not is_far_behind(cells, ending["loss"], ending["yardstick"]):
         return ""
     return (
         f"The classifier that meets {named(reached.requirements)} has a 0-1 loss of "

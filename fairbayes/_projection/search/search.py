@@ -15,7 +15,7 @@ import numpy as np
 
 from fairbayes._convex.norms import Norm, at_one_radius
 from fairbayes._convex.region import Region
-from fairbayes._projection.cautions import small_cells
+from fairbayes._projection.cautions import is_far_behind, small_cells
 from fairbayes._projection.guarantee import Ending, Reached
 from fairbayes._projection.requirements import Requirement, named
 from fairbayes._projection.search.anchor import (
@@ -127,6 +127,9 @@ def find_anchor(own: Descent, scale_free: bool) -> Anchor:
     point, margins, counts = _with_margins(descent, best, known)
     if descent is not own and _is_tied(descent, best):
         margins, counts = [one / 2 for one in margins], True
+    if (table := descent.table) is not None and yardstick is not None:
+        # Smoothed rates may have ranked the optima wrongly.
+        counts |= is_far_behind(table, float(table.risk(table.real(point[None]).vote)), yardstick)
     if counts:
         start, point = counted(descent, {**points, start: point}, margins)
     route = Route(descent is not own, {name: optima[name] for name in points}, margins, counts)

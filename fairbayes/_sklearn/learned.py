@@ -37,7 +37,7 @@ _LEAST_MEMBERS = 2 * FOLDS
 # The threshold's pieces in one group's chance, and in all. Each is a coefficient for the search.
 _MOST_PIECES, _ALL_PIECES = 6, 18
 # With fewer rows for each piece, the search closes a gap by fitting their noise.
-_ROWS_PER_PIECE = 600
+_ROWS_PER_PIECE = 1000
 
 _LOG_ODDS, _MONOTONE_PART = "log odds", "log odds, monotone part"
 

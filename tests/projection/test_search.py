@@ -138,6 +138,8 @@ def test_the_seed_changes_few_decisions_and_would_change_more_without_the_surrog
     notion = fb.EqualizedOdds(max_gap=0.03)
     steady = most_differing(notion, *rough())
     monkeypatch.setattr(surrogate, "SURROGATE", replace(surrogate.SURROGATE, long_move=2.0))
+    # Counting rescues the worst of those optima, so the control goes without that too.
+    monkeypatch.setattr(search, "is_far_behind", lambda *_: False)
     assert steady <= 0.02 < most_differing(notion, *rough())
 
 

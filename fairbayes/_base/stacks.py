@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Container, Mapping
 from functools import cache
 from importlib.metadata import version
 from typing import TYPE_CHECKING, Any
@@ -16,6 +16,11 @@ if TYPE_CHECKING:
 @cache
 def _uses_data_tree() -> bool:
     return not version("arviz").startswith("0.")
+
+
+def log_density_name(stats: Container[object]) -> str | None:
+    """Among a sampler's statistics. PyMC 6 samples by nutpie if it can, which has its own name."""
+    return next((name for name in ("lp", "logp") if name in stats), None)
 
 
 def make_idata(groups: Mapping[str, xr.Dataset], attrs: Mapping[str, Any] | None = None) -> Any:

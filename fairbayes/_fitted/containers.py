@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
+from fairbayes._base.stacks import log_density_name
 from fairbayes._fitted.state import FitState
 from fairbayes._sources.draws import draws_dataset
 
@@ -32,9 +33,9 @@ def datasets(fit: FitState) -> dict[str, xr.Dataset]:
     stats = dict(sample.stats)
     if sample.log_evidence is not None:
         stats["log_evidence"] = sample.log_evidence
-    if "lp" in stats and projection is not None and projection.moved.any():
+    if (name := log_density_name(stats)) and projection is not None and projection.moved.any():
         # To ArviZ, "lp" is the log density of the draws in the posterior group.
-        stats["unprojected_lp"] = stats.pop("lp")
+        stats["unprojected_lp"] = stats.pop(name)
     if stats:
         groups["sample_stats"] = draws_dataset(stats)
     if projection is not None:

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
+from fairbayes._base.stacks import log_density_name
 from fairbayes._pymc.graphs import SHAPE_ERRORS, Subgraph, beneath, by_draw, is_random
 from fairbayes._pymc.groups import (
     check_labels,
@@ -157,8 +158,8 @@ def refresh(
     for group, data in {**groups, "posterior": posterior}.items():
         if not follows_the_draws(group, data):
             # Of the sampler's statistics, only the log density is about the draw itself.
-            is_stale = group == "sample_stats" and "lp" in data
-            result[group] = data.rename(lp="unprojected_lp") if is_stale else data
+            stale = log_density_name(data) if group == "sample_stats" else None
+            result[group] = data.rename({stale: "unprojected_lp"}) if stale else data
             continue
         data = data.copy()
         for name in list(data.data_vars):

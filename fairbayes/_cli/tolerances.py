@@ -8,7 +8,7 @@ from itertools import groupby
 from typing import Any, NamedTuple, TypeAlias
 
 from fairbayes._base.messages import warn
-from fairbayes._cli.parser import NOTIONS
+from fairbayes._cli.options.common import NOTIONS
 from fairbayes._fairness import notions
 from fairbayes.errors import ParameterError
 

@@ -9,7 +9,7 @@ import pytest
 
 import fairbayes as fb
 from fairbayes._cli import main
-from fairbayes._cli.parser import NOTIONS
+from fairbayes._cli.options.common import NOTIONS
 from fairbayes._fairness import notions
 from fairbayes._losses.builtin import BUILT_IN, BuiltIn, Kernel
 from fairbayes._losses.traits import Traits

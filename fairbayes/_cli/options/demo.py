@@ -1,0 +1,18 @@
+"""The options of ``fairbayes demo``."""
+
+from __future__ import annotations
+
+from fairbayes._cli.options.common import (
+    AddParser,
+    command_parser,
+    seed_number,
+)
+
+
+def add_command(add_parser: AddParser) -> None:
+    """Add the command to the program's parser."""
+    summary = "run Ng's example on the Adult data, and meet a tolerance for new rows"
+    parser = command_parser(add_parser, "demo", summary, "example:\n  fairbayes demo")
+    add = parser.add_argument
+    add("--figure", default="fairbayes-demo.png", metavar="FILE", help="default: %(default)s")
+    add("--seed", type=seed_number, default=1, metavar="N", help="default: %(default)s")

@@ -7,8 +7,10 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
-from fairbayes._audit.figures import Figures, as_compared_by, miscalibration_of, totals_of
+from fairbayes._audit.assessment import Assessment
+from fairbayes._audit.figures import miscalibration_of, totals_of
 from fairbayes._audit.paired import Change
+from fairbayes._audit.pooled import as_compared_by
 from fairbayes._fairness.notions import Notion
 from fairbayes._fairness.policy import by_columns, columns_of, metrics_of
 from fairbayes._report.content import Content, in_words
@@ -31,7 +33,7 @@ class JudgedRates(NamedTuple):
     after: np.ndarray
 
 
-def judged_rates(before: Figures, after: Figures, notions: list[Notion]) -> list[JudgedRates]:
+def judged_rates(before: Assessment, after: Assessment, notions: list[Notion]) -> list[JudgedRates]:
     """What the verdict on ``notions`` compares, under two audits of the same rows."""
     if not notions:
         return []
@@ -55,7 +57,11 @@ def judged_rates(before: Figures, after: Figures, notions: list[Notion]) -> list
 
 
 def cost(
-    before: Figures, after: Figures, metrics: list[str], notions: list[Notion], paired: list[Change]
+    before: Assessment,
+    after: Assessment,
+    metrics: list[str],
+    notions: list[Notion],
+    paired: list[Change],
 ) -> Content:
     """Each metric before and after projection, and the largest changes in words."""
     changes = _changes(before, after, metrics, notions)
@@ -97,7 +103,7 @@ def cost(
     }
 
 
-def calibration(before: Figures, after: Figures) -> Content:
+def calibration(before: Assessment, after: Assessment) -> Content:
     """How far each group's probabilities are from its outcomes, before and after projection."""
     tables = []
     for metric in ("mean_residual", "calibration_slope"):
@@ -110,7 +116,7 @@ def calibration(before: Figures, after: Figures) -> Content:
 
 
 def _changes(
-    before: Figures, after: Figures, metrics: list[str], notions: list[Notion]
+    before: Assessment, after: Assessment, metrics: list[str], notions: list[Notion]
 ) -> pd.DataFrame:
     records: list[tuple[Any, ...]] = []
     for metric in metrics:
@@ -129,7 +135,7 @@ def _changes(
 
 
 def _gaps(
-    before: Figures, after: Figures, metric: str, notions: list[Notion]
+    before: Assessment, after: Assessment, metric: str, notions: list[Notion]
 ) -> dict[str, list[float]]:
     """The gap before and after, among the groups that each notion compares; or else among all."""
     gaps = {}
@@ -141,12 +147,12 @@ def _gaps(
     return gaps or {"gap": [audit.gap(metric).estimate for audit in (before, after)]}
 
 
-def _by_name(audit: Figures, metric: str) -> pd.DataFrame:
+def _by_name(audit: Assessment, metric: str) -> pd.DataFrame:
     """The rates, with one name for each group of each stratum."""
     return audit.rate(metric).set_axis(pd.Index(totals_of(audit).names))
 
 
-def _overall(audit: Figures, metric: str) -> float:
+def _overall(audit: Assessment, metric: str) -> float:
     values = audit._whole[metric]
     present = values.n > 0
     return float(np.average(values.estimate[present], weights=values.sizes[present]))

@@ -130,11 +130,12 @@ def audit_scores(
     scored = f"not probabilities: {excess}" if excess else "read as probabilities"
     values = values if excess else np.clip(values, 0, 1)
     tallies, decisions = None, None
+    cut = np.inf if threshold is None else float(precision(threshold))
     if threshold is None:
         inputs.require_identified("An audit of scores without threshold=", y)
     else:
         scored += f"; {threshold:g} or more is a positive decision"
-        decisions = values >= float(precision(threshold))
+        decisions = values >= cut
         tallies = inputs.tally_decisions(y, decisions)
     if tallies is None or inputs.is_identified(y, decisions):
         inputs = inputs.corrected(y, decisions)
@@ -142,7 +143,9 @@ def audit_scores(
         with show_if_slow("Ranking the scores"):
             by_row = by_outcome(y, inputs.weights)
             ranked = rank(inputs.groups, values, by_row, members, is_probability=not excess)
-        ranked = replace(ranked, labelled=y is not None, precision=precision, excess=excess)
+        ranked = replace(
+            ranked, labelled=y is not None, precision=precision, excess=excess, threshold=cut
+        )
         tallies = tallies or inputs.tally_scores(y, ranked, scored)
         tallies = replace(tallies, scores=GivenScores(ranked, scored))
     return audit_tallies(tallies, "given", prob=prob, random_seed=seed, positive=positive)

@@ -85,10 +85,13 @@ class Members:
     def _settled(self, sums: ClusterSums) -> ClusterSums:
         return replace(sums, repeats=self.repeats, tail=self.tail)
 
+    def of_terms(self, terms: Sequence[np.ndarray]) -> ClusterSums:
+        """Given each term's value in a row with each score and outcome."""
+        return self._settled(self._summation.of_terms(list(map(self._by_row, terms))))
+
     def effective(self, top: np.ndarray, bottom: np.ndarray) -> Effective:
         """For a ratio, given what a row with each score and outcome adds to either side."""
-        sums = self._summation.of_terms([self._by_row(top), self._by_row(bottom)])
-        return self._settled(sums).effective(*np.eye(2))
+        return self.of_terms([top, bottom]).effective(*np.eye(2))
 
     def effective_of_kinds(
         self, kinds: np.ndarray, top: np.ndarray, bottom: np.ndarray

@@ -6,13 +6,13 @@ from collections.abc import Mapping
 
 import pandas as pd
 
-from fairbayes._audit.figures import Figures
+from fairbayes._audit.assessment import Assessment
 from fairbayes._fairness.policy import Notions
 from fairbayes._report.content import Content, in_words, jsonable
 
 
 def comparison_content(
-    audits: Mapping[str, Figures],
+    audits: Mapping[str, Assessment],
     summary: pd.DataFrame,
     leading: list[str],
     constraint: Notions | None,

@@ -7,7 +7,7 @@ for skewness: losses are skewed enough that a symmetric interval falls short in 
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from math import comb
 
@@ -16,7 +16,7 @@ import pandas as pd
 
 from fairbayes._base.rows import Groups, Rows
 from fairbayes._fairness.claims import Claim
-from fairbayes._fairness.clusters import ClusterSums, Effective, Summation
+from fairbayes._fairness.clusters import ClusterSums, Effective, Ratios, Summation
 from fairbayes._fairness.intervals import Metric, number_of_draws
 from fairbayes._fairness.pairs import largest
 from fairbayes._fairness.pairwise import Bound, unbounded
@@ -170,6 +170,24 @@ class Moments:
     def worth(self, metric: str) -> Effective | None:
         return self.clusters and self.clusters.effective(*_ratio(metric))
 
+    def centres(self, metric: str) -> np.ndarray:
+        """The mean under each predictor, of shape (predictors, groups)."""
+        return self.sums[metric].mean
+
+    def ratios(self, metrics: Sequence[str]) -> Ratios | None:
+        """None for different means of independent rows, whose products are not summed."""
+        if self.clusters is not None:
+            return Ratios(self.clusters, {metric: _ratio(metric)[:2] for metric in metrics})
+        own = self.sums[metrics[0]]
+        if not all(np.array_equal(self.sums[metric].mean, own.mean) for metric in metrics):
+            return None
+        about = own.about(own.mean[:, [self.sizes.argmax()]])
+        power = {key: one.mean(axis=0) for key, one in about.power.items()}
+        totals = np.transpose([power[1, 0], power[0, 1]])
+        products = np.transpose([[power[2, 0], power[1, 1]], [power[1, 1], power[0, 2]]])
+        sums = ClusterSums(None, totals, totals, products[None], np.ones(3), are_kinds=False)
+        return Ratios(sums, dict.fromkeys(metrics, (np.array([1, 0]), np.array([0, 1]))))
+
     def effective(self, claim: Claim) -> Effective | None:
         return self.clusters and self.clusters.of_claim(claim, None, *_ratio(claim.statistic))
 
@@ -206,7 +224,7 @@ class Moments:
         """``metric`` in every group."""
         if worth := self.worth(metric):
             values = self._times(worth.scale).measure(metric, seed)
-            return worth.applied(values, seed, self.sums[metric].mean)
+            return worth.applied(values, seed, self.centres(metric))
         n, noise = self.sizes, self.noise(metric)
         draws = noise.draws(np.random.default_rng([seed, _METRICS.index(metric)]))
         return Metric(n, np.where(n > 0, noise.mean.mean(axis=0), np.nan), draws)

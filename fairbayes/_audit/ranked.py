@@ -6,6 +6,7 @@ either extreme. In a small group, the rows that would matter most are the ones n
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import pairwise
@@ -17,10 +18,11 @@ from scipy.special import logit
 
 from fairbayes._audit.members import Members
 from fairbayes._audit.slope import Slope, calibration_slope, why_no_slope
-from fairbayes._base.rows import Groups
-from fairbayes._fairness.clusters import Effective
+from fairbayes._base.rows import Groups, Sampling
+from fairbayes._fairness.clusters import Effective, Ratios
 from fairbayes._fairness.intervals import Metric, number_of_draws
 from fairbayes._fairness.pooling import Pooling
+from fairbayes._fairness.rates import SHARES
 
 SCORE_METRICS = ("auc", "brier", "mean_score", "mean_residual", "calibration_slope")
 _ABOVE_ZERO = 1e-12
@@ -44,6 +46,8 @@ class Ranked:
         For given scores that are no probabilities, where they leave 0-1.
     clusters : Members, optional
         With clusters or sampling weights, the rows that have each score.
+    threshold : float
+        For given scores, the least that makes a positive decision.
     """
 
     names: tuple[str, ...]
@@ -55,6 +59,7 @@ class Ranked:
     precision: type[np.floating] = np.float64
     excess: str = ""
     clusters: Members | None = None
+    threshold: float = np.inf
 
     @property
     def metrics(self) -> tuple[str, ...]:
@@ -86,7 +91,8 @@ class Ranked:
         codes = np.take(pooling.codes, self.codes)
         groups, weights = Groups(codes, pooling.names), self.weights * (codes >= 0)[:, None]
         new = rank(groups, self.scores, weights, self.clusters, is_probability=self.is_probability)
-        return replace(new, labelled=self.labelled, precision=self.precision, excess=self.excess)
+        held = {name: getattr(new, name) for name in ("starts", "scores", "weights", "clusters")}
+        return replace(self, names=new.names, **held)
 
     def table(self) -> pd.DataFrame:
         cells = self.cells
@@ -121,6 +127,23 @@ class Ranked:
         else:
             terms = _terms(metric, self.scores)
         return self.clusters.effective(terms, counted)
+
+    def ratios(self, metrics: Sequence[str]) -> Ratios:
+        """Of the mean score, and of any rates of the decisions at the threshold."""
+        members = self.clusters
+        if members is None:
+            places, outcomes = np.nonzero(self.weights)
+            weights = self.weights[places, outcomes]
+            rows = Sampling(None, weights), weights, outcomes, places
+            members = Members(*rows, self.codes, len(self.names))
+        entries = np.add.outer(self.scores >= self.threshold, [0, 2])
+        centred = _terms("mean_score", self.scores - np.median(self.scores))
+        sums = members.of_terms([*(1.0 * (entries == entry) for entry in range(4)), centred])
+        sides = {"mean_score": (np.array([0, 0, 0, 0, 1]), np.array([1, 1, 1, 1, 0]))}
+        for rate in set(metrics) - set(sides):
+            hits, counted = SHARES[rate].ratio
+            sides[rate] = np.append(hits, 0), np.append(counted, 0)
+        return Ratios(sums, sides)
 
     @cached_property
     def _slopes(self) -> list[Slope]:

@@ -4,9 +4,11 @@ from __future__ import annotations
 
 import pandas as pd
 
+from fairbayes._audit.assessment import Assessment
 from fairbayes._audit.curves import reliability
-from fairbayes._audit.figures import Figures, as_compared_by, standardised, totals_of
+from fairbayes._audit.figures import totals_of
 from fairbayes._audit.notes import mix_notes
+from fairbayes._audit.pooled import as_compared_by, standardised
 from fairbayes._audit.standardised import Standardised
 from fairbayes._base.types import GroupName
 from fairbayes._fairness.notions import Notion, group_name
@@ -35,7 +37,7 @@ _SCOPE = (
 )
 
 
-def judgeable(audit: Figures) -> list[Notion]:
+def judgeable(audit: Assessment) -> list[Notion]:
     """The audited fit's constraints on which an audit can give a verdict."""
     kinds = ("predictions", "scores") if "mean_loss" in audit.metrics else ("decisions",)
     notions = [one for one in audit.constraints if compares(one) in kinds and tolerances_of(one)]
@@ -44,7 +46,7 @@ def judgeable(audit: Figures) -> list[Notion]:
 
 
 def audit_content(
-    audit: Figures, constraint: Notions | None = None, reference: GroupName | None = None
+    audit: Assessment, constraint: Notions | None = None, reference: GroupName | None = None
 ) -> Content:
     """The report of an audit, with its verdict on ``constraint`` or else on its own."""
     if constraint is None:
@@ -120,7 +122,7 @@ def _excluded(notions: list[Notion]) -> list[str]:
     return list(dict.fromkeys(group for notion in notions for group in notion.exclude))
 
 
-def _attributes(audit: Figures, notions: list[Notion], gaps: list[Content]) -> list[Content]:
+def _attributes(audit: Assessment, notions: list[Notion], gaps: list[Content]) -> list[Content]:
     """The judged rates in the groups of each attribute that some notion compares by itself."""
     alike: dict[str, list[Notion]] = {}
     for notion in notions:
@@ -141,17 +143,17 @@ def _attributes(audit: Figures, notions: list[Notion], gaps: list[Content]) -> l
     return attributes
 
 
-def _summary(audit: Figures, reference: GroupName | None) -> pd.DataFrame:
+def _summary(audit: Assessment, reference: GroupName | None) -> pd.DataFrame:
     return audit.summary(reference=reference).drop(columns=["rule", "rows"])
 
 
-def _reliability(audit: Figures) -> pd.DataFrame | None:
+def _reliability(audit: Assessment) -> pd.DataFrame | None:
     if audit._ranked is None or not audit._ranked.labelled:
         return None
     return reliability(audit._ranked, audit._comparison.layout, _BINS, audit._alpha)
 
 
-def _adjusted(audit: Figures, excluded: list[str], reference: GroupName | None) -> Content:
+def _adjusted(audit: Assessment, excluded: list[str], reference: GroupName | None) -> Content:
     """The standardised figures, without the groups that the verdict leaves out if it can be."""
     left_out = [one for one in excluded if reference is None or one != group_name(reference)]
     adjusted = standardised(audit, left_out if len(audit.groups) - len(left_out) > 1 else ())
@@ -160,7 +162,7 @@ def _adjusted(audit: Figures, excluded: list[str], reference: GroupName | None) 
     return {"notes": mix_notes(totals), "summary": _summary(adjusted, reference)}
 
 
-def _verdict(audit: Figures, constraint: Notions | None) -> Content:
+def _verdict(audit: Assessment, constraint: Notions | None) -> Content:
     if constraint is None:
         outcome, notions, more_rows, gaps = None, [], None, []
         reason = (

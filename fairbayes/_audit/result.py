@@ -3,13 +3,17 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from functools import cached_property
 from pathlib import Path
+from typing import Any
 
 import pandas as pd
 from numpy.typing import ArrayLike
 
 from fairbayes._audit import curves
-from fairbayes._audit.figures import Figures, standardised
+from fairbayes._audit.assessment import Assessment
+from fairbayes._audit.draws import as_idata
+from fairbayes._audit.pooled import standardised
 from fairbayes._audit.ranked import Ranked
 from fairbayes._audit.reporting import audit_content
 from fairbayes._base.progress import show_if_slow
@@ -20,7 +24,7 @@ from fairbayes._report.write import write_report
 from fairbayes.errors import ParameterError
 
 
-class Audit(Figures):
+class Audit(Assessment):
     """Each group's rates and the gaps between them, with intervals for the population.
 
     Made by :func:`fairbayes.audit`, :func:`fairbayes.audit_scores` and ``Fit.audit``. It keeps
@@ -43,6 +47,22 @@ class Audit(Figures):
     positive : optional
         The label that counts as positive.
     """
+
+    @cached_property
+    def idata(self) -> Any:
+        """Draws of each metric by ``group``, and of its comparisons, for ArviZ.
+
+        ``<metric>_difference`` is by ``contrast``, as in ``"a - b"``, and ``<metric>_ratio`` by
+        ``quotient``, as in ``"a / b"``. With more than ten groups, they are against the largest.
+        With strata, these are also by ``stratum``.
+
+        ``<metric>_gap`` is the largest value minus the smallest, and ``<metric>_min_ratio`` the
+        smallest over the largest, in the worst stratum. With several sensitive columns,
+        ``<metric>_gap_by`` and ``<metric>_min_ratio_by`` have them for each ``attribute``. Such
+        draws overstate how far apart groups are that are really alike: for an interval, use
+        :meth:`gap`. For several variables at once, use a verdict's ``probability``.
+        """
+        return as_idata(self)
 
     def adjusted(self, *, exclude: Sequence[GroupName] = ()) -> Audit:
         """The audit with every group standardised to one common mix of strata.

@@ -48,12 +48,18 @@ class Standardised:
 
     def pooled(self, pooling: Pooling) -> Standardised:
         """Pooled within each stratum, and then standardised."""
+        within = self.within.pooled(self.in_strata(pooling))
+        return Standardised(
+            within, np.arange(len(within.layout.names)).reshape(len(self.blocks), -1)
+        )
+
+    def in_strata(self, pooling: Pooling) -> Pooling:
+        """What pools the groups in that way within each stratum."""
         assert self.within.layout.strata is not None
         strata = Strata(self.within.layout.strata.names, pooling.names)
         codes = np.full(len(self.within.layout.names), -1)
         codes[self.blocks] = strata.positions[:, pooling.codes]
-        within = self.within.pooled(Pooling(tuple(codes.tolist()), strata.crossed, strata))
-        return Standardised(within, strata.positions)
+        return Pooling(tuple(codes.tolist()), strata.crossed, strata)
 
     def table(self) -> pd.DataFrame:
         table = self.within.totals.table()
@@ -75,15 +81,18 @@ class Standardised:
         compared = set(self.blocks.ravel().tolist())
         return [why for at, why in self.within.undefined(metric).items() if at in compared]
 
+    def mixed(self, metric: str, draws: np.ndarray) -> np.ndarray:
+        """The standardised draws that some draws of ``within`` give."""
+        values, blocks = replace(self.within[metric], draws=draws), self.blocks[self.shared(metric)]
+        return _mixed_draws(values, blocks, _mix(values, blocks))
+
     def measure(self, metric: str, seed: int) -> Metric:
         values, blocks = self.within[metric], self.blocks[self.shared(metric)]
         n = values.n[blocks]
         if not len(blocks):
             draws = np.full((len(values.draws), len(self.names)), np.nan)
             return Metric(n.sum(axis=0), draws[0], draws, is_share=values.is_share)
-        sizes = values.sizes[blocks]
-        mix = sizes.sum(axis=1) / sizes.sum()
-        source = self.within.source(metric)
+        mix, source = _mix(values, blocks), self.within.source(metric)
         if isinstance(source, Moments) and source.clusters is None:
             rng = np.random.default_rng([seed, len(blocks), source.metrics.index(metric)])
             draws = _mixed_noise(source.noise(metric), n, blocks, mix).draws(rng)
@@ -96,9 +105,14 @@ class Standardised:
             estimate,
             draws,
             values.is_share,
-            weight=sizes.sum(axis=0),
+            weight=values.sizes[blocks].sum(axis=0),
             too_few=too_few,
         )
+
+
+def _mix(values: Metric, blocks: np.ndarray) -> np.ndarray:
+    sizes = values.sizes[blocks]
+    return sizes.sum(axis=1) / sizes.sum()
 
 
 def _mixed_draws(values: Metric, blocks: np.ndarray, mix: np.ndarray) -> np.ndarray:

@@ -1,15 +1,11 @@
-"""Everything in an audit as one tidy table, and as draws for ArviZ."""
+"""Everything in an audit as one tidy table."""
 
 from __future__ import annotations
-
-from itertools import combinations
-from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from fairbayes._audit.comparison import EQUALIZED_ODDS, Comparison
-from fairbayes._base import stacks
 from fairbayes._base.progress import tracked
 from fairbayes._fairness.intervals import Interval
 
@@ -19,10 +15,9 @@ _PAPER = {
     "false_positive_rate": "DEOp-",
     "equalized_odds": "DEOd",
 }
-_MOST_GROUPS_IN_ALL_PAIRS = 10
 _MOST_NAMED = 6
 # These lie on either side of zero, so their ratios mean nothing.
-_SIGNED = ("mean_residual",)
+SIGNED = ("mean_residual",)
 
 
 def tidy(comparison: Comparison, reference: int, alpha: float) -> pd.DataFrame:
@@ -63,7 +58,7 @@ def _by_group(
         for name, at in zip(names, block, strict=True)
     ]
     ways = {"difference": values.difference, "ratio": values.ratio}
-    if metric in _SIGNED:
+    if metric in SIGNED:
         del ways["ratio"]
     for quantity, compare in ways.items():
         for name, at in zip(names, block, strict=True):
@@ -88,7 +83,7 @@ def _gaps(
 ) -> list[tuple]:
     n = sum(comparison[part].n[blocks].sum() for part in parts)
     note = some([why[at] for why in reasons for at in blocks.flat if at in why])
-    quantities = {"gap": "range"} if metric in _SIGNED else {"gap": "range", "min_ratio": "ratio"}
+    quantities = {"gap": "range"} if metric in SIGNED else {"gap": "range", "min_ratio": "ratio"}
     if metric in _PAPER:
         quantities[_PAPER[metric]] = "mean_deviation"
     records = []
@@ -103,44 +98,3 @@ def some(reasons: list[str]) -> str:
     """The first few of some reasons, as one."""
     more = len(reasons) - _MOST_NAMED
     return "; ".join(reasons[:_MOST_NAMED]) + (f"; and {more:,} more" if more > 0 else "")
-
-
-def contrasts(groups: int, reference: int) -> list[tuple[int, int]]:
-    """The pairs of groups whose differences are drawn, each as first minus second."""
-    if groups <= _MOST_GROUPS_IN_ALL_PAIRS:
-        return list(combinations(range(groups), 2))
-    return [(group, reference) for group in range(groups) if group != reference]
-
-
-def as_idata(
-    comparison: Comparison, reference: int, shape: tuple[int, int] | None, attrs: dict[str, Any]
-) -> Any:
-    """Draws of each metric and of its signed differences.
-
-    ``shape`` is the fit's (chains, draws) when each draw belongs to one theta. Otherwise the draws
-    are independent, and are dealt into four chains.
-    """
-    import xarray as xr
-
-    names, strata = comparison.layout.groups, comparison.layout.strata
-    pairs = contrasts(len(names), reference)
-    first, second = np.transpose(pairs)
-    chains, length = shape or (4, 1000)
-    within = {} if strata is None else {"stratum": list(strata.names)}
-    sizes, dims = (chains, length, *map(len, within.values()), -1), ("chain", "draw", *within)
-    variables = {}
-    for metric in comparison.metrics:
-        # A metric of the mean score has no draw for each theta, and may have fewer draws.
-        draws = comparison[metric].draws
-        draws = draws[np.arange(chains * length) % len(draws)].reshape(sizes)
-        variables[metric] = ((*dims, "group"), draws)
-        differences = draws[..., first] - draws[..., second]
-        variables[f"{metric}_difference"] = ((*dims, "contrast"), differences)
-    coords = {
-        "chain": np.arange(chains),
-        "draw": np.arange(length),
-        **within,
-        "group": list(names),
-        "contrast": [f"{names[a]} - {names[b]}" for a, b in pairs],
-    }
-    return stacks.make_idata({"posterior": xr.Dataset(variables, coords, attrs)}, attrs)

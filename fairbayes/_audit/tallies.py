@@ -13,9 +13,9 @@ import numpy as np
 from fairbayes._audit.basis import Basis
 from fairbayes._audit.deferred import Deferred
 from fairbayes._audit.estimated import Binned
-from fairbayes._audit.figures import without_unknown
 from fairbayes._audit.mean_scores import RankedMeans
 from fairbayes._audit.moments import Moments
+from fairbayes._audit.pooled import without_unknown
 from fairbayes._audit.ranked import Ranked
 from fairbayes._audit.result import Audit
 from fairbayes._audit.weighting import Weighting

@@ -3,38 +3,26 @@
 from __future__ import annotations
 
 import math
-from dataclasses import dataclass, replace
 from functools import cached_property
-from itertools import groupby
 
 import numpy as np
 import pandas as pd
 
-from fairbayes._audit.basis import Basis, few_clusters
+from fairbayes._audit.basis import Basis
 from fairbayes._audit.comparison import Comparison
 from fairbayes._audit.established import established, needs_care
+from fairbayes._audit.judgement import Judgement, clauses_of, find, overall
+from fairbayes._audit.probability import Probability, probability_of
 from fairbayes._audit.standardised import Standardised
-from fairbayes._audit.summary import some
 from fairbayes._audit.unknown import reach
 from fairbayes._base import bisection
 from fairbayes._base.display import Description, Displayed
 from fairbayes._base.messages import counted
-from fairbayes._fairness.claims import Claim, claims_of
-from fairbayes._fairness.intervals import Interval
-from fairbayes._fairness.notions import Notion
 from fairbayes._fairness.policy import (
     Notions,
     as_list,
-    by_columns,
-    columns_of,
-    compares,
-    outcomes_of,
-    required_tolerances,
 )
-from fairbayes._fairness.pooling import Pooling, known_only, pooling_by
 from fairbayes._fairness.tolerance import Tolerance
-from fairbayes._report.content import in_words
-from fairbayes.errors import ParameterError
 
 _WITHHELD = {
     "training": (
@@ -48,73 +36,6 @@ _WITHHELD = {
 }
 
 
-@dataclass(frozen=True, eq=False)
-class _Clause:
-    """The claims of one metric and tolerance in every stratum, which are judged by the worst.
-
-    ``claim`` is the first of them, and ``metric`` is what the audit calls it. Its pooling
-    leaves out the rows of unknown group, which ``with_unknown`` keeps.
-    """
-
-    claim: Claim
-    label: str
-    metric: str
-    blocks: np.ndarray
-    with_unknown: Pooling | None
-
-
-@dataclass(frozen=True, eq=False)
-class _Judgement:
-    """A clause's interval over the groups where it is defined, and what that shows.
-
-    ``comparison`` has the clause's own groups.
-    """
-
-    clause: _Clause
-    comparison: Comparison
-    interval: Interval
-    undefined: list[str]
-
-    @property
-    def tolerance(self) -> Tolerance:
-        return self.clause.claim.tolerance
-
-    @property
-    def outcome(self) -> str:
-        misses = self.tolerance.shortfall(np.array(self.interval[1:]))
-        if (misses > 0).all():
-            return "violated"
-        is_shown = (misses <= 0).all() and not self.undefined and not self.few_clusters
-        return "met" if is_shown else "inconclusive"
-
-    @property
-    def few_clusters(self) -> str:
-        return few_clusters(self.comparison, [self.clause.metric], self.clause.blocks.ravel())
-
-    @property
-    def figure(self) -> str:
-        return self.tolerance.phrase.format(
-            in_words(self.clause.label) + by_columns(self.clause.claim.by)
-        )
-
-    def sentence(self, prob: float) -> str:
-        tolerance, (estimate, lower, upper) = self.tolerance, self.interval
-        metric = in_words(self.clause.label) + by_columns(self.clause.claim.by)
-        lacking = ""
-        if self.undefined:
-            lacking = f"The {metric} is undefined in some groups: {some(self.undefined)}. "
-        if np.isnan(estimate):
-            return lacking.strip() or f"A {metric} is below 0, so the groups have no ratio."
-        figure = self.figure
-        if len(self.clause.blocks) > 1:
-            figure += " within a stratum, at its worst,"
-        return (
-            f"{lacking}{figure[0].upper()}{figure[1:]}{' among the others' if lacking else ''} is "
-            f"{estimate:.3g} ({prob * 100:g}% interval {lower:.3g} to {upper:.3g}), and must be "
-            f"{tolerance.limit_in_words} {tolerance.value:.3g}."
-        )
-
-
 class Verdict(Displayed, str):
     """Equal to ``"met"``, ``"violated"`` or ``"inconclusive"``. It refuses to be a bool.
 
@@ -124,6 +45,10 @@ class Verdict(Displayed, str):
     ----------
     reason : str
         The finding in plain words.
+    probability : float
+        The posterior probability, given these rows, that every clause holds at once in the
+        population. It does not decide the verdict, and is not the confidence of ``Fit.meet``. It
+        is NaN where the rows cannot give one, and ``reason`` then says why.
     more_rows : int or None
         For an inconclusive verdict, roughly how many more rows like these would settle it if the
         estimates stayed as they are. None if it is settled, or if no number would. With clusters,
@@ -137,8 +62,9 @@ class Verdict(Displayed, str):
     """
 
     _comparison: Comparison
-    _findings: list[_Judgement]
+    _findings: list[Judgement]
     _prob: float
+    _used: str
     _withheld: str
     _subject: list[tuple[str, str]]
     _cautions: list[str]
@@ -162,9 +88,19 @@ class Verdict(Displayed, str):
 
         def settles(factor: float) -> bool:
             larger = self._comparison.scaled(factor)
-            return _overall(_find(larger, clauses, self._prob)) != "inconclusive"
+            return overall(find(larger, clauses, self._prob)) != "inconclusive"
 
         return bisection.more_rows(settles, self._clusters or self._rows)
+
+    @property
+    def probability(self) -> float:
+        return self._probability.value
+
+    @cached_property
+    def _probability(self) -> Probability:
+        if self._basis and self._basis.withheld:
+            return Probability(np.nan, "the rows say too little about the estimated groups")
+        return probability_of(self._comparison, self._findings)
 
     @property
     def _clusters(self) -> int | None:
@@ -178,7 +114,8 @@ class Verdict(Displayed, str):
         if self == "violated" and self._basis and self._basis.withheld:
             design = [self._basis.withheld, *design]
         after = [*self._about_unknown(), *design, *self._cautions]
-        return " ".join([*self._established(), *found, *few, self._conclusion(), *after])
+        concluded = [self._conclusion(), self._probability.sentence(self._used)]
+        return " ".join([*self._established(), *found, *few, *concluded, *after])
 
     @cached_property
     def _reaches(self) -> list[tuple[float, float] | None]:
@@ -314,18 +251,14 @@ def judge(
     ``rows`` is their real number, which weights may set apart from the totals' own. ``unknown``
     is how many have no known group.
     """
-    notions = as_list(constraint)
-    if not notions:
-        raise ParameterError("The list of constraints is empty. Pass a notion with a tolerance.")
-    clauses = [one for notion in notions for one in _clauses(notion, comparison, given)]
-    findings = _find(comparison, clauses, prob)
+    findings = find(comparison, clauses_of(constraint, comparison, given), prob)
     withheld = _WITHHELD.get(used, basis.withheld if basis else "")
-    verdict = Verdict(_withhold(_overall(findings), withheld))
+    verdict = Verdict(_withhold(overall(findings), withheld))
     verdict._comparison, verdict._findings = comparison, findings
-    verdict._prob, verdict._withheld = prob, withheld
+    verdict._prob, verdict._used, verdict._withheld = prob, used, withheld
     verdict._rows, verdict._basis, verdict._unknown = rows, basis, unknown
     verdict._cautions, verdict._given = cautions, given
-    verdict._subject = [("constraint", ", ".join(map(repr, notions))), *subject]
+    verdict._subject = [("constraint", ", ".join(map(repr, as_list(constraint)))), *subject]
     return verdict
 
 
@@ -336,77 +269,6 @@ def _fault(tolerance: Tolerance) -> str:
 
 def _withhold(outcome: str, why: str) -> str:
     return "inconclusive" if why and outcome == "met" else outcome
-
-
-def _overall(findings: list[_Judgement]) -> str:
-    outcomes = {finding.outcome for finding in findings}
-    return next(worst for worst in ("violated", "inconclusive", "met") if worst in outcomes)
-
-
-def _find(whole: Comparison, clauses: list[_Clause], prob: float) -> list[_Judgement]:
-    findings = []
-    for clause in clauses:
-        comparison = whole.pooled(clause.claim.pooling)
-        # The groups in which it is defined can still show that the tolerance is broken.
-        interval = comparison.among_defined(
-            clause.metric, clause.claim.tolerance, clause.blocks, 1 - prob, len(clauses)
-        )
-        reasons = comparison.undefined(clause.metric)
-        undefined = [reasons[at] for at in clause.blocks.flat if at in reasons]
-        if isinstance(comparison.totals, Standardised):
-            undefined = comparison.totals.omitted(clause.metric)
-        findings.append(_Judgement(clause, comparison, interval, undefined))
-    return findings
-
-
-def _clauses(notion: Notion, comparison: Comparison, given: bool) -> list[_Clause]:
-    _check_notion(notion, comparison, given)
-    layout, clauses = comparison.layout, []
-    by = pooling_by(columns_of(notion), comparison.columns, layout.names, layout.strata)
-    pooling = known_only(layout.names, layout.strata, by)
-    own, columns = pooling or layout, columns_of(notion) if by else comparison.columns
-    claims = claims_of([notion], own.names, own.strata, columns=columns)
-    for _, alike in groupby(claims, lambda claim: (claim.label, claim.tolerance)):
-        first, *others = alike
-        label, metric = first.label, first.metric
-        if first.share is None and "mean_loss" not in comparison.metrics:
-            label = metric = "mean_score"  # Someone else's classifier predicts its scores.
-        blocks = np.array([claim.positions for claim in (first, *others)])
-        claim = replace(first, pooling=pooling)
-        clauses.append(_Clause(claim, label, comparison.name_of(metric), blocks, by))
-    return clauses
-
-
-def _check_notion(notion: Notion, comparison: Comparison, given: bool) -> None:
-    """Refuse a notion that this audit cannot judge."""
-    if not isinstance(notion, Notion):
-        raise ParameterError(
-            f"A verdict needs a fairness notion, not {notion!r}. Pass one such as "
-            "fb.FalsePositiveRateParity(max_gap=0.05)."
-        )
-    required_tolerances(notion, "judge")
-    is_regression, of_rates = "mean_loss" in comparison.metrics, compares(notion) == "decisions"
-    if is_regression and of_rates:
-        raise ParameterError(
-            f"{notion!r} compares a classifier's rates, but this audit is of a regression. "
-            "Pass fb.MeanPredictionParity(min_ratio=...)."
-        )
-    # A fit's mean probability is not what these notions bound when it is projected.
-    has_means = is_regression or (given and "mean_score" in comparison.metrics)
-    if not has_means and not of_rates:
-        raise ParameterError(
-            f"{notion!r} compares means, but this audit is of a classifier's decisions. Pass a "
-            "notion of rates, such as fb.FalsePositiveRateParity(max_gap=0.05)."
-        )
-    if of_rates and "selection_rate" not in comparison.metrics:
-        raise ParameterError(
-            f"{notion!r} compares decisions, but this audit has only scores. Audit with "
-            "threshold=, or pass fb.MeanPredictionParity(max_gap=...) to judge the mean scores."
-        )
-    if (among := outcomes_of(notion, classifies=not is_regression)) != "all":
-        if is_regression:
-            raise ParameterError(f"A regression has no {among}. Pass among='all'.")
-        raise ParameterError("An audit's mean score is over all rows. Pass among='all'.")
 
 
 def reach_of_unknown(verdict: Verdict) -> list[str]:

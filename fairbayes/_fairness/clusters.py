@@ -91,16 +91,26 @@ class Effective(NamedTuple):
         values = replace(values, weight=values.n / self.scale, too_few=self.too_few)
         if self.correlation is None:
             return values
-        spectrum, axes = np.linalg.eigh(self.correlation)
-        root = axes * np.sqrt(np.maximum(spectrum, 0)) @ axes.T
-        normal = np.random.default_rng([seed, 32]).standard_normal(values.draws.shape) @ root
-        centre = np.zeros(1)
-        if centres is not None and len(centres) > 1:
-            centre = np.tile(centres, (len(normal) // len(centres), 1))
-        noise = np.empty_like(normal)
-        np.put_along_axis(noise, normal.argsort(axis=0), np.sort(values.draws - centre, axis=0), 0)
-        draws = centre + noise
-        return replace(values, draws=np.clip(draws, 1e-300, 1) if values.is_share else draws)
+        normal = np.random.default_rng([seed, 32]).standard_normal(values.draws.shape)
+        order = normal @ matrix_power(self.correlation, 0.5)
+        return replace(values, draws=ordered_as(order, values, centres))
+
+
+def matrix_power(matrix: np.ndarray, power: float) -> np.ndarray:
+    """Of a symmetric matrix, in the directions in which it is above 0."""
+    spectrum, axes = np.linalg.eigh(matrix)
+    is_positive = spectrum > (_ROUNDING if power < 0 else 0)
+    return axes * (np.where(is_positive, spectrum, 1) ** power * is_positive) @ axes.T
+
+
+def ordered_as(order: np.ndarray, values: Metric, centres: np.ndarray | None) -> np.ndarray:
+    """A metric's draws, with their noise about any ``centres`` ranked as ``order`` is."""
+    centre = np.zeros(1)
+    if centres is not None and len(centres) > 1:
+        centre = np.tile(centres, (len(order) // len(centres), 1))
+    noise, own = np.empty_like(order), values.draws[: len(order)]
+    np.put_along_axis(noise, order.argsort(axis=0), np.sort(own - centre, axis=0), 0)
+    return np.clip(centre + noise, 1e-300, 1) if values.is_share else centre + noise
 
 
 @dataclass(frozen=True, eq=False)
@@ -338,6 +348,13 @@ class ClusterSums:
             np.where(present, np.sqrt(scatter.variance / times), np.nan),
             correlation,
         )
+
+
+class Ratios(NamedTuple):
+    """Some metrics, each as a numerator and a denominator among the terms of the same ``sums``."""
+
+    sums: ClusterSums
+    sides: dict[str, tuple[np.ndarray, np.ndarray]]
 
 
 class _Scatter(NamedTuple):

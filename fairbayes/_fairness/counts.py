@@ -163,22 +163,32 @@ class Counts:
     def measure(self, metric: str, seed: int) -> Metric:
         """``metric`` in every group. Its draws do not depend on what else was asked before."""
         if worth := self.worth(metric):
-            hits, n = SHARES[metric].observed(*np.broadcast_arrays(self.rows, self.positive))
-            centres = np.divide(hits, n, out=np.full(n.shape, 0.5), where=n > 0)
-            return worth.applied(self.times(worth.scale).measure(metric, seed), seed, centres)
+            values = self.times(worth.scale).measure(metric, seed)
+            return worth.applied(values, seed, self.centres(metric))
         hits, n = self.observed(metric)
         estimate = hits / np.where(n > 0, n, np.nan)
+        draws = np.where(n > 0, self.draws(metric, seed), np.nan)
+        is_beta = self.votes is None and len(self.positive) == 1
+        return Metric(n, estimate, draws, is_share=True, is_beta=is_beta)
+
+    def centres(self, metric: str) -> np.ndarray:
+        """The rate under each classifier, of shape (classifiers, groups)."""
+        hits, n = SHARES[metric].observed(*np.broadcast_arrays(self.rows, self.positive))
+        return np.divide(hits, n, out=np.full(n.shape, 0.5), where=n > 0)
+
+    def draws(self, metric: str, seed: int, pooling: Pooling | None = None) -> np.ndarray:
+        """Of a rate of independent rows. One bootstrap serves every rate and every pooling."""
         if seed not in self._masses:
             self._masses[seed] = self.bootstrap(np.random.default_rng([seed, 0]))
         masses, sides = self._masses[seed], []
+        masses = pooling.sums(masses, 1) if pooling else masses
+        stream = [code + 2 for code in pooling.codes] if pooling else []
         for entries in (SHARES[metric].hits, SHARES[metric].misses):
             # Seeded by the entries, so that a rate and its complement sum to 1 in every draw.
-            rng = np.random.default_rng([seed, sum(1 << entry for entry in entries)])
+            rng = np.random.default_rng([seed, sum(1 << entry for entry in entries), *stream])
             half_a_row = rng.standard_normal(masses.shape[:2]) ** 2 / 2
             sides.append(sum(masses[..., entry] for entry in entries) + half_a_row)
-        draws = np.where(n > 0, sides[0] / (sides[0] + sides[1]), np.nan)
-        is_beta = self.votes is None and len(self.positive) == 1
-        return Metric(n, estimate, draws, is_share=True, is_beta=is_beta)
+        return sides[0] / (sides[0] + sides[1])
 
     def bootstrap(self, rng: np.random.Generator) -> np.ndarray:
         """Draws of the confusion table, of shape (draws, groups, 4)."""

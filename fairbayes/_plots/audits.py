@@ -9,7 +9,9 @@ from typing import Any
 import numpy as np
 from matplotlib.axes import Axes
 
-from fairbayes._audit.figures import as_compared_by, draws_of, in_contrast_order, rows_kind
+from fairbayes._audit.draws import in_contrast_order
+from fairbayes._audit.figures import draws_of, rows_kind
+from fairbayes._audit.pooled import as_compared_by
 from fairbayes._audit.result import Audit
 from fairbayes._fairness.intervals import Interval
 from fairbayes._fairness.notions import Notion

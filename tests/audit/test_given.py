@@ -223,7 +223,6 @@ def test_arviz_reads_the_draws(result):
         result.difference(FPR, "east", "west").estimate, abs=0.005
     )
     assert (summary.r_hat.astype(float) < 1.01).all()
-    assert not any("gap" in name for name in result.idata["posterior"].data_vars)
 
 
 def test_names_stay_text_in_the_display():

@@ -9,6 +9,7 @@ from __future__ import annotations
 import argparse
 import os
 import sys
+import sysconfig
 import tempfile
 import time
 from importlib.util import find_spec
@@ -46,6 +47,10 @@ def execute(path: Path) -> nbformat.NotebookNode:
             skip_cells_with_tag=SKIPPED_TAG,
         )
         client.execute(cwd=scratch, env=environment)
+    # Another library's warning stays, with its file named from the package down.
+    for output in (one for cell in notebook.cells for one in cell.get("outputs", ())):
+        if "text" in output:
+            output["text"] = output["text"].replace(sysconfig.get_path("purelib") + os.sep, "")
     notebook.metadata = {
         "kernelspec": {"name": "python3", "display_name": "Python 3", "language": "python"},
         "language_info": {"name": "python"},

@@ -18,7 +18,16 @@ from pathlib import Path
 from string import ascii_uppercase
 
 COMPARED = (
-    *("zero_one", "logistic", "tall", "group_effects", "projection", "frontier", "meet"),
+    *(
+        "zero_one",
+        "logistic",
+        "tall",
+        "group_effects",
+        "workflow",
+        "projection",
+        "frontier",
+        "meet",
+    ),
     *("audit", "scores", "calibration", "limits", "start_up", "reading"),
 )
 TABLED = ("growth", "reach")  # each has a table of its own

@@ -55,6 +55,11 @@ def printable(text: object) -> str:
     return "".join(repr(char)[1:-1] if _is_control(char) else char for char in str(text))
 
 
+def variable_name(name: str) -> str:
+    """A name for ArviZ. In a file or a tree of datasets, a slash would begin a subgroup."""
+    return printable(name).replace("/", "\N{DIVISION SLASH}")
+
+
 def _is_control(char: str) -> bool:
     overrides_direction = "\u202a" <= char <= "\u202e" or "\u2066" <= char <= "\u2069"
     return overrides_direction or unicodedata.category(char) in ("Cc", "Cs")

@@ -7,6 +7,8 @@ from typing import final
 
 import numpy as np
 
+from fairbayes._base.held_effects import HeldEffects
+
 UNKNOWN = "(not known)"
 """The label of rows whose group is not known. They have totals, but are never compared."""
 
@@ -103,11 +105,13 @@ class Sampling:
 class Rows:
     """A finite float64 design with its outcomes. A row's score is ``X @ theta + offset``.
 
+    ``X`` is sparse if its design is ``wide``.
     For classification ``y`` holds 0.0 and 1.0, and a score above 0 predicts 1. ``weights`` are
     frequencies, and are ones when the user gave none. ``offset`` is None when there is none.
     ``unknown`` holds the predictors of ``UnknownEffects``, and is None unless a level is new.
     ``sampling`` is None unless the rows have clusters or sampling weights. ``chances`` has a column
-    for each known group, if the other rows' groups are to be estimated.
+    for each known group, if the other rows' groups are to be estimated. Only a projection's rows
+    have ``held`` effects.
     """
 
     X: np.ndarray
@@ -118,6 +122,7 @@ class Rows:
     unknown: np.ndarray | None = None
     sampling: Sampling | None = None
     chances: np.ndarray | None = None
+    held: HeldEffects | None = None
 
     def __len__(self) -> int:
         return len(self.y)
@@ -144,6 +149,7 @@ class Rows:
             None if self.unknown is None else self.unknown[index],
             None if self.sampling is None else self.sampling.take(index),
             None if self.chances is None else self.chances[index],
+            None if self.held is None else self.held.take(index),
         )
 
     def scores(self, theta: np.ndarray) -> np.ndarray:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import numpy as np
 from scipy import sparse
 
+from fairbayes._base.matrices import Matrix
 from fairbayes._base.rows import Rows
 
 
@@ -21,10 +22,9 @@ def copy_weights(rows: Rows) -> np.ndarray:
     return np.ones(len(rows)) if rows.sampling is None else rows.weights / rows.copies
 
 
-def cluster_sums(codes: np.ndarray, weights: np.ndarray, values: np.ndarray) -> np.ndarray:
+def cluster_sums(codes: np.ndarray, weights: np.ndarray, values: Matrix) -> Matrix:
     """Each cluster's weighted sum of ``values``, whose first axis is rows."""
-    sums = sparse.csr_array((weights, (codes, np.arange(len(codes))))) @ values
-    return sums.toarray() if sparse.issparse(sums) else sums
+    return sparse.csr_array((weights, (codes, np.arange(len(codes))))) @ values
 
 
 def bootstrap_weights(rows: Rows, rng: np.random.Generator) -> np.ndarray:

@@ -17,8 +17,8 @@ from scipy.special import ndtr, ndtri
 _NODES = np.arange(-8.0, 8.0)
 # Each draw's nodes are shifted by a multiple of this, so that a steep link's errors cancel.
 _GOLDEN = (np.sqrt(5) - 1) / 2
-# These leave under a millionth of a quantile's bracket.
-_HALVINGS = 20
+# A quantile is sought to this share of its score's deviation, in at most so many steps.
+_PRECISION, _MOST_STEPS = 1e-6, 40
 
 
 @dataclass(frozen=True, eq=False)
@@ -63,11 +63,18 @@ class UnknownEffects:
         centres, deviations = scores[:, new], self._deviations(new)
         each_draw = centres + ndtri(share) * deviations
         low, high = each_draw.min(axis=0), each_draw.max(axis=0)
-        for _ in range(_HALVINGS):
-            middle = (low + high) / 2
-            is_short = ndtr((middle - centres) / deviations).mean(axis=0) < share
-            low, high = np.where(is_short, middle, low), np.where(is_short, high, middle)
-        quantiles[new] = (low + high) / 2
+        spread = np.sqrt(centres.var(axis=0) + (deviations**2).mean(axis=0))
+        found = np.clip(centres.mean(axis=0) + ndtri(share) * spread, low, high)
+        for _ in range(_MOST_STEPS):  # Newton's, or a halving where that would leave the bracket
+            z = (found - centres) / deviations
+            excess = ndtr(z).mean(axis=0) - share
+            density = (np.exp(-z * z / 2) / deviations).mean(axis=0) / np.sqrt(2 * np.pi)
+            low, high = np.where(excess < 0, found, low), np.where(excess < 0, high, found)
+            aim = found - excess / np.maximum(density, 1e-100)
+            before, found = found, np.where((low <= aim) & (aim <= high), aim, (low + high) / 2)
+            if (np.abs(found - before) <= _PRECISION * spread).all():
+                break
+        quantiles[new] = found
         return quantiles
 
     def _deviations(self, rows: np.ndarray) -> np.ndarray:

@@ -7,7 +7,9 @@ from dataclasses import replace
 
 import numpy as np
 
+from fairbayes._base.matrices import Matrix
 from fairbayes._convex.expressions import Curved, Violations
+from fairbayes.errors import ConstraintError
 
 _BLOCK = 1 << 20
 
@@ -52,7 +54,7 @@ class Region:
             inside[inside] = self.inside_curved(points[inside], points[inside])
         return inside
 
-    def pulled_back(self, transform: np.ndarray) -> Region:
+    def pulled_back(self, transform: Matrix) -> Region:
         """The vectors ``t`` for which ``transform @ t`` lies in the set."""
         curved = (
             replace(
@@ -62,6 +64,16 @@ class Region:
         )
         A, b = self.faces
         return Region(A @ transform, b, self.description, curved, estimated=self.estimated)
+
+    def on(self, columns: np.ndarray) -> Region:
+        """The same set for the values that ``columns`` marks, if it leaves the others free."""
+        A, b = self.faces
+        if self.curved or A[:, ~columns].any():
+            raise ConstraintError(
+                "A projection leaves the effects of so large a grouping where they are. Pass a set "
+                f"of linear constraints on the other coefficients, in place of {self.description}."
+            )
+        return Region(A[:, columns], b, self.description, estimated=self.estimated)
 
     def inside_curved(self, points: np.ndarray, typical: np.ndarray) -> np.ndarray:
         import cvxpy as cp

@@ -12,9 +12,12 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+from scipy import sparse
 
+from fairbayes._base.matrices import Matrix, dense
 from fairbayes._design.expressions import Columns, columns_in, labels_told_apart
-from fairbayes._design.factors import Factor
+from fairbayes._design.factors import MAX_LEVELS, Factor
+from fairbayes._design.formula import MAX_COEFFICIENTS
 from fairbayes.errors import DataError
 
 _BLOCK_CELLS = 2**17
@@ -51,6 +54,10 @@ class Effect:
     grouping: str
     levels: tuple[str, ...]
     columns: slice
+
+    @property
+    def scale_name(self) -> str:
+        return f"{self.name}_sigma"
 
 
 def level_of(parts: Sequence[Part], factors: Sequence[Factor]) -> str:
@@ -129,18 +136,46 @@ class Design:
     def n_common(self) -> int:
         return self.effects[0].columns.start if self.effects else len(self.columns)
 
-    def matrix(self, table: Columns, n: int) -> np.ndarray:
-        """The (n, coefficients) design, filled block by block."""
-        refuse_beyond_memory(n * len(self.columns), "The design matrix")
-        values = [factor.values(table) for factor in self.factors]
-        X = np.empty((n, len(self.columns)))
-        step = max(2048, _BLOCK_CELLS // len(self.columns))
+    @cached_property
+    def wide(self) -> np.ndarray | None:
+        """Marks the largest grouping's columns, if the design is too wide to be held dense."""
+        largest = max(self.effects, key=lambda effect: len(effect.levels), default=None)
+        if largest is None or not is_wide(len(self.columns), len(largest.levels)):
+            return None
+        mask = np.zeros(len(self.columns), dtype=bool)
+        for effect in self.effects:
+            mask[effect.columns] = effect.grouping == largest.grouping
+        return mask
+
+    def matrix(self, table: Columns, n: int) -> Matrix:
+        """The (n, coefficients) design. A ``wide`` one is sparse."""
+        if self.wide is None:
+            refuse_beyond_memory(n * len(self.columns), "The design matrix")
+        if not self.effects:
+            return self._products(self.columns, table, n)
+        first, levels = self.n_common, self._levels_in(table)
+        values = self._products([*self.columns[:first], *self._predictors], table, n)
+        places = np.column_stack([levels[effect.grouping] for effect in self.effects])
+        rows, terms = np.nonzero(places >= 0)
+        starts = np.array([effect.columns.start - first for effect in self.effects])
+        entries = values[rows, first + terms], (rows, starts[terms] + places[rows, terms])
+        effects = sparse.csr_array(entries, shape=(n, len(self.columns) - first))
+        if self.wide is None:
+            return np.hstack([values[:, :first], dense(effects)])
+        return sparse.hstack([sparse.csr_array(values[:, :first]), effects], format="csr")
+
+    def _products(self, columns: Sequence[Column], table: Columns, n: int) -> np.ndarray:
+        """Columns that have no part of a grouping, filled block by block."""
+        factors = {i: f for i, f in enumerate(self.factors) if f.kind != "grouping"}
+        values = {i: factor.values(table) for i, factor in factors.items()}
+        X = np.empty((n, len(columns)))
+        step = max(2048, _BLOCK_CELLS // len(columns))
         for start in range(0, n, step):
             rows = slice(start, min(start + step, n))
-            block = np.ones((len(self.columns), rows.stop - start))
+            block = np.ones((len(columns), rows.stop - start))
             with np.errstate(over="ignore", invalid="ignore"):
-                bases = [f.expand(v[rows]) for f, v in zip(self.factors, values, strict=True)]
-                for out, column in zip(block, self.columns, strict=True):
+                bases = {i: factor.expand(values[i][rows]) for i, factor in factors.items()}
+                for out, column in zip(block, columns, strict=True):
                     for part in column.parts:
                         raw = bases[part.factor][part.index]
                         plain = part.centre == 0 and part.scale == 1
@@ -149,7 +184,7 @@ class Design:
             too_large = ~(np.abs(block).max(axis=1) < 1e150)
             if too_large.any():
                 raise DataError(
-                    f"The term {self.names[int(np.argmax(too_large))]} has values too large to "
+                    f"The term {columns[int(np.argmax(too_large))].name} has values too large to "
                     "compute with. Correct the rows that hold them, or rescale the column."
                 )
             X[rows] = block.T
@@ -201,29 +236,69 @@ class Design:
         is_new = self._of_new_level(table)
         if not any(mask.any() for mask in is_new.values()):
             return None
-        predictors = []
-        for effect in self.effects:
-            column = self.columns[effect.columns.start]
-            by = self._grouping_parts(column)
-            predictors.append(Column(effect.name, tuple(p for p in column.parts if p not in by)))
         masks = np.column_stack([is_new[effect.grouping] for effect in self.effects])
-        return masks * Design(self.factors, tuple(predictors)).matrix(table, n)
+        return masks * self._products(self._predictors, table, n)
+
+    @property
+    def _predictors(self) -> list[Column]:
+        """What multiplies each group effect."""
+        firsts = [(effect.name, self.columns[effect.columns.start]) for effect in self.effects]
+        return [
+            Column(name, tuple(p for p in column.parts if p not in self._grouping_parts(column)))
+            for name, column in firsts
+        ]
+
+    @property
+    def effect_units(self) -> np.ndarray:
+        """What each group effect's predictor was divided by. It is never centred."""
+        return np.array([math.prod(part.scale for part in one.parts) for one in self._predictors])
 
     def _of_new_level(self, table: Columns) -> dict[str, np.ndarray]:
         """By grouping, the rows whose level, or combination of levels, has no effect."""
-        masks = {}
-        for effect in {effect.grouping: effect for effect in self.effects}.values():
+        return {grouping: places < 0 for grouping, places in self._levels_in(table).items()}
+
+    def _levels_in(self, table: Columns) -> dict[str, np.ndarray]:
+        """By grouping, each row's place among the levels that have effects, or -1."""
+        return {
+            grouping: known.get_indexer(
+                pd.MultiIndex.from_arrays([self.factors[i].values(table) for i in known.names])
+            )
+            for grouping, known in self._levels.items()
+        }
+
+    @cached_property
+    def _levels(self) -> dict[str, pd.MultiIndex]:
+        """By grouping, its levels as codes, under the numbers of their factors."""
+        found = {}
+        for grouping, effect in {effect.grouping: effect for effect in self.effects}.items():
             levels = [self._grouping_parts(column) for column in self.columns[effect.columns]]
-            codes = [self.factors[part.factor].values(table) for part in levels[0]]
-            known = [tuple(part.index for part in level) for level in levels]
-            masks[effect.grouping] = ~pd.MultiIndex.from_arrays(codes).isin(known)
-        return masks
+            codes = [tuple(part.index for part in level) for level in levels]
+            found[grouping] = pd.MultiIndex.from_tuples(codes, names=[p.factor for p in levels[0]])
+        return found
 
     def _grouping_parts(self, column: Column) -> list[Part]:
         return [part for part in column.parts if self.factors[part.factor].kind == "grouping"]
 
-    def transform(self) -> np.ndarray:
+    @property
+    def common(self) -> Design:
+        """The design without its group effects."""
+        return Design(self.factors, self.columns[: self.n_common], self.learned)
+
+    def in_units(self, theta: np.ndarray) -> np.ndarray:
+        """The coefficients in the user's units, for thetas along the last axis."""
+        if not self.effects:
+            return theta @ self.transform().T
+        first = self.n_common
+        values = theta / np.r_[np.ones(first), self.effect_units[self.owners]]
+        values[..., :first] = self.common.in_units(theta[..., :first])
+        return values
+
+    def transform(self) -> Matrix:
         """T, such that ``T @ theta`` multiplies the design's columns in the user's units."""
+        if self.effects:
+            own = sparse.diags_array(1 / self.effect_units[self.owners])
+            whole = sparse.block_diag([sparse.coo_array(self.common.transform()), own])
+            return whole.toarray() if self.wide is None else sparse.csr_array(whole)
         space = ColumnSpace(self)
         T = np.zeros((len(self.columns),) * 2)
         for j, column in enumerate(self.columns):
@@ -235,6 +310,11 @@ class Design:
                 for k, weight in rest.items():
                     T[k, j] += weight * math.prod(-part.centre for part in left_out) / scale
         return T
+
+
+def is_wide(coefficients: int, levels: int) -> bool:
+    """Whether a design whose largest grouping has so many ``levels`` needs sparse algebra."""
+    return levels > MAX_LEVELS or (levels > 0 and coefficients > MAX_COEFFICIENTS)
 
 
 def subsets(items: Sequence[Any]) -> Iterator[tuple[Any, ...]]:

@@ -36,6 +36,8 @@ from fairbayes._tables.values import (
 from fairbayes.errors import DataError
 
 MAX_LEVELS = 1000
+# Of one grouping, over all its terms. With the default number of draws they take 3.2 GB.
+MAX_EFFECTS = 100_000
 _LOOKS_NUMERIC = re.compile(r"\s*[-+(\u2212]?[$€£]?\s*[.,]?\d[\d.,'\s]*([eE][-+]?\d+)?[%$€£)]?\s*")
 
 
@@ -131,7 +133,7 @@ class Factor:
                 f"{first_row(series, is_new)}). Its levels are {listed(levels)}. "
                 "Recode or remove those rows, or list every level with C(column, levels=[...])."
             )
-        return places.astype(np.int16)
+        return places.astype(np.int32)
 
 
 def _subject(name: str, tree: Tree) -> str:
@@ -171,7 +173,9 @@ def fit_factor(
             if from_rows:
                 learned = f"the {'constants' if spec.basis == 'poly' else 'knots'} of {spec.name}"
             return Factor(spec.name, spec.basis, tree, state), learned
-        levels, reference = _category_options(*spec.args, **dict(spec.options))
+        levels, reference = _category_options(
+            _most_levels(spec.basis), *spec.args, **dict(spec.options)
+        )
     except DataError:
         raise
     except TypeError as error:
@@ -204,13 +208,19 @@ def fit_outcome(spec: FactorSpec, table: Columns) -> Factor:
     return Factor(spec.name, "number", unmarked(written))
 
 
-def _category_options(contrasts: Any = None, *, levels: Any = None) -> tuple[list[str] | None, Any]:
+def _most_levels(kind: str | None) -> int:
+    return MAX_EFFECTS if kind == "grouping" else MAX_LEVELS
+
+
+def _category_options(
+    most: int, /, contrasts: Any = None, *, levels: Any = None
+) -> tuple[list[str] | None, Any]:
     if contrasts is not None and not (isinstance(contrasts, dict) and "reference" in contrasts):
         raise ValueError("its second argument must be Treatment('level'), or levels=[...].")
     if levels is not None:
         texts = [text_of(level) for level in levels] if isinstance(levels, list | tuple) else []
-        if not 0 < len(set(texts)) == len(texts) <= MAX_LEVELS:
-            raise ValueError(f"levels must list 1 to {MAX_LEVELS:,} different values.")
+        if not 0 < len(set(texts)) == len(texts) <= most:
+            raise ValueError(f"levels must list 1 to {most:,} different values.")
         levels = texts
     return levels, contrasts and contrasts["reference"]
 
@@ -263,16 +273,16 @@ def _learn_levels(
 ) -> Factor:
     subject = _subject(factor.name, factor.tree)
     distinct = distinct_values(whole, subject)[1]
-    n = max(len(whole), weights.sum())
+    n, most = max(len(whole), weights.sum()), _most_levels(factor.kind)
     like_identifier = len(distinct) > max(20, n / 2)
-    if like_identifier or len(distinct) > MAX_LEVELS:
+    if like_identifier or len(distinct) > most:
         message = (
             f"{subject} has {len(distinct):,} different values in {len(whole):,} rows"
             f"{', like an identifier' if like_identifier else ''}"
-            f"{f'; the limit is {MAX_LEVELS:,} levels' if len(distinct) > MAX_LEVELS else ''}. "
+            f"{f'; the limit is {most:,} levels' if len(distinct) > most else ''}. "
             f"Leave it out (after a dot, with - `{factor.name}`), or merge its rare levels."
         )
-        if not asked or len(distinct) > MAX_LEVELS:
+        if not asked or len(distinct) > most:
             raise DataError(message)
         warn(message)
     if isinstance(whole.dtype, pd.CategoricalDtype):

@@ -13,12 +13,23 @@ import pandas as pd
 
 from fairbayes._base import checks
 from fairbayes._base.messages import listed
-from fairbayes._design.design import Atom, Column, ColumnSpace, Design, Part, level_of, subsets
+from fairbayes._design.design import (
+    Atom,
+    Column,
+    ColumnSpace,
+    Design,
+    Part,
+    is_wide,
+    level_of,
+    subsets,
+)
 from fairbayes._design.expressions import Columns
-from fairbayes._design.factors import Factor, Measure, fit_factor
+from fairbayes._design.factors import MAX_EFFECTS, Factor, Measure, fit_factor
 from fairbayes._design.formula import MAX_COEFFICIENTS, ParsedFormula, find_column
 from fairbayes.errors import DataError, ParameterError
 
+# Beside a grouping of very many levels, each sweep of the sampler factorises a matrix of these.
+MAX_BESIDE_WIDE = 500
 # A coding, and the levels that it is repeated for. A common term has the one empty level.
 _Block = tuple[dict[int, bool], list[tuple[Part, ...]]]
 
@@ -100,7 +111,9 @@ def _levels(
     """The combinations of a grouping's factors that ``table`` holds; without one, all of them."""
     if table is None:
         widths = [factors[i].width for i in grouping]
-        _refuse_many([math.prod(widths)], [":".join(factors[i].name for i in grouping)])
+        _refuse_many(
+            [math.prod(widths)], [":".join(factors[i].name for i in grouping)], MAX_EFFECTS
+        )
         codes = np.argwhere(np.ones(widths))
     else:
         codes = np.column_stack([factors[i].values(table) for i in grouping])
@@ -109,37 +122,51 @@ def _levels(
     return [tuple(map(Part, grouping, row)) for row in known]
 
 
-def _refuse_many(sizes: list[int], names: list[str]) -> None:
-    if sum(sizes) > MAX_COEFFICIENTS:
+def _refuse_many(sizes: list[int], names: list[str], most: int, beside: str = "") -> None:
+    if sum(sizes) > most:
         widest = names[int(np.argmax(sizes))]
         blame = f", {max(sizes):,} of them for {widest}" if max(sizes) > 1 else ""
         raise DataError(
-            f"The formula makes {sum(sizes):,} coefficients{blame}; the limit is "
-            f"{MAX_COEFFICIENTS:,}. Drop terms, or merge rare levels."
+            f"The formula makes {sum(sizes):,} coefficients{beside}{blame}; the limit is "
+            f"{most:,}. Drop terms, or merge rare levels."
         )
 
 
-def _lay_out(blocks: Sequence[_Block], factors: Sequence[Factor]) -> tuple[Column, ...]:
-    def bar(levels: list[tuple[Part, ...]]) -> str:
-        names = [factors[part.factor].name for level in levels[:1] for part in level]
-        return f"|{':'.join(names)}" if names else ""
+def _bar(levels: list[tuple[Part, ...]], factors: Sequence[Factor]) -> str:
+    names = [factors[part.factor].name for level in levels[:1] for part in level]
+    return f"|{':'.join(names)}" if names else ""
 
-    _refuse_many(
-        [
-            len(levels) * math.prod(factors[i].width - cut for i, cut in coding.items())
-            for coding, levels in blocks
-        ],
-        [(":".join(factors[i].name for i in c) or "1") + bar(levels) for c, levels in blocks],
-    )
+
+def _check_size(blocks: Sequence[_Block], factors: Sequence[Factor]) -> None:
+    bars = [_bar(levels, factors) for _, levels in blocks]
+    sizes = [
+        len(levels) * math.prod(factors[i].width - cut for i, cut in coding.items())
+        for coding, levels in blocks
+    ]
+    terms = (":".join(factors[i].name for i in coding) or "1" for coding, _ in blocks)
+    names = [term + bar for term, bar in zip(terms, bars, strict=True)]
+    counts = {bar: len(levels) for bar, (_, levels) in zip(bars, blocks, strict=True) if bar}
+    if not is_wide(sum(sizes), max(counts.values(), default=0)):
+        _refuse_many(sizes, names, MAX_COEFFICIENTS)
+        return
+    largest = max(counts, key=counts.__getitem__)
+    own = np.array(bars) == largest
+    _refuse_many((own * sizes).tolist(), names, MAX_EFFECTS, f" for {largest[1:]}")
+    _refuse_many((~own * sizes).tolist(), names, MAX_BESIDE_WIDE, f" beside {largest[1:]}'s")
+
+
+def _lay_out(blocks: Sequence[_Block], factors: Sequence[Factor]) -> tuple[Column, ...]:
+    _check_size(blocks, factors)
     columns = []
     for coding, levels in blocks:
+        bar = _bar(levels, factors)
         choices = [[Part(i, k) for k in range(cut, factors[i].width)] for i, cut in coding.items()]
         for backwards in product(*reversed(choices)):
             parts = backwards[::-1]
             labels = (factors[p.factor].label(p.index, reduced=coding[p.factor]) for p in parts)
-            name = ":".join(labels) if parts else "1" if bar(levels) else "Intercept"
+            name = ":".join(labels) if parts else "1" if bar else "Intercept"
             for level in levels:
-                suffix = f"{bar(levels)}[{level_of(level, factors)}]" if level else ""
+                suffix = f"{bar}[{level_of(level, factors)}]" if level else ""
                 columns.append(Column(name + suffix, parts + level))
     repeated = [name for name, count in Counter(c.name for c in columns).items() if count > 1]
     if repeated:

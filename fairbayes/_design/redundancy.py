@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from fairbayes._base.matrices import dense
 from fairbayes._base.messages import listed, warn
 from fairbayes._base.rows import Rows
 from fairbayes._design.design import Design
@@ -24,7 +25,7 @@ class _CrossProducts(NamedTuple):
 
     @classmethod
     def of(cls, n_common: int, rows: Rows) -> _CrossProducts:
-        X = rows.X[:, :n_common]
+        X = dense(rows.X[:, :n_common])
         return cls(len(X), X.T @ X, X)
 
     @classmethod

@@ -62,6 +62,14 @@ def terms_of(design: Design, means: np.ndarray) -> list[Term]:
     return list(terms.values())
 
 
+def columns_by_term(design: Design) -> dict[str, list[int]]:
+    """The common columns of each term, under its name."""
+    found = defaultdict(list)
+    for j, column in enumerate(design.columns[: design.n_common]):
+        found[_term_name(design, column) or column.name].append(j)
+    return dict(found)
+
+
 def _factors(column: Column) -> frozenset[int]:
     return frozenset(part.factor for part in column.parts)
 

@@ -7,6 +7,7 @@ from dataclasses import replace
 import numpy as np
 import pandas as pd
 
+from fairbayes._base.matrices import Matrix
 from fairbayes._base.rows import Rows
 from fairbayes._certify.certificate import Certificate
 from fairbayes._certify.routes import certify
@@ -92,6 +93,11 @@ def _new_rows(evaluation: Evaluation) -> Rows:
 
 def _check_training_rows(fit: FitState, method: str | None) -> None:
     fit.recipe.source.require("certify on training rows")
+    if fit.is_prior:
+        raise CertificateError(
+            "A bound without held-out rows is for a posterior, and this is a prior. Pass any rows "
+            "that are new to it, as in fit.certify(test)."
+        )
     if fit.has_sampled_rows:
         raise CertificateError(
             "A bound without held-out rows needs every training row in memory, and these are "
@@ -114,13 +120,18 @@ def _has_copies(training: Training) -> bool:
     if training.memory.is_weighted or not training.memory.lines.twins:
         return False
     parts = [one for one in (training.rows, training.aside) if one is not None]
-    X = np.vstack([one.X for one in parts])
+    X = np.vstack([_telling_columns(one.X) for one in parts])
     table = {f"x{j}": pd.Series(column) for j, column in enumerate(X.T)}
     table["y"] = pd.Series(np.concatenate([one.y for one in parts]))
     table["g"] = pd.Series(np.concatenate([one.groups.codes for one in parts if one.groups]))
     classes = ["y"] if table["y"].nunique() <= 2 else []
     found = find_observations(table, np.ones(len(X)), classes=classes, groups=["g"])
     return bool(found.counts.sum() < len(X))
+
+
+def _telling_columns(X: Matrix) -> np.ndarray:
+    """The design; or if it is sparse, one column that tells its rows apart."""
+    return X if isinstance(X, np.ndarray) else X @ np.random.default_rng(0).random((X.shape[1], 1))
 
 
 def _check_cutoff(cutoff: Cutoff, method: str | None, *, has_particles: bool) -> None:

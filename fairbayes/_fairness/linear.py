@@ -2,7 +2,8 @@
 
 Nothing here holds an array of rows by draws. A decision is the sign of the score summed in column
 order, so it is the same for a row whatever rows come with it: matrix products, whose rounding
-depends on their shape, only decide the signs that rounding cannot change.
+depends on their shape, only decide the signs that rounding cannot change. A sparse product sums in
+that order by itself.
 """
 
 from __future__ import annotations
@@ -12,8 +13,10 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 import numpy as np
+from scipy import sparse
 
 from fairbayes._base.blas import share_out
+from fairbayes._base.matrices import Matrix
 from fairbayes._base.progress import tracked
 from fairbayes._base.rows import Rows, flat
 from fairbayes._base.unknown_effects import UnknownEffects
@@ -23,6 +26,7 @@ _BLOCK_SCORES = 1 << 17  # One megabyte of scores stays in the processor's cache
 _TASK_SCORES = 1 << 21  # Fewer do not repay a thread.
 _MOST_TASKS = 256
 _PAIRS = 1 << 13
+_TILE = 24
 _EPSILON = float(np.finfo(np.float64).eps)
 
 
@@ -30,7 +34,7 @@ _EPSILON = float(np.finfo(np.float64).eps)
 class LinearScores:
     """The :class:`Scores` ``X @ theta + offset``, for ``theta`` of shape (draws, d)."""
 
-    X: np.ndarray
+    X: Matrix
     theta: np.ndarray
     offset: np.ndarray | None = None
     unknown: UnknownEffects | None = None
@@ -39,6 +43,10 @@ class LinearScores:
     def n_draws(self) -> int:
         return len(self.theta)
 
+    @property
+    def n_rows(self) -> int:
+        return self.X.shape[0]
+
     def take(self, index: np.ndarray | slice) -> LinearScores:
         offset = None if self.offset is None else self.offset[index]
         return LinearScores(
@@ -46,25 +54,32 @@ class LinearScores:
         )
 
     def blocks(self) -> Iterator[tuple[slice, np.ndarray]]:
-        step, columns = _rows_per_block(self.n_draws), np.ascontiguousarray(self.theta.T)
-        for start in tracked(range(0, len(self.X), step), "Scoring the rows"):
+        step, factors = _rows_per_block(self.n_draws), self._factors()
+        for start in tracked(range(0, self.n_rows, step), "Scoring the rows"):
             block = slice(start, start + step)
-            yield block, self._block(block, columns)
+            yield block, self._block(block, *factors)
 
-    def _block(self, block: slice, columns: np.ndarray) -> np.ndarray:
-        scores = self.X[block] @ columns
+    def _factors(self) -> tuple[Matrix, np.ndarray]:
+        """The design, and the draws by coefficient; of a sparse one, only the columns in use."""
+        if not sparse.issparse(self.X):
+            return self.X, np.ascontiguousarray(self.theta.T)
+        used = np.unique(self.X.nonzero()[1])
+        return sparse.csr_array(self.X[:, used]).sorted_indices(), by_coefficient(self.theta, used)
+
+    def _block(self, block: slice | np.ndarray, X: Matrix, columns: np.ndarray) -> np.ndarray:
+        scores = X[block] @ columns
         if self.offset is not None:
             scores += self.offset[block, None]
         return scores.T
 
     def summarise(self, summary: Callable[[np.ndarray], np.ndarray]) -> np.ndarray:
-        step, columns = _rows_per_block(self.n_draws), np.ascontiguousarray(self.theta.T)
-        found, length = np.empty(len(self.X)), _rows_per_task(len(self.X), self.n_draws, step)
+        step, factors = _rows_per_block(self.n_draws), self._factors()
+        found, length = np.empty(self.n_rows), _rows_per_task(self.n_rows, self.n_draws, step)
 
         def fill(first: int) -> None:
             for start in range(first, min(first + length, len(found)), step):
                 block = slice(start, start + step)
-                found[block] = summary(self._block(block, columns))
+                found[block] = summary(self._block(block, *factors))
 
         share_out(fill, range(0, len(found), length), "Scoring the rows")
         return found
@@ -75,10 +90,13 @@ class LinearScores:
 
     def scatter(self) -> tuple[np.ndarray, np.ndarray]:
         """Each row's variance of score, and a distance from their mean that no score passes."""
+        if sparse.issparse(self.X):
+            reach = self.summarise(lambda block: np.abs(block - block.mean(axis=0)).max(axis=0))
+            return self.summarise(lambda block: block.var(axis=0)), reach
         centred, axes = self.theta - self.theta.mean(axis=0), _Ellipsoid.around(self.theta).axes
         root = np.transpose(np.linalg.qr(centred / np.sqrt(self.n_draws), mode="r"))
-        squares, step = np.empty((2, len(self.X))), _rows_per_block(self.X.shape[1])
-        for start in range(0, len(self.X), step):
+        squares, step = np.empty((2, self.n_rows)), _rows_per_block(self.X.shape[1])
+        for start in range(0, self.n_rows, step):
             block = slice(start, start + step)
             for out, matrix in zip(squares, (root, axes), strict=True):
                 stretched = self.X[block] @ matrix
@@ -89,7 +107,7 @@ class LinearScores:
         self, cells: np.ndarray | None = None, n_cells: int = 0, weights: np.ndarray | None = None
     ) -> Tally:
         X, theta, offset = self.X, self.theta, self.offset
-        n_rows, n_draws = len(X), len(theta)
+        n_rows, n_draws = self.n_rows, len(theta)
         weights = np.ones(n_rows) if weights is None else weights
         side = _unanimous_side(X, theta, offset)
         votes = np.where(side > 0, n_draws, 0)
@@ -101,7 +119,7 @@ class LinearScores:
             contested = contested[np.argsort(cells[contested], kind="stable")]
             by_cell = np.split(contested, np.searchsorted(cells[contested], np.arange(1, n_cells)))
 
-        decide = _Decider(theta, shifted=offset is not None)
+        decide = self._decider()
         step = 4 * _rows_per_block(n_draws)
         length = _rows_per_task(len(contested), n_draws, step)
         tasks = [
@@ -114,7 +132,7 @@ class LinearScores:
             members, total = task[1], np.zeros(n_draws)
             for start in range(0, len(members), step):
                 index = members[start : start + step]
-                positive = decide(X[index], None if offset is None else offset[index])
+                positive = decide(index)
                 votes[index] = np.bitwise_count(np.packbits(positive, axis=1)).sum(axis=1)
                 if cells is not None:
                     total += _weighted_sum(positive, weights[index])
@@ -127,9 +145,22 @@ class LinearScores:
                 counts[cell] += total
         return Tally(votes, counts.T)
 
+    def _decider(self) -> Callable[[np.ndarray], np.ndarray]:
+        """What gives the decisions of the rows at an index, of shape (rows, draws)."""
+        X, offset = self.X, self.offset
+        if sparse.issparse(X):
+            factors = self._factors()
+            return lambda index: self._block(index, *factors).T > 0
+        decide = _Decider(self.theta, shifted=offset is not None)
+        return lambda index: decide(X[index], None if offset is None else offset[index])
+
     def decide(self, draws: np.ndarray) -> np.ndarray:
-        positive, step = np.empty(len(self.X), dtype=bool), _rows_per_block(self.X.shape[1])
-        for start in range(0, len(self.X), step):
+        if sparse.issparse(self.X):
+            rows, columns, values = sparse.find(self.X)
+            scores = np.bincount(rows, values * self.theta[draws[rows], columns], self.n_rows)
+            return (scores if self.offset is None else scores + self.offset) > 0
+        positive, step = np.empty(self.n_rows, dtype=bool), _rows_per_block(self.X.shape[1])
+        for start in range(0, self.n_rows, step):
             block = slice(start, start + step)
             part = self.take(block)
             positive[block] = decide_paired(part.X, self.theta[draws[block]], part.offset)
@@ -155,13 +186,21 @@ class LinearSource:
         return self.of_design(rows.X, rows.offset, rows.unknown)
 
     def of_design(
-        self, X: np.ndarray, offset: np.ndarray | None, unknown: np.ndarray | None
+        self, X: Matrix, offset: np.ndarray | None, unknown: np.ndarray | None
     ) -> LinearScores:
         """The scores of rows whose parts are as in ``Rows``."""
         effects = None
         if unknown is not None and self.scales is not None:
             effects = UnknownEffects(unknown, flat(self.scales))
-        return LinearScores(X, flat(self.theta), lowered(offset, self.cut, len(X)), effects)
+        return LinearScores(X, flat(self.theta), lowered(offset, self.cut, X.shape[0]), effects)
+
+
+def by_coefficient(theta: np.ndarray, columns: np.ndarray) -> np.ndarray:
+    """``theta[:, columns].T``, made in tiles, without which a wide one misses the cache."""
+    found = np.empty((len(columns), len(theta)))
+    for start in range(0, len(columns), _TILE):
+        found[start : start + _TILE] = theta.take(columns[start : start + _TILE], axis=1).T
+    return found
 
 
 def lowered(offset: np.ndarray | None, cut: float, n_rows: int) -> np.ndarray | None:
@@ -264,14 +303,14 @@ class _Ellipsoid(NamedTuple):
         return side
 
 
-def _unanimous_side(X: np.ndarray, theta: np.ndarray, offset: np.ndarray | None) -> np.ndarray:
+def _unanimous_side(X: Matrix, theta: np.ndarray, offset: np.ndarray | None) -> np.ndarray:
     """1 or -1 for a row that provably every draw puts on that side, and otherwise 0.
 
     The draws lie in an ellipsoid, and most rows' scores are far from 0 throughout it.
     """
     n_draws, d = theta.shape
-    if 1 < n_draws < 4 * d or len(X) < 4 * d:
-        return np.zeros(len(X), dtype=np.int8)
+    if 1 < n_draws < 4 * d or X.shape[0] < 4 * d or sparse.issparse(X):
+        return np.zeros(X.shape[0], dtype=np.int8)
     ellipsoid = _Ellipsoid.around(theta)
     if offset is None and n_draws > 1:
         # Only directions matter. A scale-free posterior is far tighter in those, and others looser.

@@ -8,14 +8,21 @@ import numpy as np
 
 from fairbayes._base.stacks import log_density_name
 from fairbayes._fitted.state import FitState
+from fairbayes._pymc.groups import inherited_groups
 from fairbayes._sources.draws import draws_dataset
 
 if TYPE_CHECKING:
     import xarray as xr
 
 
+def with_inherited(fit: FitState) -> dict[str, xr.Dataset]:
+    """The groups of ``Fit.idata``: its own, and another sampler's that are still true of it."""
+    is_moved = fit.projection is not None and bool(fit.projection.moved.any())
+    return datasets(fit) | inherited_groups(fit.sample.inherited, is_moved=is_moved)
+
+
 def datasets(fit: FitState) -> dict[str, xr.Dataset]:
-    """The groups of ``Fit.idata``, which are also those of a saved file."""
+    """A fit's own groups, which are also those of a saved file."""
     recipe, sample, projection = fit.recipe, fit.sample, fit.projection
     attrs = {
         "inference_library": "fairbayes",

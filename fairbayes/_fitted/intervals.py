@@ -129,14 +129,21 @@ def _bootstrap(
             with one_blas_thread():
                 moves = Remote(executor, shared).map(_replicate, range(count), bar.advance)
     points = _points(shared, np.array(moves))
-    if fit.people is None:
+    if fit.moving is None:
         return points
-    return fit.people.restored(points, np.tile(flat(fit.theta).mean(axis=0), (len(points), 1)))
+    return fit.moving.restored(points, np.tile(flat(fit.theta).mean(axis=0), (len(points), 1)))
 
 
 def _check_repeatable(fit: FitState) -> None:
     assert fit.projection is not None
     fit.recipe.source.require("refit")
+    fit.require_posterior("Repeating the projection")
+    if fit.recipe.schema.design.wide is not None:
+        raise ParameterError(
+            "With so many levels, the draws are too few to show how each row moves the posterior, "
+            "so the projection cannot be repeated. Use the formula without that grouping, with "
+            "its column in clusters=."
+        )
     if fit.projection.borrows_set:
         raise ParameterError(
             "This fit was projected onto another fit's convex_set, which cannot be built again "
@@ -169,8 +176,8 @@ def _prepare(fit: FitState, seed: int) -> _Shared:
     landed = (at_one_radius(projected) if free else projected).mean(axis=0)
     target = Target(training.rows, recipe.loss, recipe.learning_rate, recipe.penalty)
     criterion, moving = fit.criterion, np.ones(size, dtype=bool)
-    if people is not None:
-        moving = people.moving(needs_all=bool(projection.sets))
+    if fit.moving is not None and not projection.sets:
+        moving = fit.moving.mask
 
     def resampler(target: Target, theta: np.ndarray) -> Resampler:
         """People's own effects bear on how rows move the draws, but not on the rows' gaps."""

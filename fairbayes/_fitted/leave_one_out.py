@@ -28,7 +28,7 @@ from fairbayes._losses.traits import Traits
 from fairbayes._sampling.target import Target
 from fairbayes.errors import ConvergenceWarning, ParameterError
 
-_HEAVY_TAIL = 0.7  # the Pareto shape above which importance sampling fails (Vehtari et al., 2024)
+HEAVY_TAIL = 0.7  # the Pareto shape above which importance sampling fails (Vehtari et al., 2024)
 _CLUSTERS_AT_ONCE = 1000
 
 
@@ -168,7 +168,7 @@ def _doubtful(weights: np.ndarray, losses: np.ndarray, target: Target) -> np.nda
         return doubtful | (rare & (target.learning_rate * bound > np.log(draws / 20)))
     uneven = np.flatnonzero((share < 0.9) & ~doubtful)
     if len(uneven) and draws >= 100:
-        doubtful[uneven] = pareto_shape(weights[:, uneven]) > _HEAVY_TAIL
+        doubtful[uneven] = pareto_shape(weights[:, uneven]) > HEAVY_TAIL
     return doubtful
 
 

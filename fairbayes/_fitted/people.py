@@ -9,6 +9,7 @@ from dataclasses import replace
 
 import numpy as np
 
+from fairbayes._base.matrices import Matrix, without_columns
 from fairbayes._base.rows import Rows, is_known
 from fairbayes._design.design import Design
 from fairbayes._design.sample_design import sampling_of
@@ -35,46 +36,40 @@ class People:
         return None if own.all() else cls(own, min(found, key=len))
 
     @classmethod
-    def _of_clusters(cls, design: Design, X: np.ndarray, ids: np.ndarray) -> People | None:
+    def _of_clusters(cls, design: Design, X: Matrix, ids: np.ndarray) -> People | None:
         """A rare level may lie in one cluster too, but most clusters have no such level."""
         half = len(np.unique(ids)) / 2
         if X.shape[1] <= half:
             return None
-        used = X != 0
-        own = ~(used & (ids[:, None] != ids[used.argmax(axis=0)])).any(axis=0)
+        rows, columns = X.nonzero()
+        holder = np.zeros(X.shape[1], ids.dtype)
+        holder[columns] = ids[rows]
+        own = np.bincount(columns, ids[rows] != holder[columns], X.shape[1]) == 0
         if design.effect_columns:
             own &= np.isin(np.arange(len(own)), np.concatenate(design.effect_columns))
-        has_own = len(np.unique(ids[used[:, own].any(axis=1)])) > half
+        has_own = len(np.unique(ids[rows[own[columns]]])) > half
         return cls(own) if has_own and not own.all() else None
 
     def clustered(self, rows: Rows) -> Rows:
         """Training rows with their people as clusters, whether or not those were named."""
         if self._by is None:
             return rows
-        ids = (rows.X[:, self._by] != 0).argmax(axis=1)
+        ids, (members, levels) = np.zeros(len(rows), np.intp), rows.X[:, self._by].nonzero()
+        ids[members] = levels
         return replace(rows, sampling=sampling_of(ids, rows.copies))
 
     def as_new(self, rows: Rows) -> Rows:
         """Training rows as they would be if their people had not been seen."""
-        return replace(self.clustered(rows), X=np.where(self.own, 0.0, rows.X))
-
-    def moving(self, *, needs_all: bool) -> np.ndarray:
-        """The coefficients of a projection: the others, unless a norm or a set ``needs_all``."""
-        return ~self.own | needs_all
-
-    def restored(self, theta: np.ndarray, original: np.ndarray) -> np.ndarray:
-        """A stack of the other coefficients, with the people's own from ``original``."""
-        if theta.shape[-1] == len(self.own):
-            return theta
-        whole = original.copy()
-        whole[:, ~self.own] = theta
-        return whole
+        return replace(self.clustered(rows), X=without_columns(rows.X, self.own))
 
 
 def _lists_people(rows: Rows, columns: np.ndarray) -> bool:
     if rows.groups is None or len(columns) < _LEAST_PEOPLE:
         return False
-    groups, used = rows.groups.pooled(), rows.X[:, columns] != 0
-    known = (code for code, name in enumerate(groups.names) if is_known(name))
-    holders = np.sum([used[groups.codes == code].any(axis=0) for code in known], axis=0)
-    return bool(holders.max() <= 1)
+    groups, (members, levels) = rows.groups.pooled(), rows.X[:, columns].nonzero()
+    known = [code for code, name in enumerate(groups.names) if is_known(name)]
+    is_counted = np.isin(groups.codes[members], known)
+    pairs = np.unique(
+        levels[is_counted] + len(columns) * groups.codes[members[is_counted]].astype(int)
+    )
+    return bool(np.bincount(pairs % len(columns)).max(initial=0) <= 1)

@@ -20,7 +20,7 @@ from fairbayes._fairness.notions import Notion, rates_of
 from fairbayes._fairness.policy import as_list, left_after, refuse_ratios, tolerances_of
 from fairbayes._fitted.cutoffs import find_cutoff, quota_cutoff, warn_if_one_sided
 from fairbayes._fitted.projected import AS_NEW, Projection
-from fairbayes._fitted.state import FitState, Recipe
+from fairbayes._fitted.state import FitState, Recipe, Sample
 from fairbayes._projection.draws import apply_projection, measure_draws, warned
 from fairbayes._projection.guarantee import Achieved
 from fairbayes._projection.margins import Margin
@@ -156,6 +156,16 @@ def cut_fit(fit: FitState, probability: float | None, selection_rate: float | No
     return _projected(cut, owed, earlier.norm, "auto")
 
 
+def with_sample(fit: FitState, sample: Sample) -> FitState:
+    """The fit that other draws give, with the same quota, constraints and margins."""
+    other = replace(fit, sample=sample, projection=None)
+    if fit.cutoff and fit.cutoff.quota:
+        other = replace(other, cutoff=quota_cutoff(other, fit.cutoff.quota.share))
+    if fit.projection is None:
+        return other
+    return _projected(other, Obligations.of_fit(fit), fit.projection.norm, "auto")
+
+
 def source_for(fit: FitState, theta: np.ndarray) -> LinearSource:
     """The scores that would decide, if the fit's draws were projected to the stack ``theta``."""
     scales = fit.recipe.source.effect_scales(fit.sample.scales)
@@ -166,7 +176,7 @@ def source_for(fit: FitState, theta: np.ndarray) -> LinearSource:
 
 def _restored(fit: FitState, theta: np.ndarray) -> np.ndarray:
     """A stack from ``projector_of``, with any coefficients that it left out."""
-    return theta if fit.people is None else fit.people.restored(theta, flat(fit.sample.theta))
+    return theta if fit.moving is None else fit.moving.restored(theta, flat(fit.sample.theta))
 
 
 def projector_of(
@@ -181,21 +191,22 @@ def projector_of(
 ) -> Projector:
     """For draws by (chain, draw, coefficient), which are judged as the fit's own are.
 
-    No people's own effects count in ``rows``. The projector lacks them altogether, unless the norm
-    or a set that it is ``keeping`` is in terms of every coefficient.
+    No people's own effects count in ``rows``. The projector has only the fit's ``moving``
+    coefficients, unless the norm or a set that it is ``keeping`` is in terms of all, and can be.
     """
-    theta, norm = flat(theta), fit.recipe.source.norm(norm)
-    if rows is not None and (people := fit.people) is not None:
-        has_sets = any(isinstance(one, ConvexSet) for one in keeping)
-        rows, free = (
-            people.as_new(rows),
-            people.moving(needs_all=has_sets or not isinstance(norm, str)),
-        )
-        rows, theta = replace(rows, X=rows.X[:, free]), theta[:, free]
+    theta, norm, moving = flat(theta), fit.recipe.source.norm(norm), fit.moving
+    rows, has_matrix = None if rows is None else fit.as_new(rows), not isinstance(norm, str)
+    needs_all = rows is None or has_matrix or any(isinstance(one, ConvexSet) for one in keeping)
+    columns = None
+    if moving is not None and (moving.is_wide or not needs_all):
+        moving.check(has_matrix_norm=has_matrix)
+        rows = None if rows is None else moving.narrowed(rows, theta)
+        theta, columns = theta[:, moving.mask], moving.mask
     return Projector(
         theta,
         rows=rows,
         whole=whole,
+        columns=columns,
         criterion=fit.criterion,
         norm=norm,
         scale_free=fit.recipe.loss.scale_free,
@@ -279,9 +290,9 @@ def _projected(fit: FitState, owed: Obligations, norm: NormLike, solver: str) ->
 
 def _widened(fit: FitState, result: Projected) -> Projected:
     """``result`` in terms of every coefficient."""
-    if fit.people is None or result.theta.shape[1] == len(fit.people.own):
+    if fit.moving is None or result.theta.shape[1] == len(fit.moving.mask):
         return result
-    region = result.region.pulled_back(np.eye(len(fit.people.own))[~fit.people.own])
+    region = fit.moving.widened(result.region)
     return replace(result, theta=_restored(fit, result.theta), region=region)
 
 

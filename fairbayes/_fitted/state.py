@@ -15,6 +15,7 @@ from fairbayes._design.schema import Schema
 from fairbayes._design.training import Training
 from fairbayes._fairness.cutoff import Criterion, Cutoff
 from fairbayes._fairness.penalty import Penalty
+from fairbayes._fitted.moving import Moving
 from fairbayes._fitted.people import People
 from fairbayes._fitted.projected import Projection
 from fairbayes._losses.base import Loss
@@ -27,6 +28,8 @@ from fairbayes.errors import ParameterError, TrainingDataError
 
 if TYPE_CHECKING:
     import xarray as xr
+
+    from fairbayes._sampling.target import FormulaPrior
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -49,6 +52,8 @@ class Recipe:
         Of the used rows: in their order, and regardless of it.
     notes : tuple of str
         Caveats that the fit's display, audits, certificates and reports carry.
+    density : prior or None
+        The prior itself. A file keeps it only if that of the common coefficients is normal.
     """
 
     formula: str
@@ -69,6 +74,11 @@ class Recipe:
     n_clusters: int = 0
     n_unknown: int = 0
     notes: tuple[str, ...] = ()
+    density: FormulaPrior | None = field(default=None, compare=False)
+
+    @property
+    def given_rate(self) -> float | None:
+        return self.learning_rate if self.rate_source == "given" else None
 
     @property
     def source(self) -> Source:
@@ -163,7 +173,13 @@ class FitState:
     def notes(self) -> tuple[str, ...]:
         """What its audits, certificates and evidence must say of it."""
         cut = [f"The fit decides at {self.cutoff.in_words}."] if self.cutoff else []
-        return (*cut, *self.recipe.notes, *(self.projection.notes if self.projection else ()))
+        alone = ["The draws are of the prior alone."] if self.is_prior else []
+        return (
+            *alone,
+            *cut,
+            *self.recipe.notes,
+            *(self.projection.notes if self.projection else ()),
+        )
 
     @cached_property
     def people(self) -> People | None:
@@ -171,6 +187,11 @@ class FitState:
         parts = (self.training.aside, self.training.rows) if self.training else ()
         found = (People.of(self.recipe.schema.design, rows) for rows in parts if rows)
         return next(filter(None, found), None)
+
+    @cached_property
+    def moving(self) -> Moving | None:
+        """None if a projection moves every coefficient."""
+        return Moving.of(self.recipe.schema.design, self.people)
 
     def as_new(self, rows: Rows) -> Rows:
         """Training rows, as they stand for those on which a tolerance or a quota is to hold."""
@@ -183,6 +204,11 @@ class FitState:
             return None
         evidence, notes = choice.evidence, self.notes
         return replace(evidence, notes=(*evidence.notes, *notes)) if notes else evidence
+
+    @property
+    def is_prior(self) -> bool:
+        """Whether the draws are of the prior alone, whatever the recipe's learning rate."""
+        return self.sample.method == "prior"
 
     @property
     def converged(self) -> bool:
@@ -203,6 +229,10 @@ class FitState:
         if not or_sample:
             self.training.require_memory(purpose)
         return self.training
+
+    def require_posterior(self, what: str) -> None:
+        if self.is_prior:
+            raise ParameterError(f"{what} needs a posterior, and this is a prior. Call sample().")
 
     def require_classifier(self, what: str) -> None:
         if self.recipe.schema.labels is None:

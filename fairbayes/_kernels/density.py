@@ -8,6 +8,7 @@ POLAR   as SPHERE, with ln radius as a last coordinate, for a scale-free loss un
 Group effects add their scales' logarithms and then themselves to any chart, both in units of the
 radius and of the scales' half-normal prior. ``lift`` is then for the common coefficients alone.
 Those and the scales are a centred Gaussian together, so SPHERE can still leave the radius out.
+A scale with a prior of the user's own rules that chart out.
 
 The warp is an argument of its own, so that where it is None, Numba compiles none of its code.
 
@@ -32,6 +33,7 @@ from fairbayes._kernels.jit import (
     part,
     squared_norm,
 )
+from fairbayes._kernels.scales import look_up
 from fairbayes._kernels.scratch import OWN, Scratch
 from fairbayes._kernels.screen import (
     Screen,
@@ -99,18 +101,22 @@ def place(density: Density, warp: Warp | None, z: np.ndarray, scratch: Scratch) 
 def _place_effects(warp: Warp, chart: int, z: np.ndarray, scratch: Scratch) -> float:
     count, first = len(warp.pivots), warp.first
     common = len(scratch.theta) - 1 - len(warp.owners)
-    log_base, square, inverse = 0.0, 0.0, 0.0
+    log_base, square, inverse, radius = 0.0, 0.0, 0.0, scratch.message[places.RADIUS]
     for j in range(len(warp.owners)):
-        log_scale, effect = z[first + warp.owners[j]], z[first + count + j]
-        if j == 0 or warp.owners[j] != warp.owners[j - 1]:
+        k = warp.owners[j]
+        log_scale, effect = z[first + k], z[first + count + j]
+        if j == 0 or k != warp.owners[j - 1]:
             inverse = np.exp(-log_scale)
-            log_base, square = log_base + log_scale, square + np.exp(2.0 * log_scale)
+            if warp.tables.spreads[k]:
+                log_base += look_up(warp.tables, k, log_scale + np.log(radius))[0]
+            else:
+                log_base += log_scale + np.log(radius)
+                square += np.exp(2.0 * log_scale)
         log_base -= 0.5 * (effect * inverse) ** 2 + log_scale
         scratch.theta[common + j] = warp.width * effect
     if chart == SPHERE:
         return log_base - 0.5 * (common + count) * np.log1p(square)
-    radius = scratch.message[places.RADIUS]
-    return log_base - 0.5 * radius**2 * square + count * np.log(radius)
+    return log_base - 0.5 * radius**2 * square
 
 
 @part
@@ -121,16 +127,18 @@ def _push_effects(warp: Warp, chart: int, z: np.ndarray, scratch: Scratch, out: 
     square, inverse = 0.0, 0.0
     for k in range(count):
         square += np.exp(2.0 * z[first + k])
-    pressure = scratch.message[places.RADIUS] ** 2
-    if chart == SPHERE:
-        pressure = (common + count) / (1.0 + square)
-    elif chart == POLAR:
-        out[first - 1] += count - pressure * square
+    radius = scratch.message[places.RADIUS]
+    pressure = (common + count) / (1.0 + square) if chart == SPHERE else radius**2
     for j in range(len(warp.owners)):
-        scale, effect = first + warp.owners[j], z[first + count + j]
-        if j == 0 or warp.owners[j] != warp.owners[j - 1]:
+        k = warp.owners[j]
+        scale, effect = first + k, z[first + count + j]
+        if j == 0 or k != warp.owners[j - 1]:
             inverse = np.exp(-2.0 * z[scale])
             out[scale] = 1.0 - pressure / inverse
+            if warp.tables.spreads[k]:
+                out[scale] = look_up(warp.tables, k, z[scale] + np.log(radius))[1]
+            if chart == POLAR:
+                out[first - 1] += out[scale]
         out[scale] += effect * effect * inverse - 1.0
         out[first + count + j] = warp.width * scratch.gradient[common + j] - effect * inverse
 

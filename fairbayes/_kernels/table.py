@@ -80,13 +80,7 @@ def build_table(rows: Rows, loss: Loss, by_cell: bool) -> LossTable:
     labels = np.column_stack([v for v in (rows.y, rows.offset, cells) if v is not None])
     first, merged = distinct_rows(X, np.arange(d), labels)
     counts = np.bincount(merged, rows.weights)
-    traits = Traits(loss)
-    assert traits.kernel is not None
-    name, shape, factor = traits.kernel
-    kind, weights = (
-        _KINDS.index(name),
-        counts * factor * row_costs(traits.costs, rows.y[first]),
-    )
+    kind, shape, weights, constant = compiled_loss(loss, rows.y[first], counts)
     order = np.flatnonzero(weights)
     levels = np.zeros(-(-len(order) // BLOCK))
     if kind == LOGISTIC:  # sorted, the rows of most blocks share their label and weight
@@ -119,7 +113,7 @@ def build_table(rows: Rows, loss: Loss, by_cell: bool) -> LossTable:
     return LossTable(
         kind,
         shape,
-        _constant(kind, shape, y, weights),
+        constant,
         columns.astype(np.int64),
         dense,
         usual,
@@ -137,8 +131,19 @@ def build_table(rows: Rows, loss: Loss, by_cell: bool) -> LossTable:
     )
 
 
+def compiled_loss(
+    loss: Loss, y: np.ndarray, counts: np.ndarray
+) -> tuple[int, float, np.ndarray, float]:
+    """Its kind and shape, each row's weight, and the part of its sum that holds no score."""
+    traits = Traits(loss)
+    assert traits.kernel is not None
+    name, shape, factor = traits.kernel
+    kind, weights = _KINDS.index(name), counts * factor * row_costs(traits.costs, y)
+    return kind, float(shape), weights, _constant(kind, shape, y, weights)
+
+
 def _constant(kind: int, shape: float, y: np.ndarray, weights: np.ndarray) -> float:
-    """The terms of a deviance that hold no score, which ``_sum_losses`` leaves out."""
+    """The terms of a deviance that hold no score, which ``turn_to_losses`` leaves out."""
     if kind == POISSON:
         return float(weights @ (xlogy(y, y) - y))
     if kind == GAMMA:
@@ -197,15 +202,17 @@ def table_energy(table: LossTable, slot: int, first: int, last: int, scratch: Sc
         stop = min(start + BLOCK, last)
         scores = scratch.scores[: stop - start]
         _score_rows(table, slot, start, scores, scratch)
+        cells, counts = table.cells[start:stop], table.counts[start:stop]
+        for i in range(len(cells)):
+            scratch.positives[cells[i]] += counts[i] * (scores[i] > 0.0)
         level = table.levels[start // BLOCK]
         if level != 0.0:
             total += _sum_alike(scores, level)
         else:
             y, weights = table.y[start:stop], table.weights[start:stop]
-            total += _sum_losses(table.kind, table.shape, scores, y, weights)
-        cells, counts = table.cells[start:stop], table.counts[start:stop]
-        for i in range(len(cells)):
-            scratch.positives[cells[i]] += counts[i] * (scores[i] > 0.0)
+            turn_to_losses(table.kind, table.shape, scores, y, weights)
+            for i in range(len(scores)):
+                total += scores[i]
     scratch.work[0] += table.cost
     return total
 
@@ -225,7 +232,7 @@ def table_gradient(table: LossTable, width: float, scratch: Scratch) -> None:
         slopes = scratch.scores[: stop - start]
         _score_rows(table, slot, start, slopes, scratch)
         shape = 1.0 / width if table.kind == ZERO_ONE else table.shape
-        _turn_to_slopes(table.kind, shape, slopes, table.y[start:stop], table.weights[start:stop])
+        turn_to_slopes(table.kind, shape, slopes, table.y[start:stop], table.weights[start:stop])
         add_tiles(table.dense, start, stop, slopes, scratch.sums)
         if len(sums) == 1:
             total = 0.0
@@ -274,44 +281,42 @@ def _sum_alike(scores: np.ndarray, level: float) -> float:
 
 
 @part
-def _sum_losses(kind: int, shape: float, s: np.ndarray, y: np.ndarray, w: np.ndarray) -> float:
-    total = 0.0
+def turn_to_losses(kind: int, shape: float, s: np.ndarray, y: np.ndarray, w: np.ndarray) -> None:
     if kind == ZERO_ONE:
         for i in range(len(s)):
-            total += w[i] * (1.0 - y[i] if s[i] > 0.0 else y[i])
+            s[i] = w[i] * (1.0 - y[i] if s[i] > 0.0 else y[i])
     elif kind == LOGISTIC:
         for i in range(len(s)):
             against = (1.0 - 2.0 * y[i]) * s[i]
-            total += w[i] * ((against if against > 0.0 else 0.0) + log1p(exp(-abs(against))))
+            s[i] = w[i] * ((against if against > 0.0 else 0.0) + log1p(exp(-abs(against))))
     elif kind == HINGE:
         for i in range(len(s)):
             short = 1.0 + (1.0 - 2.0 * y[i]) * s[i]
-            total += w[i] * (short if short > 0.0 else 0.0)
+            s[i] = w[i] * (short if short > 0.0 else 0.0)
     elif kind == PINBALL:
         for i in range(len(s)):
             residual = y[i] - s[i]
-            total += w[i] * residual * (shape if residual > 0.0 else shape - 1.0)
+            s[i] = w[i] * residual * (shape if residual > 0.0 else shape - 1.0)
     elif kind == HUBER:
         for i in range(len(s)):
             size = abs(y[i] - s[i])
             inner = size if size < shape else shape
-            total += w[i] * inner * (size - 0.5 * inner)
+            s[i] = w[i] * inner * (size - 0.5 * inner)
     elif kind == POISSON:
         for i in range(len(s)):
-            total += w[i] * (exp(s[i]) - y[i] * s[i])
+            s[i] = w[i] * (exp(s[i]) - y[i] * s[i])
     elif kind == GAMMA:
         for i in range(len(s)):
-            total += w[i] * (s[i] + y[i] * exp(-s[i]))
+            s[i] = w[i] * (s[i] + y[i] * exp(-s[i]))
     else:
         up, down = 2.0 - shape, 1.0 - shape
         over_up, over_down = 1.0 / up, 1.0 / down
         for i in range(len(s)):
-            total += w[i] * (exp(up * s[i]) * over_up - y[i] * exp(down * s[i]) * over_down)
-    return total
+            s[i] = w[i] * (exp(up * s[i]) * over_up - y[i] * exp(down * s[i]) * over_down)
 
 
 @part
-def _turn_to_slopes(kind: int, shape: float, s: np.ndarray, y: np.ndarray, w: np.ndarray) -> None:
+def turn_to_slopes(kind: int, shape: float, s: np.ndarray, y: np.ndarray, w: np.ndarray) -> None:
     if kind == ZERO_ONE:
         for i in range(len(s)):
             s[i] = w[i] * (1.0 - 2.0 * y[i]) * blurred_slope(s[i], shape)

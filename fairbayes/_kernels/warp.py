@@ -18,6 +18,7 @@ from typing import NamedTuple
 import numpy as np
 
 from fairbayes._kernels.jit import hot, kernel, part
+from fairbayes._kernels.scales import ScaleTables, no_tables
 from fairbayes._kernels.scratch import Scratch
 
 # Rows of Scratch.solved. The first two stay valid for as long as the factor does.
@@ -42,6 +43,7 @@ class Warp(NamedTuple):
     pull: np.ndarray
     prior: np.ndarray  # the precision of each common coordinate
     cost: float  # modelled nanoseconds for a warp
+    tables: ScaleTables = no_tables()  # the scales' priors
 
 
 def no_warp(size: int) -> Warp:

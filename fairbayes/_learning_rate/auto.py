@@ -9,22 +9,23 @@ from functools import partial
 import numpy as np
 from scipy.special import ndtri, stdtrit
 
+from fairbayes._base.matrices import dense
 from fairbayes._base.rows import Rows, Sampling
 from fairbayes._base.units import cluster_codes, copy_weights
 from fairbayes._learning_rate.clusters import ClusterGradients
 from fairbayes._losses.base import Loss
 from fairbayes._losses.traits import Traits
+from fairbayes._sampling.covariance import Covariance, WholeCovariance, level_blocks
 from fairbayes._sampling.effects import GRID_STEP, Approximation
 from fairbayes._sampling.optimum import (
     bandwidth,
     curvature,
     minimise,
-    score_variances,
     weighted_gram,
 )
 from fairbayes._sampling.proposals import LAST_NEWTON_STEP
 from fairbayes._sampling.table_mode import LossSums, find_mode
-from fairbayes._sampling.target import Target
+from fairbayes._sampling.target import Hierarchy, Target
 from fairbayes._sampling.ties import find_ties
 from fairbayes._sampling.units import for_smoothing, units_of
 from fairbayes._tables.partitions import Partitions
@@ -79,7 +80,7 @@ def auto_rate(
     rows = Traits(loss).per_unit(rows) if exposed else rows
     units = units_of(rows, loss)
     effects = 0 if owners is None else len(owners)
-    common = replace(rows, X=rows.X[:, : d - effects])
+    common = replace(rows, X=dense(rows.X[:, : d - effects]))
     prior = units.prior(common)
     if units.direct and (ties := find_ties(rows, loss)):
         rows = ties.spread(rows, ties.width)
@@ -88,7 +89,8 @@ def auto_rate(
     first = _first_rate(rows, exposure, loss, scores, units.scale / 4)
     smoothed = for_smoothing(loss, rows)
     if owners is not None and effects:
-        near = Approximation.first(rows, smoothed, first, prior, owners, units.width(common))
+        hierarchy = Hierarchy(prior, owners, units.width(common))
+        near = Approximation.first(rows, smoothed, first, hierarchy, level_blocks(rows.X, owners))
         return _checked(_with_effects(near, exposure), loss)
     theta, hessian = minimise(rows, smoothed, first, prior.mean, prior.precision)
     slopes = loss.derivative(rows.scores(theta), rows.y)
@@ -104,7 +106,7 @@ def auto_rate(
         ridge = np.eye(d) * (row if loss.task == "regression" else min(1, row))
     rate, inverse = _matched(hessian, ridge, spread)
     if Traits(loss).is_long_tailed:
-        rate /= _widening(_parts(rows, exposure, slopes**2 * score_variances(rows.X, inverse)))
+        rate /= _widening(_parts(rows, exposure, slopes**2 * inverse.variances(rows.X)))
     return _checked(rate / _design_effect(rows, exposure, slopes, inverse), loss)
 
 
@@ -115,7 +117,7 @@ def _exposures(rows: Rows, loss: Loss) -> np.ndarray:
 
 
 def _design_effect(
-    rows: Rows, exposure: np.ndarray, slopes: np.ndarray, metric: np.ndarray
+    rows: Rows, exposure: np.ndarray, slopes: np.ndarray, metric: Covariance
 ) -> float:
     if cluster_codes(rows) is None:
         return 1.0
@@ -150,23 +152,23 @@ def auto_rate_of_table(sample: Rows, whole: Partitions, loss: Loss) -> tuple[flo
 
 def _matched(
     hessian: np.ndarray, ridge: np.ndarray | float, spread: np.ndarray
-) -> tuple[float, np.ndarray]:
+) -> tuple[float, Covariance]:
     """d / tr(A^-1 V), and the inverse of the summed Hessian."""
     padded = hessian + ridge + 1e-10 * np.diag(np.diag(hessian) + 1e-200)
     scales = np.outer(*[np.diag(padded) ** -0.5] * 2)
     inverse = np.linalg.inv(padded * scales) * scales
     with np.errstate(divide="ignore", invalid="ignore"):
-        return float((inverse * hessian).sum() / (inverse * spread).sum()), inverse
+        return float((inverse * hessian).sum() / (inverse * spread).sum()), WholeCovariance(inverse)
 
 
-def _parts_at(loss: Loss, theta: np.ndarray, inverse: np.ndarray, rows: Rows) -> np.ndarray:
+def _parts_at(loss: Loss, theta: np.ndarray, inverse: Covariance, rows: Rows) -> np.ndarray:
     rows, exposure = Traits(loss).per_unit(rows), _exposures(rows, loss)
-    parts = loss.derivative(rows.scores(theta), rows.y) ** 2 * score_variances(rows.X, inverse)
+    parts = loss.derivative(rows.scores(theta), rows.y) ** 2 * inverse.variances(rows.X)
     return _parts(rows, exposure, parts)
 
 
 def _gradients_at(
-    loss: Loss, theta: np.ndarray, inverse: np.ndarray, rows: Rows
+    loss: Loss, theta: np.ndarray, inverse: Covariance, rows: Rows
 ) -> ClusterGradients:
     rows, exposure = Traits(loss).per_unit(rows), _exposures(rows, loss)
     return ClusterGradients.of(rows, exposure, loss.derivative(rows.scores(theta), rows.y), inverse)

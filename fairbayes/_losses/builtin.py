@@ -18,6 +18,9 @@ from fairbayes._losses.base import Loss
 from fairbayes.errors import DataError, ParameterError
 
 LinkKind: TypeAlias = Literal["identity", "log", "logit", "other"]
+_Rate: TypeAlias = float | np.ndarray
+# A vague prior can ask for more events than NumPy can count.
+_MOST_EVENTS = 1e18
 
 
 class Maths(NamedTuple):
@@ -77,6 +80,10 @@ class BuiltIn(Loss):
 
     def _check_outcome(self, y: np.ndarray) -> None:
         """Raise if some outcome is outside the loss's domain."""
+
+    def _simulate(self, score: np.ndarray, rate: _Rate, rng: np.random.Generator) -> np.ndarray:
+        """Outcomes, if a regression loss times ``rate`` is a negative log-likelihood."""
+        raise NotImplementedError
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -183,6 +190,9 @@ class Squared(BuiltIn):
     def _kernel(self) -> Kernel:
         return Kernel("huber", np.inf, factor=2.0)
 
+    def _simulate(self, score: np.ndarray, rate: _Rate, rng: np.random.Generator) -> np.ndarray:
+        return rng.normal(score, (2 * rate) ** -0.5)
+
 
 @dataclass(frozen=True)
 class Absolute(BuiltIn):
@@ -198,6 +208,9 @@ class Absolute(BuiltIn):
 
     def _kernel(self) -> Kernel:
         return Kernel("pinball", 0.5, factor=2.0)
+
+    def _simulate(self, score: np.ndarray, rate: _Rate, rng: np.random.Generator) -> np.ndarray:
+        return rng.laplace(score, 1 / rate)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -220,6 +233,10 @@ class Pinball(BuiltIn):
 
     def _kernel(self) -> Kernel:
         return Kernel("pinball", self.quantile)
+
+    def _simulate(self, score: np.ndarray, rate: _Rate, rng: np.random.Generator) -> np.ndarray:
+        above, below = rng.standard_exponential((2, *score.shape))
+        return score + (above / self.quantile - below / (1 - self.quantile)) / rate
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -269,6 +286,9 @@ class Poisson(BuiltIn):
 
     def _kernel(self) -> Kernel:
         return Kernel("poisson", factor=2.0)
+
+    def _simulate(self, score: np.ndarray, rate: _Rate, rng: np.random.Generator) -> np.ndarray:
+        return rng.poisson(np.minimum(np.exp(score), _MOST_EVENTS))
 
     def _check_outcome(self, y: np.ndarray) -> None:
         if (y < 0).any():
@@ -325,6 +345,9 @@ class Gamma(_Amount):
     def _kernel(self) -> Kernel:
         return Kernel("gamma", factor=2.0)
 
+    def _simulate(self, score: np.ndarray, rate: _Rate, rng: np.random.Generator) -> np.ndarray:
+        return rng.gamma(2 * rate, np.exp(score) / (2 * rate))
+
     def _check_outcome(self, y: np.ndarray) -> None:
         remedy = (
             "Correct or remove such rows. For policies without claims, name the number of claims "
@@ -380,6 +403,12 @@ class Tweedie(_Amount):
 
     def _kernel(self) -> Kernel:
         return Kernel("tweedie", self.power, factor=2.0)
+
+    def _simulate(self, score: np.ndarray, rate: _Rate, rng: np.random.Generator) -> np.ndarray:
+        """A Poisson number of Gamma claims."""
+        up, down = 2 - self.power, self.power - 1
+        claims = rng.poisson(np.minimum(2 * rate * np.exp(up * score) / up, _MOST_EVENTS))
+        return rng.gamma(claims * up / down, down * np.exp(down * score) / (2 * rate))
 
     def _check_outcome(self, y: np.ndarray) -> None:
         remedy = 'Set net recoveries to 0, correct any errors, or use loss="squared"'

@@ -168,6 +168,22 @@ class Traits:
             return self._loss(scores, rows.y)
         return exposure * self._loss(scores - rows.offset, rows.y / exposure)
 
+    @property
+    def simulates(self) -> bool:
+        """Whether it is a regression loss that is known as a negative log-likelihood."""
+        return (
+            self._built_in is not None and type(self._built_in)._simulate is not BuiltIn._simulate
+        )
+
+    def simulated(
+        self, scores: np.ndarray, rows: Rows, rate: float, rng: np.random.Generator
+    ) -> np.ndarray:
+        """Outcomes for a model's rows at their whole scores, if the loss ``simulates``."""
+        assert self._built_in is not None
+        if (exposure := self.exposure(rows)) is None:
+            return self._built_in._simulate(scores, rate, rng)
+        return exposure * self._built_in._simulate(scores - rows.offset, rate * exposure, rng)
+
     def score_of(self, prediction: np.ndarray, scores: np.ndarray) -> np.ndarray:
         """Invert a monotone link at a mean of the predictions of ``scores`` (draws, rows)."""
         predict = self._loss.prediction

@@ -15,12 +15,14 @@ from fairbayes._base import checks
 from fairbayes._base.atomic import check_destination
 from fairbayes._base.display import Description, Displayed
 from fairbayes._base.executors import ExecutorLike
+from fairbayes._base.matrices import dense
 from fairbayes._base.messages import warn
 from fairbayes._base.progress import show_if_slow
 from fairbayes._base.seeds import Seed, as_seed
 from fairbayes._base.stacks import make_idata
 from fairbayes._base.types import Chances, FilePath, NormLike, TableLike, UnknownValues
 from fairbayes._certify.evidence import Evidence
+from fairbayes._design.design import refuse_beyond_memory
 from fairbayes._design.sample_design import SampleDesign
 from fairbayes._evaluation.auditing import audit_fit, caution_about_probabilities
 from fairbayes._evaluation.certifying import certify_fit
@@ -31,6 +33,7 @@ from fairbayes._fairness.penalty import Penalty
 from fairbayes._fairness.policy import Notions
 from fairbayes._fitted import containers
 from fairbayes._fitted.explaining import Explainer
+from fairbayes._fitted.exporting import export
 from fairbayes._fitted.intervals import coefficient_intervals
 from fairbayes._fitted.predicting import Predictor, score_draws
 from fairbayes._fitted.probabilities import Spread, require_link
@@ -38,7 +41,7 @@ from fairbayes._fitted.projecting import Constraints, cut_fit, project_fit
 from fairbayes._fitted.state import FitState
 from fairbayes._losses.base import Loss
 from fairbayes._meet.meeting import meet, plan
-from fairbayes._pymc.groups import inherited_groups
+from fairbayes._model.sensitivity import sensitivity
 from fairbayes._report.write import SUFFIXES, write_report
 from fairbayes._reporting.content import fit_content
 from fairbayes._reporting.describe import describe_fit
@@ -75,10 +78,28 @@ class Fit(Displayed):
         and ``projection`` with each draw's ``distance`` and whether it ``moved``. A group effect
         is also there by name, as ``1|g``, with its scale ``1|g_sigma``.
         """
-        state = self._state
-        is_moved = state.projection is not None and bool(state.projection.moved.any())
-        inherited = inherited_groups(state.sample.inherited, is_moved=is_moved)
-        return make_idata(containers.datasets(state) | inherited)
+        return make_idata(containers.with_inherited(self._state))
+
+    def to_arviz(self, *, draws: int | None = None, random_seed: Seed = None) -> Any:
+        """:attr:`idata`, with the groups that ArviZ's checks and comparisons read.
+
+        ``observed_data`` holds the training outcomes, with 1 for the positive label.
+        ``log_likelihood`` is minus the learning rate times each row's loss, or each cluster's.
+        ``log_prior`` leaves out the group effects' own normals. ``posterior_predictive`` is there
+        if the loss is a likelihood. A fit from :meth:`Model.sample_prior` gives ``prior`` and
+        ``prior_predictive``. A group that would mislead is left out, as both densities are after
+        projection, and the result's ``attrs`` say why.
+
+        Parameters
+        ----------
+        draws : int, optional
+            Thins each chain to so many. All the draws times the rows may be at most 250 million.
+        random_seed : int or numpy.random.Generator, optional
+            For the simulated outcomes.
+        """
+        with show_if_slow("Scoring each row under each draw"):
+            found = export(self._state, draws, as_seed(random_seed))
+        return make_idata(found.groups, found.attrs)
 
     @property
     def loss(self) -> Loss:
@@ -119,7 +140,8 @@ class Fit(Displayed):
         """The design matrix of ``data``, on the scale of ``theta``."""
         schema = self._state.recipe.schema
         X, _, index = schema.features(data, offset=False)
-        return pd.DataFrame(X, index=index, columns=schema.design.names, copy=False)
+        refuse_beyond_memory(len(index) * X.shape[1], "The design matrix")
+        return pd.DataFrame(dense(X), index=index, columns=schema.design.names, copy=False)
 
     def scores(self, data: TableLike) -> xr.DataArray:
         """``design @ theta`` by (chain, draw, row), without any exposure or cut-off."""
@@ -607,12 +629,55 @@ class Fit(Displayed):
             random_seed=random_seed,
         )
 
+    def sensitivity(
+        self,
+        constraint: Notions,
+        data: TableLike | None = None,
+        *,
+        rule: str | None = None,
+        prob: float = 0.95,
+        random_seed: Seed = 0,
+        progressbar: bool = True,
+    ) -> pd.DataFrame:
+        """The verdict as the prior's power, and the learning rate, are halved and doubled.
+
+        The draws are reweighted or, where that is unreliable, sampled again. A projected fit is
+        projected again each time, onto the same constraints with the same margins.
+
+        Parameters
+        ----------
+        constraint : notion or list of notions
+            The tolerance to judge.
+        data : table or path, optional
+            Held-out rows, as for :meth:`audit`.
+        rule : {"posterior", "vote", "randomized"}, optional
+            By default that of the :attr:`evidence`, or else ``"posterior"``.
+        prob, random_seed, progressbar
+
+        Returns
+        -------
+        pandas.DataFrame
+            By ``setting``, the rows of a verdict's ``table``, with the whole ``verdict`` and its
+            ``probability``, the ``method`` and the weights' ``pareto_k``. ``attrs["survives"]``
+            says whether every setting has the same verdict.
+        """
+        return sensitivity(
+            self._state,
+            constraint,
+            data,
+            rule=rule,
+            prob=prob,
+            seed=as_seed(random_seed),
+            progressbar=progressbar,
+        )
+
     def loo_risk(self) -> LooRisk:
         """The leave-one-out risk, with its standard error and a diagnostic of its reliability."""
         from fairbayes._fitted.leave_one_out import loo_risk
         from fairbayes._sampling import Target
 
         self._state.recipe.source.require("leave one out")
+        self._state.require_posterior("The leave-one-out risk")
         if self._state.projection is not None:
             raise ParameterError(
                 "Leave-one-out weights are valid for unprojected draws only. Call loo_risk() on "

@@ -3,23 +3,17 @@
 from __future__ import annotations
 
 import copy
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
-from functools import partial
-from importlib.metadata import version
 from typing import TYPE_CHECKING, Any, cast
-
-import numpy as np
 
 from fairbayes._base import checks
 from fairbayes._base.blas import one_blas_thread
 from fairbayes._base.display import Description, Displayed
 from fairbayes._base.executors import ExecutorLike
-from fairbayes._base.progress import show_if_slow
 from fairbayes._base.rows import Rows, flat
 from fairbayes._base.seeds import Seed, as_seed
 from fairbayes._base.types import Label, TableLike, UnknownValues, Vector
-from fairbayes._design.design import Design
 from fairbayes._design.ratios import why_no_ratio
 from fairbayes._design.sample_design import SampleDesign
 from fairbayes._design.training import read_training
@@ -27,18 +21,25 @@ from fairbayes._fairness.cells import cell_sums
 from fairbayes._fairness.penalty import Penalty
 from fairbayes._fairness.policy import refuse_ratios
 from fairbayes._fairness.rates import rates_on
-from fairbayes._fitted.state import FitState, Recipe, Sample
+from fairbayes._fitted.state import FitState, Recipe
 from fairbayes._losses.base import Loss
 from fairbayes._losses.traits import Traits, resolve_loss
 from fairbayes._model.constant import warn_if_constant
+from fairbayes._model.drawing import (
+    Settings,
+    automatic_rate,
+    draw_posterior,
+    draw_prior,
+    refuse_unless_swept,
+    target_of,
+)
 from fairbayes._model.fit import Fit
 from fairbayes._model.out_of_memory import block_target, notes_on_sample, refuse_unless_smooth
-from fairbayes._model.priors import choose_prior, common_part
+from fairbayes._model.priors import AskedPriors, choose_prior, common_part
 from fairbayes._model.scales import warn_of_raw_predictors, warn_of_shrunk_outcome, warn_of_weights
 from fairbayes._projection.draws import check_notions
 from fairbayes._reporting.describe import describe_model
 from fairbayes._tables.table import is_lazy
-from fairbayes._version import __version__
 from fairbayes.errors import ConstraintError, ParameterError
 
 if TYPE_CHECKING:
@@ -46,9 +47,7 @@ if TYPE_CHECKING:
     from pytensor.tensor import TensorVariable
 
     from fairbayes._learning_rate.calibration import Calibration
-    from fairbayes._sampling import BlockTarget, Gaussian, Target
-
-_MOST_VALUES = 10**9  # 8 GB
+    from fairbayes._sampling import BlockTarget, Gaussian
 
 
 class Model(Displayed):
@@ -77,6 +76,10 @@ class Model(Displayed):
         Such as ``pm.StudentT.dist(nu=3)``, for the design's coefficients. By default N(0, I)
         for a classifier, and for a regression normals in the outcome's units. Group effects keep
         their own: normal, with a half-normal scale of the default's width.
+    priors : dict, optional
+        Priors in your own units, such as ``{"age": pm.Normal.dist(0.03, 0.01)}``, for a term, one
+        coefficient, the ``"Intercept"`` or a scale such as ``"1|region_sigma"``. The others keep
+        ``prior``. Printing the model lists them all.
     weights : str or array, optional
         Frequency weights: 2 means the row twice. Held-out tables need the same column: the one
         named here, that of a Series's name, or else ``"(weights)"``.
@@ -126,6 +129,7 @@ class Model(Displayed):
         loss: str | Loss = "logistic",
         learning_rate: float | str = "auto",
         prior: TensorVariable | None = None,
+        priors: Mapping[str, TensorVariable] | None = None,
         weights: str | Vector | None = None,
         clusters: str | None = None,
         sampling_weights: str | None = None,
@@ -145,8 +149,9 @@ class Model(Displayed):
         else:
             self._given_rate = checks.positive("learning_rate", learning_rate)
         split = None if split is None else checks.fraction("split", split)
+        asked = AskedPriors.of(prior, priors)
         if is_lazy(data):
-            refuse_unless_smooth(loss, prior, penalty)
+            refuse_unless_smooth(loss, asked.by_argument, penalty)
         schema, self._training = read_training(
             formula,
             data,
@@ -173,15 +178,17 @@ class Model(Displayed):
             own = rows.weights if survey is None else survey.census.odd_weights
             warn_of_weights(training.n + (aside.n if aside else 0.0), training.n_rows, own)
         design = schema.design
-        self._prior, in_words, proper = choose_prior(prior, self._training, design, loss)
+        self._priors = chosen = choose_prior(asked, training, design, loss)
+        if design.wide is not None:
+            refuse_unless_swept(loss, chosen.density, penalty)
         self._pymc_model: pm.Model | None = None
         self._calibration: Calibration | None = None
         self._block_target: BlockTarget | None = None
         if training.whole is None:
             with one_blas_thread(sharing=True):
-                rate = self._rate_for(rows, loss, design)
+                rate = self._given_rate or automatic_rate(rows, loss, design)
         else:
-            gaussian = cast("Gaussian", self._prior)
+            gaussian = cast("Gaussian", chosen.density)
             self._block_target = block_target(training, loss, self._given_rate, gaussian)
             rate = self._block_target.learning_rate
         self._recipe = Recipe(
@@ -191,8 +198,9 @@ class Model(Displayed):
             learning_rate=rate,
             rate_source="auto" if self._given_rate is None else "given",
             penalty=penalty,
-            prior=in_words,
-            proper_prior=proper,
+            prior=chosen.words,
+            proper_prior=chosen.is_proper,
+            density=chosen.density,
             split=split,
             n=training.n,
             n_aside=0.0 if aside is None else aside.n,
@@ -204,10 +212,10 @@ class Model(Displayed):
             n_unknown=training.n_unknown,
             notes=notes_on_sample(design, survey),
         )
-        if prior is None:
-            if standardize is not True:
-                warn_of_raw_predictors(design, rows, loss)
-            default = cast("Gaussian", getattr(self._prior, "common", self._prior))
+        if prior is None and standardize is not True:
+            warn_of_raw_predictors(design, rows, loss, chosen.given)
+        if prior is None and not chosen.given[: design.n_common].any():
+            default = cast("Gaussian", getattr(chosen.density, "common", chosen.density))
             common = common_part(rows, design)
             warn_of_shrunk_outcome(schema.outcome.name, common, loss, self.learning_rate, default)
 
@@ -240,7 +248,9 @@ class Model(Displayed):
         if self._pymc_model is None:
             from fairbayes._pymc.prior import build_model
 
-            self._pymc_model = build_model(self._target(), self._prior, self._recipe.schema.design)
+            target, chosen = target_of(self._recipe, self._training), self._priors
+            design = self._recipe.schema.design
+            self._pymc_model = build_model(target, chosen.density, design, chosen.scales)
         return self._pymc_model
 
     def sample(
@@ -275,47 +285,38 @@ class Model(Displayed):
             The fit records the seed, also one that it drew itself.
         progressbar : bool
         """
-        from fairbayes import _sampling
+        settings = Settings.checked(
+            draws, method, tune, chains, cores, sweeps, executor, progressbar
+        )
+        recipe, training = self._recipe, self._training
+        sample = draw_posterior(
+            recipe,
+            training,
+            settings,
+            as_seed(random_seed),
+            self._block_target,
+            given_rate=self._given_rate,
+        )
+        warn_if_constant(recipe, training.rows, flat(sample.theta))
+        return Fit(FitState(recipe, sample, None, training))
 
-        draws, chains = checks.count("draws", draws), checks.count("chains", chains)
-        run: Callable[..., _sampling.Draws] = _sampling.sample_particles
-        if checks.choice("method", method, ("mcmc", "particles")) == "mcmc":
-            tune = None if tune is None else checks.count("tune", tune, least=0)
-            run = partial(_sampling.sample, tune=tune)
-        elif tune is not None:
-            raise ParameterError('tune is for method="mcmc". Leave it out.')
-        else:
-            self._training.require_memory('method="particles"')
-        run = partial(
-            run,
-            draws=draws,
-            chains=chains,
-            cores=None if cores is None else checks.count("cores", cores),
-            sweeps=None if sweeps is None else checks.count("sweeps", sweeps),
-            executor=executor,
-            progressbar=progressbar,
-            prior=self._prior,
-        )
-        _check_size(chains, draws, tune or 0, self._training.rows)
-        seed = as_seed(random_seed)
-        result = run(self._block_target or self._target(), random_seed=seed)
-        aside = None
-        if self._training.aside is not None:
-            other_seed = int(np.random.SeedSequence([seed, 1]).generate_state(1)[0])
-            aside = run(self._aside_target(), random_seed=other_seed).theta
-        libraries = {name: version(name) for name in ("pymc", "arviz", "numpy", "numba")}
-        sample = Sample(
-            theta=result.theta,
-            scales=result.scales,
-            stats=dict(result.stats),
-            attrs=dict(result.attrs),
-            log_evidence=result.log_evidence,
-            aside=aside,
-            method=method,
-            random_seed=seed,
-            versions={"fairbayes": __version__, **libraries},
-        )
-        warn_if_constant(self._recipe, self._training.rows, flat(result.theta))
+    def sample_prior(self, draws: int = 1000, *, random_seed: Seed = None) -> Fit:
+        """Independent draws of the prior alone, as a fit that predicts and can be audited.
+
+        Parameters
+        ----------
+        draws : int
+        random_seed : int or numpy.random.Generator, optional
+
+        Examples
+        --------
+        >>> import fairbayes as fb
+        >>> train, test = fb.datasets.load_adult()
+        >>> model = fb.Model("income ~ age + sex", train, sensitive="sex", positive=">50K")
+        >>> model.sample_prior(random_seed=1).audit(test).gap("selection_rate").upper > 0.5
+        True
+        """
+        sample = draw_prior(self._recipe, checks.count("draws", draws), as_seed(random_seed))
         return Fit(FitState(self._recipe, sample, None, self._training))
 
     def calibrate(
@@ -353,7 +354,7 @@ class Model(Displayed):
         from fairbayes._sampling import Hierarchy
 
         self._training.require_memory("Calibration")
-        if isinstance(self._prior, Hierarchy):
+        if isinstance(self._priors.density, Hierarchy):
             raise ParameterError(
                 "Calibration tunes intervals to cover the risk's minimiser, but group effects are "
                 "shrunk away from it on purpose, and only the prior tells them from the common "
@@ -361,11 +362,13 @@ class Model(Displayed):
                 "grouping as a plain category, and pass on that learning_rate."
             )
         calibration = calibrate(
-            replace(self._target(), rows=self._training.rows),  # It resamples rows, not exposure.
+            replace(
+                target_of(self._recipe, self._training), rows=self._training.rows
+            ),  # It resamples rows, not exposure.
             prob=checks.fraction("prob", prob),
             region=checks.choice("region", region, ("marginal", "joint")),
             n_bootstrap=checks.count("n_bootstrap", n_bootstrap),
-            prior=self._prior,
+            prior=self._priors.density,
             executor=executor,
             random_seed=as_seed(random_seed),
             progressbar=progressbar,
@@ -379,44 +382,8 @@ class Model(Displayed):
         )
         return model
 
-    def _rate_for(self, rows: Rows, loss: Loss, design: Design) -> float:
-        if self._given_rate is not None:
-            return self._given_rate
-        from fairbayes._learning_rate.auto import auto_rate
-
-        with show_if_slow("Choosing the learning rate"):
-            return float(auto_rate(rows, loss, design.owners))
-
-    def _target(self) -> Target:
-        from fairbayes._sampling import Target
-
-        recipe = self._recipe
-        rows = Traits(recipe.loss).per_unit(self._training.rows)
-        return Target(rows, recipe.loss, recipe.learning_rate, recipe.penalty)
-
-    def _aside_target(self) -> Target:
-        """The fit that builds sets. Of the rows that certify, it may use only their number.
-
-        Its rate is raised to make it as narrow as the posterior that the sets are meant for.
-        """
-        rows, aside, loss = self._training.rows, self._training.aside, self._recipe.loss
-        assert aside is not None
-        rate = self._rate_for(rows if loss.scale_free else aside, loss, self._recipe.schema.design)
-        fitted = Traits(loss).per_unit(aside)
-        return replace(self._target(), rows=fitted, learning_rate=rate * rows.n / aside.n)
-
     def _describe(self) -> Description:
-        return describe_model(self._recipe)
-
-
-def _check_size(chains: int, draws: int, tune: int, rows: Rows) -> None:
-    d = rows.X.shape[1]
-    if chains * (draws + tune) * d > _MOST_VALUES:
-        raise ParameterError(
-            f"{chains:,} chains of {draws + tune:,} draws of {d:,} coefficients are more than the "
-            f"limit of {_MOST_VALUES:,} values. Ask for fewer; sweeps= runs longer and stores no "
-            "more."
-        )
+        return describe_model(self._recipe, self._priors.table)
 
 
 def _check_options(

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
 from typing import TYPE_CHECKING
 
 from fairbayes._base.messages import listed
@@ -25,28 +26,30 @@ _WHY = (
     f"Training on {ELSEWHERE} reads few rows for each draw, by expanding the posterior around its "
     "mode"
 )
-_IN_AUTOCORRELATION_TIME = "or fit table.compute()"
+_IN_MEMORY = "or fit table.compute()"
 
 
-def refuse_unless_smooth(loss: Loss, prior: TensorVariable | None, penalty: Penalty | None) -> None:
+def refuse_unless_smooth(
+    loss: Loss, priors: Mapping[str, TensorVariable], penalty: Penalty | None
+) -> None:
     if Traits(loss).concordance is None:
         smooth = [name for name, kind in BUILT_IN.items() if Traits(kind()).concordance is not None]
         raise ParameterError(
             f"{_WHY}. That needs a known bound on the loss's third derivative, which {loss!r} "
-            f"does not have. Pass one of {listed(smooth)}, {_IN_AUTOCORRELATION_TIME}."
+            f"does not have. Pass one of {listed(smooth)}, {_IN_MEMORY}."
         )
     if penalty is not None:
         raise ParameterError(
             f"{_WHY}. A penalty counts decisions, so it has no such expansion. Project the fit "
-            f"onto its notion instead, {_IN_AUTOCORRELATION_TIME}."
+            f"onto its notion instead, {_IN_MEMORY}."
         )
-    if prior is not None:
+    for name, prior in priors.items():
         from fairbayes._pymc.prior import is_gaussian
 
-        if not is_gaussian(prior):
+        if not is_gaussian(prior, name):
             raise ParameterError(
                 f"{_WHY}, which needs a normal prior. Pass pm.Normal.dist or pm.MvNormal.dist, "
-                f"leave prior out, {_IN_AUTOCORRELATION_TIME}."
+                f"leave {name} out, {_IN_MEMORY}."
             )
 
 

@@ -19,21 +19,25 @@ if TYPE_CHECKING:
 _FAR = 50.0
 
 
-def warn_of_raw_predictors(design: Design, rows: Rows, loss: Loss) -> None:
-    """Name predictors whose units call for coefficients that the prior rules out."""
+def warn_of_raw_predictors(design: Design, rows: Rows, loss: Loss, given: np.ndarray) -> None:
+    """Name predictors whose units call for coefficients that the default prior rules out.
+
+    ``given`` marks the columns that have a prior of the user's own.
+    """
     raw, owners = [], design.owners
     sample = rows.take(slice(None, None, max(1, len(rows) // 100_000)))
     has_intercept = any(not column.parts for column in design.columns)
     for j, column in enumerate(design.columns):
         parts = [part for part in column.parts if design.factors[part.factor].kind != "grouping"]
-        if len(parts) != 1 or not design.factors[parts[0].factor].scalable:
+        if given[j] or len(parts) != 1 or not design.factors[parts[0].factor].scalable:
             continue
-        name, values, is_common = column.name, sample.X[:, j], j < design.n_common
+        name, columns, is_common = column.name, slice(j, j + 1), j < design.n_common
         if not is_common:
             effect = design.effects[owners[j - design.n_common]]
             if j > effect.columns.start:
                 continue
-            name, values = effect.name, sample.X[:, effect.columns].sum(axis=1)
+            name, columns = effect.name, effect.columns
+        values = sample.X[:, columns].sum(axis=1)
         mean, sd = moments(values, sample.weights)
         if sd == 0 or np.isin(values, (0, 1)).all():
             continue
@@ -46,7 +50,7 @@ def warn_of_raw_predictors(design: Design, rows: Rows, loss: Loss) -> None:
         warn(
             "The default prior on each coefficient suits predictors with a mean near 0 and a "
             f"spread near 1, and will distort the fit for {listed(raw)}. Pass standardize=True, "
-            "fixed {column: (centre, scale)}, or a prior in these units."
+            "fixed {column: (centre, scale)}, or priors= in these units."
         )
 
 

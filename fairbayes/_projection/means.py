@@ -8,6 +8,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from fairbayes._base.rows import Rows
+from fairbayes._base.units import cluster_sums
 from fairbayes._convex.region import Region
 from fairbayes._fairness.cells import in_stratum
 from fairbayes._fairness.claims import Claim
@@ -56,6 +57,15 @@ def mean_requirements(claims: list[Claim], cells: Cells) -> list[MeanRequirement
     # An exposure says how long a row was observed, and is no part of its predicted rate.
     if rows.offset is not None and not Traits(cells.loss).has_log_link:
         offset = mean(rows, [rows.offset])[:, 0]
+    elif rows.held is not None:
+        offset = mean(rows, [rows.held.means])[:, 0]
+    shifts = np.zeros((count, 1))
+    if rows.held is not None:
+        sums = cluster_sums(
+            rows.groups.codes, rows.weights * rows_among(among, rows.y), rows.held.X
+        )
+        shifts = np.pad(sums @ rows.held.deviations, ((0, count - sums.shape[0]), (0, 0)))
+        shifts /= np.where(sizes > 0, sizes, 1)[:, None]
 
     def own(claim: Claim, means: np.ndarray) -> np.ndarray:
         """Its groups' means, from those at every position."""
@@ -71,6 +81,7 @@ def mean_requirements(claims: list[Claim], cells: Cells) -> list[MeanRequirement
             magnitudes=own(claim, magnitudes).max(axis=0),
             leads=claim is claims[0],
             missed=own(claim, missed),
+            shifts=own(claim, shifts).T,
         )
         for claim in claims
     ]
@@ -87,16 +98,19 @@ class MeanRequirement:
     magnitudes: np.ndarray  # of each column, by which rounding is judged
     leads: bool  # whether its set is described: the first stratum speaks for all
     missed: np.ndarray  # the part of ``design`` that a sample of the rows misses
+    shifts: np.ndarray  # what any held effects add under each draw; otherwise one row of zeros
     factor: np.ndarray | float = 1.0  # what :meth:`tightened` multiplied the values by
 
     def values(self, theta: np.ndarray) -> np.ndarray:
-        return theta @ self.design.T + self.offset
+        is_whole = theta.ndim == 2 and len(theta) == len(self.shifts)
+        return theta @ self.design.T + self.offset + (self.shifts if is_whole else 0.0)
 
     def tightened(self, theta: np.ndarray, share: float) -> MeanRequirement:
         """As in :func:`tighten`, on the side where the groups stand at the draws' mean."""
         tolerance, factor, shift = tighten(self.tolerance, self.values(theta.mean(axis=0)), share)
         design, offset = factor[:, None] * self.design, factor * self.offset + shift
-        return replace(self, tolerance=tolerance, design=design, offset=offset, factor=factor)
+        moved = replace(self, design=design, offset=offset, shifts=factor * self.shifts)
+        return replace(moved, tolerance=tolerance, factor=factor)
 
     def region(self, theta: np.ndarray) -> Region:
         """The polyhedron with a face for each ordered pair of groups."""
@@ -122,7 +136,8 @@ class MeanRequirement:
         A = factors.high * self.design[high] - factors.low * self.design[low]
         # Means that differ only by rounding, as in a balanced design, are equal.
         A[np.abs(A) <= 1e-12 * self.magnitudes] = 0.0
-        b = -factors.beyond(self.offset[high], self.offset[low])
+        offsets = self.offset + self.shifts
+        b = -factors.beyond(offsets[:, high], offsets[:, low]).max(axis=0)
         return Region(A, b, description if self.leads else "", estimated=True)
 
     def kept_by(self, theta: np.ndarray) -> np.ndarray:

@@ -36,6 +36,7 @@ def pilot_of(projector: Projector, rows: Rows) -> Projector:
         criterion=projector.criterion,
         norm=projector.norm,
         scale_free=projector.scale_free,
+        columns=projector.columns,
     )
 
 

@@ -104,6 +104,8 @@ class Projector:
         ``"cvxpy"`` sends polyhedra to cvxpy too.
     whole : Partitions, optional
         All the rows, on which the guarantee is counted, if ``rows`` are only a sample of them.
+    columns : ndarray of bool, optional
+        Which of a set's values ``theta`` holds, if not all.
     """
 
     def __init__(
@@ -116,9 +118,10 @@ class Projector:
         scale_free: bool = False,
         solver: str = "auto",
         whole: Partitions | None = None,
+        columns: np.ndarray | None = None,
     ) -> None:
         self.theta = np.ascontiguousarray(theta, dtype=float)
-        self.rows, self.criterion = rows, criterion
+        self.rows, self.criterion, self.columns = rows, criterion, columns
         self.whole = whole if whole is not None and len(whole) > len(rows or ()) else None
         self.scale_free = scale_free
         self.solver = checks.choice("solver", solver, ("auto", "cvxpy"))
@@ -131,6 +134,8 @@ class Projector:
         sets, notions, margins, size = [], [], [], self.theta.shape[1]
         for one in constraints:
             match one:
+                case ConvexSet() if self.columns is not None:
+                    sets.append(region_of(one, len(self.columns)).on(self.columns))
                 case ConvexSet():
                     sets.append(region_of(one, size))
                 case Margin():

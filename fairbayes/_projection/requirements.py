@@ -160,4 +160,5 @@ def _exposures(cells: Cells) -> np.ndarray:
         return cells.sizes
     rows = cells.summed
     assert rows.groups is not None and rows.offset is not None
-    return np.bincount(rows.groups.codes, rows.weights * np.exp(rows.offset), cells.count)
+    logs = rows.offset if rows.held is None else rows.offset - rows.held.means
+    return np.bincount(rows.groups.codes, rows.weights * np.exp(logs), cells.count)

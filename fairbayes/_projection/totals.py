@@ -71,17 +71,30 @@ class Cells:
 
     def real(self, theta: np.ndarray) -> DrawTotals:
         rows, source = self.rows, LinearScores(self.rows.X, theta, self.rows.offset)
-        if self.classifies:
+        held = rows.held if rows.held is not None and rows.held.are_of(theta) else None
+        if self.classifies and held is None:
             tally = source.tally(self.codes, self.count, rows.weights)
-            decisions = 2 * tally.votes > len(theta)
-            voted = np.bincount(self.codes, rows.weights * decisions, self.count)
-            return DrawTotals(tally.counts, voted, decisions)
-        totals = np.zeros((len(theta), self.count))
+            return self._voted(tally.counts, tally.votes)
+        totals, votes = np.zeros((len(theta), self.count)), np.zeros(len(rows))
         for block, scores in source.blocks():
             members = self.codes[block, None] == np.arange(self.count)
+            if held is not None:
+                scores += (held.X[block] @ held.deviations).T
             with np.errstate(over="ignore", invalid="ignore"):
-                totals += self.loss.prediction(scores) @ (members * rows.weights[block, None])
-        return DrawTotals(totals, totals.mean(axis=0))
+                values = scores > 0 if self.classifies else self.loss.prediction(scores)
+                totals += values @ (members * rows.weights[block, None])
+            if self.classifies:
+                votes[block] = np.count_nonzero(values, axis=0)
+        return (
+            self._voted(totals, votes)
+            if self.classifies
+            else DrawTotals(totals, totals.mean(axis=0))
+        )
+
+    def _voted(self, totals: np.ndarray, votes: np.ndarray) -> DrawTotals:
+        decisions = 2 * votes > len(totals)
+        voted = np.bincount(self.codes, self.rows.weights * decisions, self.count)
+        return DrawTotals(totals, voted, decisions)
 
     @cached_property
     def summed(self) -> Rows:
@@ -155,6 +168,7 @@ class Smoothed:
         weights = rows.weights
         self.cells, self.X, self.weights = cells, np.ascontiguousarray(rows.X), weights
         self.offset = np.zeros(len(rows)) if rows.offset is None else rows.offset
+        self._held_variances = 0.0 if rows.held is None else rows.held.variances
         ends = np.searchsorted(self.codes, np.arange(cells.count + 1))
         self._slices = [slice(*pair) for pair in pairwise(ends)]
         terms, shares = np.column_stack([rows.X, self.offset]), weights / weights.sum()
@@ -195,7 +209,7 @@ class Smoothed:
         """Each row's standard deviation of score over ``draws``, over the spread at ``theta``."""
         centred = draws - draws.mean(axis=0)
         variances = np.einsum("ij,ij->i", self.X @ (centred.T @ centred / len(draws)), self.X)
-        return np.sqrt(np.maximum(variances, 0)) / self.spread(theta)[0]
+        return np.sqrt(np.maximum(variances, 0) + self._held_variances) / self.spread(theta)[0]
 
     def steps(self, theta: np.ndarray, widths: np.ndarray | float) -> tuple[np.ndarray, ...]:
         """Each row's score, smoothed decision or prediction, and its slope in the score."""

@@ -22,6 +22,7 @@ _UNITS = {
     "direction": "the direction of theta: this loss ignores its length",
     "coefficients": "the coefficients in the predictors' own units",
 }
+_OWN_UNITS = "The table shows each prior in the predictors' own units."
 _ROWS = {"training": "training rows", AS_NEW: "training rows, as new people"}
 
 
@@ -78,10 +79,10 @@ def _model_facts(recipe: Recipe) -> list[tuple[str, str]]:
     return [*facts, *recipe.source.facts(fitting)]
 
 
-def describe_model(recipe: Recipe) -> Description:
+def describe_model(recipe: Recipe, priors: pd.DataFrame) -> Description:
     names = recipe.schema.design.names
     facts = [*_model_facts(recipe), ("coefficients", f"{len(names)}: {listed(names, 12)}")]
-    return Description("Gibbs model", facts)
+    return Description("Gibbs model", facts, priors, [_OWN_UNITS])
 
 
 def _reached(record: dict[str, Any], classifies: bool) -> str:
@@ -102,7 +103,8 @@ def describe_fit(fit: FitState) -> Description:
     unit = "particle runs" if sample.method == "particles" else "chains"
     source, seed = recipe.source, recipe.source.seed(sample.random_seed)
     origin = "sampled elsewhere" if seed is None else f"seed {seed}"
-    facts = [*_model_facts(recipe), ("draws", f"{chains} {unit} of {draws:,}; {origin}")]
+    drawn = f"{draws:,} of the prior alone" if fit.is_prior else f"{chains} {unit} of {draws:,}"
+    facts = [*_model_facts(recipe), ("draws", f"{drawn}; {origin}")]
     if fit.cutoff is not None:
         facts.append(("decides at", fit.cutoff.in_words))
     notes = [*recipe.notes, *(projection.notes if projection else ())]
@@ -128,7 +130,7 @@ def describe_fit(fit: FitState) -> Description:
             notes.append("The set was built on the rows set aside, so the others may miss it.")
     if fit.training is None:
         notes.append("Loaded without its training rows; fb.load(path, data=...) gives them back.")
-    title = source.title
+    title = "prior" if fit.is_prior else source.title
     title = f"Projected {title}" if projection else title[0].upper() + title[1:]
     shown = source.shown(is_projected=projection is not None)
     names = recipe.schema.design.names[shown]

@@ -2,41 +2,61 @@
 
 from __future__ import annotations
 
+import math
+from collections.abc import Mapping
 from typing import TYPE_CHECKING
 
 import numpy as np
+import pandas as pd
 
 from fairbayes._design.design import Design, Part
+from fairbayes._design.terms import columns_by_term
 
 if TYPE_CHECKING:
     from pytensor.tensor import TensorVariable
+
+    from fairbayes._sampling.target import Gaussian
 
 
 # PyMC keeps the scale of these, which a reader would take for the rate that .dist() asks for.
 _ENDS_IN_A_SCALE = ("Gamma", "Exponential")
 _MOST_VALUES = 400  # of an array that is written out whole
 _MOST_NAMES = 12
+_ROUNDING = 1e-12  # A predictor that is centred already has a mean of about this many deviations.
 
 
-def by_coefficient(prior: TensorVariable, design: Design) -> str:
+def by_coefficient(prior: TensorVariable, names: list[str]) -> str:
     """A user's prior, with the values of its parameters and the coefficients that they are for."""
-    from pytensor.tensor.random.op import RandomVariable
-
-    from fairbayes._pymc.structure import value_of
-
-    op, names = prior.owner.op, design.names[: design.n_common]
-    if not isinstance(op, RandomVariable) or op.ndim_supp or any(op.ndims_params):
+    if not _is_separate(prior):
         return f"{_written(prior)} for {_some(names)}" if prior.ndim else _written(prior)
-    values = [np.broadcast_to(value_of(one), len(names)) for one in _parameters(prior)]
     sharing: dict[str, list[str]] = {}
-    for j, name in enumerate(names):
-        sharing.setdefault(_call(prior, [_numbers(one[j]) for one in values]), []).append(name)
+    for name, words in zip(names, for_each(prior, len(names)), strict=True):
+        sharing.setdefault(words, []).append(name)
     if len(sharing) == 1:
         return next(iter(sharing))
     commonest = max(sharing, key=lambda text: len(sharing[text]))
     if len(sharing[commonest]) > _MOST_NAMES:
         sharing[commonest] = [f"the other {len(sharing.pop(commonest)):,}"]
     return "; ".join(f"{text} for {', '.join(own)}" for text, own in sharing.items())
+
+
+def for_each(prior: TensorVariable, count: int) -> list[str]:
+    """The prior of each of the ``count`` values that a distribution is for."""
+    from fairbayes._pymc.structure import value_of
+
+    if not _is_separate(prior):
+        is_joint = prior.ndim and count > 1
+        return [f"{_written(prior)}[{j}]" if is_joint else _written(prior) for j in range(count)]
+    values = [np.broadcast_to(value_of(one), count) for one in _parameters(prior)]
+    return [_call(prior, [_numbers(one[j]) for one in values]) for j in range(count)]
+
+
+def _is_separate(prior: TensorVariable) -> bool:
+    """Whether each value has its own distribution, of plain parameters."""
+    from pytensor.tensor.random.op import RandomVariable
+
+    op = prior.owner.op
+    return isinstance(op, RandomVariable) and not op.ndim_supp and not any(op.ndims_params)
 
 
 def _written(variable: TensorVariable) -> str:
@@ -83,11 +103,12 @@ def _numbers(values: np.ndarray) -> str:
 
 
 def describe_prior(words: str | None, design: Design) -> str:
-    """:func:`choose_prior`'s description, with the units of the predictors that it is for."""
+    """A recipe's ``prior``, with the units of the predictors that it is for."""
 
     def standardised(name: str, part: Part) -> str:
         sign = "-" if part.centre > 0 else "+"
-        centred = f"({name} {sign} {abs(part.centre):.4g})" if part.centre else name
+        is_centred = abs(part.centre) > _ROUNDING * part.scale
+        centred = f"({name} {sign} {abs(part.centre):.4g})" if is_centred else name
         return f"{centred} / {part.scale:.4g}"
 
     changed = [
@@ -107,3 +128,37 @@ def describe_prior(words: str | None, design: Design) -> str:
 def _some(names: list[str]) -> str:
     more = f" and {len(names) - _MOST_NAMES:,} more" if len(names) > _MOST_NAMES else ""
     return ", ".join(names[:_MOST_NAMES]) + more
+
+
+def prior_table(
+    design: Design, standardised: Gaussian | list[str], width: float, given: Mapping[str, str]
+) -> pd.DataFrame:
+    """Each prior in the user's units. A term whose coefficients have one prior has one row.
+
+    ``standardised`` is that of theta's common part, or each entry's in words, and ``width`` that
+    of the scales' half-normal. ``given`` takes their place, by the name of a coefficient or scale.
+    """
+    # Where a coefficient has taken up others' centring, the prior is on its value at their centres.
+    T = np.abs(design.common.transform())
+    is_shifted = (T > _ROUNDING * np.diag(T)[:, None]).sum(axis=1) > 1
+    names = design.names
+    rows: dict[str, str] = {}
+    for term, columns in columns_by_term(design).items():
+        own = {
+            names[j]: given.get(names[j])
+            or _unscaled(standardised, j, math.prod(part.scale for part in design.columns[j].parts))
+            + ", with the predictors at their centres" * bool(is_shifted[j])
+            for j in columns
+        }
+        rows |= {term: own[names[columns[0]]]} if len(set(own.values())) == 1 else own
+    for effect, unit in zip(design.effects, design.effect_units, strict=True):
+        rows[effect.name] = f"Normal(0, {effect.scale_name})"
+        rows[effect.scale_name] = given.get(effect.scale_name, f"HalfNormal({width / unit:.4g})")
+    return pd.DataFrame({"prior": list(rows.values())}, pd.Index(list(rows), name="term"))
+
+
+def _unscaled(standardised: Gaussian | list[str], j: int, scale: float) -> str:
+    if isinstance(standardised, list):
+        return standardised[j] + (f" / {scale:.4g}" if scale != 1 else "")
+    mean, sd = standardised.mean[j] / scale, np.linalg.norm(standardised.root[j]) / scale
+    return f"Normal({mean + 0.0:.4g}, {sd:.4g})"

@@ -15,16 +15,18 @@ from fairbayes._base.executors import ExecutorLike, check_executor, count_cores
 from fairbayes._base.messages import warn
 from fairbayes._base.progress import Bar
 from fairbayes._base.seeds import Seed, as_seed
+from fairbayes._kernels.compiling import watch_compiling
 from fairbayes._losses.traits import Traits
 from fairbayes._sampling import pilot, proposals
 from fairbayes._sampling.blocks import BlockTarget, InMemory
 from fairbayes._sampling.costs import WANTED_ESS
 from fairbayes._sampling.diagnostics import LEAST_ESS, MOST_R_HAT, worst_diagnostics
 from fairbayes._sampling.independent import IndependentChains
+from fairbayes._sampling.levels import LevelChains, TunedLevels, blocks_to_sweep
 from fairbayes._sampling.problem import DECISIVE_LOG_ODDS, Problem
-from fairbayes._sampling.target import Draws, Gaussian, Prior, Target
+from fairbayes._sampling.target import Draws, Gaussian, Hierarchy, Prior, Target
 from fairbayes._sampling.tempered import TemperedChains
-from fairbayes._sampling.threads import Threads
+from fairbayes._sampling.threads import COMPILING, Threads
 from fairbayes.errors import ConvergenceWarning
 
 TWO_MODES = (
@@ -34,7 +36,7 @@ TWO_MODES = (
 WITHOUT_KINK = 'Use a loss without a kink, such as "huber".'
 # Each has `advance`, which gives states (chain, draw, state) that end in their energy;
 # `draws_so_far`, for an interruption; and `parameters`, for states less their last two values.
-_Chains: TypeAlias = IndependentChains | TemperedChains
+_Chains: TypeAlias = IndependentChains | LevelChains | TemperedChains
 
 # Stored draws this many autocorrelation times apart are nearly independent: more is wasted.
 _MOST_AUTOCORRELATION_TIMES = 2.0
@@ -69,7 +71,9 @@ class Parameter(Protocol):
 
 
 def choose_sweeps(
-    tuned: pilot.TunedLadder | proposals.TunedProposals, total: int, wanted: float = WANTED_ESS
+    tuned: pilot.TunedLadder | proposals.TunedProposals | TunedLevels,
+    total: int,
+    wanted: float = WANTED_ESS,
 ) -> int:
     """Sweeps a stored draw, for about ``wanted`` effective draws, or more where that is cheap."""
     needed = tuned.autocorrelation_time * min(wanted / total, _MOST_AUTOCORRELATION_TIMES)
@@ -99,10 +103,11 @@ def sample(
     check_executor(executor)
     seed, began = as_seed(random_seed), time.perf_counter()
     rng = np.random.default_rng(seed)
+    cores = count_cores(cores)
     with Bar(progressbar) as bar, one_blas_thread(), ExitStack() as stack:
         bar.phase("Tuning")
-        sampler = _tune(target, prior, chains, count_cores(cores), executor, rng, bar, stack)
-        run, problem = _Run(sampler, chains, bar, rng), sampler.problem
+        sampler = _tune(target, prior, chains, cores, executor, rng, bar, stack)
+        run, problem = _Run(sampler, chains, cores, bar, rng), sampler.problem
         run.begin(fixed or choose_sweeps(sampler.tuned, chains * draws), tune, draws)
         while fixed is None and run.should_extend():
             run.extend()
@@ -136,7 +141,7 @@ def _tune(
     bar: Bar,
     stack: ExitStack,
 ) -> _Chains:
-    """Independent proposals where they suit, and else the compiled moves."""
+    """Independent proposals or sweeps over levels where they suit, and else the compiled moves."""
     pool = stack.enter_context(ThreadPoolExecutor(cores, "fairbayes"))
 
     def independent(spread: BlockTarget) -> IndependentChains:
@@ -153,6 +158,9 @@ def _tune(
         spread = BlockTarget(InMemory(rows, pool), rows.n, loss, target.learning_rate)
         with suppress(proposals.UnsuitedError):
             return independent(spread)
+    if isinstance(prior, Hierarchy) and (blocks := blocks_to_sweep(target, prior)) is not None:
+        with watch_compiling(lambda on: bar.interject(COMPILING if on else None)):
+            return LevelChains(target, prior, blocks, chains, pool, executor, rng)
     threads = stack.enter_context(Threads(Problem(target, prior, at_one_rate=True), cores, bar))
     return TemperedChains(threads, pilot.tune_ladder(threads, rng, chains), chains, executor)
 
@@ -160,7 +168,10 @@ def _tune(
 class _Run:
     """The chains so far. Extending doubles their length and thins them to the same draws."""
 
-    def __init__(self, chains: _Chains, count: int, bar: Bar, rng: np.random.Generator) -> None:
+    def __init__(
+        self, chains: _Chains, count: int, cores: int, bar: Bar, rng: np.random.Generator
+    ) -> None:
+        self.cores = cores
         self.chains, self.count, self.bar, self.rng = chains, count, bar, rng
         self.tuned, self.problem = chains.tuned, chains.problem
         self.interrupted, self.extensions = False, 0
@@ -206,7 +217,7 @@ class _Run:
 
     def _keep(self, kept: np.ndarray) -> None:
         theta = self.chains.parameters(kept[..., :-2], self.rng)
-        self.diagnostics = diagnose(self.problem, theta)
+        self.diagnostics = diagnose(self.problem, theta, self.cores)
         self.kept, self.theta = kept, theta
 
     def warning(self) -> str:
@@ -242,9 +253,9 @@ def split_scales(problem: Parameter, theta: np.ndarray) -> tuple[np.ndarray, np.
     return np.ascontiguousarray(theta[..., : problem.d]), theta[..., problem.d :].copy()
 
 
-def diagnose(problem: Parameter, theta: np.ndarray) -> tuple[float, float]:
+def diagnose(problem: Parameter, theta: np.ndarray, cores: int = 1) -> tuple[float, float]:
     """The worst R-hat and ESS. A well-mixed radius would hide a stuck direction."""
     if problem.scale_free and problem.d > 1:
         radius = np.linalg.norm(theta[..., : problem.d], axis=-1, keepdims=True)
         theta = np.concatenate([theta / radius, radius], axis=-1)
-    return worst_diagnostics(theta)
+    return worst_diagnostics(theta, cores)

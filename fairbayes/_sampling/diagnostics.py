@@ -5,13 +5,18 @@ They agree with ArviZ's, which take longer than a whole small fit. Arrays are (c
 
 from __future__ import annotations
 
+from functools import lru_cache
+
 import numpy as np
 from scipy.fft import irfft, next_fast_len, rfft
 from scipy.special import ndtri
 
+from fairbayes._base.executors import map_in_threads
+
 # The limits of convergence that Vehtari et al. (2021) recommend.
 MOST_R_HAT = 1.01
 LEAST_ESS = 400
+_BLOCK_VALUES = 2**17  # A megabyte of draws stays in the processor's cache.
 
 
 def _split(x: np.ndarray) -> np.ndarray:
@@ -19,16 +24,22 @@ def _split(x: np.ndarray) -> np.ndarray:
     return np.concatenate([x[:, :half], x[:, x.shape[1] - half :]])
 
 
-def _normal_scores(x: np.ndarray) -> np.ndarray:
-    flat = np.ascontiguousarray(x.reshape(-1, x.shape[2]).T)
-    n = flat.shape[1]
-    by_doubled_rank = ndtri((np.arange(2 * n + 1) / 2 - 0.375) / (n + 0.25))
-    scores = np.empty_like(flat)
-    for column, out in zip(flat, scores, strict=True):
-        order = np.argsort(column)
-        edges = np.flatnonzero(np.r_[True, np.diff(column[order]) != 0, True])
-        out[order] = np.repeat(by_doubled_rank[edges[:-1] + edges[1:] + 1], np.diff(edges))
-    return scores.T.reshape(x.shape)
+@lru_cache(maxsize=1)
+def _scores_by_doubled_rank(n: int) -> np.ndarray:
+    return ndtri((np.arange(2 * n + 1) / 2 - 0.375) / (n + 0.25))
+
+
+def _normal_scores(ordered: np.ndarray, order: np.ndarray) -> np.ndarray:
+    """Of each row's values, from them in ascending order and their places. Ties share a rank."""
+    count, n = ordered.shape
+    is_first = np.ones(ordered.shape, dtype=bool)
+    is_first[:, 1:] = ordered[:, 1:] != ordered[:, :-1]
+    starts = np.flatnonzero(is_first)
+    lengths = np.diff(starts, append=count * n)
+    doubled = 2 * starts + lengths + 1 - np.repeat(2 * n * np.arange(count), is_first.sum(axis=1))
+    scores = np.empty(count * n)
+    scores[order.ravel()] = np.repeat(_scores_by_doubled_rank(n)[doubled], lengths)
+    return scores
 
 
 @np.errstate(invalid="ignore", divide="ignore")
@@ -55,12 +66,29 @@ def _plain_r_hat(x: np.ndarray) -> np.ndarray:
     return np.sqrt(between / x.var(axis=1, ddof=1).mean(axis=0) + (n - 1) / n)
 
 
-def worst_diagnostics(x: np.ndarray) -> tuple[float, float]:
+def _diagnostics(x: np.ndarray) -> tuple[float, float]:
+    halves = np.ascontiguousarray(_split(x).transpose(2, 0, 1))
+    values = halves.reshape(len(halves), -1)
+    (count, n), flat = values.shape, values.ravel()
+    firsts = n * np.arange(count)[:, None]
+    order = np.argsort(values, axis=1) + firsts
+    ordered = flat[order]
+    # The distances from the median fall and then rise, and a stable sort only merges the two runs.
+    distances = np.abs(ordered - ordered[:, (n - 1) // 2 : n // 2 + 1].mean(axis=1, keepdims=True))
+    merged = np.argsort(distances, axis=1, kind="stable") + firsts
+    bulk, tails = (
+        _normal_scores(*one).reshape(halves.shape).transpose(1, 2, 0)
+        for one in ((ordered, order), (distances.ravel()[merged], order.ravel()[merged]))
+    )
+    r_hat = np.fmax(_plain_r_hat(bulk), _plain_r_hat(tails))
+    return float(r_hat.max()), float(effective_size(bulk).min())
+
+
+def worst_diagnostics(x: np.ndarray, cores: int = 1) -> tuple[float, float]:
     """The largest R-hat and the least bulk ESS; NaN for fewer than 8 draws a chain."""
     if x.shape[1] < 8:
         return float("nan"), float("nan")
-    halves = _split(x)
-    bulk = _normal_scores(halves)
-    tails = _normal_scores(np.abs(halves - np.median(halves, axis=(0, 1))))
-    r_hat = np.fmax(_plain_r_hat(bulk), _plain_r_hat(tails))
-    return float(r_hat.max()), float(effective_size(bulk).min())
+    step = max(1, _BLOCK_VALUES // (x.shape[0] * x.shape[1]))
+    blocks = [x[..., first : first + step] for first in range(0, x.shape[2], step)]
+    r_hats, sizes = np.transpose(map_in_threads(_diagnostics, blocks, "Checking the chains", cores))
+    return float(r_hats.max()), float(sizes.min())

@@ -12,13 +12,17 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
-from scipy.linalg import block_diag
+from scipy import sparse
 
+from fairbayes._base.matrices import Matrix, dense
 from fairbayes._base.rows import Rows
 from fairbayes._losses.base import Loss
 from fairbayes._losses.traits import Traits
 from fairbayes._sampling import optimum
-from fairbayes._sampling.target import Gaussian
+from fairbayes._sampling.covariance import Covariance, covariance_of
+from fairbayes._sampling.target import Gaussian, Hierarchy
+from fairbayes._sampling.ties import find_ties
+from fairbayes._sampling.units import for_smoothing
 
 # Rules for an integral against N(0, 1). A kink needs an even grid, and many more nodes.
 _HERMITE = np.polynomial.hermite_e.hermegauss(7)
@@ -28,9 +32,11 @@ _GRID = _EVEN, np.exp(-(_EVEN**2) / 2)
 _BLOCK = 4096
 
 # Scales begin at this share of their prior's width: large enough to let the effects show.
-FIRST_SCALE = 0.3
+_FIRST_SCALE = 0.3
 # With many tied outcomes at a kink, scales near 0 are another mode, which is sought from here.
-TIED_SCALE = 1e-3
+_TIED_SCALE = 1e-3
+# Two starts have found two modes if a scale's logarithms differ by this.
+_MODES_APART = 1.5
 # They have settled when a step changes no logarithm by this much, a small part of its own spread.
 _SETTLED = 0.02
 # Steps on one quadratic, which read no rows, and rounds of them. It is only a start.
@@ -50,19 +56,21 @@ _WIDENING_STEP = 0.12
 
 @dataclass(frozen=True, eq=False)
 class Approximation:
-    """N(theta, covariance). ``scales`` are in units of their prior's width."""
+    """N(theta, covariance). ``scales`` are in units of the default prior's width.
+
+    With the ``blocks`` of a grouping's levels, the design and all matrices are sparse.
+    """
 
     rows: Rows
     loss: Loss
-    common: Gaussian
-    owners: np.ndarray
-    width: float
+    prior: Hierarchy
+    blocks: np.ndarray | None
     rate: float
     scales: np.ndarray
     theta: np.ndarray
     slopes: np.ndarray  # of each row's quadratic, at theta
     curvatures: np.ndarray  # its curvature
-    hessian: np.ndarray  # of their sum
+    hessian: Matrix  # of their sum
 
     @classmethod
     def first(
@@ -70,15 +78,16 @@ class Approximation:
         rows: Rows,
         loss: Loss,
         rate: float,
-        common: Gaussian,
-        owners: np.ndarray,
-        width: float,
-        scale: float = FIRST_SCALE,
+        prior: Hierarchy,
+        blocks: np.ndarray | None,
+        scale: float = _FIRST_SCALE,
     ) -> Approximation:
         """At the mode, for a guess at the scales."""
-        rows, scales = optimum.compact(rows), np.full(owners[-1] + 1, scale)
-        own = cls(rows, loss, common, owners, width, rate, scales, *[np.zeros(0)] * 4)
-        theta, hessian = optimum.minimise(rows, loss, rate, own.mean, own.precision)
+        rows = (
+            optimum.compact(rows) if blocks is None else replace(rows, X=sparse.csr_array(rows.X))
+        )
+        own = cls(rows, loss, prior, blocks, rate, prior.scales.start(scale), *[np.zeros(0)] * 4)
+        theta, hessian = optimum.minimise(rows, loss, rate, own.mean, own.precision, None, blocks)
         scores = rows.scores(theta)
         slopes, box = loss.derivative(scores, rows.y), 0.0
         if not Traits(loss).is_smooth:
@@ -88,27 +97,34 @@ class Approximation:
             slopes = (loss(scores + box, rows.y) - loss(scores - box, rows.y)) / (2 * box)
         curvatures = optimum.curvature(loss, scores, rows.y, box)
         if box:
-            hessian = optimum.weighted_gram(rows.X, rows.weights * curvatures)
+            hessian = optimum.weighted_gram(rows.X, rows.weights * curvatures, blocks)
         return replace(own, theta=theta, slopes=slopes, curvatures=curvatures, hessian=hessian)
+
+    @property
+    def common(self) -> Gaussian:
+        assert isinstance(self.prior.common, Gaussian)
+        return self.prior.common
 
     @property
     def mean(self) -> np.ndarray:
         """The prior's."""
-        return np.concatenate([self.common.mean, np.zeros(len(self.owners))])
+        return np.concatenate([self.common.mean, np.zeros(len(self.prior.owners))])
 
     @cached_property
-    def precision(self) -> np.ndarray:
+    def precision(self) -> Matrix:
         """The prior's, given the scales."""
-        return block_diag(self.common.precision, np.diag(self._spreads**-2))
+        parts = [sparse.coo_array(self.common.precision), sparse.diags_array(self._spreads**-2)]
+        whole = sparse.csr_array(sparse.block_diag(parts))
+        return dense(whole) if self.blocks is None else whole
 
     @cached_property
-    def covariance(self) -> np.ndarray:
-        return optimum.inverse(self.rate * self.hessian + self.precision)
+    def covariance(self) -> Covariance:
+        return covariance_of(self.rate * self.hessian + self.precision, self.blocks)
 
     @cached_property
     def variances(self) -> np.ndarray:
         """Of each row's score."""
-        return optimum.score_variances(self.rows.X, self.covariance)
+        return self.covariance.variances(self.rows.X)
 
     @property
     def gradient(self) -> np.ndarray:
@@ -117,7 +133,7 @@ class Approximation:
 
     @property
     def _spreads(self) -> np.ndarray:
-        return self.width * self.scales[self.owners]
+        return self.prior.width * self.scales[self.prior.owners]
 
     @property
     def _rule(self) -> tuple[np.ndarray, np.ndarray]:
@@ -155,7 +171,7 @@ class Approximation:
         changes = share * np.array([-means / deviations, (1 - spreads) / deviations**2]) / spreads
         changes[:, ~np.isfinite(changes).all(axis=0)] = 0  # a score that no coefficient moves
         curvatures = np.maximum(self.curvatures + changes[1], 0)
-        hessian = optimum.weighted_gram(rows.X, rows.weights * curvatures)
+        hessian = optimum.weighted_gram(rows.X, rows.weights * curvatures, self.blocks)
         return replace(
             self, slopes=self.slopes + changes[0], curvatures=curvatures, hessian=hessian
         )
@@ -163,8 +179,8 @@ class Approximation:
     def _solved(self, fitted: Approximation) -> Approximation:
         """At the optimum of the quadratics and the prior, but near where they were ``fitted``."""
         pull = self.rate * self.gradient + self.precision @ (self.theta - self.mean)
-        move = self.theta - self.covariance @ pull - fitted.theta
-        reach = _THETA_REACH * np.sqrt(np.diag(fitted.covariance))
+        move = self.theta - self.covariance.times(pull) - fitted.theta
+        reach = _THETA_REACH * np.sqrt(fitted.covariance.diagonal)
         step = fitted.theta + move / max(1, np.abs(move / reach).max()) - self.theta
         slopes = self.slopes + self.curvatures * (self.rows.X @ step)
         other = replace(self, theta=self.theta + step, slopes=slopes)
@@ -176,10 +192,12 @@ class Approximation:
         own, first = replace(self._matched(), rate=rate)._solved(self), len(self.common.mean)
         limits = self.scales / _SCALE_REACH, self.scales * _SCALE_REACH
         for _ in range(_SCALE_STEPS):
-            squares = np.bincount(own.owners, (own.theta[first:] / own._spreads) ** 2)
-            learned = np.bincount(own.owners, 1 - np.diag(own.covariance)[first:] / own._spreads**2)
-            change = np.sqrt((squares + 1) / (np.maximum(learned, 0) + own.scales**2))
-            scales = np.clip(own.scales * change, *limits)
+            squares = np.bincount(own.prior.owners, (own.theta[first:] / own._spreads) ** 2)
+            left = own.covariance.diagonal[first:] / own._spreads**2
+            learned = np.bincount(own.prior.owners, 1 - left)
+            up, down, _ = self.prior.scales.pulls(own.scales)
+            change = np.sqrt((squares + up) / (np.maximum(learned, 0) + down))
+            scales = self.prior.scales.within(np.clip(own.scales * change, *limits))
             if np.abs(np.log(scales / own.scales)).max() < _SETTLED / 4:
                 break
             own = replace(own, scales=scales)._solved(self)
@@ -200,8 +218,8 @@ class Approximation:
 
     def is_near(self, other: Approximation) -> bool:
         changes = np.append(self.scales / other.scales, self.rate / other.rate)
-        moves = (self.theta - other.theta) ** 2 / np.diag(self.covariance)
-        moves += np.log(np.diag(self.covariance) / np.diag(other.covariance)) ** 2
+        moves = (self.theta - other.theta) ** 2 / self.covariance.diagonal
+        moves += np.log(self.covariance.diagonal / other.covariance.diagonal) ** 2
         return bool(max(np.abs(np.log(changes)).max(), moves.max() / 5) < _SETTLED)
 
     def settled(self) -> Approximation:
@@ -221,16 +239,32 @@ class Approximation:
         rows, (nodes, chances) = self.rows, self._rule
         scores, deviations = rows.scores(self.theta), np.sqrt(self.variances)
         sums = [rows.weights @ self.loss(scores + node * deviations, rows.y) for node in nodes]
-        miss = self.theta - self.mean
-        squares = miss @ self.precision @ miss + (self.precision * self.covariance).sum()
-        volume = np.linalg.slogdet(self.covariance)[1] / 2 - np.log(self._spreads).sum()
-        prior = (np.log(self.scales) - self.scales**2 / 2).sum()
+        miss, covariance, first = self.theta - self.mean, self.covariance, len(self.common.mean)
+        squares = miss @ (self.precision @ miss) + covariance.diagonal[first:] @ self._spreads**-2
+        squares += (self.common.precision * covariance.of_common(first)).sum()
+        volume = covariance.log_determinant / 2 - np.log(self._spreads).sum()
+        prior = self.prior.scales.log_density(self.prior.width * self.scales) + np.log(self.scales)
+        prior = prior.sum()
         return float(prior + volume - squares / 2 - self.rate * np.average(sums, weights=chances))
 
     def information(self, rate: float) -> np.ndarray:
         """About the scales' logarithms, with the prior's, if the quadratic held at this rate."""
-        first, spreads = len(self.common.mean), self._spreads
-        left = replace(self, rate=rate).covariance[first:, first:] / np.outer(spreads, spreads)
-        members = np.eye(len(self.scales))[self.owners]
-        learned = members.T @ (np.eye(len(left)) - left) ** 2 @ members
-        return 2 * (learned + np.diag(np.maximum(self.scales**2, 1 / 2)))
+        learned = replace(self, rate=rate).covariance.learned(self._spreads, self.prior.owners)
+        return 2 * learned + np.diag(np.maximum(self.prior.scales.pulls(self.scales)[2], 1))
+
+
+def find_modes(
+    rows: Rows, loss: Loss, rate: float, prior: Hierarchy, blocks: np.ndarray | None = None
+) -> list[Approximation]:
+    """What each start settles on, the heaviest first. The common prior must be Gaussian."""
+    loss = for_smoothing(loss, rows)
+    starts = [_FIRST_SCALE] + [_TIED_SCALE] * bool(find_ties(rows, loss))
+    found = [Approximation.first(rows, loss, rate, prior, blocks, one).settled() for one in starts]
+    return sorted(found, key=lambda one: -one.evidence)
+
+
+def mode_log_odds(modes: list[Approximation]) -> float:
+    """Of the scales' heaviest mode, against any other that is known."""
+    best, other = modes[0], modes[-1]
+    is_apart = np.abs(np.log(best.scales / other.scales)).max() > _MODES_APART
+    return best.evidence - other.evidence if is_apart else np.inf

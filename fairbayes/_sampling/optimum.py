@@ -9,10 +9,12 @@ import numpy as np
 from scipy import sparse
 
 from fairbayes._base.blas import share_out
+from fairbayes._base.matrices import Matrix
 from fairbayes._base.newton import newton
 from fairbayes._base.rows import Rows
 from fairbayes._losses.base import Loss
 from fairbayes._losses.traits import Traits
+from fairbayes._sampling.covariance import covariance_of
 
 _TASK_PRODUCTS = 10**7  # Fewer do not repay a thread.
 _MOST_TASKS = 8  # Each holds a whole matrix.
@@ -38,16 +40,11 @@ def compact(rows: Rows) -> Rows:
     return replace(rows, X=cast(np.ndarray, sparse.csr_array(X)))
 
 
-def score_variances(X: np.ndarray, covariance: np.ndarray) -> np.ndarray:
-    """Of each row's score, when theta has this covariance."""
-    blocks = (X[start : start + 2048] for start in range(0, X.shape[0], 2048))
-    return np.maximum(np.concatenate([(b * (b @ covariance)).sum(axis=1) for b in blocks]), 0)
-
-
-def weighted_gram(X: np.ndarray, weights: np.ndarray) -> np.ndarray:
-    """X' diag(weights) X for weights >= 0, in blocks."""
+def weighted_gram(X: Matrix, weights: np.ndarray, blocks: np.ndarray | None = None) -> Matrix:
+    """X' diag(weights) X for weights >= 0. It is sparse if there are ``level_blocks``."""
     if sparse.issparse(X):
-        return sparse.csr_array(X.T @ (X * weights[:, None])).toarray()
+        gram = sparse.csr_array(X.T @ (X * weights[:, None]))
+        return gram.toarray() if blocks is None else gram
     (n, d), step = X.shape, 2048
     length = step * (1 + max(_TASK_PRODUCTS // max(d, 1) ** 2, n // _MOST_TASKS) // step)
 
@@ -86,23 +83,25 @@ def minimise(
     loss: Loss,
     rate: float,
     mean: np.ndarray,
-    precision: np.ndarray,
+    precision: Matrix,
     start: np.ndarray | None = None,
+    blocks: np.ndarray | None = None,
 ) -> Optimum:
     """Minimise rate * summed loss + the Gaussian prior's quadratic, by Newton's method.
 
     A loss that may have kinks is averaged over a box around each score, and the box is narrowed
-    in steps. The Hessian comes from the wider box that estimates a density best.
+    in steps. The Hessian comes from the wider box that estimates a density best. With the
+    ``blocks`` of a grouping's levels, the design and both matrices are sparse.
     """
     rows, theta = compact(rows), mean if start is None else start
     # On a tall table, most steps can be taken on fewer rows.
-    if start is None and len(rows) > max(400 * len(theta), 4000):
+    if start is None and blocks is None and len(rows) > max(400 * len(theta), 4000):
         some = thinned(rows, max(100 * len(theta), len(rows) // 30))
         start = minimise(some, loss, rate, mean, precision).theta if some is not rows else mean
         with np.errstate(over="ignore"):
             totals = [rows.weights @ loss(rows.scores(t), rows.y) for t in (start, mean)]
         theta = start if totals[0] < totals[1] else mean
-    objective = _Objective(rows, loss, rate, mean, precision)
+    objective = _Objective(rows, loss, rate, mean, precision, blocks)
     if Traits(loss).is_smooth:
         return objective.minimum(theta)
     width = np.inf
@@ -114,7 +113,7 @@ def minimise(
     for share in _NARROWING:
         theta = objective._replace(width=share * width).minimum(theta).theta
     curvatures = curvature(loss, rows.scores(theta), rows.y, width)
-    return Optimum(theta, weighted_gram(rows.X, rows.weights * curvatures))
+    return Optimum(theta, weighted_gram(rows.X, rows.weights * curvatures, blocks))
 
 
 def skew_shift(
@@ -161,7 +160,8 @@ class _Objective(NamedTuple):
     loss: Loss
     rate: float
     mean: np.ndarray
-    precision: np.ndarray
+    precision: Matrix
+    blocks: np.ndarray | None
     width: float = 0.0
 
     def slopes(self, scores: np.ndarray) -> np.ndarray:
@@ -190,15 +190,15 @@ class _AveragedIterate:
     slopes: np.ndarray
 
     def __post_init__(self) -> None:
-        rows, loss, rate, mean, precision, width = self.objective
+        rows, loss, rate, mean, precision, blocks, width = self.objective
         curvatures = curvature(loss, self.scores, rows.y, width)
-        self.hessian = weighted_gram(rows.X, rows.weights * curvatures)
+        self.hessian = weighted_gram(rows.X, rows.weights * curvatures, blocks)
         self.gradient = rate * self.slopes @ rows.X + precision @ (self.theta - mean)
-        self.step = -_solve(rate * self.hessian + precision, self.gradient)
+        self.step = -_solve(rate * self.hessian + precision, self.gradient, blocks)
         self.decrement = -float(self.gradient @ self.step)
 
     def moved(self, step: np.ndarray) -> _AveragedIterate | None:
-        rows, _, rate, mean, precision, _ = self.objective
+        rows, _, rate, mean, precision, *_ = self.objective
         shift = rows.X @ step
         theta, scores = self.theta + step, self.scores + shift
         slopes = self.objective.slopes(scores)
@@ -208,14 +208,10 @@ class _AveragedIterate:
         return _AveragedIterate(self.objective, theta, scores, slopes)
 
 
-def inverse(matrix: np.ndarray) -> np.ndarray:
-    """Of a positive definite matrix whose columns may differ hugely in scale."""
-    scales = np.outer(*[1 / np.sqrt(np.diag(matrix))] * 2)
-    return scales * np.linalg.inv(matrix * scales + 1e-13 * np.eye(len(matrix)))
-
-
-def _solve(matrix: np.ndarray, vector: np.ndarray) -> np.ndarray:
+def _solve(matrix: Matrix, vector: np.ndarray, blocks: np.ndarray | None = None) -> np.ndarray:
     """Solve a positive definite system whose columns may differ hugely in scale."""
+    if blocks is not None:
+        return covariance_of(matrix, blocks).times(vector)
     scale = 1 / np.sqrt(np.diag(matrix))
     scaled = matrix * np.outer(scale, scale) + 1e-13 * np.eye(len(scale))
     return scale * np.linalg.solve(scaled, scale * vector)

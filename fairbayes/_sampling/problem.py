@@ -19,22 +19,19 @@ from fairbayes._kernels.warp import Warp, build_warp, no_warp, warp_points
 from fairbayes._losses.builtin import row_costs
 from fairbayes._losses.traits import Traits
 from fairbayes._sampling.costs import BUDGET, BUDGET_PASSES
-from fairbayes._sampling.effects import FIRST_SCALE, TIED_SCALE, Approximation
+from fairbayes._sampling.effects import Approximation, find_modes, mode_log_odds
 from fairbayes._sampling.energy import RowEnergy, is_scale_free
 from fairbayes._sampling.modes import SPARSE_SIZE, find_mode, sparse_warp
 from fairbayes._sampling.optimum import Optimum, minimise, thinned
 from fairbayes._sampling.target import Gaussian, Hierarchy, Prior, Target
-from fairbayes._sampling.ties import find_ties
-from fairbayes._sampling.units import for_smoothing
 
 # A blur's width needs only a rough spread, so it is taken from about this many points and rows.
 BLUR_POINTS = 48
 BLUR_ROWS = 1000
 # The blur, as a share of the scores' spread. Wider gives a smoother force, but a less true one.
 _BLUR_SHARE = 0.2
-# Two starts have found two modes if a scale's logarithms differ by this. The lesser is ignored if
-# it trails by so much in logarithms: the bounds that weigh them can be out by several.
-_MODES_APART = 1.5
+# The lesser of two modes is ignored if it trails by so much in logarithms: the bounds that weigh
+# them can be out by several.
 DECISIVE_LOG_ODDS = 10
 # A Gaussian's median and one deviation either side. Quantiles exist for heavy tails too.
 SPREAD_QUANTILES = (0.16, 0.5, 0.84)
@@ -149,6 +146,8 @@ class Problem:
             return flat
         if self.general is not None and not self.target.rows.X[:, :p].any(axis=0).all():
             return flat  # some variables, such as hyperparameters, are no part of the direction
+        if self.general is None and self.hierarchy is not None and self.hierarchy.scales.own:
+            return flat  # the radius is then not independent of the direction
         # The chart is best near its pole, so the pole goes where a logistic fit points.
         pole = np.linalg.solve(prior.root, self.surrogate_fit.theta[:p])
         axes = np.linalg.qr(pole[:, None], mode="complete")[0]
@@ -169,7 +168,7 @@ class Problem:
     @property
     def surrogate_point(self) -> np.ndarray:
         """The surrogate, in the chart."""
-        scales = self.approximation.width * self.approximation.scales if self.n_scales else []
+        scales = self.warp.width * self.approximation.scales if self.n_scales else []
         return self.to_chart(np.concatenate([self.surrogate_fit.theta, scales])[None])[0]
 
     @cached_property
@@ -180,11 +179,7 @@ class Problem:
     @property
     def mode_log_odds(self) -> float:
         """Of the scales' heaviest mode, against any other that is known."""
-        if self.hierarchy is None or len(self._modes) < 2:
-            return np.inf
-        best, other = self._modes
-        is_apart = np.abs(np.log(best.scales / other.scales)).max() > _MODES_APART
-        return best.evidence - other.evidence if is_apart else np.inf
+        return np.inf if self.hierarchy is None else mode_log_odds(self._modes)
 
     @cached_property
     def _modes(self) -> list[Approximation]:
@@ -197,15 +192,8 @@ class Problem:
                 self.gaussian or Gaussian.standard(self.common), mean=np.zeros(self.common)
             )
         else:
-            loss = for_smoothing(loss, rows)
             common = self.gaussian or self.sketch(np.random.default_rng(0))
-        owners, width = self.hierarchy.owners, self.hierarchy.width
-        starts = [FIRST_SCALE] + [TIED_SCALE] * bool(find_ties(rows, loss))
-        found = [
-            Approximation.first(rows, loss, rate, common, owners, width, scale).settled()
-            for scale in starts
-        ]
-        return sorted(found, key=lambda one: -one.evidence)
+        return find_modes(rows, loss, rate, replace(self.hierarchy, common=common))
 
     def sketch(self, rng: np.random.Generator) -> Gaussian:
         """Independent normals that approximate a general prior."""
@@ -217,7 +205,8 @@ class Problem:
     def _choose_warp(self, chart: int, lift: np.ndarray) -> Warp:
         """The approximation's quadratic, carried into the chart."""
         near, p = self.approximation, self.common
-        across, effects, radius = lift[:, 1:], near.theta[p:] / near.width, 1.0
+        width, tables = near.prior.width, near.prior.scales.tables
+        across, effects, radius = lift[:, 1:], near.theta[p:] / width, 1.0
         if chart == FLAT:
             centre = np.linalg.solve(across, near.theta[:p] - lift[:, 0])
             prior = np.diag(across.T @ near.common.precision @ across)
@@ -230,12 +219,12 @@ class Problem:
             across = np.column_stack([2 * across, np.zeros((p, int(chart == POLAR)))])
             centre, share = np.zeros(across.shape[1]), 0.5
             prior = np.full(len(centre), 2.0 * (p - 1))
-        slopes = radius * block_diag(across, near.width * np.eye(len(effects)))
+        slopes = radius * block_diag(across, width * np.eye(len(effects)))
         curvature = share * slopes.T @ near.hessian @ slopes
         pull = curvature @ np.r_[centre, effects / radius] - share * near.gradient @ slopes
-        return build_warp(
-            near.owners, near.width, np.log(near.scales / radius), curvature, pull, prior
-        )
+        pivots = np.log(near.scales / radius)
+        warp = build_warp(near.prior.owners, width, pivots, curvature, pull, prior)
+        return warp._replace(tables=tables)
 
     @cached_property
     def mode(self) -> Optimum:
@@ -343,15 +332,7 @@ class Problem:
 
     def draw_base(self, rng: np.random.Generator, count: int) -> tuple[np.ndarray, bool]:
         """Points of the chart, and whether they are exact draws from the prior."""
-        if isinstance(self.base, Gaussian):
-            noise = rng.standard_normal((count, self.common))
-            theta, exact = self.base.mean + noise @ self.base.root.T, True
-        else:
-            theta, exact = self.base.draw(rng, count)
-        if self.hierarchy is not None:
-            scales = np.abs(rng.normal(0, self.hierarchy.width, (count, self.n_scales)))
-            effects = rng.normal(0, scales[:, self.hierarchy.owners])
-            theta = np.column_stack([theta, effects, scales])
+        theta, exact = (self.hierarchy or self.base).draw(rng, count)
         return self.to_chart(theta), exact
 
     def blur_width(self, z: np.ndarray) -> float:

@@ -10,6 +10,7 @@ import numpy as np
 from fairbayes._base.rows import Rows
 from fairbayes._fairness.penalty import Penalty
 from fairbayes._losses.base import Loss
+from fairbayes._sampling.scales import Scales, Tabulated
 
 
 @dataclass(frozen=True, eq=False)
@@ -42,6 +43,18 @@ class Gaussian:
         inverse = np.linalg.inv(self.root)
         return inverse.T @ inverse
 
+    def draw(self, rng: np.random.Generator, count: int) -> tuple[np.ndarray, bool]:
+        return self.mean + rng.standard_normal((count, len(self.mean))) @ self.root.T, True
+
+    def log_density(self, theta: np.ndarray) -> np.ndarray:
+        """Of each of a stack of thetas."""
+        white = np.linalg.solve(self.root, (theta - self.mean).T)
+        volume = np.linalg.slogdet(self.root)[1] + len(self.mean) * np.log(2 * np.pi) / 2
+        return -(white**2).sum(axis=0) / 2 - volume
+
+    def powered(self, power: float) -> Gaussian:
+        return Gaussian(self.mean, self.root / power**0.5)
+
 
 class General(Protocol):
     """Any other model, on a vector x, with the density base(x) * exp(-rate * energy(x)).
@@ -70,19 +83,46 @@ class General(Protocol):
         """Points in the model's own, constrained, terms."""
 
 
+class GeneralPrior(General, Protocol):
+    """A :class:`General` that is the prior of a formula's coefficients."""
+
+    def log_density(self, theta: np.ndarray) -> np.ndarray:
+        """Of each of a stack of thetas."""
+
+    def powered(self, power: float) -> GeneralPrior:
+        """With its density raised to ``power``."""
+
+
 @dataclass(frozen=True, eq=False)
 class Hierarchy:
-    """A prior whose last coefficients are group effects: N(0, scale^2), with half-normal scales.
+    """A prior whose last coefficients are group effects: N(0, scale^2).
 
-    ``owners`` gives each effect's scale, in ascending order, and ``width`` is the half-normal's.
+    ``owners`` gives each effect's scale, in ascending order. A scale is half-normal of this
+    ``width``, unless it has a prior in ``given``.
     """
 
-    common: Gaussian | General
+    common: Gaussian | GeneralPrior
     owners: np.ndarray
     width: float
+    given: tuple[Tabulated | None, ...] = ()
+
+    @property
+    def scales(self) -> Scales:
+        return Scales(self.width, self.given or (None,) * (self.owners[-1] + 1))
+
+    def draw(self, rng: np.random.Generator, count: int) -> tuple[np.ndarray, bool]:
+        """Whole parameters, theta and then the scales, and whether they are exact draws."""
+        (common, exact), scales = self.common.draw(rng, count), self.scales.draw(rng, count)
+        return np.column_stack([common, rng.normal(0, scales[:, self.owners]), scales]), exact
+
+    def powered(self, power: float) -> Hierarchy:
+        """The effects' own normals stay: they are the hierarchy, and no belief about it."""
+        scales = self.scales.powered(power)
+        return Hierarchy(self.common.powered(power), self.owners, scales.width, scales.given)
 
 
 Prior = Gaussian | General | Hierarchy
+FormulaPrior = Gaussian | GeneralPrior | Hierarchy
 
 
 @dataclass(frozen=True, eq=False)

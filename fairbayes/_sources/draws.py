@@ -33,7 +33,7 @@ class LinearPosterior(LinearSource):
         unknown = None
         if self.scales is not None:
             table = select(frame, roles_of(design.sources, None), None).table
-            unknown = design.unknown_effects(table, len(X))
+            unknown = design.unknown_effects(table, len(index))
         return self.of_design(X, offset, unknown), index
 
 

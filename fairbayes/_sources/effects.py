@@ -2,29 +2,20 @@
 
 from __future__ import annotations
 
-import math
 from typing import TYPE_CHECKING
 
 import numpy as np
 import pandas as pd
 
-from fairbayes._base.display import printable
+from fairbayes._base.display import printable, variable_name
 from fairbayes._base.rows import flat
 from fairbayes._design.design import Design
+from fairbayes._sources.draws import read_only
 
 if TYPE_CHECKING:
     import xarray as xr
 
-
-def _units(design: Design) -> np.ndarray:
-    """What each effect's predictor was divided by. It is never centred."""
-    columns = (design.columns[effect.columns.start] for effect in design.effects)
-    return np.array([math.prod(part.scale for part in column.parts) for column in columns])
-
-
-def _storable(name: str) -> str:
-    # In a file or a tree of datasets, a slash would begin a subgroup.
-    return printable(name).replace("/", "\N{DIVISION SLASH}")
+LEVELS = "__factor_dim"  # how the name of a grouping's dimension ends
 
 
 def effect_variables(
@@ -34,10 +25,11 @@ def effect_variables(
     import xarray as xr
 
     variables = {}
-    for k, (effect, unit) in enumerate(zip(design.effects, _units(design), strict=True)):
-        name, dim = _storable(effect.name), _storable(f"{effect.grouping}__factor_dim")
+    for k, (effect, unit) in enumerate(zip(design.effects, design.effect_units, strict=True)):
+        name, dim = variable_name(effect.name), variable_name(f"{effect.grouping}{LEVELS}")
         levels = {dim: [printable(level) for level in effect.levels]}
-        values = theta[..., effect.columns] / unit
+        values = theta[..., effect.columns]
+        values = read_only(values) if unit == 1 else values / unit
         variables[name] = xr.DataArray(values, levels, ("chain", "draw", dim))
         if scales is not None:
             variables[f"{name}_sigma"] = xr.DataArray(scales[..., k] / unit, dims=("chain", "draw"))
@@ -55,9 +47,11 @@ def with_scales(
     scale_free: bool,
 ) -> pd.DataFrame:
     """A fit's summary of its coefficients, with the scales between the common ones and the rest."""
-    units = np.linalg.norm(flat(theta), axis=1, keepdims=True) if scale_free else _units(design)
+    units = (
+        np.linalg.norm(flat(theta), axis=1, keepdims=True) if scale_free else design.effect_units
+    )
     values = flat(scales) / units
     figures = [values.mean(axis=0), values.std(axis=0), *np.quantile(values, [0.025, 0.975], 0)]
-    names = pd.Index([f"{effect.name}_sigma" for effect in design.effects], name=table.index.name)
+    names = pd.Index([effect.scale_name for effect in design.effects], name=table.index.name)
     own = pd.DataFrame(np.transpose(figures), names, table.columns)
     return pd.concat([table.iloc[: design.n_common], own, table.iloc[design.n_common :]])

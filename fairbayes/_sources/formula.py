@@ -9,7 +9,8 @@ import numpy as np
 from fairbayes._design.terms import Term, terms_of
 from fairbayes._losses.base import Loss
 from fairbayes._sources.draws import draws_dataset
-from fairbayes._sources.effects import effect_variables
+from fairbayes._sources.effects import LEVELS, effect_variables
+from fairbayes._sources.saved import SavedSource
 from fairbayes._sources.source import Source
 
 if TYPE_CHECKING:
@@ -20,11 +21,32 @@ class FormulaSource(Source):
     def terms(self, means: np.ndarray) -> list[Term]:
         return terms_of(self.schema.design, means)
 
+    def shown(self, *, is_projected: bool) -> slice:
+        design = self.schema.design
+        return slice(None if design.wide is None else design.n_common)
+
+    def saved(
+        self, unprojected: np.ndarray, theta: np.ndarray, groups: dict[str, xr.Dataset]
+    ) -> tuple[SavedSource | None, dict[str, xr.Dataset]]:
+        """A wide design's effects would fill the file three times over, so only theta has them."""
+        design = self.schema.design
+
+        def brief(group: xr.Dataset) -> xr.Dataset:
+            common = group["coefficients"][..., : design.n_common].rename(coef="common_coef")
+            levels = [dim for dim in group.dims if str(dim).endswith(LEVELS)]
+            return group.drop_dims(levels).assign(coefficients=common)
+
+        is_brief = design.wide is not None
+        return None, {
+            name: brief(group) if is_brief and "coefficients" in group else group
+            for name, group in groups.items()
+        }
+
     def variables(
         self, theta: np.ndarray, scales: np.ndarray | None, loss: Loss, *, is_projected: bool
     ) -> xr.Dataset:
         design = self.schema.design
-        arrays = {"theta": theta, "coefficients": theta @ design.transform().T}
+        arrays = {"theta": theta, "coefficients": design.in_units(theta)}
         if loss.scale_free:
             arrays["direction"] = theta / np.linalg.norm(theta, axis=-1, keepdims=True)
         return draws_dataset(arrays, design.names).assign(effect_variables(design, theta, scales))

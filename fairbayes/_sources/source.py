@@ -119,7 +119,7 @@ class Source(ABC):
         """A stack of thetas in the user's units, or their directions under a scale-free loss."""
         if self.units(loss) == "direction":
             return theta / np.linalg.norm(theta, axis=1, keepdims=True)
-        return theta @ self.schema.design.transform().T
+        return self.schema.design.in_units(theta)
 
     def shown(self, *, is_projected: bool) -> slice:
         """The coefficients that mean something to the user."""

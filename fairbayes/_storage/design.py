@@ -12,7 +12,7 @@ from fairbayes._base.records import Count, Finite, Positive, Record, require
 from fairbayes._design.bases import EXTRAPOLATIONS, MAX_DEGREE
 from fairbayes._design.design import Column, Design, Part
 from fairbayes._design.expressions import check_tree, columns_in
-from fairbayes._design.factors import Factor
+from fairbayes._design.factors import MAX_EFFECTS, Factor
 from fairbayes._design.formula import MAX_COEFFICIENTS
 
 _Degree = Annotated[int, Meta(ge=0, le=MAX_DEGREE)]
@@ -99,7 +99,9 @@ class SavedColumn(Record, frozen=True):
 
 class SavedDesign(Record, frozen=True):
     factors: list[SavedFactor]
-    columns: Annotated[list[SavedColumn], Meta(min_length=1, max_length=MAX_COEFFICIENTS)]
+    columns: Annotated[
+        list[SavedColumn], Meta(min_length=1, max_length=MAX_COEFFICIENTS + MAX_EFFECTS)
+    ]
     learned: tuple[str, ...]
 
 
@@ -111,7 +113,8 @@ def read_factor(saved: SavedFactor) -> Factor:
     state = msgspec.structs.asdict(saved)
     name, tree = state.pop("name"), state.pop("expression")
     factor = Factor(name, str(saved.__struct_config__.tag), tree, state)
-    require(factor.width <= MAX_COEFFICIENTS + 1, "a term is too wide")
+    most = MAX_EFFECTS if factor.kind == "grouping" else MAX_COEFFICIENTS + 1
+    require(factor.width <= most, "a term is too wide")
     return factor
 
 
@@ -133,6 +136,7 @@ def read_design(saved: SavedDesign) -> Design:
 
     columns = tuple(Column(one.name, tuple(map(part, one.parts))) for one in saved.columns)
     design = Design(factors, columns, saved.learned)
+    require(design.n_common <= MAX_COEFFICIENTS, "its design is too wide")
     design.transform()  # Raises if the coefficients cannot be put in the user's units.
     require(all(effect.name for effect in design.effects), "a group effect has no name")
     return design

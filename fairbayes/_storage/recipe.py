@@ -14,11 +14,13 @@ from fairbayes._base.records import (
     Share,
     require,
 )
+from fairbayes._design.design import Design
 from fairbayes._design.sample_design import SampleDesign
 from fairbayes._design.schema import Schema
 from fairbayes._fairness.cutoff import Cutoff, Quota
 from fairbayes._fitted.state import FitState, Recipe
 from fairbayes._losses.base import Loss
+from fairbayes._sampling.target import FormulaPrior, Gaussian
 from fairbayes._storage.design import (
     SavedDesign,
     SavedFactor,
@@ -29,6 +31,7 @@ from fairbayes._storage.design import (
 )
 from fairbayes._storage.losses import SavedLoss, read_loss, write_loss
 from fairbayes._storage.notions import SavedPenalty, read_penalty, write_penalty
+from fairbayes._storage.prior import SavedPrior, read_prior, write_prior
 from fairbayes._storage.rows import SavedSketch, write_sketch
 from fairbayes._tables.columns import Labels
 
@@ -61,6 +64,7 @@ class SavedModel(Record, frozen=True):
     clusters: str | None = None
     sampling_weights: str | None = None
     unknown: tuple[str | None, ...] = ()
+    density: SavedPrior | None = None
 
     def __post_init__(self) -> None:
         require(self.strata or not self.control, "it lacks its strata")
@@ -115,6 +119,9 @@ def write_model(recipe: Recipe) -> SavedModel:
         clusters=schema.sample.clusters,
         sampling_weights=schema.sample.weights,
         unknown=schema.sample.unknown,
+        density=write_prior(recipe.density)
+        if recipe.prior is not None and recipe.density
+        else None,
     )
 
 
@@ -172,7 +179,15 @@ def read_recipe(model: SavedModel, data: SavedData) -> Recipe:
         n_clusters=data.clusters,
         n_unknown=data.unknown,
         notes=model.notes,
+        density=_density(model, schema.design),
     )
+
+
+def _density(model: SavedModel, design: Design) -> FormulaPrior | None:
+    if model.density is not None:
+        return read_prior(model.density, design)
+    is_standard = model.prior is None and model.learning_rate is not None and not design.effects
+    return Gaussian.standard(len(design.columns)) if is_standard else None
 
 
 def write_cutoff(cutoff: Cutoff) -> SavedCutoff:

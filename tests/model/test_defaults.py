@@ -155,9 +155,9 @@ def test_no_certificate_rests_on_a_prior_from_its_own_rows():
     split = model_of(data, "y ~ a", split=0.3, **options)
     certified = data.y.isin(split._training.rows.y)
     other = model_of(data.assign(y=data.y * (1 + certified)), "y ~ a", split=0.3, **options)
-    assert split._prior.mean.any() and certified.sum() == 140
-    np.testing.assert_array_equal(split._prior.mean, other._prior.mean)
-    np.testing.assert_array_equal(split._prior.root, other._prior.root)
+    assert split._recipe.density.mean.any() and certified.sum() == 140
+    np.testing.assert_array_equal(split._recipe.density.mean, other._recipe.density.mean)
+    np.testing.assert_array_equal(split._recipe.density.root, other._recipe.density.root)
 
 
 @pytest.mark.parametrize("loss", ["absolute", fb.losses.Pinball(quantile=0.3)])

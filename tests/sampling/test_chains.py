@@ -17,6 +17,7 @@ import fairbayes as fb
 from fairbayes._base.progress import Bar
 from fairbayes._kernels import jit
 from fairbayes._kernels.compiling import KernelCompiler
+from fairbayes._model.drawing import target_of
 from fairbayes._sampling import Gaussian, chains, tempered
 from fairbayes._sampling.problem import Problem
 from fairbayes._sampling.threads import COMPILING, Threads
@@ -159,8 +160,8 @@ def test_compiling_is_announced_only_while_it_happens(monkeypatch):
     def twice(x):
         return 2 * x
 
-    fresh = numba.njit(pipeline_class=KernelCompiler)(twice)
-    with Threads(Problem(small()._target(), Gaussian.standard(3)), 1):
+    fresh, model = numba.njit(pipeline_class=KernelCompiler)(twice), small()
+    with Threads(Problem(target_of(model._recipe, model._training), Gaussian.standard(3)), 1):
         numba.njit(twice)(1)  # a user's own function
         assert not said
         assert fresh(1) + fresh(2) == 6

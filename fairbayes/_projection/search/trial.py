@@ -66,6 +66,8 @@ class Site:
 
     def pilot(self, theta: np.ndarray) -> np.ndarray:
         """Some of the draws; fewer on a curved set, where each costs a call to cvxpy."""
+        if any(cells.rows.held is not None for cells in self.descent.tables):
+            return theta  # Only the whole stack has each draw's own effects.
         most = PLACEMENT.pilot_draws // (4 if self.descent.fixed.curved else 1)
         return theta[np.unique(np.linspace(0, len(theta) - 1, most).astype(int))]
 

@@ -1,27 +1,74 @@
-"""``Fit.meet`` on Adult, beside one fit of ExponentiatedGradient."""
+"""The README's job beside one fit of ExponentiatedGradient, and ``meet`` as strata multiply."""
 
 from __future__ import annotations
 
+import tempfile
 import time
+from pathlib import Path
 
 import numpy as np
+import pandas as pd
 
 import fairbayes as fb
-from benchmarks.speed._runs import adult, exponentiated_gradient, row
+from benchmarks.speed._runs import ALL, adult, build, exponentiated_gradient, row
+
+POLICY = fb.FalsePositiveRateParity(max_gap=0.03)
+
+
+def readme_job(seed: int) -> np.ndarray:
+    """The seconds from the table to the posterior, for ``meet``, and for the report."""
+    task, marks = adult(), [time.perf_counter()]
+    fit = build(ALL, task.train, "logistic").sample(random_seed=seed, progressbar=False)
+    marks.append(time.perf_counter())
+    fair = fit.meet(POLICY, task.test, progressbar=False)
+    marks.append(time.perf_counter())
+    with tempfile.TemporaryDirectory() as folder:
+        fair.report(Path(folder, "report.html"), task.test)
+    return np.diff([*marks, time.perf_counter()])
+
+
+def stratified(strata: int, rows: int, seed: int) -> pd.DataFrame:
+    rng = np.random.default_rng(seed)
+    group, stratum, X = rng.random(rows) < 0.5, rng.integers(strata, size=rows), rng.normal(size=(4, rows))
+    X[0] += 0.8 * group
+    score = np.array([1, -0.7, 0.5, 0.3]) @ X - 0.5 + 0.4 * np.sin(stratum)
+    table = pd.DataFrame(X.T, columns=list("abcd")).assign(group=group, stratum=stratum)
+    return table.assign(y=score + rng.logistic(size=rows) > 0)
+
+
+def strata_job(strata: int) -> float:
+    """The seconds of ``meet``, on 10,000 training rows and 40,000 for validation."""
+    train, validation = stratified(strata, 10_000, 0), stratified(strata, 40_000, 1)
+    model = fb.Model("y ~ a + b + c + d + C(stratum)", train, sensitive="group", control="stratum")
+    fit, began = model.sample(random_seed=1, progressbar=False), time.perf_counter()
+    fit.meet(fb.DemographicParity(max_gap=0.18), validation, progressbar=False)
+    return time.perf_counter() - began
 
 
 def run(quick: bool = False) -> list[dict]:
-    task, policy = adult(), fb.FalsePositiveRateParity(max_gap=0.03)
-    fit, ours, theirs = task.fit(), [], []
-    fit.project(policy)  # loads the compiled kernel
-    for _ in range(1 if quick else 3):
-        began = time.perf_counter()
-        fit.meet(policy, task.test, progressbar=False)
-        ours.append(time.perf_counter() - began)
-        theirs.append(exponentiated_gradient(policy.max_gap))
-    mine, peer = np.median(ours), np.median(theirs)
-    job = "`meet` on Adult-43, with 16,281 validation rows"
-    note = f"The medians of {len(ours)} runs each, in turn; ours starts from a posterior"
+    readme_job(0)
+    seeds = range(1, 2 if quick else 6)
+    runs = [(readme_job(seed), exponentiated_gradient(POLICY.max_gap)) for seed in seeds]
+    steps, peers = map(np.array, zip(*runs, strict=True))
+    mine, peer, (sample, meet, report) = np.median(steps.sum(axis=1)), np.median(peers), np.median(steps, axis=0)
+    many = 4 if quick else 20
+    few_seconds, many_seconds = (min(strata_job(count) for _ in range(2)) for count in (2, many))
     return [
-        row(job, "ExponentiatedGradient", f"{mine:.1f} s", f"{peer:.1f} s", peer / mine, note=note)
+        row(
+            "The README's job on Adult-43: table, `sample`, `meet` and `report`",
+            "ExponentiatedGradient's point estimate",
+            f"{mine:.1f} s",
+            f"{peer:.1f} s",
+            peer / mine,
+            f"The medians of {len(runs)} seeds, in turn. Sampling takes {sample:.1f} s, `meet` "
+            f"{meet:.1f} s and the report {report:.1f} s, most of it for the coefficients' intervals",
+        ),
+        row(
+            f"`meet` with {many} strata, on 10,000 rows",
+            "2 strata",
+            f"{many_seconds:.1f} s",
+            f"{few_seconds:.1f} s",
+            few_seconds / many_seconds,
+            f"It takes {many_seconds / few_seconds:.1f} times as long. Each is the better of two runs",
+        ),
     ]

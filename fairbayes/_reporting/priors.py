@@ -140,7 +140,7 @@ def prior_table(
     """
     # Where a coefficient has taken up others' centring, the prior is on its value at their centres.
     T = np.abs(design.common.transform())
-    is_shifted = (T > _ROUNDING * np.diag(T)[:, None]).sum(axis=1) > 1
+    is_shifted = (_ROUNDING * np.diag(T)[:, None] < T).sum(axis=1) > 1
     names = design.names
     rows: dict[str, str] = {}
     for term, columns in columns_by_term(design).items():

@@ -73,7 +73,7 @@ class TunedLevels(NamedTuple):
 
 
 @dataclass(frozen=True, eq=False)
-class _Stretch:
+class _Leg:
     """All that a worker, here or elsewhere, needs to run a part of one chain."""
 
     tuning: LevelTuning
@@ -83,12 +83,12 @@ class _Stretch:
     draws: int
 
 
-def _run(posterior: LevelPosterior, stretch: _Stretch) -> tuple[np.ndarray, LevelState, float]:
+def _run(posterior: LevelPosterior, leg: _Leg) -> tuple[np.ndarray, LevelState, float]:
     # The copies let a task that is run again start from the same place.
-    state, rng = deepcopy((stretch.state, stretch.rng))
-    out = np.empty((stretch.draws, sum(part.size for part in state) + 2))
-    given = Packed(posterior), Packed(stretch.tuning), Packed(state)
-    accepted = sweep_levels(*given, stretch.sweeps, rng, Packed(make_work(posterior)), out)
+    state, rng = deepcopy((leg.state, leg.rng))
+    out = np.empty((leg.draws, sum(part.size for part in state) + 2))
+    given = Packed(posterior), Packed(leg.tuning), Packed(state)
+    accepted = sweep_levels(*given, leg.sweeps, rng, Packed(make_work(posterior)), out)
     return out, state, accepted
 
 
@@ -147,8 +147,8 @@ class LevelChains:
         self, tuning: LevelTuning, rng: np.random.Generator, sweeps: int, draws: int
     ) -> tuple[np.ndarray, float]:
         pairs = zip(self.states, rng.spawn(len(self.states)), strict=True)
-        stretches = [_Stretch(tuning, state, own, sweeps, draws) for state, own in pairs]
-        outs, states, accepted = zip(*self.remote.map(_run, stretches), strict=True)
+        legs = [_Leg(tuning, state, own, sweeps, draws) for state, own in pairs]
+        outs, states, accepted = zip(*self.remote.map(_run, legs), strict=True)
         self.states = list(states)
         return np.array(outs), float(np.mean(accepted))
 

@@ -23,7 +23,7 @@ def run(quick: bool = False) -> list[dict]:
 
 
 def _simulated() -> pd.DataFrame:
-    """Small, and with moderate effects: the case that suits a non-centred NUTS best."""
+    """Small, and with moderate effects: the case that suits NUTS best."""
     rng = np.random.default_rng(0)
     X, level = rng.normal(size=(2000, 4)), rng.integers(50, size=2000)
     score = X @ [1, -0.5, 0.3, 0] - 0.5 + rng.normal(0, 0.7, 50)[level]
@@ -42,17 +42,13 @@ def _compare(job: str, table: pd.DataFrame) -> dict:
     normal = bambi.Prior("Normal", mu=0, sigma=1)
     effect = bambi.Prior("Normal", mu=0, sigma=bambi.Prior("HalfNormal", sigma=1))
     priors = {**dict.fromkeys(["Intercept", *NUMBERS], normal), "1|level": effect}
-    peers = []
-    for form, noncentered in (("non-centred", True), ("centred", False)):
-        model = bambi.Model(
-            formula, table, family="bernoulli", priors=priors, noncentered=noncentered
-        )
-        model.build()
-        names = [*priors, "1|level_sigma"]
-        compiled = nutpie.compile_pymc_model(model.backend.model, var_names=names)
-        for how, options in (("", {}), (", low rank", {"adaptation": "low_rank"})):
-            name = f"Bambi with nutpie, {form}{how}"
-            peers.append(_runs.nutpie_run(compiled, name, 300, names, chains=4, **options))
+    # With so many rows a level, the centred form with a low-rank mass matrix is Bambi's fastest.
+    model = bambi.Model(formula, table, family="bernoulli", priors=priors, noncentered=False)
+    model.build()
+    names = [*priors, "1|level_sigma"]
+    compiled = nutpie.compile_pymc_model(model.backend.model, var_names=names)
+    name = "Bambi with nutpie, centred, low rank"
+    peers = [_runs.nutpie_run(compiled, name, 300, names, chains=4, adaptation="low_rank")]
     ours = _runs.ours(_runs.build(formula, table, "logistic", 1.0), "logistic")
     row = _runs.speed_row(job, ours, peers)
     row["note"] += ". The ESS is the least over coefficients, effects and their scale"

@@ -14,6 +14,7 @@ import pandas as pd
 import fairbayes as fb
 from benchmarks._memory import peak_memory
 
+# The last is left out under the 0-1 loss, where the part `reach` measures it.
 SIZES = [(30_000, 21), (300_000, 21), (3_000_000, 21), (30_000, 5), (30_000, 50), (30_000, 200)]
 
 
@@ -59,7 +60,7 @@ def measure(loss: str, rows: int, coefficients: int) -> dict[str, str]:
 def run(quick: bool = False) -> list[dict]:
     results = []
     for loss in ("logistic", "zero_one"):
-        for size in [(3000, 5)] if quick else SIZES:
+        for size in [(3000, 5)] if quick else SIZES[: -1 if loss == "zero_one" else None]:
             command = [sys.executable, "-m", "benchmarks.speed.growth", loss, *map(str, size)]
             results.append(json.loads(subprocess.check_output(command)))
             print(results[-1], file=sys.stderr)

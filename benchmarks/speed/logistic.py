@@ -1,9 +1,8 @@
-"""The logistic loss on Adult-43, beside NUTS and nutpie; and the whole job, beside fairlearn."""
+"""The logistic loss on Adult-43, beside nutpie; and the whole job, beside fairlearn."""
 
 from __future__ import annotations
 
 import time
-from importlib.util import find_spec
 from statistics import median
 
 import fairbayes as fb
@@ -11,22 +10,15 @@ from benchmarks.speed import _runs
 
 
 def run(quick: bool = False) -> list[dict]:
+    import nutpie
+
     formula = _runs.FOUR if quick else _runs.ALL
     model = _runs.build(formula, _runs.adult().train, "logistic")
     by_hand = _runs.by_hand(formula, "logistic", model.learning_rate)
-    cap = 5 if quick else 40
-    peers = [_runs.stock(by_hand, "NUTS", "logistic", cap, tune=30 if quick else 50, chains=2)]
-    if find_spec("nutpie"):
-        import nutpie
-
-        compiled = nutpie.compile_pymc_model(by_hand)
-        peers.append(_runs.nutpie_run(compiled, "nutpie", cap, tune=100, chains=2))
-        peers.append(
-            _runs.nutpie_run(compiled, "nutpie, low rank", 7 * cap, adaptation="low_rank", chains=4)
-        )
-    row = _runs.speed_row("Adult-43, logistic loss", _runs.ours(model, "logistic"), peers)
-    if len(peers) == 1:
-        row["note"] += ". nutpie is not installed"
+    # On this posterior PyMC's NUTS, and nutpie with a diagonal mass matrix, are far slower.
+    compiled = nutpie.compile_pymc_model(by_hand)
+    peer = _runs.nutpie_run(compiled, "nutpie, low rank", 280, adaptation="low_rank", chains=4)
+    row = _runs.speed_row("Adult-43, logistic loss", _runs.ours(model, "logistic"), [peer])
     return [row] if quick else [row, _whole_job()]
 
 

@@ -29,7 +29,11 @@ def readme_job(seed: int) -> np.ndarray:
 
 def stratified(strata: int, rows: int, seed: int) -> pd.DataFrame:
     rng = np.random.default_rng(seed)
-    group, stratum, X = rng.random(rows) < 0.5, rng.integers(strata, size=rows), rng.normal(size=(4, rows))
+    group, stratum, X = (
+        rng.random(rows) < 0.5,
+        rng.integers(strata, size=rows),
+        rng.normal(size=(4, rows)),
+    )
     X[0] += 0.8 * group
     score = np.array([1, -0.7, 0.5, 0.3]) @ X - 0.5 + 0.4 * np.sin(stratum)
     table = pd.DataFrame(X.T, columns=list("abcd")).assign(group=group, stratum=stratum)
@@ -47,12 +51,16 @@ def strata_job(strata: int) -> float:
 
 def run(quick: bool = False) -> list[dict]:
     readme_job(0)
-    seeds = range(1, 2 if quick else 6)
+    seeds = range(1, 2 if quick else 4)
     runs = [(readme_job(seed), exponentiated_gradient(POLICY.max_gap)) for seed in seeds]
     steps, peers = map(np.array, zip(*runs, strict=True))
-    mine, peer, (sample, meet, report) = np.median(steps.sum(axis=1)), np.median(peers), np.median(steps, axis=0)
+    mine, peer, (sample, meet, report) = (
+        np.median(steps.sum(axis=1)),
+        np.median(peers),
+        np.median(steps, axis=0),
+    )
     many = 4 if quick else 20
-    few_seconds, many_seconds = (min(strata_job(count) for _ in range(2)) for count in (2, many))
+    few_seconds, many_seconds = (strata_job(count) for count in (2, many))
     return [
         row(
             "The README's job on Adult-43: table, `sample`, `meet` and `report`",
@@ -61,7 +69,7 @@ def run(quick: bool = False) -> list[dict]:
             f"{peer:.1f} s",
             peer / mine,
             f"The medians of {len(runs)} seeds, in turn. Sampling takes {sample:.1f} s, `meet` "
-            f"{meet:.1f} s and the report {report:.1f} s, most of it for the coefficients' intervals",
+            f"{meet:.1f} s and the report {report:.1f} s, mostly for the bootstrap",
         ),
         row(
             f"`meet` with {many} strata, on 10,000 rows",
@@ -69,6 +77,6 @@ def run(quick: bool = False) -> list[dict]:
             f"{many_seconds:.1f} s",
             f"{few_seconds:.1f} s",
             few_seconds / many_seconds,
-            f"It takes {many_seconds / few_seconds:.1f} times as long. Each is the better of two runs",
+            f"It takes {many_seconds / few_seconds:.1f} times as long, on simulated rows",
         ),
     ]

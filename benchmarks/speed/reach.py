@@ -13,7 +13,7 @@ from benchmarks.speed._runs import ALL, Run, adult, build
 from benchmarks.speed.growth import simulate
 
 RATES = ("auto", 0.1, 0.3, 1.0)
-ROWS, COEFFICIENTS = 30_000, (5, 21, 50, 200, 400)
+ROWS, COEFFICIENTS = 30_000, (5, 21, 50, 200)
 
 
 def measure(table: pd.DataFrame, rate: float | str) -> Run:

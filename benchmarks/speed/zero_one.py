@@ -10,7 +10,8 @@ def run(quick: bool = False) -> list[dict]:
     size = {"draws": 30, "tune": 30} if quick else {"draws": 1000, "tune": 1000}
     for rate in (1.0, 0.1)[quick:]:
         model = _runs.by_hand(_runs.FOUR, "zero_one", rate)
-        steps = ("Metropolis", "DEMetropolisZ", "Slice", "NUTS")[: 1 if quick else None]
+        # NUTS has no gradient to follow here, and gives no draws.
+        steps = ("Metropolis", "DEMetropolisZ", "Slice")[: 1 if quick else None]
         peers = [_runs.stock(model, name, "zero_one", 20, **size) for name in steps]
         peers.append(_runs.smc(model, size["draws"] + 10 * quick))
         mine = _runs.ours(_runs.build(_runs.FOUR, train, "zero_one", rate), "zero_one")

@@ -14,13 +14,15 @@ import numpy as np
 import pandas as pd
 from scipy import sparse
 
+from fairbayes._base.executors import map_in_threads
 from fairbayes._base.matrices import Matrix, dense
 from fairbayes._design.expressions import Columns, columns_in, labels_told_apart
 from fairbayes._design.factors import MAX_LEVELS, Factor
 from fairbayes._design.formula import MAX_COEFFICIENTS
 from fairbayes.errors import DataError
 
-_BLOCK_CELLS = 2**17
+_BLOCK_CELLS = 2**19
+_THREAD_ROWS = 200_000  # Fewer do not repay a thread.
 Atom = tuple[int, int]
 
 
@@ -170,7 +172,8 @@ class Design:
         values = {i: factor.values(table) for i, factor in factors.items()}
         X = np.empty((n, len(columns)))
         step = max(2048, _BLOCK_CELLS // len(columns))
-        for start in range(0, n, step):
+
+        def fill(start: int) -> None:
             rows = slice(start, min(start + step, n))
             block = np.ones((len(columns), rows.stop - start))
             with np.errstate(over="ignore", invalid="ignore"):
@@ -181,13 +184,15 @@ class Design:
                         plain = part.centre == 0 and part.scale == 1
                         out *= raw if plain else (raw - part.centre) / part.scale
             # Squares of the design must be finite too.
-            too_large = ~(np.abs(block).max(axis=1) < 1e150)
+            too_large = ~(np.maximum(block.max(axis=1), -block.min(axis=1)) < 1e150)
             if too_large.any():
                 raise DataError(
                     f"The term {columns[int(np.argmax(too_large))].name} has values too large to "
                     "compute with. Correct the rows that hold them, or rescale the column."
                 )
             X[rows] = block.T
+
+        map_in_threads(fill, range(0, n, step), "Building the design", 1 + n // _THREAD_ROWS)
         return X
 
     @property

@@ -20,7 +20,7 @@ from fairbayes._base.matrices import Matrix
 from fairbayes._base.progress import tracked
 from fairbayes._base.rows import Rows, flat
 from fairbayes._base.unknown_effects import UnknownEffects
-from fairbayes._fairness.scores import Tally
+from fairbayes._fairness.scores import Scores, Tally, vote_share
 
 _BLOCK_SCORES = 1 << 17  # One megabyte of scores stays in the processor's cache.
 _TASK_SCORES = 1 << 21  # Fewer do not repay a thread.
@@ -32,12 +32,16 @@ _EPSILON = float(np.finfo(np.float64).eps)
 
 @dataclass(frozen=True, eq=False)
 class LinearScores:
-    """The :class:`Scores` ``X @ theta + offset``, for ``theta`` of shape (draws, d)."""
+    """The :class:`Scores` ``X @ theta + offset``, for ``theta`` of shape (draws, d).
+
+    ``extent`` is the design's :func:`extent_of`, from a caller that scores it many times.
+    """
 
     X: Matrix
     theta: np.ndarray
     offset: np.ndarray | None = None
     unknown: UnknownEffects | None = None
+    extent: np.ndarray | None = None
 
     @property
     def n_draws(self) -> int:
@@ -50,7 +54,11 @@ class LinearScores:
     def take(self, index: np.ndarray | slice) -> LinearScores:
         offset = None if self.offset is None else self.offset[index]
         return LinearScores(
-            self.X[index], self.theta, offset, self.unknown and self.unknown.take(index)
+            self.X[index],
+            self.theta,
+            offset,
+            self.unknown and self.unknown.take(index),
+            self.extent,
         )
 
     def blocks(self) -> Iterator[tuple[slice, np.ndarray]]:
@@ -106,10 +114,18 @@ class LinearScores:
     def tally(
         self, cells: np.ndarray | None = None, n_cells: int = 0, weights: np.ndarray | None = None
     ) -> Tally:
-        X, theta, offset = self.X, self.theta, self.offset
-        n_rows, n_draws = self.n_rows, len(theta)
+        side = self._sides(is_majority=False)
+        return self._tally(side, cells, n_cells, weights)
+
+    def vote(self) -> np.ndarray:
+        return 2 * self._tally(self._sides(is_majority=True), None, 0, None).votes > self.n_draws
+
+    def _tally(
+        self, side: np.ndarray, cells: np.ndarray | None, n_cells: int, weights: np.ndarray | None
+    ) -> Tally:
+        """Only the rows whose ``side`` is 0 are scored under each draw."""
+        n_rows, n_draws = self.n_rows, self.n_draws
         weights = np.ones(n_rows) if weights is None else weights
-        side = _unanimous_side(X, theta, offset)
         votes = np.where(side > 0, n_draws, 0)
         counts = np.zeros((n_cells, n_draws))
         contested = np.flatnonzero(side == 0)
@@ -119,6 +135,8 @@ class LinearScores:
             contested = contested[np.argsort(cells[contested], kind="stable")]
             by_cell = np.split(contested, np.searchsorted(cells[contested], np.arange(1, n_cells)))
 
+        if not len(contested):
+            return Tally(votes, counts.T)
         decide = self._decider()
         step = 4 * _rows_per_block(n_draws)
         length = _rows_per_task(len(contested), n_draws, step)
@@ -144,6 +162,28 @@ class LinearScores:
             if cells is not None:
                 counts[cell] += total
         return Tally(votes, counts.T)
+
+    def _sides(self, *, is_majority: bool) -> np.ndarray:
+        """1 or -1 for a row that provably every draw puts on that side, and otherwise 0.
+
+        The draws lie in an ellipsoid, and most rows' scores are far from 0 throughout it. For the
+        majority one standard deviation is enough, since no median lies further from its mean.
+        """
+        X, theta, offset, (n_draws, d) = self.X, self.theta, self.offset, self.theta.shape
+        if 1 < n_draws < 4 * d or self.n_rows < 4 * d or sparse.issparse(X):
+            return np.zeros(self.n_rows, dtype=np.int8)
+        extent = extent_of(X) if self.extent is None else self.extent
+        ellipsoid = _Ellipsoid.around(theta, is_majority=is_majority)
+        if offset is None and n_draws > 1:
+            # Only directions matter. A scale-free posterior is far tighter in those.
+            norms, some = np.linalg.norm(theta, axis=1, keepdims=True), X[:: 1 + len(X) // 500]
+            other = _Ellipsoid.around(
+                theta / np.where(norms > 0, norms, 1), is_majority=is_majority
+            )
+            ellipsoid = max(
+                ellipsoid, other, key=lambda one: np.count_nonzero(one.sides(some, extent))
+            )
+        return ellipsoid.sides(X, extent, offset)
 
     def _decider(self) -> Callable[[np.ndarray], np.ndarray]:
         """What gives the decisions of the rows at an index, of shape (rows, draws)."""
@@ -203,6 +243,11 @@ def by_coefficient(theta: np.ndarray, columns: np.ndarray) -> np.ndarray:
     return found
 
 
+def vote(scores: Scores) -> np.ndarray:
+    """Whether most of the draws call each row positive."""
+    return scores.vote() if isinstance(scores, LinearScores) else vote_share(scores) > 0.5
+
+
 def lowered(offset: np.ndarray | None, cut: float, n_rows: int) -> np.ndarray | None:
     """The offset of scores from which ``cut`` is taken."""
     if not cut:
@@ -226,10 +271,9 @@ def _rows_per_task(n_rows: int, n_draws: int, step: int) -> int:
     return step * (1 + max(_TASK_SCORES // n_draws, n_rows // _MOST_TASKS) // step)
 
 
-def _rounding(X: np.ndarray, largest: np.ndarray, offset: np.ndarray | None) -> np.ndarray:
-    """For each row, more than any two orders of summing one of its scores can differ by."""
-    size = np.abs(X) @ largest
-    return 4 * (X.shape[1] + 2) * _EPSILON * (size if offset is None else size + np.abs(offset))
+def extent_of(X: np.ndarray) -> np.ndarray:
+    """The largest size in each column."""
+    return np.maximum(X.max(axis=0, initial=0), -X.min(axis=0, initial=0))
 
 
 class _Decider:
@@ -278,7 +322,8 @@ class _Ellipsoid(NamedTuple):
     largest: np.ndarray
 
     @classmethod
-    def around(cls, theta: np.ndarray) -> _Ellipsoid:
+    def around(cls, theta: np.ndarray, *, is_majority: bool = False) -> _Ellipsoid:
+        """The one that holds every draw, or else that of one standard deviation."""
         centre, largest = theta.mean(axis=0), np.abs(theta).max(axis=0)
         if len(theta) == 1:
             return cls(centre, np.empty((len(centre), 0)), largest)
@@ -286,35 +331,20 @@ class _Ellipsoid(NamedTuple):
         unit = (theta - centre) / np.where(spread > 0, spread, 1)
         variances, axes = np.linalg.eigh(unit.T @ unit / len(theta))
         lengths = np.sqrt(np.maximum(variances, 1e-10))
-        radius = np.linalg.norm(unit @ axes / lengths, axis=1).max()
+        radius = 1 if is_majority else np.linalg.norm(unit @ (axes / lengths), axis=1).max()
         return cls(centre, 1.001 * radius * spread[:, None] * axes * lengths, largest)
 
-    def sides(self, X: np.ndarray, offset: np.ndarray | None = None) -> np.ndarray:
+    def sides(
+        self, X: np.ndarray, extent: np.ndarray, offset: np.ndarray | None = None
+    ) -> np.ndarray:
         """By Cauchy-Schwarz, a row's scores are within |x @ axes| of its score at the centre."""
-        side, step = np.zeros(len(X), dtype=np.int8), max(256, _BLOCK_SCORES // 4 // X.shape[1])
-        for start in range(0, len(X), step):
-            block = slice(start, start + step)
-            shift = None if offset is None else offset[block]
-            scores = X[block] @ self.centre + (0 if shift is None else shift)
-            stretched = X[block] @ self.axes
-            reach = np.sqrt(np.einsum("ij,ij->i", stretched, stretched))
-            reach += 4 * _rounding(X[block], self.largest, shift)
-            side[block] = np.sign(scores) * (np.abs(scores) > reach)
-        return side
-
-
-def _unanimous_side(X: Matrix, theta: np.ndarray, offset: np.ndarray | None) -> np.ndarray:
-    """1 or -1 for a row that provably every draw puts on that side, and otherwise 0.
-
-    The draws lie in an ellipsoid, and most rows' scores are far from 0 throughout it.
-    """
-    n_draws, d = theta.shape
-    if 1 < n_draws < 4 * d or X.shape[0] < 4 * d or sparse.issparse(X):
-        return np.zeros(X.shape[0], dtype=np.int8)
-    ellipsoid = _Ellipsoid.around(theta)
-    if offset is None and n_draws > 1:
-        # Only directions matter. A scale-free posterior is far tighter in those, and others looser.
-        norms, some = np.linalg.norm(theta, axis=1, keepdims=True), X[:: 1 + len(X) // 500]
-        other = _Ellipsoid.around(theta / np.where(norms > 0, norms, 1))
-        ellipsoid = max(ellipsoid, other, key=lambda one: np.count_nonzero(one.sides(some)))
-    return ellipsoid.sides(X, offset)
+        scores, size = X @ self.centre, extent @ self.largest
+        if offset is not None:
+            scores, size = scores + offset, size + np.abs(offset)
+        # More than any two orders of summing a score can differ by.
+        room = np.abs(scores) - 16 * (X.shape[1] + 2) * _EPSILON * size
+        step = max(256, _BLOCK_SCORES // 4 // X.shape[1])
+        for start in range(0, len(X) if self.axes.size else 0, step):
+            stretched = X[start : start + step] @ self.axes
+            room[start : start + step] -= np.sqrt(np.einsum("ij,ij->i", stretched, stretched))
+        return (np.sign(scores) * (room > 0)).astype(np.int8)

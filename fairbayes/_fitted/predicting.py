@@ -13,6 +13,7 @@ from fairbayes._base.types import TableLike
 from fairbayes._design.design import refuse_beyond_memory
 from fairbayes._design.new_levels import count_new_levels
 from fairbayes._design.schema import narrowed
+from fairbayes._fairness.linear import vote
 from fairbayes._fairness.scores import (
     Scores,
     linked_blocks,
@@ -87,8 +88,7 @@ class Predictor:
             return mean_prediction(scores, self.loss)
         if self.output == "randomized":
             return labels.decode(scores.decide(self._draws(first, len(index), scores.n_draws)))
-        share = vote_share(scores)
-        return share if self.output == "vote_share" else labels.decode(share > 0.5)
+        return vote_share(scores) if self.output == "vote_share" else labels.decode(vote(scores))
 
     def _draws(self, first: int, n_rows: int, n_draws: int) -> np.ndarray:
         """A row's draw follows from the seed and its position, however the table is divided."""

@@ -99,7 +99,9 @@ class _Classification(BuiltIn):
         for name in ("false_positive_cost", "false_negative_cost"):
             object.__setattr__(self, name, checks.positive(name, getattr(self, name)))
 
-    def _cost(self, y: np.ndarray) -> np.ndarray:
+    def _cost(self, y: np.ndarray) -> np.ndarray | float:
+        if self.false_positive_cost == self.false_negative_cost:
+            return self.false_positive_cost
         return row_costs((self.false_positive_cost, self.false_negative_cost), y)
 
     def _kernel(self) -> Kernel:

@@ -18,6 +18,7 @@ from fairbayes._base.rows import Rows
 from fairbayes._fairness.cells import mean_cost
 from fairbayes._fairness.counts import Counts, count_decisions
 from fairbayes._fairness.cutoff import Criterion
+from fairbayes._fairness.linear import vote
 from fairbayes._fairness.pairwise import Terms
 from fairbayes._fairness.scores import Scores, ScoreSource, mean_prediction, vote_share
 from fairbayes._fairness.totals import PredictorTotals
@@ -106,7 +107,7 @@ def outputs_of(scores: Scores, criterion: Criterion, rule: str) -> np.ndarray:
     """Each row's decision, its chance of a yes under the randomised rule, or its prediction."""
     if not criterion.classifies:
         return mean_prediction(scores, criterion.loss)
-    return (vote_share(scores) > 0.5).astype(float) if rule == "vote" else vote_share(scores)
+    return vote(scores).astype(float) if rule == "vote" else vote_share(scores)
 
 
 def mean_loss(rows: Rows, outputs: np.ndarray, scores: Scores, criterion: Criterion) -> float:

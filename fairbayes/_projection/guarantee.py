@@ -87,8 +87,7 @@ class Reached:
 
     def values(self, requirement: Requirement) -> np.ndarray:
         """The groups' values: a row for each draw, then the Gibbs classifier's, then the vote's."""
-        totals = self.totals[requirement.cells]
-        return requirement.values(np.vstack([totals.draws, totals.draws.mean(axis=0), totals.vote]))
+        return requirement.values(self.totals[requirement.cells].stacked)
 
     def binding(self, misses: np.ndarray) -> float:
         """The miss that decides the guarantee, from misses in the shape of ``shortfalls``."""

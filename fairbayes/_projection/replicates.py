@@ -125,6 +125,7 @@ class Replicator:
         norm: str,
     ) -> None:
         self.source, self.criterion, self.notions, self.fixed = source, criterion, notions, fixed
+        self._points = _sigma_points(source.draws)
         self.norm: Norm = resolve_norm(norm, theta, criterion.scale_free)
         whole, thin = self._demands(rows, criterion), self._demands(source.rows, criterion)
         shares = Tightening(margins)
@@ -156,13 +157,13 @@ class Replicator:
 
         More rows let the search weigh accuracy more and keep less margin, which is a bias.
         """
-        centre, given = self.source.draws.mean(axis=0), self.source.rows.weights
+        centre, given = self._points.mean(axis=0), self.source.rows.weights
         times = _FAR_LARGER if self.maps and self.criterion.classifies else 1
-        return self._solve(given, centre + (self.source.draws - centre) / times**0.5, times)
+        return self._solve(given, centre + (self._points - centre) / times**0.5, times)
 
     def anchor(self, weights: np.ndarray, shift: np.ndarray) -> np.ndarray:
         """The anchor when the source's rows have these weights and its draws have moved."""
-        return self._solve(weights, self.source.draws + shift)
+        return self._solve(weights, self._points + shift)
 
     def _solve(self, weights: np.ndarray, draws: np.ndarray, times: int = 1) -> np.ndarray:
         rows = replace(self.source.rows, weights=times * weights)
@@ -190,13 +191,20 @@ class Replicator:
         cutoff, rows = self.criterion.cutoff, self.source.rows
         if cutoff is None or cutoff.quota is None:
             return self.criterion
-        centre, below = self.source.draws.mean(axis=0), 1 - cutoff.quota.share
+        centre, below = self._points.mean(axis=0), 1 - cutoff.quota.share
         old, new = (
             np.quantile(rows.scores(point), below, weights=own, method="inverted_cdf")
             for point, own in ((centre, rows.weights), (draws.mean(axis=0), weights))
         )
         moved = replace(cutoff, score=cutoff.score + float(new - old))
         return replace(self.criterion, cutoff=moved)
+
+
+def _sigma_points(draws: np.ndarray) -> np.ndarray:
+    """A few points with the draws' mean and covariance, which is all that an anchor depends on."""
+    centre = draws.mean(axis=0)
+    root = np.linalg.qr(draws - centre).R
+    return centre + np.sqrt(len(root) / len(draws)) * np.vstack([root, -root])
 
 
 def _matching(requirement: Requirement, real: np.ndarray, seen: np.ndarray) -> Tightened:

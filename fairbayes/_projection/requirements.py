@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, replace
+from itertools import groupby
 
 import numpy as np
 
@@ -114,6 +115,23 @@ class Requirement:
     def room(self, values: np.ndarray) -> float:
         """The most that every group can keep clear of the tolerance, at the level of ``values``."""
         return self.tolerance.room(float(np.median(values)))
+
+
+def stacked(requirements: list[Requirement]) -> list[Requirement]:
+    """As few as have the same values, end to end: for those alone, and not for their tolerances."""
+    found = []
+    for (_, is_linear), run in groupby(requirements, lambda one: (one.cells, one.counting is None)):
+        own = list(run)
+        coefficients, constant, sizes = (
+            np.concatenate(parts)
+            for parts in zip(*((r.coefficients, r.constant, r.sizes) for r in own), strict=True)
+        )
+        whole = replace(own[0], coefficients=coefficients, constant=constant, sizes=sizes)
+        if not is_linear:
+            counting = np.concatenate([np.asarray(one.counting) for one in own])
+            whole = replace(whole, counting=counting, base=np.hstack([one.base for one in own]))
+        found.append(whole)
+    return found
 
 
 def named(requirements: list[Requirement]) -> str:

@@ -12,11 +12,12 @@ from functools import cached_property, partial
 from itertools import pairwise
 
 import numpy as np
+from scipy import sparse
 
 from fairbayes._base.rows import Groups, Rows
 from fairbayes._fairness.cells import cell_codes, mean_cost
 from fairbayes._fairness.cutoff import Criterion
-from fairbayes._fairness.linear import LinearScores
+from fairbayes._fairness.linear import LinearScores, extent_of
 from fairbayes._losses.traits import Traits
 from fairbayes._tables.partitions import Partitions
 from fairbayes.errors import ConstraintError
@@ -34,6 +35,8 @@ class SmoothingSettings:
     mean_in_spread: float = 0.01
     # Near the cube root of the machine's precision, where a central difference errs least.
     difference_step: float = 1e-5
+    # With fewer of its entries filled, as with many dummies, a design is quicker to read sparse.
+    sparse_share: float = 0.3
 
 
 SMOOTHING = SmoothingSettings()
@@ -46,6 +49,11 @@ class DrawTotals:
     draws: np.ndarray
     vote: np.ndarray
     decisions: np.ndarray | None = None  # the vote's decision for each row
+
+    @cached_property
+    def stacked(self) -> np.ndarray:
+        """A row for each draw, then the Gibbs classifier's, then the vote's."""
+        return np.vstack([self.draws, self.draws.mean(axis=0), self.vote])
 
 
 class Cells:
@@ -70,7 +78,10 @@ class Cells:
         self._smoothed: dict[int, Smoothed] = {}
 
     def real(self, theta: np.ndarray) -> DrawTotals:
-        rows, source = self.rows, LinearScores(self.rows.X, theta, self.rows.offset)
+        rows, source = (
+            self.rows,
+            LinearScores(self.rows.X, theta, self.rows.offset, extent=self._extent),
+        )
         held = rows.held if rows.held is not None and rows.held.are_of(theta) else None
         if self.classifies and held is None:
             tally = source.tally(self.codes, self.count, rows.weights)
@@ -90,6 +101,10 @@ class Cells:
             if self.classifies
             else DrawTotals(totals, totals.mean(axis=0))
         )
+
+    @cached_property
+    def _extent(self) -> np.ndarray:
+        return extent_of(self.rows.X)
 
     def _voted(self, totals: np.ndarray, votes: np.ndarray) -> DrawTotals:
         decisions = 2 * votes > len(totals)
@@ -171,13 +186,16 @@ class Smoothed:
         self._held_variances = 0.0 if rows.held is None else rows.held.variances
         ends = np.searchsorted(self.codes, np.arange(cells.count + 1))
         self._slices = [slice(*pair) for pair in pairwise(ends)]
+        self._filled = np.flatnonzero(np.diff(ends))
+        self._starts = ends[self._filled]
+        self._sparse = _sparse_forms(self.X, self.codes, cells.count)
         terms, shares = np.column_stack([rows.X, self.offset]), weights / weights.sum()
         mean = shares @ terms
         terms -= mean
         self._moments = (terms.T * shares) @ terms + SMOOTHING.mean_in_spread * np.outer(mean, mean)
 
     def scores(self, theta: np.ndarray) -> np.ndarray:
-        return self.X @ theta + self.offset
+        return (self._sparse[0] if self._sparse else self.X) @ theta + self.offset
 
     @cached_property
     def lift(self) -> np.ndarray:
@@ -201,7 +219,7 @@ class Smoothed:
 
     def spread(self, theta: np.ndarray) -> tuple[float, np.ndarray]:
         """About the scores' standard deviation, and the gradient of its logarithm."""
-        pulled = self._moments @ np.append(theta, 1.0)
+        pulled = self._moments[:, :-1] @ theta + self._moments[:, -1]
         variance = max(float(pulled[:-1] @ theta + pulled[-1]), 1e-300)
         return variance**0.5, pulled[:-1] / variance
 
@@ -222,9 +240,9 @@ class Smoothed:
                     predict(scores),
                     (predict(scores + step) - predict(scores - step)) / (2 * step),
                 )
-        steepness = SMOOTHING.kernel_slope / (widths * self.spread(theta)[0])
+        steepness = SMOOTHING.kernel_slope / self.spread(theta)[0] / widths
         signs = np.tanh(scores * steepness)
-        return scores, (1 + signs) / 2, (1 - signs * signs) * steepness / 2
+        return scores, 0.5 + 0.5 * signs, (0.5 - 0.5 * signs * signs) * steepness
 
     def totals(
         self, theta: np.ndarray, widths: np.ndarray | float
@@ -232,8 +250,31 @@ class Smoothed:
         """The smoothed totals, and their Jacobian of shape (cells, coefficients)."""
         scores, values, slopes = self.steps(theta, widths)
         slopes = self.weights * slopes
-        jacobian = np.array([slopes[own] @ self.X[own] for own in self._slices])
+        if self._sparse:
+            jacobian = (self._sparse[1] @ slopes).reshape(self.cells.count, -1)
+        else:
+            jacobian = np.array([slopes[own] @ self.X[own] for own in self._slices])
         if self.cells.classifies:
-            along = np.array([slopes[own] @ scores[own] for own in self._slices])
-            jacobian -= np.outer(along, self.spread(theta)[1])
-        return np.array([self.weights[own] @ values[own] for own in self._slices]), jacobian
+            jacobian -= self._sums(slopes * scores)[:, None] * self.spread(theta)[1]
+        return self._sums(self.weights * values), jacobian
+
+    def _sums(self, values: np.ndarray) -> np.ndarray:
+        """By cell."""
+        sums = np.zeros(self.cells.count)
+        sums[self._filled] = np.add.reduceat(values, self._starts)
+        return sums
+
+
+def _sparse_forms(
+    X: np.ndarray, codes: np.ndarray, count: int
+) -> tuple[sparse.csr_array, sparse.csr_array] | None:
+    """The design, and what takes the rows' slopes to every cell's gradient; None if it is dense."""
+    (n, d), is_filled = X.shape, X != 0
+    if np.count_nonzero(is_filled) > SMOOTHING.sparse_share * X.size:
+        return None
+    places = np.flatnonzero(is_filled)
+    (rows, columns), values = np.divmod(places, d), X.ravel()[places]
+    starts = np.searchsorted(rows, np.arange(n + 1)).astype(np.int32)
+    by_row = sparse.csr_array((values, columns.astype(np.int32), starts), (n, d))
+    by_cell = (values, (codes[rows] * d + columns).astype(np.int32), starts)
+    return by_row, sparse.csc_array(by_cell, (count * d, n)).tocsr()

@@ -13,6 +13,7 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 
+from fairbayes._base.executors import map_in_threads
 from fairbayes._tables.values import (
     factorize,
     parse_numbers,
@@ -21,7 +22,8 @@ from fairbayes._tables.values import (
     text_of,
 )
 
-_BLOCK = 2**13  # rows that are mixed at a time, so that they stay in the cache
+_BLOCK = 2**15  # rows that are mixed at a time, so that they stay in the cache
+_THREAD_ROWS = 200_000  # Fewer do not repay a thread.
 _ODD = np.uint64(0xD1342543DE82EF95)
 _TRUTH = {"true": 1.0, "false": 0.0}
 _INTEGER = re.compile(r"(-?[0-9]{1,19})(\.0*)?")
@@ -56,14 +58,17 @@ def hash_rows(columns: Iterable[pd.Series], n: int) -> np.ndarray:
 def hash_table(columns: Mapping[str, pd.Series], n: int, weights: str | None = None) -> RowHashes:
     """The same whichever type or spelling holds a value. ``weights`` names one of the columns."""
     exact, rough = np.zeros((2, n), dtype=np.uint64)
-    for name, series in columns.items():
-        cells = _ColumnBits.of(series)
-        for start in range(0, n, _BLOCK):
-            rows = slice(start, start + _BLOCK)
+    found = {name: _ColumnBits.of(series) for name, series in columns.items()}
+
+    def fill(start: int) -> None:
+        rows = slice(start, start + _BLOCK)
+        for name, cells in found.items():
             bits = cells.bits(rows)
             exact[rows] = mix(exact[rows] ^ bits.exact)
             if name != weights:
                 rough[rows] = rough[rows] * _ODD + bits.rough
+
+    map_in_threads(fill, range(0, n, _BLOCK), "Noting the rows", 1 + n // _THREAD_ROWS)
     return RowHashes(exact, mix(rough))
 
 
@@ -92,7 +97,8 @@ class _ColumnBits(NamedTuple):
     @classmethod
     def of(cls, series: pd.Series) -> _ColumnBits:
         if pd.api.types.is_numeric_dtype(series.dtype):
-            return cls(series.to_numpy(dtype=np.float64))
+            is_plain = isinstance(series.dtype, np.dtype)  # Blocks convert it, without a copy.
+            return cls(series.to_numpy(dtype=None if is_plain else np.float64))
         codes, distinct = factorize(series, "A column")
         numbers = parse_numbers(distinct)
         exact, rough = _number_bits(numbers)
@@ -102,12 +108,12 @@ class _ColumnBits(NamedTuple):
             exact[i] = rough[i] = int.from_bytes(hashlib.sha256(text).digest()[:8], "little")
             if key in _TRUTH:
                 rough[i] = _number_bits(np.array([_TRUTH[key]])).rough[0]
-        return cls(codes, RowHashes(exact, rough))
+        return cls(codes.astype(np.min_scalar_type(-len(distinct))), RowHashes(exact, rough))
 
     def bits(self, rows: slice) -> RowHashes:
         values = self.values[rows]
         if self.labels is None:
-            return _number_bits(values)
+            return _number_bits(values.astype(np.float64, copy=False))
         return RowHashes(self.labels.exact[values], self.labels.rough[values])
 
 

@@ -127,8 +127,8 @@ def test_a_bad_group_effect_names_its_cause(right, words):
 
 def test_too_many_effects_are_refused_by_name():
     data = pd.DataFrame(RNG.normal(size=(2100, 3)), columns=["y", "x", "z"])
-    with pytest.raises(DataError, match=r"2,101 coefficients, 700 of them for 1\|g"):
-        schema_of("y ~ (x + z|g)", data.assign(g=np.arange(2100) % 700))
+    with pytest.raises(DataError, match=r"601 coefficients beside g's, 600 of them for 1\|h"):
+        schema_of("y ~ (x + z|g) + (1|h)", data.assign(g=data.index % 700, h=data.index % 600))
 
 
 def test_groupings_that_look_like_mistakes_warn():

@@ -92,3 +92,15 @@ def test_memory_is_far_below_rows_times_draws():
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
     assert peak < len(X) * len(theta) / 4
+
+
+@settings(max_examples=25, derandomize=True, deadline=None)
+@given(st.integers(0, 10**6), st.sampled_from([1, 40, 201]), st.booleans(), st.floats(0.01, 3))
+def test_the_vote_by_one_deviation_is_the_counted_one(seed, draws, has_offset, spread):
+    """Skewed draws put the median as far from the mean as they can."""
+    rng = np.random.default_rng(seed)
+    X, offset = rng.normal(size=(500, 3)), rng.normal(size=500) if has_offset else None
+    theta = rng.normal(size=3) + spread * (rng.random((draws, 1)) < 0.45) * rng.normal(size=3)
+    scores = theta @ X.T + (offset if has_offset else 0)
+    wanted = 2 * (scores > 0).sum(axis=0) > draws
+    np.testing.assert_array_equal(LinearScores(X, theta, offset).vote(), wanted)

@@ -64,9 +64,7 @@ def test_arviz_compares_scales_and_plots(fit):
         )
         az.plot_ppc_pava(idata)
     else:
-        loose, strong = (
-            float(az.psens(one, var_names=["theta"])[2]) for one in (idata, tight)
-        )
+        loose, strong = (float(az.psens(one, var_names=["theta"])[2]) for one in (idata, tight))
         az.plot_ppc(idata, num_pp_samples=5)
     assert plt.gcf().axes and loose < 0.1 < strong
     plt.close("all")

@@ -12,7 +12,7 @@ from fairbayes._convex.nearest import nearest
 from fairbayes._convex.norms import Norm
 from fairbayes._convex.region import Region
 from fairbayes._projection.guarantee import Reached
-from fairbayes._projection.requirements import Requirement
+from fairbayes._projection.requirements import Requirement, stacked
 from fairbayes._projection.search.kernels import Kernels
 from fairbayes._projection.totals import Smoothed
 
@@ -84,6 +84,7 @@ class Descent:
     ) -> None:
         self.requirements, self.targets, self.least_slope = requirements, targets, least_slope
         self.every = [*requirements, *targets]
+        self.stacked = stacked(self.every)
         self.draws, self.norm, self.fixed = draws, norm, fixed
         self.centre = draws.mean(axis=0)
         # The unknowns are z in theta = centre + root @ z, which the draws scatter by about 1.

@@ -146,11 +146,13 @@ class _Programme:
         """Every group's value and its slopes in z, and the same for the risk."""
         descent, totals = self.descent, self.kernels.totals(theta)
         totals = {cells: (sums, slopes @ descent.root) for cells, (sums, slopes) in totals.items()}
-        values, slopes = zip(*(r.linearised(*totals[r.cells]) for r in descent.every), strict=True)
+        values, slopes = zip(
+            *(r.linearised(*totals[r.cells]) for r in descent.stacked), strict=True
+        )
         risk, pull = 0.0, np.zeros(len(theta))
         if descent.table is not None:
             risk, pull = (descent.costs @ part for part in totals[descent.table])
-        return np.concatenate(values), np.vstack(slopes), float(risk), pull
+        return np.concatenate(values), np.concatenate(slopes), float(risk), pull
 
     def _floors_and_misses(self, sides: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         floors = np.minimum.reduceat(sides[0], self.firsts)
@@ -170,7 +172,9 @@ class _Programme:
         sides, signs = self.factors * values + self.shifts, np.array([[1], [-1]])
         slack, jacobian = self.linear @ x + self.constant, self.linear.copy()
         slack[: sides.size] += (signs * sides).ravel()
-        jacobian[: sides.size, : len(z)] = np.vstack((signs * self.factors)[..., None] * slopes)
+        jacobian[: sides.size, : len(z)] = ((signs * self.factors)[..., None] * slopes).reshape(
+            sides.size, -1
+        )
         if (merit := value + self.prices @ self._floors_and_misses(sides)[1]) < self.least:
             self.best, self.least = theta, merit
         return value + float(self.gradient @ x), gradient, slack, jacobian

@@ -123,7 +123,8 @@ def _spans(data: bytes, size: int) -> Iterator[slice]:
     while start < len(data):
         counted, quotes, stop = start, 0, len(data)
         for end in _END_OF_BLOCK.finditer(data, start + size):
-            quotes += int(np.count_nonzero(text[counted : end.end()] == ord('"')))
+            if data.find(b'"', counted, end.end()) >= 0:
+                quotes += int(np.count_nonzero(text[counted : end.end()] == ord('"')))
             counted = end.end()
             if quotes % 2 == 0:  # The line does not end inside a cell.
                 stop = end.end()

@@ -18,14 +18,16 @@ _SEPARATORS = ("\t", ";", "|", ",")
 _ENCODINGS = ["ascii", "utf8", "utf-8-sig", "utf16", "utf-16le", "utf-16be", "utf32", "cp1252"]
 _ENCODING_REMEDY = "Save it as UTF-8, or give its encoding (--encoding on the command line)."
 _ACCENTED_WORD = re.compile(r"\w{0,9}[^\0-\x7f]\w{0,9}")
-_BYTE_ORDER_MARKS = re.compile(rb"(?:\xef\xbb\xbf)*")
+_BYTE_ORDER_MARKS = re.compile(rb"(?:\xef\xbb\xbf)+")
 # So many bytes, or else lines, show the separator even under a long title.
 _START_BYTES, _START_LINES = 2**17, 200
 
 
 def read_delimited(content: bytes, name: str, encoding: str | None) -> Grid:
     """The table in a CSV or TSV file."""
-    data = _BYTE_ORDER_MARKS.sub(b"", _as_utf8(content, name, encoding), count=1).rstrip(b"\x1a")
+    data = _as_utf8(content, name, encoding).rstrip(b"\x1a")
+    if marks := _BYTE_ORDER_MARKS.match(data):
+        data = data[marks.end() :]
     start = data[:_START_BYTES].decode(errors="ignore")
     if re.match(r'\s*(\[\s*[\[{]|\{\s*"|<\?xml|<!doctype|<html|<table)', start, re.IGNORECASE):
         raise DataError(f"{name} holds JSON, XML or HTML. Save the table as CSV, Parquet or xlsx.")

@@ -13,7 +13,7 @@ import fairbayes as fb
 
 PYPROJECT = Path(__file__).parents[1] / "pyproject.toml"
 PROJECT = tomllib.loads(PYPROJECT.read_text(encoding="utf-8"))["project"]
-USERS_EXTRAS = ("files", "sklearn", "dask", "bambi")
+USERS_EXTRAS = ("files", "sklearn", "reasons", "dask", "bambi")
 STANDARD = sys.stdlib_module_names | {"compression"}  # which Python has from 3.14
 DISTRIBUTIONS = packages_distributions()
 

@@ -23,7 +23,7 @@ def open_file(path: str, options: Namespace) -> TableFile:
     """The table at ``path``, or on standard input for ``-``, under the options for reading."""
     source: str | io.BytesIO = path
     if path == "-":
-        others = ("reference",) if options.command == "predict" else ("validation", "test")
+        others = ("reference", "names") if options.command == "predict" else ("validation", "test")
         if [getattr(options, name, None) for name in ("file", *others)].count("-") > 1:
             raise ParameterError("Standard input holds one table. Pass the other as a file.")
         source = io.BytesIO(sys.stdin.buffer.read())

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -35,6 +35,7 @@ from fairbayes._fitted.intervals import coefficient_intervals
 from fairbayes._fitted.predicting import Predictor, score_draws
 from fairbayes._fitted.probabilities import Spread, require_link
 from fairbayes._fitted.projecting import Constraints, cut_fit, project_fit
+from fairbayes._fitted.reasons import adverse_reasons
 from fairbayes._fitted.state import FitState
 from fairbayes._losses.base import Loss
 from fairbayes._meet.meeting import meet, plan
@@ -230,6 +231,17 @@ class Fit(Displayed):
         ['age']
         """
         return Explainer.of(self._state, reference, prob, progressbar)(data)
+
+    def reasons(
+        self,
+        data: TableLike,
+        *,
+        top: int = 4,
+        names: Mapping[str, str] | None = None,
+        reference: TableLike | None = None,
+    ) -> pd.DataFrame | Lazy:
+        """For each row that the vote refuses, the terms that count most against it."""
+        return adverse_reasons(self._state, data, top=top, names=names, reference=reference)
 
     def with_cutoff(
         self, *, probability: float | None = None, selection_rate: float | None = None

@@ -30,7 +30,7 @@ from fairbayes._sklearn import inputs, naming
 from fairbayes._sklearn.fitting import ClassifierSettings
 from fairbayes._sklearn.inputs import Matrix
 from fairbayes._sklearn.learned import Learner
-from fairbayes._sklearn.raw_rows import RawRowSchema
+from fairbayes._sources.learners.schema import LearnedSchema
 from fairbayes._tables.columns import as_weights, check_aligned
 from fairbayes.errors import ParameterError
 
@@ -303,7 +303,7 @@ class FairGibbsClassifier(ClassifierMixin, BaseEstimator):
         check_is_fitted(self)
         if not self._reader.has_learner:
             raise AttributeError("Without estimator=, there is no learner. See coef_.")
-        schema = cast(RawRowSchema, state_of(self.fit_).recipe.schema)
+        schema = cast(LearnedSchema, state_of(self.fit_).recipe.schema)
         return list(schema.learned.of_outcome.copies)
 
     def __sklearn_tags__(self) -> Tags:

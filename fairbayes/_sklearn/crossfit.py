@@ -4,11 +4,9 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from typing import TypeAlias
 
 import numpy as np
-import pandas as pd
-from scipy.special import expit, logit
+from scipy.special import logit
 from sklearn.base import BaseEstimator
 from sklearn.dummy import DummyClassifier
 from sklearn.linear_model import LogisticRegression
@@ -17,15 +15,19 @@ from fairbayes._base.messages import listed
 from fairbayes._base.progress import tracked
 from fairbayes._sklearn.pretrained import check_follows_labels, refusal
 from fairbayes._sklearn.settings import fit_weighted, seeded
+from fairbayes._sources.learners.features import Features
+from fairbayes._sources.learners.scores import (
+    MOST_LOG_ODDS,
+    CrossFit,
+    checked,
+    margin_of,
+    probability_of,
+)
 from fairbayes.errors import DataError, ParameterError
 
 FOLDS = 5
-# The log odds of a probability of 1, as a single tree or a few neighbours give it.
-_MOST_LOG_ODDS = float(-logit(1e-6))
-# If more of the rows are beyond that, the probabilities have lost too much of the learner's order.
+# If more of the rows pass MOST_LOG_ODDS, the probabilities have lost too much of their order.
 _MOST_SATURATED = 0.01
-
-Features: TypeAlias = pd.DataFrame | np.ndarray
 
 
 def deal_folds(cells: np.ndarray, units: np.ndarray, rng: np.random.Generator) -> np.ndarray:
@@ -34,38 +36,6 @@ def deal_folds(cells: np.ndarray, units: np.ndarray, rng: np.random.Generator) -
     folds = np.empty(len(first), dtype=int)
     folds[np.lexsort((rng.random(len(first)), cells[first]))] = np.arange(len(first)) % FOLDS
     return folds[unit_of]
-
-
-@dataclass(frozen=True, eq=False)
-class CrossFit:
-    """One copy of a learner for each fold. ``yes`` is the label whose chance is wanted.
-
-    Its scores are probabilities; or with ``platt``, margins, which that intercept and slope turn
-    into log odds.
-    """
-
-    copies: list[BaseEstimator]
-    yes: object
-    platt: tuple[float, float] | None = None
-
-    def scores(self, X: Features) -> np.ndarray:
-        """For new rows: the mean over the copies."""
-        if not len(X):
-            return np.zeros(0)
-        score = _probability if self.platt is None else _margin
-        return np.mean([_checked(score, copy, X, self.yes) for copy in self.copies], axis=0)
-
-    def chance(self, scores: np.ndarray) -> np.ndarray:
-        return scores if self.platt is None else expit(self.log_odds(scores))
-
-    def log_odds(self, scores: np.ndarray) -> np.ndarray:
-        """Finite, and in the order of the scores."""
-        if self.platt is not None:
-            return self.platt[0] + self.platt[1] * scores
-        odds = logit(np.clip(scores, 0, 1))
-        # The last unit below the limit takes in all that is larger.
-        excess = np.maximum(np.abs(odds) - (_MOST_LOG_ODDS - 1), 0)
-        return np.where(excess > 0, np.sign(odds) * (_MOST_LOG_ODDS - 1 / (1 + excess)), odds)
 
 
 @dataclass(frozen=True, eq=False)
@@ -85,10 +55,10 @@ class Folds:
             for fold in tracked(np.unique(self.folds), "Cross-fitting")
         ]
         fitted = CrossFit(copies, yes)
-        chances = self._out_of_fold(copies, lambda copy, X: _checked(_probability, copy, X, yes))
-        is_saturated = np.mean(np.abs(logit(chances)) > _MOST_LOG_ODDS) > _MOST_SATURATED
+        chances = self._out_of_fold(copies, lambda copy, X: checked(probability_of, copy, X, yes))
+        is_saturated = np.mean(np.abs(logit(chances)) > MOST_LOG_ODDS) > _MOST_SATURATED
         if is_saturated or not hasattr(copies[0], "predict_proba"):
-            margins = self._out_of_fold(copies, lambda copy, X: _margin(copy, X, yes))
+            margins = self._out_of_fold(copies, lambda copy, X: margin_of(copy, X, yes))
             if np.isfinite(margins).all() and np.ptp(margins) > 0:
                 return replace(fitted, platt=self._platt(margins, labels == yes)), margins
         return fitted, chances
@@ -107,7 +77,7 @@ class Folds:
         inside = self.folds == fold
         # If the copies share their state, the first now answers as the other does.
         scores = [
-            _probability(one, self._take(inside), fitted.yes) for one in (fitted.copies[0], other)
+            probability_of(one, self._take(inside), fitted.yes) for one in (fitted.copies[0], other)
         ]
         check_follows_labels(scores[0], scores[1], truth[inside])
 
@@ -156,37 +126,3 @@ def no_classifier(estimator: object) -> ParameterError:
         f"estimator is {estimator!r}. Pass a classifier that has predict_proba or "
         "decision_function, such as HistGradientBoostingClassifier()."
     )
-
-
-def _checked(
-    score: Callable[[BaseEstimator, Features, object], np.ndarray],
-    copy: BaseEstimator,
-    X: Features,
-    yes: object,
-) -> np.ndarray:
-    values = score(copy, X, yes)
-    if not np.isfinite(values).all():
-        raise DataError(
-            f"{type(copy).__name__} gave no finite number for {(~np.isfinite(values)).sum():,} "
-            "rows. Check that it can score them by itself."
-        )
-    return values
-
-
-def _probability(copy: BaseEstimator, X: Features, yes: object) -> np.ndarray:
-    if not hasattr(copy, "predict_proba"):
-        return expit(_margin(copy, X, yes))
-    is_yes = np.asarray(copy.classes_) == yes
-    return np.asarray(copy.predict_proba(X), dtype=float)[:, is_yes].sum(axis=1)
-
-
-def _margin(copy: BaseEstimator, X: Features, yes: object) -> np.ndarray:
-    """A score that rises with the chance of ``yes`` and never saturates, or else NaN."""
-    if hasattr(copy, "decision_function"):
-        margin = np.asarray(copy.decision_function(X), dtype=float).ravel()
-    elif hasattr(copy, "predict_log_proba") and len(copy.classes_) == 2:
-        with np.errstate(divide="ignore"):  # A probability of 0 gives no margin.
-            margin = np.diff(copy.predict_log_proba(X), axis=1).ravel()
-    else:
-        return np.full(len(X), np.nan)
-    return margin if copy.classes_[1] == yes else -margin

@@ -15,6 +15,7 @@ from fairbayes._base.messages import listed, warn
 from fairbayes._base.types import Label, NormLike
 from fairbayes._design.sample_design import SampleDesign
 from fairbayes._design.schema import LOOSE_WEIGHTS
+from fairbayes._design.training import Training
 from fairbayes._fairness.notions import Notion
 from fairbayes._fairness.penalty import Penalty
 from fairbayes._fairness.policy import as_list
@@ -24,9 +25,11 @@ from fairbayes._losses.base import Loss
 from fairbayes._model.fit import Fit, state_of
 from fairbayes._model.model import Model, check_notions_early
 from fairbayes._sklearn.learned import Learner, learn_columns
-from fairbayes._sklearn.naming import NamedTable, unused
+from fairbayes._sklearn.naming import NamedTable
 from fairbayes._sklearn.observed import Observed, rebalances
-from fairbayes._sklearn.raw_rows import on_raw_rows
+from fairbayes._sources.learners.features import unused
+from fairbayes._sources.learners.made_up import made_up_table
+from fairbayes._sources.learners.schema import LearnedSchema
 from fairbayes.errors import ParameterError
 
 if TYPE_CHECKING:
@@ -178,7 +181,9 @@ class ClassifierSettings:
         table = columns.assign(**{name: rows.table[name].array for name in others})
         weights = rows.weights(named.outcome)
         state = self._sample(".", table, named, classes[positive], weights)
-        return on_raw_rows(state, learned, rows.table, columns, weights, learner.in_words)
+        made_up = made_up_table(learned, rows.table, rows.learning_weights)
+        schema = LearnedSchema.around(state.recipe.schema, learned, learner.in_words, made_up)
+        return _on_raw_rows(state, schema, rows.table.assign(**{LOOSE_WEIGHTS: weights}), columns)
 
     def _notes(self, named: NamedTable, rows: Observed) -> list[str]:
         """What every audit and statement of this fit must say."""
@@ -243,6 +248,17 @@ class ClassifierSettings:
             table = table.assign(**{column: held_out.counts})
         fit = Fit(_weighted_by(state, column))
         return state_of(fit.meet(notions, table, norm=self.norm, progressbar=False))
+
+
+def _on_raw_rows(
+    fit: FitState, schema: LearnedSchema, table: pd.DataFrame, columns: pd.DataFrame
+) -> FitState:
+    """``fit``, which was sampled on the learned ``columns`` of ``table``, for tables like that."""
+    training = Training.of(schema, *schema.with_learned(table, columns), None)
+    recipe = replace(
+        fit.recipe, schema=schema, data_hash=training.digest, checksum=training.checksum
+    )
+    return replace(fit, recipe=recipe, training=training)
 
 
 def _weights_column(named: NamedTable, weights: np.ndarray, name: object) -> str | None:

@@ -14,9 +14,8 @@ from sklearn.utils.multiclass import check_classification_targets, type_of_targe
 from sklearn.utils.validation import check_X_y, validate_data
 
 from fairbayes._base.types import Frame, GroupColumns, Label, Vector
-from fairbayes._sklearn.features import FeatureColumns
-from fairbayes._sklearn.naming import GroupReader, as_pandas, unused
-from fairbayes._sources.levels import levels_in
+from fairbayes._sklearn.naming import GroupReader, as_pandas
+from fairbayes._sources.learners.features import FeatureColumns, unused
 from fairbayes._tables.columns import check_aligned
 from fairbayes.errors import DataError, ParameterError
 
@@ -70,7 +69,7 @@ def read_training(
     if not has_learner:
         names = [column_name(name, names) for name in names]
     table = _as_table(checked, tuple(names))
-    features = FeatureColumns(tuple(names), empty, levels_in(table))
+    features = FeatureColumns.found_in(table, empty)
     return InputReader(features, has_learner), table, labels
 
 

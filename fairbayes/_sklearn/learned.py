@@ -1,21 +1,10 @@
-"""The columns that a learner gives a posterior: the outcome's log odds, and the groups' chances.
-
-With e = P(positive | x) and p = P(group | x), the most accurate fair rule that does not read the
-group compares e with a threshold that moves with p. So the score is a slope times logit(e), less a
-piecewise-linear function of each p. Where the group may be read, each has its own slope instead.
-While the slopes are not negative, a row never loses to a worse one that looks alike as to group.
-
-A threshold that moved with a monotone column could undo its constraint. So p is learned with those
-columns held fixed, and their part of logit(e) gets a slope of its own, which may only shrink to 0.
-"""
+"""Fitting a learner to the outcome and to the groups, for the columns of a posterior."""
 
 from __future__ import annotations
 
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
-from itertools import pairwise
-from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -23,13 +12,12 @@ from sklearn.base import BaseEstimator, RegressorMixin
 from sklearn.exceptions import NotFittedError
 
 from fairbayes._base.messages import counted
-from fairbayes._design.schema import read_groups, select
 from fairbayes._sklearn import pretrained, settings
-from fairbayes._sklearn.crossfit import FOLDS, CrossFit, Folds, deal_folds, no_classifier
-from fairbayes._sklearn.features import FeatureColumns
-from fairbayes._sklearn.monotone import HeldColumns
-from fairbayes._sklearn.naming import NamedTable, unused
+from fairbayes._sklearn.crossfit import FOLDS, Folds, deal_folds, no_classifier
+from fairbayes._sklearn.monotone import constrained_columns
+from fairbayes._sklearn.naming import NamedTable
 from fairbayes._sklearn.observed import Observed
+from fairbayes._sources.learners.columns import LearnedColumns, LearnerScores
 from fairbayes._tables.hashing import hash_rows
 
 # A smaller group gets no model and no slope: a learner's own inner folds would lack members of it.
@@ -38,8 +26,6 @@ _LEAST_MEMBERS = 2 * FOLDS
 _MOST_PIECES, _ALL_PIECES = 6, 18
 # With fewer rows for each piece, the search closes a gap by fitting their noise.
 _ROWS_PER_PIECE = 1000
-
-_LOG_ODDS, _MONOTONE_PART = "log odds", "log odds, monotone part"
 
 
 @dataclass(frozen=True)
@@ -61,85 +47,6 @@ class Learner:
     def in_words(self) -> str:
         fitted = "pretrained on other rows, " * self.rows_are_new
         return f"{' '.join(repr(self.estimator).split())}, {fitted}cross-fitted in {FOLDS} folds"
-
-
-class LearnerScores(NamedTuple):
-    """Of the outcome; of that with any monotone columns held; and of the groups."""
-
-    outcome: np.ndarray
-    held: np.ndarray | None
-    groups: dict[str, np.ndarray]
-
-
-@dataclass(frozen=True, eq=False)
-class LearnedColumns:
-    """The cross-fitted learners of the outcome and of the groups, and what they make of a row.
-
-    Attributes
-    ----------
-    group_names : tuple of str
-        The others are measured against the first: the largest, or the rows without a known group.
-    large_groups : tuple of str
-        Those of the others that have the rows for a slope of their own.
-    knots : dict
-        For each group's chance, where the threshold may bend.
-    """
-
-    features: FeatureColumns
-    outcome: str
-    sensitive: tuple[str, ...]
-    group_names: tuple[str, ...]
-    large_groups: tuple[str, ...]
-    use_groups: bool
-    of_outcome: CrossFit
-    of_groups: dict[str, CrossFit]
-    knots: dict[str, np.ndarray]
-    monotone: HeldColumns
-    has_monotone_part: bool
-
-    def of(self, table: pd.DataFrame) -> pd.DataFrame:
-        """The learned columns of new rows."""
-        X = self.features.for_learner(table)
-        held = self.monotone.hold(X)
-        scores = LearnerScores(
-            self.of_outcome.scores(X),
-            self.of_outcome.scores(held) if self.has_monotone_part else None,
-            {name: one.scores(held) for name, one in self.of_groups.items()},
-        )
-        return self.from_scores(scores, table)
-
-    def from_scores(self, scores: LearnerScores, table: pd.DataFrame) -> pd.DataFrame:
-        odds = self.of_outcome.log_odds(scores.outcome)
-        columns = {_LOG_ODDS: odds}
-        if scores.held is not None:
-            columns[_MONOTONE_PART] = odds - self.of_outcome.log_odds(scores.held)
-        if self.use_groups:
-            found = select(table, dict.fromkeys(self.sensitive, "use_groups=True"), None).table
-            codes = read_groups(found, self.sensitive, self.group_names).codes
-            for code, name in enumerate(self.group_names[1:], 1):
-                columns[f"is {name}"] = 1.0 * (codes == code)
-                if name in self.large_groups:
-                    columns[f"{_LOG_ODDS}, if {name}"] = odds * (codes == code)
-        for name, own in scores.groups.items():
-            chance = self.of_groups[name].chance(own)
-            if self.use_groups:
-                columns[f"P({name})"] = chance
-                columns[f"P({name}), if {name}"] = chance * columns[f"is {name}"]
-                continue
-            for piece, (low, high) in enumerate(pairwise(self.knots[name]), 1):
-                columns[f"P({name}), piece {piece}"] = np.clip(chance, low, high) - low
-        return pd.DataFrame({self._named(k): v for k, v in columns.items()}, index=table.index)
-
-    @property
-    def slopes(self) -> list[list[str]]:
-        """The columns whose coefficients add up to each slope on the learner's log odds."""
-        added = [f"{_LOG_ODDS}, if {name}" for name in self.large_groups if self.use_groups]
-        added += [_MONOTONE_PART] * self.has_monotone_part
-        first = self._named(_LOG_ODDS)
-        return [[first], *([first, self._named(name)] for name in added)]
-
-    def _named(self, column: str) -> str:
-        return unused(column, [*self.features.names, self.outcome, *self.sensitive])
 
 
 def learn_columns(
@@ -171,7 +78,7 @@ def learn_columns(
     large = tuple(name for name in members if members[name].sum() >= _LEAST_MEMBERS)
     # Where X holds the groups, their chances would only repeat the groups' own columns.
     are_known = use_groups and named.group_reader().in_features is not None
-    monotone = HeldColumns.constrained_in(of_outcome.copies, folds.X)
+    monotone = constrained_columns(of_outcome.copies, folds.X)
     folds, held = replace(folds, X=monotone.hold(folds.X)), None
     if 0 < len(monotone.values) < len(named.features.names) and large and not use_groups:
         held = folds.scores(of_outcome)
@@ -200,6 +107,7 @@ def learn_columns(
         knots={name: _knots(of_groups[name].chance(scores[name]), pieces) for name in scores},
         monotone=monotone,
         has_monotone_part=held is not None and not np.array_equal(held, outcome),
+        n_rows=len(table),
     )
     held = held if learned.has_monotone_part else None
     return learned, learned.from_scores(LearnerScores(outcome, held, scores), table)

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import re
 from collections.abc import Mapping
-from dataclasses import dataclass
 
 import numpy as np
 import pandas as pd
@@ -12,46 +11,25 @@ from sklearn.base import BaseEstimator
 from sklearn.frozen import FrozenEstimator
 from sklearn.pipeline import Pipeline
 
-from fairbayes._sklearn.crossfit import Features
 from fairbayes._sklearn.settings import MONOTONE, is_estimator, parts_of
+from fairbayes._sources.learners.features import Features
+from fairbayes._sources.learners.held import HeldColumns, with_column
 from fairbayes.errors import ParameterError
 
 _TRACED_ROWS = 1000  # that go through a pipeline, once for each column, to see what it feeds
 
 
-@dataclass(frozen=True, eq=False)
-class HeldColumns:
-    """Some columns of X, by position, each with a typical value to hold it at."""
-
-    values: dict[int, object]
-
-    @classmethod
-    def constrained_in(cls, copies: list[BaseEstimator], X: Features) -> HeldColumns:
-        """Those that a monotone constraint of any of these fitted learners is about."""
-        some = X.take(np.arange(0, len(X), len(X) // _TRACED_ROWS + 1), axis=0)
-        places = set[int]().union(*(_constrained(copy, some) for copy in copies))
-        return cls({place: _typical(pd.DataFrame(X).iloc[:, place]) for place in sorted(places)})
-
-    def hold(self, X: Features) -> Features:
-        for place, value in self.values.items():
-            X = _with_column(X, place, np.full(len(X), value))
-        return X
+def constrained_columns(copies: list[BaseEstimator], X: Features) -> HeldColumns:
+    """Those that a monotone constraint of any of these fitted learners is about."""
+    some = X.take(np.arange(0, len(X), len(X) // _TRACED_ROWS + 1), axis=0)
+    places = set[int]().union(*(_constrained(copy, some) for copy in copies))
+    return HeldColumns({at: _typical(pd.DataFrame(X).iloc[:, at]) for at in sorted(places)})
 
 
 def _typical(column: pd.Series) -> object:
     if column.dtype.kind in "iuf":
         return column.quantile(0.5, interpolation="lower")
     return column.mode().iloc[0]
-
-
-def _with_column(X: Features, place: int, values: np.ndarray) -> Features:
-    X = X.copy()
-    if isinstance(X, np.ndarray):
-        X[:, place] = values
-    else:
-        dtype = X.dtypes.iloc[place]
-        X.isetitem(place, pd.array(values, dtype=dtype if dtype == "category" else None))
-    return X
 
 
 def _has_constraints(estimator: object) -> bool:
@@ -121,7 +99,7 @@ def _through(pipeline: Pipeline, X: Features) -> set[int]:
     places = sorted(_constrained(last, inner))
     before, found = pd.DataFrame(inner).iloc[:, places], set()
     for place in range(X.shape[1]):
-        moved = _with_column(X, place, np.roll(pd.DataFrame(X).iloc[:, place].to_numpy(), 1))
+        moved = with_column(X, place, np.roll(pd.DataFrame(X).iloc[:, place].to_numpy(), 1))
         if not pd.DataFrame(transformed(moved)).iloc[:, places].equals(before):
             found.add(place)
     return found

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Container, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import cast
@@ -13,7 +13,7 @@ import pandas as pd
 from fairbayes._base.rows import UNKNOWN, Groups, is_known
 from fairbayes._base.types import Frame, GroupColumns, Vector
 from fairbayes._design.sample_design import SampleDesign
-from fairbayes._sklearn.features import FeatureColumns
+from fairbayes._sources.learners.features import FeatureColumns, unused
 from fairbayes._tables.columns import (
     as_groups,
     as_weights,
@@ -25,12 +25,6 @@ from fairbayes._tables.files.read import read_table
 from fairbayes._tables.hashing import hash_ids
 from fairbayes._tables.values import as_series
 from fairbayes.errors import ParameterError
-
-
-def unused(name: str, taken: Container[str]) -> str:
-    while name in taken:
-        name += "_"
-    return name
 
 
 @dataclass(frozen=True, eq=False)

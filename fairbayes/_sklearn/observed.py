@@ -13,7 +13,8 @@ import pandas as pd
 from fairbayes._base.rows import is_known
 from fairbayes._design.sample_design import SampleDesign, read_ids
 from fairbayes._design.training import check_clusters
-from fairbayes._sklearn.naming import NamedTable, unused
+from fairbayes._sklearn.naming import NamedTable
+from fairbayes._sources.learners.features import unused
 from fairbayes._tables.hashing import hash_rows, mix
 from fairbayes._tables.observations import find_observations
 from fairbayes._tables.splitting import check_is_sample, draw_counts

@@ -160,11 +160,11 @@ class ExternalDesign(Design):
         return block_diag(np.eye(len(self.columns) - len(last)), last)
 
 
-def with_design(kind: type[S], schema: Schema, design: Design) -> S:
+def with_design(kind: type[S], schema: Schema, design: Design, **more: object) -> S:
     """The same reading of outcomes, groups and weights, as a schema of another kind."""
     others = {field.name: getattr(schema, field.name) for field in fields(Schema)}
     others["design"] = design
-    return kind(**others)
+    return kind(**others | more)
 
 
 def columns_named(names: list[str]) -> tuple[Column, ...]:

@@ -21,9 +21,9 @@ from fairbayes._sources.design import INTERCEPT, ExternalSchema, Subspace, group
 from fairbayes._sources.draws import FunctionPosterior, Posterior
 from fairbayes._sources.link import ProbabilityLink
 from fairbayes._sources.probing import agree
-from fairbayes._sources.saved import SavedSource, write_source
+from fairbayes._sources.saved import write_source
 from fairbayes._sources.scorers import AffineScorer
-from fairbayes._sources.source import NO_TERMS, Facts, Operation, Source, Units
+from fairbayes._sources.source import NO_TERMS, Facts, Operation, SavedParts, Source, Units
 from fairbayes.errors import FairbayesWarning, ParameterError
 
 if TYPE_CHECKING:
@@ -89,8 +89,9 @@ class ExternalSource(Source):
 
     def saved(
         self, unprojected: np.ndarray, theta: np.ndarray, groups: dict[str, xr.Dataset]
-    ) -> tuple[SavedSource, dict[str, xr.Dataset]]:
-        return write_source(self.schema.design, unprojected, theta, groups)
+    ) -> SavedParts:
+        source, groups = write_source(self.schema.design, unprojected, theta, groups)
+        return SavedParts(groups, source=source)
 
     def training_table(self, data: TableLike) -> TableLike:
         # The model's code is checked on every row, so those must be in memory.

@@ -6,7 +6,8 @@ from fairbayes._design.schema import Schema
 from fairbayes._sources.design import ExternalSchema
 from fairbayes._sources.external import ScoreSpaceSource, VariableSource
 from fairbayes._sources.formula import FormulaSource
-from fairbayes._sources.learner import LearnedSchema, LearnerSource
+from fairbayes._sources.learner import LearnerSource
+from fairbayes._sources.learners.schema import LearnedSchema
 from fairbayes._sources.source import Source
 
 

@@ -3,24 +3,20 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from dataclasses import dataclass
-from typing import ClassVar
+from functools import partial
+from typing import TYPE_CHECKING, ClassVar
+
+import numpy as np
+import pandas as pd
 
 from fairbayes._convex.convex_set import ConvexSet
-from fairbayes._design.schema import Schema
 from fairbayes._sources.formula import FormulaSource
-from fairbayes._sources.source import NO_TERMS, Facts, Operation
+from fairbayes._sources.learners.saving import write_learner
+from fairbayes._sources.learners.schema import LearnedSchema
+from fairbayes._sources.source import BlackBox, CellCheck, Facts, Operation, SavedParts
 
-
-@dataclass(frozen=True, kw_only=True)
-class LearnedSchema(Schema):
-    """Its design reads what a learner makes of a row. ``learner`` describes that in words.
-
-    ``order`` holds the thetas whose decisions keep the order of the learner's scores.
-    """
-
-    learner: str
-    order: ConvexSet
+if TYPE_CHECKING:
+    import xarray as xr
 
 
 class LearnerSource(FormulaSource):
@@ -31,10 +27,10 @@ class LearnerSource(FormulaSource):
             "The learner was fitted to the training rows, so no bound holds on them. Pass held-out "
             "rows, as in fit.certify(test)."
         ),
-        "explain": NO_TERMS,
-        "save": (
-            "This fit scores rows with a fitted learner, and a saved fit holds no code. Store this "
-            "fit itself with pickle or joblib: it holds its learner and any projection."
+        "take rows back": (
+            "A saved fit on a learner cannot take its training rows back: each was scored by the "
+            "copy that had not seen it, and the file does not say which that was. Load it without "
+            "data=, and do what needs those rows before you save."
         ),
     }
 
@@ -44,3 +40,24 @@ class LearnerSource(FormulaSource):
 
     def facts(self, fitting: Facts) -> Facts:
         return [("learner", self.schema.learner), *fitting]
+
+    @property
+    def black_box(self) -> BlackBox:
+        schema = self.schema
+        return BlackBox(schema.learned.terms, schema.learned.inputs, schema.matrix, schema.made_up)
+
+    def new_levels(self, table: pd.DataFrame) -> dict[str, int]:
+        return self.schema.new_levels(table)
+
+    def cell_checks(self) -> list[CellCheck]:
+        learned, features = self.schema.learned, self.schema.learned.features
+        checks = [CellCheck([name], partial(features.column, name)) for name in features.names]
+        if learned.use_groups:
+            checks.append(CellCheck(list(learned.sensitive), learned.group_codes))
+        return checks
+
+    def saved(
+        self, unprojected: np.ndarray, theta: np.ndarray, groups: dict[str, xr.Dataset]
+    ) -> SavedParts:
+        learner, arrays = write_learner(self.schema)
+        return SavedParts({**groups, "learner": arrays}, learner=learner)

@@ -50,7 +50,9 @@ class Code:
     def require(self, kind: str | None) -> None:
         given = tuple(name for name, value in vars(self).items() if value is not None)
         if kind is None and given:
-            raise ParameterError(f"This fit is of a formula, and needs no code. Drop {given[0]}=.")
+            raise ParameterError(
+                f"This fit is all in its file, and needs no code. Drop {given[0]}=."
+            )
         if kind is not None and given != _NEEDS[kind]:
             arguments = ", ".join(f"{name}=..." for name in _NEEDS[kind])
             raise ParameterError(

@@ -3,21 +3,27 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, ClassVar, Literal, TypeAlias
+from functools import partial
+from typing import TYPE_CHECKING, ClassVar, Literal, NamedTuple, TypeAlias
 
 import numpy as np
+import pandas as pd
 
 from fairbayes._base.rows import Rows
 from fairbayes._base.types import NormLike, TableLike
 from fairbayes._convex.convex_set import ConvexSet
 from fairbayes._design.design import Design
-from fairbayes._design.schema import Schema
+from fairbayes._design.expressions import columns_in
+from fairbayes._design.factors import Factor
+from fairbayes._design.new_levels import count_new_levels
+from fairbayes._design.schema import Schema, roles_of, select
 from fairbayes._design.terms import Term
 from fairbayes._fairness.cutoff import Criterion
 from fairbayes._losses.base import Loss
 from fairbayes._sources.draws import LinearPosterior, Posterior
+from fairbayes._sources.learners.saved import SavedLearner
 from fairbayes._sources.link import ProbabilityLink
 from fairbayes._sources.saved import SavedSource
 from fairbayes.errors import CertificateError, ParameterError
@@ -26,15 +32,48 @@ if TYPE_CHECKING:
     import xarray as xr
 
 Operation: TypeAlias = Literal[
-    "certify on training rows", "leave one out", "refit", "give intervals", "explain", "save"
+    "certify on training rows",
+    "leave one out",
+    "refit",
+    "give intervals",
+    "explain",
+    "take rows back",
 ]
 Units: TypeAlias = Literal["coefficients", "direction", "correction"]
 Facts: TypeAlias = list[tuple[str, str]]
 
 NO_TERMS = (
     "This fit's scores come from code that has no terms to share them among. Reasons need a "
-    "formula, fb.from_bambi, or fb.from_pymc with var_names."
+    "formula, a learner, fb.from_bambi, or fb.from_pymc with var_names."
 )
+
+
+class BlackBox(NamedTuple):
+    """A design that mixes a table's columns, so that only trying it shows what each one does.
+
+    ``inputs`` picks those columns from a table, ``terms`` groups them, and ``matrix`` makes the
+    design of them. ``typical`` are rows that stand for the training rows.
+    """
+
+    terms: dict[str, list[str]]
+    inputs: Callable[[pd.DataFrame], pd.DataFrame]
+    matrix: Callable[[pd.DataFrame], np.ndarray]
+    typical: pd.DataFrame
+
+
+class CellCheck(NamedTuple):
+    """``run`` raises a ``DataError`` if some row cannot be scored for its cells in ``columns``."""
+
+    columns: list[str]
+    run: Callable[[pd.DataFrame], object]
+
+
+class SavedParts(NamedTuple):
+    """A file's groups, and what its manifest says of the user's code or of a learner."""
+
+    groups: dict[str, xr.Dataset]
+    source: SavedSource | None = None
+    learner: SavedLearner | None = None
 
 
 @dataclass(frozen=True, eq=False)
@@ -129,6 +168,20 @@ class Source(ABC):
         """The terms among which a score is shared, given the ``means`` of the design's columns."""
         raise ParameterError(self.refusals["explain"])
 
+    @property
+    def black_box(self) -> BlackBox | None:
+        """What stands in for ``terms``, if the design's columns are not the user's own."""
+        return None
+
+    def new_levels(self, table: pd.DataFrame) -> dict[str, int]:
+        """By column, how many of these rows have a level that training lacked."""
+        return count_new_levels(self.schema.design, table)
+
+    def cell_checks(self) -> list[CellCheck]:
+        """Those parts of reading a row that need only some of its cells."""
+        factors = self.schema.design.factors
+        return [CellCheck(columns_in(one.tree), partial(_factor_values, one)) for one in factors]
+
     @abstractmethod
     def variables(
         self, theta: np.ndarray, scales: np.ndarray | None, loss: Loss, *, is_projected: bool
@@ -142,9 +195,9 @@ class Source(ABC):
 
     def saved(
         self, unprojected: np.ndarray, theta: np.ndarray, groups: dict[str, xr.Dataset]
-    ) -> tuple[SavedSource | None, dict[str, xr.Dataset]]:
-        """What stands for the user's code in a manifest, and the file's groups with any more."""
-        return None, groups
+    ) -> SavedParts:
+        """``groups``, and whatever else a file needs in order to score rows."""
+        return SavedParts(groups)
 
     def training_table(self, data: TableLike) -> TableLike:
         """The table that is given back to a saved fit, in a form that it can train on."""
@@ -152,3 +205,7 @@ class Source(ABC):
 
     def check_training(self, rows: Rows) -> None:  # noqa: B027 (a formula is all in the file)
         """Refuse code that was given back to a saved fit, if it scores these rows otherwise."""
+
+
+def _factor_values(factor: Factor, table: pd.DataFrame) -> np.ndarray:
+    return factor.values(select(table, roles_of(columns_in(factor.tree), None), None).table)

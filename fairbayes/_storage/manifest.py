@@ -7,6 +7,7 @@ import json
 import msgspec
 
 from fairbayes._base.records import Record, require
+from fairbayes._sources.learners.saved import SavedLearner
 from fairbayes._sources.saved import SavedSource
 from fairbayes._storage.projection import SavedProjection
 from fairbayes._storage.recipe import SavedCutoff, SavedData, SavedModel
@@ -21,9 +22,11 @@ class Manifest(Record, frozen=True):
     arrays: list[str]
     cutoff: SavedCutoff | None = None
     source: SavedSource | None = None
+    learner: SavedLearner | None = None
 
     def __post_init__(self) -> None:
         require(self.source or self.model.learning_rate, "it lacks its learning rate")
+        require(not (self.source and self.learner), "it has two sources of scores")
 
 
 def to_text(manifest: Manifest) -> str:

@@ -35,6 +35,7 @@ _MOST_COMPRESSION = 1100
 # A global heap begins with its signature and size, and each object in it with its index and size.
 _HEAP = re.compile(rb"GCOL\x01...(.{8})", re.DOTALL)
 _HEAP_OBJECT = struct.Struct("<H6xQ")
+_SEALED_AT_ONCE = 2**20  # values, since a learner's bytes grow eightfold as floats
 _CHANGED = "its contents have changed since it was saved"
 
 
@@ -43,7 +44,9 @@ def seal(manifest: str, arrays: Arrays) -> str:
     state = hashlib.sha256(manifest.encode("ascii"))
     for name in sorted(arrays):
         state.update(f"{name}:{','.join(map(str, arrays[name].shape))};".encode())
-        state.update(np.ascontiguousarray(arrays[name], dtype="<f8").tobytes())
+        values = np.ravel(arrays[name])
+        for start in range(0, len(values), _SEALED_AT_ONCE):
+            state.update(values[start : start + _SEALED_AT_ONCE].astype("<f8").tobytes())
     return state.hexdigest()
 
 

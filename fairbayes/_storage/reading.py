@@ -15,6 +15,7 @@ from fairbayes._design.training import Training, training_of
 from fairbayes._fitted.state import FitState, Recipe
 from fairbayes._losses.base import Loss
 from fairbayes._losses.traits import resolve_loss
+from fairbayes._sources.learners.loading import read_learner
 from fairbayes._sources.loading import Code, StoredSource, read_source
 from fairbayes._storage.losses import check_given_loss
 from fairbayes._storage.manifest import Manifest
@@ -29,12 +30,16 @@ from fairbayes._tables.sketch import Sketch
 from fairbayes.errors import DataError, FileFormatError, TrainingDataError
 
 
-def read_fit(path: FilePath, data: TableLike | None, loss: Loss | None, code: Code) -> FitState:
+def read_fit(
+    path: FilePath, data: TableLike | None, loss: Loss | None, code: Code, trusted: list[str]
+) -> FitState:
     """The fit in a file, with the rows, the loss and the code that the user gives back."""
     file = as_path(path)
     try:
         manifest, arrays = read_file(file)
-        fit, source = _bare_fit(msgspec.convert(manifest, Manifest), arrays)
+        saved = msgspec.convert(manifest, Manifest)
+        fit, source = _bare_fit(saved, arrays)
+        learner = read_learner(saved.learner, arrays, fit.recipe.schema) if saved.learner else None
     except FileFormatError:
         raise
     except Exception as error:  # HDF5 and JSON report damage as almost any type.
@@ -50,6 +55,8 @@ def read_fit(path: FilePath, data: TableLike | None, loss: Loss | None, code: Co
     if source is not None:
         schema = source.attach(recipe.schema, code, data is not None, recipe.loss)
         recipe = replace(recipe, schema=schema)
+    if learner is not None:
+        recipe = replace(recipe, schema=learner.attach(recipe.schema, trusted))
     training = None if data is None else _training(recipe, data, fit.saved_sketch)
     if training is not None:
         recipe.source.check_training(training.rows)
@@ -86,6 +93,7 @@ def _bare_fit(saved: Manifest, arrays: Arrays) -> tuple[FitState, StoredSource |
 
 
 def _training(recipe: Recipe, data: TableLike, sketch: Sketch | None) -> Training:
+    recipe.source.require("take rows back")
     schema = recipe.schema
     try:
         training = training_of(schema, recipe.source.training_table(data), recipe.split)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -10,8 +11,10 @@ import msgspec
 
 from fairbayes._base.atomic import check_destination, write_whole
 from fairbayes._base.display import printable
+from fairbayes._base.messages import warn
 from fairbayes._base.types import FilePath
 from fairbayes._fitted import containers
+from fairbayes._fitted.reference import training_means
 from fairbayes._fitted.state import FitState
 from fairbayes._storage.manifest import Manifest, to_text
 from fairbayes._storage.netcdf import arrays_of, to_bytes
@@ -31,15 +34,31 @@ def as_path(path: FilePath) -> Path:
 
 
 def save_fit(path: FilePath, fit: FitState) -> None:
-    fit.recipe.source.require("save")
     target = check_destination(as_path(path))
     try:
-        manifest, groups = _contents(fit)
+        manifest, groups = _contents(_with_means(fit))
         write_whole(target, to_bytes(to_text(manifest), groups))
+    except ParameterError:
+        raise
     except OSError as error:
         raise FileFormatError(error.strerror or str(error)) from error
     except (ValueError, RuntimeError, msgspec.ValidationError) as error:
         raise FileFormatError(f"Cannot write {path}: {error}.") from error
+
+
+def _with_means(fit: FitState) -> FitState:
+    """A lazy table's take a pass. If its rows are gone, the fit must not be lost with them."""
+    if not fit.has_sampled_rows:
+        return fit
+    try:
+        return replace(fit, saved_means=training_means(fit))
+    except Exception as error:  # Reading them runs the user's own graph.
+        cause = str(error).partition("\n")[0].rstrip(".")
+        warn(
+            f"The training rows could not be read again ({cause}), so the file lacks their means. "
+            "After loading it, explain and reasons need reference=."
+        )
+        return fit
 
 
 def _contents(fit: FitState) -> tuple[Manifest, dict[str, xr.Dataset]]:
@@ -51,7 +70,7 @@ def _contents(fit: FitState) -> tuple[Manifest, dict[str, xr.Dataset]]:
         projection, faces = write_projection(fit.projection)
         names = [printable(name) for name in fit.recipe.schema.design.names]
         groups["convex_sets"] = xr.Dataset(faces, coords={"coef": names})
-    source, groups = fit.recipe.source.saved(fit.sample.theta, fit.theta, groups)
+    groups, source, learner = fit.recipe.source.saved(fit.sample.theta, fit.theta, groups)
     manifest = Manifest(
         model=write_model(fit.recipe),
         data=write_data(fit),
@@ -60,5 +79,6 @@ def _contents(fit: FitState) -> tuple[Manifest, dict[str, xr.Dataset]]:
         arrays=sorted(arrays_of(groups)),
         cutoff=write_cutoff(fit.cutoff) if fit.cutoff else None,
         source=source,
+        learner=learner,
     )
     return manifest, groups

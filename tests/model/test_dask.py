@@ -224,8 +224,8 @@ def test_reasons_are_measured_from_all_the_rows(table, fit, tmp_path):
     expected = fit.explain(table[:5], reference=table, prob=None)
     pd.testing.assert_frame_equal(fit.explain(table[:5], prob=None), expected, rtol=1e-9)
     fit.save(tmp_path / "fit.nc")
-    with pytest.raises(TrainingDataError, match="as reference="):
-        fb.load(tmp_path / "fit.nc").explain(table[:5])
+    loaded = fb.load(tmp_path / "fit.nc")
+    pd.testing.assert_frame_equal(loaded.explain(table[:5], prob=None), expected, rtol=1e-9)
 
 
 def test_rows_that_change_or_are_too_many_to_fetch_are_refused(table, monkeypatch):

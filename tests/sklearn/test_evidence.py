@@ -14,7 +14,7 @@ from sklearn.tree import DecisionTreeClassifier
 
 import fairbayes as fb
 from fairbayes._cli import main
-from fairbayes.errors import CertificateError, DataError, ParameterError
+from fairbayes.errors import CertificateError, DataError
 from tests.sklearn.tables import COLUMNS, REBALANCED, fitted, simulated
 
 PEOPLE, FRESH = simulated(3000, 0), simulated(20_000, 1)
@@ -118,14 +118,14 @@ def test_weighted_training_rows_are_recognised_without_their_copies():
         fit.meet(LOOSE, PEOPLE[PEOPLE.y == 1][:800])
 
 
-def test_the_advice_on_saving_leads_to_the_fair_model(tmp_path):
+def test_every_way_of_keeping_it_leads_to_the_fair_model(tmp_path):
     classifier = fitted(PEOPLE, estimator=RandomForestClassifier(10, min_samples_leaf=20))
     fair = classifier.fit_.meet(fb.DemographicParity(max_gap=0.1), FRESH[:3000], progressbar=False)
-    with pytest.raises(ParameterError, match="this fit itself with pickle or joblib"):
-        fair.save(tmp_path / "fit.nc")
+    fair.save(tmp_path / "fit.nc")
     joblib.dump(fair, tmp_path / "fit.joblib")
     rows = FRESH[3000:8000]
-    for back in (joblib.load(tmp_path / "fit.joblib"), pickle.loads(pickle.dumps(fair))):
+    pickled = joblib.load(tmp_path / "fit.joblib"), pickle.loads(pickle.dumps(fair))
+    for back in (fb.load(tmp_path / "fit.nc"), *pickled):
         said = back.predict(rows[COLUMNS])
         assert demographic_parity_difference(said, said, sensitive_features=rows.g) < 0.1
         assert back.evidence.n == 3000

@@ -174,7 +174,7 @@ def test_the_fit_reads_a_dask_table():
     assert ours == pytest.approx(theirs)
 
 
-def test_training_rows_are_recognised_and_certify_nothing(tmp_path):
+def test_training_rows_are_recognised_and_certify_nothing():
     fit = fitted().fit_
     assert fit.audit(TRAIN[::-1][:500]).training
     with pytest.raises(CertificateError, match="training rows"):
@@ -183,8 +183,6 @@ def test_training_rows_are_recognised_and_certify_nothing(tmp_path):
         fit.meet(PARITY, TRAIN)
     with pytest.raises(CertificateError, match="learner"):
         fit.certify()
-    with pytest.raises(ParameterError, match="pickle"):
-        fit.save(tmp_path / "fit.nc")
 
 
 @pytest.mark.parametrize("use_groups", [False, True])

@@ -23,7 +23,7 @@ from sklearn.pipeline import Pipeline, make_pipeline
 from sklearn.preprocessing import StandardScaler
 
 import fairbayes as fb
-from fairbayes._sklearn.crossfit import CrossFit
+from fairbayes._sources.learners.scores import CrossFit
 from fairbayes.errors import DataWarning, ParameterError
 from tests.sklearn.tables import COLUMNS, QUICK, fitted, simulated
 

@@ -11,14 +11,20 @@ from fairbayes._cli.options.common import (
     seed_number,
     share,
 )
+from fairbayes._cli.options.trust import add_trust
+
+_STATUS = """\
+exit status:
+  0  done
+  2  a mistake in the command or its files
+  5  with --rejected, some rows could not be scored; the others are written"""
 
 
 def add_command(add_parser: AddParser) -> None:
     """Add the command to the program's parser."""
     example = "example:\n  fairbayes predict fit.nc applicants.xlsx --output decisions.xlsx"
-    parser = command_parser(
-        add_parser, "predict", "add a saved fit's predictions to a table", example
-    )
+    summary = "add a saved fit's predictions to a table"
+    parser = command_parser(add_parser, "predict", summary, f"{example}\n\n{_STATUS}")
     add = parser.add_argument
     add("fit", metavar="FIT.nc", help="a saved fit")
     add("file", metavar="FILE", help=TABLE)
@@ -41,4 +47,12 @@ def add_command(add_parser: AddParser) -> None:
     add("--prob", type=share, metavar="P", help="of that interval (default: 0.95)")
     add("--reasons", type=count, metavar="K", help="add the K terms that move each score most")
     add("--reference", metavar="FILE", help="the rows they are measured from (default: training)")
+    add(
+        "--adverse",
+        metavar="LABEL",
+        help="the prediction that refuses a row: give only such rows reasons, and only for it",
+    )
+    add("--names", metavar="FILE", help="your words for the terms, in the columns term and reason")
+    add("--rejected", metavar="FILE", help="write rows that cannot be scored here; score the rest")
+    add_trust(add)
     add_reading(parser)

@@ -7,7 +7,7 @@ import os
 import re
 from collections.abc import Collection, Mapping, Sequence
 from contextlib import AbstractContextManager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -53,6 +53,19 @@ class TableFile:
             with show_if_slow("Reading the file"):
                 return typed_table(self.content, text_columns, self.decimal, self.na_values)
         return without_markers(self.stored, text_columns, self.na_values)
+
+    def take(self, rows: np.ndarray) -> TableFile:
+        """The file with only the rows at these positions."""
+        if not isinstance(grid := self.content, Grid):
+            return replace(self, content=grid.take(rows))
+        columns = [column.take(rows) for column in grid.columns]
+        stored = None if grid.stored is None else grid.stored[rows]
+        lines = grid.lines[rows]
+        return replace(self, content=replace(grid, columns=columns, lines=lines, stored=stored))
+
+    @property
+    def separator(self) -> str | None:
+        return self.content.separator if isinstance(self.content, Grid) else None
 
     @property
     def names(self) -> list[str]:

@@ -55,7 +55,7 @@ def widened(column: pd.Series) -> pd.Series:
     return pd.Series(distinct.astype(str).astype(float)[codes], column.index, name=column.name)
 
 
-def parquet(table: pa.Table, added: Mapping[str, np.ndarray]) -> bytes:
+def parquet(table: pa.Table, added: Mapping[str, pd.Series]) -> bytes:
     """The table with more columns, as a Parquet file."""
     import pyarrow.parquet as pq
 
@@ -70,12 +70,12 @@ def parquet(table: pa.Table, added: Mapping[str, np.ndarray]) -> bytes:
     return stream.getvalue()
 
 
-def table_bytes(columns: Columns, suffix: str) -> bytes:
-    """The table as a CSV, TSV or xlsx file."""
+def table_bytes(columns: Columns, suffix: str, separator: str = ",") -> bytes:
+    """The table as a CSV file with that separator, or as a TSV or xlsx file."""
     if suffix == ".xlsx":
         with show_if_slow("Writing the table"):
             return _workbook(columns)
-    text = delimited(columns, "\t" if suffix == ".tsv" else ",")
+    text = delimited(columns, "\t" if suffix == ".tsv" else separator)
     # Without the mark, Excel takes UTF-8 for the system's own encoding.
     return text.encode("ascii" if text.isascii() else "utf-8-sig")
 

@@ -1,9 +1,8 @@
-"""A fit of a learner's columns, made into one that reads raw rows."""
+"""The schema of a fit on a learner's columns, which reads raw rows."""
 
 from __future__ import annotations
 
-from dataclasses import dataclass, fields, replace
-from typing import Any
+from dataclasses import dataclass, replace
 
 import numpy as np
 import pandas as pd
@@ -14,12 +13,10 @@ from fairbayes._convex.region import Region
 from fairbayes._design.design import Design
 from fairbayes._design.expressions import Columns
 from fairbayes._design.new_levels import warn_of_new_levels
-from fairbayes._design.schema import LOOSE_WEIGHTS, Schema, Selection
-from fairbayes._design.training import Training
-from fairbayes._fitted.state import FitState
-from fairbayes._sklearn.features import FeatureColumns
-from fairbayes._sklearn.learned import LearnedColumns
-from fairbayes._sources.learner import LearnedSchema
+from fairbayes._design.schema import Schema, Selection
+from fairbayes._sources.design import with_design
+from fairbayes._sources.learners.columns import LearnedColumns
+from fairbayes._sources.learners.features import FeatureColumns
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -33,20 +30,40 @@ class _LearnedDesign(Design):
 
 
 @dataclass(frozen=True, kw_only=True)
-class RawRowSchema(LearnedSchema):
+class LearnedSchema(Schema):
     """Reads a table of raw rows, by way of the learners.
 
     Its roles name the raw columns, so those recognise a row. The learned ones could not: they
     differ after training.
+
+    Attributes
+    ----------
+    learner : str
+        Its description.
+    order : ConvexSet
+        The thetas whose decisions keep the order of the learner's scores.
+    made_up : pandas.DataFrame
+        Rows that stand for the training rows, and that a file may hold.
     """
 
     learned: LearnedColumns
+    learner: str
+    order: ConvexSet
+    made_up: pd.DataFrame
+
+    @classmethod
+    def around(
+        cls, plain: Schema, learned: LearnedColumns, learner: str, made_up: pd.DataFrame
+    ) -> LearnedSchema:
+        """From the schema of a formula in the ``learned`` columns."""
+        own = plain.design
+        design = _LearnedDesign(own.factors, own.columns, own.learned, features=learned.features)
+        more = {"learner": learner, "order": _order(design, learned), "made_up": made_up}
+        return with_design(cls, plain, design, learned=learned, **more)
 
     @property
     def predictor_roles(self) -> dict[str, str]:
-        groups = self.learned.sensitive if self.learned.use_groups else ()
-        roles = dict.fromkeys(self.learned.features.names, "the learner")
-        return roles | dict.fromkeys(groups, "use_groups=True")
+        return dict.fromkeys(self.learned.features.names, "the learner") | self.learned.group_roles
 
     @property
     def roles(self) -> dict[str, str]:
@@ -60,10 +77,18 @@ class RawRowSchema(LearnedSchema):
     def features(
         self, data: TableLike, *, offset: bool = True
     ) -> tuple[np.ndarray, np.ndarray | None, pd.Index]:
-        table, features = self.read(data), self.learned.features
-        if features.levels:
-            warn_of_new_levels(features.new_levels(features.for_hashing(table)), len(table))
-        return self._plain().features(self.learned.of(table), offset=offset)
+        table = self.read(data)
+        X = self.matrix(table)
+        warn_of_new_levels(self.new_levels(table), len(table))
+        return X, None, table.index
+
+    def matrix(self, table: pd.DataFrame) -> np.ndarray:
+        """The design of raw rows."""
+        return self._plain().features(self.learned.of(table))[0]
+
+    def new_levels(self, table: pd.DataFrame) -> dict[str, int]:
+        features = self.learned.features
+        return features.new_levels(features.for_hashing(table)) if features.levels else {}
 
     def labelled(self, data: TableLike) -> tuple[Selection, np.ndarray]:
         table = self.read(data)
@@ -85,11 +110,7 @@ class RawRowSchema(LearnedSchema):
         return replace(selection, table=columns, index=used.index), weights
 
     def _plain(self) -> Schema:
-        return Schema(**_attributes(self, Schema))
-
-
-def _attributes(value: Schema | Design, kind: type[Schema | Design]) -> dict[str, Any]:
-    return {field.name: getattr(value, field.name) for field in fields(kind)}
+        return with_design(Schema, self, self.design)
 
 
 def _order(design: Design, learned: LearnedColumns) -> ConvexSet:
@@ -97,30 +118,3 @@ def _order(design: Design, learned: LearnedColumns) -> ConvexSet:
     sums = np.array([np.isin(["", *design.sources], slope) for slope in learned.slopes])
     faces = -(sums @ design.transform())
     return as_convex_set(Region(faces, np.zeros(len(faces)), "the learner's order"))
-
-
-def on_raw_rows(
-    fit: FitState,
-    learned: LearnedColumns,
-    table: pd.DataFrame,
-    columns: pd.DataFrame,
-    frequencies: np.ndarray,
-    words: str,
-) -> FitState:
-    """``fit``, which was sampled on the learned ``columns`` of ``table``, for tables like that."""
-    plain = _attributes(fit.recipe.schema, Schema)
-    plain["design"] = _LearnedDesign(
-        **_attributes(plain["design"], Design), features=learned.features
-    )
-    schema = RawRowSchema(
-        **plain, learned=learned, learner=words, order=_order(plain["design"], learned)
-    )
-    selection, weights = schema.with_learned(table.assign(**{LOOSE_WEIGHTS: frequencies}), columns)
-    training = Training.of(schema, selection, weights, None)
-    recipe = replace(
-        fit.recipe,
-        schema=schema,
-        data_hash=training.digest,
-        checksum=training.checksum,
-    )
-    return replace(fit, recipe=recipe, training=training)

@@ -24,7 +24,7 @@ from fairbayes._model.loading import load
 from fairbayes._sources.learners.features import unused
 from fairbayes._tables.files.passing import arrow_table, cell_columns
 from fairbayes._tables.files.read import TableFile
-from fairbayes._tables.files.strays import with_numbers, with_truth_values
+from fairbayes._tables.files.typed import with_truth_values
 from fairbayes._tables.files.write import (
     Columns,
     check_table_destination,
@@ -50,11 +50,13 @@ def run(options: Namespace) -> int:
     as_numbers = set(schema.predictor_roles) - set(schema.text_columns)
     kept, rejected, files = np.arange(len(table)), pd.Series([], dtype="string"), {}
     if rejected_target:
-        table = with_truth_values(table, as_numbers)
-        rejected = rejections(state.recipe.source, table)
+        rejected = rejections(state.recipe.source, with_truth_values(table, as_numbers))
         files[rejected_target] = _rejected_file(file, rejected, rejected_target)
-        kept = np.delete(kept, rejected.index.to_numpy(int))
-        file, table = file.take(kept), with_numbers(table.iloc[kept], as_numbers)
+    if len(rejected):
+        kept = np.delete(kept, rejected.index.to_numpy())
+        file = file.take(kept)
+        # The rest are read again, since one stray cell makes a column of numbers text.
+        table = file.frame(schema.text_columns).rename(columns=str) if len(kept) else table[:0]
     if note := describe_new_levels(state.recipe.source.new_levels(table), len(table)):
         warn(note)
 

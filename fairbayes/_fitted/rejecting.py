@@ -26,7 +26,10 @@ _BLOCK_ROWS = 4096  # in which halving starts, so that the bar has something to 
 def rejections(source: Source, table: pd.DataFrame) -> pd.Series:
     """Why each row that cannot be scored cannot, by its position. A missing column is an error."""
     schema, errors = source.schema, np.full(len(table), None)
+    # These refuse what is wrong with the columns, which is no row's fault.
+    select(table, schema.predictor_roles, "drop")
     schema.features(table.iloc[:0])
+    table = table.loc[:, ~table.columns.duplicated()]
     # Scoring the rows that are left gives any warning, and with the right counts.
     with ignore_warnings(), show_if_slow("Checking the rows"):
         for check in source.cell_checks():

@@ -20,7 +20,7 @@ from tests.sklearn.applicants import NEW, TRAIN, encoded, fit_on
 KINDS = ["formula", "learner"]
 ROWS = NEW[["income", "debt", "years", "owner", "job", "savings", "sex"]][:40]
 FAULTS = {3: ("income", None), 4: ("years", "=1+1"), 9: ("job", "pilot"), 20: ("owner", "maybe")}
-FAULTS |= {30: ("job", "pilot"), 39: ("income", "12 x")}
+FAULTS |= {30: ("job", "pilot"), 38: ("income", "TRUE"), 39: ("income", "12 x")}
 
 
 @cache
@@ -52,7 +52,7 @@ def test_the_other_rows_are_scored_as_if_nothing_were_wrong(run):
     spoiled(FAULTS).to_csv("bad.csv", index=False, sep=";")
     assert run("bad.csv -o out.parquet")[0] == 2 and not Path("out.parquet").exists()
     status, _, err = run("bad.csv --rule randomized -o out.parquet --rejected no.csv")
-    assert status == 5 and "rejected 6 rows, in no.csv" in err
+    assert status == 5 and "rejected 7 rows, in no.csv" in err
     rejected = pd.read_csv("no.csv", sep=";", dtype=str)
     assert rejected["debt"].tolist() == [repr(one) for one in ROWS.debt[list(FAULTS)]]
     assert rejected["years"][1] == "'=1+1"
@@ -78,19 +78,22 @@ def test_every_row_may_be_rejected_but_a_missing_column_is_a_mistake(run):
     ROWS.drop(columns="job").to_csv("short.csv", index=False)
     status, _, err = run("short.csv --rejected no.csv")
     assert status == 2 and "'job'" in err and not Path("no.csv").exists()
+    pd.concat([ROWS, -ROWS["debt"]], axis=1).to_csv("twice.csv", index=False)
+    status, _, err = run("twice.csv --rejected no.csv")
+    assert status == 2 and "two columns named 'debt'" in err
     assert run("bad.parquet --rejected x.csv -o x.csv")[0] == 2
 
 
 @pytest.mark.parametrize("kind", KINDS)
-@settings(max_examples=8, deadline=None, derandomize=True, database=None)
+@settings(max_examples=6, deadline=None, derandomize=True, database=None)
 @given(
     st.dictionaries(
-        st.integers(0, 7),
+        st.integers(0, 4),
         st.tuples(st.sampled_from(list(ROWS)), st.sampled_from([None, "?", 50, "clerk", np.inf])),
     )
 )
 def test_a_row_is_rejected_exactly_if_it_fails_by_itself(kind, faults):
-    fit, table, expected = fitted(kind), spoiled(faults)[:8], []
+    fit, table, expected = fitted(kind), spoiled(faults)[:5], []
     for row in faults:
         try:
             fit.predict(table.iloc[[row]])

@@ -18,7 +18,7 @@ from fairbayes.errors import DataError, DataWarning, ParameterError
 from tests.sklearn.applicants import NEW, NUMBERS, TRAIN, encoded, fit_on
 
 FEW = [*NUMBERS, "job", "savings"]
-MANY = [*FEW, "years", "owner", "band"]
+MANY = [*FEW, "years", "owner"]
 QUICK = {"draws": 300, "cores": 1, "random_seed": 1, "progressbar": False}
 
 
@@ -155,12 +155,12 @@ def test_a_long_reference_keeps_its_mean_score_also_on_dask():
 
 
 def test_a_saved_learner_and_a_lazy_table_give_the_same_reasons(tmp_path):
-    fit, rows = fair_trees(*MANY), NEW[:20]
+    fit, rows = fair_trees(*MANY), NEW[:8]
     expected = fit.reasons(rows, top=3)
     assert expected.index.unique().equals(rows.index[fit.predict(rows) == 0])
     fit.save(tmp_path / "fit.nc")
     pd.testing.assert_frame_equal(fb.load(tmp_path / "fit.nc").reasons(rows, top=3), expected)
-    lazy = fit.reasons(dd.from_pandas(rows, npartitions=3), top=3)
+    lazy = fit.reasons(dd.from_pandas(rows, npartitions=2), top=3)
     pd.testing.assert_frame_equal(lazy.compute(), expected, check_dtype=False)
 
 

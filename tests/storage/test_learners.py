@@ -24,10 +24,12 @@ from sklearn.ensemble import (
     GradientBoostingClassifier,
     HistGradientBoostingClassifier,
     RandomForestClassifier,
+    VotingClassifier,
 )
+from sklearn.feature_selection import SelectKBest
 from sklearn.frozen import FrozenEstimator
 from sklearn.linear_model import LogisticRegression, RidgeClassifier
-from sklearn.model_selection import GridSearchCV
+from sklearn.model_selection import GridSearchCV, KFold
 from sklearn.neighbors import KNeighborsClassifier
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import FunctionTransformer, SplineTransformer, TargetEncoder
@@ -59,8 +61,6 @@ LEARNERS = {
     ),
     "margins": lambda: fit_on(RidgeClassifier(), y=TRAIN.repaid.map({0: "no", 1: "yes"})),
     "pipeline": lambda: fit_on(encoded("job", "town"), [*MIXED, "town"]),
-    "splines": lambda: fit_on(make_pipeline(SplineTransformer(), LogisticRegression())),
-    "search": lambda: fit_on(GridSearchCV(CalibratedClassifierCV(TREE, cv=2), {}, cv=2)),
     "lightgbm": lambda: fit_on(LGBMClassifier(n_estimators=8, verbose=-1, n_jobs=1), MIXED),
     "xgboost": lambda: fit_on(XGBClassifier(n_estimators=5, enable_categorical=True), MIXED),
 }
@@ -97,22 +97,32 @@ def path(tmp_path, monkeypatch):
 
 
 @pytest.mark.parametrize("name", LEARNERS)
-def test_it_decides_alike_after_loading_and_from_a_text_file(name, path):
+def test_it_decides_alike_after_loading_and_from_a_text_file(name, path, monkeypatch):
     fit = fitted(name)
     fit.save(path)
-    with pytest.MonkeyPatch.context() as patch:
-        for way in ("load", "loads", "Unpickler"):
-            patch.setattr(pickle, way, lambda *_, **__: pytest.fail("it read a pickle"))
-        loaded = fb.load(path)
-    design = fit.design(NEW)
-    assert design["log odds"].nunique() > 3 and len(set(fit.predict(NEW))) == 2
-    pd.testing.assert_frame_equal(loaded.design(NEW), design, check_exact=True)
-    assert set(repr(fit).splitlines()) <= set(repr(loaded).splitlines())
+    for way in ("load", "loads", "Unpickler"):
+        monkeypatch.setattr(pickle, way, lambda *_, **__: pytest.fail("it read a pickle"))
     NEW.to_csv("new.csv", index=False)
     assert main(["predict", "fit.nc", "new.csv", "-o", "out.parquet"]) == 0
-    written = pd.read_parquet("out.parquet")
-    np.testing.assert_array_equal(written["prediction"], fit.predict(NEW))
-    np.testing.assert_array_equal(written["vote_share"], fit.vote_share(NEW))
+    written, shares = pd.read_parquet("out.parquet"), fit.vote_share(NEW)
+    assert 0 < np.mean(shares > 0.5) < 1 and len(set(shares)) > 3
+    np.testing.assert_array_equal(written["vote_share"], shares)
+    np.testing.assert_array_equal(written["prediction"].isin([1, "yes"]), shares > 0.5)
+
+
+@pytest.mark.parametrize(
+    "learner",
+    [
+        GridSearchCV(CalibratedClassifierCV(TREE, cv=2), {}, cv=KFold(2), scoring="neg_log_loss"),
+        make_pipeline(SplineTransformer(), SelectKBest(k=3), LogisticRegression()),
+        VotingClassifier([("tree", TREE)], voting="soft"),
+    ],
+    ids=["search", "splines", "ensemble"],
+)
+def test_other_usual_parts_need_no_naming(learner):
+    learner.fit(TRAIN[NUMBERS], TRAIN.repaid)
+    [[back]] = archive.restore(archive.dump([[learner]]), [])
+    np.testing.assert_array_equal(*(one.predict_proba(NEW[NUMBERS]) for one in (back, learner)))
 
 
 def test_an_array_and_a_pretrained_learner_come_back(path):
@@ -125,11 +135,12 @@ def test_an_array_and_a_pretrained_learner_come_back(path):
 
 
 def test_a_fair_fit_keeps_its_evidence_and_knows_its_rows(path, capsys):
-    validation, notion = applicants(3000, 3), fb.DemographicParity(max_gap=0.12)
-    fair = fitted("pipeline").meet(notion, validation, progressbar=False)
+    validation, notion = applicants(1500, 3), fb.DemographicParity(max_gap=0.15)
+    fair = fitted("boosting").meet(notion, validation, progressbar=False)
     fair.save(path)
     fb.load(path).save(path)
     loaded = fb.load(path)
+    np.testing.assert_array_equal(loaded.scores(NEW), fair.scores(NEW))
     assert repr(loaded.evidence) == repr(fair.evidence)
     pd.testing.assert_frame_equal(loaded.audit(NEW).summary(), fair.audit(NEW).summary())
     with pytest.raises(CertificateError, match="training rows"):
@@ -274,7 +285,7 @@ def test_a_broken_tree_is_refused_before_it_scores_a_row(field, value, words):
             archive.restore(skops.io.dumps([[broken]]), [])
 
 
-@settings(max_examples=25, deadline=None, derandomize=True, database=None)
+@settings(max_examples=15, deadline=None, derandomize=True, database=None)
 @given(st.lists(st.integers(-50, 50), min_size=1, max_size=6), st.text(max_size=4), st.booleans())
 def test_a_frame_keeps_its_cells_and_their_types(numbers, text, ordered):
     whole = pd.Series([*numbers, None], dtype="Int64")

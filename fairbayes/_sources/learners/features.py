@@ -134,7 +134,9 @@ def _with_blank(column: pd.Series, blank: Blank) -> pd.Series:
 
 
 def _with_levels(column: pd.Series, example: pd.Series, levels: tuple[Level, ...]) -> pd.Series:
-    is_odd = ~column.isin(getattr(example.dtype, "categories", levels)).to_numpy(dtype=bool)
+    is_odd = ~column.isin(levels).to_numpy(dtype=bool)
+    if tuple(getattr(example.dtype, "categories", levels)) != levels:  # They are only the text.
+        is_odd = np.full(len(column), column.dtype != example.dtype)
     if (is_odd & ~is_missing(column, f"Column {column.name!r}")).any():
         column = _respelled(column, is_odd, example, levels)
     if not isinstance(known := example.dtype, pd.CategoricalDtype):

@@ -145,6 +145,20 @@ def without_markers(
     return frame
 
 
+def with_truth_values(frame: pd.DataFrame, names: Collection[str]) -> pd.DataFrame:
+    """With only the stray cells left as text, in those of these columns that are true or false."""
+    frame, wanted = frame.copy(deep=False), set(map(spelling_key, names))
+    for position, (name, column) in enumerate(frame.items()):
+        if column.dtype.kind == "O" and spelling_key(str(name)) in wanted:
+            words = column.astype(str).str.lower()
+            is_truth = words.isin(["true", "false"]).to_numpy()
+            if 2 * is_truth.sum() >= column.count():
+                cells = column.to_numpy(dtype=object, copy=True)
+                cells[is_truth] = (words[is_truth] == "true").tolist()
+                frame.isetitem(position, cells)
+    return frame
+
+
 def _is_in(cells: ArrowText, texts: list[str]) -> np.ndarray:
     return np.array(pc.is_in(cells, pa.array(texts, cells.type)))
 

@@ -69,7 +69,9 @@ class Ranking:
                 f"No reason is given for {counted(lacking, 'refused row')}: no term is worse than "
                 "in the reference. Pass rows that were approved as reference=."
             )
-        return np.where(counts, reasons[order], None), np.where(counts, found, np.nan)
+        given = reasons[order]
+        given[~counts], found[~counts] = None, np.nan
+        return given, found
 
 
 def _checked(names: Mapping[str, str] | None, terms: list[str]) -> dict[str, str]:

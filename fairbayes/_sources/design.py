@@ -163,8 +163,8 @@ class ExternalDesign(Design):
 def with_design(kind: type[S], schema: Schema, design: Design, **more: object) -> S:
     """The same reading of outcomes, groups and weights, as a schema of another kind."""
     others = {field.name: getattr(schema, field.name) for field in fields(Schema)}
-    others["design"] = design
-    return kind(**others | more)
+    others.update(more, design=design)
+    return kind(**others)
 
 
 def columns_named(names: list[str]) -> tuple[Column, ...]:

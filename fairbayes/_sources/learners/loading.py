@@ -18,7 +18,7 @@ from fairbayes._sources.learners.held import HeldColumns
 from fairbayes._sources.learners.releases import other_releases
 from fairbayes._sources.learners.saved import SavedLearner
 from fairbayes._sources.learners.schema import LearnedSchema
-from fairbayes._sources.learners.scores import CrossFit
+from fairbayes._sources.learners.scores import CrossFit, cause_of
 from fairbayes._sources.probing import agree
 from fairbayes.errors import FairbayesWarning, FileFormatError
 
@@ -88,10 +88,6 @@ class StoredLearner:
         if saved.labels is not None:
             empty = self.made_up[list(saved.names)].iloc[:0].set_axis(list(saved.labels), axis=1)
         return FeatureColumns(saved.names, empty, saved.levels, saved.blanks)
-
-
-def cause_of(error: Exception) -> str:
-    return str(error).strip().partition("\n")[0][:300].rstrip(".") or type(error).__name__
 
 
 def read_learner(saved: SavedLearner, arrays: Arrays, plain: Schema) -> StoredLearner:

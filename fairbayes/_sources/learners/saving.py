@@ -9,7 +9,7 @@ import numpy as np
 from fairbayes._base.messages import plain
 from fairbayes._sources.learners import archive
 from fairbayes._sources.learners.frames import write_frame
-from fairbayes._sources.learners.loading import cause_of, read_learner
+from fairbayes._sources.learners.loading import read_learner
 from fairbayes._sources.learners.parts import refuse_rows
 from fairbayes._sources.learners.releases import releases_of
 from fairbayes._sources.learners.saved import (
@@ -19,7 +19,7 @@ from fairbayes._sources.learners.saved import (
     SavedLearner,
 )
 from fairbayes._sources.learners.schema import LearnedSchema
-from fairbayes._sources.learners.scores import CrossFit
+from fairbayes._sources.learners.scores import CrossFit, cause_of
 from fairbayes.errors import ParameterError
 
 if TYPE_CHECKING:

@@ -36,7 +36,15 @@ class CrossFit:
         if not len(X):
             return np.zeros(0)
         score = probability_of if self.platt is None else margin_of
-        return np.mean([checked(score, copy, X, self.yes) for copy in self.copies], axis=0)
+        try:
+            return np.mean([checked(score, copy, X, self.yes) for copy in self.copies], axis=0)
+        except DataError:
+            raise
+        except ValueError as error:  # How a learner refuses a missing value or a new level.
+            raise DataError(
+                f"{type(self.copies[0]).__name__} cannot score some rows: {cause_of(error)}. "
+                "Correct or remove them, or fit a learner that takes such values."
+            ) from error
 
     def chance(self, scores: np.ndarray) -> np.ndarray:
         return scores if self.platt is None else expit(self.log_odds(scores))
@@ -51,20 +59,18 @@ class CrossFit:
         return np.where(excess > 0, np.sign(odds) * (MOST_LOG_ODDS - 1 / (1 + excess)), odds)
 
 
+def cause_of(error: Exception) -> str:
+    """The start of another library's message, to go inside one of ours."""
+    return str(error).strip().partition("\n")[0][:300].rstrip(".") or type(error).__name__
+
+
 def checked(
     score: Callable[[BaseEstimator, Features, object], np.ndarray],
     copy: BaseEstimator,
     X: Features,
     yes: object,
 ) -> np.ndarray:
-    try:
-        values = score(copy, X, yes)
-    except ValueError as error:  # How a learner refuses a missing value or a new level.
-        cause = str(error).strip().partition("\n")[0].rstrip(".")
-        raise DataError(
-            f"{type(copy).__name__} cannot score some rows: {cause}. Correct or remove them, or "
-            "fit a learner that takes such values."
-        ) from error
+    values = score(copy, X, yes)
     if not np.isfinite(values).all():
         raise DataError(
             f"{type(copy).__name__} gave no finite number for {(~np.isfinite(values)).sum():,} "

@@ -6,7 +6,7 @@ cell, and those are sought among a column's distinct values, however many rows s
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 
 import numpy as np
 import pandas as pd
@@ -40,42 +40,42 @@ def rejections(source: Source, table: pd.DataFrame) -> pd.Series:
             own = _errors(check.run, table[names], first)[codes]
             errors = np.where(pd.isna(errors), own, errors)
         left = np.flatnonzero(pd.isna(errors))
-        # Halving is quickest where the faults lie together.
-        left = left[np.argsort(_is_unusual(schema, table)[left], kind="stable")]
+        left = left[_like_with_like(schema, table.iloc[left])]
         errors[left] = _errors(schema.features, table, left)
     rows = np.flatnonzero(pd.notna(errors))
     return pd.Series([_placed(errors[row], table.index[[row]]) for row in rows], rows, "string")
 
 
-def _is_unusual(schema: Schema, table: pd.DataFrame) -> np.ndarray:
-    """Whether a row has what a learner may refuse: a missing value, or a new level."""
+def _like_with_like(schema: Schema, table: pd.DataFrame) -> np.ndarray:
+    """An order by what a learner may refuse: missing values and new levels, the rarest first.
+
+    Halving is quickest where the faults lie together.
+    """
     used, known = table.filter(list(schema.predictor_roles)), schema.text_columns
-    new = [~used[name].isin(known[name]) for name in used.columns if known.get(name)]
-    return np.any([used.isna().any(axis=1), *new], axis=0)
+    marks = [column.isna().to_numpy() for _, column in used.items()]
+    marks += [~one.isin(known[str(k)]).to_numpy() for k, one in used.items() if known.get(str(k))]
+    return np.lexsort([np.arange(len(table)), *sorted(marks, key=np.sum, reverse=True)])
 
 
 def _errors(
     run: Callable[[pd.DataFrame], object], table: pd.DataFrame, rows: np.ndarray
 ) -> np.ndarray:
     """What ``run`` says against each of these rows, or None."""
-
-    def search(start: int, stop: int) -> Iterator[tuple[int, str]]:
-        part = table.iloc[rows[start:stop]]
-        try:
-            run(part.set_axis(_STAND_IN) if len(part) == 1 else part)
-            return
-        except DataError as error:
-            message = str(error)
-        if len(part) == 1:
-            yield start, message
-        else:
-            yield from search(start, start + len(part) // 2)
-            yield from search(start + len(part) // 2, start + len(part))
-
     errors = np.full(len(rows), None)
     for start in tracked(range(0, len(rows), _BLOCK_ROWS), "Trying the rows"):
-        for place, message in search(start, start + _BLOCK_ROWS):
-            errors[place] = message
+        end, step = min(start + _BLOCK_ROWS, len(rows)), _BLOCK_ROWS
+        # The step stays at one row through a run of faults, and doubles after it.
+        while start < end:
+            part = table.iloc[rows[start : min(start + step, end)]]
+            try:
+                run(part.set_axis(_STAND_IN) if len(part) == 1 else part)
+                step *= 2
+            except DataError as error:
+                if len(part) > 1:
+                    step = len(part) // 2
+                    continue
+                errors[start], step = str(error), 1
+            start += len(part)
     return errors
 
 

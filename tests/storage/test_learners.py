@@ -6,7 +6,6 @@ import pickle
 import sys
 import warnings
 import zipfile
-from functools import cache
 from importlib.metadata import version
 
 import h5py
@@ -85,11 +84,6 @@ class Doubled(TransformerMixin, BaseEstimator):
         vars(self).update(state)
 
 
-@cache
-def fitted(name):
-    return LEARNERS[name]()
-
-
 @pytest.fixture
 def path(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
@@ -98,7 +92,7 @@ def path(tmp_path, monkeypatch):
 
 @pytest.mark.parametrize("name", LEARNERS)
 def test_it_decides_alike_after_loading_and_from_a_text_file(name, path, monkeypatch):
-    fit = fitted(name)
+    fit = LEARNERS[name]()
     fit.save(path)
     for way in ("load", "loads", "Unpickler"):
         monkeypatch.setattr(pickle, way, lambda *_, **__: pytest.fail("it read a pickle"))
@@ -136,7 +130,7 @@ def test_an_array_and_a_pretrained_learner_come_back(path):
 
 def test_a_fair_fit_keeps_its_evidence_and_knows_its_rows(path, capsys):
     validation, notion = applicants(1500, 3), fb.DemographicParity(max_gap=0.15)
-    fair = fitted("boosting").meet(notion, validation, progressbar=False)
+    fair = LEARNERS["boosting"]().meet(notion, validation, progressbar=False)
     fair.save(path)
     fb.load(path).save(path)
     loaded = fb.load(path)
@@ -177,7 +171,7 @@ def test_a_class_of_your_own_runs_only_once_it_is_named(path, capsys, monkeypatc
 
 
 def test_other_releases_are_named_with_what_to_install(path, monkeypatch):
-    fitted("lightgbm").save(path)
+    LEARNERS["lightgbm"]().save(path)
 
     def pretend(**releases):
         rewrite(path, lambda stored: stored["learner"]["releases"].update(releases))
@@ -238,7 +232,7 @@ def test_whatever_in_scikit_learn_keeps_a_row_is_refused():
                 few = {"n_estimators": 2, "max_iter": 3}
                 learner.set_params(**{k: few[k] for k in few.keys() & learner.get_params()})
                 stored = pickle.dumps(learner.fit(X, y))
-            except (TypeError, ValueError, AttributeError):  # It needs an argument, or other data.
+            except (TypeError, ValueError, AttributeError, IndexError):  # It wants other input.
                 continue
         if any(row.tobytes() in stored for row in X):
             keeping.add(name)

@@ -49,7 +49,7 @@ _SAFE = [
     *_within("scipy.interpolate._bsplines", "BSpline _BSpline"),
     "scipy._lib.array_api_compat.numpy._aliases.asarray",
     *("collections.OrderedDict", "functools.partial", "numpy.dtype", "numpy.number"),
-    "pandas.Interval",
+    *_within("pandas", "Interval _libs.interval.Interval"),
 ]
 
 

@@ -20,6 +20,7 @@ import pandas as pd
 from fairbayes._base.progress import show_if_slow, tracked
 from fairbayes._base.rows import flat
 from fairbayes._base.types import TableLike
+from fairbayes._base.warning_filters import ignore_warnings
 from fairbayes._design.schema import Schema
 from fairbayes._fitted.reference import reference_rows
 from fairbayes._fitted.state import FitState
@@ -126,7 +127,8 @@ def _shapley_values(
     worth: Callable[[np.ndarray], np.ndarray], size: int, at_once: int
 ) -> np.ndarray:
     """By player and game. ``worth`` takes sets of the ``size`` players, and gives each game's."""
-    import shap
+    with ignore_warnings("IProgress not found"):  # In a notebook, of a bar that is never shown.
+        import shap
 
     kind = (
         shap.ExactExplainer if size <= _MOST_EXACT else partial(shap.PermutationExplainer, seed=0)

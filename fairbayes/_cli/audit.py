@@ -68,7 +68,7 @@ def _of_fit(options: Namespace, notions: list[Notion]) -> Content:
     for name in KNOWN_TO_A_FIT:
         if getattr(options, name, None) is not None:
             raise ParameterError(f"--{name} does not go with --fit, which knows it. Remove it.")
-    fit = state_of(load(options.fit))
+    fit = state_of(load(options.fit, trusted=options.trust or ()))
     if options.missing:
         schema = replace(fit.recipe.schema, missing=options.missing)
         fit = replace(fit, recipe=replace(fit.recipe, schema=schema))
@@ -111,6 +111,8 @@ def _labels(options: Namespace) -> dict[str, Sequence[str]]:
 def _of_column(options: Namespace, notions: list[Notion]) -> Content:
     if not (options.sensitive or options.group_probabilities):
         raise ParameterError("Say which column holds each row's group, with --sensitive COL.")
+    if options.trust:
+        raise ParameterError("--trust names a part of a fit's learner. Remove it, or pass --fit.")
     if options.rule:
         raise ParameterError("--rule chooses among a fit's predictors. Remove it, or pass --fit.")
     is_cut = options.scores or options.threshold is not None

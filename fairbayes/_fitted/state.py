@@ -196,9 +196,11 @@ class FitState:
     def rows_for(self, purpose: str, *, or_sample: bool = False) -> Training:
         """With ``or_sample``, the caller knows that the ``rows`` may be a sample of ``whole``."""
         if self.training is None:
+            remedy = self.recipe.source.refusals.get(
+                "take rows back", "Give them back with fb.load(path, data=train)."
+            )
             raise TrainingDataError(
-                f"{purpose} needs the training rows, which a saved fit does not hold. Give them "
-                "back with fb.load(path, data=train)."
+                f"{purpose} needs the training rows, which a saved fit does not hold. {remedy}"
             )
         if not or_sample:
             self.training.require_memory(purpose)

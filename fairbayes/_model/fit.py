@@ -19,7 +19,7 @@ from fairbayes._base.messages import warn
 from fairbayes._base.progress import show_if_slow
 from fairbayes._base.seeds import Seed, as_seed
 from fairbayes._base.stacks import make_idata
-from fairbayes._base.types import Chances, FilePath, NormLike, TableLike, UnknownValues
+from fairbayes._base.types import Chances, FilePath, Label, NormLike, TableLike, UnknownValues
 from fairbayes._certify.evidence import Evidence
 from fairbayes._design.sample_design import SampleDesign
 from fairbayes._evaluation.auditing import audit_fit, caution_about_probabilities
@@ -205,6 +205,10 @@ class Fit(Displayed):
         category, a spline and a group effect are each one term. An interaction holds only what
         its factors do together, so that nothing depends on their units or first levels.
 
+        A learner's terms are the columns of X, and their contributions are Shapley values of the
+        fair score, without intervals. They need the ``reasons`` extra, and are measured from at
+        most 100 rows: by default, made-up ones that stand for the training rows.
+
         Parameters
         ----------
         data : table, path or Dask DataFrame
@@ -239,9 +243,44 @@ class Fit(Displayed):
         top: int = 4,
         names: Mapping[str, str] | None = None,
         reference: TableLike | None = None,
+        adverse: Label | None = None,
     ) -> pd.DataFrame | Lazy:
-        """For each row that the vote refuses, the terms that count most against it."""
-        return adverse_reasons(self._state, data, top=top, names=names, reference=reference)
+        """For each row that the vote refuses, the terms that count most against it.
+
+        They are the contributions of :meth:`explain` that lead towards refusal, the strongest
+        first. A refused row without any gets one line with no reason, and a warning.
+
+        Parameters
+        ----------
+        data : table, path or Dask DataFrame
+        top : int
+            The most reasons for a row.
+        names : dict, optional
+            Your words for the terms. Terms with the same words are added up as one reason.
+        reference : table, path or Dask DataFrame, optional
+            The rows to compare with, such as those approved. By default, as for :meth:`explain`.
+        adverse : optional
+            The label that refuses a row; by default the negative one. In a model of default or
+            of fraud, pass the positive label.
+
+        Returns
+        -------
+        pandas.DataFrame
+            For each refused row, under its index, a line for each ``reason`` with its ``rank`` and
+            ``contribution``. For a Dask DataFrame it is lazy.
+
+        Examples
+        --------
+        >>> import fairbayes as fb
+        >>> train, test = fb.datasets.load_adult()
+        >>> model = fb.Model("income ~ age + sex", train[:2000], sensitive="sex", positive=">50K")
+        >>> fit = model.sample(random_seed=1, progressbar=False)
+        >>> fit.reasons(test[:1], names={"age": "Too young"})["reason"].tolist()
+        ['Too young']
+        """
+        return adverse_reasons(
+            self._state, data, top=top, names=names, reference=reference, adverse=adverse
+        )
 
     def with_cutoff(
         self, *, probability: float | None = None, selection_rate: float | None = None
@@ -671,7 +710,8 @@ class Fit(Displayed):
         """Write one netCDF file, atomically, which ArviZ opens and :func:`load` reads back.
 
         It holds no training rows and no pickle. Your own loss, prior or curved set is stored as a
-        description.
+        description. A learner is stored with skops, and is refused if it is made of rows, as
+        nearest neighbours are. A fit on a Dask DataFrame reads its rows once more.
         """
         save_fit(path, self._state)
 

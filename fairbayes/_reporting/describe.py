@@ -127,7 +127,8 @@ def describe_fit(fit: FitState) -> Description:
         if any(record["rows"] == "set aside" for record in projection.achieved):
             notes.append("The set was built on the rows set aside, so the others may miss it.")
     if fit.training is None:
-        notes.append("Loaded without its training rows; fb.load(path, data=...) gives them back.")
+        remedy = "; fb.load(path, data=...) gives them back" * source.allows("take rows back")
+        notes.append(f"Loaded without its training rows{remedy}.")
     title = source.title
     title = f"Projected {title}" if projection else title[0].upper() + title[1:]
     shown = source.shown(is_projected=projection is not None)

@@ -116,8 +116,8 @@ CONFLICTS = [
     ("source: formula", "rows: new_branch"),
     ("source: learner", "loss: squared"),
     ("source: learner", "strata: strata"),
-    ("source: learner", "saving: saved_last saved_between"),
-    ("source: scores pymc bambi learner", "container: command"),  # It loads no code.
+    ("source: learner", "saving: saved_between"),  # It takes no rows back.
+    ("source: scores pymc bambi", "container: command"),  # It loads no code.
 ]
 
 

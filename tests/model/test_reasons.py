@@ -85,6 +85,15 @@ def test_the_cutoff_decides_who_is_refused_and_no_such_row_goes_missing():
     assert len(lacking) and (contributions(strict, NEW.loc[lacking]) >= 0).all()
 
 
+def test_the_positive_label_may_be_the_adverse_one():
+    fit = formula_fit()
+    rows = NEW[fit.predict(NEW) == 1]
+    found = fit.reasons(NEW, top=1, adverse=1, reference=TRAIN[TRAIN.repaid == 0])
+    expected = contributions(fit, rows, reference=TRAIN[TRAIN.repaid == 0]).max(axis=1)
+    assert found.index.equals(rows.index)
+    np.testing.assert_allclose(found["contribution"], expected)
+
+
 def test_refusals():
     fit = formula_fit()
     for options, words in [

@@ -41,7 +41,13 @@ from fairbayes._cli import main
 from fairbayes._sources.learners import archive
 from fairbayes._sources.learners.frames import read_frame, write_frame
 from fairbayes._sources.learners.parts import refuse_rows
-from fairbayes.errors import CertificateError, FairbayesWarning, FileFormatError, ParameterError
+from fairbayes.errors import (
+    CertificateError,
+    FairbayesWarning,
+    FileFormatError,
+    ParameterError,
+    TrainingDataError,
+)
 from tests.sklearn.applicants import NEW, NUMBERS, TRAIN, applicants, encoded, fit_on
 from tests.storage.files import SAMPLES, VALIDATION, rewrite
 
@@ -141,6 +147,8 @@ def test_a_fair_fit_keeps_its_evidence_and_knows_its_rows(path, capsys):
         loaded.certify(TRAIN)
     with pytest.raises(ParameterError, match="cannot take its training rows back"):
         fb.load(path, TRAIN)
+    with pytest.raises(TrainingDataError, match="before you save"):
+        loaded.audit()
     NEW.to_csv("new.csv", index=False)
     assert main(["audit", "new.csv", "--fit", "fit.nc", "--json"]) == 0
     report = json.loads(capsys.readouterr().out)
@@ -160,6 +168,8 @@ def test_a_class_of_your_own_runs_only_once_it_is_named(path, capsys, monkeypatc
     assert main(["predict", "fit.nc", "new.csv"]) == 2 and "--trust" in capsys.readouterr().err
     assert Doubled.loads == before
     assert main(["predict", "fit.nc", "new.csv", "--trust", name]) == 0
+    assert main(["audit", "new.csv", "--fit", "fit.nc"]) == 2
+    assert main(["audit", "new.csv", "--fit", "fit.nc", "--trust", name]) == 0
     np.testing.assert_array_equal(fb.load(path, trusted=[Doubled]).scores(NEW), fit.scores(NEW))
     assert Doubled.loads > before
     for wrong in (True, name, [3]):

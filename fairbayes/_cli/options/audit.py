@@ -16,6 +16,7 @@ from fairbayes._cli.options.common import (
     finite,
     seed_number,
 )
+from fairbayes._cli.options.trust import add_trust
 from fairbayes._losses.builtin import BUILT_IN
 
 
@@ -66,6 +67,7 @@ examples:
     )
     add("--reference", metavar="GROUP", help="for differences and ratios (default: the largest)")
     add("--prob", type=finite, default=0.95, metavar="P", help="of the intervals (default: 0.95)")
+    add_trust(add)
     add("--seed", type=seed_number, default=0, metavar="N", help="default: 0")
     add_tolerance(parser)
     add_results(parser)

@@ -82,6 +82,9 @@ def results():
         "intervals": fit.intervals(**quiet),
         "predict_proba": fit.predict_proba(new, prob=0.9),
         "explain": fit.explain(new[:2], **quiet),
+        "reasons": fit.reasons(new[:2]),
+        "monitor": fit.audit(new.assign(month=1), period="month").monitor(notion),
+        "impact_ratios": audit.impact_ratios(),
         "rate": audit.rate("selection_rate"),
         "summary": audit.summary(),
     }

@@ -50,11 +50,15 @@ def terms_of(design: Design, means: np.ndarray) -> list[Term]:
         if column.parts:
             term = terms.setdefault(_factors(column), Term(_term_name(design, column)))
             term.columns.append(j)
-    if any(len(factors) > 1 for factors in terms):
-        splitter = _Splitter(design, means)
-        for factors, term in terms.items():
+    # A wide design's group effects are too many to share out, and each stays whole.
+    split = design if design.wide is None else design.common
+    shared = [factors for factors, term in terms.items() if term.columns[0] < len(split.columns)]
+    if any(len(factors) > 1 for factors in shared):
+        splitter = _Splitter(split, means[: len(split.columns)])
+        for factors in shared:
+            term = terms[factors]
             for lower in (
-                one for one in terms if one < factors and splitter.is_lower(one, factors)
+                one for one in shared if one < factors and splitter.is_lower(one, factors)
             ):
                 for j, vector in splitter.pieces(term.columns, lower):
                     terms[lower].pieces.append((j, vector))

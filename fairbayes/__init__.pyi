@@ -28,9 +28,11 @@ from ._model.outside import from_pymc as from_pymc
 from ._model.outside import from_scores as from_scores
 from ._plots.audits import plot_gap as plot_gap
 from ._plots.audits import plot_rates as plot_rates
+from ._plots.changes import plot_changes as plot_changes
 from ._plots.curves import plot_calibration as plot_calibration
 from ._plots.curves import plot_certificate as plot_certificate
 from ._plots.curves import plot_frontier as plot_frontier
+from ._plots.monitoring import plot_monitor as plot_monitor
 from ._plots.projection import plot_projection as plot_projection
 from ._plots.scores import plot_reliability as plot_reliability
 from ._plots.scores import plot_thresholds as plot_thresholds

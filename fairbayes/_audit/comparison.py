@@ -6,7 +6,7 @@ that are compared with each other: there is one for each stratum.
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -184,13 +184,18 @@ class Comparison:
             for at in np.flatnonzero(np.isnan(self[name].estimate)).tolist()
         }
 
-    def comparable(self, metric: str | Rate, blocks: np.ndarray) -> list[np.ndarray]:
+    def comparable(self, metric: str | Rate, blocks: Iterable[np.ndarray]) -> list[np.ndarray]:
         """Each block's positions at which ``metric`` is defined, if there are two or more."""
         defined = ~np.isnan(self[metric].estimate)
         return [block[defined[block]] for block in blocks if defined[block].sum() > 1]
 
     def among_defined(
-        self, metric: str | Rate, kind: Tolerance, blocks: np.ndarray, alpha: float, claims: int
+        self,
+        metric: str | Rate,
+        kind: Tolerance,
+        blocks: Iterable[np.ndarray],
+        alpha: float,
+        claims: int,
     ) -> Interval:
         """The worst figure of this kind within any block, over the positions that have a value.
 

@@ -18,6 +18,7 @@ from fairbayes._audit.deferred import Deferred
 from fairbayes._audit.notes import (
     miscalibration,
 )
+from fairbayes._audit.periods import Period
 from fairbayes._audit.ranked import SCORE_METRICS, Ranked
 from fairbayes._audit.weighting import as_counts
 from fairbayes._base import checks
@@ -35,6 +36,7 @@ _LEADING_METRICS = (
     "true_positive_rate",
     "accuracy",
     "mean_prediction",
+    "actual_over_expected",
     "mean_loss",
 )
 
@@ -69,6 +71,7 @@ class Figures:
     _basis: Basis | None = None
     _with_unknown: Figures | None = None
     _unknown: int = 0
+    _periods: tuple[Period, ...] = ()
 
     @property
     def groups(self) -> tuple[str, ...]:

@@ -20,6 +20,7 @@ from fairbayes.errors import DataError
 
 FEATURES = ("sensitive_features", "control_features")
 CHANCES = "group_probabilities"
+PERIOD = "period"
 
 
 @dataclass(frozen=True, eq=False)
@@ -51,7 +52,7 @@ def _join(parts: list[Gathered]) -> Gathered:
     if "clusters" not in table:
         return Gathered(table, weighting, sampled)
     # A cluster may have rows in every partition.
-    same = table.groupby(list(table), sort=False, observed=True).ngroup().to_numpy()
+    same = table.groupby(list(table), sort=False, observed=True, dropna=False).ngroup().to_numpy()
     table = table.iloc[np.unique(same, return_index=True)[1]]
     sampled = np.array([np.bincount(same, one) for one in sampled])
     return Gathered(table, weighting.pooled(same, len(table)), sampled)
@@ -90,10 +91,11 @@ def _distinct_rows(
         if unknown and name.startswith(FEATURES[0]):
             table[name] = column = columns.mark_unknown(column, unknown, name)
         codes, distinct = factorize(column, name)
-        refuse_missing(column, codes < 0, name)
+        if name != "y_true" or PERIOD not in table:  # With periods, outcomes may come later.
+            refuse_missing(column, codes < 0, name)
         if len(distinct) > 2:
             check(column, name)
-        patterns = pd.factorize(patterns * len(distinct) + codes)[0]
+        patterns = pd.factorize(patterns * (len(distinct) + 1) + codes)[0]
         # Spellings are merged later, so there may be more patterns than groups.
         if name.startswith(FEATURES) and patterns.max() > 4 * columns.MAX_GROUPS:
             raise DataError(

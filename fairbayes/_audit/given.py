@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-from fairbayes._audit.inputs import read_decisions, read_inputs
+from fairbayes._audit.given_periods import audit_given
+from fairbayes._audit.inputs import Inputs, read_decisions, read_inputs
 from fairbayes._audit.result import Audit
-from fairbayes._audit.tallies import audit_tallies
 from fairbayes._base import checks
 from fairbayes._base.seeds import Seed, as_seed
 from fairbayes._base.types import Chances, GroupColumns, Label, UnknownValues, Vector
@@ -22,6 +22,7 @@ def audit(
     sampling_weights: Vector | None = None,
     unknown: UnknownValues = None,
     group_probabilities: Chances | None = None,
+    period: Vector | None = None,
     prob: float = 0.95,
     random_seed: Seed = 0,
 ) -> Audit:
@@ -59,6 +60,9 @@ def audit(
         Each row's chances, in a column named after each group. Rows whose group is missing or
         ``unknown`` are spread over the groups as the known rows with like chances are. If none is
         known, the intervals are only bounds, and no tolerance is ever met.
+    period : array-like, optional
+        When each row was decided, such as its month, for :meth:`Audit.monitor`. ``y_true`` may then
+        be missing where it is yet to come.
     prob : float
         The probability of each interval.
     random_seed : int, Generator, RandomState or None
@@ -92,7 +96,10 @@ def audit(
         sampling_weights=sampling_weights,
         unknown=unknown,
         chances=group_probabilities,
+        period=period,
     )
     outcomes, [decisions], positive = read_decisions(inputs.vectors, positive)
-    tallies = inputs.tally_decisions(outcomes, decisions)
-    return audit_tallies(tallies, "given", prob=prob, random_seed=seed, positive=positive)
+    tally = Inputs.tally_decisions
+    return audit_given(
+        inputs, outcomes, decisions, tally, prob=prob, random_seed=seed, positive=positive
+    )

@@ -2,26 +2,24 @@
 
 from __future__ import annotations
 
-from dataclasses import replace
+from dataclasses import dataclass, replace
 
 import numpy as np
 import pandas as pd
 from pandas.api.types import infer_dtype
 
+from fairbayes._audit.given_numbers import read_predictions
+from fairbayes._audit.given_periods import audit_given
 from fairbayes._audit.inputs import Inputs, read_inputs, read_outcomes
 from fairbayes._audit.members import Members
-from fairbayes._audit.moments import Moments, sum_draws
 from fairbayes._audit.ranked import by_outcome, rank
 from fairbayes._audit.result import Audit
-from fairbayes._audit.tallies import GivenScores, audit_tallies
+from fairbayes._audit.tallies import GivenScores, Tallies
 from fairbayes._base import checks
 from fairbayes._base.progress import show_if_slow
-from fairbayes._base.rows import Rows
 from fairbayes._base.seeds import Seed, as_seed
 from fairbayes._base.types import Chances, GroupColumns, Label, UnknownValues, Vector
-from fairbayes._fairness.linear import LinearScores
 from fairbayes._losses.base import Loss
-from fairbayes._losses.traits import Traits, resolve_loss
 from fairbayes._tables.columns import as_numbers
 from fairbayes._tables.values import as_series, first_row
 from fairbayes.errors import DataError, ParameterError
@@ -41,12 +39,14 @@ def audit_scores(
     control_features: GroupColumns | None = None,
     threshold: float | None = None,
     loss: str | Loss | None = None,
+    exposure: Vector | None = None,
     positive: Label | None = None,
     weights: Vector | None = None,
     clusters: Vector | None = None,
     sampling_weights: Vector | None = None,
     unknown: UnknownValues = None,
     group_probabilities: Chances | None = None,
+    period: Vector | None = None,
     prob: float = 0.95,
     random_seed: Seed = 0,
 ) -> Audit:
@@ -65,13 +65,18 @@ def audit_scores(
         Higher for the positive label; or predictions of the number, in its units.
     sensitive_features, control_features, positive, weights, prob, random_seed
         As for :func:`audit`. The columns may all come from one Dask DataFrame.
-    clusters, sampling_weights, unknown, group_probabilities
+    clusters, sampling_weights, unknown, group_probabilities, period
         Likewise.
     threshold : float, optional
         A score of this or more is a positive decision. It adds the rates that :func:`audit` gives.
     loss : str or fairbayes.losses.Loss, optional
         For a number, the loss of ``mean_loss``: by default the squared error. Giving one says that
         the outcome is a number even if it has only two values.
+    exposure : array-like, optional
+        How long each row was at risk, such as a policy's years. ``y_true`` and ``scores`` are then
+        both totals over that time, as in ``Fit.predict``: multiply a yearly price by it. It adds
+        ``actual_over_expected``, the outcomes' sum over the scores'. Mean predictions and residuals
+        become per unit of exposure, and the loss is Poisson's unless it has another log link.
 
     Returns
     -------
@@ -88,6 +93,7 @@ def audit_scores(
     if threshold is not None:
         threshold = checks.finite("threshold", threshold)
     vectors = {"y_true": y_true, "scores": scores}
+    vectors |= {} if exposure is None else {"exposure": exposure}
     inputs = read_inputs(
         vectors,
         sensitive_features,
@@ -98,57 +104,75 @@ def audit_scores(
         sampling_weights=sampling_weights,
         unknown=unknown,
         chances=group_probabilities,
+        period=period,
     )
     column = as_series(inputs.vectors["scores"], "scores")
     values = as_numbers(column, "scores")
     if (huge := np.abs(values) > _LARGEST).any():
         raise DataError(f"scores is too large to sum in {first_row(column, huge)}. Rescale it.")
-    outcome = None if y_true is None else as_series(inputs.vectors["y_true"], "y_true")
-    if loss is not None or _is_measured(outcome):
+    outcome = inputs.vectors.get("y_true")
+    outcome = None if outcome is None else as_series(outcome, "y_true")
+    if loss is not None or exposure is not None or _is_measured(outcome):
         if outcome is None:
-            raise ParameterError("loss compares scores with outcomes. Pass y_true, or no loss.")
+            option = "loss" if exposure is None else "exposure"
+            raise ParameterError(
+                f"{option} compares scores with outcomes. Pass y_true, or no {option}."
+            )
         if threshold is not None or positive is not None:
             raise ParameterError(
                 f"{'positive' if threshold is None else 'threshold'} is for two labels, but y_true "
                 "is read as a number. Remove it, or recode y_true to two labels and give no loss."
             )
-        loss = resolve_loss("squared" if loss is None else loss)
-        inputs.require_identified("An audit of a number")
-        inputs = inputs.corrected()
-        moments = _moments(inputs, as_numbers(outcome, "y_true"), column, values, loss)
-        scored = f"predictions of a number, with the loss {loss!r}"
-        return audit_tallies(
-            inputs.tally_predictions(moments, scored), "given", prob=prob, random_seed=seed
-        )
+        numbers = as_numbers(outcome, "y_true")
+        predictions, tally = read_predictions(inputs, numbers, column, values, loss)
+        return audit_given(inputs, numbers, predictions, tally, prob=prob, random_seed=seed)
 
     y = None
     if outcome is not None:
         y, labels = read_outcomes(outcome, positive)
         positive = labels.positive
     precision = _precision(column)
-    excess = _excess(values[inputs.weights > 0], precision)
-    scored = f"not probabilities: {excess}" if excess else "read as probabilities"
-    values = values if excess else np.clip(values, 0, 1)
-    tallies, decisions = None, None
-    cut = np.inf if threshold is None else float(precision(threshold))
-    if threshold is None:
-        inputs.require_identified("An audit of scores without threshold=", y)
-    else:
-        scored += f"; {threshold:g} or more is a positive decision"
-        decisions = values >= cut
-        tallies = inputs.tally_decisions(y, decisions)
-    if tallies is None or inputs.is_identified(y, decisions):
+    scale = _ScoreScale(precision, _excess(values[inputs.weights > 0], precision), threshold)
+    values = values if scale.excess else np.clip(values, 0, 1)
+    return audit_given(
+        inputs, y, values, scale.tally, prob=prob, random_seed=seed, positive=positive
+    )
+
+
+@dataclass(frozen=True)
+class _ScoreScale:
+    """How scores for two labels are read. ``precision`` and ``excess`` are as in ``Ranked``."""
+
+    precision: type[np.floating]
+    excess: str
+    threshold: float | None
+
+    def tally(self, inputs: Inputs, y: np.ndarray | None, values: np.ndarray) -> Tallies:
+        scored = f"not probabilities: {self.excess}" if self.excess else "read as probabilities"
+        tallies, decisions, cut = None, None, np.inf
+        if self.threshold is None:
+            inputs.require_identified("An audit of scores without threshold=", y)
+        else:
+            scored += f"; {self.threshold:g} or more is a positive decision"
+            cut = float(self.precision(self.threshold))
+            decisions = values >= cut
+            tallies = inputs.tally_decisions(y, decisions)
+            if not inputs.is_identified(y, decisions):
+                return tallies
         inputs = inputs.corrected(y, decisions)
         members = inputs.sampling and Members.of(inputs.sampling, y, inputs.weights)
         with show_if_slow("Ranking the scores"):
             by_row = by_outcome(y, inputs.weights)
-            ranked = rank(inputs.groups, values, by_row, members, is_probability=not excess)
+            ranked = rank(inputs.groups, values, by_row, members, is_probability=not self.excess)
         ranked = replace(
-            ranked, labelled=y is not None, precision=precision, excess=excess, threshold=cut
+            ranked,
+            labelled=y is not None,
+            precision=self.precision,
+            excess=self.excess,
+            threshold=cut,
         )
         tallies = tallies or inputs.tally_scores(y, ranked, scored)
-        tallies = replace(tallies, scores=GivenScores(ranked, scored))
-    return audit_tallies(tallies, "given", prob=prob, random_seed=seed, positive=positive)
+        return replace(tallies, scores=GivenScores(ranked, scored))
 
 
 def _excess(scores: np.ndarray, precision: type[np.floating]) -> str:
@@ -170,26 +194,3 @@ def _precision(column: pd.Series) -> type[np.floating]:
 
 def _is_measured(outcome: pd.Series | None) -> bool:
     return outcome is not None and infer_dtype(outcome) in _NUMBERS and outcome.nunique() > 2
-
-
-def _moments(
-    inputs: Inputs, y: np.ndarray, column: pd.Series, predictions: np.ndarray, loss: Loss
-) -> Moments:
-    """The moments of a fit with one draw, whose predictions these are."""
-    traits, scores = Traits(loss), predictions
-    if loss.task != "regression" or (traits.has_link and not traits.has_log_link):
-        raise ParameterError(
-            f"{loss!r} cannot judge predictions of a number. Pass a regression loss with the "
-            "identity or the log link; for two labels, give no loss."
-        )
-    traits.check_outcome(y)
-    if traits.has_link:
-        if (wrong := predictions <= 0).any():
-            raise DataError(
-                f"{loss!r} needs predictions above 0, but scores is not in "
-                f"{first_row(column, wrong)}. Pass predictions in the outcome's units."
-            )
-        scores = traits.score_of(predictions, predictions)
-    rows = Rows(scores[:, None], y, inputs.weights, sampling=inputs.sampling)
-    source = LinearScores(rows.X, np.ones((1, 1)))
-    return sum_draws(rows, inputs.groups, source, loss, "vote", given=True)

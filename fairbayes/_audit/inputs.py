@@ -13,8 +13,9 @@ import pandas as pd
 from fairbayes._audit.basis import KIND_NOT_KNOWN, Basis
 from fairbayes._audit.bins import Bins
 from fairbayes._audit.estimated import Binned, bin_counts
-from fairbayes._audit.gathering import CHANCES, FEATURES, gather
+from fairbayes._audit.gathering import CHANCES, FEATURES, PERIOD, gather
 from fairbayes._audit.moments import Moments
+from fairbayes._audit.periods import NO_ESTIMATED_PERIODS
 from fairbayes._audit.ranked import Ranked
 from fairbayes._audit.tallies import GivenScores, Tallies, decision_cells
 from fairbayes._audit.weighting import Weighting
@@ -26,8 +27,8 @@ from fairbayes._fairness.counts import Counts, count_by_cluster, count_decisions
 from fairbayes._tables import columns
 from fairbayes._tables.chances import matched, read_chances
 from fairbayes._tables.table import ELSEWHERE, is_lazy
-from fairbayes._tables.values import as_series, distinct_values, refuse_missing
-from fairbayes.errors import DataError
+from fairbayes._tables.values import as_series, distinct_values, is_missing, refuse_missing
+from fairbayes.errors import DataError, ParameterError
 
 
 @dataclass(frozen=True, eq=False)
@@ -36,6 +37,7 @@ class Inputs:
 
     ``vectors`` are the outcomes and predictions, by name and as they were given. ``weighting`` has
     a cell for each of their rows, and leaves out any sampling weights, which ``weights`` include.
+    With a ``period``, the rows that are ``waiting`` have a made-up outcome, or none if all wait.
     """
 
     vectors: dict[str, Any]
@@ -45,6 +47,25 @@ class Inputs:
     sampling: Sampling | None = None
     chances: np.ndarray | None = None
     basis: Basis | None = None
+    period: pd.Series | None = None
+    waiting: np.ndarray | None = None
+
+    def take(self, index: np.ndarray) -> Inputs:
+        """The groups and weights of some of the rows."""
+        return Inputs(
+            {},
+            replace(self.groups, codes=self.groups.codes[index]),
+            self.weighting.take(index),
+            self.weights[index],
+            self.sampling and self.sampling.take(index),
+        )
+
+    def as_sampled(self) -> Inputs:
+        """With any weights that are not whole as sampling weights, which need no common scale."""
+        if self.weighting.are_whole:
+            return self
+        counted = Weighting.of_counts(self.weighting.rows)
+        return replace(self, weighting=counted, sampling=self.weighting.as_sampling())
 
     @cached_property
     def bins(self) -> Bins | None:
@@ -127,6 +148,7 @@ def read_inputs(
     sampling_weights: Vector | None,
     unknown: UnknownValues,
     chances: Chances | None,
+    period: Vector | None = None,
 ) -> Inputs:
     """Check that the columns pair up, and read the groups. Only ``y_true`` may be None.
 
@@ -136,7 +158,9 @@ def read_inputs(
     for name, values in {**vectors, FEATURES[0]: sensitive if chances is None else ()}.items():
         if values is None and name != "y_true":
             raise DataError(f"{name} is None. Pass one value for each row.")
-    given = {name: values for name, values in vectors.items() if values is not None}
+    if period is not None and chances is not None:
+        raise ParameterError(NO_ESTIMATED_PERIODS)
+    given = {name: one for name, one in {PERIOD: period, **vectors}.items() if one is not None}
     others = {"weights": weights, "sampling_weights": sampling_weights, "clusters": clusters}
     named: dict[str, Any] = given | {name: one for name, one in others.items() if one is not None}
     features = dict(zip(FEATURES, (sensitive, control), strict=True))
@@ -184,7 +208,7 @@ def read_inputs(
             total, squares = found.sampled[0], found.sampled[1 if weighting.are_whole else 2]
             unevenness = squares * weighting.counts / np.where(total > 0, total, 1) ** 2
     if not has_design:
-        return Inputs(given, groups, weighting, total, chances=matrix)
+        return _with_period(Inputs(given, groups, weighting, total, chances=matrix))
     if not total.any():
         raise DataError("No row has both weights and sampling_weights above 0. Give some both.")
     ids = None if clusters is None else columns.as_clusters(clusters, "clusters")
@@ -193,12 +217,34 @@ def read_inputs(
     sampling = Sampling(ids, counted.total, unevenness)
     is_unweighted = sampling_weights is None and weighting.are_whole
     total = counted.total if is_unweighted else total * (counted.total.sum() / total.sum())
-    return Inputs(given, groups, counted, total, sampling, matrix)
+    return _with_period(Inputs(given, groups, counted, total, sampling, matrix))
+
+
+def _with_period(inputs: Inputs) -> Inputs:
+    """With any period apart from the vectors, and a place held for each outcome yet to come."""
+    vectors, waiting = dict(inputs.vectors), None
+    if PERIOD not in vectors:
+        return inputs
+    period = as_series(vectors.pop(PERIOD), PERIOD)
+    refuse_missing(period, is_missing(period, PERIOD), PERIOD)
+    if "y_true" in vectors:
+        outcomes, waiting = with_stand_ins(as_series(vectors.pop("y_true"), "y_true"), "y_true")
+        vectors = vectors if outcomes is None else {"y_true": outcomes, **vectors}
+    return replace(inputs, vectors=vectors, period=period, waiting=waiting)
+
+
+def with_stand_ins(outcomes: pd.Series, name: str) -> tuple[pd.Series | None, np.ndarray]:
+    """The outcomes with a known one in place of each that is missing, and which those are."""
+    waiting = is_missing(outcomes, name)
+    if waiting.all():
+        return None, waiting
+    taken = np.where(waiting, waiting.argmin(), np.arange(len(waiting)))
+    return outcomes.iloc[taken].set_axis(outcomes.index).infer_objects(), waiting
 
 
 def _check_labels(labels: Sequence[str], column: pd.Series, name: str) -> None:
     if name in labels:
-        two_values(column, name)
+        two_values(column[~is_missing(column, name)], name)
 
 
 def _groups(

@@ -89,6 +89,10 @@ class Members:
         """Given each term's value in a row with each score and outcome."""
         return self._settled(self._summation.of_terms(list(map(self._by_row, terms))))
 
+    def of_kinds(self, kinds: np.ndarray, count: int) -> ClusterSums:
+        """Given which of ``count`` kinds a row with each score and outcome is."""
+        return self._settled(self._summation.of_kinds(self._by_row(kinds), count))
+
     def effective(self, top: np.ndarray, bottom: np.ndarray) -> Effective:
         """For a ratio, given what a row with each score and outcome adds to either side."""
         return self.of_terms([top, bottom]).effective(*np.eye(2))
@@ -97,5 +101,4 @@ class Members:
         self, kinds: np.ndarray, top: np.ndarray, bottom: np.ndarray
     ) -> Effective:
         """The same, given the kind of each score and outcome, and what each kind adds."""
-        sums = self._summation.of_kinds(self._by_row(kinds), len(top))
-        return self._settled(sums).effective(top, bottom)
+        return self.of_kinds(kinds, len(top)).effective(top, bottom)

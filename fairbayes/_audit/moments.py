@@ -30,6 +30,8 @@ _METRICS = ("mean_prediction", "mean_loss", "mean_score", "mean_residual")
 # By cluster, the terms are each metric's own, then the exposure, and then 1.
 _EXPOSURE, _ONE = np.eye(len(_METRICS) + 2)[-2:]
 _PER_EXPOSURE = ("mean_prediction", "mean_residual")
+# The outcomes' sum over that of the predictions, which only given ones with an exposure have.
+_ACTUAL = "actual_over_expected"
 _POWERS = [(i, j) for i in range(4) for j in range(4 - i)]
 
 
@@ -106,14 +108,14 @@ class Moments:
 
     @property
     def metrics(self) -> tuple[str, ...]:
-        return _METRICS
+        return (*_METRICS, _ACTUAL) if _ACTUAL in self.sums else _METRICS
 
     @property
     def sizes(self) -> np.ndarray:
         return self.sums["mean_loss"].power[0, 0][0]
 
     def __add__(self, other: Moments) -> Moments:
-        sums = {key: self.sums[key] + other.sums[key] for key in _METRICS}
+        sums = {key: self.sums[key] + other.sums[key] for key in self.metrics}
         clusters = self.clusters and other.clusters and self.clusters + other.clusters
         return Moments(self.names, sums, clusters)
 
@@ -150,7 +152,10 @@ class Moments:
         usable = np.where(n >= 2, n, np.nan)
         error = np.sqrt(squares * usable / (usable - 1)) / power[0, 1]
         skew = np.clip(power[3, 0] / np.where(squares > 0, squares**1.5, np.inf), -1, 1)
-        return Noise(mean, error, skew, np.maximum(n - 1, 1), is_loss=metric == "mean_loss")
+        if metric == _ACTUAL:  # Rows without a claim say nothing of how large one can be.
+            error = np.where(mean > 0, error, np.nan)
+        is_loss = metric in ("mean_loss", _ACTUAL)
+        return Noise(mean, error, skew, np.maximum(n - 1, 1), is_loss=is_loss)
 
     def reach(self, metric: str, own: np.ndarray, others: np.ndarray) -> np.ndarray:
         """Bounds on each of some groups' means, when it takes any part of the rows of ``others``.
@@ -226,12 +231,16 @@ class Moments:
             values = self._times(worth.scale).measure(metric, seed)
             return worth.applied(values, seed, self.centres(metric))
         n, noise = self.sizes, self.noise(metric)
-        draws = noise.draws(np.random.default_rng([seed, _METRICS.index(metric)]))
+        draws = noise.draws(np.random.default_rng([seed, self.metrics.index(metric)]))
+        draws = np.maximum(draws, 0) if metric == _ACTUAL else draws
         return Metric(n, np.where(n > 0, noise.mean.mean(axis=0), np.nan), draws)
 
 
 def _ratio(metric: str) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """A metric's numerator and denominator among the clusters' terms, and the rows that count."""
+    if metric == _ACTUAL:
+        expected = _ratio("mean_prediction")[0]
+        return expected + _ratio("mean_residual")[0], expected, _ONE
     own = np.eye(len(_ONE))[_METRICS.index(metric)]
     return own, _EXPOSURE if metric in _PER_EXPOSURE else _ONE, _ONE
 
@@ -244,15 +253,15 @@ def sum_draws(
     The scores of predictions that were ``given`` are those predictions, whatever the link.
     """
     shape = (scores.n_draws if rule == "posterior" else 1, len(groups.names))
-    is_plain = given or (rows.offset is None and not Traits(loss).has_link)
+    is_plain = rows.offset is None and (given or not Traits(loss).has_link)
+    exposed = _has_exposure(rows, loss)
     sums = {
         metric: _Sums(
             np.zeros(shape), {(i, j): np.zeros(shape if i else (1, shape[1])) for i, j in _POWERS}
         )
-        for metric in _METRICS
+        for metric in ((*_METRICS, _ACTUAL) if given and exposed else _METRICS)
         if metric != "mean_score" or not is_plain
     }
-    exposed = _has_exposure(rows, loss)
     codes = np.where(rows.weights > 0, groups.codes, -1)
     order = np.argsort(codes, kind="stable")
     starts = np.searchsorted(codes[order], np.arange(shape[1]))
@@ -263,9 +272,11 @@ def sum_draws(
             ones = np.ones(len(block))
             exposure = np.exp(block.offset) if exposed and block.offset is not None else ones
             values["mean_residual"] = block.y - values["mean_prediction"]
-            values["mean_score"] = values["mean_prediction" if is_plain else "mean_score"]
+            values["mean_score"] = values["mean_prediction" if given or is_plain else "mean_score"]
+            divisors = dict.fromkeys(_PER_EXPOSURE, exposure)
+            values[_ACTUAL], divisors[_ACTUAL] = block.y[None], values["mean_prediction"][0]
             for metric, target in sums.items():
-                e = exposure if metric in _PER_EXPOSURE else ones
+                e = divisors.get(metric, ones)
                 _accumulate(target, group, values[metric], e, block.weights)
             if rows.sampling:
                 at, done = order[done : done + len(block)], done + len(block)

@@ -76,5 +76,6 @@ def standardised(audit: F, exclude: object) -> F:
         _strata=None,
         _scores=None,
         _with_unknown=None,
+        _periods=(),
         constraints=(),
     )

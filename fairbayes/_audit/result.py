@@ -13,6 +13,8 @@ from numpy.typing import ArrayLike
 from fairbayes._audit import curves
 from fairbayes._audit.assessment import Assessment
 from fairbayes._audit.draws import as_idata
+from fairbayes._audit.impact import MIN_SHARE, impact_ratios
+from fairbayes._audit.monitor import Monitor, monitor
 from fairbayes._audit.pooled import standardised
 from fairbayes._audit.ranked import Ranked
 from fairbayes._audit.reporting import audit_content
@@ -77,6 +79,70 @@ class Audit(Assessment):
             Groups to leave out, such as one too small to appear in most strata.
         """
         return standardised(self, exclude)
+
+    def impact_ratios(self, *, min_share: float = MIN_SHARE) -> pd.DataFrame:
+        """Each group's selection rate over that of the most selected group.
+
+        For scores without a threshold, a row is selected if its score is above the median of all
+        the rows. Any strata are pooled. The table is no finding about any law.
+
+        Parameters
+        ----------
+        min_share : float
+            A group with a smaller share of all the rows is marked ``small``. It keeps its figures,
+            but is not what the others are measured against, so its own ratio can exceed 1.
+
+        Returns
+        -------
+        DataFrame
+            By ``attribute`` and ``group``, for each sensitive column and their intersection: ``n``,
+            ``selected``, ``rate``, ``impact_ratio``, its ``lower`` and ``upper`` ends, ``small``,
+            and the attribute's number of ``unknown`` rows. The interval allows for doubt about
+            which group is the most selected. ``attrs`` has the ``notes``, and any ``median``.
+
+        Examples
+        --------
+        >>> import fairbayes as fb
+        >>> hired = [1] * 30 + [0] * 70 + [1] * 40 + [0] * 60
+        >>> audit = fb.audit(None, hired, sensitive_features={"sex": ["F"] * 100 + ["M"] * 100})
+        >>> audit.impact_ratios()["impact_ratio"].round(2).to_dict()
+        {('sex', 'F'): 0.75, ('sex', 'M'): 1.0}
+        """
+        return impact_ratios(self, min_share)
+
+    def monitor(self, constraint: Notions, *, prob: float = 0.95) -> Monitor:
+        """Whether the periods so far show that a tolerance has been broken in any of them.
+
+        It needs an audit with ``period=``. Run it again with all the rows whenever a period ends.
+        However often that is done, a model that keeps its tolerance in every period raises an alarm
+        with a chance of at most ``1 - prob``. A clause that needs outcomes waits at the first
+        period that lacks some.
+
+        Parameters
+        ----------
+        constraint : notion or list of notions
+        prob : float
+
+        Returns
+        -------
+        Monitor
+            With ``first_alarm``, a period or None; a ``table`` by period and clause; the
+            ``threshold`` for its evidence; and ``reason`` and ``notes`` in words.
+
+        Examples
+        --------
+        >>> import fairbayes as fb
+        >>> audit = fb.audit(
+        ...     None,
+        ...     [1, 0, 1, 0] * 2,
+        ...     sensitive_features=["F", "F", "M", "M"] * 2,
+        ...     weights=[400, 600, 420, 580, 250, 750, 420, 580],
+        ...     period=["2025-01"] * 4 + ["2025-02"] * 4,
+        ... )
+        >>> audit.monitor(fb.DemographicParity(min_ratio=0.8)).first_alarm
+        '2025-02'
+        """
+        return monitor(self, constraint, prob)
 
     def thresholds(self, metric: str | Rate, *, at: ArrayLike | None = None) -> pd.DataFrame:
         """A rate in each group, if scores of ``threshold`` or more were called positive.

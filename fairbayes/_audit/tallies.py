@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
 from dataclasses import dataclass, replace
 from functools import partial, reduce
 from operator import add
@@ -15,6 +15,7 @@ from fairbayes._audit.deferred import Deferred
 from fairbayes._audit.estimated import Binned
 from fairbayes._audit.mean_scores import RankedMeans
 from fairbayes._audit.moments import Moments
+from fairbayes._audit.periods import Period
 from fairbayes._audit.pooled import without_unknown
 from fairbayes._audit.ranked import Ranked
 from fairbayes._audit.result import Audit
@@ -26,6 +27,7 @@ from fairbayes._base.types import Label
 from fairbayes._fairness.cells import cell_codes
 from fairbayes._fairness.counts import Counts
 from fairbayes._fairness.notions import Notion
+from fairbayes._fairness.totals import Totals
 from fairbayes._tables.columns import warn_of_light_weights
 from fairbayes.errors import DataError
 
@@ -156,6 +158,20 @@ def audit_tallies(
         _basis=basis,
     )
     return without_unknown(whole)
+
+
+def period_of(label: Hashable, tallies: Tallies, rule: str, waiting: int) -> Period:
+    """Its clusters are kept even if each has one row here, since other periods may share them."""
+    totals, weighting = tallies.by_rule[rule], tallies.weighting
+    assert not isinstance(totals, Binned)
+    parts: list[Totals] = []
+    if not isinstance(totals, Ranked):
+        scale = weighting.scale if isinstance(totals, Counts) else weighting.row_scale
+        parts.append(totals if scale == 1 else totals.scaled(scale))
+    if isinstance(tallies.scores, GivenScores) and (ranked := tallies.scores.ranked):
+        # Whether scores are probabilities is settled by all the periods, later ones too.
+        parts.append(replace(ranked, is_probability=False))
+    return Period(label, tuple(parts), weighting.n, waiting)
 
 
 def _settled(totals: _T, prob: float, rows: float | None) -> _T:

@@ -89,6 +89,11 @@ class Weighting:
         rows, squares = (np.bincount(cells, one, size) for one in (self.rows, self.squares))
         return replace(self, rows=rows, total=total, squares=squares)
 
+    def take(self, index: np.ndarray) -> Weighting:
+        """Of some of the cells."""
+        cells = {name: getattr(self, name)[index] for name in ("rows", "total", "squares")}
+        return replace(self, **cells)
+
     def __add__(self, other: Weighting) -> Weighting:
         return Weighting(
             self.rows + other.rows,

@@ -21,7 +21,7 @@ from fairbayes._tables.recognition import (
     find_overlap,
     weights_may_count,
 )
-from fairbayes.errors import CertificateError
+from fairbayes.errors import CertificateError, DataError, FairbayesError
 
 
 class RowNotes(NamedTuple):
@@ -162,8 +162,12 @@ class Origin:
                 "so these are no counts of rows. Pass rows that need no weights, with weights of "
                 "1; or, for meet, divide the weights by their mean."
             )
+        self.refuse_repeats(needs, CertificateError)
+
+    def refuse_repeats(self, needs: str, error: type[FairbayesError] = DataError) -> None:
+        """Refuse rows that are copies of each other."""
         if self.repetition > 1:
-            raise CertificateError(
+            raise error(
                 f"{needs} that are independent. {self._repeats} Keep one of each, as with "
                 "drop_duplicates(); or, if they are different cases, count them in a column that "
                 "the model names in weights=; or name their person's column in clusters=."

@@ -17,7 +17,9 @@ from fairbayes._design.schema import Schema, Selection, narrowed, select
 from fairbayes._tables import columns
 from fairbayes._tables.chances import matched, read_chances
 from fairbayes._tables.files.read import read_table
+from fairbayes._tables.levels import level_codes
 from fairbayes._tables.table import Table, as_table, is_lazy
+from fairbayes._tables.values import text_of
 from fairbayes.errors import DataError, ParameterError
 
 ColumnNames = str | Sequence[str] | None
@@ -60,6 +62,7 @@ class Regrouping:
     """The columns of groups and of strata, and once they are known, the names in them.
 
     ``chances`` has the column with the rows' chances of each group, if groups are estimated.
+    If it ``admits_new`` groups and strata, those of a table join the ones that are known.
     """
 
     schema: Schema
@@ -68,6 +71,7 @@ class Regrouping:
     groups: tuple[str, ...] | None = None
     strata: tuple[str, ...] | None = None
     chances: Mapping[str, str] = field(default_factory=dict)
+    admits_new: bool = False
 
     @classmethod
     def of(
@@ -77,6 +81,8 @@ class Regrouping:
         control: ColumnNames,
         sample: SampleDesign,
         chances: Mapping[str, str],
+        *,
+        admits_new: bool = False,
     ) -> Regrouping | None:
         """None if all that is asked for is the fit's own."""
         own = schema.sensitive, schema.control
@@ -84,7 +90,7 @@ class Regrouping:
         sample = schema.sample.updated(sample)
         if chances and None not in sample.unknown:
             sample = replace(sample, unknown=(*sample.unknown, None))
-        if asked == own and sample == schema.sample and not chances:
+        if asked == own and sample == schema.sample and not (chances or admits_new):
             return None
         if not asked[0]:
             raise ParameterError("An audit compares groups. Name their column in sensitive=.")
@@ -100,7 +106,7 @@ class Regrouping:
             else None
         )
         strata = schema.stratum_names if asked[1] == own[1] and own[1] else None
-        return cls(replace(schema, sample=sample), *asked, groups, strata, chances)
+        return cls(replace(schema, sample=sample), *asked, groups, strata, chances, admits_new)
 
     @property
     def has_own_columns(self) -> bool:
@@ -115,13 +121,20 @@ class Regrouping:
     def _chance_roles(self) -> dict[str, str]:
         return dict.fromkeys(self.chances.values(), "group_probabilities=")
 
+    @property
+    def roles(self) -> dict[str, str]:
+        """Every column that it reads, with what needs it."""
+        return self.schema.reader().roles | self._roles | self._chance_roles
+
+    @property
+    def text_columns(self) -> dict[str, Sequence[str]]:
+        return {**dict.fromkeys(self._roles, ()), **self.schema.text_columns}
+
     def read(self, data: TableLike) -> tuple[Table, Regrouping]:
         """The table, and this regrouping with its names: every block must number them alike."""
-        labels: dict[str, Sequence[str]] = dict.fromkeys(self._roles, ())
-        table = as_table(data, partial(read_table, text_columns=labels | self.schema.text_columns))
+        table = as_table(data, partial(read_table, text_columns=self.text_columns))
         found = narrowed(table, self._roles).reduce(self._distinct, _distinct)
-        roles = self.schema.reader().roles | self._roles | self._chance_roles
-        return narrowed(table, roles), self._knowing(found)
+        return narrowed(table, self.roles), self._knowing(found)
 
     def rows(self, frame: pd.DataFrame) -> tuple[Rows, Selection]:
         """The usable rows of one block, and their columns."""
@@ -153,6 +166,10 @@ class Regrouping:
     def _knowing(self, labels: pd.DataFrame) -> Regrouping:
         if not len(labels):
             raise DataError(f"No row has a value in each of {listed(self._roles)}. Pass some.")
+        if self.admits_new:
+            named = self.groups and _extended(self.groups, labels[list(self.sensitive)])
+            strata = self.strata and _extended(self.strata, labels[list(self.control)])
+            return replace(self, groups=named, strata=strata, admits_new=False)._knowing(labels)
         for name, column in labels.items():
             columns.warn_of_measurements(column, f"Column {name!r}")
         found = self._groups(labels)
@@ -166,6 +183,18 @@ class Regrouping:
         groups = columns.as_groups(labels[list(self.sensitive)], "sensitive", known=self.groups)
         control = labels[list(self.control)] if self.control else None
         return columns.in_strata(groups, control, "control", known=self.strata)
+
+
+def _extended(known: tuple[str, ...], labels: pd.DataFrame) -> tuple[str, ...]:
+    """The known names, and then any others that the rows of these columns make."""
+    own = columns.labels_in(known, len(labels.columns))
+    texts = []
+    for (name, column), levels in zip(labels.items(), own, strict=True):
+        codes = level_codes(column, levels, f"Column {name!r}")
+        pairs = zip(codes, column, strict=True)
+        texts.append([levels[code] if code >= 0 else text_of(value) for code, value in pairs])
+    found = {" & ".join(parts) for parts in zip(*texts, strict=True)}
+    return (*known, *sorted(found - set(known)))
 
 
 def _distinct(frames: list[pd.DataFrame]) -> pd.DataFrame:

@@ -447,6 +447,7 @@ class Fit(Displayed):
         sampling_weights: str | None = None,
         unknown: UnknownValues = None,
         group_probabilities: Chances | Sequence[str] | None = None,
+        period: str | None = None,
         rule: str = "posterior",
         prob: float = 0.95,
         random_seed: Seed = 0,
@@ -468,6 +469,9 @@ class Fit(Displayed):
         group_probabilities : list of str or DataFrame, optional
             As for :func:`fairbayes.audit`, or the columns of ``data`` that hold them. The audit
             then has the rates of a classifier's decisions, and no metrics of scores.
+        period : str, optional
+            The column that says when each row was decided, for ``Audit.monitor``. Outcomes may then
+            be missing where they are yet to come, and the rows may have groups that are new.
         rule : {"posterior", "vote", "randomized"}
         prob : float
             The intervals' probability.
@@ -485,6 +489,7 @@ class Fit(Displayed):
                 control=control,
                 sample=SampleDesign.of(clusters, sampling_weights, unknown),
                 group_probabilities=group_probabilities,
+                period=period,
                 rule=rule,
                 prob=prob,
                 random_seed=random_seed,

@@ -37,9 +37,9 @@ def _inequality(notion: fb.DemographicParity) -> tuple[float, float]:
 
 
 def monthly(hits: np.ndarray, n: np.ndarray, notion: fb.DemographicParity) -> float:
-    """A month's own 95% normal interval lies wholly beyond the tolerance."""
-    (factor, gap), rates = _inequality(notion), hits / n
-    variance = rates * (1 - rates) / n
+    """A month's own 95% interval, after Agresti and Caffo, lies wholly beyond the tolerance."""
+    (factor, gap), rates = _inequality(notion), (hits + 1) / (n + 2)
+    variance = rates * (1 - rates) / (n + 2)
     excess = factor * rates - rates[:, ::-1] - gap
     error = np.sqrt(factor**2 * variance + variance[:, ::-1])
     return _first((excess > ndtri(1 - ALPHA / 2) * error).any(axis=1))
@@ -96,10 +96,10 @@ def clustered(clusters: int, size: int, stay: bool, gap: float, seed: int) -> Al
     return _alarms(audit, GAP, hits.sum(axis=2), np.full((MONTHS, 2), clusters * size))
 
 
-def prices(ratio: float, seed: int) -> Alarms:
-    """Log-normal prices with a log scale of 1, for 50 and 200 rows a month."""
-    month, group = np.repeat(np.arange(MONTHS), 250), np.tile(np.arange(250) >= 50, MONTHS)
-    price = data_rng(seed).lognormal(0, 1, len(month)) * np.where(group, 1, ratio)
+def prices(ratio: float, scale: float, rows: int, seed: int) -> Alarms:
+    """Log-normal prices for 250 rows a month, of which ``rows`` are in the cheaper group."""
+    month, group = np.repeat(np.arange(MONTHS), 250), np.tile(np.arange(250) >= rows, MONTHS)
+    price = data_rng(seed).lognormal(0, scale, len(month)) * np.where(group, 1, ratio)
     audit = fb.audit_scores(price, price, sensitive_features=group, period=month)
     return _alarms(audit, fb.MeanPredictionParity(min_ratio=0.9))
 
@@ -128,7 +128,8 @@ SETTINGS = {
     "clusters": Setting(partial(clustered, 100, 10, False, 0.05), 400),
     "panel": Setting(partial(clustered, 300, 1, True, 0.05), 400),
     "branches": Setting(partial(clustered, 15, 60, True, 0.05), 400),
-    "prices": Setting(partial(prices, 0.9), 300),
+    "prices": Setting(partial(prices, 0.9, 1, 50), 300),
+    "prices-skewed": Setting(partial(prices, 0.9, 1.5, 15), 300),
     "wide-gap": Setting(partial(counted, [0.3, 0.4], 1000, GAP), 200, 1),
     "late-gap": Setting(
         partial(counted, _from_month_12([0.3, 0.33], [0.3, 0.4]), 1000, GAP), 200, 12
@@ -138,7 +139,7 @@ SETTINGS = {
     ),
     "slight-gap": Setting(partial(counted, [0.3, 0.37], 1000, GAP), 200, 1),
     "wide-panel": Setting(partial(clustered, 300, 1, True, 0.2), 100, 1),
-    "low-prices": Setting(partial(prices, 0.6), 100, 1),
+    "low-prices": Setting(partial(prices, 0.6, 1, 50), 100, 1),
 }
 
 

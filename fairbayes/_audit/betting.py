@@ -49,7 +49,8 @@ class Observed:
     estimate, n : ndarray
         The value, and the independent rows that it is worth. Both are 0 where it is not judged.
     variances : ndarray of shape (2, positions), optional
-        For a mean, the squared standard errors below and above it. None for a rate.
+        For a mean, its squared standard error; and a larger one that allows for skewness, for want
+        of earlier periods. None for a rate.
     errors : Errors, optional
         With clusters, each one's part in the errors.
     """
@@ -62,7 +63,7 @@ class Observed:
     @property
     def standard_errors(self) -> np.ndarray:
         if self.variances is not None:
-            return np.sqrt(self.variances.mean(axis=0))
+            return np.sqrt(self.variances[0])
         return np.sqrt(self.estimate * (1 - self.estimate) / np.where(self.n > 0, self.n, np.inf))
 
 
@@ -95,7 +96,7 @@ class _Past(NamedTuple):
         if now.variances is None:
             return self.centre * (1 - self.centre) / n
         earlier = self.variances / np.where(self.n > 0, self.n, 1) / n
-        return np.where(earlier > 0, earlier, now.standard_errors**2)
+        return np.where(earlier > 0, earlier, now.variances[1])
 
 
 @dataclass(frozen=True, eq=False)
@@ -154,7 +155,7 @@ class Bets:
         """The logarithms of the factors."""
         a, b, limit = self.inequality
         gains = -limit * stakes
-        for side, (positions, own) in enumerate([(self.high, a * stakes), (self.low, -b * stakes)]):
+        for positions, own in ((self.high, a * stakes), (self.low, -b * stakes)):
             value, n = now.estimate[positions, None], now.n[positions, None]
             if now.variances is None:
                 centre, each = past.centre[positions, None], own / np.where(n > 0, n, 1)
@@ -162,7 +163,7 @@ class Bets:
                 gains += own * centre + n * (value * hit + (1 - value) * miss)
             else:
                 # A sample that lacks its few large rows shows too little spread.
-                variance = np.maximum(now.variances[side], past.expected_variance(now))
+                variance = np.maximum(now.variances[0], past.expected_variance(now))
                 gains += own * value - own**2 * variance[positions, None] / 2
         return gains
 

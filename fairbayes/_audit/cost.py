@@ -97,10 +97,23 @@ def cost(
         sentences.append(f"Groups of under {_LEAST_ROWS} rows are not ranked.")
     return {
         "summary": " ".join(sentences),
+        "in_short": _in_short(quality, overall, bearer),
         "borne_most_by": None if bearer is None else bearer.name,
         "changes": changes,
         "paired": paired,
     }
+
+
+def _in_short(quality: str, overall: pd.Series, bearer: pd.Series | None) -> str:
+    def move(row: pd.Series) -> str:
+        is_share = quality == "accuracy"
+        return f"from {row['before']:.1%} to {row['after']:.1%}" if is_share else _move(row)
+
+    name = "share of right decisions" if quality == "accuracy" else "mean loss"
+    worst = "" if bearer is None else f" It worsened most for {bearer.name!r}, {move(bearer)}."
+    return (
+        f"Against the same model before it was constrained, the {name} went {move(overall)}.{worst}"
+    )
 
 
 def calibration(before: Assessment, after: Assessment) -> Content:

@@ -9,12 +9,11 @@ from typing import Any
 import numpy as np
 
 from fairbayes._audit.figures import Figures
-from fairbayes._audit.pooled import by_attribute
+from fairbayes._audit.pooled import each_attribute
 from fairbayes._audit.summary import SIGNED
 from fairbayes._base import stacks
 from fairbayes._fairness.intervals import Bounded
 from fairbayes._fairness.tolerance import Gap, Ratio, Tolerance
-from fairbayes.errors import DataError
 
 _MOST_GROUPS_IN_ALL_PAIRS = 10
 # Draws that belong to no theta are independent, and are dealt into four chains.
@@ -42,7 +41,7 @@ def as_idata(audit: Figures) -> Any:
 
     names, pairs = audit.groups, _contrasts(len(audit.groups), audit._largest)
     first, second = np.transpose(pairs)
-    within, attributes = ("stratum",) if audit.strata else (), _attributes(audit)
+    within, attributes = ("stratum",) if audit.strata else (), each_attribute(audit)
     arrays: dict[str, tuple[tuple[str, ...], np.ndarray]] = {}
     for metric in audit.metrics:
         cells, spreads = _cells(audit, metric), _spreads(audit, metric)
@@ -72,16 +71,6 @@ def as_idata(audit: Figures) -> Any:
         audit._attrs,
     )
     return stacks.make_idata({"posterior": posterior}, audit._attrs)
-
-
-def _attributes(audit: Figures) -> dict[str, Figures]:
-    """The audit by each of several columns; none if the groups' names cannot be taken apart."""
-    if len(audit._columns) < 2:
-        return {}
-    try:
-        return {column: by_attribute(audit, (column,)) for column in audit._columns}
-    except DataError:
-        return {}
 
 
 def _cells(audit: Figures, metric: str) -> np.ndarray:

@@ -12,6 +12,7 @@ import numpy as np
 import pandas as pd
 
 from fairbayes._audit.comparison import EQUALIZED_ODDS, metric_name
+from fairbayes._audit.impact import MIN_SHARE
 from fairbayes._audit.inputs import Inputs, read_decisions, read_inputs
 from fairbayes._audit.joint import Joint
 from fairbayes._audit.models_report import comparison_content
@@ -262,10 +263,13 @@ class ModelComparison(Displayed):
 
 
 def content_of(
-    compared: ModelComparison, constraint: Notions | None, reference: GroupName | None = None
+    compared: ModelComparison,
+    constraint: Notions | None,
+    reference: GroupName | None = None,
+    min_share: float = MIN_SHARE,
 ) -> Content:
     """The report of the last classifier's audit, with the comparison added."""
-    content = audit_content(compared._last, constraint, reference)
+    content = audit_content(compared._last, constraint, reference, min_share)
     summary = compared.summary(exclude=content["data"]["excluded_groups"])
     leading = content["audit"]["leading_metrics"]
     content["comparison"] = comparison_content(compared.audits, summary, leading, constraint)

@@ -80,11 +80,23 @@ class Monitor(Displayed):
             sentences.append(
                 "No period has raised an alarm. That does not show that the tolerance is kept."
             )
+            sentences += dict.fromkeys(filter(None, map(self._early_sign, self._series)))
         promise = (
             "However often this is looked at, a model that keeps its tolerance in every period "
             f"raises an alarm with a chance of at most {100 * (1 - self.prob):g}%."
         )
         return " ".join([*sentences, *self._gaps_in_cover, promise])
+
+    def _early_sign(self, series: Series) -> str:
+        if not series.ready:
+            return ""
+        t, tolerance = series.ready - 1, series.clause.claim.tolerance
+        if not (tolerance.shortfall(np.array(series.interval(t, 1 - self.prob))) > 0).all():
+            return ""
+        return (
+            f"By itself, period {series.periods[t].name} lies beyond a limit on the "
+            f"{series.clause.subject}, which among many periods can be chance."
+        )
 
     @property
     def notes(self) -> tuple[str, ...]:
@@ -149,7 +161,8 @@ class Monitor(Displayed):
         first = self.first_alarm
         title = f"Monitor: {self._outcome}" + ("" if first is None else f" in {period_name(first)}")
         facts = [*self._facts, ("alarm", f"at an evidence of {self.threshold:g}")]
-        return Description(title, facts, self.table, [self.reason, *self.notes])
+        table = self.table.rename(index=period_name)
+        return Description(title, facts, table, [self.reason, *self.notes])
 
 
 def _leading(series: Series, t: int) -> str:

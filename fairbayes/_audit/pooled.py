@@ -12,7 +12,7 @@ from fairbayes._audit.standardised import Standardised
 from fairbayes._fairness.notions import Notion
 from fairbayes._fairness.policy import columns_of
 from fairbayes._fairness.pooling import Pooling, known_only, pooling_by
-from fairbayes.errors import ParameterError
+from fairbayes.errors import DataError, ParameterError
 
 F = TypeVar("F", bound=Figures)
 
@@ -30,6 +30,16 @@ def by_attribute(audit: F, by: tuple[str, ...]) -> F:
     if pooling is None:
         return audit
     return without_unknown(replace(_pooled(audit, whole, pooling), _columns=by, constraints=()))
+
+
+def each_attribute(audit: F) -> dict[str, F]:
+    """The audit by each of several columns; none if the groups' names cannot be taken apart."""
+    if len(audit._columns) < 2:
+        return {}
+    try:
+        return {column: by_attribute(audit, (column,)) for column in audit._columns}
+    except DataError:
+        return {}
 
 
 def without_unknown(audit: F) -> F:

@@ -7,12 +7,15 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fairbayes._audit.comparison import Comparison
+from fairbayes._audit.comparison import SMALL_CELL, Comparison
 from fairbayes._audit.judgement import Judgement
 from fairbayes._audit.together import drawn_together
+from fairbayes._report.content import probability_in_words
 
-# Some thousands of draws say little about a probability nearer than this to 0 or 1.
-_LEAST_SHOWN = 0.01
+LEANS_ON_THE_PRIOR = (
+    "The probability takes the groups' values to be unrelated, so with many groups or small ones "
+    "it is low even if all are treated alike."
+)
 
 
 class Probability(NamedTuple):
@@ -26,13 +29,8 @@ class Probability(NamedTuple):
         subject = "posterior probability that the whole tolerance holds"
         if self.why_none:
             return f"There is no {subject}, because {self.why_none}."
-        shown = f"{self.value:.2f}"
-        if self.value < _LEAST_SHOWN:
-            shown = f"under {_LEAST_SHOWN}"
-        elif self.value > 1 - _LEAST_SHOWN:
-            shown = f"over {1 - _LEAST_SHOWN}"
         flattered = f", which {used} rows tend to overstate" if used else ""
-        return f"Given these rows, the {subject} is {shown}{flattered}."
+        return f"Given these rows, the {subject} is {probability_in_words(self.value)}{flattered}."
 
 
 def probability_of(whole: Comparison, findings: Sequence[Judgement]) -> Probability:
@@ -50,6 +48,12 @@ def probability_of(whole: Comparison, findings: Sequence[Judgement]) -> Probabil
             return Probability(np.nan, "a group has too few rows to show their spread")
         holds.append((tolerance.shortfall(tolerance.of(values)) <= 0).all(axis=1))
     return Probability(float(np.all(holds, axis=0).mean()))
+
+
+def leans_on_the_prior(findings: Sequence[Judgement]) -> bool:
+    """Whether some clause has more than two cells, or a small one."""
+    sizes = (one.comparison[one.clause.metric].n[one.clause.blocks] for one in findings)
+    return any(n.size > 2 or n.min() < SMALL_CELL for n in sizes)
 
 
 def _why_none(finding: Judgement) -> str:

@@ -20,11 +20,11 @@ from fairbayes._fairness.counts import Counts
 from fairbayes._fairness.intervals import UNDEFINED, Interval
 from fairbayes._fairness.pairs import all_pairs
 from fairbayes._fairness.pooling import Pooling
+from fairbayes._fairness.rate import needs_outcomes
 
-_WITHOUT_OUTCOMES = ("selection_rate", "rejection_rate")
-# A mean's standard errors are read off an interval this far out, where alarms are decided. They
-# then allow for few rows and for skewness.
-_ALPHA_OF_MEANS = 0.01
+# What a mean's interval leaves out when it spans one standard error; and as far out as alarms are
+# decided, where it also shows the effect of few rows and of skewness.
+_TAILS = (0.3173, 0.01)
 
 
 @dataclass(frozen=True, eq=False)
@@ -43,8 +43,7 @@ class Series:
         Outcomes that come early are seldom typical, and a sequence that grew in the middle would
         be a new test at each look.
         """
-        claim = self.clause.claim
-        if claim.share is None or claim.statistic in _WITHOUT_OUTCOMES:
+        if not needs_outcomes(self.clause.claim.metric):
             return len(self.periods)
         return next((t for t, one in enumerate(self.periods) if one.waiting), len(self.periods))
 
@@ -158,8 +157,9 @@ def _observe(comparison: Comparison, metric: str) -> Observed:
         n = n if worth is None else worth.rows
     else:
         values = comparison[metric]
-        estimate, reach = values.estimate, np.array(values.ends(_ALPHA_OF_MEANS)) - values.estimate
-        variances = (reach / ndtri(_ALPHA_OF_MEANS / 2)) ** 2
+        near, far = (np.abs(np.array(values.ends(tail)) - values.estimate) for tail in _TAILS)
+        reach = np.array([near.mean(axis=0), far.max(axis=0)])
+        estimate, variances = values.estimate, (reach / ndtri(np.divide(_TAILS, 2))[:, None]) ** 2
         n = np.where(np.isfinite(variances).all(axis=0), values.n, 0)
     if worth is None:
         return Observed(estimate, n, variances)

@@ -12,7 +12,12 @@ from fairbayes._audit.basis import Basis
 from fairbayes._audit.comparison import Comparison
 from fairbayes._audit.established import established, needs_care
 from fairbayes._audit.judgement import Judgement, clauses_of, find, overall
-from fairbayes._audit.probability import Probability, probability_of
+from fairbayes._audit.probability import (
+    LEANS_ON_THE_PRIOR,
+    Probability,
+    leans_on_the_prior,
+    probability_of,
+)
 from fairbayes._audit.standardised import Standardised
 from fairbayes._audit.unknown import reach
 from fairbayes._base import bisection
@@ -103,19 +108,31 @@ class Verdict(Displayed, str):
         return probability_of(self._comparison, self._findings)
 
     @property
+    def _probability_note(self) -> str | None:
+        """What keeps a low probability from being taken for a finding."""
+        is_low = self != "violated" and self.probability < self._prob
+        return LEANS_ON_THE_PRIOR if is_low and leans_on_the_prior(self._findings) else None
+
+    @property
     def _clusters(self) -> int | None:
         return self._basis and self._basis.clusters
 
     @property
     def reason(self) -> str:
+        established = filter(None, map(self._established, self._findings))
         found = (finding.sentence(self._prob) for finding in self._findings)
         few = filter(None, dict.fromkeys(finding.few_clusters for finding in self._findings))
+        concluded = [self._conclusion(), self._probability.sentence(self._used)]
+        concluded += filter(None, [self._probability_note])
+        return " ".join([*established, *found, *few, *concluded, *self._qualifications])
+
+    @property
+    def _qualifications(self) -> list[str]:
         design = self._basis.cautions if self._basis else []
         if self == "violated" and self._basis and self._basis.withheld:
             design = [self._basis.withheld, *design]
-        after = [*self._about_unknown(), *design, *self._cautions]
-        concluded = [self._conclusion(), self._probability.sentence(self._used)]
-        return " ".join([*self._established(), *found, *few, *concluded, *after])
+        unknown = filter(None, [" ".join(self._about_unknown())])
+        return [*unknown, *design, *self._cautions]
 
     @cached_property
     def _reaches(self) -> list[tuple[float, float] | None]:
@@ -151,26 +168,23 @@ class Verdict(Displayed, str):
             sentences.append("The verdict before adjusted() says how far they could move a gap.")
         return sentences
 
-    def _established(self) -> list[str]:
-        """What comes before the estimates, where they would mislead by themselves."""
-        sentences = []
-        for finding in self._findings:
-            clause, spread = finding.clause, finding.tolerance.spread
-            if finding.outcome == "met" or np.isnan(finding.interval.estimate) or spread is None:
-                continue
-            if needs_care(finding.comparison, clause.metric, spread, clause.blocks):
-                found = established(
-                    finding.comparison,
-                    clause.metric,
-                    clause.blocks,
-                    1 - self._prob,
-                    measure=spread,
-                    claims=len(self._findings),
-                    label=clause.label,
-                    by=clause.claim.by,
-                )
-                sentences.append(found.sentence)
-        return sentences
+    def _established(self, finding: Judgement) -> str | None:
+        """What comes before a clause's estimate, where that would mislead by itself."""
+        clause, spread = finding.clause, finding.tolerance.spread
+        if finding.outcome == "met" or np.isnan(finding.interval.estimate) or spread is None:
+            return None
+        if not needs_care(finding.comparison, clause.metric, spread, clause.blocks):
+            return None
+        return established(
+            finding.comparison,
+            clause.metric,
+            clause.blocks,
+            1 - self._prob,
+            measure=spread,
+            claims=len(self._findings),
+            label=clause.label,
+            by=clause.claim.by,
+        ).sentence
 
     def _conclusion(self) -> str:
         if self == "met" and self._given:

@@ -81,6 +81,13 @@ def follows_decisions(metric: Rate | str) -> bool:
     return isinstance(metric, Rate) and metric.among in _DECIDED
 
 
+def needs_outcomes(metric: Rate | str) -> bool:
+    """Whether a notion's metric needs more than the decisions or predictions."""
+    if not isinstance(metric, Rate):
+        return False
+    return metric.among != "all" or metric.event in ("error", "correct")
+
+
 def rows_counted(metric: Rate | str) -> str:
     """What a message calls the rows that are counted."""
     among = metric.among if isinstance(metric, Rate) else "all"

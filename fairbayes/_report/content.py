@@ -15,6 +15,9 @@ from fairbayes._version import __version__
 
 Content = dict[str, Any]
 
+# Some thousands of draws say little about a probability nearer than this to 0 or 1.
+_LEAST_SHOWN = 0.01
+
 
 def jsonable(value: object) -> Any:
     """``value`` in JSON's types. A table becomes its rows, and a number that is not finite None."""
@@ -36,6 +39,13 @@ def jsonable(value: object) -> Any:
 def in_words(metric: str) -> str:
     """A metric's name within a sentence."""
     return {"auc": "AUC", "brier": "Brier score"}.get(metric, metric.replace("_", " "))
+
+
+def probability_in_words(value: float) -> str:
+    """A share of draws, to the precision that it has."""
+    if value < _LEAST_SHOWN:
+        return f"under {_LEAST_SHOWN}"
+    return f"over {1 - _LEAST_SHOWN}" if value > 1 - _LEAST_SHOWN else f"{value:.2f}"
 
 
 def evidence_title(evidence: Content) -> str:

@@ -5,12 +5,13 @@ from __future__ import annotations
 import math
 from dataclasses import dataclass, field
 from functools import cached_property
-from importlib.resources import files
+from typing import NamedTuple
 
 import jinja2
 
 from fairbayes._base.display import format_value, printable
 from fairbayes._report.content import Content, evidence_title, in_words
+from fairbayes._report.overview import OUTCOMES, long_date, overview
 
 _MEANINGS = {
     "selection_rate": "The share of all rows that are predicted positive.",
@@ -24,6 +25,8 @@ _MEANINGS = {
     "error_rate": "The share of all rows that are predicted wrongly.",
     "equalized_odds": "The false and the true positive rate, taken together.",
     "mean_prediction": "The mean prediction; with an exposure, per unit of it.",
+    "actual_over_expected": "The outcomes' total over the predictions': above 1, the group is "
+    "under-predicted.",
     "mean_loss": "The mean of the model's loss.",
     "mean_score": "The mean of the score.",
     "mean_residual": "The mean of outcome minus prediction: above 0, the group is under-predicted.",
@@ -42,6 +45,23 @@ _SPREADS = {
 }
 
 
+class _Scale(NamedTuple):
+    """The span of some bars."""
+
+    low: float
+    high: float
+
+    @classmethod
+    def of(cls, rows: list[Content], mark: float) -> _Scale:
+        """Of every row's interval, and one more value."""
+        ends = [row[end] for row in rows for end in ("lower", "upper", "estimate")]
+        ends = [mark, *(end for end in ends if end is not None)]
+        return cls(min(ends), max(ends))
+
+    def place(self, value: float) -> str:
+        return f"{3 + 94 * (value - self.low) / ((self.high - self.low) or 1):.2f}%"
+
+
 @dataclass
 class _MetricSection:
     """One metric's part of the summary, arranged for its table."""
@@ -54,15 +74,36 @@ class _MetricSection:
     reference: str = ""
 
     @cached_property
-    def scale(self) -> tuple[float, float]:
-        """The span of the bars: every interval, and zero."""
-        ends = [row[end] for row in self.rates for end in ("lower", "upper", "estimate")]
-        ends = [0.0, *(end for end in ends if end is not None)]
-        return min(ends), max(ends)
+    def scale(self) -> _Scale:
+        return _Scale.of(self.rates, 0.0)
 
-    def place(self, value: float) -> str:
-        low, high = self.scale
-        return f"{3 + 94 * (value - low) / ((high - low) or 1):.2f}%"
+
+@dataclass(frozen=True)
+class _ClauseSection:
+    """One clause's rows of the monitor's table."""
+
+    rows: list[Content]
+
+    @cached_property
+    def scale(self) -> _Scale:
+        return _Scale.of(self.rows, self.rows[0]["tolerance"])
+
+    @property
+    def alarm(self) -> Content | None:
+        return next((row for row in self.rows if row["alarm"]), None)
+
+    @property
+    def last(self) -> Content | None:
+        """The latest period that has a figure."""
+        return next((row for row in reversed(self.rows) if row["estimate"] is not None), None)
+
+
+def _monitored(content: Content) -> list[_ClauseSection]:
+    if content["monitor"] is None:
+        return []
+    rows = content["monitor"]["table"]
+    count = len(rows) // len(content["data"]["periods"])
+    return [_ClauseSection(rows[at::count]) for at in range(count)]
 
 
 def _metrics(summary: list[Content]) -> dict[str, _MetricSection]:
@@ -97,6 +138,17 @@ def _number(value: float | None, signed: bool = False) -> str:
     return sign + format_value(value).replace("-", "\u2212")
 
 
+def _short(value: float | None) -> str:
+    """For the first screen. An end that is not finite is None."""
+    if value is None:
+        return "no value"
+    return (
+        f"{value:.3f}".replace("-", "\u2212")
+        if 0.01 <= abs(value) < 100 or not value
+        else _number(value)
+    )
+
+
 def _outwards(bounds: Content) -> str:
     """Certified bounds, rounded so that they still hold."""
     lower, upper = math.floor(bounds["lower"] * 1e4), math.ceil(bounds["upper"] * 1e4)
@@ -115,6 +167,7 @@ def _as_text(value: object) -> object:
 def as_page(content: Content) -> str:
     """The page for ``content``."""
     environment = jinja2.Environment(
+        loader=jinja2.PackageLoader("fairbayes._report"),
         autoescape=True,
         undefined=jinja2.StrictUndefined,
         finalize=_as_text,
@@ -124,9 +177,12 @@ def as_page(content: Content) -> str:
     environment.filters.update(number=_number, count=_count, outwards=_outwards, words=in_words)
     environment.filters["heading"] = lambda name: in_words(name)[0].upper() + in_words(name)[1:]
     environment.filters.update(evidence_title=evidence_title, by_metric=_metrics)
-    source = (files("fairbayes._report") / "page.html.jinja").read_text(encoding="utf-8")
-    return environment.from_string(source).render(
-        **{"adjusted": None, "comparison": None, "changes": None, "calibration": None, **content},
+    environment.filters.update(short=_short, long_date=long_date)
+    return environment.get_template("page.html.jinja").render(
+        **content,
+        overview=overview(content),
+        outcomes=OUTCOMES,
+        monitored=_monitored(content),
         metrics=_metrics(content["audit"]["summary"]),
         standardised=_metrics((content.get("adjusted") or {}).get("summary", [])),
         bins=_bins(content["audit"].get("reliability") or []),

@@ -29,8 +29,11 @@ def as_summary(content: Content) -> str:
         judged = [(one["name"], one["outcome"]) for one in comparison["models"] if one["outcome"]]
         parts.append(as_text(Description("Comparison", judged, None, comparison["findings"])))
         facts.insert(0, ("classifier", comparison["models"][-1]["name"]))
+    if monitor := content["monitor"]:
+        parts.append(as_text(_monitor(monitor), max_rows=None))
     if verdict["outcome"] is not None:
-        parts.append(f"Verdict: {verdict['outcome']}\n{wrap(verdict['reason'], '  ')}")
+        title = "Verdict on all periods together" if monitor else "Verdict"
+        parts.append(f"{title}: {verdict['outcome']}\n{wrap(verdict['reason'], '  ')}")
     if evidence := content["evidence"]:
         parts.append(as_text(_evidence(evidence, stated=verdict["basis"] == "evidence")))
     if model := content["model"]:
@@ -57,12 +60,24 @@ def as_summary(content: Content) -> str:
     return "\n\n".join(parts)
 
 
+def _monitor(monitor: Content) -> Description:
+    numbers = ["estimate", "lower", "upper", "evidence"]
+    table = pd.DataFrame(monitor["table"]).drop(columns=["figure", "limit", "statement"])
+    title = f"Monitor: {monitor['outcome']}"
+    title += "" if monitor["first_alarm"] is None else f" in {monitor['first_alarm']}"
+    facts = [
+        ("finding", monitor["reason"]),
+        ("alarm", f"at an evidence of {monitor['threshold']:g}"),
+    ]
+    return Description(title, facts, table.astype(dict.fromkeys(numbers, float)), monitor["notes"])
+
+
 def _evidence(evidence: Content, *, stated: bool) -> Description:
     label = "contradicted" if evidence["withdrawn"] else "finding"
     facts = [] if stated else [(label, evidence["statement"])]
     facts.append(("covers", evidence["covers"]))
     notes = [*evidence["notes"], *(f"Assumes: {text}" for text in evidence["assumptions"])]
-    tests = pd.DataFrame(evidence["tests"]).drop(columns=["notion", "figure", "limit"])
+    tests = pd.DataFrame(evidence["tests"]).drop(columns=["notion", "figure", "limit", "statement"])
     return Description(evidence_title(evidence), facts, tests, notes)
 
 

@@ -31,13 +31,15 @@ def changes_content(
     """``table`` is that of ``Fit.changes``, and the audits are of the same rows."""
     if "gained" not in table:
         return {
-            "summary": _of_predictions(table),
+            "summary": f"Against the unprojected fit, the {_of_predictions(table)}",
+            "in_short": f"The {_of_predictions(table)}",
             "levelling_down": [],
             "table": table.reset_index(),
         }
     found = (_levelling_down(one) for one in judged_rates(before, after, notions))
     return {
-        "summary": _of_decisions(table),
+        "summary": _of_decisions(table, " that the unprojected fit would not give"),
+        "in_short": _of_decisions(table, ""),
         "levelling_down": list(dict.fromkeys(filter(None, found))),
         "table": table.reset_index(),
     }
@@ -49,11 +51,10 @@ def _large_enough(table: pd.DataFrame) -> pd.DataFrame:
     return table[table["n"] >= min(SMALL_CELL, table["n"].max())]
 
 
-def _of_decisions(table: pd.DataFrame) -> str:
+def _of_decisions(table: pd.DataFrame, against: str) -> str:
     n, gained, lost = (int(table[name].sum()) for name in ("n", "gained", "lost"))
     sentences = [
-        f"Of these {n:,} rows, {gained:,} gain a positive decision that the unprojected fit would "
-        f"not give, and {lost:,} lose one."
+        f"Of these {n:,} rows, {gained:,} gain a positive decision{against}, and {lost:,} lose one."
     ]
     ranked = _large_enough(table)
     for column, verb in (("share_gained", "gains"), ("share_lost", "loses")):
@@ -67,7 +68,7 @@ def _of_decisions(table: pd.DataFrame) -> str:
 def _of_predictions(table: pd.DataFrame) -> str:
     medians = _large_enough(table)["50%"]
     return (
-        f"Against the unprojected fit, the median change in a row's prediction runs from "
+        f"median change in a row's prediction runs from "
         f"{medians.min():+.3g} in {medians.idxmin()!r} to {medians.max():+.3g} in "
         f"{medians.idxmax()!r}."
     )

@@ -11,8 +11,9 @@ import numpy as np
 
 from fairbayes._audit.cost import calibration, cost
 from fairbayes._audit.figures import has_probabilities
+from fairbayes._audit.impact import MIN_SHARE
 from fairbayes._audit.paired import PairedMetric, changes_of, merge_pairs, pair_block
-from fairbayes._audit.reporting import audit_content, judgeable, with_words
+from fairbayes._audit.reporting import audit_content, impact_content, judgeable, with_words
 from fairbayes._audit.result import Audit
 from fairbayes._audit.tallies import Tallies, merge_tallies
 from fairbayes._base import checks
@@ -48,6 +49,7 @@ def fit_content(
     n_candidates: int = 1,
     prob: float | None = None,
     random_seed: int = 0,
+    min_share: float = MIN_SHARE,
 ) -> Content:
     """The report of a fit on ``data``, or on its training rows, which are read once."""
     recipe, evidence = fit.recipe, fit.evidence
@@ -65,6 +67,7 @@ def fit_content(
     fit.require_groups("An audit")
     evaluation = Evaluation(fit, data)
     rules = dict.fromkeys([rule, *other_rules, evidence.rule if evidence else rule])
+    rules |= {"vote": None} if classifies else {}
     task = _Summed.task(fit, list(rules), in_memory=evaluation.in_memory)
     summed = evaluation.total(task, _Summed.total, "Auditing the rows")
     evaluation.origin.warn_if_mixed()
@@ -73,7 +76,10 @@ def fit_content(
     audit = audits[rule]
 
     notions = judgeable(audit) if constraint is None else as_list(constraint)
-    content = audit_content(audit, constraint, reference)
+    content = audit_content(audit, constraint, reference, min_share)
+    if classifies and rule == "posterior":
+        # They count people, so they are of the decisions that the model gives.
+        content["impact_ratios"] = impact_content(audits["vote"], min_share)
     if n_candidates > 1:
         content["notes"].append(
             f"This fit was chosen among {n_candidates:,} on these rows. The intervals, the verdict "
@@ -89,7 +95,12 @@ def fit_content(
             )
     for other in other_rules if notions else ():
         verdict = audits[other].verdict(notions)
-        judged = {"rule": other, "outcome": str(verdict), "gaps": with_words(verdict.table)}
+        judged: Content = {
+            "rule": other,
+            "outcome": str(verdict),
+            "gaps": with_words(verdict.table),
+        }
+        judged["probability"] = verdict.probability
         content["verdict"]["other_rules"].append(judged)
     if summed.unprojected is not None:
         before = audit_of(summed.unprojected.tallies, rule)

@@ -21,14 +21,14 @@ _BELOW = {
     ),
 }
 _BESIDE = {
-    "met": "That agrees with the earlier evidence, from {n:,.0f} validation rows.",
+    "met": "The verdict agrees with the earlier evidence, from {n:,.0f} validation rows.",
     "inconclusive": (
         "The earlier evidence, from {n:,.0f} validation rows, is about their population. These "
         "rows neither confirm it nor contradict it."
     ),
     "violated": (
-        "That withdraws the evidence of the validation rows. Either the two sets of rows come "
-        "from different populations, or one of the two findings is a chance error."
+        "The verdict withdraws the evidence of the validation rows. Either the two sets of rows "
+        "come from different populations, or one of the two findings is a chance error."
     ),
 }
 
@@ -73,5 +73,9 @@ def lead_with(evidence: Evidence, content: Content) -> None:
         headline="The tolerance is met" + " (approximate test)" * evidence.approximate,
         reason=f"{evidence.statement} {_BELOW[content['data']['rows']]}",
         more_rows=None,
-        of_audit={name: verdict[name] for name in ("outcome", "reason", "more_rows")},
+        probability=None,
+        probability_note=None,
+        of_audit={
+            name: verdict[name] for name in ("outcome", "reason", "more_rows", "probability")
+        },
     )

@@ -75,6 +75,18 @@ def test_the_alarm_follows_the_change_and_names_its_clause():
     assert audit_of(months(drop_from=9)).monitor(PARITY).first_alarm is None
 
 
+@pytest.mark.parametrize("has_outcomes", [False, True])
+def test_mean_scores_and_predictions(has_outcomes):
+    table, notion = months(), fb.MeanPredictionParity(max_gap=0.2)
+    given = {"sensitive_features": table.sex, "period": table.month}
+    monitor = fb.audit_scores(table.w if has_outcomes else None, table.score, **given).monitor(
+        notion
+    )
+    means = table.groupby(["month", "sex"]).score.mean().unstack()
+    np.testing.assert_allclose(monitor.table.estimate, (means.F - means.M).abs())
+    assert monitor.first_alarm == 4 and "approximate" in monitor.notes[0]
+
+
 def test_the_rest_of_the_audit_is_as_without_periods():
     table = months()
     plain = fb.audit(table.y, table.said, sensitive_features=table.sex)

@@ -174,7 +174,7 @@ def test_mean_scores_get_verdicts_and_a_report(table, tmp_path):
     shifted = audit_of(table.assign(p=table.p / (1 + (table.group == "a"))))
     assert shifted.verdict(fb.MeanPredictionParity(min_ratio=0.8)) == "violated"
     content = json.loads(audit.report(tmp_path / "r.json").read_text())
-    assert content["format_version"] == 2 and content["audit"]["leading_metrics"][0] == "auc"
+    assert content["format_version"] == 3 and content["audit"]["leading_metrics"][0] == "auc"
 
 
 def test_mistakes_are_named(table):

@@ -148,7 +148,7 @@ def test_a_report_leads_with_what_is_established(tmp_path):
     assert (found["stratum"], found["high"], found["low"]) == ("ops", "m", "f")
     assert found["at_least"] == audit.gap(RATE).lower and 0.14 < found["at_least"] < 0.16
     assert content["verdict"]["reason"].startswith(found["sentence"])
-    assert content["format_version"] == 2 and content["adjusted"]["summary"]
+    assert content["format_version"] == 3 and content["adjusted"]["summary"]
     page = audit.report(tmp_path / "r.html").read_text(encoding="utf-8")
     assert page.index("at least 0.15") < page.index("1.0000") and "<board>" not in page
 

@@ -92,6 +92,27 @@ def check_certificate(case, journey):
     assert certificate.gap.lower <= count.worst("max_gap") < certificate.gap.upper
 
 
+def check_periods(case, journey):
+    """Each period's figures are those of its own rows, also while the last lacks its outcomes."""
+    if case.has(container="command") or not case.has(rows="fresh drifted"):
+        return
+    rows = case["rows"].assign(month=np.arange(len(case["rows"])) % 3)
+    late = rows.assign(**{name: rows[name].mask(rows["month"] == 2) for name in ("y", "amount")})
+    if case.has(container="polars"):
+        late = late.astype({"y": object}).replace({"y": {np.nan: None}})
+    options = {"period": "month", "rule": case["rule"], "with_scores": False}
+    table = (
+        journey.used.audit(case.held_out(late, "periods"), **options).monitor(case.policy()).table
+    )
+    for at, clause in enumerate(case["policy"]):
+        found = table["estimate"].iloc[at :: len(case["policy"])]
+        waits = clause.metric not in ("selection_rate", "mean_prediction")
+        last = 1 if waits else 2
+        count = case.counter(journey.final, rows[rows["month"] == last])(clause)
+        assert found[last] == pytest.approx(count.worst(clause.measure)), "the periods"
+        assert np.isnan(found[2]) == waits, "the period that waits"
+
+
 CHECKS = [
     check_decisions,
     check_audit,
@@ -99,4 +120,5 @@ CHECKS = [
     check_promise,
     check_evidence,
     check_certificate,
+    check_periods,
 ]

@@ -53,6 +53,7 @@ def changed(case, **choices):
         (checks.check_promise, "the promise"),
         (checks.check_evidence, "the evidence"),
         (checks.check_certificate, "the certificate"),
+        (checks.check_periods, "the periods"),
     ],
 )
 def test_control_a_fit_that_forgets_its_weights_fails(sound, check, what):

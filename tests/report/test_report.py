@@ -50,8 +50,8 @@ def test_the_verdict_comes_first_and_is_the_audits(held_out):
     verdict = examples.fair().audit(people(1)).verdict(NOTION)
     assert content["verdict"]["outcome"] == verdict
     assert verdict.reason in page.text
-    order = "verdict data rates reliability changes cost calibration model convergence certificate"
-    assert page.sections == [*order.split(), "provenance"]
+    order = "verdict impact data rates reliability changes cost calibration model convergence"
+    assert page.sections == [*order.split(), "certificate", "provenance"]
     vote = examples.fair().audit(people(1), rule="vote").gap("false_positive_rate")
     assert content["verdict"]["other_rules"][0]["gaps"][0]["estimate"] == vote.estimate
 
@@ -127,7 +127,7 @@ def test_an_audit_with_undefined_rates_and_exclusions(tmp_path):
     assert content["verdict"]["outcome"] == "violated"
     assert content["data"]["excluded_groups"] == ["c"]
     assert "undefined: 'c' has no rows whose outcome is negative" in page.text
-    assert page.sections == ["verdict", "established", "data", "rates", "provenance"]
+    assert page.sections == ["verdict", "established", "impact", "data", "rates", "provenance"]
     assert both(audit, tmp_path, constraint=notion)[0] == content
 
 

@@ -41,7 +41,7 @@ _MOST_BETS = 10_000_000
 
 
 @dataclass(frozen=True, eq=False)
-class Observed:
+class PeriodMetric:
     """One metric in one period, at each position.
 
     Attributes
@@ -81,7 +81,7 @@ class _Past(NamedTuple):
     values: np.ndarray
     variances: np.ndarray
 
-    def then(self, now: Observed) -> _Past:
+    def then(self, now: PeriodMetric) -> _Past:
         spread = (now.standard_errors * now.n) ** 2
         return _Past(self.n + now.n, self.values + now.n * now.estimate, self.variances + spread)
 
@@ -90,7 +90,7 @@ class _Past(NamedTuple):
         """Of a rate."""
         return (self.values + 0.5) / (self.n + 1)
 
-    def expected_variance(self, now: Observed) -> np.ndarray:
+    def expected_variance(self, now: PeriodMetric) -> np.ndarray:
         """Of this period's estimates. Only a mean that has no past uses its own."""
         n = np.where(now.n > 0, now.n, np.inf)
         if now.variances is None:
@@ -107,7 +107,7 @@ class Bets:
     low: np.ndarray
     inequality: Inequality
 
-    def wealth(self, periods: Sequence[Observed]) -> list[Wealth]:
+    def wealth(self, periods: Sequence[PeriodMetric]) -> list[Wealth]:
         """After each period, from that period and the earlier ones alone."""
         if not periods:
             return []
@@ -137,7 +137,7 @@ class Bets:
             past = past.then(now)
         return found
 
-    def _stakes(self, now: Observed, past: _Past) -> np.ndarray:
+    def _stakes(self, now: PeriodMetric, past: _Past) -> np.ndarray:
         """Of shape (pairs, stakes). They rest on the period's numbers of rows, not on its rates."""
         (a, b, _), variance = self.inequality, past.expected_variance(now)
         spread = np.sqrt(a**2 * variance[self.high] + b**2 * variance[self.low])
@@ -151,7 +151,7 @@ class Bets:
         )
         return np.minimum(stakes, _MOST_AT_RISK / at_risk[:, None])
 
-    def _gains(self, now: Observed, past: _Past, stakes: np.ndarray) -> np.ndarray:
+    def _gains(self, now: PeriodMetric, past: _Past, stakes: np.ndarray) -> np.ndarray:
         """The logarithms of the factors."""
         a, b, limit = self.inequality
         gains = -limit * stakes
@@ -176,7 +176,7 @@ class Bets:
         return a**2 * cells[:, high, high] + b**2 * cells[:, low, low] - a * b * crossed
 
 
-def _by_cluster(periods: Sequence[Observed]) -> list[sparse.csr_array] | None:
+def _by_cluster(periods: Sequence[PeriodMetric]) -> list[sparse.csr_array] | None:
     """Each period's errors over one list of clusters; None if no cluster is in two periods."""
     entries = {}
     for t, now in enumerate(periods):

@@ -50,7 +50,8 @@ def as_idata(audit: Figures) -> Any:
         arrays[metric] = (*within, "group"), draws
         arrays[f"{metric}_difference"] = (*within, "contrast"), a - b
         if "min_ratio" in spreads:
-            arrays[f"{metric}_ratio"] = (*within, "quotient"), a / b
+            with np.errstate(divide="ignore", invalid="ignore"):
+                arrays[f"{metric}_ratio"] = (*within, "quotient"), a / b
         for name, kind in spreads.items():
             arrays[f"{metric}_{name}"] = (), _worst(kind, cells)
             if attributes:

@@ -10,7 +10,7 @@ import numpy as np
 from scipy import sparse
 from scipy.special import ndtri
 
-from fairbayes._audit.betting import Bets, Observed, Wealth
+from fairbayes._audit.betting import Bets, PeriodMetric, Wealth
 from fairbayes._audit.comparison import Comparison, GroupLayout
 from fairbayes._audit.judgement import Clause
 from fairbayes._audit.periods import Period
@@ -55,7 +55,7 @@ class Series:
         return Bets(blocks[:, high].ravel(), blocks[:, low].ravel(), tolerance.inequality)
 
     @cached_property
-    def observed(self) -> list[Observed]:
+    def observed(self) -> list[PeriodMetric]:
         return [self._observe(period) for period in self.periods[: self.ready]]
 
     @cached_property
@@ -92,13 +92,13 @@ class Series:
             "not compared": now & (self.observed[t].n[blocks] == 0),
         }
         named = (
-            f"{how}: {self.layout.listed(np.array(sorted(blocks[where], key=self._name)))}"
+            f"{how}: {self.layout.listed(np.array(sorted(blocks[where], key=self._position_name)))}"
             for how, where in marked.items()
             if where.any()
         )
         return "; ".join(named)
 
-    def _name(self, position: int) -> str:
+    def _position_name(self, position: int) -> str:
         return self.layout.names[position]
 
     @cached_property
@@ -117,19 +117,19 @@ class Series:
 
         They are in the order of their names, so that no later group changes what is drawn.
         """
-        kept = sorted(positions.tolist(), key=self._name)
+        kept = sorted(positions.tolist(), key=self._position_name)
         places = np.full(len(self.layout.names), -1)
         places[kept] = np.arange(len(kept))
         codes = np.append(places, -1)[list(self._pooling.codes)]
-        pooling = Pooling(tuple(codes.tolist()), tuple(map(self._name, kept)), None)
+        pooling = Pooling(tuple(codes.tolist()), tuple(map(self._position_name, kept)), None)
         return Comparison([part.pooled(pooling) for part in period.parts], self.seed), places
 
-    def _observe(self, period: Period) -> Observed:
+    def _observe(self, period: Period) -> PeriodMetric:
         blocks, size = self.clause.blocks, len(self.layout.names)
         present = blocks[self._pooling.sums(period.parts[0].sizes)[blocks] > 0]
         if not len(present):
             variances = np.zeros((2, size)) if self.clause.claim.share is None else None
-            return Observed(np.zeros(size), np.zeros(size), variances)
+            return PeriodMetric(np.zeros(size), np.zeros(size), variances)
         comparison, places = self._among(period, present)
         own = _observe(comparison, self.clause.metric)
         is_judged = np.zeros(size, dtype=bool)
@@ -140,7 +140,7 @@ class Series:
         placing = sparse.csr_array(
             (np.ones(len(judged)), (judged, places[judged])), (size, len(present))
         )
-        return Observed(
+        return PeriodMetric(
             placing @ own.estimate,
             placing @ own.n,
             None if own.variances is None else (placing @ own.variances.T).T,
@@ -148,7 +148,7 @@ class Series:
         )
 
 
-def _observe(comparison: Comparison, metric: str) -> Observed:
+def _observe(comparison: Comparison, metric: str) -> PeriodMetric:
     totals, variances = row_totals(comparison, metric), None
     worth = totals.worth(metric)
     if isinstance(totals, Counts):
@@ -162,8 +162,8 @@ def _observe(comparison: Comparison, metric: str) -> Observed:
         estimate, variances = values.estimate, (reach / ndtri(np.divide(_TAILS, 2))[:, None]) ** 2
         n = np.where(np.isfinite(variances).all(axis=0), values.n, 0)
     if worth is None:
-        return Observed(estimate, n, variances)
+        return PeriodMetric(estimate, n, variances)
     n = np.where(worth.too_few, 0, n / worth.opposition)
     errors = sampling_errors(comparison, [(None, metric)])
     variances = None if variances is None else variances * worth.opposition
-    return Observed(estimate, n, variances, errors[0] if errors else None)
+    return PeriodMetric(estimate, n, variances, errors[0] if errors else None)

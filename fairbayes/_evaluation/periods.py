@@ -96,7 +96,7 @@ def _waits(frame: pd.DataFrame, outcome: list[str]) -> pd.Series | bool:
     return reduce(or_, waits).astype(bool)
 
 
-class _Found(NamedTuple):
+class _BlockPeriods(NamedTuple):
     """Some blocks' periods, and the type of their column."""
 
     periods: dict[Hashable, PeriodTallies]
@@ -109,9 +109,9 @@ def _of_block(
     task: Callable[[Rows], Tallies],
     number: int,
     frame: pd.DataFrame,
-) -> _Found:
+) -> _BlockPeriods:
     column = select(frame, {period: "period="}, None).table[period]
-    found = [_Found({}, column.dtype)]
+    found = [_BlockPeriods({}, column.dtype)]
     for is_waiting, reader in enumerate(readers):
         own = np.flatnonzero(frame[_WAITING].to_numpy(dtype=bool) == is_waiting)
         # Rows are picked first by themselves, so that a message names one by its own index.
@@ -124,11 +124,11 @@ def _of_block(
         for label, at in members.items():
             tallies = task(rows.take(at))
             one = PeriodTallies(tallies, is_waiting * tallies.weighting.n)
-            found.append(_Found({label: one}, column.dtype))
+            found.append(_BlockPeriods({label: one}, column.dtype))
     return _merge(found)
 
 
-def _merge(parts: list[_Found]) -> _Found:
+def _merge(parts: list[_BlockPeriods]) -> _BlockPeriods:
     alike: dict[Hashable, list[PeriodTallies]] = {}
     for part in parts:
         for label, one in part.periods.items():
@@ -139,4 +139,4 @@ def _merge(parts: list[_Found]) -> _Found:
         )
         for label, own in alike.items()
     }
-    return _Found(periods, parts[0].dtype)
+    return _BlockPeriods(periods, parts[0].dtype)

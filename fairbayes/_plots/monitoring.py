@@ -52,7 +52,11 @@ def plot_monitor(monitor: Monitor, *, ax: Sequence[Axes] | np.ndarray | None = N
     labels = [literal(rows["figure"].iloc[0], 56) for rows in clauses]
     first = monitor.first_alarm
     style.legend_above(last, handles, [*labels, f"alarm at {monitor.threshold:g}"], columns=2)
-    last.set(yscale="log", ylabel="evidence", xlim=(-0.5, len(periods) - 0.5))
+    is_cut = (table["evidence"] > _HEADROOM * monitor.threshold).any()
+    last.set_ylabel(
+        "evidence" + f"\n(drawn up to {_HEADROOM * monitor.threshold:,.0f})" * bool(is_cut)
+    )
+    last.set(yscale="log", xlim=(-0.5, len(periods) - 0.5))
     last.set_xlabel("no alarm" if first is None else f"first alarm: {literal(period_name(first))}")
     ticks = MaxNLocator(_MOST_TICKS, integer=True).tick_values(0, max(len(periods) - 1, 1))
     ticks = [int(tick) for tick in ticks if 0 <= tick < len(periods)]

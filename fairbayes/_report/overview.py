@@ -167,6 +167,8 @@ def _cautions(content: Content) -> list[str]:
     verdict, convergence, cautions = content["verdict"], content["convergence"], []
     if convergence and not convergence["converged"]:
         cautions.append(convergence["summary"])
+    if verdict["basis"] == "evidence":
+        cautions.append("The test allows for how the model was chosen, but the figures flatter it.")
     if content["changes"] and content["changes"]["levelling_down"]:
         cautions.append("A gap narrowed mainly because the best rate got worse.")
     for other in verdict["other_rules"] if verdict["basis"] == "audit" else ():

@@ -9,7 +9,7 @@ import pytest
 from scipy import stats
 
 import fairbayes as fb
-from fairbayes._audit.betting import Bets, Observed
+from fairbayes._audit.betting import Bets, PeriodMetric
 from fairbayes._fairness.tolerance import Ceiling, Floor, Gap, Ratio
 from fairbayes.errors import DataError, DataWarning, ParameterError
 
@@ -50,11 +50,11 @@ def test_no_rates_within_the_tolerance_can_expect_a_gain(tolerance, seed):
     """Exactly, over every outcome of a period that follows one with any other rates."""
     rng = np.random.default_rng(seed)
     n = rng.integers(2, 12, 2)
-    earlier = Observed(rng.random(2), rng.integers(1, 50, 2) * 1.0)
+    earlier = PeriodMetric(rng.random(2), rng.integers(1, 50, 2) * 1.0)
     pairs = ([0, 1], [1, 0]) if tolerance.is_pairwise else ([0, 1], [0, 1])
     bets = Bets(*np.array(pairs), tolerance.inequality)
     hits = np.array(list(product(range(n[0] + 1), range(n[1] + 1))))
-    logs = np.array([[w.log for w in bets.wealth([earlier, Observed(x / n, n)])] for x in hits])
+    logs = np.array([[w.log for w in bets.wealth([earlier, PeriodMetric(x / n, n)])] for x in hits])
     rates = np.array(list(product(np.linspace(0, 1, 41), repeat=2)))
     growth = stats.binom.pmf(hits, n, rates[:, None]).prod(axis=2) @ np.exp(np.diff(logs)[:, 0])
     is_kept = tolerance.shortfall(tolerance.of(rates)) <= 1e-12

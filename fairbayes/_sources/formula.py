@@ -10,8 +10,7 @@ from fairbayes._design.terms import Term, terms_of
 from fairbayes._losses.base import Loss
 from fairbayes._sources.draws import draws_dataset
 from fairbayes._sources.effects import LEVELS, effect_variables
-from fairbayes._sources.saved import SavedSource
-from fairbayes._sources.source import Source
+from fairbayes._sources.source import SavedParts, Source
 
 if TYPE_CHECKING:
     import xarray as xr
@@ -27,7 +26,7 @@ class FormulaSource(Source):
 
     def saved(
         self, unprojected: np.ndarray, theta: np.ndarray, groups: dict[str, xr.Dataset]
-    ) -> tuple[SavedSource | None, dict[str, xr.Dataset]]:
+    ) -> SavedParts:
         """A wide design's effects would fill the file three times over, so only theta has them."""
         design = self.schema.design
 
@@ -36,11 +35,9 @@ class FormulaSource(Source):
             levels = [dim for dim in group.dims if str(dim).endswith(LEVELS)]
             return group.drop_dims(levels).assign(coefficients=common)
 
+        posteriors = [name for name in groups if "coefficients" in groups[name]]
         is_brief = design.wide is not None
-        return None, {
-            name: brief(group) if is_brief and "coefficients" in group else group
-            for name, group in groups.items()
-        }
+        return SavedParts(groups | {name: brief(groups[name]) for name in posteriors if is_brief})
 
     def variables(
         self, theta: np.ndarray, scales: np.ndarray | None, loss: Loss, *, is_projected: bool

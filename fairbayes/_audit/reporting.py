@@ -64,10 +64,10 @@ def audit_content(
     if constraint is None:
         constraint = judgeable(audit) or None
     notions = [] if constraint is None else as_list(constraint)
-    if _waits_for_outcomes(audit, notions):
-        verdict = _verdict(audit, None) | {"reason": "No row has its outcome yet."}
-    else:
-        verdict = _verdict(audit, constraint)
+    waits = _waits_for_outcomes(audit, notions)
+    verdict = _verdict(audit, None if waits else constraint)
+    if waits:
+        verdict["reason"] = "No row has its outcome yet."
     excluded = _excluded([one for one in notions if as_compared_by(audit, one) is audit])
     judged = [gap["metric"] for gap in verdict["gaps"] if gap["metric"] in audit.metrics]
     leading = [*judged, *audit._leading]

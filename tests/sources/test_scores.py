@@ -152,14 +152,15 @@ def test_a_correction_does_most_of_the_moving(fit, corrected):
 def test_a_dear_move_warns_and_the_remedy_works():
     """These draws differ only in a shift, which evens two groups' rates only far out."""
     shifts = np.random.default_rng(0).normal(0, 0.02, (2, 100, 1))
+    tight = fb.DemographicParity(max_gap=0.06)  # At 0.1, the best shift is barely dear.
 
     def scores(table):
         return linear(table).mean(axis=(0, 1)) + shifts
 
     with pytest.warns(FairbayesWarning) as caught:
-        dear = fb.from_scores(scores, TRAIN, **NAMES).project(PARITY)
+        dear = fb.from_scores(scores, TRAIN, **NAMES).project(tight)
     assert "correction=" in str(caught[-1].message) and caught[-1].filename == __file__
-    cheap = fb.from_scores(scores, TRAIN, **NAMES, correction="sex").project(PARITY)
+    cheap = fb.from_scores(scores, TRAIN, **NAMES, correction="sex").project(tight)
     accuracy = [np.mean(one.predict(TEST) == TEST["y"]) for one in (dear, cheap)]
     assert accuracy[1] > accuracy[0] + 0.05
 

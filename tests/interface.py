@@ -1,4 +1,4 @@
-"""All that the interface page names, as plain values.
+"""All that the Reference names, as plain values.
 
 At a release, `python -m tests.interface` adds today's to released_interface.json.
 """
@@ -6,7 +6,9 @@ At a release, `python -m tests.interface` adds today's to released_interface.jso
 import argparse
 import inspect
 import json
+import pkgutil
 import re
+from dataclasses import fields, is_dataclass
 from functools import cache
 from pathlib import Path
 
@@ -17,16 +19,59 @@ import fairbayes as fb
 from fairbayes._cli.parser import build_parser
 
 RECORD = Path(__file__).with_name("released_interface.json")
-PAGE = Path(__file__).parents[1] / "docs" / "interface.md"
+PAGES = [Path(__file__).parents[1] / "docs/reference" / name for name in ("api.md", "results.md")]
 MODULES = ("", "bounds", "datasets", "errors", "losses")
+
+
+def listed():
+    """By name, what the Reference's pages list, and all that is in the modules among them."""
+    api, returned = (page.read_text(encoding="utf-8") for page in PAGES)
+    found = {name: getattr(fb, name) for name in re.findall(r"^   (\w+)$", api, re.MULTILINE)}
+    for name, module in list(found.items()):
+        if inspect.ismodule(module):
+            found |= {f"{name}.{one}": getattr(module, one) for one in module.__all__}
+    paths = re.findall(r"autoclass:: (\S+)", returned)
+    return found | {f"({path})": pkgutil.resolve_name(path) for path in paths}
+
+
+def section(thing, title):
+    """The text under a heading of a docstring."""
+    found = re.search(rf"{title}\n-+\n(.*?)(\n\n\w+\n---|\Z)", inspect.getdoc(thing), re.DOTALL)
+    return found[1] if found else ""
+
+
+def shown_members(kind):
+    """What the Reference shows of a class: our members with a docstring, and its Attributes."""
+    shown = {}
+    for base in filter(is_ours, kind.__mro__):
+        entries = re.findall(r"^\w[\w, ]*", section(base, "Attributes"), re.MULTILINE)
+        shown |= dict.fromkeys(re.findall(r"\w+", " ".join(entries)))
+        for name, member in vars(base).items():
+            is_code = hasattr(member, "__get__") and not re.match(r"_|set_\w+_request", name)
+            if is_code and inspect.getdoc(member):
+                shown.setdefault(name, member)
+    return shown
+
+
+def in_code(text):
+    """The names in code spans, outside fenced blocks and quoted values."""
+    code = " ".join(re.findall(r"`+([^`]+)`+", re.sub(r"```.*?```", "", text, flags=re.DOTALL)))
+    return set(re.findall(r"\b[A-Za-z_]\w*", re.sub(r'"[^"]*"', "", code)))
 
 
 @cache
 def page_words():
-    """The names in the page's code spans, outside its examples and its quoted values."""
-    text = re.sub(r"```.*?```", "", PAGE.read_text(encoding="utf-8"), flags=re.DOTALL)
-    code = " ".join(re.findall(r"`([^`]+)`", text))
-    return set(re.findall(r"\b[A-Za-z_]\w*", re.sub(r'"[^"]*"', "", code)))
+    """The Reference's names: of what it lists, their members and options, and what they return."""
+    words = in_code("".join(page.read_text(encoding="utf-8") for page in PAGES))
+    for name, thing in listed().items():
+        shown = shown_members(thing) if inspect.isclass(thing) else {}
+        words |= {*shown, *([] if name.startswith("(") else name.split("."))}
+        for one in (thing, *filter(inspect.isfunction, shown.values())):
+            entries = re.findall(r"^\w[\w, ]*", section(one, "Parameters"), re.MULTILINE)
+            words |= {*re.findall(r"\w+", " ".join(entries)), *in_code(section(one, "Returns"))}
+        if is_dataclass(thing) and not name.startswith("("):
+            words |= {field.name for field in fields(thing) if not field.name.startswith("_")}
+    return words
 
 
 def resolve(name):
@@ -85,6 +130,9 @@ def results():
         "reasons": fit.reasons(new[:2]),
         "monitor": fit.audit(new.assign(month=1), period="month").monitor(notion),
         "impact_ratios": audit.impact_ratios(),
+        "changes": fair.changes(new),
+        "thresholds": audit.thresholds("selection_rate", at=[0.5]),
+        "reliability": audit.reliability(bins=2),
         "rate": audit.rate("selection_rate"),
         "summary": audit.summary(),
     }

@@ -1,5 +1,9 @@
-"""The README's code and the docstrings' examples run, and the manual's links lead somewhere."""
+"""The docstrings' examples run, and the manual's links lead somewhere.
 
+The slower examples of the README and the pages are run by docs/test_examples.py.
+"""
+
+import ast
 import doctest
 import importlib
 import re
@@ -7,8 +11,11 @@ from pathlib import Path
 
 import pytest
 
+import fairbayes as fb
+from fairbayes._cli import demo
+
 ROOT = Path(__file__).parents[1]
-PAGES = [ROOT / "README.md", ROOT / "CHANGELOG.md", *sorted((ROOT / "docs").glob("*.md"))]
+PAGES = [ROOT / "README.md", ROOT / "CHANGELOG.md", *sorted((ROOT / "docs").rglob("*.md"))]
 WITH_EXAMPLES = [
     ".".join(path.relative_to(ROOT).with_suffix("").parts)
     for path in sorted((ROOT / "fairbayes").rglob("*.py"))
@@ -16,15 +23,17 @@ WITH_EXAMPLES = [
 ]
 
 
-def test_the_readme_runs(tmp_path, monkeypatch, capsys):
-    monkeypatch.chdir(tmp_path)
-    [code] = re.findall(r"```python\n(.*?)```", PAGES[0].read_text(encoding="utf-8"), re.DOTALL)
-    names = {}
-    exec(code, names)
-    assert names["fit"].audit().gap("false_positive_rate").lower > 2 * names["parity"].max_gap
-    assert "16,281 validation rows show" in capsys.readouterr().out
-    page = (tmp_path / "report.html").read_text(encoding="utf-8")
-    assert "<h1>The tolerance is met</h1>" in page and "Female" in page
+def statements(page):
+    blocks = re.findall(r"```python\n(.*?)```", page.read_text(encoding="utf-8"), re.DOTALL)
+    return [ast.unparse(one) for one in ast.parse("".join(blocks)).body]
+
+
+def test_the_readme_the_start_page_and_the_demo_have_one_job():
+    job = statements(ROOT / "README.md")
+    assert [one for one in statements(ROOT / "docs" / "start.md") if one in job] == job
+    names = {"fb": fb}
+    exec("\n".join(one for one in job if one.startswith(("formula =", "policy ="))), names)
+    assert (names["formula"], names["policy"]) == (demo.FORMULA, demo.POLICY)
 
 
 @pytest.mark.parametrize("name", WITH_EXAMPLES)
@@ -34,7 +43,7 @@ def test_docstring_examples(name, tmp_path, monkeypatch):
     assert tried and not failed
 
 
-@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.relative_to(ROOT).as_posix())
 def test_links(page):
     broken = []
     for file, anchor in re.findall(

@@ -76,6 +76,9 @@ def audit(
     -----
     The columns may all come from one Dask DataFrame, and are then counted partition by partition.
 
+    Columns are paired by position, and pandas objects whose indexes differ are refused. Groups are
+    sorted by name, or in the order of an ordered categorical.
+
     Examples
     --------
     >>> y_true = [0] * 200

@@ -82,6 +82,19 @@ def audit_scores(
     -------
     Audit
 
+    Notes
+    -----
+    ``auc`` is the chance that a positive row outscores a negative one, with a tie as half.
+    ``brier`` is the mean squared residual. ``calibration_slope`` is that of a logistic regression
+    on the score's log-odds: below 1, the probabilities are too extreme. It leaves out scores of
+    exactly 0 or 1, and is NaN where the outcomes are separated. For a rank that happens to lie in
+    [0, 1], ignore the metrics of probabilities.
+
+    ``MeanPredictionParity`` judges the mean score; the other metrics of scores have gaps but no
+    verdict. With ``exposure``, a warning says if the scores seem to be prices for one unit, and a
+    group without a claim gets an interval without ends. The audit keeps totals at each distinct
+    score, so share its report and not the object.
+
     Examples
     --------
     >>> y_true, scores = [0, 0, 1, 1] * 2, [0.1, 0.4, 0.35, 0.8, 0.2, 0.3, 0.6, 0.9]

@@ -181,8 +181,9 @@ class ModelComparison(Displayed):
     def summary(self, *, exclude: Sequence[GroupName] = ()) -> pd.DataFrame:
         """Each later classifier ``a`` against each earlier ``b``: over all rows, and in its gap.
 
-        ``finding`` is "higher" or "lower" for ``a`` where the interval leaves out 0. Each interval
-        holds by itself, not together with the others. ``exclude`` applies to the gaps.
+        ``finding`` is "higher" or "lower" for ``a`` where the interval leaves out 0, and otherwise
+        "not settled" or "undefined". Each interval holds by itself, not together with the others.
+        ``exclude`` applies to the gaps, and ``note`` names any groups that they could not compare.
         """
         metrics = list(self._last.metrics)
         records: list[tuple] = []

@@ -40,6 +40,8 @@ class Audit(Assessment):
         Which predictor was audited.
     prob : float
         The probability of each interval.
+    random_seed : int
+        What the intervals' draws were made with.
     training : bool
         Whether the model was fitted to these rows, which flatters it.
     constraints : tuple
@@ -63,6 +65,8 @@ class Audit(Assessment):
         ``<metric>_gap_by`` and ``<metric>_min_ratio_by`` have them for each ``attribute``. Such
         draws overstate how far apart groups are that are really alike: for an interval, use
         :meth:`gap`. For several variables at once, use a verdict's ``probability``.
+
+        A metric that can be negative has no ratios.
         """
         return as_idata(self)
 
@@ -77,6 +81,11 @@ class Audit(Assessment):
         ----------
         exclude : sequence of groups
             Groups to leave out, such as one too small to appear in most strata.
+
+        Notes
+        -----
+        The intervals take the mix as fixed. There are no curves, no range for unknown groups, and
+        no calibration slope, which is biased in small cells.
         """
         return standardised(self, exclude)
 
@@ -99,6 +108,13 @@ class Audit(Assessment):
             ``selected``, ``rate``, ``impact_ratio``, its ``lower`` and ``upper`` ends, ``small``,
             and the attribute's number of ``unknown`` rows. The interval allows for doubt about
             which group is the most selected. ``attrs`` has the ``notes``, and any ``median``.
+
+        Notes
+        -----
+        The median includes rows of unknown group, and the interval takes it as fixed, as the
+        package aedt-audit 0.3 does. With sampling weights, ``selected`` is ``n`` times the weighted
+        rate. Audit a fit with ``rule="vote"`` to count its decisions. Estimated groups are refused.
+        For predictions of a number, audit them as scores without outcomes.
 
         Examples
         --------
@@ -128,6 +144,18 @@ class Audit(Assessment):
         Monitor
             With ``first_alarm``, a period or None; a ``table`` by period and clause; the
             ``threshold`` for its evidence; and ``reason`` and ``notes`` in words.
+
+        Notes
+        -----
+        Periods may be numbers, dates, pandas periods, an ordered categorical, or text that counts
+        upwards, such as ``2025-03`` or ``week 12``. Text such as ``Mar`` is refused. Each value is
+        a period, so round times first. Under a fit's rules other than the vote, rates are averaged
+        over the draws.
+
+        Each period compares the groups that it has, unless one has too few clusters. Estimated
+        groups, an adjusted audit, and for a fit rows that repeat, are refused. The rest of the
+        audit is about the rows that have outcomes. If none has, a regression fit is refused: pass
+        its predictions to :func:`fairbayes.audit_scores`.
 
         Examples
         --------

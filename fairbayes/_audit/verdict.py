@@ -64,6 +64,17 @@ class Verdict(Displayed, str):
         allow for there being several gaps; those that could show it kept have no need to.
         ``unknown_lower`` and ``unknown_upper`` are how far any rows of unknown group could move
         the estimate.
+
+    Notes
+    -----
+    ``more_rows`` is None if 10,000 times the rows would not do: the estimate is at the tolerance
+    or, under the posterior rule, the draws lie on both sides of it.
+
+    The probability's Monte Carlo error is under 0.01. Clauses count the same rows, so they are
+    drawn together: by one Bayesian bootstrap of the confusion tables or, with clusters, sampling
+    weights or means, by a normal copula. It is NaN where a figure is undefined, clusters are too
+    few, or too little is known of estimated groups; and, for independent rows, where a policy is on
+    both the mean score and the mean prediction of a model with a link or offset.
     """
 
     _comparison: Comparison

@@ -1,12 +1,10 @@
-"""``fairbayes demo``: Ng's example on the Adult data, and a tolerance met for new rows."""
+"""``fairbayes demo``: the README's job, and Ng's example, both on the Adult data."""
 
 from __future__ import annotations
 
 import io
 import sys
-import warnings
 from argparse import Namespace
-from dataclasses import dataclass
 from functools import cache
 
 import pandas as pd
@@ -20,40 +18,16 @@ from fairbayes._cli.messages import tell
 from fairbayes._kernels.compiling import watch_compiling
 from fairbayes._model.fit import state_of
 from fairbayes._reporting.describe import describe_fit
-from fairbayes._reporting.evidence import beside
 
+FORMULA = "income ~ age + education_num + capital_gain + hours_per_week + relationship"
+POLICY = [
+    fb.DemographicParity(min_ratio=0.8, by="sex"),
+    fb.TruePositiveRateParity(min_rate=0.35, by="sex"),
+    fb.FalsePositiveRateParity(max_rate=0.2, by="race"),
+]
 _METRIC = "false_positive_rate"
 _NG_PREDICTORS = ("age", "capital_gain", "education_num", "hours_per_week")
-
-
-@dataclass(frozen=True)
-class _Example:
-    title: str
-    formula: str
-    loss: str
-    learning_rate: float | str
-    max_gap: float
-    for_new_rows: bool
-
-
-_EXAMPLES = (
-    _Example(
-        "Adult-4: Ng's four predictors, 0-1 loss",
-        f"income ~ {' + '.join(_NG_PREDICTORS)}",
-        "zero_one",
-        1.0,
-        0.005,
-        for_new_rows=False,
-    ),
-    _Example(
-        "Adult-43: 43 coefficients, logistic loss",
-        "income ~ . - fnlwgt - education - native_country",
-        "logistic",
-        "auto",
-        0.03,
-        for_new_rows=True,
-    ),
-)
+_NG_NOTION = fb.FalsePositiveRateParity(max_gap=0.005)
 
 
 def run(options: Namespace) -> int:
@@ -63,39 +37,59 @@ def run(options: Namespace) -> int:
 
 
 def _run(options: Namespace) -> int:
-    target = check_destination(options.figure, (".png", ".svg", ".pdf"))
+    figure = check_destination(options.figure, (".png", ".svg", ".pdf"))
+    report = check_destination(figure.with_name("fairbayes-demo.html"))
     train, held_out = fb.datasets.load_adult()
+    progressbar = sys.stderr.isatty()
     print(
-        f"Who earns over $50,000? Fitted to {len(train):,} rows, with {len(held_out):,} held out.\n"
-        "Each posterior is projected so that the sexes' false positive rates stay close.\n"
-        "Brackets hold 95% intervals, which include the test rows' sampling noise.\n",
+        f"Who earns over $50,000? Fitted to {len(train):,} rows, with {len(held_out):,} held out.\n",
         flush=True,
     )
-    # Adult's occupation is unknown just where its workclass is, which the prior copes with.
-    warnings.filterwarnings("ignore", "Some predictors are collinear")
-    projected = []
-    for example in _EXAMPLES:
-        tell(f"sampling {example.title.partition(':')[0]}")
-        model = fb.Model(
-            example.formula,
-            train,
-            sensitive="sex",
-            positive=">50K",
-            loss=example.loss,
-            learning_rate=example.learning_rate,
-        )
-        fit = model.sample(random_seed=options.seed, progressbar=sys.stderr.isatty())
-        notion = fb.FalsePositiveRateParity(max_gap=example.max_gap)
-        if example.for_new_rows:
-            validation, test = held_out[::2], held_out[1::2]
-            projected.append(fit.meet(notion, validation, progressbar=sys.stderr.isatty()))
-        else:
-            test = held_out
-            projected.append(fit.project(notion))
-        print(as_text(_describe(example, fit, projected[-1], notion, test)), end="\n\n", flush=True)
-    write_whole(target, _figure(projected[0], _EXAMPLES[0], target.suffix[1:].lower()))
-    print(f"Adult-4's coefficients, before and after projection: {options.figure}")
+
+    tell("sampling, and meeting the policy")
+    model = fb.Model(FORMULA, train, sensitive=["sex", "race"], positive=">50K")
+    fit = model.sample(random_seed=options.seed, progressbar=progressbar)
+    fair = fit.meet(POLICY, held_out, progressbar=progressbar)
+    print(as_text(_describe_policy(fit, fair, held_out)), end="\n\n", flush=True)
+    tell("writing the report")
+    fair.report(report, held_out)
+
+    tell("sampling Ng's example")
+    formula = f"income ~ {' + '.join(_NG_PREDICTORS)}"
+    model = fb.Model(
+        formula, train, sensitive="sex", positive=">50K", loss="zero_one", learning_rate=1.0
+    )
+    fit = model.sample(random_seed=options.seed, progressbar=progressbar)
+    fair = fit.project(_NG_NOTION)
+    print(as_text(_describe_ng(fit, fair, held_out)), end="\n\n", flush=True)
+    write_whole(figure, _figure(fair, figure.suffix[1:].lower()))
+
+    print(f"The policy's report: {report}")
+    print(f"Ng's coefficients, before and after projection: {options.figure}")
     return 0
+
+
+def _facts(fit: fb.Fit) -> list[tuple[str, str]]:
+    known = dict(describe_fit(state_of(fit)).facts)
+    return [(label, known[label]) for label in ("formula", "learning rate", "convergence")]
+
+
+def _describe_policy(fit: fb.Fit, fair: fb.Fit, validation: pd.DataFrame) -> Description:
+    evidence = fair.evidence
+    assert evidence is not None
+    before = fit.audit(validation, rule="vote").verdict(POLICY).table
+    table = evidence.table[["metric", "by", "measure", "tolerance"]].assign(
+        unprojected=before["estimate"].to_numpy(), projected=evidence.table["estimate"]
+    )
+    was, now = ((one.predict(validation) == validation["income"]).mean() for one in (fit, fair))
+    gained, lost = fair.changes(validation)[["gained", "lost"]].sum()
+    notes = [
+        evidence.statement,
+        f"The vote's accuracy goes from {was:.3f} to {now:.3f}. {gained:,.0f} people gain a "
+        f"positive decision, and {lost:,.0f} lose one.",
+        "The projected fit was chosen on these rows, so their figures flatter it.",
+    ]
+    return Description("A policy of three clauses, met for new people", _facts(fair), table, notes)
 
 
 def _with_interval(estimate: float, lower: float, upper: float) -> str:
@@ -113,33 +107,29 @@ def _results(fit: fb.Fit, audit: fb.Audit, test: pd.DataFrame) -> dict[str, str]
     return results
 
 
-def _describe(
-    example: _Example, fit: fb.Fit, fair: fb.Fit, notion: fb.RateParity, test: pd.DataFrame
-) -> Description:
-    evidence = fair.evidence
-    audit = fair.audit(test, rule=evidence.rule if evidence else "posterior")
+def _describe_ng(fit: fb.Fit, fair: fb.Fit, test: pd.DataFrame) -> Description:
+    audit = fair.audit(test)
     table = pd.DataFrame(
         {
-            "unprojected": _results(fit, fit.audit(test, rule=audit.rule), test),
+            "unprojected": _results(fit, fit.audit(test), test),
             "projected": _results(fair, audit, test),
         }
     )
-    known = dict(describe_fit(state_of(fair)).facts)
-    facts = [(label, known[label]) for label in ("formula", "learning rate", "convergence")]
     predictor = audit_content(audit)["audit"]["predictor"]
-    facts += [
-        ("tolerance", f"{notion!r}, for {'new' if evidence else 'the training'} rows"),
+    facts = [
+        *_facts(fair),
+        ("tolerance", f"{_NG_NOTION!r}, for the training rows"),
         ("test rule", f"{predictor}, on {len(test):,} rows"),
     ]
-    verdict = audit.verdict(notion)
-    notes = [f"Verdict of the test rows alone: {verdict}. {verdict.reason}"]
-    if evidence is not None:
-        notes.insert(0, f"Evidence of the validation rows: {evidence.statement}")
-        notes[-1] += f" {beside(evidence, str(verdict))}"
-    return Description(example.title, facts, table, notes)
+    verdict = audit.verdict(_NG_NOTION)
+    notes = [
+        "Brackets hold 95% intervals, which include the test rows' sampling noise.",
+        f"Verdict of the test rows: {verdict}. {verdict.reason}",
+    ]
+    return Description("Ng's example: four predictors, 0-1 loss", facts, table, notes)
 
 
-def _figure(fair: fb.Fit, example: _Example, kind: str) -> bytes:
+def _figure(fair: fb.Fit, kind: str) -> bytes:
     # A bare Figure needs no display, and leaves pyplot's backend alone.
     from matplotlib.figure import Figure
 
@@ -152,7 +142,7 @@ def _figure(fair: fb.Fit, example: _Example, kind: str) -> bytes:
     legend.remove()
     figure.suptitle(
         "Gibbs posterior on Adult, projected to a false-positive-rate gap of at most "
-        f"{example.max_gap:g}"
+        f"{_NG_NOTION.max_gap:g}"
     )
     stream = io.BytesIO()
     figure.savefig(stream, format=kind, dpi=130)

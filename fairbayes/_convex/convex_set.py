@@ -26,6 +26,12 @@ class ConvexSet:
     description : str, optional
         What reports and saved fits call the set.
 
+    Notes
+    -----
+    A box is ``[t >= 0, t <= 1]``, a simplex ``[t >= 0, cp.sum(t) == 1]``, and a ball
+    ``[cp.norm(t, 2) <= 1]``. With ``M = cp.reshape(t, (k, k), order="C")``, the positive
+    semidefinite matrices are ``[M >> 0, M == M.T]``. An empty or non-convex set is an error.
+
     Examples
     --------
     >>> import cvxpy as cp

@@ -317,6 +317,10 @@ class PredictiveParity(RateParity):
     """A yes is right equally often in each group: parity of precision. See :class:`RateParity`.
 
     A group that is never called positive has no precision, and is never counted as fair.
+
+    One with few yeses can reach any precision by chance. Tests are conditional on the numbers of
+    yeses, and so need more rows. For the randomised rule, precision is the expected right yeses
+    over the expected yeses, and its Chernoff bounds run at 1/e of the level.
     """
 
     rates: tuple[Rate, ...] = field(default=(_PRECISION,), init=False)
@@ -340,6 +344,12 @@ class MeanPredictionParity(Parity):
         Groups to leave out.
     by : str or sequence of str, optional
         As in :class:`RateParity`.
+
+    Notes
+    -----
+    It holds for every draw, and ``min_ratio=1`` to nine digits. For a ratio of pay, fit pay itself,
+    with ``loss="poisson"`` for a log link. For ``log(pay)``, ``max_gap=-np.log(0.95)`` holds the
+    ratio of geometric means to 0.95. A column that was transformed beforehand cannot be recognised.
 
     Examples
     --------
@@ -377,6 +387,10 @@ class MeanScoreParity(Notion):
         Groups to leave out.
     by : str or sequence of str, optional
         As in :class:`RateParity`.
+
+    Notes
+    -----
+    The set is exact for up to 64 groups. Mean scores leave out any exposure.
 
     Examples
     --------

@@ -35,6 +35,10 @@ class Rate:
     event : {"positive", "negative", "error", "correct"}
         The decision counted.
 
+    Notes
+    -----
+    Among rows that the decision picks, the event must be ``"error"`` or ``"correct"``.
+
     Examples
     --------
     >>> missed = Rate("false_negative_rate", among="positives", event="negative")

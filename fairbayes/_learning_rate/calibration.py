@@ -46,6 +46,9 @@ class Calibration(Displayed):
         The chosen rate; the closest one tried, if the search did not converge.
     converged : bool
         Whether its coverage is within 0.01 of ``prob``, with posteriors that mixed.
+    prob : float
+    region : {"marginal", "joint"}
+        What was asked for.
     path : DataFrame
         The rates in the order tried: ``coverage`` with its standard error ``se``, the coverage
         of the worst coefficient, the posteriors' median ``ess``, and whether they were

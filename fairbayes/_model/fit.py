@@ -78,6 +78,9 @@ class Fit(Displayed):
         for a scale-free loss, ``direction``. A projected fit also has ``unprojected_posterior``,
         and ``projection`` with each draw's ``distance`` and whether it ``moved``. A group effect
         is also there by name, as ``1|g``, with its scale ``1|g_sigma``.
+
+        Assign it to a name before you add groups. Judge convergence before projection: R-hat means
+        nothing for a coefficient that the set fixes.
         """
         return make_idata(containers.with_inherited(self._state))
 
@@ -97,6 +100,18 @@ class Fit(Displayed):
             Thins each chain to so many. All the draws times the rows may be at most 250 million.
         random_seed : int or numpy.random.Generator, optional
             For the simulated outcomes.
+
+        Notes
+        -----
+        ``az.loo`` is the usual estimate only where the loss is a log-likelihood, as the logistic
+        one is at a learning rate of 1. ArviZ's power-scaling scales the learning rate in the
+        likelihood's place. A second result at another rate gives a warning, since ``az.compare``
+        would rank the rates. A penalised fit has no ``log_likelihood``.
+
+        The 0-1, hinge and Huber losses simulate no outcomes. A regression's noise is what its
+        learning rate implies, before any allowance for clusters, weights or calibration; Poisson
+        outcomes have their own. A row of frequency 2 is there twice. The training rows must be in
+        memory.
         """
         with show_if_slow("Scoring each row under each draw"):
             found = export(self._state, draws, as_seed(random_seed))
@@ -124,7 +139,12 @@ class Fit(Displayed):
 
     @property
     def achieved(self) -> pd.DataFrame:
-        """The real gaps or ratios that projection reached, with a row for each notion's metric."""
+        """The real gaps or ratios that projection reached, with a row for each notion's metric.
+
+        A floor's ``measure`` is ``"lowest"``, and a ceiling's ``"highest"``. With strata there is a
+        column ``stratum``, and any quota is the last row. ``spread_kept`` is the projected draws'
+        spread over the original ones'.
+        """
         columns = ["notion", "metric", "measure", "tolerance", "vote", "gibbs", "share_of_draws"]
         if self._state.recipe.schema.control:
             columns.insert(2, "stratum")
@@ -195,6 +215,11 @@ class Fit(Displayed):
             One value for each row; with ``prob``, the columns ``estimate``, ``lower`` and
             ``upper``. For a Dask DataFrame they are lazy.
 
+        Notes
+        -----
+        Undoing unequal costs is exact if the log-odds are linear in the design. Otherwise check the
+        audit's ``reliability``. The intervals do not allow for a wrong formula.
+
         Examples
         --------
         >>> import fairbayes as fb
@@ -246,6 +271,20 @@ class Fit(Displayed):
         pandas.DataFrame
             For each row of ``data``, under its index, a line for each ``term`` with its
             ``estimate``, ``lower`` and ``upper``. For a Dask DataFrame it is lazy.
+
+        Notes
+        -----
+        Contributions are in the score's units. Costs, a cut-off and an exposure are no term. Under
+        the 0-1 loss the unit is arbitrary, so read signs and order. With ``x * z``, the term ``x``
+        has its slope at the reference's mean of z, as long as the formula has each interaction's
+        lower terms. A reference needs only the predictors, and is weighted if it has the weights.
+
+        Bambi's interactions stay as it coded them. With ``var_names``, a term is a variable of
+        which each row takes one value, and otherwise each value. A fixed part of the score is
+        ``(the rest)``. Projected scores have no terms, and are refused.
+
+        Intervals are the draws' quantiles, widened as an average row's probability would be. They
+        are NaN, with a warning, where the set's bootstrap is needed and cannot be run.
 
         Examples
         --------
@@ -323,6 +362,13 @@ class Fit(Displayed):
         selection_rate : float, optional
             The share of the training rows that the vote calls positive. Projection keeps it, to
             within a standard error. It needs those rows, and a loss that is not scale-free.
+
+        Notes
+        -----
+        A quota is a fixed score, so its share of new rows varies. Equal scores are decided alike,
+        and a warning says if that leaves it short. Its costs are those of the probability at the
+        cut-off or, under a loss without any, of the share of positives among the nearest tenth of
+        the rows. If you choose a cut-off on held-out rows, count the tries in ``n_candidates``.
         """
         with show_if_slow("Finding the cut-off"):
             return Fit(cut_fit(self._state, probability, selection_rate))
@@ -409,6 +455,19 @@ class Fit(Displayed):
         fairbayes.errors.InsufficientEvidenceError
             If no fit passes. It has the best bound and the rows needed.
 
+        Notes
+        -----
+        With weights that are not whole, a row counts as its weight over the heaviest, or over 1 if
+        that is more. Unequal ones get a Chernoff bound, which supposes that the population has no
+        heavier row. Rows of a training cluster are refused, and a table that lacks one of the
+        training groups fails.
+
+        The chosen fit keeps a margin in each clause: on the training rows, it uses only a share of
+        that tolerance. Later steps aim for the same margins, unless their notion is on the same
+        rates and columns, and so replaces the clause; a floor replaces only a floor. A further
+        ``meet`` tests only its own notions, unless it has the same rows. Then it tests the earlier
+        ones again, since candidates may not depend on the rows that test them.
+
         Examples
         --------
         >>> import fairbayes as fb
@@ -459,6 +518,10 @@ class Fit(Displayed):
             By ``rows``: the ``chance`` that ``meet`` succeeds, and the ``tightest`` tolerance with
             a chance of 80%, or NaN if there is none. Of a policy it is the first gap or ratio,
             with the others in proportion, and any floor or ceiling as it is.
+
+        Notes
+        -----
+        For a regression with a link, it works on about 10,000 rows and 200 draws.
         """
         norm = self._state.recipe.source.norm(norm)
         return plan(self._state, constraint, rows, prob=prob, norm=norm, progressbar=progressbar)
@@ -500,6 +563,23 @@ class Fit(Displayed):
             If the set was built from rows that a loaded fit lacks.
         fairbayes.errors.ParameterError
             If the projection cannot be repeated: under a matrix norm, or onto another fit's set.
+
+        Notes
+        -----
+        Each replicate gives the rows, or clusters, random weights. The draws shift to first order,
+        by the learning rate times their covariance with the rows' losses, and the search for the
+        set is repeated by its first route. A replicate's move is measured from the result for a
+        table ten times as large, so it carries the search's bias too. The moves are added to the
+        estimate and also subtracted, since under a notion of rates they are skewed, and the
+        interval holds the central ``prob`` of each. A table of over 6,000 rows, or 100 for each
+        coefficient, is first thinned. Reports and reasons reuse the replicates.
+
+        The target is what the same calls would give on a far larger table; a small table's leaning
+        on the prior is not measured. Coverage is approximate, and for one coefficient at a time.
+        Intervals are never narrower than the draws' own, which under an uncalibrated 0-1 loss can
+        be too wide. Scales, knots, the learning rate, the norm and your own sets count as known.
+
+        It also refuses a loaded fit's curved set, and ``split`` with a calibrated learning rate.
         """
         return coefficient_intervals(
             self._state,
@@ -553,6 +633,16 @@ class Fit(Displayed):
             Whether a classifier's audit has the metrics and curves of its scores, which need every
             row's probability under every draw. By default they are found on first use, and until
             then the audit keeps the design matrix; for a Dask table they are found at once.
+
+        Notes
+        -----
+        A classifier's metrics of scores are of one fixed score under every ``rule``: the posterior
+        mean probability, with the tilt of unequal costs undone. Without the logistic loss they are
+        the ``auc`` and ``mean_score`` of the mean score. Beyond 250,000 distinct scores, they are
+        rounded to about three significant digits.
+
+        An audit by other columns still needs the model's own, and does not carry the fit's
+        tolerances. With ``group_probabilities``, the sensitive column must be there, if empty.
         """
         with show_if_slow("Auditing"):
             return audit_fit(
@@ -587,6 +677,11 @@ class Fit(Displayed):
             By group: ``n``, how many ``gained`` and ``lost`` a positive decision of
             :meth:`predict`, and the weighted ``share_gained`` and ``share_lost``. For a regression,
             ``n`` and the quantiles ``5%`` to ``95%`` of the change in a row's prediction.
+
+        Notes
+        -----
+        The table pools any strata. With an exposure, a prediction is the row's total. Beyond
+        250,000 distinct changes, the quantiles have about three significant digits.
         """
         if reference is not None and not isinstance(reference, Fit):
             raise ParameterError(
@@ -626,6 +721,16 @@ class Fit(Displayed):
         ------
         fairbayes.errors.CertificateError
             If the certificate would not be valid. The message gives one that would.
+
+        Notes
+        -----
+        A classifier's risk is its 0-1 error at the costs of its loss or cut-off. A regression needs
+        a loss with an ``upper_bound``, and gets no gap. The notion defaults to the first that the
+        fit was projected onto, then its penalty's, then the false positive rate.
+
+        A certificate is ``vacuous`` if its bounds on the risk or the gap span half of the possible
+        values, if the risk is not shown to be below a coin toss's, or if its KL term is half the
+        number of rows. ``"boltzmann"`` at a learning rate of 1 always is.
         """
         if isinstance(data, Notion | Penalty):
             raise ParameterError(f"The first argument is held-out data. Pass notion={data!r}.")
@@ -671,6 +776,17 @@ class Fit(Displayed):
         -------
         pandas.DataFrame
             A row for each tolerance, metric and group.
+
+        Notes
+        -----
+        ``status`` is "projected", "already met", "near-constant" or "unreachable". ``loss``,
+        ``gap`` and each group's ``rate`` have ends, as in ``loss_lower`` and ``loss_upper``, which
+        hold for one point at a time. ``training_gap`` and ``spread_kept`` are what the set reached.
+        There are also ``max_gap``, ``metric``, ``group``, ``n``, ``group_loss``, ``rule`` and
+        ``rows``.
+
+        For ratios the columns are ``min_ratio``, ``ratio`` and so on. A notion with only a floor or
+        a ceiling has that varied, in ``min_rate`` and ``lowest`` or the like.
         """
         from fairbayes._evaluation.frontier import frontier_of
 
@@ -716,6 +832,12 @@ class Fit(Displayed):
             By ``setting``, the rows of a verdict's ``table``, with the whole ``verdict`` and its
             ``probability``, the ``method`` and the weights' ``pareto_k``. ``attrs["survives"]``
             says whether every setting has the same verdict.
+
+        Notes
+        -----
+        Reweighting follows Kallioinen and others (2024). It is unreliable at a Pareto k above 0.7,
+        or under 400 effective draws. The verdict is ``"unreachable"`` where no set is found. The
+        training rows must be in memory.
         """
         return sensitivity(
             self._state,
@@ -728,7 +850,13 @@ class Fit(Displayed):
         )
 
     def loo_risk(self) -> LooRisk:
-        """The leave-one-out risk, with its standard error and a diagnostic of its reliability."""
+        """The leave-one-out risk, with its standard error and a diagnostic of its reliability.
+
+        It weights the unprojected draws by exp(learning rate * a row's loss), leaving out a
+        cluster, or one unit of a frequency, at a time. It warns where a row's weights keep under
+        100 effective draws or have a Pareto shape above 0.7, and of rare errors that the draws
+        could have missed. With a penalty, it refuses clusters and sampling weights.
+        """
         from fairbayes._fitted.leave_one_out import loo_risk
         from fairbayes._sampling import Target
 
@@ -768,6 +896,19 @@ class Fit(Displayed):
             By default that of the evidence, or else ``"posterior"``.
         n_candidates : int
             How many fits you chose this one from, using ``data``.
+
+        Notes
+        -----
+        By default the verdict is on the notions of the projection; mean scores and your own sets
+        get none. The certificate is of the first. ``n_candidates`` divides the 5% in the intervals,
+        the verdict and the certificate. Evidence is never the verdict for another tolerance or
+        rule, or for more candidates than :meth:`meet` was given.
+
+        A gap narrowed mainly by levelling down if it narrowed by 0.01 or more, and 60% or more of
+        that came from the best rate getting worse. Lower is better for rates of errors, and higher
+        for the others. That, and who bears most of the cost, is judged among groups with 30 rows or
+        more. Changes in accuracy, loss and cost have paired t intervals. That in the AUC has
+        DeLong's, and is left out for a Dask table.
         """
         check_destination(path, SUFFIXES)
         with show_if_slow("Writing the report"):

@@ -108,6 +108,26 @@ class Model(Displayed):
     progressbar : bool
         For a Dask DataFrame: whether passes over it are shown, here and in ``Fit.project``.
 
+    Notes
+    -----
+    The default prior is independent normals on the standardised design. For a classifier they are
+    N(0, 1). For a regression the intercept's mean is the constant score with the least loss, and
+    the standard deviation is 2.5 times the outcome's without a link, 1 under a log link, and
+    otherwise the prediction over its slope there, but at least 1. A formula that cannot express a
+    constant gets the mean 0 and a wider prior. ``Model`` warns if the default would still shrink
+    the predictions, or does not suit unstandardised predictors.
+
+    A certificate without held-out rows needs a prior that does not depend on them, and is known to
+    be proper: one of PyMC's, or a ``pm.CustomDist`` with ``dist=`` and no ``logp=``. So a
+    regression loss with an ``upper_bound`` keeps N(0, I), unless there is a ``split`` or the design
+    has learned from the rows.
+
+    The rows that ``split`` sets aside give the scaling, knots, levels and default prior. A separate
+    fit on them, at a higher learning rate, gives each projection's set and norm. The split follows
+    the rows' positions and no seed. Whole weights are divided copy by copy, and a cluster goes
+    whole. A level that those rows lack is coded like the first, or gets no group effect, with a
+    warning.
+
     Examples
     --------
     >>> import fairbayes as fb
@@ -230,7 +250,7 @@ class Model(Displayed):
 
     @property
     def dropped(self) -> int:
-        """How many rows ``missing="drop"`` left out."""
+        """How many rows were left out, by ``missing="drop"`` or for having no exposure."""
         return self._recipe.dropped
 
     @property
@@ -284,6 +304,21 @@ class Model(Displayed):
         random_seed : int or numpy.random.Generator, optional
             The fit records the seed, also one that it drew itself.
         progressbar : bool
+
+        Notes
+        -----
+        Ctrl-C keeps the draws made so far, with a warning. Numba caches the compiled moves beside
+        the package, or in ``NUMBA_CACHE_DIR``; if the cache cannot be used, they are compiled
+        again.
+
+        ``cores`` limits the sampler alone. Other steps use up to four threads, and no more than
+        NumPy's matrix library may: limit them with ``OMP_NUM_THREADS`` or ``threadpoolctl``. That
+        library is held to one thread until the last fairbayes call ends.
+
+        A classifier is all but constant if its vote's rarer decision is under a tenth as frequent
+        as the rarer class. Under the 0-1 loss at the default rate, it also warns if it makes that
+        decision a third less often than a logistic fit, and is no more accurate. So does an
+        absolute, pinball or Huber fit that hardly beats a constant, as when most outcomes are 0.
         """
         settings = Settings.checked(
             draws, method, tune, chains, cores, sweeps, executor, progressbar
@@ -349,6 +384,17 @@ class Model(Displayed):
         -------
         Model
             A new model with the chosen rate; its ``calibration`` holds the search's path.
+
+        Notes
+        -----
+        It samples the posterior of each resample of the rows or clusters, and counts the regions
+        that hold the full data's risk minimiser. The search starts at ``"auto"``, and stops within
+        0.01 of ``prob``, or warns. The sampler is tuned once, and nearby rates are reached by
+        reweighting draws.
+
+        ``"marginal"`` calibrates the mean coverage. One rate cannot suit every coefficient, so read
+        the path's ``worst_coverage`` too. ``"joint"`` takes up to 50 coefficients. Calibrate before
+        projecting, and without a penalty or group effects.
         """
         from fairbayes._learning_rate.calibration import calibrate
         from fairbayes._sampling import Hierarchy

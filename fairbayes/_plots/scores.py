@@ -48,6 +48,10 @@ def plot_thresholds(
     Returns
     -------
     matplotlib.axes.Axes
+
+    Notes
+    -----
+    The bands hold at one threshold at a time.
     """
     series = _series(audit, _checked(audit).thresholds(metric), exclude, stratum)
     ax, handles = style.one_axes(ax, 7, 4.4), []

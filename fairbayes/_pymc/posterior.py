@@ -130,6 +130,23 @@ def project(
     StaleVariableWarning
         Naming what was dropped because it may depend on the projected variables.
 
+    Notes
+    -----
+    Affine constraints, and bounds on ``cp.abs`` or the maximum norm, go to a dual active-set
+    method. Other sets take cvxpy a few milliseconds a draw, at an accuracy of about 1e-5. Every
+    result's feasibility is checked again. Under a scale-free loss, the posterior norm is that of
+    the draws' directions, since shrinking to 0 would otherwise be the cheapest move.
+
+    Once a draw moves, predictive groups are dropped; data, priors and ``sample_stats`` stay. A
+    quantity is recomputed only if the model reproduces its stored values. Projecting a result again
+    starts from its projected draws, so pass a list to hold several constraints.
+
+    In ``achieved``, ``stage`` is "already met", or names a ``smooth`` or ``counted`` anchor and
+    ``open`` or ``confining`` faces. ``start`` is "posterior mean", "binned rule", "lower threshold"
+    or "higher threshold". ``loss`` and ``yardstick`` are the 0-1 losses of the vote and of the best
+    fair rule on bins of the score. The yardstick is no bound, but a vote that is behind it by over
+    0.025 plus 1.5 over the root of the rows gives a warning.
+
     Examples
     --------
     >>> import cvxpy as cp, xarray as xr

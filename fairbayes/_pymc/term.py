@@ -71,6 +71,17 @@ def GibbsLoss(
     tensor
         The potential.
 
+    Notes
+    -----
+    Normal priors, one built-in loss and an affine score get fairbayes's compiled moves. Any other
+    model gets them too, calling PyTensor, if it has the 0-1 loss, a penalty or your own loss; and
+    otherwise NUTS, which ``step=pm.NUTS(...)`` also chooses. ``pm.set_data`` may change the
+    predictors before sampling, but not the number of rows.
+
+    The step updates all variables together, ignores ``initvals``, and cannot lengthen its chains by
+    itself. Read PyMC's diagnostics, for the direction too, and lengthen them with
+    ``pm.sample(gibbs_loss={"sweeps": 500})``. ``sample_stats["sweeps"]`` has the number used.
+
     Examples
     --------
     >>> X = np.array([[1.0, -1.0], [1.0, 0.5], [1.0, 2.0]])

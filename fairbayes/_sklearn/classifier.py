@@ -85,6 +85,12 @@ class FairGibbsClassifier(ClassifierMixin, BaseEstimator):
         The whole fit, for its draws, evidence, audits and reports. With ``estimator`` it reads
         tables of raw rows, under the names that X, y and ``sensitive_features`` had.
 
+    Notes
+    -----
+    Under metadata routing, ``fit`` asks for ``sensitive_features``, ``clusters`` and
+    ``sampling_weights`` by default. With ``use_groups``, a linear classifier has an intercept for
+    each group.
+
     Examples
     --------
     >>> import fairbayes as fb

@@ -1,4 +1,7 @@
-"""The part of a saved fit that stands for the user's code. docs/file-format.md defines it."""
+"""The part of a saved fit that stands for the user's code.
+
+docs/reference/file-format.md defines it.
+"""
 
 from __future__ import annotations
 

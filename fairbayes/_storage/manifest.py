@@ -1,4 +1,7 @@
-"""The manifest of a saved fit, in the newest format. docs/file-format.md describes it."""
+"""The manifest of a saved fit, in the newest format.
+
+docs/reference/file-format.md describes it.
+"""
 
 from __future__ import annotations
 

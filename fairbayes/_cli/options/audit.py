@@ -43,12 +43,14 @@ examples:
     add("--fit", metavar="FIT.nc", help="a saved fit, which knows its columns and its tolerance")
     add = group.add_argument
     add("--outcome", metavar="COL", help="true labels; without them, only selection rates")
-    add("--threshold", type=finite, metavar="T", help="a score of T or more is positive")
+    add("--threshold", type=finite, metavar="T", help="a score of T or more is positive, and a 32-bit 0.7 counts as 0.7; use 1 for 0/1 "
+        "flags beside other labels")
     add(
         "--against",
         action=Repeated,
         metavar="COL",
-        help="with --prediction: another model's, to compare with row by row; may be repeated",
+        help="with --prediction: another model's, to compare with row by row under the same "
+        "--threshold; may be repeated. --check judges --prediction",
     )
     add(
         "--loss",
@@ -66,7 +68,7 @@ examples:
         "--period",
         metavar="COL",
         help="when each row was decided, such as 2025-03; monitors the tolerance period by period, "
-        "and outcomes may be empty until they are known",
+        "and outcomes may be empty until they are known. It does not go with --against",
     )
     add_columns(group.add_argument, sensitive_required=False)
     add_sampling(group.add_argument)
@@ -84,7 +86,7 @@ examples:
         "--period, vote)",
     )
     add("--reference", metavar="GROUP", help="for differences and ratios (default: the largest)")
-    add("--prob", type=finite, default=0.95, metavar="P", help="of the intervals (default: 0.95)")
+    add("--prob", type=finite, default=0.95, metavar="P", help="the intervals' probability (default: 0.95)")
     add_trust(add)
     add("--seed", type=seed_number, default=0, metavar="N", help="default: 0")
     add_tolerance(parser)

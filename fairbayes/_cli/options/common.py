@@ -22,7 +22,7 @@ TABLE = "a CSV, TSV, Parquet or xlsx table; - reads standard input"
 STATUS = """\
 exit status:
   0  done; with --check, the tolerance is met
-  2  a mistake in the command or its files
+  2  a mistake in the command or its files, unwritable output, or an unreachable tolerance
   3  with --check, the tolerance is violated
   4  with --check, the rows do not settle it; with --validation, no fit passed"""
 
@@ -106,7 +106,7 @@ def add_columns(add: Callable[..., argparse.Action], *, sensitive_required: bool
         action=Repeated,
         required=sensitive_required,
         metavar="COL",
-        help="each row's group; repeat it for intersections",
+        help="each row's group; repeat it for intersections, named like 'Black & Female'",
     )
     add(
         "--control",
@@ -116,7 +116,7 @@ def add_columns(add: Callable[..., argparse.Action], *, sensitive_required: bool
     )
     add("--positive", metavar="LABEL", help="needed unless the labels are 0/1 or true/false")
     add("--weights", metavar="COL", help="how many times each row occurs")
-    add("--missing", choices=("raise", "drop"), help="stop (default), or drop and count such rows")
+    add("--missing", choices=("raise", "drop"), help="at an incomplete row, stop (default, or a saved fit's own), or drop and count it")
 
 
 def add_sampling(add: Callable[..., argparse.Action]) -> None:
@@ -163,7 +163,7 @@ def add_tolerance(parser: argparse.ArgumentParser) -> None:
         action=Repeated,
         type=finite,
         metavar="R",
-        help="or the least for smallest over largest",
+        help="the least that the smallest rate over the largest may be",
     )
     add(
         "--min-rate",

@@ -73,7 +73,7 @@ example:
     add("--selection-rate", type=share, metavar="R", help="or for this share of the training rows")
 
     add = parser.add_argument_group("sampling").add_argument
-    add("--draws", type=int, default=1000, metavar="N", help="for each chain (default: 1000)")
+    add("--draws", type=int, default=1000, metavar="N", help="in each chain (default: 1000)")
     add("--chains", type=int, default=4, metavar="N", help="default: 4")
     add("--tune", type=int, metavar="N", help="tuning draws (default: chosen by the sampler)")
     add("--sweeps", type=int, metavar="N", help="updates between stored draws (default: likewise)")

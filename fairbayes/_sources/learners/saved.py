@@ -1,4 +1,7 @@
-"""The part of a saved fit's manifest that is about its learner. docs/file-format.md defines it."""
+"""The part of a saved fit's manifest that is about its learner.
+
+docs/reference/file-format.md defines it.
+"""
 
 from __future__ import annotations
 

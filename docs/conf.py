@@ -37,7 +37,7 @@ html_theme = "pydata_sphinx_theme"
 html_theme_options = {
     "header_links_before_dropdown": 7,
     "footer_start": [],
-    "secondary_sidebar_items": ["page-toc"],
+    "secondary_sidebar_items": {"[!e]**": ["page-toc"]},  # Evidence needs the width for its tables
     "show_toc_level": 2,
 }
 html_sidebars = {"start": [], "contributing": []}

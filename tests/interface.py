@@ -30,7 +30,7 @@ def listed():
     for name, module in list(found.items()):
         if inspect.ismodule(module):
             found |= {f"{name}.{one}": getattr(module, one) for one in module.__all__}
-    paths = re.findall(r"autoclass:: (\S+)", returned)
+    paths = re.findall(r"autoclass:: ([\w.]+)", returned)
     return found | {f"({path})": pkgutil.resolve_name(path) for path in paths}
 
 

@@ -14,7 +14,7 @@ import fairbayes as fb
 
 # Users get these from calls, so how they are made is private.
 RESULTS = re.compile(r"fairbayes\.(_.*|Audit|Certificate|Fit)")
-ROUTING = re.compile(r"set_\w+_request")
+ROUTING = re.compile(r"set_\w+_request|get_metadata_routing")
 
 
 def hide_constructor(app: Sphinx, what: str, name: str, *_: Any) -> tuple[str, None] | None:

@@ -38,7 +38,7 @@ _WANTED_EFFICIENCY = 0.6  # of a bootstrap posterior's draws, which sets the swe
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Calibration(Displayed):
-    """The outcome of :meth:`Model.calibrate`.
+    """The outcome of :meth:`fairbayes.Model.calibrate`.
 
     Attributes
     ----------

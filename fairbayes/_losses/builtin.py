@@ -198,7 +198,7 @@ class Squared(BuiltIn):
 
 @dataclass(frozen=True)
 class Absolute(BuiltIn):
-    """|y - score|, whose minimiser is the median."""
+    """abs(y - score), whose minimiser is the median."""
 
     _key: ClassVar[str] = "absolute"
 

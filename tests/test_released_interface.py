@@ -7,15 +7,11 @@ import pytest
 from tests.interface import RECORD, flags, members, page_words, parameters, resolve, snapshot
 
 RELEASED = json.loads(RECORD.read_text(encoding="utf-8"))
-# Words in the page's code that belong to other libraries, or stand for the user's own values.
-NOT_OURS = {
-    *("False", "None", "True", "as", "help", "import", "fairbayes", "fb", "sklearn"),
-    *("concurrent", "futures", "Executor", "az", "loo"),
-    *("pm", "dist", "sample_posterior_predictive", "set_data", "column", "centre", "scale"),
-}
+# Words in the Reference's code that belong to Python, to pandas or to the Adult table.
+NOT_OURS = {"import", "fairbayes", "as", "fb", "attrs", "income", "_"}
 
 
-def test_a_record_would_cover_all_that_the_page_names():
+def test_a_record_would_cover_all_that_the_reference_names():
     today = snapshot()
     covered = {name for names in today["members"].values() for name in names}
     covered |= {one[0] for signature in today["signatures"].values() for one in signature}

@@ -43,8 +43,13 @@ examples:
     add("--fit", metavar="FIT.nc", help="a saved fit, which knows its columns and its tolerance")
     add = group.add_argument
     add("--outcome", metavar="COL", help="true labels; without them, only selection rates")
-    add("--threshold", type=finite, metavar="T", help="a score of T or more is positive, and a 32-bit 0.7 counts as 0.7; use 1 for 0/1 "
-        "flags beside other labels")
+    add(
+        "--threshold",
+        type=finite,
+        metavar="T",
+        help="a score of T or more is positive, and a 32-bit 0.7 counts as 0.7; use 1 for 0/1 "
+        "flags beside other labels",
+    )
     add(
         "--against",
         action=Repeated,
@@ -86,7 +91,13 @@ examples:
         "--period, vote)",
     )
     add("--reference", metavar="GROUP", help="for differences and ratios (default: the largest)")
-    add("--prob", type=finite, default=0.95, metavar="P", help="the intervals' probability (default: 0.95)")
+    add(
+        "--prob",
+        type=finite,
+        default=0.95,
+        metavar="P",
+        help="the intervals' probability (default: 0.95)",
+    )
     add_trust(add)
     add("--seed", type=seed_number, default=0, metavar="N", help="default: 0")
     add_tolerance(parser)

@@ -116,7 +116,11 @@ def add_columns(add: Callable[..., argparse.Action], *, sensitive_required: bool
     )
     add("--positive", metavar="LABEL", help="needed unless the labels are 0/1 or true/false")
     add("--weights", metavar="COL", help="how many times each row occurs")
-    add("--missing", choices=("raise", "drop"), help="at an incomplete row, stop (default, or a saved fit's own), or drop and count it")
+    add(
+        "--missing",
+        choices=("raise", "drop"),
+        help="at an incomplete row, stop (default, or a saved fit's own), or drop and count it",
+    )
 
 
 def add_sampling(add: Callable[..., argparse.Action]) -> None:

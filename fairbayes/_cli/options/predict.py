@@ -29,7 +29,12 @@ def add_command(add_parser: AddParser) -> None:
     add("fit", metavar="FIT.nc", help="a saved fit")
     add("file", metavar="FILE", help=TABLE)
     add("-o", "--output", metavar="OUT", help=".csv, .tsv, .parquet or .xlsx (default: stdout)")
-    add("--column", default="prediction", metavar="NAME", help="the name of the new column (default: %(default)s)")
+    add(
+        "--column",
+        default="prediction",
+        metavar="NAME",
+        help="the name of the new column (default: %(default)s)",
+    )
     add(
         "--rule",
         choices=("vote", "randomized"),

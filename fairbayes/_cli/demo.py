@@ -42,7 +42,8 @@ def _run(options: Namespace) -> int:
     train, held_out = fb.datasets.load_adult()
     progressbar = sys.stderr.isatty()
     print(
-        f"Who earns over $50,000? Fitted to {len(train):,} rows, with {len(held_out):,} held out.\n",
+        f"Who earns over $50,000? Fitted to {len(train):,} rows, with {len(held_out):,} held out.",
+        end="\n\n",
         flush=True,
     )
 

@@ -1,21 +1,25 @@
-"""The README's job beside one fit of ExponentiatedGradient, and ``meet`` as strata multiply."""
+"""From a table to a report, beside ExponentiatedGradient; and ``meet`` as strata multiply."""
 
 from __future__ import annotations
 
+import re
 import tempfile
 import time
+from contextlib import chdir, redirect_stdout
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
+from threadpoolctl import threadpool_limits
 
 import fairbayes as fb
 from benchmarks.speed._runs import ALL, adult, build, exponentiated_gradient, row
 
+README = Path(__file__).parents[2] / "README.md"
 POLICY = fb.FalsePositiveRateParity(max_gap=0.03)
 
 
-def readme_job(seed: int) -> np.ndarray:
+def wide_job(seed: int) -> np.ndarray:
     """The seconds from the table to the posterior, for ``meet``, and for the report."""
     task, marks = adult(), [time.perf_counter()]
     fit = build(ALL, task.train, "logistic").sample(random_seed=seed, progressbar=False)
@@ -25,6 +29,40 @@ def readme_job(seed: int) -> np.ndarray:
     with tempfile.TemporaryDirectory() as folder:
         fair.report(Path(folder, "report.html"), task.test)
     return np.diff([*marks, time.perf_counter()])
+
+
+def readme_row(runs: int) -> dict:
+    """The README's own code. Of its three clauses, the peer can take only the first."""
+    from fairlearn import reductions
+    from sklearn.linear_model import LogisticRegression
+
+    [code] = re.findall(r"```python\n(.*?)```", README.read_text("utf-8"), re.DOTALL)
+    ours, theirs = [], []
+    for _ in range(runs):
+        names: dict = {}
+        with tempfile.TemporaryDirectory() as folder, chdir(folder), redirect_stdout(None):
+            began = time.perf_counter()
+            exec(code, names)
+            ours.append(time.perf_counter() - began)
+        train, again = names["train"], time.perf_counter()
+        names["fair"].intervals(random_seed=1, progressbar=False)
+        bootstrap, X = time.perf_counter() - again, names["fit"].design(train).to_numpy()[:, 1:]
+        # fairlearn bounds each group's ratio to the overall rate, which allows about 0.8 here.
+        moment = reductions.DemographicParity(ratio_bound=0.86)
+        peer = reductions.ExponentiatedGradient(LogisticRegression(max_iter=1000), moment)
+        with threadpool_limits(1):
+            began = time.perf_counter()
+            peer.fit(X, train["income"] == ">50K", sensitive_features=train["sex"])
+            theirs.append(time.perf_counter() - began)
+    mine, peer = min(ours), min(theirs)
+    return row(
+        "The README's job, of three clauses: table, `sample`, `meet` and `report`",
+        "ExponentiatedGradient's point estimate, for the first clause",
+        f"{mine:.1f} s",
+        f"{peer:.1f} s",
+        peer / mine,
+        f"The better of {runs} runs each. The report's bootstrap takes {bootstrap:.1f} s of ours",
+    )
 
 
 def stratified(strata: int, rows: int, seed: int) -> pd.DataFrame:
@@ -50,9 +88,9 @@ def strata_job(strata: int) -> float:
 
 
 def run(quick: bool = False) -> list[dict]:
-    readme_job(0)
+    wide_job(0)
     seeds = range(1, 2 if quick else 4)
-    runs = [(readme_job(seed), exponentiated_gradient(POLICY.max_gap)) for seed in seeds]
+    runs = [(wide_job(seed), exponentiated_gradient(POLICY.max_gap)) for seed in seeds]
     steps, peers = map(np.array, zip(*runs, strict=True))
     mine, peer, (sample, meet, report) = (
         np.median(steps.sum(axis=1)),
@@ -62,8 +100,9 @@ def run(quick: bool = False) -> list[dict]:
     many = 4 if quick else 20
     few_seconds, many_seconds = (strata_job(count) for count in (2, many))
     return [
+        readme_row(1 if quick else 2),
         row(
-            "The README's job on Adult-43: table, `sample`, `meet` and `report`",
+            "Adult-43, one clause: table, `sample`, `meet` and `report`",
             "ExponentiatedGradient's point estimate",
             f"{mine:.1f} s",
             f"{peer:.1f} s",

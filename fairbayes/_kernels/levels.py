@@ -10,12 +10,23 @@ the effects along. Every move is accepted on the real density.
 
 from __future__ import annotations
 
-from typing import NamedTuple
-
 import numpy as np
 
 from fairbayes._kernels.jit import kernel, part, squared_norm
-from fairbayes._kernels.scales import ScaleTables, look_up
+from fairbayes._kernels.level_factor import (
+    colour_levels,
+    copy_into,
+    factorise_levels,
+    solve_levels,
+    solve_rest,
+)
+from fairbayes._kernels.level_layout import (
+    LevelPosterior,
+    LevelRows,
+    LevelState,
+    LevelTuning,
+    LevelWork,
+)
 from fairbayes._kernels.table import turn_to_losses, turn_to_slopes
 
 # A level's proposal is logistic, whose tails are heavier than any posterior's here. At this scale
@@ -23,96 +34,6 @@ from fairbayes._kernels.table import turn_to_losses, turn_to_slopes
 _LOGISTIC_SCALE = 0.58
 _DEGREES = 4.0  # of the Student t that proposes a scale's logarithm
 _WALKS = 0.1  # the share of a scale's proposals that are a step from where it is
-
-
-class LevelRows(NamedTuple):
-    """The rows by level, and then those that have none. The *rest* are the other coefficients."""
-
-    kind: int
-    shape: float
-    constant: float
-    y: np.ndarray
-    weights: np.ndarray
-    offset: np.ndarray
-    starts: np.ndarray  # of each level's rows
-    levels: np.ndarray  # each row's
-    predictors: np.ndarray  # (term, row): what multiplies the level's effects
-    column_starts: np.ndarray  # the design of the rest, as a CSC matrix
-    column_rows: np.ndarray
-    column_values: np.ndarray
-
-
-class LevelQuadratic(NamedTuple):
-    """The rate times the quadratic, and the common coefficients' prior: curvatures and pulls."""
-
-    within: np.ndarray  # (term, term, level)
-    pulls: np.ndarray  # (term, level)
-    link_starts: np.ndarray  # between the levels and the rest, as a CSR matrix for each term
-    link_levels: np.ndarray
-    link_columns: np.ndarray
-    links: np.ndarray
-    among: np.ndarray  # the rest's
-    rest_pulls: np.ndarray
-
-
-class LevelPosterior(NamedTuple):
-    """Scales are in units of ``width``. The rest begin with the common coefficients."""
-
-    rows: LevelRows
-    quadratic: LevelQuadratic
-    rate: float
-    mean: np.ndarray
-    precision: np.ndarray
-    width: float
-    tables: ScaleTables
-    rest_owners: np.ndarray  # the scale of each effect among the rest
-    term_owners: np.ndarray
-    rest_places: np.ndarray  # in theta
-    level_places: np.ndarray
-
-
-class LevelTuning(NamedTuple):
-    centres: np.ndarray  # of the proposals for the scales' logarithms
-    spreads: np.ndarray
-    step: float  # of the rest; at 1, a proposal forgets where it began
-
-
-class LevelState(NamedTuple):
-    """A chain's place: the scales' logarithms, and the standardised coefficients."""
-
-    logs: np.ndarray
-    rest: np.ndarray
-    effects: np.ndarray  # (term, level)
-
-
-class LevelWork(NamedTuple):
-    """Most arrays have two slots: for the chain's state, and for a proposal."""
-
-    logs: np.ndarray  # a factor's scales
-    spreads: np.ndarray  # the same, in the units of theta
-    roots: np.ndarray  # each level's Cholesky factor, with its diagonal inverted
-    shifts: np.ndarray
-    links: np.ndarray
-    rest_root: np.ndarray
-    rest_shift: np.ndarray
-    white: np.ndarray  # a point's standardised rest
-    rest: np.ndarray
-    effects: np.ndarray  # with a last one of 0, for rows that have no level
-    scores: np.ndarray
-    losses: np.ndarray
-    force: np.ndarray
-    slopes: np.ndarray
-    by_level: np.ndarray
-    tails: np.ndarray  # the log density with which each level's effects are proposed
-
-
-def make_work(posterior: LevelPosterior) -> LevelWork:
-    (k, levels), r = posterior.level_places.shape, len(posterior.rest_places)
-    n, scales = len(posterior.rows.y), len(posterior.tables.spreads)
-    slotted = [(scales,), (scales,), (k, k, levels), (k, levels), posterior.quadratic.links.shape]
-    slotted += [(r, r), (r,), (r,), (r,), (k, levels + 1), (n,), (n,), (r,)]
-    shapes = [*((2, *shape) for shape in slotted), (n,), (k, levels), (2, levels)]
-    return LevelWork(*map(np.zeros, shapes))
 
 
 @kernel
@@ -139,7 +60,7 @@ def sweep_levels(
         for term in range(len(state.effects)):
             x = abs(state.effects[term, level]) / _LOGISTIC_SCALE
             work.tails[0, level] -= x + 2.0 * np.log1p(np.exp(-x))
-    base = _factorise(posterior, factor, work)
+    base = factorise_levels(posterior, factor, work)
     _place(posterior, state.effects, factor, point, work)
     for draw in range(len(out)):
         for _ in range(sweeps):
@@ -150,7 +71,7 @@ def sweep_levels(
                 point, held, accepted = 1 - point, found, accepted + 1
             for k in range(len(state.logs)):
                 odds = _propose_scale(tuning, k, factor, point, rng, work)
-                other = _factorise(posterior, 1 - factor, work)
+                other = factorise_levels(posterior, 1 - factor, work)
                 _place(posterior, state.effects, 1 - factor, 1 - point, work)
                 found = _log_density(posterior, 1 - factor, 1 - point, work)
                 if other + found - base - held + odds > -rng.standard_exponential():
@@ -187,118 +108,6 @@ def _sum(values: np.ndarray) -> float:
 
 
 @part
-def _copy(values: np.ndarray, out: np.ndarray) -> None:
-    for i in range(len(values)):
-        out[i] = values[i]
-
-
-@part
-def _solve_levels(roots: np.ndarray, vectors: np.ndarray) -> None:
-    """vectors = L^-1 vectors, for each level's L."""
-    for term in range(len(roots)):
-        own = vectors[term]
-        for other in range(term):
-            for level in range(roots.shape[2]):
-                own[level] -= roots[term, other, level] * vectors[other, level]
-        for level in range(roots.shape[2]):
-            own[level] *= roots[term, term, level]
-
-
-@part
-def _solve_rest(root: np.ndarray, vector: np.ndarray) -> None:
-    for i in range(len(vector)):
-        known = 0.0
-        for j in range(i):
-            known += root[i, j] * vector[j]
-        vector[i] = (vector[i] - known) / root[i, i]
-
-
-@part
-def _factorise(posterior: LevelPosterior, slot: int, work: LevelWork) -> float:
-    """For a slot's scales. Returns the terms of the log density that depend on them alone."""
-    quadratic, tables, spreads = posterior.quadratic, posterior.tables, work.spreads[slot]
-    roots, links, base = work.roots[slot], work.links[slot], 0.0
-    for k in range(len(spreads)):
-        log = work.logs[slot, k]
-        spreads[k] = posterior.width * np.exp(log)
-        base += look_up(tables, k, log)[0] if tables.spreads[k] else log - 0.5 * np.exp(2.0 * log)
-    for term in range(len(roots)):
-        prior = spreads[posterior.term_owners[term]] ** -2.0
-        for other in range(term + 1):
-            own = roots[term, other]
-            _copy(quadratic.within[term, other], own)
-            for earlier in range(other):
-                for level in range(len(own)):
-                    own[level] -= roots[term, earlier, level] * roots[other, earlier, level]
-            if other < term:
-                for level in range(len(own)):
-                    own[level] *= roots[other, other, level]
-        own = roots[term, term]
-        for level in range(len(own)):  # Only rounding could make the rows' part negative.
-            own[level] = 1.0 / np.sqrt(prior + max(own[level], 0.0))
-        for first in range(0, len(own), 8):  # One logarithm serves several.
-            product = 1.0
-            for level in range(first, min(first + 8, len(own))):
-                product *= own[level] * np.sqrt(prior)
-            base += np.log(product)
-        _copy(quadratic.pulls[term], work.shifts[slot, term])
-        for at in range(links.shape[1]):
-            level, link = quadratic.link_levels[at], quadratic.links[term, at]
-            for other in range(term):
-                link -= roots[term, other, level] * links[other, at]
-            links[term, at] = link * own[level]
-    _solve_levels(roots, work.shifts[slot])
-    return base + _factorise_rest(posterior, slot, work)
-
-
-@part
-def _factorise_rest(posterior: LevelPosterior, slot: int, work: LevelWork) -> float:
-    """The Cholesky factor of what the levels leave of the rest's precision."""
-    quadratic, common = posterior.quadratic, len(posterior.mean)
-    root, shift, columns = work.rest_root[slot], work.rest_shift[slot], quadratic.link_columns
-    _copy(quadratic.rest_pulls, shift)
-    for i in range(len(root)):
-        _copy(quadratic.among[i], root[i])
-    for term in range(len(posterior.term_owners)):
-        links, shifts = work.links[slot, term], work.shifts[slot, term]
-        for level in range(len(shifts)):
-            start, stop = quadratic.link_starts[level], quadratic.link_starts[level + 1]
-            at = start
-            while at != stop:  # Vectorising a handful of scatters would only slow them down.
-                i, link, other = columns[at], links[at], start
-                shift[i] -= link * shifts[level]
-                at += np.uint64(1)
-                while other != at:
-                    root[i, columns[other]] -= link * links[other]
-                    other += np.uint64(1)
-    base = 0.0
-    for i in range(len(root)):
-        for j in range(i):
-            known = 0.0
-            for m in range(j):
-                known += root[i, m] * root[j, m]
-            root[i, j] = (root[i, j] - known) / root[j, j]
-        left = max(root[i, i] - squared_norm(root[i], i), 1e-14 * quadratic.among[i, i])
-        spread = 1.0 if i < common else work.spreads[slot, posterior.rest_owners[i - common]]
-        root[i, i] = np.sqrt(left + (i >= common) / spread**2)
-        base -= np.log(root[i, i] * spread)
-    _solve_rest(root, shift)
-    return base
-
-
-@part
-def _colour_levels(roots: np.ndarray, vectors: np.ndarray) -> None:
-    """vectors = L^-T vectors, for each level's L."""
-    for term in range(len(roots) - 1, -1, -1):
-        own = vectors[term]
-        for other in range(term + 1, len(roots)):
-            for level in range(roots.shape[2]):
-                own[level] -= roots[other, term, level] * vectors[other, level]
-        for level in range(roots.shape[2]):
-            own[level] *= roots[term, term, level]
-
-
-@part
 def _add_effects(rows: LevelRows, effects: np.ndarray, slot: int, work: LevelWork) -> None:
     """Add to a slot's scores, and find their losses."""
     scores, levels = work.scores[slot], rows.levels
@@ -306,7 +115,7 @@ def _add_effects(rows: LevelRows, effects: np.ndarray, slot: int, work: LevelWor
         own, predictor = effects[term], rows.predictors[term]
         for i in range(len(scores)):
             scores[i] += predictor[i] * own[levels[i]]
-    _copy(scores, work.losses[slot])
+    copy_into(scores, work.losses[slot])
     turn_to_losses(rows.kind, rows.shape, work.losses[slot], rows.y, rows.weights)
 
 
@@ -332,8 +141,8 @@ def _place(
                 value -= links[at] * rest[quadratic.link_columns[at]]
                 at += np.uint64(1)
             effects[term, level] = value
-    _colour_levels(work.roots[factor], effects)
-    _copy(rows.offset, scores)
+    colour_levels(work.roots[factor], effects)
+    copy_into(rows.offset, scores)
     for j in range(len(rest)):
         start, stop = rows.column_starts[j], rows.column_starts[j + 1]
         values, where, value = rows.column_values[start:stop], rows.column_rows[start:stop], rest[j]
@@ -362,7 +171,7 @@ def _rest_prior(
 
 @part
 def _log_density(posterior: LevelPosterior, factor: int, point: int, work: LevelWork) -> float:
-    """The terms that ``_factorise`` leaves out."""
+    """The terms that ``factorise_levels`` leaves out."""
     rest, effects, squares = work.rest[point], work.effects[point], 0.0
     for j in range(len(rest)):
         centre = posterior.mean[j] if j < len(posterior.mean) else 0.0
@@ -378,7 +187,7 @@ def _find_force(posterior: LevelPosterior, factor: int, point: int, work: LevelW
     """The log density's gradient in the standardised rest."""
     rows, quadratic, rate = posterior.rows, posterior.quadratic, posterior.rate
     slopes, by_level, force = work.slopes, work.by_level, work.force[point]
-    _copy(work.scores[point], slopes)
+    copy_into(work.scores[point], slopes)
     turn_to_slopes(rows.kind, rows.shape, slopes, rows.y, rows.weights)
     for term in range(len(by_level)):
         prior = work.spreads[factor, posterior.term_owners[term]] ** -2.0
@@ -389,7 +198,7 @@ def _find_force(posterior: LevelPosterior, factor: int, point: int, work: LevelW
                 total += predictor[i] * slopes[i]
                 i += np.uint64(1)
             by_level[term, level] = -rate * total - prior * work.effects[point, term, level]
-    _solve_levels(work.roots[factor], by_level)
+    solve_levels(work.roots[factor], by_level)
     for j in range(len(force)):
         start, stop = rows.column_starts[j], rows.column_starts[j + 1]
         values, where, total = rows.column_values[start:stop], rows.column_rows[start:stop], 0.0
@@ -404,7 +213,7 @@ def _find_force(posterior: LevelPosterior, factor: int, point: int, work: LevelW
         links, own = work.links[factor, term], by_level[term]
         for at in range(len(links)):
             force[quadratic.link_columns[at]] -= links[at] * own[quadratic.link_levels[at]]
-    _solve_rest(work.rest_root[factor], force)
+    solve_rest(work.rest_root[factor], force)
 
 
 @part
@@ -427,8 +236,8 @@ def _move_levels(
             changes[term, level] = proposed[term, level] - white[term, level]
             tail *= share * (1.0 - share)
         work.tails[1, level] = np.log(tail)
-    _colour_levels(work.roots[factor], changes)
-    _copy(work.scores[point], work.scores[other])
+    colour_levels(work.roots[factor], changes)
+    copy_into(work.scores[point], work.scores[other])
     _add_effects(rows, changes, other, work)
     scores, losses = work.scores, work.losses
     for level in range(count):
@@ -486,8 +295,8 @@ def _propose_scale(
     tuning: LevelTuning, k: int, factor: int, point: int, rng: np.random.Generator, work: LevelWork
 ) -> float:
     """Fill the other slots with a new value of one scale. Returns ln q(back) - ln q(forth)."""
-    _copy(work.white[point], work.white[1 - point])
-    _copy(work.logs[factor], work.logs[1 - factor])
+    copy_into(work.white[point], work.white[1 - point])
+    copy_into(work.logs[factor], work.logs[1 - factor])
     old, noise = (
         (work.logs[factor, k] - tuning.centres[k]) / tuning.spreads[k],
         rng.standard_normal(),

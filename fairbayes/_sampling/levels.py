@@ -14,15 +14,15 @@ from fairbayes._base.executors import ExecutorLike, Remote
 from fairbayes._base.matrices import dense
 from fairbayes._base.progress import Bar
 from fairbayes._base.rows import Rows
-from fairbayes._kernels.levels import (
+from fairbayes._kernels.level_layout import (
     LevelPosterior,
     LevelQuadratic,
     LevelRows,
     LevelState,
     LevelTuning,
     make_work,
-    sweep_levels,
 )
+from fairbayes._kernels.levels import sweep_levels
 from fairbayes._kernels.packed import Packed
 from fairbayes._kernels.table import compiled_loss
 from fairbayes._losses.base import Loss

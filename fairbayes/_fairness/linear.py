@@ -10,6 +10,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
+from itertools import pairwise
 from typing import NamedTuple
 
 import numpy as np
@@ -129,37 +130,29 @@ class LinearScores:
         votes = np.where(side > 0, n_draws, 0)
         counts = np.zeros((n_cells, n_draws))
         contested = np.flatnonzero(side == 0)
-        by_cell = [contested]
         if cells is not None:
             counts += np.bincount(cells, weights * (side > 0), n_cells)[:, None]
             contested = contested[np.argsort(cells[contested], kind="stable")]
-            by_cell = np.split(contested, np.searchsorted(cells[contested], np.arange(1, n_cells)))
-
         if not len(contested):
             return Tally(votes, counts.T)
         decide = self._decider()
         step = 4 * _rows_per_block(n_draws)
         length = _rows_per_task(len(contested), n_draws, step)
-        tasks = [
-            (cell, members[first : first + length])
-            for cell, members in enumerate(by_cell)
-            for first in range(0, len(members), length)
-        ]
 
-        def count(task: tuple[int, np.ndarray]) -> np.ndarray:
-            members, total = task[1], np.zeros(n_draws)
-            for start in range(0, len(members), step):
-                index = members[start : start + step]
-                positive = decide(index)
+        def count(first: int) -> dict[int, np.ndarray]:
+            """The totals of the cells that one task's rows are in."""
+            totals: dict[int, np.ndarray] = {}
+            for start in range(first, min(first + length, len(contested)), step):
+                index = contested[start : start + step]
+                positive, own = decide(index), weights[index]
                 votes[index] = np.bitwise_count(np.packbits(positive, axis=1)).sum(axis=1)
-                if cells is not None:
-                    total += _weighted_sum(positive, weights[index])
-            return total
+                for cell, run in _runs(cells[index]) if cells is not None else ():
+                    totals[cell] = totals.get(cell, 0.0) + _weighted_sum(positive[run], own[run])
+            return totals
 
-        is_long = len(contested) > length
-        totals = share_out(count, tasks, "Counting the votes") if is_long else map(count, tasks)
-        for (cell, _), total in zip(tasks, totals, strict=True):
-            if cells is not None:
+        firsts = range(0, len(contested), length)
+        for totals in share_out(count, firsts, "Counting the votes") if firsts[1:] else [count(0)]:
+            for cell, total in totals.items():
                 counts[cell] += total
         return Tally(votes, counts.T)
 
@@ -302,6 +295,12 @@ class _Decider:
             shift = None if offset is None else offset[row]
             positive[row, draw] = decide_paired(X[row], self._theta[draw], shift)
         return positive
+
+
+def _runs(cells: np.ndarray) -> list[tuple[int, slice]]:
+    """Each of some sorted cells, and where its rows are."""
+    ends = [0, *(np.flatnonzero(np.diff(cells)) + 1).tolist(), len(cells)]
+    return [(int(cells[start]), slice(start, end)) for start, end in pairwise(ends)]
 
 
 def _weighted_sum(positive: np.ndarray, weights: np.ndarray) -> np.ndarray:

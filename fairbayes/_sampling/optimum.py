@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
+from functools import reduce
 from typing import NamedTuple, cast
 
 import numpy as np
@@ -18,6 +20,7 @@ from fairbayes._sampling.covariance import covariance_of
 
 _TASK_PRODUCTS = 10**7  # Fewer do not repay a thread.
 _MOST_TASKS = 8  # Each holds a whole matrix.
+_TALL, _BLOCK_ROWS = 2**17, 2**14
 _LAST_STEP = 0.01  # in posterior deviations
 # A step may pass the minimum on its line until it climbs at this share of its first descent.
 _MOST_CLIMB = 0.3
@@ -56,6 +59,18 @@ def weighted_gram(X: Matrix, weights: np.ndarray, blocks: np.ndarray | None = No
         return gram
 
     return sum(share_out(part, range(0, n, length), "Adding up the rows"), np.zeros((d, d)))
+
+
+def summed(task: Callable[[Rows], np.ndarray], rows: Rows, loss: Loss) -> np.ndarray:
+    """A total over the rows: of a tall table, by blocks that stay in the processor's cache.
+
+    It may overflow. A user's own loss need not be safe in threads, and is given the rows at once.
+    """
+    quiet = np.errstate(over="ignore", invalid="ignore")(task)
+    if len(rows) < _TALL or sparse.issparse(rows.X) or Traits(loss).name is None:
+        return quiet(rows)
+    blocks = [rows.take(slice(at, at + _BLOCK_ROWS)) for at in range(0, len(rows), _BLOCK_ROWS)]
+    return reduce(np.add, share_out(quiet, blocks, "Adding up the rows"))
 
 
 def thinned(rows: Rows, count: int) -> Rows:
@@ -98,8 +113,8 @@ def minimise(
     if start is None and blocks is None and len(rows) > max(400 * len(theta), 4000):
         some = thinned(rows, max(100 * len(theta), len(rows) // 30))
         start = minimise(some, loss, rate, mean, precision).theta if some is not rows else mean
-        with np.errstate(over="ignore"):
-            totals = [rows.weights @ loss(rows.scores(t), rows.y) for t in (start, mean)]
+        both = np.array([start, mean])
+        totals = summed(lambda part: loss(part.scores(both), part.y) @ part.weights, rows, loss)
         theta = start if totals[0] < totals[1] else mean
     objective = _Objective(rows, loss, rate, mean, precision, blocks)
     if Traits(loss).is_smooth:
@@ -164,17 +179,31 @@ class _Objective(NamedTuple):
     blocks: np.ndarray | None
     width: float = 0.0
 
-    def slopes(self, scores: np.ndarray) -> np.ndarray:
-        rows, loss, width = self.rows, self.loss, self.width
-        if width == 0:
-            return rows.weights * loss.derivative(scores, rows.y)
-        rise = loss(scores + width, rows.y) - loss(scores - width, rows.y)
-        return rows.weights * rise / (2 * width)
+    def gradient(self, theta: np.ndarray) -> np.ndarray:
+        loss, width = self.loss, self.width
+
+        def of(rows: Rows) -> np.ndarray:
+            scores, y = rows.scores(theta), rows.y
+            if width == 0:
+                slopes = loss.derivative(scores, y)
+            else:
+                slopes = (loss(scores + width, y) - loss(scores - width, y)) / (2 * width)
+            return (rows.weights * slopes) @ rows.X
+
+        return self.rate * summed(of, self.rows, loss) + self.precision @ (theta - self.mean)
+
+    def hessian(self, theta: np.ndarray) -> np.ndarray:
+        """Of the summed loss."""
+
+        def of(rows: Rows) -> np.ndarray:
+            curvatures = curvature(self.loss, rows.scores(theta), rows.y, self.width)
+            return weighted_gram(rows.X, rows.weights * curvatures, self.blocks)
+
+        return summed(of, self.rows, self.loss)
 
     @np.errstate(over="ignore", invalid="ignore")
     def minimum(self, theta: np.ndarray) -> Optimum:
-        scores = self.rows.scores(theta)
-        start = _AveragedIterate(self, theta, scores, self.slopes(scores))
+        start = _AveragedIterate(self, theta, self.gradient(theta))
         last, converged = newton(start, within=_LAST_STEP)
         takes_step = converged and last.decrement > 0
         return Optimum(last.theta + last.step if takes_step else last.theta, last.hessian)
@@ -186,26 +215,21 @@ class _AveragedIterate:
 
     objective: _Objective
     theta: np.ndarray
-    scores: np.ndarray
-    slopes: np.ndarray
+    gradient: np.ndarray
 
     def __post_init__(self) -> None:
-        rows, loss, rate, mean, precision, blocks, width = self.objective
-        curvatures = curvature(loss, self.scores, rows.y, width)
-        self.hessian = weighted_gram(rows.X, rows.weights * curvatures, blocks)
-        self.gradient = rate * self.slopes @ rows.X + precision @ (self.theta - mean)
-        self.step = -_solve(rate * self.hessian + precision, self.gradient, blocks)
+        objective = self.objective
+        self.hessian = objective.hessian(self.theta)
+        whole = objective.rate * self.hessian + objective.precision
+        self.step = -_solve(whole, self.gradient, objective.blocks)
         self.decrement = -float(self.gradient @ self.step)
 
     def moved(self, step: np.ndarray) -> _AveragedIterate | None:
-        rows, _, rate, mean, precision, *_ = self.objective
-        shift = rows.X @ step
-        theta, scores = self.theta + step, self.scores + shift
-        slopes = self.objective.slopes(scores)
-        climb = rate * slopes @ shift + step @ precision @ (theta - mean)
-        if not climb <= -_MOST_CLIMB * (self.gradient @ step):
+        theta = self.theta + step
+        gradient = self.objective.gradient(theta)
+        if not gradient @ step <= -_MOST_CLIMB * (self.gradient @ step):
             return None
-        return _AveragedIterate(self.objective, theta, scores, slopes)
+        return _AveragedIterate(self.objective, theta, gradient)
 
 
 def _solve(matrix: Matrix, vector: np.ndarray, blocks: np.ndarray | None = None) -> np.ndarray:

@@ -50,3 +50,19 @@ def test_the_zero_one_rate():
 @pytest.mark.parametrize("loss", ["logistic", "hinge"])
 def test_separated_classes_still_have_a_rate(loss):
     assert 0.5 < rate(loss, lambda x, rng: x > 0, 0, n=200) < 100
+
+
+@pytest.mark.parametrize("loss", ["logistic", "poisson"])
+def test_a_tall_table_gives_the_rate_of_its_distinct_rows_with_their_counts(loss):
+    """Only the first is added up in blocks."""
+    rng = np.random.default_rng(0)
+    x = rng.integers(-3, 4, 150_000) / 2
+    tall = pd.DataFrame(
+        {"x": x, "y": labels(x, rng) if loss == "logistic" else rng.poisson(np.exp(x))}
+    )
+    short = tall.value_counts().reset_index()
+    rates = [
+        fb.Model("y ~ x", table, sensitive=None, loss=loss, weights=weights).learning_rate
+        for table, weights in ((tall, None), (short, "count"))
+    ]
+    assert rates[0] == pytest.approx(rates[1], rel=1e-3)

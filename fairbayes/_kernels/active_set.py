@@ -67,10 +67,11 @@ def _solve(
 ) -> None:
     points, faces = excesses.shape
     most = len(active) - 1
+    # Given a literal, numba would compile each part a second time, for that value.
+    zero, none = int(np.int64(0)), int(np.int64(-1))
     for point in range(points):
         excess, multiplier = excesses[point], multipliers[point]
-        # With plain literals, numba would compile each part a second time, for those values.
-        count, face, first = np.int64(0), np.int64(-1), 0.0
+        count, face, first = zero, none, 0.0
         for _ in range(10 * (faces + most)):
             # 1. Take the most violated face, unless one is only partly added.
             if face < 0:
@@ -85,7 +86,7 @@ def _solve(
             # 2. Step until it is met, or until an active face's multiplier reaches 0.
             rest = _decompose(gram, lower, active, count, face, shares)
             step = excess[face] / rest if rest > _DEPENDENT and count < most else np.inf
-            blocking = np.int64(-1)
+            blocking = none
             for row in range(count):
                 if shares[row] > 1e-11 and multiplier[active[row]] < step * shares[row]:
                     step, blocking = multiplier[active[row]] / shares[row], row

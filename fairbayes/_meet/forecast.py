@@ -1,7 +1,7 @@
 """What validation rows are likely to show, judged from the training rows alone.
 
-It picks the order of the tests and says what ``Fit.plan`` says. Being a normal approximation, it
-can cost a test its power, but never its validity.
+It picks the order of the tests and says what ``Fit.plan`` says. Being an approximation, it can
+cost a test its power, but never its validity.
 """
 
 from __future__ import annotations
@@ -28,6 +28,7 @@ from fairbayes._fairness.rate import Rate
 from fairbayes._fairness.totals import PredictorTotals
 from fairbayes._losses.base import Loss
 from fairbayes._losses.traits import Traits
+from fairbayes._meet.rooms import normal_rooms, rooms_of_rates
 from fairbayes._meet.sequence import Order
 from fairbayes._meet.validation import terms_of
 
@@ -274,22 +275,15 @@ class Forecast:
         m = np.maximum(counted, 1e-9)
         # The population lies as far from the training rows as their own noise allows.
         seen = metric.mean + metric.noise * np.sqrt(1 / metric.counted + 1 / m)
-        high = low = seen
-        high_variance = low_variance = np.broadcast_to(metric.variance / m, seen.shape)
-        if self.classifies:  # The moments of the two Betas in ``melded``.
-            m = m * metric.share
-            hits = np.clip(seen, 0, 1) * m
-            high, low = (hits + 1) / (m + 1), hits / (m + 1)
-            high_variance, low_variance = (p * (1 - p) / (m + 2) for p in (high, low))
         inequality = claim.tolerance.scaled(stretch).inequality
-        high_variance = inequality.high**2 * high_variance
-        low_variance = inequality.low**2 * low_variance
+        if self.classifies:
+            rooms = rooms_of_rates(inequality, np.clip(seen, 0, 1), m * metric.share)
+        else:
+            ends = seen, np.broadcast_to(metric.variance / m, seen.shape)
+            rooms = normal_rooms(inequality, ends, ends)
         room = np.full((2, *seen.shape[:2]), np.inf)
-        for group in range(len(counted)):
-            own = np.s_[..., group, None]
-            error = np.sqrt(high_variance[own] + low_variance) + 1e-300
-            each = -inequality.beyond(high[own], low) / error
-            each[..., group] = np.inf
+        for group, each in enumerate(rooms):
+            others = np.arange(len(counted)) != group
             for side, pairs in zip(room, (forward[group], ~forward[group]), strict=True):
-                np.minimum(side, each[..., pairs].min(axis=-1, initial=np.inf), out=side)
+                np.minimum(side, each[..., pairs & others].min(axis=-1, initial=np.inf), out=side)
         return room

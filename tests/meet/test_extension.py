@@ -125,7 +125,9 @@ def test_meet_shows_it_by_clopper_and_pearsons_bound(fit, notion, tmp_path):
 
 
 def test_a_plan_and_a_frontier_are_in_its_terms(fit):
-    plan = fit.plan(FLOOR, [10, 4000], **QUIET)
+    plan = fit.plan(FLOOR, [6, 10, 4000], **QUIET)
+    # Of six rows, one group has three at most. Three yeses bound its rate only at 0.05^(1/3).
+    assert plan.loc[6, "chance"] == 0 and plan.loc[6, "tightest"] < 0.05 ** (1 / 3) < 0.4
     assert plan.loc[10, "chance"] < 0.8 < plan.loc[4000, "chance"]
     assert plan.loc[10, "tightest"] < 0.4 < plan.loc[4000, "tightest"]
     with pytest.raises(InsufficientEvidenceError, match="bound the lowest selection rate"):

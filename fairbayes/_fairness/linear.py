@@ -26,6 +26,7 @@ from fairbayes._fairness.scores import Scores, Tally, vote_share
 _BLOCK_SCORES = 1 << 17  # One megabyte of scores stays in the processor's cache.
 _TASK_SCORES = 1 << 21  # Fewer do not repay a thread.
 _MOST_TASKS = 256
+_FEW_DRAWS = 4  # So few are scored one by one, more quickly than they are bounded.
 _PAIRS = 1 << 13
 _TILE = 24
 _EPSILON = float(np.finfo(np.float64).eps)
@@ -163,11 +164,16 @@ class LinearScores:
         majority one standard deviation is enough, since no median lies further from its mean.
         """
         X, theta, offset, (n_draws, d) = self.X, self.theta, self.offset, self.theta.shape
-        if 1 < n_draws < 4 * d or self.n_rows < 4 * d or sparse.issparse(X):
+        if _FEW_DRAWS < n_draws < 4 * d or self.n_rows < 4 * d or sparse.issparse(X):
             return np.zeros(self.n_rows, dtype=np.int8)
         extent = extent_of(X) if self.extent is None else self.extent
+        if n_draws <= _FEW_DRAWS:
+            each = np.array(
+                [_Ellipsoid.around(one[None]).sides(X, extent, offset) for one in theta]
+            )
+            return each[0] * (each == each[0]).all(axis=0)
         ellipsoid = _Ellipsoid.around(theta, is_majority=is_majority)
-        if offset is None and n_draws > 1:
+        if offset is None and self.n_rows * n_draws > _TASK_SCORES:
             # Only directions matter. A scale-free posterior is far tighter in those.
             norms, some = np.linalg.norm(theta, axis=1, keepdims=True), X[:: 1 + len(X) // 500]
             other = _Ellipsoid.around(

@@ -115,19 +115,17 @@ def replicates_of(
 def _bootstrap(
     fit: FitState, count: int, executor: ExecutorLike, seed: int, progressbar: bool
 ) -> np.ndarray:
-    with Bar(progressbar) as bar:
+    # Threads share one BLAS setting, which a task that ends would give back too soon.
+    with Bar(progressbar) as bar, one_blas_thread():
         bar.phase("Replicating the projection", count)
-        with one_blas_thread():
-            shared = _prepare(fit, seed)
+        shared = _prepare(fit, seed)
         if executor is None:
             moves = []
             for index in range(count):
                 moves.append(_replicate(shared, index))
                 bar.advance()
         else:
-            # Threads share one BLAS setting, which a task that ends would give back too soon.
-            with one_blas_thread():
-                moves = Remote(executor, shared).map(_replicate, range(count), bar.advance)
+            moves = Remote(executor, shared).map(_replicate, range(count), bar.advance)
     points = _points(shared, np.array(moves))
     if fit.moving is None:
         return points

@@ -111,7 +111,7 @@ def _thinned(request: Request) -> Request:
     count = min(len(full.theta), max(_MOST_DRAWS, 2 * full.theta.shape[1]))
     theta = full.theta[np.linspace(0, len(full.theta) - 1, count).astype(int)]
     theta += full.theta.mean(axis=0) - theta.mean(axis=0)
-    rows = Cells(request.rows, criterion).sample(_MOST_ROWS)[0]
+    rows = Cells(request.rows, criterion).sample(_MOST_ROWS)
     return replace(
         request, projector=Projector(theta, rows=rows, criterion=criterion, norm=full.norm)
     )

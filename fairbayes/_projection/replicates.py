@@ -127,7 +127,9 @@ class Replicator:
         self.source, self.criterion, self.notions, self.fixed = source, criterion, notions, fixed
         self._points = _sigma_points(source.draws)
         self.norm: Norm = resolve_norm(norm, theta, criterion.scale_free)
-        whole, thin = self._demands(rows, criterion), self._demands(source.rows, criterion)
+        cells = Cells(source.rows, criterion)
+        self._design = cells.design
+        whole, thin = self._demands(Cells(rows, criterion)), self._demands(cells)
         shares = Tightening(margins)
         start = cache(lambda: Reached.of(whole.requirements, theta))
         strict = whole.tightened(shares, theta, lambda _: start())
@@ -148,8 +150,7 @@ class Replicator:
             for place in [places[one.source]]
         ]
 
-    def _demands(self, rows: Rows, criterion: Criterion) -> Demands:
-        cells = Cells(rows, criterion)
+    def _demands(self, cells: Cells) -> Demands:
         return Demands.of([(notion, cells) for notion in self.notions])
 
     def truth(self) -> np.ndarray:
@@ -167,7 +168,8 @@ class Replicator:
 
     def _solve(self, weights: np.ndarray, draws: np.ndarray, times: int = 1) -> np.ndarray:
         rows = replace(self.source.rows, weights=times * weights)
-        demands, sets = self._demands(rows, self._criterion(weights, draws)), [self.fixed]
+        cells = Cells(rows, self._criterion(weights, draws), design=self._design)
+        demands, sets = self._demands(cells), [self.fixed]
         for new, strict, origin in zip(demands.means, self.means, self.origins, strict=True):
             design = strict.design + (strict.factor * (new.design - origin.design).T).T
             offset = strict.offset + strict.factor * (new.offset - origin.offset)

@@ -9,16 +9,15 @@ from __future__ import annotations
 
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
-from itertools import pairwise
 
 import numpy as np
-from scipy import sparse
 
 from fairbayes._base.rows import Groups, Rows
 from fairbayes._fairness.cells import cell_codes, mean_cost
 from fairbayes._fairness.cutoff import Criterion
-from fairbayes._fairness.linear import LinearScores, extent_of
+from fairbayes._fairness.linear import LinearScores
 from fairbayes._losses.traits import Traits
+from fairbayes._projection.cell_design import CellDesign
 from fairbayes._tables.partitions import Partitions
 from fairbayes.errors import ConstraintError
 
@@ -35,8 +34,6 @@ class SmoothingSettings:
     mean_in_spread: float = 0.01
     # Near the cube root of the machine's precision, where a central difference errs least.
     difference_step: float = 1e-5
-    # With fewer of its entries filled, as with many dummies, a design is quicker to read sparse.
-    sparse_share: float = 0.3
 
 
 SMOOTHING = SmoothingSettings()
@@ -59,10 +56,17 @@ class DrawTotals:
 class Cells:
     """The cells of some rows, under a criterion: whether scores predict, or where they cut.
 
-    The rows may be a sample of ``whole``, with weights that add up to its cells' sizes.
+    The rows may be a sample of ``whole``, with weights that add up to its cells' sizes. ``design``
+    is that of the same rows under other weights, which are 0 in the same places.
     """
 
-    def __init__(self, rows: Rows, criterion: Criterion, whole: Partitions | None = None) -> None:
+    def __init__(
+        self,
+        rows: Rows,
+        criterion: Criterion,
+        whole: Partitions | None = None,
+        design: CellDesign | None = None,
+    ) -> None:
         if rows.groups is None:
             raise ConstraintError("A fairness notion needs groups. Name the sensitive column.")
         self.criterion, self.loss = criterion, criterion.loss
@@ -75,13 +79,12 @@ class Cells:
             self.codes, self.count = cell_codes(rows.groups, rows.y), 2 * self.count
             self.labels = np.arange(self.count) % 2.0
         self.sizes = np.bincount(self.codes, rows.weights, self.count)
+        self.design = design or CellDesign(rows.X, self.codes, self.count, rows.weights > 0)
         self._smoothed: dict[int, Smoothed] = {}
 
     def real(self, theta: np.ndarray) -> DrawTotals:
-        rows, source = (
-            self.rows,
-            LinearScores(self.rows.X, theta, self.rows.offset, extent=self._extent),
-        )
+        rows = self.rows
+        source = LinearScores(rows.X, theta, rows.offset, extent=self.design.extent)
         held = rows.held if rows.held is not None and rows.held.are_of(theta) else None
         if self.classifies and held is None:
             tally = source.tally(self.codes, self.count, rows.weights)
@@ -102,10 +105,6 @@ class Cells:
             else DrawTotals(totals, totals.mean(axis=0))
         )
 
-    @cached_property
-    def _extent(self) -> np.ndarray:
-        return extent_of(self.rows.X)
-
     def _voted(self, totals: np.ndarray, votes: np.ndarray) -> DrawTotals:
         decisions = 2 * votes > len(totals)
         voted = np.bincount(self.codes, self.rows.weights * decisions, self.count)
@@ -124,16 +123,17 @@ class Cells:
         codes, y = np.divmod(filled, 1 + self.classifies)
         return Rows(means[:, 1:], 1.0 * y, weights, Groups(codes, self.names, self.strata), offset)
 
-    def sample(self, most: int) -> tuple[Rows, np.ndarray]:
-        """About ``most`` rows at most, as many from each cell and weighted up; and their cells."""
-        rows, codes = self.rows, self.codes
-        if len(rows) <= most:
-            return rows, codes
-        chance = most / self.count / np.bincount(codes)[codes]
-        is_kept = (np.random.default_rng(0).random(len(rows)) < chance) & (rows.weights > 0)
-        rows, codes = rows.take(np.flatnonzero(is_kept)), codes[is_kept]
-        weights = rows.weights * self.sizes[codes] / np.bincount(codes, rows.weights)[codes]
-        return replace(rows, weights=weights), codes
+    def sample(self, most: int) -> Rows:
+        """About ``most`` rows at most, as many from each cell, and weighted up."""
+        index = self.design.sample(most)
+        return replace(self.rows.take(index), weights=self.weighted_up(index))
+
+    def weighted_up(self, index: np.ndarray) -> np.ndarray:
+        """The weights with which the rows at ``index`` stand for all those of their cells."""
+        weights, codes = self.rows.weights[index], self.codes[index]
+        if len(index) == len(self.rows):
+            return weights
+        return weights * self.sizes[codes] / np.bincount(codes, weights)[codes]
 
     def changed(self, theta: np.ndarray, decisions: np.ndarray | None) -> float:
         """The share of the rows that one classifier decides otherwise than ``decisions``."""
@@ -177,25 +177,19 @@ class Smoothed:
     """
 
     def __init__(self, cells: Cells, most_rows: int) -> None:
-        rows, codes = cells.sample(most_rows)
-        order = np.argsort(codes, kind="stable")
-        rows, self.codes = rows.take(order), codes[order]
-        weights = rows.weights
-        self.cells, self.X, self.weights = cells, np.ascontiguousarray(rows.X), weights
-        self.offset = np.zeros(len(rows)) if rows.offset is None else rows.offset
-        self._held_variances = 0.0 if rows.held is None else rows.held.variances
-        ends = np.searchsorted(self.codes, np.arange(cells.count + 1))
-        self._slices = [slice(*pair) for pair in pairwise(ends)]
-        self._filled = np.flatnonzero(np.diff(ends))
-        self._starts = ends[self._filled]
-        self._sparse = _sparse_forms(self.X, self.codes, cells.count)
-        terms, shares = np.column_stack([rows.X, self.offset]), weights / weights.sum()
-        mean = shares @ terms
-        terms -= mean
-        self._moments = (terms.T * shares) @ terms + SMOOTHING.mean_in_spread * np.outer(mean, mean)
+        self.cells, self._rows, rows = cells, cells.design.sorted(most_rows), cells.rows
+        self.X, self.codes, index = self._rows.X, self._rows.codes, self._rows.index
+        self.weights = cells.weighted_up(index)
+        self.offset = np.zeros(len(index)) if rows.offset is None else rows.offset[index]
+        self._held_variances = 0.0 if rows.held is None else rows.held.variances[index]
+        mean, covariance = self._rows.moments(self.weights / self.weights.sum(), self.offset)
+        squares = np.outer(mean, mean)
+        self._moments = covariance + SMOOTHING.mean_in_spread * squares
+        self.gram = self.weights.sum() * (covariance + squares)[:-1, :-1]
+        self._deviations: dict[bytes, np.ndarray] = {}
 
     def scores(self, theta: np.ndarray) -> np.ndarray:
-        return (self._sparse[0] if self._sparse else self.X) @ theta + self.offset
+        return self._rows.scores(theta) + self.offset
 
     @cached_property
     def lift(self) -> np.ndarray:
@@ -205,10 +199,6 @@ class Smoothed:
     def regress(self, outcomes: np.ndarray) -> np.ndarray:
         """The coefficients of weighted least squares, for one column of outcomes or several."""
         return self._inverse_gram @ ((outcomes.T * self.weights) @ self.X).T
-
-    @cached_property
-    def gram(self) -> np.ndarray:
-        return (self.X.T * self.weights) @ self.X
 
     @cached_property
     def _inverse_gram(self) -> np.ndarray:
@@ -223,11 +213,15 @@ class Smoothed:
         variance = max(float(pulled[:-1] @ theta + pulled[-1]), 1e-300)
         return variance**0.5, pulled[:-1] / variance
 
-    def scatter(self, theta: np.ndarray, draws: np.ndarray) -> np.ndarray:
-        """Each row's standard deviation of score over ``draws``, over the spread at ``theta``."""
-        centred = draws - draws.mean(axis=0)
-        variances = np.einsum("ij,ij->i", self.X @ (centred.T @ centred / len(draws)), self.X)
-        return np.sqrt(np.maximum(variances, 0) + self._held_variances) / self.spread(theta)[0]
+    def scatter(self, theta: np.ndarray, covariance: np.ndarray) -> np.ndarray:
+        """Each row's deviation of score under ``covariance``, over the spread at ``theta``.
+
+        Every search from one posterior asks for the same.
+        """
+        if (key := covariance.tobytes()) not in self._deviations:
+            variances = np.maximum(self._rows.variances(covariance), 0) + self._held_variances
+            self._deviations.setdefault(key, np.sqrt(variances))
+        return self._deviations[key] / self.spread(theta)[0]
 
     def steps(self, theta: np.ndarray, widths: np.ndarray | float) -> tuple[np.ndarray, ...]:
         """Each row's score, smoothed decision or prediction, and its slope in the score."""
@@ -250,31 +244,7 @@ class Smoothed:
         """The smoothed totals, and their Jacobian of shape (cells, coefficients)."""
         scores, values, slopes = self.steps(theta, widths)
         slopes = self.weights * slopes
-        if self._sparse:
-            jacobian = (self._sparse[1] @ slopes).reshape(self.cells.count, -1)
-        else:
-            jacobian = np.array([slopes[own] @ self.X[own] for own in self._slices])
+        jacobian = self._rows.gradients(slopes)
         if self.cells.classifies:
-            jacobian -= self._sums(slopes * scores)[:, None] * self.spread(theta)[1]
-        return self._sums(self.weights * values), jacobian
-
-    def _sums(self, values: np.ndarray) -> np.ndarray:
-        """By cell."""
-        sums = np.zeros(self.cells.count)
-        sums[self._filled] = np.add.reduceat(values, self._starts)
-        return sums
-
-
-def _sparse_forms(
-    X: np.ndarray, codes: np.ndarray, count: int
-) -> tuple[sparse.csr_array, sparse.csr_array] | None:
-    """The design, and what takes the rows' slopes to every cell's gradient; None if it is dense."""
-    (n, d), is_filled = X.shape, X != 0
-    if np.count_nonzero(is_filled) > SMOOTHING.sparse_share * X.size:
-        return None
-    places = np.flatnonzero(is_filled)
-    (rows, columns), values = np.divmod(places, d), X.ravel()[places]
-    starts = np.searchsorted(rows, np.arange(n + 1)).astype(np.int32)
-    by_row = sparse.csr_array((values, columns.astype(np.int32), starts), (n, d))
-    by_cell = (values, (codes[rows] * d + columns).astype(np.int32), starts)
-    return by_row, sparse.csc_array(by_cell, (count * d, n)).tocsr()
+            jacobian -= self._rows.sums(slopes * scores)[:, None] * self.spread(theta)[1]
+        return self._rows.sums(self.weights * values), jacobian

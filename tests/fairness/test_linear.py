@@ -14,11 +14,11 @@ from fairbayes._fairness.linear import LinearScores
 from fairbayes._fairness.scores import mean_prediction, mean_through, vote_share
 
 
-@settings(derandomize=True, deadline=None, max_examples=40)
+@settings(derandomize=True, deadline=None, max_examples=80)
 @given(
     seed=st.integers(0, 10_000),
-    n_rows=st.integers(0, 400),
-    n_draws=st.sampled_from([1, 7, 300, 3000]),
+    n_rows=st.integers(0, 400) | st.just(1000),
+    n_draws=st.sampled_from([1, 3, 7, 300, 3000]),
     spread=st.sampled_from([0.0, 0.01, 0.3, 10.0]),
     shifted=st.booleans(),
     stretched=st.booleans(),
@@ -55,7 +55,7 @@ def test_rows_shared_among_threads_give_the_same_totals_to_the_last_bit():
         np.testing.assert_allclose(one, plain, rtol=1e-12)
 
 
-@pytest.mark.parametrize("n_draws", [1, 150])
+@pytest.mark.parametrize("n_draws", [1, 3, 150])
 def test_a_score_at_rounding_level_gets_one_decision_in_any_company(n_draws):
     rng = np.random.default_rng(0)
     direction = rng.normal(size=30)
@@ -95,7 +95,7 @@ def test_memory_is_far_below_rows_times_draws():
 
 
 @settings(max_examples=25, derandomize=True, deadline=None)
-@given(st.integers(0, 10**6), st.sampled_from([1, 40, 201]), st.booleans(), st.floats(0.01, 3))
+@given(st.integers(0, 10**6), st.sampled_from([1, 4, 40, 201]), st.booleans(), st.floats(0.01, 3))
 def test_the_vote_by_one_deviation_is_the_counted_one(seed, draws, has_offset, spread):
     """Skewed draws put the median as far from the mean as they can."""
     rng = np.random.default_rng(seed)

@@ -14,7 +14,6 @@ from fairbayes._convex.region import Region
 from fairbayes._projection.guarantee import Reached
 from fairbayes._projection.requirements import Requirement, stacked
 from fairbayes._projection.search.kernels import Kernels
-from fairbayes._projection.totals import Smoothed
 
 ByGroup = Sequence[np.ndarray]
 """For each requirement, a number for each of its groups."""
@@ -95,19 +94,18 @@ class Descent:
         self.A, self.b = fixed.faces
         self.tables = list(dict.fromkeys(one.cells for one in self.every))
         self.table = next((cells for cells in self.tables if cells.classifies), None)
-        self._scatters: dict[Smoothed, np.ndarray] = {}
+        self._covariance = (draws - self.centre).T @ (draws - self.centre) / len(draws)
 
     def kernels(self, width: float = 0.0, most_rows: int | None = None) -> Kernels:
         """At least ``width`` wide, and as wide as the draws' scatter, whose rates they follow."""
         found, size = {}, len(self.centre)
         for cells in self.tables:
             rows = cells.smoothed if most_rows is None else cells.thinned(most_rows)
-            if rows not in self._scatters:
-                self._scatters[rows] = rows.scatter(self.centre, self.draws)
             least = np.full(cells.count, max(width, DESCENT.width * cells.sizes.sum() ** -0.2))
             for one in self.requirements:
                 least = np.maximum(least, _least_widths(one, size)) if one.cells is cells else least
-            found[cells] = rows, np.hypot(self._scatters[rows], least[rows.codes])
+            scatter = rows.scatter(self.centre, self._covariance)
+            found[cells] = rows, np.hypot(scatter, least[rows.codes])
         return Kernels(found)
 
     @cached_property

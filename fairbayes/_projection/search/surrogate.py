@@ -43,8 +43,9 @@ def laplace_draws(cells: Cells) -> np.ndarray:
     weights = smoothed.weights * np.take(cells.criterion.costs, labels.astype(int))
     weights *= smoothed.weights.sum() / weights.sum()
     # A row with each column's usual size, which for a rare level's column is 1 and not its mean.
-    squares = (X * X).sum(axis=0)
-    prior = np.divide((X**4).sum(axis=0), 4 * squares, out=np.ones(len(squares)), where=squares > 0)
+    squares = X * X
+    second, fourth = squares.sum(axis=0), np.einsum("ij,ij->j", squares, squares)
+    prior = np.divide(fourth, 4 * second, out=np.ones(len(second)), where=second > 0)
     found = logistic_mode(Rows(X, labels, weights, offset=smoothed.offset), prior)
     assert found is not None  # Under a proper prior, the mode exists.
     mode, hessian = found
